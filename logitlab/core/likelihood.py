@@ -1,0 +1,132 @@
+"""The one likelihood: a row's loss, score and curvature from its log-odds.
+
+No form subtracts nearly equal numbers, so each keeps its relative accuracy for log-odds out to ±700. The losses are
+written over a function that is passed in, which makes the compiled kernels and the PyMC graph the same expression.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from logitlab.core.compiled import Array, frozen, jit, jit_inline
+from logitlab.core.elementary import exp_minus_abs, log1p_unit
+
+
+def bernoulli_loss(softplus: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
+    def loss(z: Any, y: Any) -> Any:
+        return y * softplus(-z) + (1 - y) * softplus(z)
+
+    return loss
+
+
+def categorical_loss(log_softmax: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
+    """Scores and one-hot outcomes have a class on each index of their first axis."""
+
+    def loss(scores: Any, one_hot: Any) -> Any:
+        return -(one_hot * log_softmax(scores)).sum(axis=0)
+
+    return loss
+
+
+@jit_inline
+def _softplus(z: float) -> float:
+    return (0.0 if z < 0.0 else z) + log1p_unit(exp_minus_abs(z))
+
+
+@jit_inline
+def row_risk(z: float) -> float:
+    tail = exp_minus_abs(z)
+    return (tail if z < 0.0 else 1.0) * (1.0 / (1.0 + tail))
+
+
+@jit_inline
+def row_complement(z: float) -> float:
+    tail = exp_minus_abs(z)
+    return (1.0 if z < 0.0 else tail) * (1.0 / (1.0 + tail))
+
+
+row_loss = jit_inline(bernoulli_loss(_softplus))
+
+
+@jit_inline
+def row_score(z: float, y: float) -> float:
+    return (1.0 - y) * row_risk(z) - y * row_complement(z)
+
+
+@jit_inline
+def row_curvature(z: float) -> float:
+    return row_risk(z) * row_complement(z)
+
+
+@jit
+def _each_row(z: Array, y: Array, quantity: int) -> Array:
+    out = np.empty(z.size)
+    if quantity == 0:
+        for i in range(z.size):
+            # A certain prediction costs nothing if it is right, where the formula would give 0 x inf.
+            right = (z[i] == np.inf and y[i] == 1.0) | (z[i] == -np.inf and y[i] == 0.0)
+            out[i] = 0.0 if right else np.inf if abs(z[i]) == np.inf else row_loss(z[i], y[i])
+    elif quantity == 1:
+        for i in range(z.size):
+            out[i] = row_score(z[i], y[i])
+    elif quantity == 2:
+        for i in range(z.size):
+            out[i] = row_curvature(z[i])
+    else:
+        for i in range(z.size):
+            out[i] = row_risk(z[i])
+    return out
+
+
+def _elementwise(z: Array, y: Array | float | None, quantity: int) -> Array:
+    flat = frozen(z).ravel()
+    outcomes = flat if y is None else frozen(np.broadcast_to(y, np.shape(z))).ravel()
+    return _each_row(flat, outcomes, quantity).reshape(np.shape(z))
+
+
+def loss(z: Array, y: Array | float) -> Array:
+    return _elementwise(z, y, 0)
+
+
+def score(z: Array, y: Array | float) -> Array:
+    return _elementwise(z, y, 1)
+
+
+def curvature(z: Array) -> Array:
+    return _elementwise(z, None, 2)
+
+
+def risk(z: Array) -> Array:
+    return _elementwise(z, None, 3)
+
+
+def logit(p: Any) -> Any:
+    with np.errstate(divide="ignore"):
+        return np.log(p) - np.log1p(-p)
+
+
+def log_softmax(scores: Array) -> Array:
+    """Log-probabilities, classes first. The top class is left out of the sum, so that log1p keeps a tiny loss."""
+    shifted = scores - scores.max(axis=0)
+    top = shifted == 0
+    others = np.where(top, 0.0, np.exp(shifted)).sum(axis=0) + (top.sum(axis=0) - 1)
+    return shifted - np.log1p(others)
+
+
+class_loss = categorical_loss(log_softmax)
+
+
+def class_score(log_probabilities: Array, one_hot: Array) -> Array:
+    return np.where(one_hot, np.expm1(log_probabilities), np.exp(log_probabilities))
+
+
+def class_curvature(log_probabilities: Array, first: int, second: int) -> Array:
+    other = np.expm1(log_probabilities[first]) if first == second else np.exp(log_probabilities[second])
+    return -np.exp(log_probabilities[first]) * other
+
+
+def class_log_odds(log_probabilities: Array) -> Array:
+    """Each class against all the others."""
+    rest = [np.logaddexp.reduce(np.delete(log_probabilities, k, 0)) for k in range(len(log_probabilities))]
+    return log_probabilities - np.array(rest)

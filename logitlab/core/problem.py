@@ -1,0 +1,136 @@
+"""Checked arrays: all that a strategy sees of the data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from logitlab.core import likelihood, passes
+from logitlab.core.compiled import Array, frozen, over_rows
+from logitlab.core.design import Design, or_absent
+from logitlab.core.objective import Point
+from logitlab.errors import InputError
+
+MAX_TERMS = 5_000  # for a strategy that factors a terms x terms matrix
+
+
+def rows_of(values: Array | None, rows: Array | None) -> Array | None:
+    return values if values is None or rows is None else frozen(values[rows], values.dtype)
+
+
+def observation_counts(weights: Array | None) -> Array | None:
+    """Whole weights count observations. With any other weights, each row is one observation."""
+    return weights if weights is not None and not (weights % 1).any() else None
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A binary outcome. `y` is 0 or 1, and every weight is positive."""
+
+    design: Design
+    y: Array
+    weights: Array | None = None
+    offset: Array | None = None
+    groups: Array | None = None  # rows that stay together when the strategy splits its data
+    counts: Array | None = None  # observations in each row; None means one
+    classes: int = 2
+    memo: dict[str, Any] = field(default_factory=dict, init=False, repr=False)  # work that strategies share
+
+    @classmethod
+    def of(
+        cls,
+        X: Array,
+        y: Array,
+        weights: Array | None = None,
+        offset: Array | None = None,
+        groups: Array | None = None,
+        counts: Array | None = None,
+        classes: int = 2,
+    ) -> Any:
+        if weights is not None and not weights.all():
+            rows = np.flatnonzero(weights)
+            X, y, weights = X[rows], y[rows], weights[rows]
+            offset, groups, counts = rows_of(offset, rows), rows_of(groups, rows), rows_of(counts, rows)
+        if not len(y):
+            raise InputError("There are no rows to fit: every weight is zero.")
+        weights, offset = (None if values is None else frozen(values) for values in (weights, offset))
+        counts = observation_counts(weights) if counts is None else counts
+        problem = cls(Design.of(X, weights), frozen(y), weights, offset, groups, counts, classes)
+        if not problem.class_totals.all():
+            cause = "only one class" if classes == 2 else "no row of one class"
+            raise InputError(f"The rows to fit hold {cause}, so there is nothing to tell apart.")
+        return problem
+
+    @property
+    def rows(self) -> int:
+        return len(self.y)
+
+    @property
+    def size(self) -> int:
+        """The length of theta."""
+        return self.design.terms * (self.classes - 1)
+
+    @cached_property
+    def w(self) -> Array:
+        return np.broadcast_to(1.0, self.rows) if self.weights is None else self.weights
+
+    @cached_property
+    def total(self) -> float:
+        return float(self.rows if self.weights is None else self.weights.sum())
+
+    @cached_property
+    def class_totals(self) -> Array:
+        if self.weights is None:
+            events = self.y.sum()
+            return np.array([self.rows - events, events])
+        return np.array([self.weights.sum(where=self.y == outcome) for outcome in (0, 1)])
+
+    def take(self, rows: Array | None = None, terms: Array | None = None, weights: Array | None = None) -> Any:
+        """Some rows or terms, in these coordinates, optionally with new weights for the rows taken."""
+        if rows is None and weights is None and (terms is None or len(terms) == self.design.terms):
+            return self
+        return replace(
+            self,
+            design=self.design.take(rows, terms),
+            y=self.y if rows is None else frozen(self.y[rows]),
+            weights=rows_of(self.weights, rows) if weights is None else frozen(weights),
+            offset=rows_of(self.offset, rows),
+            groups=rows_of(self.groups, rows),
+            counts=rows_of(self.counts, rows),
+        )
+
+    def base_rate(self) -> Array:
+        """Theta with no slopes and the observed odds: where solvers start."""
+        theta = np.zeros((self.classes - 1, self.design.terms))
+        totals = np.maximum(self.class_totals, 1e-9 * self.total)
+        theta[:, 0] = np.log(totals[1:] / totals[0])
+        if self.offset is not None:
+            theta[:, 0] -= np.average(self.offset, weights=self.weights)
+        return theta.ravel()
+
+    def to_user(self, theta: Array) -> Array:
+        """Coefficients as (..., classes - 1, terms)."""
+        return self.design.to_user(theta.reshape(*theta.shape[:-1], self.classes - 1, self.design.terms))
+
+    def log_odds(self, theta: Array) -> Array:
+        return self.design.times(theta, self.offset)
+
+    def objective(self, theta: Array, with_hessian: bool) -> Point:
+        """The negative log-likelihood, summed over rows."""
+        matrix, y, weights, offset = self.design.matrix, self.y, or_absent(self.weights), or_absent(self.offset)
+        terms = theta.size
+        parts = over_rows(
+            lambda first, last: passes.likelihood(matrix, first, last, theta, y, weights, offset, with_hessian),
+            len(y),
+            8 + terms * (2 + terms / 8 if with_hessian else 1),
+            most=max(2, min(16, len(y) // (64 * terms))) if with_hessian else 16,  # each range holds a Hessian
+        )
+        return Point(*parts[0]) if len(parts) == 1 else Point(*(sum(values) for values in zip(*parts)))
+
+    def losses(self, thetas: Array) -> Array:
+        """Each row's loss under each theta, as (thetas, rows), before weighting."""
+        z = thetas @ self.design.dense().T
+        return likelihood.loss(z if self.offset is None else z + self.offset, self.y)

@@ -1,0 +1,97 @@
+"""Writing results: strict JSON, CSV that a spreadsheet cannot run, and never half a file."""
+
+import csv
+import io
+import json
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from logitlab.errors import InputError
+
+# Starts that a spreadsheet takes for a formula. A plain signed number is harmless.
+FORMULA_START = r"^[=+\-@\t\r]"
+PLAIN_NUMBER = r"^[+-]?(\d+\.?\d*(e[+-]?\d+)?|inf)$"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` only if the block ends normally."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, "utf-8", newline="")
+
+
+def strict(value: Any) -> Any:
+    """Plain JSON values: infinities become "inf" and "-inf", and NaN becomes null."""
+    if isinstance(value, np.ndarray) and value.dtype.kind == "f" and np.isfinite(value).all():
+        return value.tolist()
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {key: strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value
+
+
+def real(value: Any) -> float:
+    """Read back a number that went through `strict`."""
+    return math.nan if value is None else float(value)
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    lines = (
+        f" {json.dumps(key)}: {json.dumps(item, allow_nan=False, ensure_ascii=False)}"
+        for key, item in strict(content).items()
+    )
+    write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
+    """Read a file whose `format` is `kind`, of this release's version or an earlier one."""
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError):
+        content = None
+    if not isinstance(content, dict) or content.get("format") != kind:
+        raise InputError(f"{path} is not a {kind} file, or it is damaged.")
+    if content.get("format_version") not in range(1, version + 1):
+        raise InputError(
+            f"{path} has format version {content.get('format_version')}; this logitlab reads up to {version}. "
+            "Upgrade logitlab."
+        )
+    return content
+
+
+def inert(cell: Any) -> Any:
+    if isinstance(cell, str) and re.match(FORMULA_START, cell) and not re.match(PLAIN_NUMBER, cell):
+        return "'" + cell
+    return cell
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(inert, rows[0]))
+    writer.writerows([inert(strict(row[name])) for name in rows[0]] for row in rows)
+    write_text(path, text.getvalue())
