@@ -46,15 +46,19 @@ def cholesky(matrix: Array, tolerance: float = 1e-15) -> Array | None:
 
 
 def damped_cholesky(matrix: Array) -> Array:
-    """The factor, after adding to the diagonal as little as makes the matrix positive definite."""
-    lower, damping = cholesky(matrix), 1e-14
-    while lower is None:
-        if not np.isfinite(matrix).all():
-            raise FloatingPointError("the Hessian is not finite")
-        diagonal = np.abs(matrix.diagonal())
+    """The factor of the matrix or, if that is not positive definite, of a near one that is."""
+    lower = cholesky(matrix)
+    if lower is not None:
+        return lower
+    if not np.isfinite(matrix).all():
+        raise FloatingPointError("the Hessian is not finite")
+    diagonal = np.abs(matrix.diagonal())
+    for damping in (1e-14, 1e-11):
         lower = cholesky(matrix + np.diag(damping * (diagonal + 1e-3 * diagonal.max() + 1e-30)))
-        damping *= 100
-    return lower
+        if lower is not None:
+            return lower
+    values, vectors = np.linalg.eigh(matrix)  # indefinite, as Firth's Hessian can be: go downhill along those axes too
+    return np.linalg.cholesky(vectors * np.maximum(np.abs(values), 1e-10 * np.abs(values).max()) @ vectors.T)
 
 
 @jit_sums
@@ -97,3 +101,9 @@ def inverse_root(matrix: Array) -> Array:
 def complement(vectors: Array) -> Array:
     """Orthonormal columns spanning all that is orthogonal to the given independent columns."""
     return np.linalg.qr(vectors, mode="complete")[0][:, vectors.shape[1] :]
+
+
+def as_lower(root: Array) -> Array:
+    """A square lower triangular matrix with the same root' root."""
+    square = np.pad(root, ((0, max(root.shape[1] - root.shape[0], 0)), (0, 0)))
+    return np.linalg.qr(square[:, ::-1], mode="r")[::-1, ::-1]

@@ -123,14 +123,15 @@ def minimise(
     hessian: Array | None = None,
     *,
     value_tolerance: float | None = None,
+    separated: bool = False,
     inner: InnerStep = newton_step,
     l1: Array | None = None,
 ) -> Solution:
-    """Find the minimum or, with `value_tolerance`, come that near an infimum that may lie at infinity."""
+    """Find the minimum or, with `value_tolerance`, come that near its value. If `separated`, it may lie at infinity."""
     path, previous = [], np.inf
-    for at in iterates(objective, theta, hessian, always_exact=value_tolerance is not None, inner=inner, l1=l1):
+    for at in iterates(objective, theta, hessian, always_exact=separated, inner=inner, l1=l1):
         path.append((at.theta, at.value, at.gradient))
-        if value_tolerance is not None and at.exact and at.decrement < value_tolerance:
+        if value_tolerance is not None and at.decrement < value_tolerance and (at.exact or not separated):
             return Solution(at.theta, at.value, at.hessian, True, path)
         # In a nearly singular design, rounding stops the steps from shrinking before they are short.
         stalled = at.exact and at.decrement > 0.9 * previous

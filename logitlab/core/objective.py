@@ -24,13 +24,3 @@ def penalised(objective: Objective, precision: Array) -> Objective:
         return Point(value + 0.5 * float(theta @ pull), gradient + pull, hessian + precision if with_hessian else hessian)
 
     return evaluate
-
-
-def restricted(objective: Objective, origin: Array, basis: Array) -> Objective:
-    """The objective as a function of u, where theta = origin + basis u."""
-
-    def evaluate(u: Array, with_hessian: bool) -> Point:
-        value, gradient, hessian = objective(origin + basis @ u, with_hessian)
-        return Point(value, gradient @ basis, basis.T @ hessian @ basis if with_hessian else hessian)
-
-    return evaluate

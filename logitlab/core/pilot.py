@@ -10,15 +10,22 @@ from logitlab.core.objective import penalised
 from logitlab.core.problem import Problem
 
 
+def _sample_size(problem: Problem) -> int:
+    return max(problem.rows // 40, 40 * problem.size, 1500)
+
+
+def is_sampled(problem: Problem) -> bool:
+    return problem.rows >= 4 * _sample_size(problem)
+
+
 def _sample(problem: Problem) -> tuple[Array, Array] | None:
     """Evenly spread rows of each class, so that rare events and sorted rows do no harm, and weights to match."""
-    wanted = max(problem.rows // 40, 40 * problem.size, 1500)
-    if problem.rows < 4 * wanted:
+    if not is_sampled(problem):
         return None
     rows, weights = [], []
     for code in range(problem.classes):
         members = np.flatnonzero(problem.y == code)
-        count = min(len(members), wanted // problem.classes)
+        count = min(len(members), _sample_size(problem) // problem.classes)
         # One row from each of `count` equal stretches, at a place set by the golden ratio to miss any period.
         places = np.arange(count)
         chosen = members[((places + places * 0.6180339887498949 % 1) * (len(members) / max(count, 1))).astype(np.intp)]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from logitlab.core import likelihood, passes
+from logitlab.core import likelihood, newton, passes
 from logitlab.core.compiled import Array, frozen, over_rows
 from logitlab.core.design import Design, or_absent
 from logitlab.core.objective import Point
@@ -28,7 +28,7 @@ def observation_counts(weights: Array | None) -> Array | None:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """A binary outcome. `y` is 0 or 1, and every weight is positive."""
+    """A binary outcome. Every weight is positive. `y` is 0 or 1, though the likelihood also takes a share of events."""
 
     design: Design
     y: Array
@@ -86,7 +86,7 @@ class Problem:
         if self.weights is None:
             events = self.y.sum()
             return np.array([self.rows - events, events])
-        return np.array([self.weights.sum(where=self.y == outcome) for outcome in (0, 1)])
+        return np.array([np.einsum("i,i", self.weights, share) for share in (1 - self.y, self.y)])
 
     def take(self, rows: Array | None = None, terms: Array | None = None, weights: Array | None = None) -> Any:
         """Some rows or terms, in these coordinates, optionally with new weights for the rows taken."""
@@ -129,6 +129,11 @@ class Problem:
             most=max(2, min(16, len(y) // (64 * terms))) if with_hessian else 16,  # each range holds a Hessian
         )
         return Point(*parts[0]) if len(parts) == 1 else Point(*(sum(values) for values in zip(*parts)))
+
+    def intercept_shift(self, z: Array) -> float:
+        """What to add to these rows' log-odds so that their mean risk is the observed rate."""
+        level = Problem(Design.unscaled(np.empty((self.rows, 0))), self.y, self.weights, frozen(z))
+        return float(newton.minimise(level.objective, level.base_rate()).theta[0])
 
     def losses(self, thetas: Array) -> Array:
         """Each row's loss under each theta, as (thetas, rows), before weighting."""

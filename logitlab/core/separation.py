@@ -180,5 +180,9 @@ def diagnose(problem: Problem) -> Diagnosis:
 
 def identified(problem: Problem) -> Problem:
     """The problem without its aliased terms."""
-    kept = diagnose(problem).kept
-    return problem.take(terms=kept)
+    if "identified" not in problem.memo:
+        kept = diagnose(problem).kept
+        if len(kept) == problem.design.terms:
+            return problem
+        problem.memo["identified"] = problem.take(terms=kept)
+    return problem.memo["identified"]

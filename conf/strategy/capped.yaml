@@ -1,0 +1,3 @@
+name: capped
+max_iter: 100
+learning_rate: 0.5  # the step, over the largest curvature at the start

@@ -1,0 +1,4 @@
+name: elastic_net
+penalty: auto  # glmnet's lambda
+l1_ratio: 0.5  # glmnet's alpha: 1 is the lasso, 0 is ridge
+path_length: 100

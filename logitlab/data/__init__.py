@@ -1,0 +1,1 @@
+"""Data sets, the files they come from, their encoding and their splits."""

@@ -1,0 +1,60 @@
+"""Gradient descent cut at a fixed count: what a solver's iteration limit really returns."""
+
+from dataclasses import dataclass
+from itertools import islice
+from typing import ClassVar
+
+import numpy as np
+
+from logitlab.core.descent import descend
+from logitlab.core.fit import Fit
+from logitlab.core.problem import Problem
+from logitlab.core.separation import diagnose, identified
+from logitlab.settings import count, number
+
+NO_INTERVALS = "No standard interval holds for a descent that was stopped."
+_STILL_MOVING = 1e-3  # in standardised units, over the last tenth of the steps
+
+
+def descent_problem(problem: Problem) -> Problem:
+    """Aliased terms are left out, unless there are more terms than rows: then stopping early is the regulariser."""
+    return identified(problem) if problem.rows > problem.design.terms else problem
+
+
+def check_descent(max_iter: int, learning_rate: float) -> None:
+    count("strategy.max_iter", max_iter, 1, 10**6)
+    number("strategy.learning_rate", learning_rate, 0, 2, strict=True)
+
+
+@dataclass(frozen=True)
+class Strategy:
+    max_iter: int
+    learning_rate: float
+    softmax: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        check_descent(self.max_iter, self.learning_rate)
+
+    def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
+        reduced, steps = descent_problem(problem), int(self.max_iter)
+        path = list(islice(descend(reduced, self.learning_rate), steps + 1))
+        theta, _, gradient = path[-1]
+        recent = np.abs(reduced.to_user(theta - path[-1 - max(1, steps // 10)][0]))
+        recent[:, 1:] *= reduced.design.scale
+        arrived = diagnose(problem).kind == "none" and np.abs(gradient).max() < 1e-9 * problem.class_totals.min()
+
+        def extras() -> dict[str, np.ndarray]:
+            diverging = diagnose(problem).signs != 0  # these never stop, however slowly they now move
+            return {"still_moving": (fit.spread_out(recent, 0.0) > _STILL_MOVING) | diverging}
+
+        fit = Fit(
+            "converged" if arrived else "iteration_limit",
+            reduced,
+            theta,
+            path,
+            {"iterations": steps},
+            extras,
+            no_intervals=NO_INTERVALS,
+            source=problem,
+        )
+        return fit

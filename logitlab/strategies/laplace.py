@@ -1,0 +1,53 @@
+"""The Gaussian approximation to the posterior, corrected by Pareto-smoothed importance sampling."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from logitlab.core import linear, pilot
+from logitlab.core.fit import Fit
+from logitlab.core.prior import Prior
+from logitlab.core.problem import Problem
+from logitlab.settings import count
+from logitlab.strategies.draws import PARETO_LIMIT, arviz, losses_by_block
+from logitlab.strategies.tuning import tuned
+
+_LEAST_ESS = 400
+
+
+@dataclass(frozen=True)
+class Strategy:
+    prior: Prior
+    draws: int
+
+    def __post_init__(self) -> None:
+        count("strategy.draws", self.draws, 100, 10**6)
+
+    def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
+        prior, details = tuned(self.prior, problem, rng)
+        precision, wanted = prior.precision(problem), int(self.draws)
+        mode = pilot.mode(problem, precision)
+        root = linear.inverse_root(problem.objective(mode.theta, True).hessian + precision)
+        noise = rng.normal(size=(wanted, problem.size))
+        noise = np.concatenate([noise, -noise])  # mirrored pairs cancel most of the error in the mean
+        thetas = mode.theta + noise @ root
+        log_ratios = 0.5 * ((noise**2).sum(axis=1) - (thetas @ precision * thetas).sum(axis=1))
+        for rows, losses in losses_by_block(problem, thetas, np.arange(problem.rows)):
+            log_ratios -= losses @ problem.w[rows]
+        with np.errstate(all="ignore"):
+            smoothed, pareto_k = arviz().psislw(-log_ratios)  # it expects log-likelihoods, and negates them
+        weights = np.exp(smoothed - smoothed.max())
+        weights /= weights.sum()
+        ess = float(1 / (weights @ weights))
+        # Systematic resampling gives equally weighted draws with the least added noise.
+        chosen = np.searchsorted(np.cumsum(weights), (np.arange(wanted) + rng.random()) / wanted)
+        draws = thetas[rng.permutation(np.minimum(chosen, len(thetas) - 1))]
+        reliable = mode.converged and pareto_k <= PARETO_LIMIT and ess >= min(_LEAST_ESS, wanted / 10)
+        return Fit(
+            "converged" if reliable else "unreliable",
+            problem,
+            weights @ thetas,
+            mode.path,
+            details | {"pareto_k": float(pareto_k), "importance_ess": ess},
+            draws=draws[None],
+        )
