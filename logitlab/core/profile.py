@@ -111,7 +111,7 @@ class Profile:
             inside, outside = (distance, outside) if root < Z95 else (inside, distance)
             proposal = math.nan
             if found.path:
-                near = found
+                near = found if root < Z95 or not self._has_rivals else near  # outside, it may be a poor local maximum
                 slope = side * float(found.path[-1][2] @ _lever(found.hessian, contrast)[1])
                 proposal = distance + (Z95 - root) * root / slope if slope > 0 and root > 1e-3 else math.nan
             if abs(root - Z95) < 1e-4 and math.isfinite(proposal):

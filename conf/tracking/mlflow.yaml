@@ -1,0 +1,3 @@
+name: mlflow
+uri: null  # MLFLOW_TRACKING_URI, or else mlflow.db in the current folder
+experiment: logitlab

@@ -1,0 +1,189 @@
+"""Seeded data with a known truth."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from logitlab.core import likelihood, newton
+from logitlab.core.compiled import Array, frozen
+from logitlab.core.design import Design
+from logitlab.core.problem import Problem
+from logitlab.core.softmax import with_reference
+from logitlab.data.dataset import Column, Dataset, Truth, check_size
+from logitlab.errors import InputError
+from logitlab.settings import Settings, choice, count, flag, number
+
+Rng = np.random.Generator
+_NODES, _NODE_WEIGHTS = np.linspace(-8, 8, 801), np.exp(-0.5 * np.linspace(-8, 8, 801) ** 2)
+
+
+def normal_mean(values: Callable[[Array], Array]) -> Any:
+    """The expectation over a standard normal, which runs along the last axis."""
+    return values(_NODES) @ _NODE_WEIGHTS / _NODE_WEIGHTS.sum()
+
+
+def intercept_for(prevalence: float, signal: float) -> float:
+    """The intercept that gives this event rate when x'b is normal with SD `signal`."""
+    y, offset = frozen(np.full(len(_NODES), prevalence)), frozen(signal * _NODES)
+    level = Problem(Design.unscaled(np.empty((len(y), 0))), y, frozen(_NODE_WEIGHTS), offset)
+    return float(newton.minimise(level.objective, level.base_rate()).theta[0])
+
+
+def _normals(rows: int, p: int, rng: Rng, correlation: float = 0.0) -> Array:
+    X = rng.standard_normal((p, rows))
+    if correlation:
+        X *= np.sqrt(1 - correlation)
+        X += np.sqrt(correlation) * rng.standard_normal(rows)
+    return X.T
+
+
+def _slopes(p: int, active: int, signal: float, correlation: float) -> Array:
+    """Falling in size, every third one negative, and scaled so that x'b has SD `signal`."""
+    order = np.arange(1, p + 1)
+    slopes = np.where(order <= active, np.where(order % 3, 1, -1) / np.sqrt(order), 0.0)
+    return slopes * signal / np.sqrt((1 - correlation) * slopes @ slopes + correlation * slopes.sum() ** 2)
+
+
+def _risks(X: Array, beta: Array, extra: Array | None = None) -> Array:
+    return likelihood.risk(Design.unscaled(X).times(beta, extra))[None]
+
+
+def logistic(p: int, prevalence: float, signal: float, correlation: float, active: int | None) -> Truth:
+    correlation = number("data.correlation", correlation, 0, 0.999999)
+    slopes = _slopes(p, p if active is None else count("data.active", active), signal, correlation)
+    beta = np.append(intercept_for(prevalence, signal), slopes)
+
+    def draw(rows: int, rng: Rng) -> tuple[Array, Array]:
+        X = _normals(rows, p, rng, correlation)
+        return X, _risks(X, beta)
+
+    return Truth(beta[None], draw)
+
+
+def separable(p: int, prevalence: float, margin: float) -> Truth:
+    normal, cut = _slopes(p, p, 1, 0), NormalDist().inv_cdf(1 - prevalence)
+    margin = number("data.margin", margin, 0, 100)
+
+    def draw(rows: int, rng: Rng) -> tuple[Array, Array]:
+        X = _normals(rows, p, rng)
+        event = X @ normal > cut
+        X += np.outer(np.where(event, margin, -margin), normal)
+        return X, event.astype(np.float64)[None]
+
+    return Truth(None, draw)
+
+
+def quasi_separable(p: int, prevalence: float, signal: float, flagged: float) -> Truth:
+    """The last column is a flag, and every flagged row is an event."""
+    share = prevalence * number("data.flagged", flagged, 0, 1, strict=True)
+    signal = signal if p > 1 else 0.0
+    slopes = _slopes(p - 1, p, signal, 0) if p > 1 else []
+    beta = np.array([intercept_for((prevalence - share) / (1 - share), signal), *slopes, 0.0])
+
+    def draw(rows: int, rng: Rng) -> tuple[Array, Array]:
+        X = _normals(rows, p, rng)
+        X[:, -1] = rng.permutation(rows) < max(1, round(share * rows))
+        return X, np.maximum(_risks(X, beta), X[:, -1])
+
+    return Truth(np.append(beta[:-1], np.inf)[None], draw)
+
+
+def equal_slopes(p: int, intercept: float, coefficient: float, omitted: float, observe_omitted: bool) -> Truth:
+    """Independent columns with one slope, and a further predictor, of slope `omitted`, that the data may lack."""
+    beta = np.array([number("data.intercept", intercept), *[number("data.coefficient", coefficient)] * p])
+    omitted, observed = number("data.omitted", omitted), flag("data.observe_omitted", observe_omitted)
+
+    def draw(rows: int, rng: Rng) -> tuple[Array, Array]:
+        X = _normals(rows, p + (observed or omitted != 0), rng)
+        risks = _risks(X[:, :p], beta, frozen(omitted * X[:, -1]) if omitted else None)
+        return X[:, : p + observed], risks
+
+    return Truth(np.append(beta, [omitted] * observed)[None], draw)
+
+
+def multiclass(p: int, classes: int, prevalence: float, signal: float) -> Truth:
+    """Classes lie around a circle. Their intercepts fall evenly, to odds of `prevalence` : 1 - `prevalence`."""
+    classes = count("data.classes", classes, 3, 26)
+    angles = 2 * np.pi * np.arange(classes)[:, None] / classes + np.pi * np.arange(p) / p
+    slopes = np.cos(angles) * signal * np.sqrt(2 / p)
+    beta = np.column_stack([np.linspace(0, likelihood.logit(prevalence), classes), slopes - slopes[0]])[1:]
+
+    def draw(rows: int, rng: Rng) -> tuple[Array, Array]:
+        X = _normals(rows, p, rng)
+        return X, np.exp(likelihood.log_softmax(with_reference(beta[:, :1] + beta[:, 1:] @ X.T)))
+
+    return Truth(beta, draw)
+
+
+GENERATORS: dict[str, Callable[..., Truth]] = {
+    "balanced": logistic,
+    "imbalanced": logistic,
+    "collinear": logistic,
+    "high_dimensional": logistic,
+    "separable": separable,
+    "quasi_separable": quasi_separable,
+    "equal_slopes": equal_slopes,
+    "multiclass": multiclass,
+}
+
+
+def draw_outcomes(risks: Array, rng: Rng) -> Array:
+    uniform = rng.random(risks.shape[1])
+    codes = uniform < risks[0] if len(risks) == 1 else (uniform > np.cumsum(risks, axis=0)[:-1]).sum(axis=0)
+    return codes.astype(np.float64)
+
+
+def _with_event_count(truth: Truth, rows: int, events: int, rng: Rng) -> tuple[Array, Array]:
+    """Draw until each class has its share, which leaves the distribution of x within a class as it is."""
+    wanted, kept = [rows - events, events], []
+    while any(wanted):
+        X, risks = truth.draw(min(max(rows // 2, 500), 100_000), rng)
+        y = draw_outcomes(risks, rng)
+        for code in (0, 1):
+            kept.append((code, X[np.flatnonzero(y == code)[: wanted[code]]]))
+            wanted[code] -= len(kept[-1][1])
+    order = rng.permutation(rows)
+    y = np.concatenate([np.full(len(part), float(code)) for code, part in kept])
+    return np.concatenate([part for _, part in kept])[order], y[order]
+
+
+def sampler(settings: Settings) -> Callable[[Rng], Dataset]:
+    """Check the settings once, and return what draws a data set from them."""
+    given = dict(settings)
+    name, rows = choice("data", given.pop("name"), GENERATORS), count("data.n", given.pop("n"), 2)
+    given["p"] = count("data.p", given["p"], 1)
+    check_size(rows, given["p"], f"data={name}")
+    if "prevalence" in given:
+        given["prevalence"] = number("data.prevalence", given["prevalence"], 0, 1, strict=True)
+    if "signal" in given:
+        given["signal"] = number("data.signal", given["signal"], 0, 50)
+    events = round(rows * given["prevalence"]) if flag("data.exact", given.pop("exact", False)) else None
+    if events in (0, rows):
+        raise InputError(f"data.n={rows} at data.prevalence={given['prevalence']} leaves only one class. Raise data.n.")
+    outlier, label = given.pop("outlier", None), choice("data.outlier_label", given.pop("outlier_label", "wrong"), ["wrong", "right"])
+    outlier = outlier if outlier is None else number("data.outlier", outlier)
+    truth = GENERATORS[name](**given)
+    classes = tuple("abcdefghijklmnopqrstuvwxyz"[: int(given["classes"])]) if "classes" in given else ("0", "1")
+
+    def sample(rng: Rng) -> Dataset:
+        if events is None:
+            X, risks = truth.draw(rows, rng)
+            y = draw_outcomes(risks, rng)
+        else:
+            X, y = _with_event_count(truth, rows, events, rng)
+        columns = tuple(Column(f"x{j + 1}") for j in range(X.shape[1]))
+        data = Dataset(name, columns, X, y, classes, truth=truth)
+        return data if outlier is None else _with_outlier(data, outlier, label == "right")
+
+    return sample
+
+
+def _with_outlier(data: Dataset, at: float, right: bool) -> Dataset:
+    """One more row, at this value of x1 and zero elsewhere, with the likelier label or the other."""
+    assert data.truth is not None and data.truth.coefficients is not None
+    likelier = data.truth.coefficients[0, :2] @ [1, at] >= 0
+    row = at * np.eye(1, data.values.shape[1])
+    return replace(data, values=np.vstack([data.values, row]), y=np.append(data.y, float(likelier == right)))

@@ -1,0 +1,1 @@
+"""Plain functions of outcomes, log-odds and weights. They know nothing of models."""

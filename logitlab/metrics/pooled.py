@@ -1,0 +1,63 @@
+"""Predictions in order, with ties pooled. Every metric is computed from this form, so none can split a tie."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from logitlab.core import likelihood
+from logitlab.core.compiled import Array, frozen, jit
+
+
+@dataclass(frozen=True, eq=False)
+class Pooled:
+    z: Array  # distinct log-odds, increasing
+    events: Array  # the weight of events at each
+    others: Array
+
+    @cached_property
+    def weights(self) -> Array:
+        return self.events + self.others
+
+    @cached_property
+    def total(self) -> float:
+        return float(self.weights.sum())
+
+    @cached_property
+    def rate(self) -> float:
+        return float(self.events.sum()) / self.total
+
+    @cached_property
+    def risk(self) -> Array:
+        return likelihood.risk(self.z)
+
+    @cached_property
+    def observed(self) -> Array:
+        return self.events / self.weights
+
+    @cached_property
+    def isotonic(self) -> Array:
+        """The observed rate as a rising function of the prediction."""
+        from scipy.optimize import isotonic_regression
+
+        return isotonic_regression(self.observed, weights=self.weights).x
+
+
+@jit
+def _merge_ties(order: Array, z: Array, y: Array, w: Array) -> tuple[Array, Array, Array]:
+    distinct, events, others, last = np.empty(z.size), np.zeros(z.size), np.zeros(z.size), -1
+    for i in order:
+        if w[i] > 0.0:
+            if last < 0 or z[i] != distinct[last]:
+                last += 1
+                distinct[last] = z[i]
+            events[last] += w[i] * y[i]
+            others[last] += w[i] * (1.0 - y[i])
+    return distinct[: last + 1], events[: last + 1], others[: last + 1]
+
+
+def pool(z: Array, y: Array, w: Array | None = None) -> Pooled:
+    """`y` may be a probability, which gives each metric's value on unlimited outcomes at these rows."""
+    return Pooled(*_merge_ties(np.argsort(z), frozen(z), frozen(y), frozen(np.ones(len(z)) if w is None else w)))
