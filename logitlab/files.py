@@ -6,7 +6,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -89,9 +89,21 @@ def inert(cell: Any) -> Any:
     return cell
 
 
-def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+def csv_text(rows: Iterable[Iterable[Any]]) -> str:
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(inert, rows[0]))
-    writer.writerows([inert(strict(row[name])) for name in rows[0]] for row in rows)
-    write_text(path, text.getvalue())
+    csv.writer(text, lineterminator="\n").writerows([inert(strict(cell)) for cell in row] for row in rows)
+    return text.getvalue()
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]], digits: int = 17) -> None:
+    cells = (
+        [float(f"{cell:.{digits}g}") if isinstance(cell, float) else cell for cell in row.values()] for row in rows
+    )
+    write_text(path, csv_text([rows[0], *cells]))
+
+
+def write_columns(path: Path, columns: Mapping[str, Any]) -> None:
+    """For long columns of numbers, which `write_csv` would take a cell at a time."""
+    text = io.StringIO()
+    np.savetxt(text, np.column_stack(list(columns.values())), "%.9g", ",")
+    write_text(path, csv_text([columns]) + text.getvalue().replace("nan", ""))

@@ -88,7 +88,9 @@ def infer(
     return Inference(name, *(fit.spread_out(values.reshape(shape), np.nan) for values in arrays_))
 
 
-def _inferred(fit: Fit, method: str, clusters: Array | None, p_values: bool, track: Tracker) -> tuple[str | None, Array]:
+def _inferred(
+    fit: Fit, method: str, clusters: Array | None, p_values: bool, track: Tracker
+) -> tuple[str | None, Array]:
     problem = fit.problem
     undefined = np.full(problem.size, np.nan)
     if fit.no_intervals or fit.status == "failed":

@@ -21,6 +21,8 @@ def penalised(objective: Objective, precision: Array) -> Objective:
     def evaluate(theta: Array, with_hessian: bool) -> Point:
         value, gradient, hessian = objective(theta, with_hessian)
         pull = precision @ theta
-        return Point(value + 0.5 * float(theta @ pull), gradient + pull, hessian + precision if with_hessian else hessian)
+        return Point(
+            value + 0.5 * float(theta @ pull), gradient + pull, hessian + precision if with_hessian else hessian
+        )
 
     return evaluate

@@ -69,4 +69,6 @@ def mode(problem: Problem, precision: Array | None = None) -> newton.Solution:
     theta, hessian = warm_start(problem)
     if precision is None:
         return newton.minimise(problem.objective, theta, hessian)
-    return newton.minimise(penalised(problem.objective, precision), theta, None if hessian is None else hessian + precision)
+    return newton.minimise(
+        penalised(problem.objective, precision), theta, None if hessian is None else hessian + precision
+    )

@@ -83,7 +83,9 @@ class Diagnosis:
 
     @property
     def aliased(self) -> Array:
-        return np.setdiff1d(np.arange(self.design.terms), self.kept)
+        dropped = np.ones(self.design.terms, bool)
+        dropped[self.kept] = False
+        return np.flatnonzero(dropped)
 
     @property
     def null_space(self) -> Array:

@@ -13,7 +13,23 @@ from logitlab.data.sheet import Sheet, tidy
 from logitlab.errors import InputError
 
 MISSING = frozenset(
-    ["", "na", "n/a", "n.a.", "n.a", "<na>", "nan", "nat", "null", "(null)", "\\n", "missing", "(blank)", "#n/a", "#null!"]
+    [
+        "",
+        "na",
+        "n/a",
+        "n.a.",
+        "n.a",
+        "<na>",
+        "nan",
+        "nat",
+        "null",
+        "(null)",
+        "\\n",
+        "missing",
+        "(blank)",
+        "#n/a",
+        "#null!",
+    ]
     + [".", "..", "?", "-", "--", "–", "—"]
 )
 _MISSING_NUMBER = sorted(MISSING | {"none"})  # "none" is a fine level, but no number
@@ -60,7 +76,9 @@ def _distinct(cells: Any) -> tuple[Any, Array]:
 
 def _plain_numbers(sheet: Sheet, cells: Any) -> Array | None:
     """The quick way, for typed columns and for text in the one form that Arrow reads."""
-    if not (is_numeric(cells) or pa.types.is_boolean(cells.type) or (cells.type == pa.string() and sheet.decimal != ",")):
+    if not (
+        is_numeric(cells) or pa.types.is_boolean(cells.type) or (cells.type == pa.string() and sheet.decimal != ",")
+    ):
         return None
     try:
         return np.asarray(cells.cast(pa.float64(), safe=False))
@@ -143,7 +161,10 @@ def levels(sheet: Sheet, column: int, rows: Array | slice = slice(None), *, keep
     if len(used) > 2 and len({labels[index].casefold() for index in used}) == 1:
         keep_case = True  # genotypes: AA, Aa and aa
     chosen: dict[str, str] = {}
-    merged = {index: chosen.setdefault(labels[index] if keep_case else labels[index].casefold(), labels[index]) for index in used}
+    merged = {
+        index: chosen.setdefault(labels[index] if keep_case else labels[index].casefold(), labels[index])
+        for index in used
+    }
     position = {label: place for place, label in enumerate(sorted(chosen.values(), key=_order))}
     recode = np.full(len(labels) + 1, -1)
     recode[used] = [position[merged[index]] for index in used]

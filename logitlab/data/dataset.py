@@ -83,10 +83,9 @@ class Dataset:
     def scored_classes(self) -> tuple[str, ...]:
         return self.classes[1:] if len(self.classes) == 2 else self.classes
 
-    def outcomes(self, rows: Array | slice = slice(None)) -> Array:
-        """As (1 or classes, rows), to match predictions."""
-        codes = np.arange(len(self.classes))[len(self.classes) == 2 :]
-        return (self.y[rows] == codes[:, None]).astype(np.float64)
+    def one_hot(self, y: Array) -> Array:
+        """Class codes as (1 or classes, rows), to match predictions."""
+        return (y == np.arange(len(self.classes))[len(self.classes) == 2 :, None]).astype(np.float64)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -23,13 +23,13 @@ def _plain_terms(columns: Sequence[Column]) -> list[str]:
     ]
 
 
-def most_terms(data: Dataset) -> int:
+def most_terms(columns: Sequence[Column], formula: str | None) -> int:
     """An upper bound on the design's width, found without building it."""
-    if data.formula is None:
-        return 1 + sum(1 if column.levels is None else len(column.levels) - 1 for column in data.columns)
-    from logitlab.data import formula
+    if formula is None:
+        return 1 + sum(1 if column.levels is None else len(column.levels) - 1 for column in columns)
+    from logitlab.data.formula import widest_design
 
-    return formula.most_terms(data.formula, data.columns)
+    return widest_design(formula, columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +72,10 @@ def _typical(column: Column, cells: Array, weights: Array) -> float:
         raise InputError(f"Column '{column.name}' has no value in the training rows to impute from.")
     if column.levels is not None:
         return float(np.bincount(cells[present].astype(np.intp), weights[present]).argmax())
-    sides = (sign * np.quantile(sign * cells[present], 0.5, weights=weights[present], method="inverted_cdf") for sign in (1, -1))
+    sides = (
+        sign * np.quantile(sign * cells[present], 0.5, weights=weights[present], method="inverted_cdf")
+        for sign in (1, -1)
+    )
     return float(sum(sides) / 2)
 
 
@@ -84,7 +87,7 @@ def prepare(data: Dataset, share: Array | None = None) -> tuple[Encoding, Proble
     if share is not None and weights is not None:
         weights = weights * share[rows]
         counts = np.ones(len(weights)) if counts is None else weights.round()
-    check_size(len(values), most_terms(data), "The design")
+    check_size(len(values), most_terms(data.columns, data.formula), "The design")
     fill = None
     if data.impute:
         w = np.ones(len(values)) if weights is None else weights
@@ -94,7 +97,9 @@ def prepare(data: Dataset, share: Array | None = None) -> tuple[Encoding, Proble
     if data.formula is not None and not np.isfinite(X).all():
         row, term = np.argwhere(~np.isfinite(X))[0]
         number = data.source_rows[row if rows is None else rows[row]]
-        raise InputError(f"{data.name}, row {number}: the term {terms[term]} is {X[row, term]}. Change the formula or the row.")
+        raise InputError(
+            f"{data.name}, row {number}: the term {terms[term]} is {X[row, term]}. Change the formula or the row."
+        )
     problem = make_problem(
         X,
         data.y if rows is None else data.y[rows],

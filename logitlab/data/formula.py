@@ -111,7 +111,9 @@ def _width(node: ast.AST) -> int:
     if not (isinstance(node, ast.Call) and ast.unparse(node.func) in _BASES):
         return 1
     options = [*node.args[1:], *(keyword.value for keyword in node.keywords if "bound" not in str(keyword.arg))]
-    sizes = [len(item.elts) + 3 if isinstance(item, ast.List | ast.Tuple) else getattr(item, "value", 0) for item in options]
+    sizes = [
+        len(item.elts) + 3 if isinstance(item, ast.List | ast.Tuple) else getattr(item, "value", 0) for item in options
+    ]
     return int(min(max([3, *(size for size in sizes if isinstance(size, int | float))]), 1e9))
 
 
@@ -143,7 +145,9 @@ def _parsed(text: str, names: tuple[str, ...]) -> tuple[Any, set[int]]:
             _check(ast.parse(expression, mode="eval").body, names, categorical)
     except (FormulaicError, SyntaxError, AttributeError, RecursionError) as error:
         reason = _named(str(error).splitlines()[0], names)
-        words = (word for word in re.findall(r"(?<![\w.'\"])[^\W\d][\w ]*\w(?![\w(.=])", aliased) if not _ALIAS.search(word))
+        words = (
+            word for word in re.findall(r"(?<![\w.'\"])[^\W\d][\w ]*\w(?![\w(.=])", aliased) if not _ALIAS.search(word)
+        )
         reason = f"'{word}' is not a column. {suggestion(word, names)}" if (word := next(words, None)) else reason
         raise InputError(f"Cannot read the formula: {reason}") from None
     if "1" not in [str(term) for term in formula]:
@@ -162,14 +166,18 @@ def resolve(text: str, names: Sequence[str], spare: Sequence[int]) -> tuple[str,
 
 
 def _as_written(expression: str) -> str:
-    return expression if isinstance(ast.parse(expression, mode="eval").body, ast.Call | ast.Name | ast.Constant) else f"{{{expression}}}"
+    return (
+        expression
+        if isinstance(ast.parse(expression, mode="eval").body, ast.Call | ast.Name | ast.Constant)
+        else f"{{{expression}}}"
+    )
 
 
 def _of(text: str, columns: Sequence[Column]) -> Any:
     return _parsed(text, tuple(column.name.replace("`", "'") for column in columns))[0]
 
 
-def most_terms(text: str, columns: Sequence[Column]) -> int:
+def widest_design(text: str, columns: Sequence[Column]) -> int:
     def width(expression: str) -> int:
         column = re.match(r"(?:C\()?v(\d+)__", expression)
         levels = column and columns[int(column[1])].levels
@@ -178,9 +186,17 @@ def most_terms(text: str, columns: Sequence[Column]) -> int:
     return sum(math.prod(width(factor.expr) for factor in term.factors) for term in _of(text, columns))
 
 
+def stepped_columns(text: str, columns: Sequence[Column]) -> set[int]:
+    """Columns that enter through a comparison or a remainder, so that the risk jumps and has no derivative."""
+    factors = (factor.expr for term in _of(text, columns) for factor in term.factors)
+    return {int(j) for factor in factors if re.search("[<>%]|[=!]=|//", factor) for j in _ALIAS.findall(factor)}
+
+
 def _level_values(levels: tuple[str, ...]) -> list[Any]:
     """Whole-number levels stay numbers, so that Treatment(2) finds them."""
-    return list(map(int, levels)) if all(re.fullmatch(r"0|-?[1-9]\d{0,14}", level) for level in levels) else list(levels)
+    return (
+        list(map(int, levels)) if all(re.fullmatch(r"0|-?[1-9]\d{0,14}", level) for level in levels) else list(levels)
+    )
 
 
 def materialise(
@@ -189,7 +205,9 @@ def materialise(
     """The design without its intercept, its terms, and the knots and scalings: learnt here if `state` is empty."""
     frame = pd.DataFrame(
         {
-            f"v{j}__": pd.Categorical.from_codes(cells.astype(np.intp), _level_values(column.levels)) if column.levels else cells
+            f"v{j}__": pd.Categorical.from_codes(cells.astype(np.intp), _level_values(column.levels))
+            if column.levels
+            else cells
             for j, (column, cells) in enumerate(zip(columns, values.T))
         },
         index=pd.RangeIndex(len(values)),

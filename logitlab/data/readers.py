@@ -101,9 +101,9 @@ def _delimited(path: Path, wanted: Sequence[str]) -> Iterator[Sheet]:
     try:
         for batch in arrow_csv.open_csv(
             path,
-            arrow_csv.ReadOptions(False, 2**23, ends[at], column_names=keys, encoding=match.encoding.replace("_", "-")),
+            arrow_csv.ReadOptions(block_size=2**23, skip_rows=ends[at], column_names=keys, encoding=match.encoding),
             arrow_csv.ParseOptions(
-                delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=misshapen
+                delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=misshapen
             ),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
         ):
@@ -194,7 +194,9 @@ def read_blocks(
     return (replace(block, decimal=stated or block.decimal) for block in blocks)
 
 
-def read_whole(location: str | Path, wanted: Sequence[str], sheet: str | None = None, decimal: str | None = None) -> Sheet:
+def read_whole(
+    location: str | Path, wanted: Sequence[str], sheet: str | None = None, decimal: str | None = None
+) -> Sheet:
     blocks: list[Sheet] = []
     for block in read_blocks(location, wanted, sheet, decimal):
         blocks.append(block)

@@ -163,7 +163,10 @@ def sampler(settings: Settings) -> Callable[[Rng], Dataset]:
     events = round(rows * given["prevalence"]) if flag("data.exact", given.pop("exact", False)) else None
     if events in (0, rows):
         raise InputError(f"data.n={rows} at data.prevalence={given['prevalence']} leaves only one class. Raise data.n.")
-    outlier, label = given.pop("outlier", None), choice("data.outlier_label", given.pop("outlier_label", "wrong"), ["wrong", "right"])
+    outlier, label = (
+        given.pop("outlier", None),
+        choice("data.outlier_label", given.pop("outlier_label", "wrong"), ["wrong", "right"]),
+    )
     outlier = outlier if outlier is None else number("data.outlier", outlier)
     truth = GENERATORS[name](**given)
     classes = tuple("abcdefghijklmnopqrstuvwxyz"[: int(given["classes"])]) if "classes" in given else ("0", "1")

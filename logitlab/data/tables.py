@@ -93,12 +93,19 @@ def _as_weighted_rows(data: Dataset, events: Array, trials: Array) -> Dataset:
     kept = np.flatnonzero(weights)
     rows, y = kept // 2, (kept % 2).astype(np.float64)
     if y.min() == y.max():
-        raise InputError(f"The outcome '{data.target}' has only one class: {'all' if y[0] else 'no'} trials are events.")
-    picked = {key: getattr(data, key)[rows] for key in ("values", "offset", "groups", "row_numbers") if getattr(data, key) is not None}
+        raise InputError(
+            f"The outcome '{data.target}' has only one class: {'all' if y[0] else 'no'} trials are events."
+        )
+    picked = {
+        key: getattr(data, key)[rows]
+        for key in ("values", "offset", "groups", "row_numbers")
+        if getattr(data, key) is not None
+    }
     return replace(data, y=y, weights=weights[kept], grouped=True, **picked)
 
 
-def from_sheet(sheet: Sheet, settings: Settings, multiclass: bool = False) -> Dataset:
+def from_sheet(sheet: Sheet, settings: Settings, multiclass: bool = False, only: list[int] | None = None) -> Dataset:
+    """`only` gives the positions of the predictors, in place of all the other columns."""
     target, right = _sides(settings)
     policy = choice("data.missing", settings["missing"], ["drop", "impute", "error"])
     taken = {"target": sheet.find(target, "the outcome")}
@@ -116,7 +123,7 @@ def from_sheet(sheet: Sheet, settings: Settings, multiclass: bool = False) -> Da
     observations = max(float(mass.sum()), len(sheet))
 
     chosen, formula, declared = _chosen_columns(sheet, settings, right, taken)
-    numbers, gaps, notes = _read_predictors(sheet, chosen, declared, formula is not None, observations)
+    numbers, gaps, notes = _read_predictors(sheet, only or chosen, declared, bool(formula or only), observations)
     for role, j in taken.items():
         gaps[j] = np.isnan(roles[role]) if role in roles else cells.spellings(sheet, j).codes < 0
     complete = _complete_rows(sheet, gaps, list(taken.values()), policy)
@@ -133,7 +140,11 @@ def from_sheet(sheet: Sheet, settings: Settings, multiclass: bool = False) -> Da
             if j not in declared:
                 predictors.check_category(sheet, j, labels, observations)
             notes += [f"Column '{sheet.names[j]}' has one level only, so it has no term."] * (len(labels) == 1)
-        values[:, place] = np.where(codes < 0, np.nan, codes) if found is None else found[rows if len(rows) < len(found) else slice(None)]
+        values[:, place] = (
+            np.where(codes < 0, np.nan, codes)
+            if found is None
+            else found[rows if len(rows) < len(found) else slice(None)]
+        )
         columns.append(Column(sheet.names[j], None if labels is None else tuple(labels)))
 
     name = sheet.names[taken["target"]]

@@ -1,12 +1,14 @@
 """Statistics of posterior draws, by ArviZ."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from logitlab.core.compiled import Array
 from logitlab.core.problem import Problem
+from logitlab.files import replacing
 
 PARETO_LIMIT = 0.7
 LOO_ROWS = 2000
@@ -47,3 +49,14 @@ def psis_loo(problem: Problem, draws: Array) -> dict[str, Any]:
         "loo_max_pareto_k": float(np.nanmax(pareto_k)),
         "loo_rows_high_k": int((pareto_k > PARETO_LIMIT).sum()),
     }
+
+
+def write_netcdf(path: Path, draws: Array, names: list[str]) -> None:
+    """One variable, `coefficient`, in the `posterior` group that ArviZ reads."""
+    import xarray
+
+    chains, count = draws.shape[:2]
+    coordinates = {"chain": np.arange(chains), "draw": np.arange(count), "term": names}
+    posterior = xarray.Dataset({"coefficient": (list(coordinates), draws.reshape(chains, count, -1))}, coordinates)
+    with replacing(path) as scratch:
+        posterior.assign_attrs(logitlab_format_version=1).to_netcdf(scratch, group="posterior", engine="h5netcdf")

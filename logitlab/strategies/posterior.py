@@ -29,7 +29,9 @@ def _diagnostics(problem: Problem, draws: Array, divergences: int) -> dict[str, 
 
 
 def _trusted(found: dict[str, Any]) -> bool:
-    return found["r_hat"] <= MAX_RHAT and min(found["ess_bulk"], found["ess_tail"]) >= MIN_ESS and not found["divergences"]
+    return (
+        found["r_hat"] <= MAX_RHAT and min(found["ess_bulk"], found["ess_tail"]) >= MIN_ESS and not found["divergences"]
+    )
 
 
 @dataclass(frozen=True)

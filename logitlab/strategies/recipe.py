@@ -104,7 +104,9 @@ class Recipe:
         if multiclass is not None:
             choice("multiclass", multiclass, ["softmax", "ovr"])
         if name == BASE_RATE:
-            return cls(label, name, {}, _BaseRate(), None, "none", False, population_prevalence, multiclass and "softmax")
+            return cls(
+                label, name, {}, _BaseRate(), None, "none", False, population_prevalence, multiclass and "softmax"
+            )
         options = merged(f"strategy={name}", group_defaults("strategy", name), given)
         del options["name"]
         kind, takes_prior = _strategy_class(name)
@@ -118,6 +120,10 @@ class Recipe:
         return self.correction + "+repair" * self.repair
 
     @property
+    def has_softmax(self) -> bool:
+        return getattr(self.strategy, "softmax", False) and self.correction_label in ("none", "weight")
+
+    @property
     def title(self) -> str:
         return self.label if self.correction == "none" else f"{self.label} ({self.correction_label})"
 
@@ -125,7 +131,16 @@ class Recipe:
         """The command line's settings that give this recipe."""
         prior = {f"prior.{key}": value for key, value in (vars(self.prior) if self.prior else {}).items()}
         shared = {key: getattr(self, key) for key in ("correction", "repair", "population_prevalence", "multiclass")}
-        return {"strategy": self.name, **{f"strategy.{key}": value for key, value in self.options.items()}} | prior | shared
+        return (
+            {"strategy": self.name, **{f"strategy.{key}": value for key, value in self.options.items()}}
+            | prior
+            | shared
+        )
+
+    def changed_settings(self) -> Settings:
+        """The strategy, and only those of its settings that are not defaults."""
+        defaults = Recipe.of(self.name).settings()
+        return {key: value for key, value in self.settings().items() if key == "strategy" or value != defaults[key]}
 
     def check(self, classes: int, terms: int, has_offset: bool) -> None:
         """Refuse what is not supported, before any work."""
@@ -138,10 +153,8 @@ class Recipe:
             raise InputError(f"The outcome has {classes} classes. Set multiclass=softmax or multiclass=ovr.")
         if has_offset or self.population_prevalence is not None:
             raise InputError("An offset and population_prevalence need an outcome with two classes.")
-        if self.multiclass == "softmax" and not getattr(self.strategy, "softmax", False):
-            raise InputError(f"strategy={self.name} does not support multiclass=softmax. Use multiclass=ovr.")
-        if self.multiclass == "softmax" and self.correction_label not in ("none", "weight"):
-            raise InputError(f"correction={self.correction_label} does not support multiclass=softmax. Use multiclass=ovr.")
+        if self.multiclass == "softmax" and not self.has_softmax:
+            raise InputError(f"strategy={self.title} does not support multiclass=softmax. Use multiclass=ovr.")
 
     def fit(self, problem: Problem, *key: Any) -> Fit:
         """`key` names the trial, and seeds it."""
@@ -154,7 +167,9 @@ class Recipe:
         if self.correction != "none":  # strategies that share a trial share its resample
             memo_key = str((self.correction, key))
             if memo_key not in problem.memo:
-                problem.memo[memo_key] = corrections.rebalanced(problem, self.correction, keyed_rng(*key, self.correction))
+                problem.memo[memo_key] = corrections.rebalanced(
+                    problem, self.correction, keyed_rng(*key, self.correction)
+                )
             fitted = problem.memo[memo_key]
         diagnose(fitted)
         fit = self.strategy.fit(fitted, _LazyRng(*key, self.name))

@@ -1,0 +1,27 @@
+title: Calibration as events become rare
+question: >-
+  Which ways of fitting keep their risks calibrated as the event rate falls from one half to one in two hundred,
+  and how much does more data help?
+replicates: 200
+test_rows: 4000
+intervals: false
+data: {name: imbalanced, p: 5, signal: 1.0}
+factors:
+  prevalence: [0.5, 0.1, 0.03, 0.01, 0.005]
+  n: [500, 1500, 5000]
+strategies:
+  - mle
+  - map
+  - {name: map, label: map_shrunk_intercept, prior: {intercept_sd: 1.0}}
+  - {name: posterior, draws: 500}
+  - early_stopping
+  - firth
+  - flic
+notes:
+  - map_shrunk_intercept is map with a prior of SD 1 on the intercept too.
+  - A data set with no event cannot be fitted, and early stopping needs two; those fits count as failed.
+figures:
+  - {metric: calibration_intercept, x: prevalence, statistic: median, ideal: 0, tolerance: 0.1, log_x: true}
+  - {metric: calibration_slope, x: prevalence, statistic: median, ideal: 1, tolerance: 0.2, log_x: true, y_range: [0, 1.6]}
+  - {metric: observed_expected, x: prevalence, statistic: median, ideal: 1, tolerance: 0.1, log_x: true}
+  - {metric: mle_exists, x: prevalence, log_x: true, strategies: [mle]}

@@ -1,0 +1,22 @@
+title: Coverage of 95% intervals in small samples
+question: How often do Wald, profile, Firth and posterior intervals hold the true slope, and how wide are they?
+replicates: 300
+test_rows: 1000
+data: {name: balanced, p: 3, prevalence: 0.25}
+factors:
+  n: [25, 50, 100, 200]
+  signal: [1.0, 2.5]
+strategies:
+  - {name: mle, label: mle_wald, interval: wald}
+  - {name: mle, label: mle_profile, interval: profile}
+  - {name: firth, interval: profile}
+  - {name: posterior, draws: 500}
+notes:
+  - Coverage and width are averaged over the three slopes of a fit.
+  - >-
+    Where a slope diverges, its profile interval is one-sided, and its Wald interval is taken as its limit, the whole
+    line. Both have infinite width.
+figures:
+  - {metric: coverage, x: n, ideal: 0.95, tolerance: 0.02, log_x: true}
+  - {metric: interval_width, x: n, statistic: median, log_x: true, log_y: true}
+  - {metric: bias, x: n, statistic: median, ideal: 0, log_x: true}

@@ -1,0 +1,25 @@
+title: Separation, and what an iteration cap hides
+question: >-
+  When no finite MLE exists, a capped solver still prints a number. What is that number, and how do a penalty, a prior
+  and early stopping respond instead?
+replicates: 50
+test_rows: 4000
+intervals: false
+data: {n: 100, p: 3, prevalence: 0.4}
+factors:
+  data: [separable, quasi_separable]
+  strategy.max_iter: [10, 100, 1000, 10000, 100000]
+strategies:
+  - mle
+  - capped
+  - early_stopping
+  - map
+  - {name: posterior, draws: 500}
+  - firth
+notes:
+  - Every cap sees the same data sets. The cap binds only capped and early_stopping, so the other lines are level.
+  - The MLE's slope is infinite, and its predictions come from the last iterate.
+figures:
+  - {metric: largest_slope, x: strategy.max_iter, statistic: median, log_x: true, log_growth: capped}
+  - {metric: log_loss, x: strategy.max_iter, log_x: true, log_y: true, where: {data: separable}}
+  - {metric: log_loss, x: strategy.max_iter, log_x: true, where: {data: quasi_separable}}

@@ -1,0 +1,177 @@
+"""`logitlab.fit`, `logitlab.load` and `logitlab.compare`. They write no file and track nothing unless asked."""
+
+from __future__ import annotations
+
+from html import escape
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from logitlab import files
+from logitlab.model.model import Model
+from logitlab.settings import Settings, count, group_defaults, merged, root_defaults
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from logitlab.data.dataset import Dataset
+    from logitlab.strategies.recipe import Recipe
+
+_PRIOR = {"prior_sd": "sd", "standardize": "standardize", "intercept_sd": "intercept_sd"}
+_SHARED = ("correction", "repair", "population_prevalence", "multiclass")
+_DATA = (
+    "event",
+    "weights",
+    "trials",
+    "offset",
+    "groups",
+    "missing",
+    "exclude",
+    "categorical",
+    "sheet",
+    "decimal",
+    "target",
+)
+
+
+def load(path: str | Path) -> Model:
+    """Read a model.json. Loading runs no code from the file."""
+    return Model.load(path)
+
+
+def _sorted_settings(data: Any, formula: str | None, settings: Settings) -> tuple[Dataset, Settings]:
+    """Take the data's settings and the recipe's out of `settings`."""
+    from logitlab.data.tables import load_table
+
+    table = {key: settings.pop(key) for key in _DATA if key in settings}
+    if formula is not None:
+        table["formula" if "~" in str(formula) else "target"] = formula
+    shared = {key: settings.pop(key) for key in _SHARED if key in settings}
+    shared["prior"] = {name: settings.pop(key) for key, name in _PRIOR.items() if key in settings}
+    return load_table(data, group_defaults("data", "file") | table, bool(shared.get("multiclass"))), shared
+
+
+def fit(
+    data: Any,
+    formula: str | None = None,
+    strategy: str = "map",
+    *,
+    interval: str = "auto",
+    seed: int = 0,
+    **settings: Any,
+) -> Model:
+    """Fit one strategy to a pandas or Polars frame, or to a file.
+
+    `formula` is a formula or the outcome's name. `settings` are the command line's: `prior_sd`, `standardize` and
+    `intercept_sd`; `correction`, `repair`, `population_prevalence` and `multiclass`; and each `data.*` and
+    `strategy.*` setting by its last name.
+    """
+    from logitlab.strategies.recipe import Recipe
+    from logitlab.study.execution import silently
+    from logitlab.study.results import fit_all_rows
+
+    dataset, shared = _sorted_settings(data, formula, settings)
+    recipe = Recipe.of({"name": strategy} | settings, **shared)
+    return Model(fit_all_rows(recipe, dataset, count("seed", seed, 0, 2**63), interval, silently)[1])
+
+
+class Comparison:
+    """What `logitlab.compare` returns. A notebook shows its whole report."""
+
+    def __init__(self, content: dict[str, Any]) -> None:
+        self.content = content
+
+    @property
+    def best(self) -> str | None:
+        return self.content["verdict"]["best"]
+
+    @property
+    def verdict(self) -> str:
+        return " ".join(self.content["verdict"]["sentences"])
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        import pandas as pd
+
+        from logitlab.study.comparison import summary_rows
+
+        return pd.DataFrame(summary_rows(self.content["results"]))
+
+    @property
+    def differences(self) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame(self.content["verdict"]["differences"])
+
+    def html(self) -> str:
+        from logitlab.report.pages import comparison_page
+
+        return comparison_page(self.content)
+
+    def save(self, folder: str | Path) -> list[Path]:
+        """Write comparison.json, summary.csv and report.html."""
+        from logitlab.study.comparison import summary_rows
+
+        paths = [Path(folder).expanduser() / name for name in ("comparison.json", "summary.csv", "report.html")]
+        files.write_json(paths[0], self.content)
+        files.write_csv(paths[1], summary_rows(self.content["results"]))
+        files.write_text(paths[2], self.html())
+        return paths
+
+    def __repr__(self) -> str:
+        return self.verdict
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the report's styles and the notebook's apart.
+        frame = f'<iframe sandbox srcdoc="{escape(self.html())}" style="width:100%;height:900px;border:0"></iframe>'
+        return f"<p>{escape(self.verdict)}</p>{frame}"
+
+
+def compare(
+    data: Any,
+    formula: str | None = None,
+    strategies: Any = None,
+    *,
+    corrections: Any = None,
+    folds: int = 5,
+    repeats: int | None = None,
+    workers: int | None = None,
+    interval: str = "auto",
+    seed: int = 0,
+    **settings: Any,
+) -> Comparison:
+    """Cross-validate strategies on the same folds, and say which to trust. `settings` are as for `fit`."""
+    from logitlab.provenance import versions
+    from logitlab.study import comparison
+    from logitlab.study.execution import Engine, silently
+    from logitlab.study.validation import Scheme
+
+    about_data = {key: value for key, value in settings.items() if key in _DATA}
+    dataset, shared = _sorted_settings(data, formula, settings)
+    merged("compare", dict.fromkeys([*_DATA, *_SHARED, *_PRIOR]), settings)
+    recipes = comparison.recipes_for(strategies, corrections or shared.get("correction"), shared)
+
+    def call(function: str, arguments: Settings) -> str:
+        return f"logitlab.{function}(data, {formula!r}, {', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
+
+    def command_for(recipe: Recipe) -> str:
+        names = {f"prior.{name}": key for key, name in _PRIOR.items()}
+        changed = {
+            names.get(key, key.removeprefix("strategy.")): value for key, value in recipe.changed_settings().items()
+        }
+        return call("fit", changed | about_data)
+
+    scheme = Scheme(folds, repeats, root_defaults()["eval"]["test_rows"])
+    content = comparison.compare(
+        recipes,
+        dataset,
+        scheme,
+        count("seed", seed, 0, 2**63),
+        Engine(workers=workers),
+        silently,
+        command_for,
+        interval,
+    )
+    prior = {key: shared["prior"][name] for key, name in _PRIOR.items() if name in shared["prior"]}
+    asked = {"strategies": strategies, "corrections": corrections, "folds": folds, "repeats": repeats, "seed": seed}
+    command = call("compare", asked | about_data | prior | {key: shared[key] for key in _SHARED if key in shared})
+    return Comparison(content | {"command": command, "versions": versions()})

@@ -1,0 +1,1 @@
+"""The command line: settings in, a task run, a summary printed."""

@@ -1,0 +1,56 @@
+"""The entry point. Help and a mistyped setting are answered before anything heavy is imported."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from logitlab import __version__
+from logitlab.cli import arguments
+from logitlab.errors import InputError
+from logitlab.settings import options
+
+
+def _help() -> str:
+    choices = {"strategies": "conf/strategy", "data": "conf/data", "experiments": "experiments"}
+    text = Path(__file__).with_name("help.txt").read_text("utf-8")
+    return text.format(**{name: ", ".join(options(folder)) for name, folder in choices.items()})
+
+
+def _run(words: list[str]) -> tuple[int, str]:
+    """The exit status, and what to say on the way out."""
+    try:
+        typed = arguments.read(words)
+        from logitlab.cli import session
+
+        session.run(typed)
+    except InputError as error:
+        return 2, f"Error: {error}"
+    except BrokenPipeError:
+        return 1, ""
+    except OSError as error:
+        return (
+            1,
+            f"Error: {error.strerror or error}{f': {error.filename}' * bool(error.filename)}. Check out and data.path.",
+        )
+    except MemoryError:
+        return 1, "Error: out of memory. Use fewer rows, columns or parallel.workers."
+    except KeyboardInterrupt:
+        return 130, "Interrupted."
+    return 0, ""
+
+
+def main() -> NoReturn:
+    words = sys.argv[1:]
+    if {"-h", "--help", "--version"} & set(words):
+        print(f"logitlab {__version__}" if "--version" in words else _help().rstrip())
+        sys.exit(0)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    status, message = _run(words)
+    if message:
+        print(" ".join(message.split()), file=sys.stderr)
+    sys.stdout.flush()
+    if status == 130:
+        os._exit(status)  # without waiting for folds that are still running in threads
+    sys.exit(status)

@@ -1,0 +1,1 @@
+"""An encoding and a fit together: described, scored, saved and loaded."""

@@ -1,0 +1,19 @@
+"""Which code produced a result."""
+
+import hashlib
+import platform
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+from logitlab import __version__
+
+
+@cache
+def versions() -> dict[str, str]:
+    """`source` is a digest of logitlab's own code, which tells two checkouts of one version apart."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parent.rglob("*.py")):
+        digest.update(path.read_bytes())
+    own = {"logitlab": __version__, "source": digest.hexdigest()[:12], "python": platform.python_version()}
+    return own | {name: metadata.version(name) for name in ("numpy", "scipy", "numba", "pymc", "nutpie")}

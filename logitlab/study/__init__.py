@@ -1,0 +1,1 @@
+"""Evaluation: one trial, cross-validation, comparisons and simulation studies."""

@@ -1,0 +1,128 @@
+"""Running independent tasks on threads, processes or a Dask cluster. Tasks carry their own seeds, so results match."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+from logitlab.core.compiled import single_threaded, thread_count
+from logitlab.errors import InputError
+from logitlab.settings import count
+
+Progress = Callable[[Iterable[Any], str, int], Iterable[Any]]
+
+
+def silently(items: Iterable[Any], description: str, total: int) -> Iterable[Any]:
+    return items
+
+
+@lru_cache(maxsize=1)
+def _thread_pools(modules_loaded: int) -> ThreadpoolController:
+    return ThreadpoolController()  # slow to build, and out of date once another library has loaded
+
+
+def _alone(task: Callable[..., Any], argument: Any) -> Any:
+    """BLAS stays on one thread: more would fight the other workers, and could change the last digit."""
+    _thread_pools(len(sys.modules)).limit(limits=1, user_api="blas")
+    with single_threaded():
+        return task(argument)
+
+
+def _follow_parent(parent: int) -> None:
+    """A worker leaves Ctrl-C to its parent, and ends with it even after kill -9."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.3)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str = "local"
+    workers: int | None = None
+    address: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.workers is not None:
+            count("parallel.workers", self.workers, 1, 1024)
+
+    @contextmanager
+    def _dask(self, workers: int) -> Iterator[tuple[Executor, int]]:
+        try:
+            from distributed import Client, LocalCluster
+        except ImportError:
+            raise InputError("parallel=dask needs the dask extra: install logitlab with '.[dask]'.") from None
+        with ExitStack() as stack:
+            local = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+            target = self.address or stack.enter_context(LocalCluster(n_workers=workers, **local))
+            try:
+                client = stack.enter_context(Client(target, timeout=10, set_as_default=False))
+                client.wait_for_workers(1, timeout=60)
+            except (OSError, ValueError) as error:
+                raise InputError(
+                    f"No Dask scheduler with workers answers at parallel.address={self.address}: {error}"
+                ) from None
+            yield client.get_executor(pure=False), sum(client.nthreads().values())
+
+    @contextmanager
+    def _executor(self, tasks: int, processes: bool) -> Iterator[tuple[Executor, int]]:
+        workers = min(int(self.workers or thread_count()), tasks)
+        if self.name == "dask":
+            with self._dask(workers) as running:
+                yield running
+        elif processes and workers > 1:
+            from joblib.externals.loky import ProcessPoolExecutor
+
+            pool = ProcessPoolExecutor(workers, initializer=_follow_parent, initargs=(os.getpid(),))
+            try:
+                yield pool, workers
+            finally:
+                pool.shutdown(kill_workers=True)
+        else:
+            threads = ThreadPoolExecutor(workers)
+            try:
+                with _thread_pools(len(sys.modules)).limit(limits=1, user_api="blas"):
+                    yield threads, workers
+            finally:
+                threads.shutdown(wait=False, cancel_futures=True)
+
+    def run(
+        self, task: Callable[[Any], Any], arguments: Iterable[Any], total: int, *, processes: bool = False
+    ) -> Iterator[tuple[Any, Any]]:
+        """Yield each argument with its result, as they finish. Few tasks are in flight, which bounds memory.
+
+        Threads share the data and the compiled sampler. Processes cost seconds to start, but never wait for the GIL.
+        """
+        if not total:
+            return
+        with self._executor(total, processes) as (executor, workers):
+            flying: dict[Future[Any], Any] = {}
+
+            def landed() -> Iterator[tuple[Any, Any]]:
+                for future in wait(flying, return_when=FIRST_COMPLETED).done:
+                    yield flying.pop(future), future.result()
+
+            try:
+                for argument in arguments:
+                    flying[executor.submit(_alone, task, argument)] = argument
+                    if len(flying) >= 3 * workers:
+                        yield from landed()
+                while flying:
+                    yield from landed()
+            except BrokenExecutor:
+                raise InputError(
+                    "A worker was killed, perhaps for lack of memory. Run again with fewer parallel.workers."
+                ) from None

@@ -1,0 +1,122 @@
+"""One replicate of a simulation: draw data, fit every strategy, and measure each against the truth."""
+
+import json
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from logitlab.core import intervals, likelihood
+from logitlab.core.compiled import Array
+from logitlab.core.fit import Fit
+from logitlab.data import synthetic
+from logitlab.errors import InputError
+from logitlab.metrics.pooled import pool
+from logitlab.metrics.scores import recalibration, scores
+from logitlab.strategies.recipe import keyed_rng
+from logitlab.study.plan import Scenario
+from logitlab.study.trial import evaluate
+
+Row = dict[str, Any]
+
+METRICS = (
+    *(
+        "log_loss",
+        "brier",
+        "auc",
+        "calibration_intercept",
+        "calibration_slope",
+        "observed_expected",
+        "ece",
+        "mcb",
+        "dsc",
+    ),
+    *("risk_mae", "risk_rmse", "bias", "rmse", "intercept_bias", "inflation", "first_slope", "largest_slope"),
+    *("coverage", "interval_width", "mle_exists", "calibration_intercept_se", "calibration_slope_se"),
+)
+
+
+class Block(NamedTuple):
+    scenario: Scenario
+    replicates: list[int]
+    seed: int
+    test_rows: int
+    expected: bool  # score against the true risks, which is the same as unlimited outcomes for each test row
+    with_errors: bool
+
+
+def _coefficient_metrics(fit: Fit, truth: Array | None, interval: str | None) -> Row:
+    infinite = fit.status == "no_finite_mle"
+    # Finding which terms diverge takes linear programmes, so it is done only when intervals are wanted too.
+    estimates = fit.estimates if interval or not infinite else np.full(fit.predictor.coefficients.shape, np.nan)
+    row = {
+        "first_slope": estimates[0, 1],
+        "largest_slope": np.inf if infinite else np.nanmax(np.abs(estimates[:, 1:]), initial=0),
+    }
+    if truth is None or truth.shape != estimates.shape:
+        return row
+    known = np.isfinite(truth)
+    known[:, 0] = False
+    if not known.any():
+        return row
+    true, errors = truth[known], estimates[known] - truth[known]
+    with np.errstate(invalid="ignore"):
+        row |= {
+            "bias": np.mean(errors * np.where(true < 0, -1, 1)),
+            "rmse": np.inf if infinite and not np.isfinite(errors).all() else np.sqrt(np.mean(errors**2)),
+            "intercept_bias": np.mean(estimates[:, 0] - truth[:, 0]),
+            "inflation": estimates[known] @ true / (true @ true),
+        }
+    if interval and not fit.no_intervals and fit.status != "failed":
+        found = intervals.infer(fit, interval, p_values=False)
+        lower, upper = found.lower[known], found.upper[known]
+        # A Wald interval for a diverging term tends to the whole line.
+        lower, upper = np.where(np.isnan(lower), -np.inf, lower), np.where(np.isnan(upper), np.inf, upper)
+        row |= {"coverage": np.mean((lower <= true) & (true <= upper)), "interval_width": np.mean(upper - lower)}
+    return row
+
+
+def _prediction_metrics(log_odds: Array, outcomes: Array, risks: Array, with_errors: bool) -> Row:
+    errors = (likelihood.risk(log_odds) - risks).ravel()
+    row = {"risk_mae": np.abs(errors).mean(), "risk_rmse": np.sqrt(np.einsum("i,i", errors, errors) / errors.size)}
+    by_class = [pool(z, y) for z, y in zip(log_odds, outcomes)]
+    if not all(0 < pooled.rate < 1 for pooled in by_class):
+        return row
+    if with_errors:
+        fitted = recalibration(by_class[0], with_errors=True)
+        row |= {"calibration_intercept_se": fitted.intercept_se, "calibration_slope_se": fitted.slope_se}
+    return row | scores(by_class)
+
+
+def run_block(block: Block) -> list[Row]:
+    scenario, rows = block.scenario, []
+    sample, identity = synthetic.sampler(scenario.data), json.dumps(scenario.data, sort_keys=True)
+    for replicate in block.replicates:
+        key = (block.seed, identity, replicate)
+        data, rng = sample(keyed_rng(*key, "train")), keyed_rng(*key, "test")
+        assert data.truth is not None
+        X, risks = data.truth.draw(block.test_rows, rng)
+        outcomes = risks if block.expected else data.one_hot(synthetic.draw_outcomes(risks, rng))
+        attempts = evaluate(scenario.recipes, data, key, unseen=(X, None))
+        for recipe, interval, attempt in zip(scenario.recipes, scenario.intervals, attempts):
+            found: Row = {}
+            if attempt.fit is not None and attempt.log_odds is not None:
+                found = {"mle_exists": not attempt.separated} | _prediction_metrics(
+                    attempt.log_odds, outcomes, risks, block.with_errors
+                )
+                try:
+                    found |= _coefficient_metrics(attempt.fit, data.truth.coefficients, interval)
+                except InputError as error:
+                    raise InputError(f"{recipe.title}: {error}") from None
+                except (FloatingPointError, RuntimeError, np.linalg.LinAlgError) as error:
+                    attempt, found = attempt._replace(status="failed", error=str(error)), {}
+            rows.append(
+                {
+                    "scenario": scenario.index,
+                    "replicate": replicate,
+                    "strategy": recipe.label,
+                    "correction": recipe.correction_label,
+                }
+                | {"status": attempt.status, "separated": attempt.separated, "error": attempt.error}
+                | {name: float(found.get(name, np.nan)) for name in METRICS}
+            )
+    return rows
