@@ -4,10 +4,17 @@ from importlib import import_module
 from typing import Any
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "LogitClassifier", "compare", "fit", "load"]
+__all__ = ["InputError", "LogitClassifier", "compare", "fit", "load", "penalty_path"]
 
 # Loaded on first use, so that `logitlab --help` imports nothing heavy.
-_HOMES = {"InputError": "errors", "LogitClassifier": "estimator", "compare": "api", "fit": "api", "load": "api"}
+_HOMES = {
+    "InputError": "errors",
+    "LogitClassifier": "estimator",
+    "compare": "api",
+    "fit": "api",
+    "load": "api",
+    "penalty_path": "estimator",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -10,11 +10,14 @@ from sklearn.utils import check_array, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from logitlab.core import likelihood
+from logitlab.core import coordinate, likelihood
 from logitlab.core.compiled import Array, frozen, jit
 from logitlab.core.design import Design
+from logitlab.core.problem import Problem
+from logitlab.core.separation import diagnose
 from logitlab.core.softmax import make_problem
 from logitlab.errors import InputError
+from logitlab.settings import count, number
 from logitlab.strategies.recipe import Recipe
 
 _FLOATS = (np.float64, np.float32)
@@ -47,14 +50,40 @@ def _classes(y: Any) -> tuple[Array, Array]:
     return classes, codes
 
 
-def _checked_weights(sample_weight: Any, rows: int) -> Array | None:
-    if sample_weight is None:
-        return None
-    weights = np.asarray(sample_weight, np.float64)
-    weights = np.full(rows, weights) if weights.ndim == 0 else weights
-    if weights.shape != (rows,) or not (weights.min() >= 0 and weights.max() < np.inf):
-        raise InputError(f"sample_weight must hold {rows} finite numbers, none negative.")
-    return weights
+def _problem(X: Array, y: Any, sample_weight: Any) -> tuple[Array, Problem]:
+    """The class labels, and the checked problem."""
+    (classes, codes), weights = _classes(y), None
+    if len(codes) != len(X):
+        raise InputError(f"X and y have inconsistent numbers of samples: {len(X)} and {len(codes)}.")
+    if sample_weight is not None:
+        weights = np.asarray(sample_weight, np.float64)
+        weights = np.full(len(X), weights) if weights.ndim == 0 else weights
+        if weights.shape != (len(X),) or not (weights.min() >= 0 and weights.max() < np.inf):
+            raise InputError(f"sample_weight must hold {len(X)} finite numbers, none negative.")
+    return classes, make_problem(X, codes, len(classes), weights=weights)
+
+
+class PenaltyPath(NamedTuple):
+    penalties: Array  # largest first
+    intercepts: Array
+    coefficients: Array  # (penalties, columns), in the columns' own units
+    converged: bool
+    separation: str
+
+
+def penalty_path(X: Any, y: Any, l1_ratio: float = 1.0, penalties: Any = 100, sample_weight: Any = None) -> PenaltyPath:
+    """The elastic net at each of `penalties` (glmnet's lambda), or at that many from the largest useful one down."""
+    classes, problem = _problem(check_array(X, dtype=_FLOATS, ensure_all_finite=False), y, sample_weight)
+    if len(classes) > 2:
+        raise InputError(f"penalty_path needs two classes; y has {len(classes)}.")
+    l1_ratio = number("l1_ratio", l1_ratio, 0, 1)
+    if np.ndim(penalties):
+        grid = np.sort([number("a penalty", value, 0, strict=True) for value in penalties])[::-1]
+    else:
+        grid = coordinate.penalty_grid(problem, l1_ratio, count("penalties", penalties, 1, 10_000))
+    thetas, converged = zip(*((found.theta, found.converged) for found in coordinate.path(problem, grid, l1_ratio)))
+    beta = problem.design.to_user(np.array(thetas))
+    return PenaltyPath(grid, beta[:, 0], beta[:, 1:], all(converged), diagnose(problem).kind)
 
 
 class LogitClassifier(ClassifierMixin, BaseEstimator):
@@ -123,15 +152,10 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         return checked
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> LogitClassifier:
-        X = self._matrix(X, reset=True)
-        classes, codes = _classes(y)
-        if len(codes) != len(X):
-            raise InputError(f"X and y have inconsistent numbers of samples: {len(X)} and {len(codes)}.")
+        classes, problem = _problem(self._matrix(X, reset=True), y, sample_weight)
         recipe, seed = self._recipe(len(classes)), self.random_state
         seed = int(seed if isinstance(seed, int | np.integer) else check_random_state(seed).randint(2**31))
-        fit = recipe.fit(
-            make_problem(X, codes, len(classes), weights=_checked_weights(sample_weight, len(X))), seed, "all"
-        )
+        fit = recipe.fit(problem, seed, "all")
 
         estimates, self.aliased_ = fit.estimates.copy(), fit.diagnosis.aliased - 1
         if len(self.aliased_):

@@ -100,7 +100,7 @@ def iterates(
         total = value + absolute(theta)
         yield Iterate(theta, total, gradient, hessian, exact, step, decrement, length)
 
-        refresh = always_exact or decrement > slow * previous or length > 0.5
+        refresh = always_exact or theta.size <= 3 or decrement > slow * previous or length > 0.5
         rate = 1.0 if length <= 8 else 8 / length
         for _ in range(60 if exact else 2):
             trial = theta + step if rate == 1.0 else theta + rate * step
@@ -135,7 +135,9 @@ def minimise(
             return Solution(at.theta, at.value, at.hessian, True, path)
         # In a nearly singular design, rounding stops the steps from shrinking before they are short.
         stalled = at.exact and at.decrement > 0.9 * previous
-        if (at.decrement < DECREMENT_TOLERANCE and at.length < STEP_TOLERANCE) or (stalled and at.decrement < 1e-9):
+        slack = 100 if at.exact else 1  # an exact step roughly squares the error
+        short = at.decrement < DECREMENT_TOLERANCE * slack**1.5 and at.length < STEP_TOLERANCE * slack
+        if short or (stalled and at.decrement < 1e-9):
             return Solution(at.theta + at.step, at.value, at.hessian, True, path)
         if len(path) > MAX_ITERATIONS:
             break

@@ -1,6 +1,6 @@
 """The PyMC model and its sampler.
 
-The model samples u, where theta = centre + u root, so a near-Gaussian posterior looks like a standard normal and
+The model samples u, where theta = origin + u root, so a near-Gaussian posterior looks like a standard normal and
 needs little tuning. Its arrays are swapped in, so one compilation serves every data set with as many terms.
 """
 
@@ -10,10 +10,12 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from threadpoolctl import ThreadpoolController
 
-from logitlab.core.compiled import Array, thread_count
-from logitlab.core.likelihood import bernoulli_loss, categorical_loss
+from logitlab.core import passes
+from logitlab.core.compiled import Array, jit, thread_count
+from logitlab.core.likelihood import categorical_loss
 from logitlab.core.problem import Problem
 from logitlab.core.softmax import SoftmaxProblem, make_problem
 
@@ -23,35 +25,77 @@ with warnings.catch_warnings():
     import pymc as pm
     import pytensor
     import pytensor.tensor as pt
+    from pytensor.gradient import grad_undefined
+    from pytensor.graph.basic import Apply
+    from pytensor.graph.op import Op
+    from pytensor.link.numba.dispatch import numba_funcify
 
 _COMPILING = threading.Lock()
 _THREAD_POOLS = ThreadpoolController()
 
 
-def model_arrays(problem: Problem, precision: Array, centre: Array, root: Array) -> dict[str, Array]:
-    X = problem.design.dense()
-    arrays = {"weights": np.array(problem.w), "prior_square": root @ precision @ root.T}
-    arrays["prior_linear"] = root @ precision @ centre
+class FusedLoss(Op):
+    """The binary likelihood's own compiled pass as a node of the graph: the summed loss and its gradient.
+
+    PyTensor's rendering of the same expression reads X twice and calls libm for every row, which is five times slower.
+    """
+
+    __props__ = ()
+
+    def make_node(self, *inputs: Any) -> Any:
+        return Apply(self, list(inputs), [pt.dscalar(), inputs[0].type()])
+
+    def perform(self, node: Any, inputs: Any, outputs: Any) -> None:
+        outputs[0][0], outputs[1][0] = _fused_loss(*inputs)
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
+        return [cotangents[0] * outputs[1], *(grad_undefined(self, i, data) for i, data in enumerate(inputs) if i)]
+
+    L_op = pullback  # PyTensor 2's name for it
+
+
+@jit
+def _fused_loss(theta: Array, table: Array) -> tuple[Array, Array]:
+    p = theta.size - 1
+    matrix = table[:p], True, np.zeros(p), np.ones(p)
+    value, gradient, _ = passes.likelihood(
+        matrix, 0, table.shape[1], theta, table[p], table[p + 1], table[p + 2], False
+    )
+    return np.array(value), gradient
+
+
+numba_funcify.register(FusedLoss)(lambda op, **context: _fused_loss)
+
+
+def model_arrays(problem: Problem, precision: Array, origin: Array, root: Array) -> dict[str, Array]:
+    """Packed into two, as each further array adds half a second to nutpie's compilation."""
+    columns = problem.design.dense().T
     if isinstance(problem, SoftmaxProblem):
-        return arrays | {"X": X.T, "one_hot": problem.one_hot.astype(np.float64), "centre": centre, "root": root}
-    # With each row's sign folded in, every outcome is 1, which halves the exponentials.
-    signs = 2 * problem.y - 1
-    return arrays | {"X": root @ X.T * signs, "at_centre": problem.log_odds(centre) * signs}
+        table = [columns, problem.one_hot * problem.w]
+    else:
+        table = [
+            columns[1:],
+            problem.y,
+            problem.w,
+            np.zeros(problem.rows) if problem.offset is None else problem.offset,
+        ]
+    return {"table": np.vstack(table), "frame": np.vstack([root, precision, origin])}
 
 
 def build_model(arrays: dict[str, Array], classes: int) -> Any:
-    size = len(arrays["prior_linear"])
+    size = arrays["frame"].shape[1]
+    terms = size // (classes - 1)
     with pm.Model() as model:
-        data = {name: pm.Data(name, values) for name, values in arrays.items()}
-        u = pm.Flat("u", shape=size)
+        table, frame = (pm.Data(name, np.ascontiguousarray(values)) for name, values in arrays.items())
+        root, precision, origin = frame[:size], frame[size:-1], frame[-1]
+        theta = origin + pm.Flat("u", shape=size) @ root
         if classes == 2:
-            losses = bernoulli_loss(pt.softplus)(data["at_centre"] + u @ data["X"], 1)
+            loss = FusedLoss()(theta, table)[0]
         else:
-            theta = (data["centre"] + u @ data["root"]).reshape((classes - 1, size // (classes - 1)))
-            scores = pt.concatenate([pt.zeros((1, theta.shape[1])), theta]) @ data["X"]
-            losses = categorical_loss(lambda values: pt.special.log_softmax(values, axis=0))(scores, data["one_hot"])
-        pm.Potential("likelihood", -(data["weights"] * losses).sum())
-        pm.Potential("prior", -(u * (0.5 * (data["prior_square"] @ u) + data["prior_linear"])).sum())
+            scores = pt.concatenate([pt.zeros((1, terms)), theta.reshape((classes - 1, terms))]) @ table[:terms]
+            loss = categorical_loss(lambda values: pt.special.log_softmax(values, axis=0))(scores, table[terms:]).sum()
+        pm.Potential("likelihood", -loss)
+        pm.Potential("prior", -0.5 * (theta * (precision @ theta)).sum())
     return model
 
 
@@ -67,18 +111,22 @@ def _compiled(terms: int, classes: int) -> Any:
 
 
 def sample(
-    problem: Problem, precision: Array, centre: Array, root: Array, rng: np.random.Generator, **settings: Any
+    problem: Problem, precision: Array, origin: Array, root: Array, rng: np.random.Generator, **settings: Any
 ) -> tuple[Array, int]:
     """Draws of theta as (chain, draw, size), and the number of divergences."""
     with _COMPILING:
         compiled = _compiled(problem.design.terms, problem.classes)
     with _THREAD_POOLS.limit(limits=1, user_api="blas"):
         trace = nutpie.sample(
-            compiled.with_data(**model_arrays(problem, precision, centre, root)),
+            compiled.with_data(**model_arrays(problem, precision, origin, root)),
             seed=int(rng.integers(2**31)),
             cores=thread_count(),
             save_warmup=False,
             progress_bar=False,
+            return_raw_trace=True,  # building an xarray of every sampler statistic takes a third of a small fit
             **settings,
         )
-        return centre + trace.posterior["u"].values @ root, int(trace.sample_stats["diverging"].values.sum())
+        kept = settings["draws"]
+        chains, statistics = ([pa.table(chain)[-kept:] for chain in part] for part in trace.get_arrow_trace())
+        u = np.array([np.asarray(chain["u"].combine_chunks().flatten()).reshape(kept, -1) for chain in chains])
+        return origin + u @ root, sum(int(np.asarray(chain["diverging"]).sum()) for chain in statistics)

@@ -1,6 +1,7 @@
 """A study's figures as tables of points, and its findings as sentences computed from them."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -72,7 +73,9 @@ def _points(plan: Plan, summary: list[Row], figure: Settings, x: str | None) -> 
 
 
 def _shown(point: Row) -> str:
-    return f"{point['value']:.3g}" + (f" ± {point['mcse']:.1g}" if math.isfinite(point["mcse"]) else "")
+    return f"{point['value']:.3g}" + (
+        f" ± {float(format(point['mcse'], '.1g')):g}" if math.isfinite(point["mcse"]) else ""
+    )
 
 
 def _against_ideal(figure: Settings, points: list[Row], subject: str) -> Iterator[str]:
@@ -84,11 +87,10 @@ def _against_ideal(figure: Settings, points: list[Row], subject: str) -> Iterato
     rest = f", and {there[0]['series']} comes closest with {_shown(there[0])}" if there[0] is not worst else ""
     yield f"{subject} (ideally {figure['ideal']:g}) is furthest off at {worst['place']}, where {worst['series']} has {_shown(worst)}{rest}."
     if figure["tolerance"] is not None:
-        series = dict.fromkeys(point["series"] for point in points)
-        near = [
-            name for name in series if all(distance(p) <= figure["tolerance"] for p in points if p["series"] == name)
-        ]
-        yield f"Within {figure['tolerance']:g} of that in every scenario shown: {listing(near, 12) or 'none'}."
+        near = Counter({point["series"]: 0 for point in points})
+        near.update(point["series"] for point in points if distance(point) <= figure["tolerance"])
+        counts = ", ".join(f"{name} {count}" for name, count in near.most_common())
+        yield f"Of {len({point['place'] for point in points})} scenarios, those within {figure['tolerance']:g} of the ideal: {counts}."
 
 
 def _against_theory(figure: Settings, points: list[Row], subject: str) -> Iterator[str]:

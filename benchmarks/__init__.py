@@ -1,0 +1,1 @@
+"""Timings beside other libraries, at equal accuracy. Run with `make bench`."""

@@ -1,0 +1,81 @@
+"""Work with no like-for-like peer, on a small input and a large one."""
+
+import subprocess
+import sys
+import tempfile
+import tracemalloc
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import logitlab
+from benchmarks.commands import mixed_frame
+from benchmarks.common import Timing, duration, logistic_data, run, timed
+from logitlab import LogitClassifier
+
+SMALL, LARGE = 1_000, 100_000
+
+
+def scaling() -> Iterator[Timing]:
+    times, memory = [], []
+    for n in (1_000_000, 10_000_000):
+        X, y = logistic_data(n, 50)
+        times.append(duration(timed(lambda: LogitClassifier().fit(X, y))))  # noqa: B023
+        tracemalloc.start()
+        LogitClassifier().fit(X, y)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        memory.append(f"{peak / 1e6:.0f} MB, {peak / X.nbytes:.0%} of X")
+    yield Timing("MAP at 1,000,000 x 50 and 10,000,000 x 50", *times)
+    yield Timing("Its peak extra memory", *memory)
+
+
+def library() -> Iterator[Timing]:
+    frames = [mixed_frame(n) for n in (SMALL, LARGE)]
+    quick = ["mle", "map", "map_tuned", "early_stopping", "firth", "flic"]
+    works: dict[str, Callable[[Any], Any]] = {
+        "`logitlab.fit`, MAP": lambda frame: logitlab.fit(frame, "y"),
+        "The same with a formula and a spline": lambda frame: logitlab.fit(frame, "y ~ . + bs(x0, df=4) - x0"),
+        "MLE with profile intervals": lambda frame: logitlab.fit(frame, "y", "mle", interval="profile").coefficients,
+        "Firth with profile intervals": lambda frame: (
+            logitlab.fit(frame, "y", "firth", interval="profile").coefficients
+        ),
+        "`prior_sd='auto'`": lambda frame: logitlab.fit(frame, "y", prior_sd="auto"),
+        "Elastic net, tuned": lambda frame: logitlab.fit(frame, "y", "elastic_net"),
+        "Early stopping": lambda frame: logitlab.fit(frame, "y", "early_stopping"),
+        "Laplace": lambda frame: logitlab.fit(frame, "y", "laplace"),
+        "Softmax MAP, 6 classes": lambda frame: logitlab.fit(frame, "site", multiclass="softmax"),
+        "`logitlab.compare`, the default set without the posterior": lambda frame: logitlab.compare(frame, "y", quick),
+    }
+    for work, call in works.items():
+        call(frames[0])
+        yield Timing(work, *(duration(timed(lambda: call(frame), 0.5, 1)) for frame in frames))  # noqa: B023
+    pages = [logitlab.compare(frame, "y", quick, repeats=1) for frame in frames]
+    yield Timing("That comparison's report", *(duration(timed(page.html, least=2)) for page in pages))
+
+
+def command_line() -> Iterator[Timing]:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+
+        def command(*words: str) -> str:
+            return duration(timed(lambda: run(folder, "-m", "logitlab", *words), least=1))
+
+        for n in (SMALL, LARGE):
+            frame = mixed_frame(n)
+            frame.to_csv(folder / f"{n}.csv", index=False)
+            frame.to_csv(folder / f"{n}.txt", index=False, sep=";", decimal=",")
+            frame.to_parquet(folder / f"{n}.parquet")
+        for kind, suffix in (("CSV", "csv"), ("CSV with decimal commas", "txt"), ("Parquet", "parquet")):
+            times = (timed(lambda: logitlab.fit(folder / f"{n}.{suffix}", "y"), 0.5) for n in (SMALL, LARGE))  # noqa: B023
+            yield Timing(f"`logitlab.fit` from {kind}", *map(duration, times))
+        command("data=separable")
+        yield Timing(
+            "Command: a tracked fit to a CSV", *(command(f"data.path={n}.csv", "data.target=y") for n in (SMALL, LARGE))
+        )
+        yield Timing("Command: the default comparison, 1,000 x 10", command("task=compare", "data=imbalanced"), "")
+        yield Timing("Command: `--help`", command("--help"), "")
+        mistyped = [sys.executable, "-m", "logitlab", "prior.sdd=1"]
+        yield Timing(
+            "Command: a mistyped setting", duration(timed(lambda: subprocess.run(mistyped, capture_output=True))), ""
+        )

@@ -1,0 +1,115 @@
+"""MAP, MLE and Firth through LogitClassifier.fit, with its input checks and its diagnosis."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import statsmodels.api as sm
+from firthmodels import FirthLogisticRegression
+from glum import GeneralizedLinearRegressor
+from scipy import optimize, sparse
+from sklearn.linear_model import LogisticRegression
+
+from benchmarks.common import ACCURACY, Race, fastest, gap, logistic_data, outcomes, reference_fit, timed
+from logitlab import LogitClassifier
+
+Peers = dict[str, Callable[[float], np.ndarray]]
+
+
+def coefficients(model: Any) -> np.ndarray:
+    return np.append(model.intercept_, model.coef_)
+
+
+def _peers(X: Any, y: np.ndarray, ridge: float) -> Peers:
+    def doubles() -> Any:
+        return X.astype(np.float64) if getattr(X, "dtype", None) == np.float32 else X  # in float32 none is accurate
+
+    def scikit(solver: str, tolerance: float) -> np.ndarray:
+        model = LogisticRegression(C=1 / ridge if ridge else np.inf, solver=solver, tol=tolerance, max_iter=100)
+        return coefficients(model.fit(doubles(), y))
+
+    def glum(solver: str, tolerance: float) -> np.ndarray:
+        options = {"alpha": ridge / len(y), "l1_ratio": 0, "solver": solver, "gradient_tol": tolerance, "max_iter": 100}
+        return coefficients(GeneralizedLinearRegressor(family="binomial", **options).fit(doubles(), y))
+
+    peers = {f"scikit-learn {name}": partial(scikit, name) for name in ("newton-cholesky", "lbfgs", "newton-cg")}
+    peers |= {f"glum {name}": partial(glum, name) for name in ("irls-ls", "lbfgs")}
+    if not ridge:
+        peers["statsmodels"] = lambda tolerance: sm.Logit(y, sm.add_constant(X)).fit(disp=0, tol=tolerance).params
+    return peers
+
+
+def _race(work: str, X: Any, y: np.ndarray, strategy: str, peers: Peers, reference: np.ndarray, target: float) -> Race:
+    def ours() -> np.ndarray:
+        return coefficients(LogitClassifier(strategy, prior_sd=1.0, standardize=False).fit(X, y))
+
+    error = gap(ours(), reference)
+    assert error <= ACCURACY, f"{work}: off by {error}"
+    return Race(work, timed(ours), *fastest(peers, reference), target, f"error {error:.0e}")
+
+
+def _likelihood_race(work: str, X: Any, y: np.ndarray, target: float, ridge: float = 1.0) -> Race:
+    return _race(work, X, y, "map" if ridge else "mle", _peers(X, y, ridge), reference_fit(X, y, ridge), target)
+
+
+def plain() -> Iterator[Race]:
+    for n, p, target in ((10_000, 20, 2), (100_000, 200, 3), (1_000_000, 50, 8)):
+        yield _likelihood_race(f"MAP, {n:,} x {p}", *logistic_data(n, p), target)
+    yield _likelihood_race("MLE with its diagnosis, 1,000,000 x 50", *logistic_data(1_000_000, 50), 4, ridge=0)
+
+
+def awkward() -> Iterator[Race]:
+    def race(kind: str, X: Any, y: np.ndarray) -> Race:
+        return _likelihood_race(f"MAP, 1,000,000 x 50, {kind}", X, y, 3)
+
+    rng, (X, y) = np.random.default_rng(21), logistic_data(1_000_000, 50, seed=21)
+    yield race("0.1% events", X, outcomes(X, rng, -8.0))
+    order = np.argsort(y)
+    yield race("sorted by outcome", X[order], y[order])
+    shares = np.geomspace(1, 5e-5, 26)
+    levels = rng.choice(26, len(X), p=shares / shares.sum())
+    mixed = np.column_stack([X[:, :25], levels[:, None] == np.arange(1, 26)])
+    yield race("rare levels", mixed, outcomes(mixed, rng))
+    mixed = 0.2 * X + rng.standard_normal((len(X), 1))
+    yield race("correlated and badly scaled", (mixed + 10) * np.geomspace(1e-2, 1e3, 50), outcomes(mixed, rng))
+    yield race("Fortran order", np.asfortranarray(X), y)
+    yield race("float32", X.astype(np.float32), y)
+    yield race("data frame", pd.DataFrame({f"x{j}": X[:, j] for j in range(50)}), y)
+
+
+def firth() -> Iterator[Race]:
+    for n, p in ((2_500, 12), (100_000, 20)):
+        X, y = logistic_data(n, p)
+
+        def peer(backend: str, tolerance: float) -> np.ndarray:
+            return coefficients(FirthLogisticRegression(backend=backend, gtol=tolerance, xtol=tolerance).fit(X, y))  # noqa: B023
+
+        peers: Peers = {f"firthmodels {backend}": partial(peer, backend) for backend in ("numba", "numpy")}
+        yield _race(f"Firth, {n:,} x {p}", X, y, "firth", peers, peer("numba", 1e-10), 2)
+
+
+def diagnosis() -> Iterator[Race]:
+    X, y = logistic_data(100_000, 20)
+    X[:, -1] = np.random.default_rng(0).random(len(X)) < 0.002
+    y[X[:, -1] == 1] = 1
+
+    def programme() -> None:
+        signed = sparse.csr_array(np.column_stack([np.ones(len(X)), X]) * (2 * y - 1)[:, None])
+        assert optimize.linprog(-signed.sum(axis=0), -signed, np.zeros(len(X)), bounds=(-1, 1)).fun < -1
+
+    def ours() -> None:
+        model = LogitClassifier("mle").fit(X, y)
+        assert model.separation_ == "quasi" and model.coef_[0, -1] == np.inf
+
+    ours()
+    note = "ours includes the whole MLE fit"
+    yield Race(
+        "Diagnosis of quasi-separated data, 100,000 x 20",
+        timed(ours),
+        "one HiGHS programme",
+        timed(programme, least=2),
+        5,
+        note,
+    )
