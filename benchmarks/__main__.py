@@ -68,7 +68,10 @@ def main() -> None:
             f"{name} {metadata.version(name)}"
             for name in ("numba", "scikit-learn", "glum", "statsmodels", "firthmodels", "pymc", "nutpie")
         )
-        machine = f"Measured on {os.cpu_count()} {platform.machine()} cores with Python {platform.python_version()}, {libraries}."
+        machine = (
+            f"Measured on {os.cpu_count()} {platform.machine()} cores with Python "
+            f"{platform.python_version()}, {libraries}."
+        )
         page = PAGE.read_text("utf-8")
         for name, lines in (("races", [machine, "", *races]), ("timings", timings)):
             page = re.sub(f"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", "\n".join([*lines, ""]), page)

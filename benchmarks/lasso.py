@@ -14,7 +14,8 @@ from benchmarks.common import ACCURACY, Race, gap, logistic_data, timed
 
 GLMNET = """
 suppressMessages(library(glmnet)); glmnet.control(fdev = 0, devmax = 1)
-y <- readBin("y", double(), 1e7); X <- matrix(readBin("X", double(), 1e8), length(y)); lambda <- readBin("lambda", double(), 1e3)
+y <- readBin("y", double(), 1e7); X <- matrix(readBin("X", double(), 1e8), length(y))
+lambda <- readBin("lambda", double(), 1e3)
 path <- function(thresh) as.matrix(coef(glmnet(X, y, "binomial", lambda = lambda, thresh = thresh, maxit = 1e8)))
 tight <- path(1e-22); writeBin(as.vector(tight), "tight")
 for (thresh in 10^-(7:20)) if (max(abs(path(thresh) - tight)) <= 1e-6) break

@@ -16,6 +16,7 @@ prior:
 
 interval: auto  # auto, profile, wald or sandwich
 correction: none  # none, weight, undersample, oversample or smote
+smote_amount: exact  # or whole: each rare row seeds the same whole number of new ones
 repair: false  # refit the intercept after a correction
 population_prevalence: null  # for a case-control sample
 multiclass: null  # softmax or ovr

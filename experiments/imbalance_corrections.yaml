@@ -2,7 +2,7 @@ title: Correcting class imbalance harms calibration
 question: >-
   Does rebalancing the classes before fitting help? This follows the design of van den Goorbergh, van Smeden, Timmerman
   and Van Calster, and sets our medians beside theirs.
-replicates: 400
+replicates: 1000
 test_rows: 5000
 intervals: false
 separated: exclude
@@ -13,7 +13,11 @@ factors:
   event_fraction: [0.3, 0.1, 0.01]
 strategies: [mle, map_tuned]
 corrections: [none, undersample, oversample, smote]
+smote_amount: whole
 notes:
+  - >-
+    SMOTE here adds a whole number of new rows for each event. At 30% events that doubles them and stops short of 1:1.
+    The published intercepts imply the same: they lie at -log 2 = -0.69, where exact balance gives -0.84.
   - event_fraction is nominal. The intercept and the shared slope of each scenario are the original study's.
   - >-
     map_tuned stands for their ridge. They tuned it by 10-fold cross-validation, and we by approximate leave-one-out;

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from logitlab.strategies.recipe import Recipe
 
 _PRIOR = {"prior_sd": "sd", "standardize": "standardize", "intercept_sd": "intercept_sd"}
-_SHARED = ("correction", "repair", "population_prevalence", "multiclass")
+_SHARED = ("correction", "repair", "population_prevalence", "multiclass", "smote_amount")
 _DATA = (
     "event",
     "weights",
@@ -151,7 +151,10 @@ def compare(
     recipes = comparison.recipes_for(strategies, corrections or shared.get("correction"), shared)
 
     def call(function: str, arguments: Settings) -> str:
-        return f"logitlab.{function}(data, {formula!r}, {', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
+        return (
+            f"logitlab.{function}(data, {formula!r}, "
+            f"{', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
+        )
 
     def command_for(recipe: Recipe) -> str:
         names = {f"prior.{name}": key for key, name in _PRIOR.items()}

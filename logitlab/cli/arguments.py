@@ -48,6 +48,7 @@ _STUDY_DESIGN = (
     "corrections",
     "prior",
     "multiclass",
+    "smote_amount",
     "replicates",
     "seed",
     "eval",

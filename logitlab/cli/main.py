@@ -18,7 +18,7 @@ def _help() -> str:
     return text.format(**{name: ", ".join(options(folder)) for name, folder in choices.items()})
 
 
-def _run(words: list[str]) -> tuple[int, str]:
+def run(words: list[str]) -> tuple[int, str]:
     """The exit status, and what to say on the way out."""
     try:
         typed = arguments.read(words)
@@ -47,7 +47,7 @@ def main() -> NoReturn:
         print(f"logitlab {__version__}" if "--version" in words else _help().rstrip())
         sys.exit(0)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    status, message = _run(words)
+    status, message = run(words)
     if message:
         print(" ".join(message.split()), file=sys.stderr)
     sys.stdout.flush()

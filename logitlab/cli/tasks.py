@@ -11,7 +11,12 @@ from logitlab.settings import Settings, as_list, count
 from logitlab.tracking import records
 
 MOST_INFLUENCE_CELLS = 2_000_000
-_SHARED = ("prior", "correction", "repair", "population_prevalence", "multiclass")
+
+
+def _shared(settings: Settings) -> Settings:
+    from logitlab.strategies.recipe import SHARED
+
+    return {key: settings[key] for key in ("prior", *SHARED)}
 
 
 def _evaluation(settings: Settings) -> tuple[Any, int, Any]:
@@ -36,7 +41,7 @@ def fit(job: Job) -> None:
     from logitlab.study.results import fit_all_rows, fit_result
 
     settings = job.settings
-    recipe = Recipe.of(settings["strategy"], **{key: settings[key] for key in _SHARED})
+    recipe = Recipe.of(settings["strategy"], **_shared(settings))
     scheme, seed, engine = _evaluation(settings)
     job.protect_inputs("coefficients.csv", "influence.csv")
     data = _dataset(settings, seed)
@@ -69,9 +74,7 @@ def compare(job: Job) -> None:
     settings = job.settings
     options = {key.removeprefix("strategy."): value for key, value in job.beyond_hydra.items()}
     entries = comparison.with_options(as_list(settings["strategies"]), options)
-    recipes = comparison.recipes_for(
-        entries, settings["corrections"] or settings["correction"], {key: settings[key] for key in _SHARED}
-    )
+    recipes = comparison.recipes_for(entries, settings["corrections"] or settings["correction"], _shared(settings))
     scheme, seed, engine = _evaluation(settings)
     job.protect_inputs("summary.csv")
     about_data = {
@@ -114,7 +117,8 @@ def predict(job: Job) -> None:
         totals = model.scorer.score_to_csv(blocks, path, data["id"])
     event = f"Classes: {', '.join(model.classes)}." if model.event is None else f"Event: {model.event}."
     terminal.say(
-        f"Scored {totals['rows'] - totals['unscored']:,} of {totals['rows']:,} rows; {totals['noted']:,} have a note of their own. {event}"
+        f"Scored {totals['rows'] - totals['unscored']:,} of {totals['rows']:,} rows; "
+        f"{totals['noted']:,} have a note of their own. {event}"
     )
     if model.status not in ("converged", "stopped_early"):
         terminal.say(f"The model's status is {model.status}. {model.finding}")

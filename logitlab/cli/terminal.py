@@ -85,8 +85,10 @@ def show_fit(result: dict[str, Any]) -> None:
             figure_text(row["estimate"], 4),
             figure_text(row["se"]),
             range_text(row["lower"], row["upper"]),
+            figure_text(row["odds_ratio"], 4),
+            figure_text(row["p_value"], 2),
+            row["note"],
         )
-        + (figure_text(row["odds_ratio"], 4), figure_text(row["p_value"], 2), row["note"])
         for row in result["coefficients"]
     ]
     limits = f"intervals: {result['interval']}" if result["interval"] else result["interval_note"]
@@ -95,7 +97,8 @@ def show_fit(result: dict[str, Any]) -> None:
     say(*style.evaluation_sentences(result))
     if "loo_log_loss" in result["details"]:
         say(
-            f"PSIS-LOO log loss {result['details']['loo_log_loss']:.4g}; rows with Pareto k above 0.7: {result['details']['loo_rows_high_k']}."
+            f"PSIS-LOO log loss {result['details']['loo_log_loss']:.4g}; rows with Pareto k above 0.7: "
+            f"{result['details']['loo_rows_high_k']}."
         )
 
 

@@ -106,4 +106,4 @@ def complement(vectors: Array) -> Array:
 def as_lower(root: Array) -> Array:
     """A square lower triangular matrix with the same root' root."""
     square = np.pad(root, ((0, max(root.shape[1] - root.shape[0], 0)), (0, 0)))
-    return np.linalg.qr(square[:, ::-1], mode="r")[::-1, ::-1]
+    return np.flip(np.linalg.qr(square[:, ::-1], mode="r"))

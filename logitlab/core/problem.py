@@ -128,7 +128,7 @@ class Problem:
             8 + terms * (2 + terms / 8 if with_hessian else 1),
             most=max(2, min(16, len(y) // (64 * terms))) if with_hessian else 16,  # each range holds a Hessian
         )
-        return Point(*parts[0]) if len(parts) == 1 else Point(*(sum(values) for values in zip(*parts)))
+        return Point._make(parts[0] if len(parts) == 1 else map(sum, zip(*parts)))
 
     def intercept_shift(self, z: Array) -> float:
         """What to add to these rows' log-odds so that their mean risk is the observed rate."""

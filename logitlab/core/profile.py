@@ -100,7 +100,7 @@ class Profile:
     def limit(self, contrast: Array, side: int, guess: float) -> float:
         """The 95% limit on one side, by safeguarded Newton steps on the distance from the estimate."""
         centre, near = float(contrast @ self.theta), self._peak
-        inside, outside, distance = 0.0, math.inf, guess
+        inside, outside, distance, doubts = 0.0, math.inf, guess, 8 * self._has_rivals
         for _ in range(100):
             found = self._held_at(contrast, centre + side * distance, near)
             if abs(self._root(found) - Z95) < 1e-4 or outside - inside < 1e-6 * distance:
@@ -116,6 +116,8 @@ class Profile:
                 proposal = distance + (Z95 - root) * root / slope if slope > 0 and root > 1e-3 else math.nan
             if abs(root - Z95) < 1e-4 and math.isfinite(proposal):
                 return centre + side * proposal
+            if doubts and root < Z95 and proposal > outside:  # that bound may have come from a poor local maximum
+                outside, doubts = math.inf, doubts - 1
             if outside - inside < 1e-10 * distance:
                 return centre + side * distance
             ceiling = min(outside, 3 * distance)

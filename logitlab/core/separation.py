@@ -53,18 +53,13 @@ class Cone:
         return signs
 
     def _against(self, target: Array, rows: Array) -> tuple[Array | None, Array]:
-        """A separating direction opposed to `target`, if any. By Farkas' lemma there is none exactly when the target
-        is a non-negative sum of the signed rows, and otherwise what least squares leaves over is one."""
-        from scipy.optimize import nnls
-
+        """A separating direction opposed to `target`, if any, and the rows that it took to find out."""
         while True:
             part = self.problem.take(rows, self.kept)
             signed = (part.design.dense() @ self.null_space) * (2 * part.y[:, None] - 1)
-            signed = (signed / np.linalg.norm(signed, axis=1, keepdims=True)).T
-            witness = signed @ nnls(signed, target, maxiter=50 * max(signed.shape))[0] - target
-            if np.linalg.norm(witness) < 10 * TIE:
+            witness = _opposed(signed / np.linalg.norm(signed, axis=1, keepdims=True), target)
+            if witness is None:
                 return None, rows
-            witness /= np.linalg.norm(witness)
             values = self.margins(self.null_space @ witness)
             values[rows] = np.inf
             if values.min() > -TIE:
@@ -103,6 +98,24 @@ class Diagnosis:
             padded = np.pad(contrasts, ((0, 0), (int(self.classes > 2), 0)))
             signs[:, self.kept] = self.cone.signs(padded).reshape(self.classes - 1, -1)
         return signs
+
+
+def _opposed(signed: Array, target: Array) -> Array | None:
+    """A unit direction with no negative margin on these rows and a negative one on `target`.
+
+    By Farkas' lemma there is none exactly when the target is a non-negative sum of the rows, and otherwise what least
+    squares leaves over is one. SciPy's nnls is quick but now and then wrong, so its answer is checked.
+    """
+    from scipy import optimize
+
+    left_over = optimize.nnls(signed.T, target, maxiter=50 * max(signed.shape))[0] @ signed - target
+    if np.linalg.norm(left_over) < 10 * TIE:
+        return None
+    witness = left_over / np.linalg.norm(left_over)
+    if (signed @ witness).min() > -TIE / 10 and target @ witness < -TIE:
+        return witness
+    witness = optimize.linprog(target, -signed, np.zeros(len(signed)), bounds=(-1, 1)).x
+    return witness / np.linalg.norm(witness) if target @ witness < -10 * TIE else None
 
 
 def _smallest(values: Array, count: int) -> Array:
@@ -159,7 +172,8 @@ def _multiclass(problem: Problem) -> Diagnosis:
     if problem.rows * len(kept) * (classes - 1) ** 2 > MAX_CONTRAST_CELLS:
         raise InputError(
             f"Some classes may be separated, and deciding that for {problem.rows:,} rows, {len(kept)} terms and "
-            f"{classes} classes is past the limit of {MAX_CONTRAST_CELLS:,} cells. Merge rare classes or use multiclass=ovr."
+            f"{classes} classes is past the limit of {MAX_CONTRAST_CELLS:,} cells. Merge rare classes "
+            "or use multiclass=ovr."
         )
     # One always-true outcome for each row and rival class. Two opposite rows of zeros pin the intercept at zero.
     rivals = (y[:, None] + np.arange(1, classes)) % classes
@@ -171,7 +185,7 @@ def _multiclass(problem: Problem) -> Diagnosis:
     if cone is None:
         return Diagnosis("none", kept, design, classes)
     beaten = cone.separated[:-2].reshape(rivals.shape)
-    return Diagnosis("complete" if beaten.all() else "quasi", kept, design, classes, cone, beaten.any(axis=1))
+    return Diagnosis("complete" if beaten.all() else "quasi", kept, design, classes, cone, beaten.sum(axis=1) > 0)
 
 
 def diagnose(problem: Problem) -> Diagnosis:

@@ -1,6 +1,7 @@
 """What a column's cells mean: numbers as people write them, levels in any letter case, and missing values."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -12,26 +13,8 @@ from logitlab.core.compiled import Array
 from logitlab.data.sheet import Sheet, tidy
 from logitlab.errors import InputError
 
-MISSING = frozenset(
-    [
-        "",
-        "na",
-        "n/a",
-        "n.a.",
-        "n.a",
-        "<na>",
-        "nan",
-        "nat",
-        "null",
-        "(null)",
-        "\\n",
-        "missing",
-        "(blank)",
-        "#n/a",
-        "#null!",
-    ]
-    + [".", "..", "?", "-", "--", "–", "—"]
-)
+_MISSING_WORDS = "na n/a n.a. n.a <na> nan nat null (null) \\n missing (blank) #n/a #null!"
+MISSING = frozenset(["", *_MISSING_WORDS.split(), ".", "..", "?", "-", "--", "–", "—"])
 _MISSING_NUMBER = sorted(MISSING | {"none"})  # "none" is a fine level, but no number
 
 _EXPONENT = r"(e[+-]?\d+)?"
@@ -92,9 +75,9 @@ def numbers(sheet: Sheet, column: int) -> Numbers:
         stray = np.isinf(values)
         return Numbers(np.where(stray, np.nan, values) if stray.any() else values, stray)
     distinct, position = _distinct(sheet.cells[column])
-    text = pc.utf8_lower(pc.utf8_trim_whitespace(distinct.cast(pa.string())))
-    if not pc.all(pc.match_substring_regex(text, "^[^ '’\u00a0\u202f−]*$")).as_py():
-        text = pc.replace_substring(pc.replace_substring_regex(text, "[ '’\u00a0\u202f](\\d{3})", r"\1"), "−", "-")
+    text = pc.utf8_lower(pc.utf8_trim_whitespace(pc.utf8_normalize(distinct.cast(pa.string()), "NFKC")))
+    if pc.any(pc.match_substring_regex(text, "[ '’−]")).as_py():
+        text = pc.replace_substring(pc.replace_substring_regex(text, r"[ '’](\d{3})", r"\1"), "−", "-")
     fits = {mark: np.asarray(pc.match_substring_regex(text, pattern)) for mark, pattern in _NUMBER.items()}
     by_point, by_comma = (fits["."] & ~fits[","]).sum(), (fits[","] & ~fits["."]).sum()
     mark = "," if by_comma > by_point else "." if by_point else sheet.decimal
@@ -133,7 +116,8 @@ def _label(value: Any) -> str:
 
 
 def level_key(label: Any) -> str:
-    return _label(label).casefold()
+    """Spellings with one key are one level."""
+    return unicodedata.normalize("NFKC", _label(label)).casefold().removesuffix(".")
 
 
 def spellings(sheet: Sheet, column: int) -> Levels:
@@ -158,11 +142,11 @@ def levels(sheet: Sheet, column: int, rows: Array | slice = slice(None), *, keep
     codes = codes[rows]
     frequency = np.bincount(codes[codes >= 0], minlength=len(labels))
     used = sorted(np.flatnonzero(frequency), key=lambda index: (-frequency[index], labels[index]))
-    if len(used) > 2 and len({labels[index].casefold() for index in used}) == 1:
+    if len(used) > 2 and len({level_key(labels[index]) for index in used}) == 1:
         keep_case = True  # genotypes: AA, Aa and aa
     chosen: dict[str, str] = {}
     merged = {
-        index: chosen.setdefault(labels[index] if keep_case else labels[index].casefold(), labels[index])
+        index: chosen.setdefault(labels[index] if keep_case else level_key(labels[index]), labels[index])
         for index in used
     }
     position = {label: place for place, label in enumerate(sorted(chosen.values(), key=_order))}
@@ -176,5 +160,5 @@ def match_levels(sheet: Sheet, column: int, known: tuple[str, ...]) -> Numbers:
     codes, labels = spellings(sheet, column)
     position = {level_key(label): place for place, label in enumerate(known)}
     position |= {label: place for place, label in enumerate(known)}
-    recode = np.array([position.get(label, position.get(label.casefold(), np.nan)) for label in labels] + [np.nan])
+    recode = np.array([position.get(label, position.get(level_key(label), np.nan)) for label in labels] + [np.nan])
     return Numbers(recode[codes], np.isnan(recode)[codes] & (codes >= 0))

@@ -18,7 +18,6 @@ import numpy as np
 import pandas as pd
 from formulaic import Formula, ModelSpec
 from formulaic.errors import FormulaicError
-from formulaic.transforms import TRANSFORMS
 from formulaic.transforms.basis_spline import basis_spline
 from formulaic.transforms.cubic_spline import cubic_spline
 from formulaic.utils.stateful_transforms import stateful_transform
@@ -29,7 +28,8 @@ from logitlab.data.sheet import name_key, tidy
 from logitlab.errors import InputError, listing, suggestion
 
 MAX_LENGTH, MAX_BASIS, MAX_FORMULA_TERMS = 100_000, 100, 20_000
-_MATHS = {name: getattr(np, name) for name in "log log2 log10 log1p exp sqrt abs sin cos minimum maximum".split()}
+_MATH_NAMES = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos", "minimum", "maximum")
+_MATHS = {name: getattr(np, name) for name in _MATH_NAMES}
 _CONTEXT = _MATHS | {
     "np": SimpleNamespace(**_MATHS),
     # New rows may lie outside the knots, and a centred basis leaves room for the intercept.
@@ -43,7 +43,6 @@ _CALLS = {*FUNCTIONS, "contr.treatment", *(f"np.{name}" for name in _MATHS)}
 _OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.Mod, ast.FloorDiv, ast.BitAnd, ast.BitOr)
 _ALIAS = re.compile(r"\bv(\d+)__")
 _QUOTED = r"""Q\((?P<q>["'])(?P<patsy>.*?)(?P=q)\)|`(?P<ticked>[^`]*)`|(?P<string>"[^"]*"|'[^']*')"""
-assert set(FUNCTIONS) <= {*TRANSFORMS, *_CONTEXT}
 
 
 def _aliased(text: str, names: Sequence[str], spare: Sequence[int] = ()) -> str:

@@ -28,7 +28,8 @@ def classes_of(sheet: Sheet, column: int, rows: Array, event: Any, multiclass: b
         rarest = int(np.bincount(codes).argmin())
         raise InputError(
             f"The outcome '{name}' has {len(labels)} values: {shown}. The rarest, '{labels[rarest]}', is in row "
-            f"{sheet.row_numbers[rows[np.argmax(codes == rarest)]]}. Correct it; or for up to {MAX_CLASSES} classes set "
+            f"{sheet.row_numbers[rows[np.argmax(codes == rarest)]]}. Correct it; or for up to "
+            f"{MAX_CLASSES} classes set "
             "multiclass=softmax or multiclass=ovr; or for counts set data.trials."
         )
     if event is not None:

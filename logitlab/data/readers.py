@@ -101,7 +101,9 @@ def _delimited(path: Path, wanted: Sequence[str]) -> Iterator[Sheet]:
     try:
         for batch in arrow_csv.open_csv(
             path,
-            arrow_csv.ReadOptions(block_size=2**23, skip_rows=ends[at], column_names=keys, encoding=match.encoding),
+            arrow_csv.ReadOptions(
+                use_threads=False, block_size=2**23, skip_rows=ends[at], column_names=keys, encoding=match.encoding
+            ),
             arrow_csv.ParseOptions(
                 delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=misshapen
             ),
@@ -137,6 +139,10 @@ def _records(lines: list[str], delimiter: str) -> tuple[Rows, list[int]]:
     return rows, ends
 
 
+def _as_typed(cell: Any) -> str:
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+
+
 def _workbook(path: Path, wanted: Sequence[str], sheet: str | None) -> Iterator[Sheet]:
     from python_calamine import CalamineError, CalamineWorkbook
 
@@ -152,13 +158,13 @@ def _workbook(path: Path, wanted: Sequence[str], sheet: str | None) -> Iterator[
     at = _require_header(path, heads[title], wanted)
     if len(rivals := [other for other in merits if merits[other] == merits[title]]) > 1:
         raise InputError(f"{path} has these columns on the sheets {listing(rivals)}. Choose one with data.sheet.")
-    names = [tidy(f"{cell:g}" if isinstance(cell, float) else cell) for cell in grids[title][at]]
+    names = [tidy(_as_typed(cell)) for cell in grids[title][at]]
     body, cells = grids[title][at + 1 :], []
     if not body:
         raise InputError(f"{path} has a header but no rows.")
     for column in zip(*body):
         numeric = all(type(cell) in (int, float) or cell == "" for cell in column)
-        values = [(None if cell == "" else cell) if numeric else str(cell) for cell in column]
+        values = [(None if cell == "" else cell) if numeric else _as_typed(cell) for cell in column]
         cells.append(pa.array(values, pa.float64() if numeric else pa.string()))
     yield _without_blank_rows(Sheet(str(path), names, cells, np.arange(at + 2, at + 2 + len(body))))
 

@@ -80,7 +80,7 @@ def quasi_separable(p: int, prevalence: float, signal: float, flagged: float) ->
     """The last column is a flag, and every flagged row is an event."""
     share = prevalence * number("data.flagged", flagged, 0, 1, strict=True)
     signal = signal if p > 1 else 0.0
-    slopes = _slopes(p - 1, p, signal, 0) if p > 1 else []
+    slopes = _slopes(p - 1, p, signal, 0) if p > 1 else np.empty(0)
     beta = np.array([intercept_for((prevalence - share) / (1 - share), signal), *slopes, 0.0])
 
     def draw(rows: int, rng: Rng) -> tuple[Array, Array]:

@@ -148,8 +148,10 @@ def from_sheet(sheet: Sheet, settings: Settings, multiclass: bool = False, only:
         columns.append(Column(sheet.names[j], None if labels is None else tuple(labels)))
 
     name = sheet.names[taken["target"]]
-    y, classes = roles.get("target"), (f"not {name}", name)
-    if y is None:
+    classes: tuple[str, ...]
+    if "trials" in roles:
+        y, classes = roles["target"][rows], (f"not {name}", name)
+    else:
         y, classes = outcome.classes_of(sheet, taken["target"], rows, settings["event"], multiclass)
     picked = {role: roles[role][rows] for role in ("weights", "offset") if role in roles}
     data = Dataset(
@@ -170,7 +172,7 @@ def from_sheet(sheet: Sheet, settings: Settings, multiclass: bool = False, only:
         rows_dropped=int((~complete).sum()),
         notes=tuple(notes),
     )
-    return _as_weighted_rows(data, roles["target"][rows], roles["trials"][rows]) if "trials" in roles else data
+    return _as_weighted_rows(data, y, roles["trials"][rows]) if "trials" in roles else data
 
 
 def open_table(source: Any, wanted: list[str], settings: Settings) -> Sheet:

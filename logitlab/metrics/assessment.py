@@ -15,7 +15,7 @@ from logitlab.metrics import curves
 from logitlab.metrics.pooled import Pooled, pool
 from logitlab.metrics.scores import further_figures, scores
 
-RESAMPLES = 200
+RESAMPLES = 400
 _MOST_UNITS = 2000
 _MOST_CELLS = 1500
 _INFLATED = ("mcb", "dsc", "ece")  # resampling adds noise that these count as signal
@@ -69,6 +69,15 @@ def _resamples(data: Predictions, by_class: Sequence[Pooled], rng: np.random.Gen
         factors *= masses.sum() / np.einsum("i,i", factors, masses)
 
 
+def _hedged(pooled: Pooled, unit: float, rng: np.random.Generator) -> Pooled:
+    """With half a contrary observation at each end, as under Jeffreys' prior. Reweighting alone would give a band of
+    no width wherever the observed rate is 0 or 1."""
+    events, others = pooled.events.copy(), pooled.others.copy()
+    events[0] += unit * rng.standard_gamma(0.5)
+    others[-1] += unit * rng.standard_gamma(0.5)
+    return Pooled(pooled.z, events, others)
+
+
 def _limits(values: Array) -> Array:
     """The 2.5%, 50% and 97.5% points down the first axis. Order statistics, since values may be infinite."""
     tail = len(values) // 40
@@ -90,9 +99,10 @@ def assess(data: Predictions, labels: Sequence[str], rng: np.random.Generator) -
     by_class = [pool(z, y, data.weights) for z, y in zip(data.log_odds, data.outcomes)]
     metrics, places = scores(by_class, labels), [curves.curve_places(pooled) for pooled in by_class]
     resampled, observed, benefits = [], [], []
+    unit = by_class[0].total / (len(np.unique(data.units)) if data.unit_counts is None else data.unit_counts.sum())
     for drawn in _resamples(data, by_class, rng):
         resampled.append(list(scores(drawn, labels).values()))
-        observed.append([curves.reliability(pooled, at) for pooled, at in zip(drawn, places)])
+        observed.append([curves.reliability(_hedged(pooled, unit, rng), at) for pooled, at in zip(drawn, places)])
         benefits.append(curves.net_benefit(drawn[0]))
     intervals = {name: _interval(name, metrics[name], values) for name, values in zip(metrics, np.array(resampled).T)}
     result: dict[str, Any] = {"metrics": metrics, "metric_intervals": intervals, "reliability": []}

@@ -176,7 +176,7 @@ class Analysis:
             if last < _TRACE_STEPS
             else np.unique(np.geomspace(1, last + 1, _TRACE_STEPS).round().astype(int) - 1)
         )
-        thetas, values, gradients = zip(*(fit.path[step] for step in steps))
+        thetas, values, gradients = zip(*(fit.path[step] for step in steps.tolist()))
         slopes = np.reshape(thetas, (len(steps), fit.problem.classes - 1, -1))[..., 1:]
         trace = {
             "step": steps,

@@ -10,7 +10,10 @@ from logitlab.model.analysis import Analysis
 def _status(analysis: Analysis) -> Iterator[str]:
     fit, details, title = analysis.fit, analysis.details, analysis.recipe.title
     if fit.status == "failed":
-        yield f"{title} failed to converge, so do not use these numbers. Look for extreme values or near-copies of a column."
+        yield (
+            f"{title} failed to converge, so do not use these numbers. Look for extreme values or "
+            "near-copies of a column."
+        )
     elif fit.parts:
         yield f"{title} fitted each of {len(fit.parts)} classes against the rest; the worst status is {fit.status}."
     elif fit.status == "no_finite_mle":
@@ -21,16 +24,25 @@ def _status(analysis: Analysis) -> Iterator[str]:
         )
         figures += f", {details['divergences']} divergences"
         if fit.status == "unreliable":
-            yield f"The posterior is unreliable even after a more careful run ({figures}). Raise strategy.draws or tighten prior.sd."
+            yield (
+                f"The posterior is unreliable even after a more careful run ({figures}). Raise "
+                "strategy.draws or tighten prior.sd."
+            )
         else:
-            yield f"The posterior was sampled well{' on a second, more careful run' * details['careful_run']} ({figures})."
+            yield (
+                f"The posterior was sampled well{' on a second, more careful run' * details['careful_run']} "
+                f"({figures})."
+            )
     elif "pareto_k" in details:
         figures = f"Pareto k {details['pareto_k']:.2f}, effective draws {details['importance_ess']:,.0f}"
         verdict = "holds" if fit.status == "converged" else "is unreliable here, so use strategy=posterior"
         yield f"The corrected Gaussian approximation {verdict} ({figures})."
     elif "best_iteration" in details:
         ending = "stopped early after" if fit.status == "stopped_early" else "was still improving at its limit of"
-        yield f"Descent {ending} {details['iterations']:,} steps, and kept step {details['best_iteration']:,}, the best on validation."
+        yield (
+            f"Descent {ending} {details['iterations']:,} steps, and kept step "
+            f"{details['best_iteration']:,}, the best on validation."
+        )
     elif fit.status == "iteration_limit":
         moving = listing(details["still_moving"]) or "none by much"
         yield f"Descent was cut at {details['iterations']:,} steps, short of a maximum. Still moving: {moving}."
@@ -43,9 +55,15 @@ def _separation(analysis: Analysis) -> Iterator[str]:
     if found["kind"] == "none":
         yield "The data is not separated."
         return
-    yield f"The data is {'completely' if found['kind'] == 'complete' else 'quasi-completely'} separated: {found['explanation']}."
+    yield (
+        f"The data is {'completely' if found['kind'] == 'complete' else 'quasi-completely'} separated: "
+        f"{found['explanation']}."
+    )
     if analysis.fit.status != "no_finite_mle":
-        yield f"The likelihood alone has no maximum, so the strategy, not the data, sets the size of {listing(found['terms'], 5)}."
+        yield (
+            "The likelihood alone has no maximum, so the strategy, not the data, sets the size of "
+            f"{listing(found['terms'], 5)}."
+        )
         return
     for sign, verb in (
         ("+inf", "Diverging to +inf"),
@@ -66,9 +84,15 @@ def _penalty(analysis: Analysis) -> Iterator[str]:
         yield f"{details['n_nonzero']} of {len(analysis.encoding.terms) - 1} slopes are not zero."
     if "sklearn_C" in details and prior is not None:
         columns = "standardised" if prior.standardize else "raw"
-        yield f"On {columns} columns this prior is scikit-learn's C={details['sklearn_C']:.4g} and glmnet's lambda={details['glmnet_lambda']:.4g} (alpha=0)."
+        yield (
+            f"On {columns} columns this prior is scikit-learn's C={details['sklearn_C']:.4g} and glmnet's "
+            f"lambda={details['glmnet_lambda']:.4g} (alpha=0)."
+        )
     if prior is not None and prior.intercept_sd is not None:
-        yield "The intercept is shrunk too, which pulls the mean risk toward one half; glmnet and scikit-learn's default solver leave it free."
+        yield (
+            "The intercept is shrunk too, which pulls the mean risk toward one half; glmnet and "
+            "scikit-learn's default solver leave it free."
+        )
     if analysis.recipe.correction != "none" and not analysis.recipe.repair and "prevalence_shift" not in details:
         yield "Rebalancing the classes miscalibrates the risks; repair=true corrects the intercept back."
 

@@ -130,7 +130,7 @@ class Model:
         return open_table(data, self._point_scorer.inputs, {"sheet": None, "decimal": None})
 
     def predict(self, data: Any) -> Any:
-        """Each row's risk, or NaN where `score` would say why not. With more classes, a frame with a column for each."""
+        """Each row's risk, or NaN where `score` would say why not. With more classes, a column for each."""
         columns = list(self._point_scorer.score(self._sheet(data), intervals=False).columns.values())
         return columns[0] if len(columns) == 1 else self._like(data, dict(zip(self.classes, columns)))
 
@@ -149,7 +149,10 @@ class Model:
     def __repr__(self) -> str:
         event = f"classes={list(self.classes)}" if self.event is None else f"event={self.event!r}"
         left_out = self._analysis.data.rows_dropped if self._analysis else 0
-        return f"<logitlab model: status={self.status!r}, {event}{f', {left_out} incomplete rows left out' * bool(left_out)}>"
+        return (
+            f"<logitlab model: status={self.status!r}, "
+            f"{event}{f', {left_out} incomplete rows left out' * bool(left_out)}>"
+        )
 
     def _repr_html_(self) -> str:
         from html import escape

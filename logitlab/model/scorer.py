@@ -46,9 +46,8 @@ class Scorer:
 
     @property
     def inputs(self) -> list[str]:
-        return [column.name for column in self.encoding.columns] + [self.offset_column] * (
-            self.offset_column is not None
-        )  # type: ignore[list-item]
+        names = [column.name for column in self.encoding.columns]
+        return names if self.offset_column is None else [*names, self.offset_column]
 
     def _read(
         self, sheet: Sheet, note: Callable[[Array, Callable[[int], str]], None]

@@ -29,7 +29,7 @@ def _risk_range(curves: Sequence[Result]) -> tuple[float, float]:
         shares, edges = np.cumsum(curve["shares"]), _logit(array(curve["edges"]))
         ends += [
             edges[np.searchsorted(shares, 0.004)],
-            edges[1:][np.searchsorted(shares, 0.999)],
+            edges[1:][np.searchsorted(shares, 0.99)],
             _logit(curve["rate"]),
         ]
     return max(min(ends) - 0.6, -9.6), min(max(ends) + 0.6, 9.6)
@@ -54,7 +54,7 @@ def _reliability_panel(panel: Any, curve: Result, colour: str, low: float, high:
     ticks: list[float] = []
     for risk in _RISK_TICKS:
         if low <= _logit(risk) <= high and all(
-            abs(_logit(risk) - _logit(other)) > (high - low) / 6.5 for other in ticks
+            abs(_logit(risk) - _logit(other)) > (high - low) / 5.2 for other in ticks
         ):
             ticks.append(risk)
     places, labels = _logit(np.array(ticks)), [f"{100 * risk:g}%" for risk in ticks]
@@ -65,7 +65,8 @@ def _reliability_panel(panel: Any, curve: Result, colour: str, low: float, high:
 
 def reliability(results: Sequence[Result], colours: dict[str, str]) -> Markup | None:
     """A panel for each strategy and class. All of a class's panels share their axes."""
-    drawn = [(result, curve) for result in results for curve in result.get("reliability", ())][:48]
+    drawn = [(result, curve) for result in results for curve in result.get("reliability", ())]
+    drawn = [(result, curve) for result, curve in drawn if result.get("strategy") != "base_rate"][:48]
     if not drawn:
         return None
     classes = len(drawn[0][0]["reliability"])

@@ -53,6 +53,7 @@ def forest(results: Sequence[dict[str, Any]], colours: dict[str, str]) -> list[d
             1.05 * max(estimates.max(initial=0), limits.max(initial=typical)),
             max(5 * typical, 1.2 * float(np.median(estimates)) if len(estimates) else 0),
         )
+        reach *= 2 if np.isinf(values[:, 0]).any() and not len(estimates) else 1
         marks = [
             mark(
                 [row["estimate"], row["lower"], row["upper"]],
@@ -79,8 +80,14 @@ def forest(results: Sequence[dict[str, Any]], colours: dict[str, str]) -> list[d
 
 def differences(rows: Sequence[dict[str, Any]], colours: dict[str, str]) -> list[dict[str, Any]]:
     """One scale for all, set by the close contenders; far worse strategies run off it."""
-    uppers = sorted(value for row in rows if 0 < (value := real(row["upper"])) < math.inf) or [1.0]
-    high = 1.05 * min(uppers[-1], 4 * uppers[len(uppers) // 2])
+
+    def widest(standings: tuple[str, ...]) -> float:
+        return max(
+            (value for row in rows if row["standing"] in standings and 0 < (value := real(row["upper"])) < math.inf),
+            default=0,
+        )
+
+    high = 1.05 * min(widest(("tied", "worse", "not trusted")) or 1, 4 * widest(("tied",)) or math.inf)
     low = max(-high, min(-0.1 * high, *(1.05 * real(row["lower"]) for row in rows)))
     origin = mark([0, 0, 0], low, high, "", "")["dot"]
     return [

@@ -70,7 +70,7 @@ def draw(spec: dict[str, Any], colours: dict[str, str]) -> Figure:
     points = spec["points"]
     titles = list(dict.fromkeys(point["panel"] for point in points))[:MOST_PANELS]
     looks = dict(zip(colours, zip(cycle(DASHES), cycle(_MARKERS))))
-    styles = {
+    styles: dict[str, dict[str, Any]] = {
         name: {"color": colours[name], "linestyle": looks[name][0], "marker": looks[name][1], "markersize": 3.5}
         for name in dict.fromkeys(point["series"] for point in points)
     }

@@ -53,10 +53,11 @@ def array(values: Any) -> np.ndarray:
     return np.array([real(value) for value in values])
 
 
-def figure_text(value: Any, digits: int = 3) -> str:
+def figure_text(value: Any, digits: int = 3, noise: float = 0.0) -> str:
     number = real(value)
     if math.isnan(number):
         return "–"
+    number = 0.0 if abs(number) < noise else number
     if math.isinf(number):
         return "+inf" if number > 0 else "-inf"
     if 10**digits <= abs(number) + 0.5 < 1e7 or (number == round(number) and abs(number) < 1e7):
@@ -64,11 +65,11 @@ def figure_text(value: Any, digits: int = 3) -> str:
     return f"{number:#.{digits}g}".rstrip(".")
 
 
-def range_text(lower: Any, upper: Any, digits: int = 3) -> str:
+def range_text(lower: Any, upper: Any, digits: int = 3, noise: float = 0.0) -> str:
     return (
         ""
         if math.isnan(real(lower)) and math.isnan(real(upper))
-        else f"{figure_text(lower, digits)} to {figure_text(upper, digits)}"
+        else f"{figure_text(lower, digits, noise)} to {figure_text(upper, digits, noise)}"
     )
 
 

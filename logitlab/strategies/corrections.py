@@ -36,12 +36,13 @@ def _resampled(problem: Problem, counts: Array, rare: Array, rng: np.random.Gene
     return _reweighted(problem, problem.w * drawn / counts, drawn.astype(np.float64))
 
 
-def _smote(problem: Problem, counts: Array, rare: Array, rng: np.random.Generator) -> Problem:
+def _smote(problem: Problem, counts: Array, rare: Array, rng: np.random.Generator, whole: bool) -> Problem:
     """New rare rows, each between a rare row and one of its five nearest rare neighbours on standardised columns."""
     from scipy.spatial import KDTree
 
     rows, totals = np.flatnonzero(rare), problem.class_totals
-    extra = round(counts[rows].sum() * (totals.max() / totals.min() - 1))
+    each = totals.max() / totals.min() - 1
+    extra = round(counts[rows].sum() * (int(each) if whole else each))
     if counts[rows].sum() < 2:
         raise InputError("correction=smote needs at least two rows of the rare class.")
     if extra * problem.design.terms > MAX_SYNTHETIC_CELLS:
@@ -49,7 +50,8 @@ def _smote(problem: Problem, counts: Array, rare: Array, rng: np.random.Generato
     pool = np.repeat(rows, np.minimum(counts[rows], NEIGHBOURS + 1))  # a row's copies are its nearest neighbours
     points = problem.design.dense(pool)
     near = KDTree(points).query(problem.design.dense(rows), k=min(NEIGHBOURS + 1, len(pool)))[1][:, 1:]
-    chosen = rng.choice(len(rows), extra, p=counts[rows] / counts[rows].sum())
+    chosen = np.repeat(np.arange(len(rows)), counts[rows] * int(each))  # every row seeds alike, as far as that goes
+    chosen = np.append(chosen, rng.choice(len(rows), extra - len(chosen), p=counts[rows] / counts[rows].sum()))
     seeds, partners, mix = rows[chosen], pool[near[chosen, rng.integers(near.shape[1], size=extra)]], rng.random(extra)
 
     def between(values: Array) -> Array:
@@ -68,8 +70,8 @@ def _smote(problem: Problem, counts: Array, rare: Array, rng: np.random.Generato
     )
 
 
-def rebalanced(problem: Problem, correction: str, rng: np.random.Generator) -> Problem:
-    """The problem with its two classes of equal total weight."""
+def rebalanced(problem: Problem, correction: str, rng: np.random.Generator, smote_amount: str = "exact") -> Problem:
+    """The problem with its classes of equal weight. A `whole` amount of SMOTE stops at the last whole multiple."""
     if correction == "none":
         return problem
     totals = problem.class_totals
@@ -79,7 +81,7 @@ def rebalanced(problem: Problem, correction: str, rng: np.random.Generator) -> P
         return _reweighted(problem, problem.w * factors[problem.y.astype(np.intp)], counts.astype(np.float64))
     rare = problem.y == totals.argmin()
     if correction == "smote":
-        return _smote(problem, counts, rare, rng)
+        return _smote(problem, counts, rare, rng, smote_amount == "whole")
     return _resampled(problem, counts, rare, rng, up=correction == "oversample")
 
 

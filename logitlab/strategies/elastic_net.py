@@ -40,7 +40,7 @@ class Strategy:
             penalty = float(self.penalty)
             shown = np.geomspace(max(grid[0], penalty), penalty / 3, 40)
         # A wide problem needs the warm starts, and the screening that comes with them.
-        approach = grid[grid > penalty][:: max(1, len(grid) // 12)] if problem.size * 10 > problem.rows else []
+        approach = grid[grid > penalty][:: max(1, len(grid) // 12)] if problem.size * 10 > problem.rows else grid[:0]
         *_, solution = coordinate.path(problem, [*approach, penalty], self.l1_ratio)
         details |= {
             "penalty": penalty,

@@ -20,6 +20,7 @@ from logitlab.settings import Settings, choice, flag, group_defaults, merged, nu
 from logitlab.strategies import corrections
 
 BASE_RATE = "base_rate"
+SHARED = ("correction", "repair", "population_prevalence", "multiclass", "smote_amount")  # beside the prior
 SHORTHANDS: dict[str, Settings] = {
     "map_tuned": {"name": "map", "prior": {"sd": "auto"}},
     "lasso": {"name": "elastic_net", "l1_ratio": 1.0},
@@ -75,6 +76,7 @@ class Recipe:
     repair: bool = False
     population_prevalence: float | None = None
     multiclass: str | None = None
+    smote_amount: str = "exact"
 
     @classmethod
     def of(
@@ -85,12 +87,13 @@ class Recipe:
         repair: bool = False,
         population_prevalence: float | None = None,
         multiclass: str | None = None,
+        smote_amount: str = "exact",
     ) -> Recipe:
         """`spec` is a strategy's name, or a mapping with its `name`, its settings, and perhaps a `label` and `prior`.
 
         A correction may end in "+repair".
         """
-        given = dict(spec) if isinstance(spec, dict) else {"name": spec}
+        given: Settings = dict(spec) if isinstance(spec, dict) else {"name": spec}
         label = str(given.pop("label", given.get("name")))
         given = given | SHORTHANDS.get(str(given.get("name")), {})
         name, prior = str(given.pop("name", None)), (prior or {}) | given.pop("prior", {})
@@ -101,6 +104,7 @@ class Recipe:
         repair = (flag("repair", repair) or bool(plus)) and correction != "none"
         if population_prevalence is not None:
             population_prevalence = number("population_prevalence", population_prevalence, 0, 1, strict=True)
+        choice("smote_amount", smote_amount, ["exact", "whole"])
         if multiclass is not None:
             choice("multiclass", multiclass, ["softmax", "ovr"])
         if name == BASE_RATE:
@@ -113,7 +117,9 @@ class Recipe:
         checked = Prior(**merged("prior", root_defaults()["prior"], prior))
         strategy = kind(**options, prior=checked) if takes_prior else kind(**options)
         used = checked if takes_prior else None
-        return cls(label, name, options, strategy, used, correction, repair, population_prevalence, multiclass)
+        return cls(
+            label, name, options, strategy, used, correction, repair, population_prevalence, multiclass, smote_amount
+        )
 
     @property
     def correction_label(self) -> str:
@@ -130,7 +136,7 @@ class Recipe:
     def settings(self) -> Settings:
         """The command line's settings that give this recipe."""
         prior = {f"prior.{key}": value for key, value in (vars(self.prior) if self.prior else {}).items()}
-        shared = {key: getattr(self, key) for key in ("correction", "repair", "population_prevalence", "multiclass")}
+        shared = {key: getattr(self, key) for key in SHARED}
         return (
             {"strategy": self.name, **{f"strategy.{key}": value for key, value in self.options.items()}}
             | prior
@@ -165,11 +171,9 @@ class Recipe:
             return Fit(status, problem, np.concatenate([part.theta for part in parts]), parts=parts)
         fitted = problem
         if self.correction != "none":  # strategies that share a trial share its resample
-            memo_key = str((self.correction, key))
+            memo_key, rng = str((self.correction, self.smote_amount, key)), keyed_rng(*key, self.correction)
             if memo_key not in problem.memo:
-                problem.memo[memo_key] = corrections.rebalanced(
-                    problem, self.correction, keyed_rng(*key, self.correction)
-                )
+                problem.memo[memo_key] = corrections.rebalanced(problem, self.correction, rng, self.smote_amount)
             fitted = problem.memo[memo_key]
         diagnose(fitted)
         fit = self.strategy.fit(fitted, _LazyRng(*key, self.name))

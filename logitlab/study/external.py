@@ -26,8 +26,10 @@ def _finding(result: dict[str, Any]) -> str:
     )
     if metrics["certain_predictions"]:
         text += (
-            f" {metrics['certain_predictions']:,.0f} predictions are exactly 0 or 1, and {metrics['certain_and_wrong']:,.0f} of those are wrong"
-            f"{', which makes the log loss infinite' * bool(metrics['certain_and_wrong'])}. The calibration intercept and slope are fitted on the others."
+            f" {metrics['certain_predictions']:,.0f} predictions are exactly 0 or 1, and "
+            f"{metrics['certain_and_wrong']:,.0f} of those are wrong"
+            f"{', which makes the log loss infinite' * bool(metrics['certain_and_wrong'])}. The "
+            "calibration intercept and slope are fitted on the others."
         )
     return text
 

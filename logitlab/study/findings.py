@@ -85,23 +85,35 @@ def _against_ideal(figure: Settings, points: list[Row], subject: str) -> Iterato
     worst = max(points, key=lambda point: distance(point) if math.isfinite(point["value"]) else 0)
     there = sorted((point for point in points if point["place"] == worst["place"]), key=distance)
     rest = f", and {there[0]['series']} comes closest with {_shown(there[0])}" if there[0] is not worst else ""
-    yield f"{subject} (ideally {figure['ideal']:g}) is furthest off at {worst['place']}, where {worst['series']} has {_shown(worst)}{rest}."
+    yield (
+        f"{subject} (ideally {figure['ideal']:g}) is furthest off at {worst['place']}, where "
+        f"{worst['series']} has {_shown(worst)}{rest}."
+    )
     if figure["tolerance"] is not None:
         near = Counter({point["series"]: 0 for point in points})
         near.update(point["series"] for point in points if distance(point) <= figure["tolerance"])
         counts = ", ".join(f"{name} {count}" for name, count in near.most_common())
-        yield f"Of {len({point['place'] for point in points})} scenarios, those within {figure['tolerance']:g} of the ideal: {counts}."
+        yield (
+            f"Of {len({point['place'] for point in points})} scenarios, those within "
+            f"{figure['tolerance']:g} of the ideal: {counts}."
+        )
 
 
 def _against_theory(figure: Settings, points: list[Row], subject: str) -> Iterator[str]:
     paired = [point for point in points if math.isfinite(point["theory"] - point["value"])]
     if figure["theory"] == "mle_exists":
         agreeing = sum(abs(point["value"] - point["theory"]) < 0.5 for point in paired)
-        yield f"In {agreeing} of {len(paired)} scenarios, most data sets fall on the side of the frontier that theory predicts."
+        yield (
+            f"In {agreeing} of {len(paired)} scenarios, most data sets fall on the side of the frontier "
+            "that theory predicts."
+        )
     elif paired:
         far = max(paired, key=lambda point: abs(point["theory"] - 1))
         gap = float(np.median([abs(point["value"] - point["theory"]) for point in paired]))
-        yield f"{subject} reaches {_shown(far)} at {far['place']}, where theory gives {far['theory']:.3g}; the median gap from theory is {gap:.1g}."
+        yield (
+            f"{subject} reaches {_shown(far)} at {far['place']}, where theory gives {far['theory']:.3g}; "
+            f"the median gap from theory is {gap:.1g}."
+        )
 
 
 def _lines(points: list[Row]) -> dict[tuple[str, str], list[Row]]:
@@ -116,8 +128,10 @@ def _growth(figure: Settings, points: list[Row], subject: str) -> Iterator[str]:
         if series == figure["log_growth"] and len(line) > 2 and all(math.isfinite(point["value"]) for point in line):
             gains = np.diff([point["value"] for point in line]) / np.diff(np.log10([point["x"] for point in line]))
             yield (
-                f"{f'With {panel}, t' if panel else 'T'}{subject[1:]} of {series} goes from {_shown(line[0])} to {_shown(line[-1])}; "
-                f"each tenfold rise in {figure['x']} adds {listing((f'{gain:.2g}' for gain in gains[-3:]))} over the last steps."
+                f"{f'With {panel}, t' if panel else 'T'}{subject[1:]} of {series} goes from "
+                f"{_shown(line[0])} to {_shown(line[-1])}; "
+                f"each tenfold rise in {figure['x']} adds "
+                f"{listing(f'{gain:.2g}' for gain in gains[-3:])} over the last steps."
             )
 
 
@@ -195,8 +209,14 @@ def _beside_published(plan: Plan, summary: list[Row]) -> list[Row]:
 def _agreement(table: list[Row]) -> Iterator[str]:
     for strategy in dict.fromkeys(row["place"].get("strategy") for row in table):
         cells = [cell for row in table if row["place"].get("strategy") == strategy for cell in row["metrics"].values()]
-        near, agreeing = sum(abs(cell["gap"]) <= 0.1 for cell in cells), sum(cell["agrees"] for cell in cells)
-        yield f"For {strategy or 'all strategies'}, {near} of {len(cells)} medians are within 0.1 of the published ones, and {agreeing} within 0.1 or two Monte Carlo errors."
+        near, likely = (
+            sum(abs(cell["gap"]) <= limit(cell) for cell in cells)
+            for limit in (lambda _: 0.1, lambda cell: 2 * cell["error"])
+        )
+        yield (
+            f"Of {len(cells)} medians for {strategy or 'all strategies'}, {near} are within 0.1 of the published ones, "
+            f"{likely} within two Monte Carlo errors, and {sum(not cell['agrees'] for cell in cells)} within neither."
+        )
 
 
 def describe(plan: Plan, summary: list[Row]) -> dict[str, Any]:

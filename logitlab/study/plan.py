@@ -33,10 +33,12 @@ DESIGN: Settings = {
     "corrections": ["none"],
     "prior": {},
     "multiclass": None,
+    "smote_amount": "exact",
     "intervals": True,
     "test_rows": 5000,
     "test_outcomes": "expected",
 }
+DEFAULTS = PRESENTATION | DESIGN | {"replicates": 100}
 FIGURE: Settings = dict.fromkeys(["metric", "x", "title", "ideal", "tolerance", "theory", "strategies", "y_range"]) | {
     "statistic": "mean",
     "where": {},
@@ -90,7 +92,7 @@ def read_experiment(name: str) -> tuple[str, Settings]:
         spec = yaml.safe_load(path.read_bytes())
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())[:300]}") from None
-    return path.stem, merged(f"the experiment {path.name}", PRESENTATION | DESIGN | {"replicates": 100}, spec)
+    return path.stem, merged(f"the experiment {path.name}", DEFAULTS, spec)
 
 
 def with_overrides(spec: Settings, overrides: Settings) -> Settings:
@@ -151,7 +153,11 @@ def _scenario(index: int, spec: Settings, factors: Settings) -> Scenario:
         entry = dict(entry) if isinstance(entry, dict) else {"name": entry}
         interval, scheme = entry.pop("interval", "auto"), entry.pop("multiclass", spec["multiclass"])
         corrections = entry.pop("correction", spec["corrections"])
-        made = recipes_for([entry], corrections, {"prior": spec["prior"] | under("prior."), "multiclass": scheme})
+        made = recipes_for(
+            [entry],
+            corrections,
+            {"prior": spec["prior"] | under("prior."), "multiclass": scheme, "smote_amount": spec["smote_amount"]},
+        )
         recipes += made
         intervals += [
             choice("interval", interval, ["auto", "profile", "wald", "sandwich"]) if spec["intervals"] else None

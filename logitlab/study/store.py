@@ -14,7 +14,7 @@ from pyarrow import dataset, parquet
 from logitlab import __version__, files
 from logitlab.core.compiled import Array
 from logitlab.errors import InputError, listing
-from logitlab.study.plan import Plan, plan_of
+from logitlab.study.plan import DEFAULTS, Plan, plan_of
 from logitlab.study.replicate import METRICS, Row
 
 FORMAT, VERSION = "logitlab study", 1
@@ -24,7 +24,7 @@ _FLUSH_SECONDS, _FLUSH_ROWS = 1.0, 20_000
 def stored_plan(folder: Path) -> tuple[Plan, str]:
     """The plan of a study on disk, and the command that last ran it."""
     manifest = files.read_json(folder / "study.json", FORMAT, VERSION)
-    return plan_of(manifest["name"], manifest["spec"]), manifest["command"]
+    return plan_of(manifest["name"], DEFAULTS | manifest["spec"]), manifest["command"]
 
 
 class Store:

@@ -86,9 +86,9 @@ def faults(result: Result, best: Result) -> Iterator[str]:
         yield f"under-predicts, with events above their predicted number {_times(ratio)}"
     slope, low, high = figure("calibration_slope")
     if slope < 0.8 and high < 1:
-        yield f"risks too extreme, calibration slope {slope:.2f}"
+        yield "risks too extreme"
     elif 1.25 < slope < math.inf and low > 1:
-        yield f"risks too close to the average, calibration slope {slope:.2f}"
+        yield "risks too close to the average"
     if (near_zero := figure("events_near_zero")[0]) >= 1:
         yield f"gave a near-zero risk to {near_zero:,.0f} event{'s' * (round(near_zero) > 1)}"
     if result is not best and figure("auc")[0] < figure("auc", best)[0] - 0.02:
@@ -104,9 +104,9 @@ def verdict(results: Sequence[Result]) -> dict[str, Any]:
     distrust = {result["title"]: _distrust(result) for result in results}
     candidates = [r for r in ranked if r["strategy"] != BASE_RATE and np.isfinite(losses[r["title"]]).all()]
     if not candidates:
-        reasons = "; ".join(f"{r['title']}: {r['evaluation']['failure']}" for r in ranked if r["evaluation"]["failure"])
+        causes = "; ".join(f"{r['title']}: {r['evaluation']['failure']}" for r in ranked if r["evaluation"]["failure"])
         return {
-            "sentences": [f"No strategy could be scored. {reasons}"],
+            "sentences": [f"No strategy could be scored. {causes}"],
             "best": None,
             "command": None,
             "differences": [],
@@ -125,31 +125,55 @@ def verdict(results: Sequence[Result]) -> dict[str, Any]:
         )
     trusted = not distrust[best["title"]]
     return {
-        "sentences": list(_sentences(best, rows, trusted)),
+        "sentences": [*_sentences(best, rows, trusted), *_on_rebalancing(results)],
         "best": best["title"],
         "command": best.get("command") if trusted else None,
         "differences": rows,
     }
 
 
+def _on_rebalancing(results: Sequence[Result]) -> Iterator[str]:
+    """Rebalancing is done in the hope of a better ranking, so say whether it gave one."""
+    scored = sorted((result for result in results if result["metrics"]), key=lambda result: -result["metrics"]["auc"])
+    plain, rebalanced = ([one for one in scored if (one["correction"] == "none") == kind] for kind in (True, False))
+    if plain and rebalanced and plain[0]["strategy"] != BASE_RATE:
+        before, after, (low, high) = (
+            plain[0]["metrics"]["auc"],
+            rebalanced[0]["metrics"]["auc"],
+            plain[0]["metric_intervals"]["auc"],
+        )
+        gain = "no clear gain in" if after <= high else "a higher"
+        yield (
+            f"Rebalancing the classes gives {gain} AUC: at best {after:.3f}, against {before:.3f} "
+            f"({low:.3f} to {high:.3f}) without."
+        )
+
+
 def _sentences(best: Result, rows: list[dict[str, Any]], trusted: bool) -> Iterator[str]:
     def among(standing: str) -> list[dict[str, Any]]:
         return [row for row in rows if row["standing"] == standing and not row["base_rate"]]
 
-    def described(row: dict[str, Any]) -> str:
-        return f"{row['title']} ({'; '.join(row['reasons']) or 'log loss higher by {mean:.2g}'.format(**row)})"
+    def described(rows: list[dict[str, Any]]) -> str:
+        by_reason: dict[str, list[str]] = {}
+        for row in rows:
+            reason = "; ".join(row["reasons"]) or f"log loss higher by {row['mean']:.2g}"
+            by_reason.setdefault(reason, []).append(row["title"])
+        return ". ".join(f"{listing(titles, 12)}: {reason}" for reason, titles in by_reason.items())
 
     title, loss = best["title"], real(best["metrics"]["log_loss"])
     outscored = any(row["mean"] < 0 for row in among("not trusted"))
     yield f"{title} has the best held-out log loss{' of those that can be trusted' * outscored}, {loss:.4g}."
     if tied := among("tied"):
-        yield f"It is no clear winner: {listing((row['title'] for row in tied), 12)} cannot be told apart from it on this data."
+        yield (
+            f"It is no clear winner: {listing((row['title'] for row in tied), 12)} cannot be told apart "
+            "from it on this data."
+        )
     elif among("worse"):
         yield "It is clearly better than every other sound strategy."
     if worse := among("worse"):
-        yield f"Worse: {listing(map(described, worse), 12)}."
+        yield f"Worse — {described(worse)}."
     if distrusted := among("not trusted"):
-        yield f"Not to be trusted here: {listing(map(described, distrusted), 12)}."
+        yield f"Not to be trusted here — {described(distrusted)}."
     if flaws := among("best")[0]["reasons"]:
         yield f"{title} has flaws of its own: {'; '.join(flaws)}.{' Try map or firth.' * (not trusted)}"
     for row in rows:

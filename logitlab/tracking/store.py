@@ -65,7 +65,8 @@ def follow_move(uri: str) -> None:
                 ("logged_models", "artifact_location"),
             ):
                 database.execute(
-                    f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) WHERE instr({column}, :old || '/') = 1",
+                    f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) WHERE "
+                    f"instr({column}, :old || '/') = 1",
                     {"old": old, "new": new},
                 )
             database.execute("UPDATE experiment_tags SET value = ? WHERE key = ? AND value = ?", (new, _ROOT_TAG, old))

@@ -1,0 +1,162 @@
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import start
+
+from logitlab.settings import options
+from logitlab.study import theory
+
+STUDY = """
+data: {name: equal_slopes, p: 2, coefficient: 0.8}
+factors: {n: [12, 400], intercept: [0, -2.5]}
+strategies: [mle, early_stopping]
+corrections: [none, oversample]
+test_rows: 500
+"""
+TINY = {
+    "calibration_imbalance": "factors.n=[300] factors.prevalence=[0.5,0.02] data.p=3",
+    "high_dimensional": "factors.p=[15,300] factors.signal=[2.236]",
+    "imbalance_corrections": "factors.n=[2500] factors.p=[3]",
+    "interval_coverage": "factors.n=[25]",
+    "separation": "factors.strategy.max_iter=[10,100,1000]",
+}
+
+
+@pytest.fixture
+def study(tmp_path):
+    (tmp_path / "mine.yaml").write_text(STUDY)
+    return "experiment=mine.yaml", "tracking=none"
+
+
+@pytest.mark.parametrize("name", options("experiments"))
+def test_every_experiment_runs_at_a_tiny_size(cli, name):
+    cli(f"experiment={name}", "replicates=2", "parallel.workers=1", *TINY.get(name, "").split())
+    summary = pd.read_csv("out/summary.csv")
+    after_factors = list(summary)[list(summary).index("strategy") :]
+    assert after_factors[:9] == [
+        "strategy",
+        "correction",
+        "metric",
+        "mean",
+        "median",
+        "mcse",
+        "n_fits",
+        "n_separated",
+        "n_failed",
+    ]
+    assert (summary.n_fits == 2).all() and summary["mean"].notna().any() and Path("out/figure.png").exists()
+    assert Path("out/findings.txt").read_text().splitlines()[2] in Path("out/report.html").read_text()
+
+
+def test_the_summary_is_that_of_the_rows_and_of_the_truth(cli, study):
+    cli(*study, "replicates=150")
+    rows, summary = (
+        pd.read_parquet("out/replicates"),
+        pd.read_csv("out/summary.csv").set_index(["n", "intercept", "strategy", "correction", "metric"]),
+    )
+    assert len(rows) == 150 * 4 * 4
+    small, found = (
+        rows.query("n == 12 and intercept == -2.5 and strategy == 'mle' and correction == 'none'"),
+        summary.loc[12, -2.5, "mle", "none", "brier"],
+    )
+    assert 0 < found.n_failed == (small.status == "failed").sum() and 0 < found.n_separated == small.separated.sum()
+    assert [found["mean"], found["median"], found.mcse] == pytest.approx(
+        [small.brier.mean(), small.brier.median(), small.brier.sem()], rel=1e-5
+    )
+    assert summary.loc[(400, 0, "mle", "none", "coverage"), "mean"] == pytest.approx(0.95, abs=0.04)
+
+
+def test_extending_refusing_and_rebuilding(cli, study):
+    cli(*study, "replicates=9", "out=whole", "parallel.workers=2")
+    cli(*study, "replicates=4", "parallel.workers=1")
+    cli(*study, "replicates=9", "parallel.workers=1")
+    expected = Path("whole/summary.csv").read_text()
+    assert Path("out/summary.csv").read_text() == expected
+    assert "changed: seed" in cli(*study, "replicates=9", "seed=1", status=2).error
+    assert "changed: data" in cli(*study, "replicates=9", "data.p=3", status=2).error
+    parts = sorted(Path("out/replicates").iterdir())
+    cli("task=report", "study=out", "out=rebuilt")
+    assert Path("rebuilt/summary.csv").read_text() == expected and sorted(Path("out/replicates").iterdir()) == parts
+
+
+def wait_for_rows(folder, process):
+    while not list(folder.glob("replicates/part-*")):
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.05)
+
+
+def test_kill_and_resume_locally_and_lose_a_dask_worker(tmp_path, study):
+    study = *study, "replicates=250"
+    start(tmp_path, *study, "out=whole").communicate()
+    process = start(tmp_path, *study, "out=killed")
+    wait_for_rows(tmp_path / "killed", process)
+    process.kill()
+    process.communicate(timeout=30)  # returns only once the workers have gone too
+    assert 0 < len(pd.read_parquet(tmp_path / "killed/replicates")) < 250 * 16
+    assert "Resumed" in start(tmp_path, *study, "out=killed").communicate()[1]
+
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+    local = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    commands = [["dask_scheduler", "--host", address, *local]] + [
+        ["dask_worker", address, "--host", "127.0.0.1", "--nthreads", "1", "--no-nanny", *local]
+    ] * 2
+    cluster = [
+        subprocess.Popen(
+            [sys.executable, "-m", f"distributed.cli.{name}", *rest], cwd=tmp_path, stderr=subprocess.DEVNULL
+        )
+        for name, *rest in commands
+    ]
+    try:
+        process = start(tmp_path, *study, "out=dask", "parallel=dask", f"parallel.address={address}")
+        wait_for_rows(tmp_path / "dask", process)
+        cluster[1].kill()
+        assert process.poll() is None
+        process.communicate(timeout=300)
+    finally:
+        for member in cluster:
+            member.kill()
+            member.wait()
+    assert len({(tmp_path / name / "summary.csv").read_text() for name in ("whole", "killed", "dask")}) == 1
+
+
+def test_a_study_is_one_tracked_run(cli, study, tmp_path):
+    from test_tracking import runs_in
+
+    cli(study[0], "replicates=3", "tracking=mlflow", "parallel.workers=1")
+    (run,) = runs_in(tmp_path)
+    assert run.info.run_name == "study mine" and run.data.metrics
+
+
+def test_theory_matches_the_published_figures():
+    assert theory.inflation(0.2, np.sqrt(5)) == pytest.approx(1.499, abs=1e-3)
+    assert [theory.frontier(signal) for signal in (0, 4.550, 9.890)] == pytest.approx([0.5, 0.2, 0.1], abs=1e-3)
+    data = {"observe_omitted": False, "coefficient": 1, "p": 1, "intercept": 0}
+    assert [theory.marginal_slope(data | {"omitted": slope}) for slope in (1, 2, 3)] == pytest.approx(
+        [0.84, 0.61, 0.46], abs=0.005
+    )
+
+
+STORED = Path(__file__).with_name("stored")
+
+
+@pytest.mark.parametrize("folder", sorted(STORED.iterdir()), ids=lambda path: path.name)
+def test_what_each_format_version_stored_still_opens(cli, folder):
+    import logitlab
+    from logitlab.cli.tracked import side_by_side
+
+    new = pd.read_csv(folder / "scored.csv")
+    for path in folder.glob("model-*.json"):
+        np.testing.assert_allclose(logitlab.load(path).score(new).iloc[:, 0], new[path.stem], rtol=1e-9)
+    shutil.copytree(folder / "study", "study")
+    cli("task=report", "study=study")
+    pd.testing.assert_frame_equal(pd.read_csv("out/summary.csv"), pd.read_csv(folder / "study/summary.csv"))
+    result = logitlab.files.read_json(folder / "result.json", "logitlab result", 1)
+    assert "firth" in side_by_side([result], Path(), result).read_text()

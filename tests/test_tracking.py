@@ -1,0 +1,129 @@
+import shutil
+import signal
+import socket
+import sqlite3
+import time
+import urllib.request
+from contextlib import closing
+from pathlib import Path
+
+import mlflow
+import numpy as np
+import pytest
+from conftest import frame_of, simulate, start
+
+import logitlab
+from logitlab.tracking.client import store_uri
+from logitlab.tracking.records import safe_keys
+
+
+def client_of(folder):
+    return mlflow.MlflowClient(store_uri({"uri": folder / "mlflow.db"}))
+
+
+def runs_in(folder):
+    client = client_of(folder)
+    return client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
+
+
+def test_a_tracked_run_holds_results_and_a_model_but_no_rows(cli, tmp_path):
+    frame = frame_of(*simulate(80, 2)).assign(**{"race (self)": ["a/b", "c]", "c["] * 26 + ["z", "z"]})
+    frame.loc[78:, "y"] = 1
+    frame.to_csv("t.csv", index=False)
+    cli("data.path=t.csv", "data.target=y", "strategy=mle", "tracking=mlflow")
+    client, (run,) = client_of(tmp_path), runs_in(tmp_path)
+    assert (run.info.status, run.info.run_name, run.data.params["strategy"]) == ("FINISHED", "mle on t.csv", "mle")
+    assert {"log_loss", "calibration_slope", "coef/x0"} <= set(run.data.metrics) and max(
+        run.data.metrics.values()
+    ) < 1e300
+    assert (
+        "race (self)[T.z] = +inf" in run.data.tags["infinite"]
+        and run.data.tags["data_fingerprint"]
+        and run.data.tags["version.source"]
+    )
+    assert len(client.get_metric_history(run.info.run_id, "convergence/objective")) > 10
+    stored = b"".join(path.read_bytes() for path in [tmp_path / "mlflow.db", *tmp_path.glob("mlartifacts/**/*.*")])
+    assert f"{np.sort(frame.x0)[40]:.9f}"[:-1].encode() not in stored and not list(tmp_path.rglob("*.pkl"))
+    mlflow.set_tracking_uri(client.tracking_uri)
+    np.testing.assert_allclose(
+        mlflow.pyfunc.load_model(f"runs:/{run.info.run_id}/model").predict(frame),
+        logitlab.load("out/model.json").predict(frame),
+    )
+
+
+def test_keys_are_safe_and_distinct():
+    assert safe_keys(["coef/a[T.b]", "coef/A(T.b)", "coef/../x", "coef/%"]) == [
+        "coef/a_T.b",
+        "coef/A_T.b_2",
+        "coef/x",
+        "coef/_",
+    ]
+
+
+def test_four_first_runs_at_once_then_a_move_a_report_and_a_deletion(tmp_path):
+    first = tmp_path / "a b%c"
+    first.mkdir()
+    for process in [start(first, "data=separable", "eval.test_rows=500", f"prior.sd={sd}") for sd in (1, 2, 3, 4)]:
+        assert "Tracked in" in process.communicate()[0]
+    assert len(list(first.glob("outputs/*/result.json"))) == 4
+    moved = Path(shutil.move(first, tmp_path / "moved"))
+    assert "4 tracked runs" in start(moved, "task=report", "out=page").communicate()[0]
+    assert "map sd=4.0 has the best" in (moved / "page/report.html").read_text() and not first.exists()
+    client_of(moved).delete_experiment(runs_in(moved)[0].info.experiment_id)
+    assert "Tracked in" in start(moved, "task=compare", "data=separable", "strategies=[mle,firth]").communicate()[0]
+    parent, *children = sorted(runs_in(moved), key=lambda run: "mlflow.parentRunId" in run.data.tags)
+    assert [child.data.tags["mlflow.parentRunId"] for child in children] == [parent.info.run_id] * 3
+
+
+@pytest.mark.parametrize("moment", ["while the store is created", "while fitting"])
+def test_ctrl_c_leaves_a_sound_store_and_no_finished_run(tmp_path, moment):
+    slow = ["strategy=capped", "strategy.max_iter=1000000", "data.n=50000"] if moment == "while fitting" else []
+    process, deadline = start(tmp_path, *slow), time.monotonic() + 120
+    while not list(tmp_path.glob("outputs/*" if slow else "mlflow.db.partial")) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    time.sleep(1.5 if slow else 0)
+    process.send_signal(signal.SIGINT)
+    assert "Traceback" not in process.communicate()[1] and process.returncode == 130
+    assert "Tracked in" in start(tmp_path, "data=separable").communicate()[0]
+    assert [run.info.run_name for run in runs_in(tmp_path) if run.info.status == "FINISHED"] == ["map on separable"]
+    with closing(sqlite3.connect(tmp_path / "mlflow.db")) as database:
+        assert database.execute("PRAGMA integrity_check").fetchone() == ("ok",)
+
+
+@pytest.mark.parametrize("fault", ["silent server", "damaged store"])
+def test_a_failing_store_costs_no_result(tmp_path, fault):
+    (tmp_path / "bad.db").write_text("not a database")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        uri = f"http://me:secret@127.0.0.1:{silent.getsockname()[1]}" if fault == "silent server" else "bad.db"
+        process = start(tmp_path, "data=separable", "out=out", f"tracking.uri={uri}")
+        _, errors = process.communicate(timeout=90)
+    assert process.returncode == 0 and "The results are safe in out" in errors
+    assert (
+        "secret" not in errors + (tmp_path / "out/result.json").read_text()
+        and (tmp_path / "bad.db").read_text() == "not a database"
+    )
+
+
+def test_the_ui_serves_on_loopback(cli, tmp_path):
+    import os
+
+    cli("data=separable", "tracking=mlflow")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    process, opener = (
+        start(tmp_path, "task=ui", f"port={port}", start_new_session=True),
+        urllib.request.build_opener(urllib.request.ProxyHandler({})),
+    )
+    try:
+        for _ in range(240):
+            try:
+                reply = opener.open(
+                    f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/get-by-name?experiment_name=logitlab"
+                ).read()
+                break
+            except OSError:
+                time.sleep(0.5)
+        assert b'"logitlab"' in reply
+    finally:
+        os.killpg(process.pid, signal.SIGTERM)
+        process.communicate()
