@@ -1,3 +1,4 @@
+import os
 import re
 import shlex
 from pathlib import Path
@@ -74,8 +75,6 @@ def test_bad_settings_get_a_short_error(cli, words, message):
 
 
 def test_help_and_errors_import_nothing_heavy(tmp_path):
-    import os
-
     for word, status in (("--help", 0), ("prior.sdd=1", 2)):
         process = start(tmp_path, word, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
         _, imports = process.communicate()

@@ -10,6 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import logitlab
 from logitlab import InputError, LogitClassifier
 
 
@@ -61,8 +62,6 @@ def test_a_point_fit_does_not_copy_the_array(strategy, order):
 
 
 def test_python_stays_light_and_writes_nothing(tmp_path):
-    import logitlab
-
     frame = frame_of(*simulate(50, 3))
     frame.to_csv(tmp_path / "t.csv", index=False)
     logitlab.fit(frame, "y", "posterior").save(tmp_path / "m.json")

@@ -9,7 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import start
+from test_tracking import runs_in
 
+import logitlab
+from logitlab import files
+from logitlab.cli.tracked import side_by_side
 from logitlab.settings import options
 from logitlab.study import theory
 
@@ -128,8 +132,6 @@ def test_kill_and_resume_locally_and_lose_a_dask_worker(tmp_path, study):
 
 
 def test_a_study_is_one_tracked_run(cli, study, tmp_path):
-    from test_tracking import runs_in
-
     cli(study[0], "replicates=3", "tracking=mlflow", "parallel.workers=1")
     (run,) = runs_in(tmp_path)
     assert run.info.run_name == "study mine" and run.data.metrics
@@ -149,14 +151,11 @@ STORED = Path(__file__).with_name("stored")
 
 @pytest.mark.parametrize("folder", sorted(STORED.iterdir()), ids=lambda path: path.name)
 def test_what_each_format_version_stored_still_opens(cli, folder):
-    import logitlab
-    from logitlab.cli.tracked import side_by_side
-
     new = pd.read_csv(folder / "scored.csv")
     for path in folder.glob("model-*.json"):
         np.testing.assert_allclose(logitlab.load(path).score(new).iloc[:, 0], new[path.stem], rtol=1e-9)
     shutil.copytree(folder / "study", "study")
     cli("task=report", "study=study")
     pd.testing.assert_frame_equal(pd.read_csv("out/summary.csv"), pd.read_csv(folder / "study/summary.csv"))
-    result = logitlab.files.read_json(folder / "result.json", "logitlab result", 1)
+    result = files.read_json(folder / "result.json", "logitlab result", 1)
     assert "firth" in side_by_side([result], Path(), result).read_text()

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import logitlab
 from logitlab import InputError
 from logitlab.data import synthetic
+from logitlab.data.encoding import prepare
 from logitlab.settings import group_defaults
 from logitlab.strategies.recipe import Recipe
 
@@ -248,8 +249,6 @@ def test_a_long_file_is_scored_block_by_block(cli):
     ],
 )
 def test_synthetic_sets_are_what_they_say(name, kind):
-    from logitlab.data.encoding import prepare
-
     data = synthetic.sampler(group_defaults("data", name))(np.random.default_rng(5))
     assert Recipe.of("map").fit(prepare(data)[1], 0).diagnosis.kind == kind
 

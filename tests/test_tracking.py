@@ -1,3 +1,4 @@
+import os
 import shutil
 import signal
 import socket
@@ -26,7 +27,7 @@ def runs_in(folder):
     return client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
 
 
-def test_a_tracked_run_holds_results_and_a_model_but_no_rows(cli, tmp_path):
+def test_a_tracked_run_holds_results_and_a_model_but_no_rows(cli, tmp_path, monkeypatch):
     frame = frame_of(*simulate(80, 2)).assign(**{"race (self)": ["a/b", "c]", "c["] * 26 + ["z", "z"]})
     frame.loc[78:, "y"] = 1
     frame.to_csv("t.csv", index=False)
@@ -44,7 +45,7 @@ def test_a_tracked_run_holds_results_and_a_model_but_no_rows(cli, tmp_path):
     assert len(client.get_metric_history(run.info.run_id, "convergence/objective")) > 10
     stored = b"".join(path.read_bytes() for path in [tmp_path / "mlflow.db", *tmp_path.glob("mlartifacts/**/*.*")])
     assert f"{np.sort(frame.x0)[40]:.9f}"[:-1].encode() not in stored and not list(tmp_path.rglob("*.pkl"))
-    mlflow.set_tracking_uri(client.tracking_uri)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
     np.testing.assert_allclose(
         mlflow.pyfunc.load_model(f"runs:/{run.info.run_id}/model").predict(frame),
         logitlab.load("out/model.json").predict(frame),
@@ -105,8 +106,6 @@ def test_a_failing_store_costs_no_result(tmp_path, fault):
 
 
 def test_the_ui_serves_on_loopback(cli, tmp_path):
-    import os
-
     cli("data=separable", "tracking=mlflow")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

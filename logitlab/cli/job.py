@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from logitlab.cli import arguments
+from logitlab.cli import arguments, interrupts
 from logitlab.errors import InputError
 from logitlab.settings import Settings
 from logitlab.tracking.client import Tracker, TrackingError, local_store
@@ -59,6 +59,7 @@ class Job:
     def finish(self, paths: list[Path], run: dict[str, Any] | None = None) -> None:
         from logitlab.cli import terminal
 
+        interrupts.check()
         terminal.say("", f"Files in {self.folder}: {', '.join(path.name for path in paths)}")
         if self.tracker is None or run is None:
             return

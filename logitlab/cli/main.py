@@ -1,13 +1,12 @@
 """The entry point. Help and a mistyped setting are answered before anything heavy is imported."""
 
 import os
-import signal
 import sys
 from pathlib import Path
 from typing import NoReturn
 
 from logitlab import __version__
-from logitlab.cli import arguments
+from logitlab.cli import arguments, interrupts
 from logitlab.errors import InputError
 from logitlab.settings import options
 
@@ -46,7 +45,7 @@ def main() -> NoReturn:
     if {"-h", "--help", "--version"} & set(words):
         print(f"logitlab {__version__}" if "--version" in words else _help().rstrip())
         sys.exit(0)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupts.listen()
     status, message = run(words)
     if message:
         print(" ".join(message.split()), file=sys.stderr)

@@ -1,5 +1,6 @@
 """One command: Hydra composes a job, or a sweep of them, and each is run."""
 
+import argparse
 import json
 import os
 import re
@@ -15,7 +16,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from logitlab.cli import arguments
+from logitlab.cli import arguments, interrupts
 from logitlab.cli.arguments import Arguments
 from logitlab.cli.job import Job, new_folder
 from logitlab.errors import InputError
@@ -116,8 +117,7 @@ def _explained(error: Exception) -> InputError:
         return InputError(
             f"{found[1]} is not a setting of every {group} chosen. Add --cfg job to see the settings of one."
         )
-    text = " ".join(str(error).split("See https")[0].split("To use it as")[0].split())
-    return InputError(f"Cannot read the settings: {text[:300]}. For several values, add -m or use [a,b].")
+    return InputError(f"Cannot read the settings: {str(error).splitlines()[0][:300]}. For several values, add -m.")
 
 
 def run(typed: Arguments) -> None:
@@ -130,18 +130,28 @@ def run(typed: Arguments) -> None:
         folder.touch()
         extra, since = [f"hydra.sweep.dir={arguments.quoted(str(folder))}"], folder.stat().st_mtime
 
+    failures: list[Exception] = []
+
     @hydra.main(str(shipped("conf")), "config", "1.3")
     def application(config: Any) -> None:
-        _run_job(config, typed, folder)
+        try:
+            _run_job(config, typed, folder)
+        except Exception as error:  # Hydra would print the overrides, with any password in them, and a traceback
+            interrupts.check()
+            failures.append(error)
 
     sys.argv[1:] = [*typed.for_hydra, *_QUIET, *extra]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # raise, so that the error can be put briefly
     try:
+        # From Python 3.14, argparse takes each help for a string at once, and one of Hydra 1.3's is a lazy object.
+        argparse.ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined]
         application()
     except (HydraException, OmegaConfBaseException) as error:
         raise _explained(error) from None
     finally:
         while _trackers:
             _trackers.popitem()[1].close()
+    if failures:
+        raise failures[0]
     if folder is not None:
         _end_sweep(folder, typed, since)

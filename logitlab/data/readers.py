@@ -147,7 +147,7 @@ def _workbook(path: Path, wanted: Sequence[str], sheet: str | None) -> Iterator[
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = CalamineWorkbook.from_path(str(path))
+        book = CalamineWorkbook.from_path(str(path), load_merged_cells=False)
         titles = book.sheet_names if sheet is None else [choice("data.sheet", sheet, book.sheet_names)]
         grids = {title: book.get_sheet_by_name(title).to_python(skip_empty_area=False) for title in titles}
     except CalamineError as error:
