@@ -21,7 +21,7 @@ notes:
   - map_shrunk_intercept is map with a prior of SD 1 on the intercept too.
   - A data set with no event cannot be fitted, and early stopping needs two; those fits count as failed.
 figures:
-  - {metric: calibration_intercept, x: prevalence, statistic: median, ideal: 0, tolerance: 0.1, log_x: true}
-  - {metric: calibration_slope, x: prevalence, statistic: median, ideal: 1, tolerance: 0.2, log_x: true, y_range: [0, 1.6]}
-  - {metric: observed_expected, x: prevalence, statistic: median, ideal: 1, tolerance: 0.1, log_x: true}
-  - {metric: mle_exists, x: prevalence, log_x: true, strategies: [mle]}
+  - {metric: calibration_intercept, x: prevalence, statistic: median, ideal: 0, tolerance: 0.1, even_x: true}
+  - {metric: calibration_slope, x: prevalence, statistic: median, ideal: 1, tolerance: 0.2, even_x: true, y_range: [0, 1.6]}
+  - {metric: observed_expected, x: prevalence, statistic: median, ideal: 1, tolerance: 0.1, even_x: true}
+  - {metric: mle_exists, x: prevalence, even_x: true, strategies: [mle]}

@@ -10,6 +10,7 @@ factors:
 strategies: [mle, map, firth]
 notes:
   - The other 100 rows have x1 from N(0, 1) and a true slope of 2. outlier is the added row's x1.
+  - map's prior is on standardised columns, so even a rightly labelled outlier tightens it, by inflating the column's SD.
 figures:
   - {metric: first_slope, x: outlier, statistic: median, ideal: 2, log_x: true}
   - {metric: first_slope, x: outlier, statistic: median, log_x: true, where: {outlier_label: right}, title: With the right label}

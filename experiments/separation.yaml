@@ -9,6 +9,9 @@ data: {n: 100, p: 3, prevalence: 0.4}
 factors:
   data: [separable, quasi_separable]
   strategy.max_iter: [10, 100, 1000, 10000, 100000]
+lookup:
+  columns: [data, margin]
+  rows: [[separable, 0.4], [quasi_separable, null]]
 strategies:
   - mle
   - capped

@@ -185,3 +185,12 @@ def test_ovr_renormalises_binary_fits():
     np.testing.assert_allclose(LogitClassifier("firth").fit(X, y).predict_proba(X), each / each.sum(1, keepdims=True))
     with pytest.raises(logitlab.InputError, match="does not support multiclass=softmax"):
         LogitClassifier("firth", multiclass="softmax").fit(X, y)
+
+
+@pytest.mark.parametrize(("classes", "standardize"), [(2, True), (2, False), (3, True)])
+def test_map_with_many_more_terms_than_rows(classes, standardize):
+    X, y = simulate(24, 90)[0] * np.linspace(0.5, 3, 90), np.arange(24) % classes
+    seen = X / X.std(axis=0) if standardize else X
+    peer = LogisticRegression(C=1, solver="newton-cg", tol=1e-12).fit(seen, y)
+    model = LogitClassifier(prior_sd=1, standardize=standardize).fit(X, y)
+    np.testing.assert_allclose(model.coef_ * (X.std(axis=0) if standardize else 1), peer.coef_, atol=1e-6)

@@ -75,19 +75,21 @@ def _run_job(config: DictConfig, typed: Arguments, sweep_folder: Path | None) ->
         if task != "ui":
             terminal.announce_compilation()
         if sweep_folder is not None:
+            (folder / "error.txt").unlink(missing_ok=True)
             terminal.say("", job.provenance["command"], look="reverse")
         getattr(import_module(f"logitlab.cli.{_HOMES[task]}"), task)(job)
-    except InputError as error:
+    except Exception as error:
+        interrupts.check()
         if sweep_folder is None:
             raise
         # One bad job does not end a sweep. A launcher may run it in another process, so it reports by file.
-        (folder / "error.txt").write_text(f"{error}\n", "utf-8")
-        terminal.say(f"Error: {error}", console=terminal.err)
-    else:
-        (folder / "error.txt").unlink(missing_ok=True) if sweep_folder else None
+        message = str(error) if isinstance(error, InputError) else repr(error)
+        (folder / "error.txt").write_text(f"{message}\n", "utf-8")
+        terminal.say(f"Error: {message}", console=terminal.err)
     finally:
         with suppress(OSError):
-            folder.rmdir() if fresh else None  # only if nothing was written
+            if fresh:
+                folder.rmdir()  # succeeds only if nothing was written
 
 
 def _end_sweep(folder: Path, typed: Arguments, since: float) -> None:

@@ -51,6 +51,9 @@ def fit(job: Job) -> None:
     terminal.show_fit(result)
 
     paths = [job.folder / name for name in ("result.json", "coefficients.csv", "model.json", "report.html")]
+    if paths[0].exists():  # an earlier run is being replaced, and its draws must not pass for this one's
+        for name in ("draws.nc", "influence.csv"):
+            (job.folder / name).unlink(missing_ok=True)
     files.write_json(paths[0], result)
     files.write_csv(paths[1], result["coefficients"])
     Model(analysis).save(paths[2])

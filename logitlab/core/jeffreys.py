@@ -38,25 +38,29 @@ class Jeffreys:
         return Point(value - float(np.log(lower.diagonal()).sum()), sum(pulls, gradient), hessian)
 
     def _penalty_hessian(self, theta: Array, root: Array) -> Array | float:
-        problem = self.problem
-        rows, terms = problem.rows, theta.size
-        if rows * terms * min(rows, terms**2) > _EXACT_HESSIAN_WORK:
+        """Only the solver uses it, so rows with next to no leverage (most, under separation) are left out."""
+        problem, terms = self.problem, theta.size
+        z = problem.log_odds(theta)
+        curvature = likelihood.curvature(z)
+        leverage = problem.w * curvature * self.variances
+        rows = np.flatnonzero(leverage > min(1e-3, 0.05 / problem.rows))
+        if len(rows) * terms * min(len(rows), terms**2) > _EXACT_HESSIAN_WORK:
             return 0.0  # with this many rows the penalty hardly bends the objective
-        X, z = problem.design.dense(), problem.log_odds(theta)
-        curvature, white = likelihood.curvature(z), X @ root.T
-        slopes = X.T * (problem.w * curvature * (1 - 2 * likelihood.risk(z)))
-        if rows < terms**2:
+        X, curvature = problem.design.dense(rows), curvature[rows]
+        white, slopes = X @ root.T, X.T * (problem.w[rows] * curvature * (1 - 2 * likelihood.risk(z[rows])))
+        if len(rows) < terms**2:
             cross = slopes @ (white @ white.T) ** 2 @ slopes.T
         else:
             tensor = np.array([((white.T * slope) @ white).ravel() for slope in slopes])
             cross = tensor @ tensor.T
-        return 0.5 * ((X.T * (problem.w * curvature * (1 - 6 * curvature) * self.variances)) @ X - cross)
+        return 0.5 * ((X.T * (leverage[rows] * (1 - 6 * curvature))) @ X - cross)
 
     def other_starts(self, theta: Array) -> Iterator[Array]:
         """Starts that may lead to a higher maximum than the one at theta. There are none for a well-pinned fit."""
         problem = self.problem
         information = self(theta, False).hessian
-        if self.variances.max() < _LOOSE_VARIANCE:
+        # With a term for each row, the objective is a sum of one concave piece for each.
+        if self.variances.max() < _LOOSE_VARIANCE or problem.rows == theta.size:
             return
         variances, z = self.variances.copy(), problem.log_odds(theta)
         root, base = linear.inverse_root(information), problem.base_rate()

@@ -95,7 +95,12 @@ def invert_lower(lower: Array) -> Array:
 
 def inverse_root(matrix: Array) -> Array:
     """Lower triangular R with R' R equal to the matrix's inverse."""
-    return invert_lower(damped_cholesky(matrix))
+    lower = damped_cholesky(matrix)
+    if len(lower) <= _LAPACK_ABOVE:
+        return invert_lower(lower)
+    from scipy.linalg.lapack import dtrtri
+
+    return dtrtri(lower.T)[0].T
 
 
 def complement(vectors: Array) -> Array:

@@ -37,7 +37,7 @@ class Problem:
     groups: Array | None = None  # rows that stay together when the strategy splits its data
     counts: Array | None = None  # observations in each row; None means one
     classes: int = 2
-    memo: dict[str, Any] = field(default_factory=dict, init=False, repr=False)  # work that strategies share
+    memo: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)  # work that strategies share
 
     @classmethod
     def of(

@@ -40,6 +40,8 @@ def _header(rows: Rows, wanted: Sequence[str]) -> tuple[tuple[int, float, int], 
         merit = (matched, 0.0 if len(filled) > 1 else agreement - 1.0, len(filled) if matched else len(words))
         if filled and merit > best[0]:
             best = merit, index
+        if matched and matched == len(keys) and len(filled) == max(widths) > 1:
+            break
     return best
 
 

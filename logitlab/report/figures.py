@@ -28,11 +28,12 @@ def _risk_range(curves: Sequence[Result]) -> tuple[float, float]:
     for curve in curves:
         shares, edges = np.cumsum(curve["shares"]), _logit(array(curve["edges"]))
         ends += [
-            edges[np.searchsorted(shares, 0.004)],
-            edges[1:][np.searchsorted(shares, 0.99)],
+            edges[np.searchsorted(shares, 0.01)],
+            edges[1:][np.searchsorted(shares, 0.98)],
             _logit(curve["rate"]),
         ]
-    return max(min(ends) - 0.6, -9.6), min(max(ends) + 0.6, 9.6)
+    rate = float(_logit(curves[0]["rate"]))  # one wild strategy must not squeeze the others into a corner
+    return max(min(ends) - 0.6, min(rate, 0) - 5.5), min(max(ends) + 0.6, max(rate, 0) + 5.5)
 
 
 def _reliability_panel(panel: Any, curve: Result, colour: str, low: float, high: float) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from logitlab.core import linear, pilot
+from logitlab.core import linear
 from logitlab.core.fit import Fit
 from logitlab.core.prior import Prior
 from logitlab.core.problem import Problem
@@ -26,8 +26,8 @@ class Strategy:
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
         prior, details = tuned(self.prior, problem, rng)
         precision, wanted = prior.precision(problem), int(self.draws)
-        mode = pilot.mode(problem, precision)
-        root = linear.inverse_root(problem.objective(mode.theta, True).hessian + precision)
+        mode = prior.mode(problem)
+        root = linear.inverse_root(prior.curvature(problem, mode.theta))
         noise = rng.normal(size=(wanted, problem.size))
         noise = np.concatenate([noise, -noise])  # mirrored pairs cancel most of the error in the mean
         thetas = mode.theta + noise @ root

@@ -5,7 +5,6 @@ from typing import ClassVar
 
 import numpy as np
 
-from logitlab.core import pilot
 from logitlab.core.fit import Fit
 from logitlab.core.prior import Prior
 from logitlab.core.problem import Problem
@@ -19,8 +18,7 @@ class Strategy:
 
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
         prior, details = tuned(self.prior, problem, rng)
-        precision = prior.precision(problem)
-        solution = pilot.mode(problem, precision)
+        solution = prior.mode(problem)
         details["objective"] = solution.value
         if prior.intercept_sd is None:  # neither library penalises the intercept
             details |= {"sklearn_C": prior.sd**2, "glmnet_lambda": 1 / (problem.total * prior.sd**2)}
@@ -30,5 +28,5 @@ class Strategy:
             solution.theta,
             solution.path,
             details,
-            curvature=lambda: problem.objective(solution.theta, True).hessian + precision,
+            curvature=lambda: prior.curvature(problem, solution.theta),
         )

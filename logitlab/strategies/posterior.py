@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from logitlab.core import linear, pilot
+from logitlab.core import linear
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
 from logitlab.core.prior import Prior
@@ -54,8 +54,8 @@ class Strategy:
 
         prior, details = tuned(self.prior, problem, rng)
         precision = prior.precision(problem)
-        mode = pilot.mode(problem, precision)
-        root = linear.inverse_root(problem.objective(mode.theta, True).hessian + precision)
+        mode = prior.mode(problem)
+        root = linear.inverse_root(prior.curvature(problem, mode.theta))
         run = {"draws": int(self.draws), "tune": int(self.tune), "chains": int(self.chains)}
         draws, divergences = sample(problem, precision, mode.theta, root, rng, target_accept=self.target_accept, **run)
         found = _diagnostics(problem, draws, divergences)

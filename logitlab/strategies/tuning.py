@@ -73,6 +73,7 @@ def tuned(prior: Prior, problem: Problem, rng: np.random.Generator) -> tuple[Pri
     """The prior with a number for its SD, and a record of it."""
     if prior.sd != "auto":
         return prior, {"prior_sd": prior.sd}
+    problem = prior.narrowed(problem)[0]
     sds, losses, method = sd_grid(problem, prior), None, "approximate leave-one-out"
     leverages: list[float] = []
     if problem.classes == 2 and problem.groups is None:

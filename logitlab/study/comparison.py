@@ -63,12 +63,13 @@ def _prior_path(analyses: Sequence[Analysis], seed: int) -> dict[str, Any] | Non
         if one.recipe.correction == "none" and not one.fit.parts and one.fit.whole is one.fit.problem
     ]
     analysis = next((one for one in plain if one.recipe.prior is not None), plain[0] if plain else None)
-    if analysis is None or analysis.fit.problem.size > MAX_TERMS // 5:
+    if analysis is None or min(analysis.fit.problem.size, analysis.fit.problem.rows) > MAX_TERMS // 5:
         return None
     problem, prior = analysis.fit.problem, analysis.recipe.prior or Recipe.of("map").prior
     assert prior is not None
     sds = tuning.sd_grid(problem, prior)
-    thetas = np.array([solution.theta for solution in tuning.ridge_path(problem, prior, sds)])
+    narrow, widened = prior.narrowed(problem)
+    thetas = np.array([widened(solution.theta) for solution in tuning.ridge_path(narrow, prior, sds)])
     curve = next((one.details["tuning"] for one in plain if one.recipe.prior and "tuning" in one.details), None)
     try:
         curve = curve or tuning.tuned(replace(prior, sd="auto"), problem, keyed_rng(seed, "path"))[1]["tuning"]

@@ -124,7 +124,7 @@ def _looked_up(table: Settings | None, factors: Settings) -> Settings:
     for values in table["rows"]:
         row = dict(zip(table["columns"], values))
         if all(row[name] == value for name, value in factors.items() if name in row):
-            return {name: value for name, value in row.items() if name not in factors}
+            return {name: value for name, value in row.items() if name not in factors and value is not None}
     raise InputError(f"The experiment's lookup table has no row for {listing(f'{k}={v}' for k, v in factors.items())}.")
 
 

@@ -168,6 +168,8 @@ def _sentences(best: Result, rows: list[dict[str, Any]], trusted: bool) -> Itera
             f"It is no clear winner: {listing((row['title'] for row in tied), 12)} cannot be told apart "
             "from it on this data."
         )
+        if flawed := [row for row in tied if row["reasons"]]:
+            yield f"Tied, but with clear flaws — {described(flawed)}."
     elif among("worse"):
         yield "It is clearly better than every other sound strategy."
     if worse := among("worse"):
