@@ -1,5 +1,6 @@
 """The entry point. Help and a mistyped setting are answered before anything heavy is imported."""
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -46,10 +47,12 @@ def main() -> NoReturn:
         print(f"logitlab {__version__}" if "--version" in words else _help().rstrip())
         sys.exit(0)
     interrupts.listen()
+    gc.set_threshold(200_000)  # a short run is mostly imports, where collecting finds nothing
     status, message = run(words)
     if message:
         print(" ".join(message.split()), file=sys.stderr)
     sys.stdout.flush()
     if status == 130:
         os._exit(status)  # without waiting for folds that are still running in threads
+    gc.freeze()  # likewise on the way out
     sys.exit(status)

@@ -4,12 +4,41 @@
 they are read. Row-major loops take four rows at once and repeat the last row to fill the group.
 """
 
-import numpy as np
+from typing import Any
 
-from logitlab.core.compiled import Array, jit_sums
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from logitlab.core.compiled import Array, jit_inline, jit_sums
 
 BLOCK = 512
+_AHEAD = 4096  # bytes
 PADDED = BLOCK + 8  # keeps the rows of a panel from sharing cache sets
+
+
+@intrinsic
+def _prefetch(typing_context: Any, address: Any) -> Any:
+    """Start fetching a cache line. It is only a hint, so an address past the array's end is harmless."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word = ir.IntType(32)
+        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        hint = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        builder.call(hint, [builder.inttoptr(arguments[0], cgutils.voidptr_t), word(0), word(3), word(1)])
+        return context.get_dummy_value()
+
+    return types.void(types.intp), emit
+
+
+@jit_inline
+def fetch_ahead(row: Array, rows: int) -> None:
+    """Have memory deliver what follows these rows while they are worked on. The hardware's own guess stops too soon."""
+    first = np.intp(row.ctypes.data) + _AHEAD
+    for address in range(first, first + rows * row.size * row.itemsize, 64):
+        _prefetch(address)
 
 
 @jit_sums
@@ -26,6 +55,7 @@ def add_products(cells: Array, by_column: bool, start: int, size: int, centre: A
     for i in range(0, size, 4):
         a, b = cells[start + i], cells[min(start + i + 1, last)]
         c, d = cells[min(start + i + 2, last)], cells[min(start + i + 3, last)]
+        fetch_ahead(a, 4)
         za = zb = zc = zd = 0.0
         for j in range(centre.size):
             za += (a[j] - centre[j]) * slopes[j]

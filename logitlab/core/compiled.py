@@ -67,10 +67,11 @@ def single_threaded() -> Iterator[None]:
 
 def over_rows(task: Callable[[int, int], T], rows: int, work_per_row: float, most: int = 16) -> Sequence[T]:
     """Run `task(start, stop)` over ranges of rows. The ranges ignore the core count, so sums do too."""
-    wanted = min(most, rows * work_per_row / 6e5, rows / 64)
+    wanted = min(most, rows / 64, (rows * work_per_row / 3e5) ** 0.5)  # each range costs a thread switch
     if wanted < 2:
         return [task(0, rows)]
-    edges = np.linspace(0, rows, 2 ** int(np.log2(wanted)) + 1).astype(int).tolist()
+    ranges = 1 << int(wanted).bit_length() - 1
+    edges = [rows * part // ranges for part in range(ranges + 1)]
     return list((map if thread_count() == 1 else _pool().map)(task, edges[:-1], edges[1:]))
 
 

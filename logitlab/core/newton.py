@@ -16,6 +16,7 @@ from logitlab.core.objective import Objective
 # Converged: the next step is under 1e-6 standard errors and 1e-7 of each standardised coefficient. It is then taken.
 DECREMENT_TOLERANCE = 1e-12
 STEP_TOLERANCE = 1e-7
+USER_TOLERANCE = 2e-7  # for what should be left after the last step, judged by how fast steps are shrinking
 MAX_ITERATIONS = 300
 
 InnerStep = Callable[[Array, Array, Array], Array]
@@ -124,10 +125,15 @@ def minimise(
     *,
     value_tolerance: float | None = None,
     separated: bool = False,
+    to_user: Callable[[Array], Array] | None = None,
     inner: InnerStep = newton_step,
     l1: Array | None = None,
 ) -> Solution:
-    """Find the minimum or, with `value_tolerance`, come that near its value. If `separated`, it may lie at infinity."""
+    """Find the minimum or, with `value_tolerance`, come that near its value. If `separated`, it may lie at infinity.
+
+    With `to_user`, it may also stop on the size of the step in the user's units. On large data that saves passes,
+    since a millionth of a standard error is then far more than any coefficient needs.
+    """
     path, previous = [], np.inf
     for at in iterates(objective, theta, hessian, always_exact=separated, inner=inner, l1=l1):
         path.append((at.theta, at.value, at.gradient))
@@ -137,8 +143,11 @@ def minimise(
         stalled = at.exact and at.decrement > 0.9 * previous
         slack = 100 if at.exact else 1  # an exact step roughly squares the error
         short = at.decrement < DECREMENT_TOLERANCE * slack**1.5 and at.length < STEP_TOLERANCE * slack
+        if to_user is not None and at.decrement < 0.06 * previous < np.inf:  # steps shrink at least fourfold
+            allowed = USER_TOLERANCE / max(abs(at.decrement / previous) ** 0.5, 0.05)
+            short = short or max(at.length, np.abs(to_user(at.step)).max()) < allowed
         if short or (stalled and at.decrement < 1e-9):
-            return Solution(at.theta + at.step, at.value, at.hessian, True, path)
+            return Solution(at.theta + at.step, at.value - at.decrement / 2, at.hessian, True, path)
         if len(path) > MAX_ITERATIONS:
             break
         previous = at.decrement

@@ -53,14 +53,14 @@ def off_span(problem: Problem, null_space: Array) -> Array:
     return moved
 
 
-def try_newton(problem: Problem) -> Trial:
+def try_newton(problem: Problem, start: Array | None = None) -> Trial:
     """Iterate until overlap is proved, every row is on its own side, or the loss has levelled off without either.
 
     The proof: if the exact Newton step improves no row's margin by 1 or more, positive weights exist that sum the
     signed rows to zero, so no direction can improve them all. One half leaves room for rounding.
     """
     path, unit = [], problem.total / problem.rows
-    for at in newton.iterates(problem.objective, problem.base_rate(), always_exact=True):
+    for at in newton.iterates(problem.objective, problem.base_rate() if start is None else start, always_exact=True):
         path.append((at.theta, at.value, at.gradient))
         lower = linear.cholesky(at.hessian, 1e-9)
         if lower is None or len(path) > 40:

@@ -83,6 +83,7 @@ def moments(cells: Array, by_column: bool, first: int, last: int, shift: Array, 
         else:
             for i in range(size):
                 row, weight = cells[start + i], w[i]
+                blocks.fetch_ahead(row, 1)
                 for j in range(shift.size):
                     gap = row[j] - shift[j]
                     linear[j] += weight * gap

@@ -2,6 +2,8 @@
 start and a Hessian. It never supplies an answer: solvers still converge on all the rows.
 """
 
+from itertools import islice
+
 import numpy as np
 
 from logitlab.core import newton, overlap
@@ -44,9 +46,21 @@ def _pilot(problem: Problem) -> Problem:
     return problem if sample is None else problem.take(sample[0], weights=sample[1])
 
 
+def _rough_fit(pilot: Problem) -> Array:
+    """Within the sample's own noise of its fit. Starting as if the columns were uncorrelated often needs no Hessian."""
+    diagonal = np.eye(pilot.size) * (pilot.class_totals.prod() / pilot.total)
+    noise = pilot.size * pilot.total / pilot.rows
+    steps = islice(newton.iterates(pilot.objective, pilot.base_rate(), diagonal), 6)
+    for at in steps:
+        if at.decrement < 0.1 * noise:
+            break
+    return at.theta
+
+
 def pilot_trial(problem: Problem) -> overlap.Trial:
     if "pilot" not in problem.memo:
-        problem.memo["pilot"] = overlap.try_newton(_pilot(problem))
+        pilot = _pilot(problem)
+        problem.memo["pilot"] = overlap.try_newton(pilot, None if pilot is problem else _rough_fit(pilot))
     return problem.memo["pilot"]
 
 
@@ -66,9 +80,7 @@ def warm_start(problem: Problem) -> tuple[Array, Array | None]:
 
 def mode(problem: Problem, precision: Array | None = None) -> newton.Solution:
     """The maximum of the likelihood, which must exist, or of the posterior under a prior of this precision."""
-    theta, hessian = warm_start(problem)
-    if precision is None:
-        return newton.minimise(problem.objective, theta, hessian)
-    return newton.minimise(
-        penalised(problem.objective, precision), theta, None if hessian is None else hessian + precision
-    )
+    objective, (theta, hessian) = problem.objective, warm_start(problem)
+    if precision is not None:
+        objective, hessian = penalised(objective, precision), None if hessian is None else hessian + precision
+    return newton.minimise(objective, theta, hessian, to_user=problem.to_user if is_sampled(problem) else None)
