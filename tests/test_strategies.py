@@ -194,3 +194,12 @@ def test_map_with_many_more_terms_than_rows(classes, standardize):
     peer = LogisticRegression(C=1, solver="newton-cg", tol=1e-12).fit(seen, y)
     model = LogitClassifier(prior_sd=1, standardize=standardize).fit(X, y)
     np.testing.assert_allclose(model.coef_ * (X.std(axis=0) if standardize else 1), peer.coef_, atol=1e-6)
+
+
+@pytest.mark.parametrize("n", [300, 30_000])
+@pytest.mark.parametrize("row", [0, 17])
+def test_a_wild_value_with_the_right_label_does_not_move_the_mle(n, row):
+    X, y = simulate(n, 5)
+    clean = LogitClassifier("mle").fit(np.delete(X, row, 0), np.delete(y, row))
+    X[row, 0], y[row] = 1e9, clean.coef_[0, 0] > 0
+    np.testing.assert_allclose(LogitClassifier("mle").fit(X, y).coef_, clean.coef_, atol=1e-6)

@@ -109,6 +109,8 @@ def ui(job: Job) -> None:
         "127.0.0.1",
         "--port",
         str(port),
+        "--uvicorn-opts",
+        "--no-access-log",
         "--workers",
         "1",
     ]

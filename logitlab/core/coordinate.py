@@ -146,6 +146,7 @@ def path(
                 theta[working],
                 None if hessian is None else _with_less_ridge(hessian, carried * slopes, l2 * slopes),
                 value_tolerance=value_tolerance,
+                confirm=problem.design.spiky,
                 inner=partial(proximal_step, l1=lasso),
                 l1=lasso,
             )

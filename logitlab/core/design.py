@@ -35,6 +35,7 @@ class Design:
     by_column: bool
     centre: Array
     scale: Array
+    spiky: bool = False  # a few rows carry most of some column, as with a rare level or an outlier
 
     @classmethod
     def of(cls, X: Array, weights: Array | None = None) -> Design:
@@ -46,7 +47,7 @@ class Design:
             rows,
             X.shape[1],
         )
-        mean, square = sum(parts[1:], parts[0]) / (rows if weights is None else weights.sum())
+        mean, square, fourth = sum(parts[1:], parts[0]) / (rows if weights is None else weights.sum())
         if not np.isfinite(square.sum()):
             column = int(np.argmax(np.where(np.isfinite(square), square, np.inf)))
             row = int(np.argmax(np.nan_to_num(np.abs(X[:, column]), nan=np.inf)))
@@ -55,7 +56,9 @@ class Design:
                 "Predictors must be finite (no NaN or inf) and below 1e150."
             )
         variance = square - mean * mean
-        return cls(cells, by_column, shift + mean, np.sqrt(np.where(variance > 0, variance, 1.0)))
+        # A high kurtosis. It is about the first row, so it is also high if that row is itself the spike.
+        spiky = bool((np.sqrt(fourth) > min(30, rows**0.5 / 2) * variance).any())
+        return cls(cells, by_column, shift + mean, np.sqrt(np.where(variance > 0, variance, 1.0)), spiky)
 
     @classmethod
     def unscaled(cls, X: Array, centre: Array | None = None) -> Design:
@@ -85,7 +88,7 @@ class Design:
         if terms is not None and len(terms) < self.terms:
             columns = terms[1:] - 1
             cells, centre, scale = cells.take(columns, axis=int(not self.by_column)), centre[columns], scale[columns]
-        return Design(*_laid_out(cells.T if self.by_column else cells), centre, scale)
+        return Design(*_laid_out(cells.T if self.by_column else cells), centre, scale, self.spiky)
 
     def dense(self, rows: Array | slice = slice(None)) -> Array:
         """Standardised rows, with the intercept's column."""
@@ -102,6 +105,11 @@ class Design:
             self.rows,
             self.terms,
         )
+        return out
+
+    def remoteness(self) -> Array:
+        out = np.ones(self.rows)
+        over_rows(lambda first, last: passes.remoteness(self.matrix, first, last, out), self.rows, self.terms)
         return out
 
     def squared_norms(self, lower: Array) -> Array:

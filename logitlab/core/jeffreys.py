@@ -92,7 +92,7 @@ def maximise(problem: Problem) -> newton.Solution:
             # Passes for the likelihood alone are the cheap way to get near.
             theta = newton.minimise(problem.objective, theta, hessian, value_tolerance=1.0).theta
             hessian = problem.objective(theta, True).hessian
-        solution, previous = newton.minimise(objective, theta, hessian), None
+        solution, previous = newton.minimise(objective, theta, hessian, confirm=problem.design.spiky), None
         while solution is not previous and (objective.variances.max() >= _LOOSE_VARIANCE or not solution.converged):
             previous = solution
             solution = best_of(objective, solution, list(objective.other_starts(solution.theta)))

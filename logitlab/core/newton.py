@@ -79,11 +79,14 @@ def iterates(
     theta: Array,
     hessian: Array | None = None,
     *,
-    always_exact: bool = False,
+    exact_below: float = -np.inf,
     inner: InnerStep = newton_step,
     l1: Array | None = None,
 ) -> Iterator[Iterate]:
-    """Yield iterates until no step lowers the value. `l1` adds sum(l1 |theta|), which `inner` must allow for."""
+    """Yield iterates until no step lowers the value. Once the decrement is under `exact_below`, Hessians are exact.
+
+    `l1` adds sum(l1 |theta|) to the objective, which `inner` must allow for.
+    """
 
     def absolute(at: Array) -> float:
         return 0.0 if l1 is None else float(l1 @ np.abs(at))
@@ -101,7 +104,7 @@ def iterates(
         total = value + absolute(theta)
         yield Iterate(theta, total, gradient, hessian, exact, step, decrement, length)
 
-        refresh = always_exact or theta.size <= 3 or decrement > slow * previous or length > 0.5
+        refresh = decrement < exact_below or theta.size <= 3 or decrement > slow * previous or length > 0.5
         rate = 1.0 if length <= 8 else 8 / length
         for _ in range(60 if exact else 2):
             trial = theta + step if rate == 1.0 else theta + rate * step
@@ -125,28 +128,33 @@ def minimise(
     *,
     value_tolerance: float | None = None,
     separated: bool = False,
+    confirm: bool = False,
     to_user: Callable[[Array], Array] | None = None,
     inner: InnerStep = newton_step,
     l1: Array | None = None,
 ) -> Solution:
     """Find the minimum or, with `value_tolerance`, come that near its value. If `separated`, it may lie at infinity.
 
+    `confirm` stops only on an exact Hessian. Where a few rows carry a column, one small step can saturate them, and
+    an old Hessian would then make the steps look finished.
+
     With `to_user`, it may also stop on the size of the step in the user's units. On large data that saves passes,
     since a millionth of a standard error is then far more than any coefficient needs.
     """
-    path, previous = [], np.inf
-    for at in iterates(objective, theta, hessian, always_exact=separated, inner=inner, l1=l1):
+    path, previous, stalls = [], np.inf, 0
+    exact_below = np.inf if separated else 1e-5 if confirm else -np.inf
+    for at in iterates(objective, theta, hessian, exact_below=exact_below, inner=inner, l1=l1):
         path.append((at.theta, at.value, at.gradient))
         if value_tolerance is not None and at.decrement < value_tolerance and (at.exact or not separated):
             return Solution(at.theta, at.value, at.hessian, True, path)
         # In a nearly singular design, rounding stops the steps from shrinking before they are short.
-        stalled = at.exact and at.decrement > 0.9 * previous
+        stalls += at.exact and 0.9 * previous <= at.decrement < 1e-9
         slack = 100 if at.exact else 1  # an exact step roughly squares the error
         short = at.decrement < DECREMENT_TOLERANCE * slack**1.5 and at.length < STEP_TOLERANCE * slack
         if to_user is not None and at.decrement < 0.06 * previous < np.inf:  # steps shrink at least fourfold
             allowed = USER_TOLERANCE / max(abs(at.decrement / previous) ** 0.5, 0.05)
             short = short or max(at.length, np.abs(to_user(at.step)).max()) < allowed
-        if short or (stalled and at.decrement < 1e-9):
+        if (short and (at.exact or not confirm)) or stalls > 8:
             return Solution(at.theta + at.step, at.value - at.decrement / 2, at.hessian, True, path)
         if len(path) > MAX_ITERATIONS:
             break

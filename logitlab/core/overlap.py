@@ -60,7 +60,7 @@ def try_newton(problem: Problem, start: Array | None = None) -> Trial:
     signed rows to zero, so no direction can improve them all. One half leaves room for rounding.
     """
     path, unit = [], problem.total / problem.rows
-    for at in newton.iterates(problem.objective, problem.base_rate() if start is None else start, always_exact=True):
+    for at in newton.iterates(problem.objective, problem.base_rate() if start is None else start, exact_below=np.inf):
         path.append((at.theta, at.value, at.gradient))
         lower = linear.cholesky(at.hessian, 1e-9)
         if lower is None or len(path) > 40:

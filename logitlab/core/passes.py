@@ -65,21 +65,21 @@ def _padded_root(root: Array, scale: Array) -> Array:
 
 @jit_sums
 def moments(cells: Array, by_column: bool, first: int, last: int, shift: Array, weights: Array) -> Array:
-    """Weighted sums of (x - shift) and of its square."""
-    sums, w = np.zeros((2, shift.size)), np.empty(PADDED)
-    linear, square = sums[0], sums[1]
+    """Weighted sums of (x - shift), and of its second and fourth powers."""
+    sums, w = np.zeros((3, shift.size)), np.empty(PADDED)
+    linear, square, fourth = sums[0], sums[1], sums[2]
     for start in range(first, last, BLOCK):
         size = min(BLOCK, last - start)
         _load(weights, start, size, 1.0, w)
         if by_column:
             for j in range(shift.size):
-                column, middle, one, two = cells[j, start : start + size], shift[j], 0.0, 0.0
+                column, middle, one, two, four = cells[j, start : start + size], shift[j], 0.0, 0.0, 0.0
                 for i in range(size):
                     gap = column[i] - middle
-                    one += w[i] * gap
-                    two += w[i] * gap * gap
+                    one, two, four = one + w[i] * gap, two + w[i] * gap**2, four + w[i] * gap**4
                 linear[j] += one
                 square[j] += two
+                fourth[j] += four
         else:
             for i in range(size):
                 row, weight = cells[start + i], w[i]
@@ -87,8 +87,28 @@ def moments(cells: Array, by_column: bool, first: int, last: int, shift: Array, 
                 for j in range(shift.size):
                     gap = row[j] - shift[j]
                     linear[j] += weight * gap
-                    square[j] += weight * gap * gap
+                    square[j] += weight * gap**2
+                    fourth[j] += weight * gap**4
     return sums
+
+
+@jit_sums
+def remoteness(matrix: Matrix, first: int, last: int, out: Array) -> None:
+    """Add to `out` each row's squared distance from the centre, in SDs."""
+    cells, by_column, centre, scale = matrix
+    part, inverse = out[first:last], 1.0 / scale
+    if by_column:
+        for j in range(centre.size):
+            column = cells[j, first:last]
+            for i in range(part.size):
+                part[i] += ((column[i] - centre[j]) * inverse[j]) ** 2
+        return
+    for i in range(part.size):
+        row, total = cells[first + i], 0.0
+        blocks.fetch_ahead(row, 1)
+        for j in range(centre.size):
+            total += ((row[j] - centre[j]) * inverse[j]) ** 2
+        part[i] += total
 
 
 @jit

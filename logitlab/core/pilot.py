@@ -7,7 +7,8 @@ from itertools import islice
 import numpy as np
 
 from logitlab.core import newton, overlap
-from logitlab.core.compiled import Array
+from logitlab.core.compiled import Array, frozen, jit
+from logitlab.core.design import ABSENT
 from logitlab.core.objective import penalised
 from logitlab.core.problem import Problem
 
@@ -20,30 +21,56 @@ def is_sampled(problem: Problem) -> bool:
     return problem.rows >= 4 * _sample_size(problem)
 
 
-def _sample(problem: Problem) -> tuple[Array, Array] | None:
-    """Evenly spread rows of each class, so that rare events and sorted rows do no harm, and weights to match."""
-    if not is_sampled(problem):
-        return None
-    rows, weights = [], []
-    for code in range(problem.classes):
-        members = np.flatnonzero(problem.y == code)
-        count = min(len(members), _sample_size(problem) // problem.classes)
-        # One row from each of `count` equal stretches, at a place set by the golden ratio to miss any period.
-        places = np.arange(count)
-        chosen = members[((places + places * 0.6180339887498949 % 1) * (len(members) / max(count, 1))).astype(np.intp)]
-        rows.append(chosen)
-        weights.append(problem.w[chosen] * (problem.class_totals[code] / max(problem.w[chosen].sum(), 1e-300)))
-    return np.concatenate(rows), np.concatenate(weights)
+@jit
+def _spread_rows(y: Array, sizes: Array, classes: int, each: int) -> tuple[Array, Array]:
+    """About `each` rows of each class, with chances in proportion to `sizes` (if any), and those chances.
+
+    One row comes from each equal stretch, at a place set by the golden ratio so as to miss any period in the data.
+    """
+    totals, reached, due = np.zeros(classes), np.zeros(classes), np.full(classes, 0.5)
+    for i in range(y.size):
+        totals[int(y[i])] += sizes[i] if sizes.size else 1.0
+    rates, rows, chances, count = (
+        each / totals,
+        np.empty(classes * (each + 2), np.intp),
+        np.empty(classes * (each + 2)),
+        0,
+    )
+    for i in range(y.size):
+        code = int(y[i])
+        chance = rates[code] * (sizes[i] if sizes.size else 1.0)
+        if chance < 1.0:
+            reached[code] += chance
+            if reached[code] < due[code]:
+                continue
+            stretch = np.floor(due[code]) + 1.0
+            due[code] = stretch + stretch * 0.6180339887498949 % 1.0
+        rows[count], chances[count] = i, min(chance, 1.0)
+        count += 1
+    return rows[:count], chances[:count]
 
 
-def pilot_rows(problem: Problem) -> Array | None:
-    sample = _sample(problem)
-    return None if sample is None else sample[0]
+def _sample(problem: Problem) -> tuple[Array, Array]:
+    """Rows and their weights. Sampling by class copes with rare events and sorted rows, and favouring remote rows
+    with rare levels and outliers."""
+    if "sample" not in problem.memo:
+        sizes = frozen(problem.design.remoteness()) if problem.design.spiky else ABSENT
+        rows, chances = _spread_rows(problem.y, sizes, problem.classes, _sample_size(problem) // problem.classes)
+        weights, codes = problem.w[rows] / chances, problem.y[rows].astype(np.intp)
+        weights *= problem.class_totals[codes] / np.bincount(codes, weights)[codes]
+        problem.memo["sample"] = rows, weights
+    return problem.memo["sample"]
+
+
+def pilot_rows(problem: Problem) -> Array:
+    return _sample(problem)[0] if is_sampled(problem) else np.arange(problem.rows)
 
 
 def _pilot(problem: Problem) -> Problem:
-    sample = _sample(problem)
-    return problem if sample is None else problem.take(sample[0], weights=sample[1])
+    if not is_sampled(problem):
+        return problem
+    rows, weights = _sample(problem)
+    return problem.take(rows, weights=weights)
 
 
 def _rough_fit(pilot: Problem) -> Array:
@@ -83,4 +110,5 @@ def mode(problem: Problem, precision: Array | None = None) -> newton.Solution:
     objective, (theta, hessian) = problem.objective, warm_start(problem)
     if precision is not None:
         objective, hessian = penalised(objective, precision), None if hessian is None else hessian + precision
-    return newton.minimise(objective, theta, hessian, to_user=problem.to_user if is_sampled(problem) else None)
+    to_user = problem.to_user if is_sampled(problem) and not problem.design.spiky else None
+    return newton.minimise(objective, theta, hessian, to_user=to_user, confirm=problem.design.spiky)

@@ -124,7 +124,6 @@ def _smallest(values: Array, count: int) -> Array:
 
 def _find_cone(problem: Problem, kept: Array) -> Cone | None:
     rows = pilot_rows(problem)
-    rows = np.arange(problem.rows) if rows is None else rows
     while True:
         part = replace(problem.take(rows, kept), weights=None, offset=None)  # neither bears on separation
         null_space, direction = overlap.split(part)

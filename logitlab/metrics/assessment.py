@@ -109,7 +109,13 @@ def assess(data: Predictions, labels: Sequence[str], rng: np.random.Generator) -
     for k, (label, pooled, at) in enumerate(zip(labels, by_class, places)):
         curve, band = curves.reliability(pooled, at), _limits(np.array([drawn[k] for drawn in observed[1:]]))
         result["reliability"].append(
-            {"class": label, "rate": pooled.rate, "predicted": likelihood.risk(at), "observed": curve}
+            {
+                "class": label,
+                "rate": pooled.rate,
+                "events": pooled.rate * pooled.total,
+                "predicted": likelihood.risk(at),
+                "observed": curve,
+            }
             | {"lower": np.minimum(band[0], curve), "upper": np.maximum(band[2], curve)}
             | curves.risk_histogram(pooled)
         )

@@ -89,7 +89,7 @@ def faults(result: Result, best: Result) -> Iterator[str]:
         yield "risks too extreme"
     elif 1.25 < slope < math.inf and low > 1:
         yield "risks too close to the average"
-    if (near_zero := figure("events_near_zero")[0]) >= 1:
+    if (near_zero := figure("events_near_zero")[0]) >= 1 and near_zero > 0.01 * result["reliability"][0]["events"]:
         yield f"gave a near-zero risk to {near_zero:,.0f} event{'s' * (round(near_zero) > 1)}"
     if result is not best and figure("auc")[0] < figure("auc", best)[0] - 0.02:
         yield f"ranks worse, AUC {figure('auc')[0]:.2f} against {figure('auc', best)[0]:.2f}"
@@ -156,7 +156,8 @@ def _sentences(best: Result, rows: list[dict[str, Any]], trusted: bool) -> Itera
     def described(rows: list[dict[str, Any]]) -> str:
         by_reason: dict[str, list[str]] = {}
         for row in rows:
-            reason = "; ".join(row["reasons"]) or f"log loss higher by {row['mean']:.2g}"
+            own = [reason for reason in row["reasons"] if reason not in among("best")[0]["reasons"]]
+            reason = "; ".join(own if trusted else row["reasons"]) or f"log loss higher by {row['mean']:.2g}"
             by_reason.setdefault(reason, []).append(row["title"])
         return ". ".join(f"{listing(titles, 12)}: {reason}" for reason, titles in by_reason.items())
 
@@ -168,7 +169,7 @@ def _sentences(best: Result, rows: list[dict[str, Any]], trusted: bool) -> Itera
             f"It is no clear winner: {listing((row['title'] for row in tied), 12)} cannot be told apart "
             "from it on this data."
         )
-        if flawed := [row for row in tied if row["reasons"]]:
+        if flawed := [row for row in tied if set(row["reasons"]) - set(among("best")[0]["reasons"])]:
             yield f"Tied, but with clear flaws — {described(flawed)}."
     elif among("worse"):
         yield "It is clearly better than every other sound strategy."

@@ -14,6 +14,7 @@ from mlflow.exceptions import MlflowException
 from logitlab.tracking.client import local_store
 
 _ROOT_TAG = "logitlab.artifact_root"
+_KIND = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on its pages for language models
 
 
 def ensure_created(uri: str, waiting: Callable[[], None] = lambda: None) -> None:
@@ -81,7 +82,9 @@ def experiment_id(client: MlflowClient, name: str, *, create: bool) -> str | Non
         if found is None and create:
             root = None if path is None else _artifact_root(path)
             try:
-                return client.create_experiment(candidate, root and f"{root}/runs", {_ROOT_TAG: root} if root else {})
+                return client.create_experiment(
+                    candidate, root and f"{root}/runs", _KIND | ({_ROOT_TAG: root} if root else {})
+                )
             except MlflowException:  # another run may have just created it
                 if (found := client.get_experiment_by_name(candidate)) is None:
                     raise
