@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "LogitClassifier", "compare", "fit", "load", "penalty_path"]
+__all__ = ["InputError", "LogitClassifier", "compare", "fit", "load", "penalty_path", "track"]
 
 # Loaded on first use, so that `logitlab --help` imports nothing heavy.
 _HOMES = {
@@ -14,6 +14,7 @@ _HOMES = {
     "fit": "api",
     "load": "api",
     "penalty_path": "estimator",
+    "track": "api",
 }
 
 

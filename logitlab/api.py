@@ -1,9 +1,11 @@
-"""`logitlab.fit`, `logitlab.load` and `logitlab.compare`. They write no file and track nothing unless asked."""
+"""The Python interface. It writes no file and tracks nothing unless asked."""
 
 from __future__ import annotations
 
+from contextlib import closing
 from html import escape
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from logitlab import files
@@ -178,3 +180,21 @@ def compare(
     asked = {"strategies": strategies, "corrections": corrections, "folds": folds, "repeats": repeats, "seed": seed}
     command = call("compare", asked | about_data | prior | {key: shared[key] for key in _SHARED if key in shared})
     return Comparison(content | {"command": command, "versions": versions()})
+
+
+def track(fitted: Model | Comparison, uri: str | None = None, experiment: str = "logitlab") -> str:
+    """Log a model or a comparison to MLflow as the command line would, and return the run's id."""
+    from logitlab.provenance import versions
+    from logitlab.study.results import UNEVALUATED, result_of
+    from logitlab.tracking import records
+    from logitlab.tracking.client import Tracker
+
+    with TemporaryDirectory() as folder, closing(Tracker({"uri": uri, "experiment": experiment})) as tracker:
+        if isinstance(fitted, Comparison):
+            return tracker.ask("log", run=records.comparison_record(fitted.content, {}, fitted.save(folder)))
+        analysis, paths = fitted.analysis, [Path(folder, "result.json"), Path(folder, "model.json")]
+        result = result_of(analysis.recipe, analysis.data, analysis, UNEVALUATED)
+        result |= {"command": "logitlab.fit(…)", "versions": versions()}
+        files.write_json(paths[0], result)
+        fitted.save(paths[1])
+        return tracker.ask("log", run=records.fit_record(result, {}, paths))

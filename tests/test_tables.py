@@ -130,6 +130,11 @@ def test_identifiers_are_left_out_with_a_note(cli):
     )
 
 
+def test_codes_made_text_in_a_frame_are_levels():
+    np.testing.assert_allclose(estimates(CLEAN.assign(site=["1", "2", "3"] * 40)), estimates(CLEAN))
+    np.testing.assert_allclose(estimates(CLEAN.astype(str)), estimates(CLEAN))
+
+
 def test_genotypes_keep_their_case():
     assert len(estimates(CLEAN.assign(site=["AA", "Aa", "aa"] * 40))) == 5
 

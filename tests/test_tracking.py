@@ -126,3 +126,14 @@ def test_the_ui_serves_on_loopback(cli, tmp_path):
     finally:
         os.killpg(process.pid, signal.SIGTERM)
         process.communicate()
+
+
+def test_python_tracks_when_asked_and_the_report_reads_it(cli, tmp_path):
+    frame = frame_of(*simulate(80, 2))
+    ids = [
+        logitlab.track(logitlab.fit(frame, "y", "flic")),
+        logitlab.track(logitlab.compare(frame, "y", ["map", "mle"])),
+    ]
+    assert [client_of(tmp_path).get_run(run).info.status for run in ids] == ["FINISHED"] * 2
+    assert "4 tracked runs" in cli("task=report", "tracking=mlflow").text
+    assert "flic (not ranked)" in Path("out/report.html").read_text()

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import cache
 from typing import Any
 
 from rich import box
@@ -142,6 +143,7 @@ def show_comparison(group: dict[str, Any]) -> None:
         )
 
 
+@cache
 def announce_compilation() -> None:
     from numba.core import event
 

@@ -47,7 +47,8 @@ class Jeffreys:
         if len(rows) * terms * min(len(rows), terms**2) > _EXACT_HESSIAN_WORK:
             return 0.0  # with this many rows the penalty hardly bends the objective
         X, curvature = problem.design.dense(rows), curvature[rows]
-        white, slopes = X @ root.T, X.T * (problem.w[rows] * curvature * (1 - 2 * likelihood.risk(z[rows])))
+        white = (X * np.sqrt(problem.w[rows] * curvature)[:, None]) @ root.T  # white white' is the hat matrix
+        slopes = X.T * (1 - 2 * likelihood.risk(z[rows]))
         if len(rows) < terms**2:
             cross = slopes @ (white @ white.T) ** 2 @ slopes.T
         else:

@@ -9,7 +9,7 @@ import numpy as np
 from logitlab.core import newton, overlap
 from logitlab.core.compiled import Array, frozen, jit
 from logitlab.core.design import ABSENT
-from logitlab.core.objective import penalised
+from logitlab.core.objective import Objective, penalised
 from logitlab.core.problem import Problem
 
 
@@ -107,8 +107,10 @@ def warm_start(problem: Problem) -> tuple[Array, Array | None]:
 
 def mode(problem: Problem, precision: Array | None = None) -> newton.Solution:
     """The maximum of the likelihood, which must exist, or of the posterior under a prior of this precision."""
-    objective, (theta, hessian) = problem.objective, warm_start(problem)
+    objective: Objective = problem.objective
+    theta, hessian = warm_start(problem)
     if precision is not None:
         objective, hessian = penalised(objective, precision), None if hessian is None else hessian + precision
-    to_user = problem.to_user if is_sampled(problem) and not problem.design.spiky else None
-    return newton.minimise(objective, theta, hessian, to_user=to_user, confirm=problem.design.spiky)
+    if is_sampled(problem) and not problem.design.spiky:
+        return newton.minimise(objective, theta, hessian, to_user=problem.to_user)
+    return newton.minimise(objective, theta, hessian, confirm=True)

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from logitlab.core.compiled import Array
 from logitlab.data import cells
@@ -26,6 +27,10 @@ def as_numbers(sheet: Sheet, column: int) -> Array | None:
     kind = sheet.cells[column].type
     if not (cells.is_numeric(sheet.cells[column]) or "string" in str(kind)) or pa.types.is_dictionary(kind):
         return None
+    if "string" in str(kind) and sheet.typed and any(map(cells.is_numeric, sheet.cells)):
+        digits = pc.match_substring_regex(sheet.cells[column].cast(pa.large_string()), r"^\d+$")
+        if pc.all(digits).as_py():
+            return None  # codes that were made text on purpose
     found = cells.numbers(sheet, column)
     if found.stray.any() and found.stray.sum() > np.isfinite(found.values).sum():
         return None

@@ -149,9 +149,12 @@ def _workbook(path: Path, wanted: Sequence[str], sheet: str | None) -> Iterator[
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = CalamineWorkbook.from_path(str(path), load_merged_cells=False)
+        book = CalamineWorkbook.from_path(str(path))
         titles = book.sheet_names if sheet is None else [choice("data.sheet", sheet, book.sheet_names)]
-        grids = {title: book.get_sheet_by_name(title).to_python(skip_empty_area=False) for title in titles}
+        grids = {
+            title: book.get_sheet_by_name(title, load_merged_cells=False).to_python(skip_empty_area=False)
+            for title in titles
+        }
     except CalamineError as error:
         raise InputError(f"Cannot read {path} as a workbook: {error}.") from None
     heads = {title: [list(map(str, row)) for row in grid[: 2 * HEADER_SEARCH_ROWS]] for title, grid in grids.items()}
@@ -179,7 +182,13 @@ def _parquet(path: Path) -> Iterator[Sheet]:
         index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
         columns = [name for name in file.schema_arrow.names if name not in index or not name.startswith("__index")]
         for batch in file.iter_batches(2**16, columns=columns):
-            yield Sheet(str(path), list(map(tidy, columns)), batch.columns, np.arange(done + 1, done + 1 + len(batch)))
+            yield Sheet(
+                str(path),
+                list(map(tidy, columns)),
+                batch.columns,
+                np.arange(done + 1, done + 1 + len(batch)),
+                typed=True,
+            )
             done += len(batch)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"Cannot read {path} as Parquet: {str(error)[:200]}") from None

@@ -30,6 +30,7 @@ class Sheet:
     row_numbers: Array  # as the user would count them in the source
     decimal: str | None = None  # the mark that the file's other numbers show
     semicolons: bool = False
+    typed: bool = False  # whether its maker chose each column's type, as in a frame
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -62,7 +63,7 @@ def from_frame(frame: Any) -> Sheet:
         raise InputError(f"The data must be a pandas or Polars frame, or a file's path, not {type(frame).__name__}.")
     if len({len(column) for column in cells}) != 1:
         raise InputError("The data has no columns, or its columns differ in length.")
-    return Sheet("the data", [tidy(name) for name in names], cells, np.arange(1, len(cells[0]) + 1))
+    return Sheet("the data", [tidy(name) for name in names], cells, np.arange(1, len(cells[0]) + 1), typed=True)
 
 
 def _column(values: Any) -> Any:

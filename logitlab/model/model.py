@@ -44,7 +44,7 @@ class Model:
         storage.save(Path(path).expanduser(), self.scorer, self._summary)
 
     @property
-    def _fitted(self) -> Analysis:
+    def analysis(self) -> Analysis:
         if self._analysis is None:
             raise InputError("This needs the training data, which a saved model does not hold. Fit the model again.")
         return self._analysis
@@ -61,18 +61,18 @@ class Model:
 
     @cached_property
     def scorer(self) -> Scorer:
-        scorer, spread = self._point_scorer, self._fitted.spread
+        scorer, spread = self._point_scorer, self.analysis.spread
         if spread is None:
             return scorer
         return replace(
-            scorer, predictor=replace(scorer.predictor, centre=self._fitted.fit.whole.design.centre, spread=spread)
+            scorer, predictor=replace(scorer.predictor, centre=self.analysis.fit.whole.design.centre, spread=spread)
         )
 
     @cached_property
     def _summary(self) -> dict[str, Any]:
         from logitlab.model.finding import summary
 
-        return summary(self._fitted)
+        return summary(self.analysis)
 
     @property
     def status(self) -> str:
@@ -109,20 +109,20 @@ class Model:
 
     @property
     def marginal_effects(self) -> pd.DataFrame:
-        return _frame(self._fitted.marginal_effects)
+        return _frame(self.analysis.marginal_effects)
 
     @property
     def influence(self) -> pd.DataFrame:
         """Leverage, Cook's distance and DFBETAS for each row; empty where the fit has none."""
-        return _frame(self._fitted.influence_table())
+        return _frame(self.analysis.influence_table())
 
     @property
     def log_likelihood(self) -> float:
-        return self._fitted.log_likelihood
+        return self.analysis.log_likelihood
 
     @property
     def details(self) -> dict[str, Any]:
-        return self._fitted.details
+        return self.analysis.details
 
     def _sheet(self, data: Any) -> Any:
         from logitlab.data.tables import open_table

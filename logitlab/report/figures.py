@@ -134,6 +134,7 @@ def _slope_lines(panel: Any, x: Any, slopes: dict[str, Any]) -> None:
 def _step_axis(panel: Any, last: int) -> None:
     panel.set_xlabel("Step (the start is 1)")
     if last > 60:
+        panel.set_xlim(0.8, 1.25 * last)
         log_axis(panel, "x")
     else:
         panel.xaxis.get_major_locator().set_params(integer=True)

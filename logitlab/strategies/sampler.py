@@ -128,5 +128,7 @@ def sample(
         )
         kept = settings["draws"]
         chains, statistics = ([pa.table(chain)[-kept:] for chain in part] for part in trace.get_arrow_trace())
+        if any(len(chain) < kept or np.asarray(chain["tuning"]).any() for chain in statistics):
+            raise KeyboardInterrupt  # nutpie swallows it, and returns what it has
         u = np.array([np.asarray(chain["u"].combine_chunks().flatten()).reshape(kept, -1) for chain in chains])
         return origin + u @ root, sum(int(np.asarray(chain["diverging"]).sum()) for chain in statistics)

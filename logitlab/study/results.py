@@ -22,6 +22,8 @@ FORMAT, VERSION = "logitlab result", 1
 
 Result = dict[str, Any]
 
+UNEVALUATED: Result = {"metrics": {}, "evaluation": {"method": None, "note": "There was no held-out evaluation."}}
+
 
 def check_supported(recipes: Sequence[Recipe], data: Dataset, interval: str) -> None:
     choice("interval", interval, intervals.METHODS)
@@ -89,7 +91,7 @@ def fit_result(
 ) -> Result:
     """Coefficients from all the rows; metrics from rows that the fit did not see."""
     recipe, data = analysis.recipe, analysis.data
-    evaluation = {"metrics": {}, "evaluation": {"method": None, "note": "Evaluation was skipped (eval.folds=0)."}}
+    evaluation = dict(UNEVALUATED)
     try:
         if scheme.folds and data.truth is not None:
             evaluation = fresh_sample(recipe, data, attempt, scheme, seed)
