@@ -1,4 +1,4 @@
-title: Correcting class imbalance harms calibration
+title: What correcting class imbalance does to calibration
 question: >-
   Does rebalancing the classes before fitting help? This follows the design of van den Goorbergh, van Smeden, Timmerman
   and Van Calster, and sets our medians beside theirs.
@@ -21,7 +21,8 @@ notes:
   - event_fraction is nominal. The intercept and the shared slope of each scenario are the original study's.
   - >-
     map_tuned stands for their ridge. They tuned it by 10-fold cross-validation, and we by approximate leave-one-out;
-    both tune after resampling.
+    both tune after resampling. With few events the tuned penalty is very variable and depends on such details, so
+    these medians are not a like-for-like replication, as the MLE's are.
 figures:
   - {metric: calibration_intercept, x: p, statistic: median, ideal: 0, tolerance: 0.1, log_x: true, y_range: [-7.5, 0.5]}
   - {metric: calibration_slope, x: p, statistic: median, ideal: 1, log_x: true, y_range: [0, 2]}

@@ -11,15 +11,14 @@ from typing import TYPE_CHECKING, Any
 from logitlab import files
 from logitlab.model.model import Model
 from logitlab.settings import Settings, count, group_defaults, merged, root_defaults
+from logitlab.strategies.recipe import SHARED, Recipe
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from logitlab.data.dataset import Dataset
-    from logitlab.strategies.recipe import Recipe
 
 _PRIOR = {"prior_sd": "sd", "standardize": "standardize", "intercept_sd": "intercept_sd"}
-_SHARED = ("correction", "repair", "population_prevalence", "multiclass", "smote_amount")
 _DATA = (
     "event",
     "weights",
@@ -47,7 +46,7 @@ def _sorted_settings(data: Any, formula: str | None, settings: Settings) -> tupl
     table = {key: settings.pop(key) for key in _DATA if key in settings}
     if formula is not None:
         table["formula" if "~" in str(formula) else "target"] = formula
-    shared = {key: settings.pop(key) for key in _SHARED if key in settings}
+    shared = {key: settings.pop(key) for key in SHARED if key in settings}
     shared["prior"] = {name: settings.pop(key) for key, name in _PRIOR.items() if key in settings}
     return load_table(data, group_defaults("data", "file") | table, bool(shared.get("multiclass"))), shared
 
@@ -67,7 +66,6 @@ def fit(
     `intercept_sd`; `correction`, `repair`, `population_prevalence` and `multiclass`; and each `data.*` and
     `strategy.*` setting by its last name.
     """
-    from logitlab.strategies.recipe import Recipe
     from logitlab.study.execution import silently
     from logitlab.study.results import fit_all_rows
 
@@ -149,7 +147,7 @@ def compare(
 
     about_data = {key: value for key, value in settings.items() if key in _DATA}
     dataset, shared = _sorted_settings(data, formula, settings)
-    merged("compare", dict.fromkeys([*_DATA, *_SHARED, *_PRIOR]), settings)
+    merged("compare", dict.fromkeys([*_DATA, *SHARED, *_PRIOR]), settings)
     recipes = comparison.recipes_for(strategies, corrections or shared.get("correction"), shared)
 
     def call(function: str, arguments: Settings) -> str:
@@ -178,7 +176,7 @@ def compare(
     )
     prior = {key: shared["prior"][name] for key, name in _PRIOR.items() if name in shared["prior"]}
     asked = {"strategies": strategies, "corrections": corrections, "folds": folds, "repeats": repeats, "seed": seed}
-    command = call("compare", asked | about_data | prior | {key: shared[key] for key in _SHARED if key in shared})
+    command = call("compare", asked | about_data | prior | {key: shared[key] for key in SHARED if key in shared})
     return Comparison(content | {"command": command, "versions": versions()})
 
 

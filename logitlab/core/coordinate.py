@@ -77,9 +77,7 @@ def proximal_step(theta: Array, gradient: Array, hessian: Array, l1: Array) -> A
 
 def null_model(problem: Problem) -> tuple[Array, Array]:
     """Theta with the intercept alone, and the gradient there."""
-    theta = problem.base_rate()
-    if problem.offset is not None:
-        theta[0] = problem.intercept_shift(problem.offset)
+    theta = problem.intercept_only()
     return theta, problem.objective(theta, False).gradient
 
 

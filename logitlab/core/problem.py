@@ -111,6 +111,13 @@ class Problem:
             theta[:, 0] -= np.average(self.offset, weights=self.weights)
         return theta.ravel()
 
+    def intercept_only(self) -> Array:
+        """The best theta with no slopes. It differs from `base_rate` only under an offset."""
+        theta = self.base_rate()
+        if self.offset is not None:
+            theta[0] = self.intercept_shift(self.offset)
+        return theta
+
     def to_user(self, theta: Array) -> Array:
         """Coefficients as (..., classes - 1, terms)."""
         return self.design.to_user(theta.reshape(*theta.shape[:-1], self.classes - 1, self.design.terms))

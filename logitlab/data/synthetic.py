@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from dataclasses import replace
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 
-from logitlab.core import likelihood, newton
+from logitlab.core import likelihood
 from logitlab.core.compiled import Array, frozen
 from logitlab.core.design import Design
 from logitlab.core.problem import Problem
@@ -17,19 +16,13 @@ from logitlab.errors import InputError
 from logitlab.settings import Settings, choice, count, flag, number
 
 Rng = np.random.Generator
-_NODES, _NODE_WEIGHTS = np.linspace(-8, 8, 801), np.exp(-0.5 * np.linspace(-8, 8, 801) ** 2)
-
-
-def normal_mean(values: Callable[[Array], Array]) -> Any:
-    """The expectation over a standard normal, which runs along the last axis."""
-    return values(_NODES) @ _NODE_WEIGHTS / _NODE_WEIGHTS.sum()
+_NODES = np.linspace(-8, 8, 801)
 
 
 def intercept_for(prevalence: float, signal: float) -> float:
     """The intercept that gives this event rate when x'b is normal with SD `signal`."""
-    y, offset = frozen(np.full(len(_NODES), prevalence)), frozen(signal * _NODES)
-    level = Problem(Design.unscaled(np.empty((len(y), 0))), y, frozen(_NODE_WEIGHTS), offset)
-    return float(newton.minimise(level.objective, level.base_rate()).theta[0])
+    y, density = frozen(np.full(len(_NODES), prevalence)), frozen(np.exp(-0.5 * _NODES**2))
+    return Problem(Design.unscaled(_NODES[:, None]), y, density).intercept_shift(signal * _NODES)
 
 
 def _normals(rows: int, p: int, rng: Rng, correlation: float = 0.0) -> Array:

@@ -182,6 +182,10 @@ def convergence_overlay(results: Sequence[Result], colours: dict[str, str]) -> M
         panel.set_ylabel(label)
         _step_axis(panel, max(trace["step"][-1] for trace in traces.values()))
     log_axis(panels[0], "y")
+    lengths = [trace["coefficient_norm"][-1] for trace in traces.values()]
+    if max(lengths) > 20 * min(lengths) > 0:  # a diverging MLE would flatten the others
+        panels[1].set_ylim(min(lengths) / 10, max(lengths) * 2)
+        log_axis(panels[1], "y")
     panels[1].legend(loc="upper left", bbox_to_anchor=(1.01, 1.08))
     return svg(figure)
 

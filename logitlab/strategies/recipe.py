@@ -53,10 +53,7 @@ class _BaseRate:
     softmax = wide = True
 
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
-        theta = problem.base_rate()
-        if problem.offset is not None:
-            theta[0] = problem.intercept_shift(problem.offset)
-        return Fit("converged", problem, theta, no_intervals="The base rate has no coefficients.")
+        return Fit("converged", problem, problem.intercept_only(), no_intervals="The base rate has no coefficients.")
 
 
 @cache

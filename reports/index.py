@@ -1,0 +1,24 @@
+"""Rewrite README.md here from the findings that each experiment generated."""
+
+from pathlib import Path
+
+HERE = Path(__file__).parent
+INTRODUCTION = """# Reports
+
+Each folder is the output of the experiment of that name in [experiments/](../experiments). `make reports` regenerates
+them all, and this page. ± is one Monte Carlo standard error.
+"""
+
+
+def section(folder: Path) -> str:
+    title, replicates, lead, *_ = (folder / "findings.txt").read_text("utf-8").splitlines()
+    command, name = (folder / "command.txt").read_text("utf-8").strip(), folder.name
+    return (
+        f"\n## {title}\n\n{lead}\n\n![{title}]({name}/figure.png)\n\n"
+        f"[Report]({name}/report.html), [summary]({name}/summary.csv); {replicates}, from `{command}`.\n"
+    )
+
+
+if __name__ == "__main__":
+    sections = (section(path.parent) for path in sorted(HERE.glob("*/findings.txt")))
+    (HERE / "README.md").write_text(INTRODUCTION + "".join(sections), "utf-8")
