@@ -73,11 +73,15 @@ def fastest(peers: dict[str, Callable[[float], np.ndarray]], reference: np.ndarr
     """Each peer runs at the loosest tolerance that is accurate enough. One that never is drops out."""
     best = ("no peer was accurate enough", np.inf)
     for name, fit in peers.items():
+        previous = np.inf
         for tolerance in (1e-4, 1e-6, 1e-7, 1e-8, 1e-10, 1e-12):
             start = time.perf_counter()
             error = gap(fit(tolerance), reference)
             if time.perf_counter() - start > 0.5 + 1.5 * best[1]:
                 break  # a tighter tolerance would only be slower
+            if error == previous and time.perf_counter() - start > 2:
+                break  # it has hit its iteration limit
+            previous = error
             if error <= ACCURACY:
                 seconds = timed(lambda: fit(tolerance), least=2)  # noqa: B023
                 best = min(best, (name, seconds), key=lambda entry: entry[1])

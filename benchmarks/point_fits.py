@@ -73,7 +73,11 @@ def awkward() -> Iterator[Race]:
     mixed = np.column_stack([X[:, :25], levels[:, None] == np.arange(1, 26)])
     yield race("rare levels", mixed, outcomes(mixed, rng))
     mixed = 0.2 * X + rng.standard_normal((len(X), 1))
-    yield race("correlated and badly scaled", (mixed + 10) * np.geomspace(1e-2, 1e3, 50), outcomes(mixed, rng))
+    mixed, y_mixed = (mixed + 10) * np.geomspace(1e-2, 1e3, 50), outcomes(mixed, rng)
+    peers = _peers(mixed, y_mixed, 1.0)
+    del peers["scikit-learn newton-cg"]  # on these columns it takes minutes, and still misses
+    work = "MAP, 1,000,000 x 50, correlated and badly scaled"
+    yield _race(work, mixed, y_mixed, "map", peers, reference_fit(mixed, y_mixed, 1.0), 3)
     yield race("Fortran order", np.asfortranarray(X), y)
     yield race("float32", X.astype(np.float32), y)
     yield race("data frame", pd.DataFrame({f"x{j}": X[:, j] for j in range(50)}), y)

@@ -48,8 +48,9 @@ def test_weights_equal_stacked_rows(seed, name):
 
 
 @pytest.mark.parametrize("kind", ["plain", "rare events", "sorted", "rare level", "collinear", "heavy tails"])
-def test_the_sampled_start_changes_no_answer(kind):
-    X, y = simulate(50_000, 8, intercept=-7 if kind == "rare events" else -1)
+@pytest.mark.parametrize("n", [50_000, 270_001])
+def test_the_sampled_start_changes_no_answer(kind, n):
+    X, y = simulate(n, 8, intercept=-7 if kind == "rare events" else -1)
     if kind == "sorted":
         X, y = X[np.argsort(y)], np.sort(y)
     X[:, 0] = {

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from logitlab.core import newton, overlap
-from logitlab.core.compiled import Array, frozen, jit
+from logitlab.core.compiled import Array, frozen, jit_sums
 from logitlab.core.design import ABSENT
 from logitlab.core.objective import Objective, penalised
 from logitlab.core.problem import Problem
@@ -21,30 +21,26 @@ def is_sampled(problem: Problem) -> bool:
     return problem.rows >= 4 * _sample_size(problem)
 
 
-@jit
-def _spread_rows(y: Array, sizes: Array, classes: int, each: int) -> tuple[Array, Array]:
-    """About `each` rows of each class, with chances in proportion to `sizes` (if any), and those chances.
+@jit_sums
+def _spread_rows(y: Array, code: float, sizes: Array, wanted: int) -> tuple[Array, Array]:
+    """About `wanted` rows of one class, with chances in proportion to `sizes` (if any), and those chances.
 
     One row comes from each equal stretch, at a place set by the golden ratio so as to miss any period in the data.
     """
-    totals, reached, due = np.zeros(classes), np.zeros(classes), np.full(classes, 0.5)
+    total = 0.0
     for i in range(y.size):
-        totals[int(y[i])] += sizes[i] if sizes.size else 1.0
-    rates, rows, chances, count = (
-        each / totals,
-        np.empty(classes * (each + 2), np.intp),
-        np.empty(classes * (each + 2)),
-        0,
-    )
+        total += (y[i] == code) * (sizes[i] if sizes.size else 1.0)
+    rows, chances = np.empty(wanted + 2, np.intp), np.empty(wanted + 2)
+    rate, reached, due, count = wanted / max(total, 1.0), 0.0, 0.5, 0
     for i in range(y.size):
-        code = int(y[i])
-        chance = rates[code] * (sizes[i] if sizes.size else 1.0)
+        chance = (y[i] == code) * rate * (sizes[i] if sizes.size else 1.0)
         if chance < 1.0:
-            reached[code] += chance
-            if reached[code] < due[code]:
+            reached += chance
+            if reached < due:
                 continue
-            stretch = np.floor(due[code]) + 1.0
-            due[code] = stretch + stretch * 0.6180339887498949 % 1.0
+            stretch = np.floor(due) + 1.0
+            turns = stretch * 0.6180339887498949
+            due = stretch + (turns - np.floor(turns))
         rows[count], chances[count] = i, min(chance, 1.0)
         count += 1
     return rows[:count], chances[:count]
@@ -54,11 +50,13 @@ def _sample(problem: Problem) -> tuple[Array, Array]:
     """Rows and their weights. Sampling by class copes with rare events and sorted rows, and favouring remote rows
     with rare levels and outliers."""
     if "sample" not in problem.memo:
-        sizes = frozen(problem.design.remoteness()) if problem.design.spiky else ABSENT
-        rows, chances = _spread_rows(problem.y, sizes, problem.classes, _sample_size(problem) // problem.classes)
-        weights, codes = problem.w[rows] / chances, problem.y[rows].astype(np.intp)
-        weights *= problem.class_totals[codes] / np.bincount(codes, weights)[codes]
-        problem.memo["sample"] = rows, weights
+        sizes, rows, weights = frozen(problem.design.remoteness()) if problem.design.spiky else ABSENT, [], []
+        for code, total in enumerate(problem.class_totals):
+            chosen, chances = _spread_rows(problem.y, float(code), sizes, _sample_size(problem) // problem.classes)
+            shares = problem.w[chosen] / chances
+            rows.append(chosen)
+            weights.append(shares / shares.sum() * total)
+        problem.memo["sample"] = np.concatenate(rows), np.concatenate(weights)
     return problem.memo["sample"]
 
 
@@ -94,7 +92,10 @@ def pilot_trial(problem: Problem) -> overlap.Trial:
 def warm_start(problem: Problem) -> tuple[Array, Array | None]:
     """Theta near the MLE, and an approximate Hessian of the likelihood there if one can be trusted."""
     if problem.classes == 2 and problem.rows > problem.size and (trial := pilot_trial(problem)).proved:
-        return trial.iterate.theta + trial.iterate.step, trial.iterate.hessian
+        theta, hessian = trial.iterate.theta + trial.iterate.step, trial.iterate.hessian
+        if problem.rows > max(2**18, 2000 * problem.size) and not problem.design.spiky:
+            hessian = 0.2 * hessian + 0.8 * problem.thinned_hessian(theta, 8)  # a third of a pass, to save one
+        return theta, hessian
     pilot = _pilot(problem)
     if pilot is problem:
         return problem.base_rate(), None

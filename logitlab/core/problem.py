@@ -137,6 +137,19 @@ class Problem:
         )
         return Point._make(parts[0] if len(parts) == 1 else map(sum, zip(*parts)))
 
+    def thinned_hessian(self, theta: Array, one_in: int) -> Array:
+        """An estimate from 64 evenly spread stretches of the rows, read where they lie."""
+        matrix, y, weights, offset = self.design.matrix, self.y, or_absent(self.weights), or_absent(self.offset)
+        period = self.rows // 64
+        length = period // one_in
+
+        def stretches(first: int, last: int) -> list[Array]:
+            starts = range(-(-first // period) * period, min(last, 64 * period), period)
+            return [passes.likelihood(matrix, at, at + length, theta, y, weights, offset, True)[2] for at in starts]
+
+        parts = [part for several in over_rows(stretches, self.rows, theta.size, most=2) for part in several]
+        return np.mean(parts, axis=0) * (self.rows / length)
+
     def intercept_shift(self, z: Array) -> float:
         """What to add to these rows' log-odds so that their mean risk is the observed rate."""
         level = Problem(Design.unscaled(np.empty((self.rows, 0))), self.y, self.weights, frozen(z))
