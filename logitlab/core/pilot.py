@@ -36,7 +36,7 @@ def _spread_rows(y: Array, code: float, sizes: Array, wanted: int) -> tuple[Arra
         chance = (y[i] == code) * rate * (sizes[i] if sizes.size else 1.0)
         if chance < 1.0:
             reached += chance
-            if reached < due:
+            if reached < due or chance == 0.0:
                 continue
             stretch = np.floor(due) + 1.0
             turns = stretch * 0.6180339887498949
