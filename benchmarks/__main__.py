@@ -74,7 +74,7 @@ def main() -> None:
         )
         page = PAGE.read_text("utf-8")
         for name, lines in (("races", [machine, "", *races]), ("timings", timings)):
-            page = re.sub(f"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", "\n".join([*lines, ""]), page)
+            page = re.sub(f"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", "\n".join([*lines, ""]), page, count=1)
         PAGE.write_text(page, "utf-8")
 
 
