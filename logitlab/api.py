@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from logitlab import files
 from logitlab.model.model import Model
-from logitlab.settings import Settings, count, group_defaults, merged, root_defaults
+from logitlab.settings import Settings, checked_seed, group_defaults, merged, root_defaults
 from logitlab.strategies.recipe import SHARED, Recipe
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def fit(
 
     dataset, shared = _sorted_settings(data, formula, settings)
     recipe = Recipe.of({"name": strategy} | settings, **shared)
-    return Model(fit_all_rows(recipe, dataset, count("seed", seed, 0, 2**63), interval, silently)[1])
+    return Model(fit_all_rows(recipe, dataset, checked_seed(seed), interval, silently)[1])
 
 
 class Comparison:
@@ -168,7 +168,7 @@ def compare(
         recipes,
         dataset,
         scheme,
-        count("seed", seed, 0, 2**63),
+        checked_seed(seed),
         Engine(workers=workers),
         silently,
         command_for,

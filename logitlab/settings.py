@@ -73,6 +73,10 @@ def count(setting: str, value: Any, low: int = 1, high: float = math.inf) -> int
     return int(parsed)
 
 
+def checked_seed(value: Any) -> int:
+    return count("seed", value, 0, 2**63)
+
+
 def flag(setting: str, value: Any) -> bool:
     if value not in (True, False):
         raise InputError(f"{setting} must be true or false; got {value}.")

@@ -7,7 +7,7 @@ from logitlab import files
 from logitlab.cli import arguments, terminal
 from logitlab.cli.job import Job
 from logitlab.errors import InputError
-from logitlab.settings import Settings, as_list, count
+from logitlab.settings import Settings, as_list, checked_seed
 from logitlab.tracking import records
 
 MOST_INFLUENCE_CELLS = 2_000_000
@@ -23,7 +23,7 @@ def _evaluation(settings: Settings) -> tuple[Any, int, Any]:
     from logitlab.study.execution import Engine
     from logitlab.study.validation import Scheme
 
-    return Scheme(**settings["eval"]), count("seed", settings["seed"], 0, 2**63), Engine(**settings["parallel"])
+    return Scheme(**settings["eval"]), checked_seed(settings["seed"]), Engine(**settings["parallel"])
 
 
 def _dataset(settings: Settings, seed: int) -> Any:
@@ -133,7 +133,7 @@ def calibrate(job: Job) -> None:
     from logitlab.report.style import data_sentences
     from logitlab.study import external
 
-    result = external.calibrate(job.settings["data"], count("seed", job.settings["seed"], 0, 2**63)) | job.provenance
+    result = external.calibrate(job.settings["data"], checked_seed(job.settings["seed"])) | job.provenance
     terminal.say(*data_sentences(result), "", result["finding"])
     terminal.show_metrics(result, f"Predictions in {result['title']}")
     paths = [job.folder / "result.json", job.folder / "report.html"]

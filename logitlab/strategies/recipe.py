@@ -168,8 +168,9 @@ class Recipe:
             return Fit(status, problem, np.concatenate([part.theta for part in parts]), parts=parts)
         fitted = problem
         if self.correction != "none":  # strategies that share a trial share its resample
-            memo_key, rng = str((self.correction, self.smote_amount, key)), keyed_rng(*key, self.correction)
+            memo_key = self.correction, self.smote_amount, key
             if memo_key not in problem.memo:
+                rng = keyed_rng(*key, self.correction)
                 problem.memo[memo_key] = corrections.rebalanced(problem, self.correction, rng, self.smote_amount)
             fitted = problem.memo[memo_key]
         diagnose(fitted)

@@ -11,7 +11,18 @@ import yaml
 
 from logitlab.data import synthetic
 from logitlab.errors import InputError, listing
-from logitlab.settings import Settings, as_list, choice, count, flag, group_defaults, merged, options, shipped
+from logitlab.settings import (
+    Settings,
+    as_list,
+    checked_seed,
+    choice,
+    count,
+    flag,
+    group_defaults,
+    merged,
+    options,
+    shipped,
+)
 from logitlab.strategies.recipe import Recipe
 from logitlab.study.comparison import recipes_for, with_options
 
@@ -171,7 +182,7 @@ def _scenario(index: int, spec: Settings, factors: Settings) -> Scenario:
 
 def plan_of(name: str, spec: Settings) -> Plan:
     count("replicates", spec["replicates"], 1, 10**7)
-    count("seed", spec["seed"], 0, 2**63)
+    checked_seed(spec["seed"])
     count("test_rows", spec["test_rows"], 100, 10**7)
     flag("intervals", spec["intervals"])
     choice("separated", spec["separated"], ["include", "exclude"])
