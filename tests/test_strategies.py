@@ -204,3 +204,8 @@ def test_a_wild_value_with_the_right_label_does_not_move_the_mle(n, row):
     clean = LogitClassifier("mle").fit(np.delete(X, row, 0), np.delete(y, row))
     X[row, 0], y[row] = 1e9, clean.coef_[0, 0] > 0
     np.testing.assert_allclose(LogitClassifier("mle").fit(X, y).coef_, clean.coef_, atol=1e-6)
+
+
+def test_a_shorthand_keeps_the_rest_of_its_own_prior():
+    prior = Recipe.of({"name": "map_tuned", "prior": {"intercept_sd": 1}}).prior
+    assert (prior.sd, prior.intercept_sd) == ("auto", 1)

@@ -92,8 +92,9 @@ class Recipe:
         """
         given: Settings = dict(spec) if isinstance(spec, dict) else {"name": spec}
         label = str(given.pop("label", given.get("name")))
+        prior = (prior or {}) | given.pop("prior", {})
         given = given | SHORTHANDS.get(str(given.get("name")), {})
-        name, prior = str(given.pop("name", None)), (prior or {}) | given.pop("prior", {})
+        name, prior = str(given.pop("name", None)), prior | given.pop("prior", {})
         correction, plus, suffix = str(correction).partition("+")
         if plus:
             choice("the suffix of correction", suffix, ["repair"])
