@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from logitlab.core import passes
+from logitlab.core.columns import Table, as_array
 from logitlab.core.compiled import Array, frozen, over_rows
 from logitlab.errors import InputError
 
@@ -38,8 +39,9 @@ class Design:
     spiky: bool = False  # a few rows carry most of some column, as with a rare level or an outlier
 
     @classmethod
-    def of(cls, X: Array, weights: Array | None = None) -> Design:
+    def of(cls, X: Table, weights: Array | None = None) -> Design:
         """Measure the columns. The same pass finds any value that is not finite."""
+        X = as_array(X)
         cells, by_column = _laid_out(X)
         rows, shift = len(X), X[0].astype(np.float64)  # shifting makes a constant column's variance exactly zero
         parts = over_rows(
@@ -61,8 +63,8 @@ class Design:
         return cls(cells, by_column, shift + mean, np.sqrt(np.where(variance > 0, variance, 1.0)), spiky)
 
     @classmethod
-    def unscaled(cls, X: Array, centre: Array | None = None) -> Design:
-        return cls(*_laid_out(X), np.zeros(X.shape[1]) if centre is None else centre, np.ones(X.shape[1]))
+    def unscaled(cls, X: Table, centre: Array | None = None) -> Design:
+        return cls(*_laid_out(as_array(X)), np.zeros(X.shape[1]) if centre is None else centre, np.ones(X.shape[1]))
 
     @property
     def X(self) -> Array:

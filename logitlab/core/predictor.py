@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from logitlab.core import likelihood
+from logitlab.core.columns import Table, as_array
 from logitlab.core.compiled import Array, jit_sums, over_rows
 from logitlab.core.design import Design
 from logitlab.core.likelihood import row_complement, row_risk
@@ -40,7 +41,7 @@ class Predictor:
     spread: Array | None = None  # spread' spread is the covariance of the coefficients of [1, x - centre]
     parts: tuple[Predictor, ...] = ()  # one against the rest, for each class
 
-    def log_odds(self, X: Array, offset: Array | None = None) -> Array:
+    def log_odds(self, X: Table, offset: Array | None = None) -> Array:
         if self.parts:
             logs = np.concatenate([-likelihood.loss(part.log_odds(X), 1.0) for part in self.parts])
             return likelihood.class_log_odds(likelihood.log_softmax(logs))
@@ -57,26 +58,28 @@ class Predictor:
                 for scores in self._scores_by_draw(X, offset, first, last)
             ]
 
-        return np.concatenate([block for part in over_rows(average, len(X), len(self.draws)) for block in part], axis=1)
+        return np.concatenate(
+            [block for part in over_rows(average, X.shape[0], len(self.draws)) for block in part], axis=1
+        )
 
     @staticmethod
     def _logs(scores: Array) -> Array:
         return likelihood.log_softmax(with_reference(scores))
 
-    def _scores_by_draw(self, X: Array, offset: Array | None, first: int, last: int) -> Iterator[Array]:
+    def _scores_by_draw(self, X: Table, offset: Array | None, first: int, last: int) -> Iterator[Array]:
         """Blocks of (classes - 1, rows, draws)."""
         assert self.draws is not None
         draws = np.ascontiguousarray(self.draws.transpose(1, 2, 0))
         for start in range(first, max(last, 1), 16):  # small enough for the cache, and for BLAS to stay on one thread
             rows = slice(start, min(start + 16, last))
-            scores = np.column_stack([np.ones(len(X[rows])), X[rows]]) @ draws
+            scores = np.column_stack([np.ones(rows.stop - start), as_array(X[rows])]) @ draws
             yield scores if offset is None else scores + offset[rows, None]
 
     @property
     def has_intervals(self) -> bool:
         return self.draws is not None or self.spread is not None
 
-    def interval(self, X: Array, offset: Array | None, log_odds: Array) -> Array:
+    def interval(self, X: Table, offset: Array | None, log_odds: Array) -> Array:
         """95% limits of each risk, as (2, 1 or classes, rows)."""
         if self.draws is not None:
 
@@ -88,7 +91,7 @@ class Predictor:
                     blocks.append(likelihood.risk(ends) if len(scores) == 1 else ends)
                 return blocks
 
-            parts = over_rows(quantiles, len(X), len(self.draws))
+            parts = over_rows(quantiles, X.shape[0], len(self.draws))
             return np.concatenate([block for part in parts for block in part], axis=2)
         assert self.spread is not None
         design = Design.unscaled(X, self.centre)

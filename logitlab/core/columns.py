@@ -1,0 +1,82 @@
+"""Columns side by side, in which a category stays one index for each row."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from logitlab.core.compiled import Array
+
+Table = Any  # a two-dimensional ndarray, a SciPy sparse matrix or Columns
+
+
+def is_sparse(X: Table) -> bool:
+    """Without importing scipy.sparse, which a dense fit never needs."""
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and sparse.issparse(X)
+
+
+def as_array(X: Table) -> Array:
+    """Every cell, zeros included."""
+    return X.toarray() if is_sparse(X) else np.asarray(X)
+
+
+@dataclass(frozen=True, eq=False)
+class Indexed:
+    """`width` columns that are zero but for column `codes[i]` in row i. A code of -1 leaves the whole row zero."""
+
+    codes: Array
+    width: int
+    values: Array | None = None  # what that one cell holds, as for a level times a number; None means 1
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.codes), self.width
+
+    def __getitem__(self, rows: Array | slice) -> Indexed:
+        return Indexed(self.codes[rows], self.width, None if self.values is None else self.values[rows])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        out, rows = np.zeros(self.shape, dtype), np.flatnonzero(self.codes >= 0)
+        out[rows, self.codes[rows]] = 1 if self.values is None else self.values[rows]
+        return out
+
+    def select(self, columns: Array) -> Indexed:
+        renumbered = np.full(self.width + 1, -1, np.int32)  # the extra entry is where a code of -1 lands
+        renumbered[columns] = np.arange(len(columns))
+        return Indexed(renumbered[self.codes], len(columns), self.values)
+
+
+class Columns:
+    """One or more parts with the same rows, each a two-dimensional array or `Indexed`."""
+
+    ndim = 2
+
+    def __init__(self, parts: Iterable[Array | Indexed]) -> None:
+        self.parts = tuple(parts)
+        self.edges = np.cumsum([0, *(part.shape[1] for part in self.parts)])
+        self.shape = len(self.parts[0]), int(self.edges[-1])
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: Array | slice) -> Columns:
+        return Columns(part[rows] for part in self.parts)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.concatenate([np.asarray(part) for part in self.parts], axis=1, dtype=dtype or np.float64)
+
+    def select(self, columns: Array) -> Columns:
+        """Some columns, given in increasing order."""
+        chosen = np.split(columns, np.searchsorted(columns, self.edges[1:-1]))
+        return Columns(
+            part.select(wanted - first) if isinstance(part, Indexed) else part[:, wanted - first]
+            for part, wanted, first in zip(self.parts, chosen, self.edges)
+        )
