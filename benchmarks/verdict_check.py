@@ -10,8 +10,8 @@ from scipy.special import expit
 from logitlab.core import likelihood
 from logitlab.core.problem import Problem
 from logitlab.data.splits import make_folds
-from logitlab.strategies.recipe import Recipe
-from logitlab.study.verdict import paired_difference
+from logitlab.evaluation.verdict import paired_difference
+from logitlab.methods.entry import Entry
 
 FOLDS, REPEATS, SLOPE = 5, 3, 0.5
 
@@ -20,11 +20,11 @@ def _winner(n: int, prevalence: float, rivals: int, lead: float, rng: np.random.
     X = rng.standard_normal((rivals, n, 3))
     z = SLOPE * (X.sum(axis=(0, 2)) + lead * X[0].sum(axis=1))
     y = (rng.random(n) < expit(z + likelihood.logit(prevalence) * np.sqrt(1 + 0.346 * z.var()))) * 1.0
-    recipe, losses = Recipe.of("map"), []
+    entry, losses = Entry.of("map"), []
     for _ in range(REPEATS):
         folds = make_folds(y, None, None, FOLDS, rng)
         for held in (folds.held_out(fold) == 1 for fold in range(folds.count)):
-            fits = (recipe.fit(Problem.of(own[~held], y[~held]), 0) for own in X)
+            fits = (entry.learner.fit(Problem.of(own[~held], y[~held]), (0,)) for own in X)
             losses.append(
                 [likelihood.loss(fit.predictor.log_odds(own[held])[0], y[held]).mean() for fit, own in zip(fits, X)]
             )

@@ -9,9 +9,9 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from logitlab import files
+from logitlab.methods.entry import SHARED, Entry
 from logitlab.model.model import Model
 from logitlab.settings import Settings, checked_seed, group_defaults, merged, root_defaults
-from logitlab.strategies.recipe import SHARED, Recipe
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,7 +40,7 @@ def load(path: str | Path) -> Model:
 
 
 def _sorted_settings(data: Any, formula: str | None, settings: Settings) -> tuple[Dataset, Settings]:
-    """Take the data's settings and the recipe's out of `settings`."""
+    """Take the data's settings and the entry's out of `settings`."""
     from logitlab.data.tables import load_table
 
     table = {key: settings.pop(key) for key in _DATA if key in settings}
@@ -66,12 +66,12 @@ def fit(
     `intercept_sd`; `correction`, `repair`, `population_prevalence` and `multiclass`; and each `data.*` and
     `strategy.*` setting by its last name.
     """
-    from logitlab.study.execution import silently
-    from logitlab.study.results import fit_all_rows
+    from logitlab.evaluation.execution import silently
+    from logitlab.evaluation.results import fit_all_rows
 
     dataset, shared = _sorted_settings(data, formula, settings)
-    recipe = Recipe.of({"name": strategy} | settings, **shared)
-    return Model(fit_all_rows(recipe, dataset, checked_seed(seed), interval, silently)[1])
+    entry = Entry.of({"name": strategy} | settings, **shared)
+    return Model(fit_all_rows(entry, dataset, checked_seed(seed), interval, silently)[1])
 
 
 class Comparison:
@@ -92,7 +92,7 @@ class Comparison:
     def summary(self) -> pd.DataFrame:
         import pandas as pd
 
-        from logitlab.study.comparison import summary_rows
+        from logitlab.evaluation.comparison import summary_rows
 
         return pd.DataFrame(summary_rows(self.content["results"]))
 
@@ -109,7 +109,7 @@ class Comparison:
 
     def save(self, folder: str | Path) -> list[Path]:
         """Write comparison.json, summary.csv and report.html."""
-        from logitlab.study.comparison import summary_rows
+        from logitlab.evaluation.comparison import summary_rows
 
         paths = [Path(folder).expanduser() / name for name in ("comparison.json", "summary.csv", "report.html")]
         files.write_json(paths[0], self.content)
@@ -140,15 +140,15 @@ def compare(
     **settings: Any,
 ) -> Comparison:
     """Cross-validate strategies on the same folds, and say which to trust. `settings` are as for `fit`."""
+    from logitlab.evaluation import comparison
+    from logitlab.evaluation.execution import Engine, silently
+    from logitlab.evaluation.validation import Scheme
     from logitlab.provenance import versions
-    from logitlab.study import comparison
-    from logitlab.study.execution import Engine, silently
-    from logitlab.study.validation import Scheme
 
     about_data = {key: value for key, value in settings.items() if key in _DATA}
     dataset, shared = _sorted_settings(data, formula, settings)
     merged("compare", dict.fromkeys([*_DATA, *SHARED, *_PRIOR]), settings)
-    recipes = comparison.recipes_for(strategies, corrections or shared.get("correction"), shared)
+    entries = comparison.entries_for(strategies, corrections or shared.get("correction"), shared)
 
     def call(function: str, arguments: Settings) -> str:
         return (
@@ -156,16 +156,16 @@ def compare(
             f"{', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
         )
 
-    def command_for(recipe: Recipe) -> str:
+    def command_for(entry: Entry) -> str:
         names = {f"prior.{name}": key for key, name in _PRIOR.items()}
         changed = {
-            names.get(key, key.removeprefix("strategy.")): value for key, value in recipe.changed_settings().items()
+            names.get(key, key.removeprefix("strategy.")): value for key, value in entry.changed_settings().items()
         }
         return call("fit", changed | about_data)
 
     scheme = Scheme(folds, repeats, root_defaults()["eval"]["test_rows"])
     content = comparison.compare(
-        recipes,
+        entries,
         dataset,
         scheme,
         checked_seed(seed),
@@ -182,8 +182,8 @@ def compare(
 
 def track(fitted: Model | Comparison, uri: str | None = None, experiment: str = "logitlab") -> str:
     """Log a model or a comparison to MLflow as the command line would, and return the run's id."""
+    from logitlab.evaluation.results import UNEVALUATED, result_of
     from logitlab.provenance import versions
-    from logitlab.study.results import UNEVALUATED, result_of
     from logitlab.tracking import records
     from logitlab.tracking.client import Tracker
 
@@ -191,7 +191,7 @@ def track(fitted: Model | Comparison, uri: str | None = None, experiment: str = 
         if isinstance(fitted, Comparison):
             return tracker.ask("log", run=records.comparison_record(fitted.content, {}, fitted.save(folder)))
         analysis, paths = fitted.analysis, [Path(folder, "result.json"), Path(folder, "model.json")]
-        result = result_of(analysis.recipe, analysis.data, analysis, UNEVALUATED)
+        result = result_of(analysis.entry, analysis.data, analysis, UNEVALUATED)
         result |= {"command": "logitlab.fit(…)", "versions": versions()}
         files.write_json(paths[0], result)
         fitted.save(paths[1])

@@ -17,8 +17,8 @@ from logitlab.core.problem import Problem
 from logitlab.core.separation import diagnose
 from logitlab.core.softmax import make_problem
 from logitlab.errors import InputError
+from logitlab.methods.entry import Entry
 from logitlab.settings import count, number
-from logitlab.strategies.recipe import Recipe
 
 _FLOATS = (np.float64, np.float32)
 
@@ -125,20 +125,15 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         self.options = options
         self.random_state = random_state
 
-    def _recipe(self, classes: int) -> Recipe:
+    def _entry(self, classes: int) -> Entry:
         net = {"penalty": self.penalty, "l1_ratio": self.l1_ratio} if self.strategy in ("elastic_net", "lasso") else {}
         prior = {"sd": self.prior_sd, "standardize": self.standardize, "intercept_sd": self.intercept_sd}
-        arguments = (
-            {"name": self.strategy} | net | (self.options or {}),
-            prior,
-            self.correction,
-            self.repair,
-            self.population_prevalence,
-        )
-        recipe = Recipe.of(*arguments, self.multiclass)
+        given = {"name": self.strategy} | net | (self.options or {})
+        shared = {key: getattr(self, key) for key in ("correction", "repair", "population_prevalence")}
+        entry = Entry.of(given, prior, multiclass=self.multiclass, **shared)
         if classes == 2 or self.multiclass is not None:
-            return recipe
-        return Recipe.of(*arguments, "softmax" if recipe.has_softmax else "ovr")
+            return entry
+        return Entry.of(given, prior, multiclass="softmax" if entry.has_softmax else "ovr", **shared)
 
     def _matrix(self, X: Any, *, reset: bool) -> Array:
         """Checks for NaN and infinity are left to the first pass over the data."""
@@ -153,9 +148,10 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> LogitClassifier:
         classes, problem = _problem(self._matrix(X, reset=True), y, sample_weight)
-        recipe, seed = self._recipe(len(classes)), self.random_state
+        entry, seed = self._entry(len(classes)), self.random_state
         seed = int(seed if isinstance(seed, int | np.integer) else check_random_state(seed).randint(2**31))
-        fit = recipe.fit(problem, seed, "all")
+        entry.check(problem.classes, problem.design.terms, False)
+        fit: Any = entry.learner.fit(problem, (seed, "all"))
 
         estimates, self.aliased_ = fit.estimates.copy(), fit.diagnosis.aliased - 1
         if len(self.aliased_):
@@ -166,7 +162,11 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
             self._scores = scores - scores.mean(axis=0)
             estimates = np.pad(estimates, ((1, 0), (0, 0))) if fit.status == "no_finite_mle" else self._scores
         self.classes_, self.coef_, self.intercept_ = classes, estimates[:, 1:], estimates[:, 0]
-        self.status_, self.separation_, self.details_ = fit.status, fit.diagnosis.kind, fit.details
+        self.status_, self.separation_, self.details_ = (
+            fit.status,
+            fit.diagnosis.kind,
+            fit.details.figures() | fit.shifts,
+        )
         self.n_iter_, self._predictor = np.array([max(1, len((fit.parts or [fit])[0].path))]), fit.predictor
         if fit.user_draws is not None:
             self.draws_ = fit.user_draws[:, :, 0] if len(classes) == 2 else fit.user_draws

@@ -24,15 +24,23 @@ def options(folder: str) -> tuple[str, ...]:
     return tuple(sorted(path.stem for path in shipped(folder).glob("*.yaml")))
 
 
+def _read(name: str) -> Settings:
+    return yaml.load((shipped("conf") / f"{name}.yaml").read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+
+
 @cache
 def root_defaults() -> Settings:
-    return yaml.safe_load((shipped("conf") / "config.yaml").read_text("utf-8"))
+    """config.yaml with its groups at their defaults, as Hydra would compose it."""
+    root = _read("config")
+    chosen = (item for entry in root.pop("defaults") if entry != "_self_" for item in entry.items())
+    return {group: group_defaults(group, name) for group, name in chosen} | root
 
 
 @cache
 def group_defaults(group: str, name: str) -> Settings:
-    choice(group, name, options(f"conf/{group}"))
-    return yaml.safe_load((shipped("conf") / group / f"{name}.yaml").read_text("utf-8"))
+    """One option of a group. A preset lists the option that it builds on under `defaults`."""
+    own = _read(f"{group}/{choice(group, name, options(f'conf/{group}'))}")
+    return group_defaults(group, own.pop("defaults")[0]) | own if "defaults" in own else own
 
 
 def merged(prefix: str, defaults: Mapping[str, Any], changes: Mapping[str, Any] | None) -> Settings:

@@ -13,12 +13,12 @@ import logitlab
 from benchmarks.verdict_check import rates
 from logitlab.data.splits import make_folds
 from logitlab.data.tables import load_table
+from logitlab.evaluation.trial import evaluate
+from logitlab.methods.entry import Entry
 from logitlab.metrics.assessment import Predictions, assess
 from logitlab.metrics.pooled import pool
 from logitlab.metrics.scores import binary_scores
 from logitlab.settings import group_defaults
-from logitlab.strategies.recipe import Recipe
-from logitlab.study.trial import evaluate
 
 
 @given(st.integers(0, 1000))
@@ -76,12 +76,13 @@ def test_held_out_rows_cannot_affect_a_fit(correction):
     spoiled = replace(
         data, y=np.where(held_out, 1 - data.y, data.y), values=np.where(held_out[:, None], data.values * 9, data.values)
     )
-    recipes = [
-        Recipe.of(name, correction=correction)
+    entries = [
+        Entry.of(name, correction=correction)
         for name in ("mle", "map_tuned", "early_stopping", "flic", "elastic_net", "laplace")
     ]
     before, after = (
-        evaluate(recipes, one, (0,), 1.0 - held_out, (data.values[held_out], None)) for one in (data, spoiled)
+        evaluate(entries, one.take(np.flatnonzero(~held_out)), (0,), data.take(np.flatnonzero(held_out)))
+        for one in (data, spoiled)
     )
     for first, second in zip(before, after):
         assert first.log_odds is not None

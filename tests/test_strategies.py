@@ -12,9 +12,9 @@ from sklearn.linear_model import LogisticRegression
 import logitlab
 from logitlab import LogitClassifier
 from logitlab.core.problem import Problem
+from logitlab.methods.corrections import rebalanced
+from logitlab.methods.entry import Entry
 from logitlab.settings import options
-from logitlab.strategies.corrections import rebalanced
-from logitlab.strategies.recipe import Recipe
 
 FOUR = pd.DataFrame({"x": [-2, -1, 1, 2], "y": [0, 0, 1, 1]})
 
@@ -101,8 +101,8 @@ def test_bad_diagnostics_bring_a_careful_run_and_then_unreliable():
 
 
 def test_early_stopping_keeps_its_best_step():
-    fit = Recipe.of("early_stopping").fit(Problem.of(*simulate(100, 30)), 0)
-    losses, best = fit.details["validation_log_loss"], fit.details["best_iteration"]
+    fit = Entry.of("early_stopping").learner.fit(Problem.of(*simulate(100, 30)), (0,))
+    losses, best = fit.details._validation_log_loss, fit.details.best_iteration
     assert fit.status == "stopped_early" and best == losses.argmin() < len(losses) - 1
     np.testing.assert_array_equal(fit.theta, fit.path[best][0])
 
@@ -207,5 +207,5 @@ def test_a_wild_value_with_the_right_label_does_not_move_the_mle(n, row):
 
 
 def test_a_shorthand_keeps_the_rest_of_its_own_prior():
-    prior = Recipe.of({"name": "map_tuned", "prior": {"intercept_sd": 1}}).prior
+    prior = Entry.of({"name": "map_tuned", "prior": {"intercept_sd": 1}}).prior
     assert (prior.sd, prior.intercept_sd) == ("auto", 1)

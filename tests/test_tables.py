@@ -15,8 +15,8 @@ import logitlab
 from logitlab import InputError
 from logitlab.data import synthetic
 from logitlab.data.encoding import prepare
+from logitlab.methods.entry import Entry
 from logitlab.settings import group_defaults
-from logitlab.strategies.recipe import Recipe
 
 X, Y = simulate(120, 2)
 CLEAN = pd.DataFrame(
@@ -255,7 +255,7 @@ def test_a_long_file_is_scored_block_by_block(cli):
 )
 def test_synthetic_sets_are_what_they_say(name, kind):
     data = synthetic.sampler(group_defaults("data", name))(np.random.default_rng(5))
-    assert Recipe.of("map").fit(prepare(data)[1], 0).diagnosis.kind == kind
+    assert Entry.of("map").learner.fit(prepare(data)[1], (0,)).diagnosis.kind == kind
 
 
 def test_imbalanced_hits_its_prevalence_and_its_truth():

@@ -1,4 +1,5 @@
 name: early_stopping
+_target_: logitlab.strategies.early_stopping.Strategy
 max_iter: 5000
 learning_rate: 0.5  # the step, over the largest curvature at the start
 patience: 25

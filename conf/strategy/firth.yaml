@@ -1,1 +1,2 @@
 name: firth
+_target_: logitlab.strategies.firth.Strategy

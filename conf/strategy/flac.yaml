@@ -1,1 +1,2 @@
 name: flac
+_target_: logitlab.strategies.flac.Strategy

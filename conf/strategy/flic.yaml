@@ -1,1 +1,2 @@
 name: flic
+_target_: logitlab.strategies.flic.Strategy

@@ -1,2 +1,3 @@
 name: laplace
+_target_: logitlab.strategies.laplace.Strategy
 draws: 4000  # resampled from twice as many proposals

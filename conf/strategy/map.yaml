@@ -1,1 +1,2 @@
 name: map
+_target_: logitlab.strategies.map.Strategy

@@ -1,1 +1,2 @@
 name: mle
+_target_: logitlab.strategies.mle.Strategy

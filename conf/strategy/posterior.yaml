@@ -1,4 +1,5 @@
 name: posterior
+_target_: logitlab.strategies.posterior.Strategy
 draws: 1000  # in each chain
 tune: 100
 chains: 4

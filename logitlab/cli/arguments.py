@@ -168,7 +168,7 @@ def read(words: list[str]) -> Arguments:
 
 
 def _check_group_keys(given: dict[str, str]) -> None:
-    defaults = {group: name for entry in root_defaults()["defaults"][:-1] for group, name in entry.items()}
+    defaults = {group: root_defaults()[group]["name"] for group in GROUPS}
     for key in given:
         group, _, setting = key.partition(".")
         if group in GROUPS and setting:

@@ -7,8 +7,8 @@ from logitlab import files
 from logitlab.cli import terminal
 from logitlab.cli.job import Job
 from logitlab.errors import InputError
+from logitlab.evaluation.execution import Engine
 from logitlab.study import findings, simulation
-from logitlab.study.execution import Engine
 from logitlab.study.plan import plan_of, read_experiment, with_overrides
 from logitlab.study.store import Store, stored_plan
 from logitlab.tracking import records

@@ -14,39 +14,39 @@ MOST_INFLUENCE_CELLS = 2_000_000
 
 
 def _shared(settings: Settings) -> Settings:
-    from logitlab.strategies.recipe import SHARED
+    from logitlab.methods.entry import SHARED
 
     return {key: settings[key] for key in ("prior", *SHARED)}
 
 
 def _evaluation(settings: Settings) -> tuple[Any, int, Any]:
-    from logitlab.study.execution import Engine
-    from logitlab.study.validation import Scheme
+    from logitlab.evaluation.execution import Engine
+    from logitlab.evaluation.validation import Scheme
 
     return Scheme(**settings["eval"]), checked_seed(settings["seed"]), Engine(**settings["parallel"])
 
 
 def _dataset(settings: Settings, seed: int) -> Any:
+    from logitlab.core.seeds import keyed_rng
     from logitlab.data.sources import load_dataset
-    from logitlab.strategies.recipe import keyed_rng
 
     with terminal.working("Reading the data"):
         return load_dataset(settings["data"], keyed_rng(seed, "data"), bool(settings["multiclass"]))
 
 
 def fit(job: Job) -> None:
+    from logitlab.evaluation.results import fit_all_rows, fit_result
+    from logitlab.methods.entry import Entry
     from logitlab.model.model import Model
     from logitlab.strategies.draws import write_netcdf
-    from logitlab.strategies.recipe import Recipe
-    from logitlab.study.results import fit_all_rows, fit_result
 
     settings = job.settings
-    recipe = Recipe.of(settings["strategy"], **_shared(settings))
+    entry = Entry.of(settings["strategy"], **_shared(settings))
     scheme, seed, engine = _evaluation(settings)
     job.protect_inputs("coefficients.csv", "influence.csv")
     data = _dataset(settings, seed)
-    with terminal.working("Compiling and sampling" if recipe.name == "posterior" else "Fitting"):
-        attempt, analysis = fit_all_rows(recipe, data, seed, settings["interval"], terminal.progress)
+    with terminal.working("Compiling and sampling" if entry.name == "posterior" else "Fitting"):
+        attempt, analysis = fit_all_rows(entry, data, seed, settings["interval"], terminal.progress)
     result = fit_result(analysis, attempt, scheme, seed, engine, terminal.progress) | job.provenance
     terminal.show_fit(result)
 
@@ -71,25 +71,25 @@ def fit(job: Job) -> None:
 
 def compare(job: Job) -> None:
     from logitlab.api import Comparison
-    from logitlab.strategies.recipe import Recipe
-    from logitlab.study import comparison
+    from logitlab.evaluation import comparison
+    from logitlab.methods.entry import Entry
 
     settings = job.settings
     options = {key.removeprefix("strategy."): value for key, value in job.beyond_hydra.items()}
     entries = comparison.with_options(as_list(settings["strategies"]), options)
-    recipes = comparison.recipes_for(entries, settings["corrections"] or settings["correction"], _shared(settings))
+    entries = comparison.entries_for(entries, settings["corrections"] or settings["correction"], _shared(settings))
     scheme, seed, engine = _evaluation(settings)
     job.protect_inputs("summary.csv")
     about_data = {
         key: value for key, value in job.given.items() if key.partition(".")[0] in ("data", "seed", "interval")
     }
 
-    def command_for(recipe: Recipe) -> str:
-        return arguments.command(about_data | recipe.changed_settings())
+    def command_for(entry: Entry) -> str:
+        return arguments.command(about_data | entry.changed_settings())
 
     content = (
         comparison.compare(
-            recipes,
+            entries,
             _dataset(settings, seed),
             scheme,
             seed,
@@ -129,11 +129,11 @@ def predict(job: Job) -> None:
 
 
 def calibrate(job: Job) -> None:
+    from logitlab.evaluation import calibration
     from logitlab.report.pages import calibration_page
     from logitlab.report.style import data_sentences
-    from logitlab.study import external
 
-    result = external.calibrate(job.settings["data"], checked_seed(job.settings["seed"])) | job.provenance
+    result = calibration.calibrate(job.settings["data"], checked_seed(job.settings["seed"])) | job.provenance
     terminal.say(*data_sentences(result), "", result["finding"])
     terminal.show_metrics(result, f"Predictions in {result['title']}")
     paths = [job.folder / "result.json", job.folder / "report.html"]

@@ -35,8 +35,8 @@ def _with_distinct_titles(results: list[Result]) -> list[Result]:
 
 def side_by_side(results: list[Result], folder: Path, provenance: Result) -> Path:
     """`results` come newest first. A run that a newer one repeats exactly is shown once."""
+    from logitlab.evaluation.verdict import verdict
     from logitlab.report.pages import side_by_side_page
-    from logitlab.study.verdict import verdict
 
     sets: dict[tuple[Any, ...], dict[str, Result]] = {}
     for result in results:
@@ -71,7 +71,7 @@ def _ask(job: Job, action: str) -> Any:
 
 
 def report(job: Job) -> None:
-    from logitlab.study.results import VERSION
+    from logitlab.evaluation.results import VERSION
 
     found = _ask(job, "read") or {"results": []}
     results = [result for result in found["results"] if result.get("format_version") in range(1, VERSION + 1)]

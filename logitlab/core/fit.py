@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -16,15 +16,44 @@ from logitlab.core.problem import Problem
 from logitlab.core.profile import Profile
 from logitlab.core.separation import Diagnosis, diagnose
 
+Status = Literal[
+    "failed", "no_finite_mle", "unreliable", "iteration_limit", "stopped_early", "converged"
+]  # worst first
+_LEADING_SLOPES = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Details:
+    """What is particular to one strategy's fit. A subclass adds its figures as fields, and says what they mean."""
+
+    def figures(self) -> dict[str, Any]:
+        """The public fields that are set."""
+        own = ((item.name, getattr(self, item.name)) for item in fields(self) if not item.name.startswith("_"))
+        return {name: value for name, value in own if value is not None}
+
+    def further_figures(self, fit: Fit) -> dict[str, Any]:
+        """Those that cost too much to compute unless a report asks."""
+        return {}
+
+    def outcome(self, fit: Fit) -> str | None:
+        """How the fit ended, where "converged" would not say it."""
+        return None
+
+    def remarks(self, fit: Fit) -> Iterable[str]:
+        return ()
+
+    def term_notes(self, fit: Fit) -> dict[str, str]:
+        """A word or two for the table, by the coefficient's name in `fit.names`."""
+        return {}
+
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    status: str
+    status: Status
     problem: Problem  # as fitted: without the aliased terms, if the strategy leaves them out
     theta: Array  # always finite: what predictions come from
     path: Sequence[tuple[Array, float, Array]] = ()  # theta, objective and gradient at each step
-    details: dict[str, Any] = field(default_factory=dict)
-    extras: Callable[[], dict[str, Any]] = dict  # details too costly to compute unless a report asks
+    details: Details = field(default_factory=Details)
     curvature: Callable[[], Array] | None = None  # the inverse covariance of theta, where a normal interval holds
     profile: Profile | None = None
     draws: Array | None = None  # of theta, as (chain, draw, size)
@@ -32,6 +61,13 @@ class Fit:
     no_intervals: str | None = None  # why there are none
     source: Problem | None = None  # with every term, where that differs from `problem`
     parts: tuple[Fit, ...] = ()  # one against the rest, for each class
+    rebalanced: bool = False  # whether `problem` is a class correction's, and not the rows as given
+    shifts: dict[str, float] = field(default_factory=dict)  # what was added to the intercept afterwards, by reason
+
+    @classmethod
+    def against_the_rest(cls, problem: Problem, parts: Sequence[Fit]) -> Fit:
+        status = min((part.status for part in parts), key=get_args(Status).index)
+        return cls(status, problem, np.concatenate([part.theta for part in parts]), parts=tuple(parts))
 
     @property
     def whole(self) -> Problem:
@@ -40,6 +76,19 @@ class Fit:
     @property
     def diagnosis(self) -> Diagnosis:
         return diagnose(self.whole)
+
+    @property
+    def separated(self) -> bool:
+        return any(part.diagnosis.kind in ("quasi", "complete") for part in self.parts or [self])
+
+    @cached_property
+    def names(self) -> list[str]:
+        """A name for each coefficient, with its class if there are several."""
+        whole = self.whole
+        if whole.classes == 2:
+            return list(whole.names)
+        classes = whole.layout.classes if whole.layout else range(whole.classes)
+        return [f"{label}: {term}" for label in classes[0 if self.parts else 1 :] for term in whole.names]
 
     @property
     def kept(self) -> Array | slice:
@@ -89,8 +138,24 @@ class Fit:
         basis = linear.complement(self.diagnosis.null_space)
         return linear.inverse_root(basis.T @ self.curvature() @ basis) @ basis.T
 
-    def shifted(self, intercepts: Array | float) -> Fit:
+    def leading_slopes(self, thetas: Array) -> dict[str, Array]:
+        """The largest slopes, per SD of their columns, along a sequence of thetas. Of parts, the first's."""
+        fit = self.parts[0] if self.parts else self
+        slopes = fit.spread_out(thetas.reshape(len(thetas), fit.problem.classes - 1, -1), 0.0)
+        slopes = np.where(np.arange(slopes.shape[-1]) > 0, slopes, np.nan).reshape(len(thetas), -1)
+        order = np.argsort(-np.nan_to_num(np.abs(slopes[-1]), nan=-1), kind="stable")[:_LEADING_SLOPES]
+        return {self.names[j]: slopes[:, j] for j in order if not np.isnan(slopes[-1, j])}
+
+    def log_odds(self, X: Any, offset: Array | None) -> Array:
+        return self.predictor.log_odds(X, offset)
+
+    def shifted(self, intercepts: float, reason: str | None = None) -> Fit:
         """The same fit, with something added to each intercept."""
         shift = np.zeros(self.problem.size)
         shift[:: self.problem.design.terms] = intercepts
-        return replace(self, theta=self.theta + shift, draws=None if self.draws is None else self.draws + shift)
+        draws = None if self.draws is None else self.draws + shift
+        shifts = self.shifts if reason is None else self.shifts | {reason: intercepts}
+        return replace(self, theta=self.theta + shift, draws=draws, sandwich=False, shifts=shifts)
+
+    def without_intervals(self, reason: str) -> Fit:
+        return replace(self, no_intervals=reason, parts=tuple(part.without_intervals(reason) for part in self.parts))

@@ -11,6 +11,7 @@ import numpy as np
 from logitlab.core import likelihood, newton, passes
 from logitlab.core.compiled import Array, frozen, over_rows
 from logitlab.core.design import Design, or_absent
+from logitlab.core.layout import Layout
 from logitlab.core.objective import Point
 from logitlab.errors import InputError
 
@@ -37,6 +38,8 @@ class Problem:
     groups: Array | None = None  # rows that stay together when the strategy splits its data
     counts: Array | None = None  # observations in each row; None means one
     classes: int = 2
+    layout: Layout | None = None  # None for a bare array, and for some of a design's terms
+    before_rebalancing: Problem | None = None
     memo: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)  # work that strategies share
 
     @classmethod
@@ -49,6 +52,7 @@ class Problem:
         groups: Array | None = None,
         counts: Array | None = None,
         classes: int = 2,
+        layout: Layout | None = None,
     ) -> Any:
         if weights is not None and not weights.all():
             rows = np.flatnonzero(weights)
@@ -56,9 +60,12 @@ class Problem:
             offset, groups, counts = rows_of(offset, rows), rows_of(groups, rows), rows_of(counts, rows)
         if not len(y):
             raise InputError("There are no rows to fit: every weight is zero.")
-        weights, offset = (None if values is None else frozen(values) for values in (weights, offset))
         counts = observation_counts(weights) if counts is None else counts
-        problem = cls(Design.of(X, weights), frozen(y), weights, offset, groups, counts, classes)
+        if weights is not None and counts is None:
+            # Sampling weights have no scale of their own, so they are made to sum to their effective sample size.
+            weights = weights * (weights.sum() / (weights @ weights))
+        weights, offset = (None if values is None else frozen(values) for values in (weights, offset))
+        problem = cls(Design.of(X, weights), frozen(y), weights, offset, groups, counts, classes, layout)
         if not problem.class_totals.all():
             cause = "only one class" if classes == 2 else "no row of one class"
             raise InputError(f"The rows to fit hold {cause}, so there is nothing to tell apart.")
@@ -67,6 +74,15 @@ class Problem:
     @property
     def rows(self) -> int:
         return len(self.y)
+
+    @property
+    def as_given(self) -> Problem:
+        """What a strategy tunes on or learns its prior from, since rebalancing makes a few events look like many."""
+        return self.before_rebalancing or self
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.layout.terms if self.layout else ("Intercept", *(f"x{j}" for j in range(self.design.terms - 1)))
 
     @property
     def size(self) -> int:
@@ -100,6 +116,8 @@ class Problem:
             offset=rows_of(self.offset, rows),
             groups=rows_of(self.groups, rows),
             counts=rows_of(self.counts, rows),
+            layout=self.layout if terms is None else None,
+            before_rebalancing=None,
         )
 
     def base_rate(self) -> Array:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -55,8 +56,10 @@ class SoftmaxProblem(Problem):
         return likelihood.class_loss(with_reference(scores), self.one_hot[:, None])
 
     def against_rest(self, code: int) -> Problem:
-        return Problem(self.design, frozen(self.y == code), self.weights, None, self.groups, self.counts)
+        return Problem(
+            self.design, frozen(self.y == code), self.weights, None, self.groups, self.counts, 2, self.layout
+        )
 
 
-def make_problem(X: Array, y: Array, classes: int = 2, **columns: Array | None) -> Problem:
+def make_problem(X: Array, y: Array, classes: int = 2, **columns: Any) -> Problem:
     return (Problem if classes == 2 else SoftmaxProblem).of(X, y, classes=classes, **columns)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from logitlab.core.compiled import Array
-from logitlab.core.problem import observation_counts
+from logitlab.core.problem import observation_counts, rows_of
 from logitlab.errors import InputError
 
 MAX_CELLS = 500_000_000  # rows x terms, or 4 GB
@@ -57,6 +57,32 @@ class Dataset:
     rows_dropped: int = 0
     notes: tuple[str, ...] = ()
     truth: Truth | None = None
+    aside: dict[str, Array] = field(default_factory=dict)  # by name, columns that are not predictors
+
+    def take(self, rows: Array, share: Array | None = None) -> Dataset:
+        """Some rows, each with this share of its weight."""
+        weights = rows_of(self.weights, rows)
+        if share is not None and (share != 1).any():
+            weights = self.w[rows] * share
+            weights = weights if self.counts is None else weights.round()
+        return replace(
+            self,
+            values=self.values.T.take(rows, axis=1).T,
+            y=self.y[rows],
+            weights=weights,
+            offset=rows_of(self.offset, rows),
+            groups=rows_of(self.groups, rows),
+            row_numbers=self.source_rows[rows],
+            aside={name: cells[rows] for name, cells in self.aside.items()},
+        )
+
+    def fresh(self, values: Array, y: Array) -> Dataset:
+        """Other rows of the same synthetic columns."""
+        return replace(self, values=values, y=y)
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        return bool(np.isnan(self.values).any())
 
     @cached_property
     def counts(self) -> Array | None:

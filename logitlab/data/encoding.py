@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from logitlab.core.compiled import Array
-from logitlab.core.problem import Problem, rows_of
+from logitlab.core.layout import Block, Layout
+from logitlab.core.problem import Problem
+from logitlab.core.shared import shared
 from logitlab.core.softmax import make_problem
 from logitlab.data.dataset import Column, Dataset, check_size
 from logitlab.errors import InputError
@@ -79,34 +81,27 @@ def _typical(column: Column, cells: Array, weights: Array) -> float:
     return float(sum(sides) / 2)
 
 
-def prepare(data: Dataset, share: Array | None = None) -> tuple[Encoding, Problem]:
-    """Learn an encoding and build the problem, from all the data or from this share of each row's weight."""
-    rows = None if share is None else np.flatnonzero(share)
-    values = data.values if rows is None else data.values.T.take(rows, axis=1).T
-    weights, counts = rows_of(data.weights, rows), rows_of(data.counts, rows)
-    if share is not None and weights is not None:
-        weights = weights * share[rows]
-        counts = np.ones(len(weights)) if counts is None else weights.round()
+def _layout(data: Dataset, terms: tuple[str, ...], X: Array) -> Layout:
+    flags = ((X == 0) | (X == 1)).all(axis=0)
+    blocks = (Block(term, "flag" if flags[j] else "number", j + 1, j + 2) for j, term in enumerate(terms[1:]))
+    return Layout(terms, tuple(blocks), data.classes)
+
+
+@shared
+def prepare(data: Dataset) -> tuple[Encoding, Problem]:
+    """Learn an encoding from these rows, and build their problem."""
+    values, fill = data.values, None
     check_size(len(values), most_terms(data.columns, data.formula), "The design")
-    fill = None
     if data.impute:
-        w = np.ones(len(values)) if weights is None else weights
-        fill = np.array([_typical(column, cells, w) for column, cells in zip(data.columns, values.T)])
+        fill = np.array([_typical(column, cells, data.w) for column, cells in zip(data.columns, values.T)])
         values = np.where(np.isnan(values), fill, values)
     X, terms, state = _build(data.columns, data.formula, values, {})
     if data.formula is not None and not np.isfinite(X).all():
         row, term = np.argwhere(~np.isfinite(X))[0]
-        number = data.source_rows[row if rows is None else rows[row]]
         raise InputError(
-            f"{data.name}, row {number}: the term {terms[term]} is {X[row, term]}. Change the formula or the row."
+            f"{data.name}, row {data.source_rows[row]}: the term {terms[term]} is {X[row, term]}. "
+            "Change the formula or the row."
         )
-    problem = make_problem(
-        X,
-        data.y if rows is None else data.y[rows],
-        len(data.classes),
-        weights=weights,
-        offset=rows_of(data.offset, rows),
-        groups=rows_of(data.groups, rows),
-        counts=counts,
-    )
-    return Encoding(data.columns, data.formula, ("Intercept", *terms), state, fill), problem
+    encoding = Encoding(data.columns, data.formula, ("Intercept", *terms), state, fill)
+    columns = {"weights": data.weights, "offset": data.offset, "groups": data.groups, "counts": data.counts}
+    return encoding, make_problem(X, data.y, len(data.classes), layout=_layout(data, encoding.terms, X), **columns)

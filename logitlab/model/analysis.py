@@ -11,19 +11,19 @@ from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
 from logitlab.data.dataset import Dataset
 from logitlab.data.encoding import Encoding
+from logitlab.methods.entry import Entry
 from logitlab.metrics.scores import row_losses
 from logitlab.model.effects import marginal_effects
 from logitlab.model.explanation import explain
-from logitlab.strategies.recipe import Recipe
 
 MAX_DIAGNOSTIC_TERMS = 500  # above this, no marginal effects, influence or prediction intervals
-_TRACE_STEPS, _TRACE_TERMS, _LISTED_ROWS, _PLOTTED_ROWS = 120, 12, 10, 400
+_TRACE_STEPS, _LISTED_ROWS, _PLOTTED_ROWS = 120, 10, 400
 
 
 @dataclass(frozen=True, eq=False)
 class Analysis:
     data: Dataset
-    recipe: Recipe
+    entry: Entry
     encoding: Encoding
     fit: Fit
     interval: str = "auto"
@@ -31,13 +31,11 @@ class Analysis:
 
     @property
     def _same_rows(self) -> bool:
-        return self.recipe.correction == "none"
+        return self.entry.correction == "none"
 
-    @cached_property
+    @property
     def names(self) -> list[str]:
-        """A name for each coefficient, with its class if there are several."""
-        classes = self._row_classes(len(self.fit.predictor.coefficients))
-        return [term if label is None else f"{label}: {term}" for label in classes for term in self.encoding.terms]
+        return self.fit.names
 
     def _row_classes(self, rows: int) -> list[str | None]:
         return [None] if len(self.data.classes) == 2 else list(self.data.classes[-rows:])
@@ -75,8 +73,8 @@ class Analysis:
         notes = np.full(estimates.shape, "", object)
         if self.fit.status == "no_finite_mle":
             notes[np.isinf(estimates)], notes[np.isnan(estimates)] = "diverges", "undetermined"
-        if "still_moving" in self._extras:
-            notes[self._extras["still_moving"]] = "still moving"
+        for name, note in self.fit.details.term_notes(self.fit).items():
+            notes.flat[self.names.index(name)] = note
         aliased = self.fit.diagnosis.aliased
         if self.fit.whole.rows > len(self.encoding.terms) or np.isnan(estimates[:, aliased]).any():
             notes[:, aliased] = "aliased"
@@ -110,7 +108,7 @@ class Analysis:
             }
         separated = diagnoses[0].separated
         assert separated is not None
-        if len(separated) != len(self.data.y) or self.recipe.correction in ("undersample", "smote"):
+        if len(separated) != len(self.data.y) or self.entry.correction in ("undersample", "smote"):
             text = f"{separated.sum():,} of the {len(separated):,} resampled rows are predicted perfectly"
             return {"kind": kind, "terms": terms, "explanation": text}
         text = explain(self.data, self.encoding.filled(self.data.values), separated, list(terms))
@@ -138,31 +136,13 @@ class Analysis:
         )
 
     @cached_property
-    def _extras(self) -> dict[str, Any]:
-        return self.fit.extras()
-
-    @cached_property
     def details(self) -> dict[str, Any]:
-        if self.fit.parts:
-            scalars = ({k: v for k, v in part.details.items() if np.isscalar(v)} for part in self.fit.parts)
+        fit = self.fit
+        if fit.parts:
+            own = (part.details.figures() | part.shifts for part in fit.parts)
+            scalars = ({key: value for key, value in figures.items() if np.isscalar(value)} for figures in own)
             return {"by_class": dict(zip(self.data.classes, scalars))}
-        details = {
-            key: value for key, value in (self.fit.details | self._extras).items() if key != "validation_log_loss"
-        }
-        if "still_moving" in details:
-            details["still_moving"] = [name for name, on in zip(self.names, details["still_moving"].ravel()) if on]
-        if "path" in details:
-            penalties, thetas = details["path"]
-            details["path"] = {"values": penalties, "chosen": details["penalty"], "slopes": self.leading_slopes(thetas)}
-        return details
-
-    def leading_slopes(self, thetas: Array) -> dict[str, Array]:
-        """The largest slopes, per SD of their columns, along a sequence of thetas."""
-        fit = self.fit.parts[0] if self.fit.parts else self.fit
-        slopes = fit.spread_out(thetas.reshape(len(thetas), fit.problem.classes - 1, -1), 0.0)
-        slopes = np.where(np.arange(slopes.shape[-1]) > 0, slopes, np.nan).reshape(len(thetas), -1)
-        order = np.argsort(-np.nan_to_num(np.abs(slopes[-1]), nan=-1), kind="stable")[:_TRACE_TERMS]
-        return {self.names[j]: slopes[:, j] for j in order if not np.isnan(slopes[-1, j])}
+        return fit.details.figures() | fit.shifts | fit.details.further_figures(fit)
 
     @cached_property
     def convergence(self) -> dict[str, Any] | None:
@@ -183,9 +163,9 @@ class Analysis:
             "objective": np.array(values),
             "gradient_norm": np.array([np.linalg.norm(gradient) for gradient in gradients]),
             "coefficient_norm": np.sqrt((slopes**2).sum(axis=(1, 2))),
-            "slopes": self.leading_slopes(np.array(thetas)),
+            "slopes": self.fit.leading_slopes(np.array(thetas)),
         }
-        held_out = fit.details.get("validation_log_loss")
+        held_out = getattr(fit.details, "_validation_log_loss", None)
         return trace if held_out is None else trace | {"validation_log_loss": held_out[steps]}
 
     @property

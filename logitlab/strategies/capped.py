@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 from itertools import islice
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
+from logitlab.core.compiled import Array
 from logitlab.core.descent import descend
-from logitlab.core.fit import Fit
+from logitlab.core.fit import Details, Fit, Status
 from logitlab.core.problem import Problem
 from logitlab.core.separation import diagnose, identified
+from logitlab.errors import listing
 from logitlab.settings import count, number
 
 NO_INTERVALS = "No standard interval holds for a descent that was stopped."
@@ -24,6 +26,29 @@ def descent_problem(problem: Problem) -> Problem:
 def check_descent(max_iter: int, learning_rate: float) -> None:
     count("strategy.max_iter", max_iter, 1, 10**6)
     number("strategy.learning_rate", learning_rate, 0, 2, strict=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Cut(Details):
+    iterations: int
+    _recent_moves: Array
+
+    def _still_moving(self, fit: Fit) -> list[str]:
+        diverging = fit.diagnosis.signs != 0  # these never stop, however slowly they now move
+        moving = (fit.spread_out(self._recent_moves, 0.0) > _STILL_MOVING) | diverging
+        return [name for name, moves in zip(fit.names, moving.ravel()) if moves]
+
+    def further_figures(self, fit: Fit) -> dict[str, Any]:
+        return {"still_moving": self._still_moving(fit)}
+
+    def term_notes(self, fit: Fit) -> dict[str, str]:
+        return dict.fromkeys(self._still_moving(fit), "still moving")
+
+    def outcome(self, fit: Fit) -> str | None:
+        if fit.status == "converged":
+            return None
+        moving = listing(self._still_moving(fit)) or "none by much"
+        return f"Descent was cut at {self.iterations:,} steps, short of a maximum. Still moving: {moving}."
 
 
 @dataclass(frozen=True)
@@ -42,19 +67,5 @@ class Strategy:
         recent = np.abs(reduced.to_user(theta - path[-1 - max(1, steps // 10)][0]))
         recent[:, 1:] *= reduced.design.scale
         arrived = diagnose(problem).kind == "none" and np.abs(gradient).max() < 1e-9 * problem.class_totals.min()
-
-        def extras() -> dict[str, np.ndarray]:
-            diverging = diagnose(problem).signs != 0  # these never stop, however slowly they now move
-            return {"still_moving": (fit.spread_out(recent, 0.0) > _STILL_MOVING) | diverging}
-
-        fit = Fit(
-            "converged" if arrived else "iteration_limit",
-            reduced,
-            theta,
-            path,
-            {"iterations": steps},
-            extras,
-            no_intervals=NO_INTERVALS,
-            source=problem,
-        )
-        return fit
+        status: Status = "converged" if arrived else "iteration_limit"
+        return Fit(status, reduced, theta, path, Cut(steps, recent), no_intervals=NO_INTERVALS, source=problem)

@@ -6,12 +6,25 @@ from typing import ClassVar
 
 import numpy as np
 
+from logitlab.core.compiled import Array
 from logitlab.core.descent import descend
-from logitlab.core.fit import Fit
+from logitlab.core.fit import Details, Fit, Status
 from logitlab.core.problem import Problem
 from logitlab.data.splits import divide, inner_folds
 from logitlab.settings import count, number
 from logitlab.strategies.capped import NO_INTERVALS, check_descent, descent_problem
+
+
+@dataclass(frozen=True, eq=False)
+class Stop(Details):
+    iterations: int
+    best_iteration: int
+    _validation_log_loss: Array
+
+    def outcome(self, fit: Fit) -> str:
+        ending = "stopped early after" if fit.status == "stopped_early" else "was still improving at its limit of"
+        kept = f"kept step {self.best_iteration:,}, the best on validation"
+        return f"Descent {ending} {self.iterations:,} steps, and {kept}."
 
 
 @dataclass(frozen=True)
@@ -30,10 +43,11 @@ class Strategy:
         number("strategy.validation_fraction", self.validation_fraction, 0.01, 0.5)
 
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
-        reduced = descent_problem(problem)
+        reduced = descent_problem(problem.as_given)
         folds = inner_folds(reduced, round(1 / self.validation_fraction), rng)
         training, validation = divide(reduced, folds.held_out(0))
-        path, losses, last_gain, status = [], [], 0, "iteration_limit"
+        path, losses, last_gain = [], [], 0
+        status: Status = "iteration_limit"
         for step, point in enumerate(islice(descend(training, self.learning_rate), int(self.max_iter) + 1)):
             path.append(point)
             losses.append(validation.objective(point[0], False).value / validation.total)
@@ -43,5 +57,8 @@ class Strategy:
                 status = "stopped_early"
                 break
         best = int(np.argmin(losses))
-        details = {"iterations": len(path) - 1, "best_iteration": best, "validation_log_loss": np.array(losses)}
+        if problem.as_given is not problem:  # the rows as given chose the number of steps, and the resample takes them
+            reduced = descent_problem(problem)
+            path = list(islice(descend(reduced, self.learning_rate), len(path)))
+        details = Stop(len(path) - 1, best, np.array(losses))
         return Fit(status, reduced, path[best][0], path, details, no_intervals=NO_INTERVALS, source=problem)

@@ -1,5 +1,6 @@
 """The lasso, ridge and what lies between, on glmnet's objective."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -7,10 +8,30 @@ import numpy as np
 
 from logitlab.core import coordinate
 from logitlab.core.compiled import Array
-from logitlab.core.fit import Fit
+from logitlab.core.fit import Details, Fit
 from logitlab.core.problem import Problem
 from logitlab.settings import count, number
 from logitlab.strategies.tuning import LOOSE, cross_validated, until_worse
+
+
+@dataclass(frozen=True, eq=False)
+class Penalty(Details):
+    penalty: float
+    largest_penalty: float
+    n_nonzero: int
+    objective: float
+    tuning: dict[str, Any] | None
+    _l1_ratio: float
+    _shown: Array  # the penalties that a report draws
+
+    def further_figures(self, fit: Fit) -> dict[str, Any]:
+        thetas = np.array([found.theta for found in coordinate.path(fit.problem, self._shown, self._l1_ratio, LOOSE)])
+        return {"path": {"values": self._shown, "chosen": self.penalty, "slopes": fit.leading_slopes(thetas)}}
+
+    def remarks(self, fit: Fit) -> Iterator[str]:
+        if self.tuning:
+            yield f"The penalty, {self.penalty:.3g}, was tuned for log loss by {self.tuning['method']}."
+        yield f"{self.n_nonzero} of {fit.problem.size - 1} slopes are not zero."
 
 
 @dataclass(frozen=True)
@@ -26,34 +47,29 @@ class Strategy:
         number("strategy.l1_ratio", self.l1_ratio, 0, 1)
         count("strategy.path_length", self.path_length, 2, 1000)
 
-    def _path(self, problem: Problem, penalties: Array) -> Any:
-        return coordinate.path(problem, penalties, self.l1_ratio, LOOSE)
+    def _held_out_losses(self, problem: Problem, rng: np.random.Generator) -> Array:
+        grid = coordinate.penalty_grid(problem, self.l1_ratio, int(self.path_length))
+        losses = cross_validated(problem, rng, lambda part: coordinate.path(part, grid, self.l1_ratio, LOOSE))
+        return until_worse(losses, problem, 8)
 
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
-        grid = coordinate.penalty_grid(problem, self.l1_ratio, int(self.path_length))
-        details: dict[str, Any] = {}
+        grid, tuning = coordinate.penalty_grid(problem, self.l1_ratio, int(self.path_length)), None
         if self.penalty == "auto":
-            losses = until_worse(cross_validated(problem, rng, lambda part: self._path(part, grid)), problem, 8)
+            losses = self._held_out_losses(problem.as_given, rng)  # a place on the path carries over to a resample
             shown, penalty = grid[: len(losses)], float(grid[losses.argmin()])
-            details["tuning"] = {"method": "cross-validation", "values": shown, "log_loss": losses, "chosen": penalty}
+            tuning = {"method": "cross-validation", "values": shown, "log_loss": losses, "chosen": penalty}
         else:
             penalty = float(self.penalty)
             shown = np.geomspace(max(grid[0], penalty), penalty / 3, 40)
         # A wide problem needs the warm starts, and the screening that comes with them.
         approach = grid[grid > penalty][:: max(1, len(grid) // 12)] if problem.size * 10 > problem.rows else grid[:0]
         *_, solution = coordinate.path(problem, [*approach, penalty], self.l1_ratio)
-        details |= {
-            "penalty": penalty,
-            "largest_penalty": float(grid[0]),
-            "n_nonzero": int(np.count_nonzero(solution.theta[1:])),
-            "objective": solution.value / problem.total,
-        }
+        nonzero, objective = int(np.count_nonzero(solution.theta[1:])), solution.value / problem.total
         return Fit(
             "converged" if solution.converged else "failed",
             problem,
             solution.theta,
             solution.path,
-            details,
-            lambda: {"path": (shown, np.array([found.theta for found in self._path(problem, shown)]))},
+            Penalty(penalty, float(grid[0]), nonzero, objective, tuning, self.l1_ratio, shown),
             no_intervals="No standard interval holds after the lasso has chosen the terms.",
         )

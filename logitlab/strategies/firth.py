@@ -5,10 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from logitlab.core import jeffreys
-from logitlab.core.fit import Fit
+from logitlab.core.fit import Details, Fit
 from logitlab.core.problem import Problem
 from logitlab.core.profile import Profile
 from logitlab.core.separation import identified
+
+
+@dataclass(frozen=True, eq=False)
+class Penalised(Details):
+    penalized_log_likelihood: float
 
 
 @dataclass(frozen=True)
@@ -23,7 +28,7 @@ class Strategy:
             reduced,
             solution.theta,
             solution.path,
-            {"penalized_log_likelihood": penalised_log_likelihood},
+            Penalised(penalised_log_likelihood),
             curvature=lambda: reduced.objective(solution.theta, True).hessian,
             profile=Profile(jeffreys.Jeffreys(reduced), solution.theta, reduced.base_rate()),
             source=problem,

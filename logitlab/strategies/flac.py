@@ -6,7 +6,7 @@ import numpy as np
 
 from logitlab.core import likelihood, newton
 from logitlab.core.compiled import Array, frozen
-from logitlab.core.fit import Fit
+from logitlab.core.fit import Details, Fit
 from logitlab.core.objective import Point
 from logitlab.core.problem import Problem
 from logitlab.core.profile import Profile
@@ -39,7 +39,7 @@ class Strategy:
             status=start.status if solution.converged else "failed",
             theta=solution.theta,
             path=solution.path,
-            details={},
+            details=Details(),
             curvature=lambda: objective(solution.theta, True).hessian,
             profile=Profile(objective, solution.theta, real.base_rate()),
         )

@@ -1,11 +1,12 @@
 """The Gaussian approximation to the posterior, corrected by Pareto-smoothed importance sampling."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from logitlab.core import linear
-from logitlab.core.fit import Fit
+from logitlab.core.fit import Details, Fit
 from logitlab.core.prior import Prior
 from logitlab.core.problem import Problem
 from logitlab.settings import count
@@ -13,6 +14,19 @@ from logitlab.strategies.draws import PARETO_LIMIT, arviz, losses_by_block
 from logitlab.strategies.tuning import tuned
 
 _LEAST_ESS = 400
+
+
+@dataclass(frozen=True, eq=False)
+class Importance(Details):
+    pareto_k: float
+    importance_ess: float
+    prior_sd: float
+    tuning: dict[str, Any] | None = None
+
+    def outcome(self, fit: Fit) -> str:
+        figures = f"Pareto k {self.pareto_k:.2f}, effective draws {self.importance_ess:,.0f}"
+        verdict = "holds" if fit.status == "converged" else "is unreliable here, so use strategy=posterior"
+        return f"The corrected Gaussian approximation {verdict} ({figures})."
 
 
 @dataclass(frozen=True)
@@ -48,6 +62,6 @@ class Strategy:
             problem,
             weights @ thetas,
             mode.path,
-            details | {"pareto_k": float(pareto_k), "importance_ess": ess},
+            Importance(float(pareto_k), ess, **details),
             draws=draws[None],
         )

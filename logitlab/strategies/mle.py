@@ -6,13 +6,18 @@ from typing import ClassVar
 import numpy as np
 
 from logitlab.core import newton, overlap, pilot
-from logitlab.core.fit import Fit
+from logitlab.core.fit import Details, Fit
 from logitlab.core.problem import Problem
 from logitlab.core.profile import Profile
 from logitlab.core.separation import diagnose, identified
 
 # With no finite MLE, Newton's method stops when the summed loss is about this near its infimum.
 SEPARATED_TOLERANCE = 1e-8
+
+
+@dataclass(frozen=True, eq=False)
+class LastIterate(Details):
+    last_iterate_tolerance: float = SEPARATED_TOLERANCE
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class Strategy:
             reduced,
             solution.theta,
             first.path + solution.path if first and first.proved else solution.path,
-            {"last_iterate_tolerance": SEPARATED_TOLERANCE} if separated else {},
+            LastIterate() if separated else Details(),
             curvature=lambda: reduced.objective(solution.theta, True).hessian,
             profile=Profile(reduced.objective, solution.theta, reduced.base_rate(), separated),
             sandwich=True,

@@ -7,7 +7,7 @@ import numpy as np
 
 from logitlab.core import linear
 from logitlab.core.compiled import Array
-from logitlab.core.fit import Fit
+from logitlab.core.fit import Details, Fit
 from logitlab.core.prior import Prior
 from logitlab.core.problem import Problem
 from logitlab.settings import count, number
@@ -32,6 +32,31 @@ def _trusted(found: dict[str, Any]) -> bool:
     return (
         found["r_hat"] <= MAX_RHAT and min(found["ess_bulk"], found["ess_tail"]) >= MIN_ESS and not found["divergences"]
     )
+
+
+@dataclass(frozen=True, eq=False)
+class Sampling(Details):
+    r_hat: float
+    ess_bulk: float
+    ess_tail: float
+    divergences: int
+    careful_run: bool
+    prior_sd: float
+    tuning: dict[str, Any] | None = None
+
+    def further_figures(self, fit: Fit) -> dict[str, Any]:
+        return {} if fit.draws is None or fit.rebalanced or fit.shifts else psis_loo(fit.problem, fit.draws)
+
+    def outcome(self, fit: Fit) -> str:
+        figures = f"R-hat {self.r_hat:.3f}, bulk ESS {self.ess_bulk:,.0f}, tail ESS {self.ess_tail:,.0f}"
+        figures += f", {self.divergences} divergences"
+        if fit.status == "unreliable":
+            return (
+                f"The posterior is unreliable even after a more careful run ({figures}). Raise "
+                "strategy.draws or tighten prior.sd."
+            )
+        run = " on a second, more careful run" if self.careful_run else ""
+        return f"The posterior was sampled well{run} ({figures})."
 
 
 @dataclass(frozen=True)
@@ -74,7 +99,6 @@ class Strategy:
             problem,
             draws.mean(axis=(0, 1)),
             mode.path,
-            details | found | {"careful_run": careful},
-            lambda: psis_loo(problem, draws),
+            Sampling(**details, **found, careful_run=careful),
             draws=draws,
         )

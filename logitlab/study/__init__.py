@@ -1,1 +1,1 @@
-"""Evaluation: one trial, cross-validation, comparisons and simulation studies."""
+"""Simulation studies: many trials on drawn data, stored as they finish, and summarised."""

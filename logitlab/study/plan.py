@@ -11,6 +11,8 @@ import yaml
 
 from logitlab.data import synthetic
 from logitlab.errors import InputError, listing
+from logitlab.evaluation.comparison import entries_for, with_options
+from logitlab.methods.entry import Entry
 from logitlab.settings import (
     Settings,
     as_list,
@@ -23,8 +25,6 @@ from logitlab.settings import (
     options,
     shipped,
 )
-from logitlab.strategies.recipe import Recipe
-from logitlab.study.comparison import recipes_for, with_options
 
 MAX_SCENARIOS = 10_000
 PRESENTATION: Settings = {
@@ -65,8 +65,8 @@ class Scenario:
     index: int
     factors: Settings
     data: Settings
-    recipes: list[Recipe]
-    intervals: list[str | None]  # a method for each recipe
+    entries: list[Entry]
+    intervals: list[str | None]  # a method for each entry
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Plan:
         design["factors"] = [scenario.factors for scenario in self.scenarios]
         design["data"] = [scenario.data for scenario in self.scenarios]
         design["strategies"] = [
-            [[recipe.title, recipe.settings(), interval] for recipe, interval in zip(one.recipes, one.intervals)]
+            [[entry.title, entry.settings(), interval] for entry, interval in zip(one.entries, one.intervals)]
             for one in self.scenarios
         ]
         return json.loads(json.dumps(design))
@@ -159,25 +159,25 @@ def _scenario(index: int, spec: Settings, factors: Settings) -> Scenario:
     def under(prefix: str) -> Settings:
         return {key.removeprefix(prefix): value for key, value in factors.items() if key.startswith(prefix)}
 
-    recipes, intervals = [], []
+    entries, intervals = [], []
     for entry in with_options(as_list(spec["strategies"]), under("strategy.")):
         entry = dict(entry) if isinstance(entry, dict) else {"name": entry}
         interval, scheme = entry.pop("interval", "auto"), entry.pop("multiclass", spec["multiclass"])
         corrections = entry.pop("correction", spec["corrections"])
-        made = recipes_for(
+        made = entries_for(
             [entry],
             corrections,
             {"prior": spec["prior"] | under("prior."), "multiclass": scheme, "smote_amount": spec["smote_amount"]},
         )
-        recipes += made
+        entries += made
         intervals += [
             choice("interval", interval, ["auto", "profile", "wald", "sandwich"]) if spec["intervals"] else None
         ] * len(made)
-    if len({recipe.title for recipe in recipes}) < max(len(recipes), 1):
+    if len({entry.title for entry in entries}) < max(len(entries), 1):
         raise InputError("An experiment needs strategies, and a different label for each.")
-    for recipe in recipes:
-        recipe.check(int(data.get("classes", 2)), int(data["p"]) + 1, False)
-    return Scenario(index, factors, data, recipes, intervals)
+    for entry in entries:
+        entry.check(int(data.get("classes", 2)), int(data["p"]) + 1, False)
+    return Scenario(index, factors, data, entries, intervals)
 
 
 def plan_of(name: str, spec: Settings) -> Plan:

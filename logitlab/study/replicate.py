@@ -8,13 +8,13 @@ import numpy as np
 from logitlab.core import intervals, likelihood
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
+from logitlab.core.seeds import keyed_rng
 from logitlab.data import synthetic
 from logitlab.errors import InputError
+from logitlab.evaluation.trial import evaluate
 from logitlab.metrics.pooled import pool
 from logitlab.metrics.scores import recalibration, scores
-from logitlab.strategies.recipe import keyed_rng
 from logitlab.study.plan import Scenario
-from logitlab.study.trial import evaluate
 
 Row = dict[str, Any]
 
@@ -96,25 +96,25 @@ def run_block(block: Block) -> list[Row]:
         assert data.truth is not None
         X, risks = data.truth.draw(block.test_rows, rng)
         outcomes = risks if block.expected else data.one_hot(synthetic.draw_outcomes(risks, rng))
-        attempts = evaluate(scenario.recipes, data, key, unseen=(X, None))
-        for recipe, interval, attempt in zip(scenario.recipes, scenario.intervals, attempts):
+        attempts = evaluate(scenario.entries, data, key, data.fresh(X, np.zeros(len(X))))
+        for entry, interval, attempt in zip(scenario.entries, scenario.intervals, attempts):
             found: Row = {}
-            if attempt.fit is not None and attempt.log_odds is not None:
+            if attempt.log_odds is not None:
                 found = {"mle_exists": not attempt.separated} | _prediction_metrics(
                     attempt.log_odds, outcomes, risks, block.with_errors
                 )
                 try:
-                    found |= _coefficient_metrics(attempt.fit, data.truth.coefficients, interval)
+                    found |= _coefficient_metrics(attempt.fitted.fit, data.truth.coefficients, interval)
                 except InputError as error:
-                    raise InputError(f"{recipe.title}: {error}") from None
+                    raise InputError(f"{entry.title}: {error}") from None
                 except (FloatingPointError, RuntimeError, np.linalg.LinAlgError) as error:
                     attempt, found = attempt._replace(status="failed", error=str(error)), {}
             rows.append(
                 {
                     "scenario": scenario.index,
                     "replicate": replicate,
-                    "strategy": recipe.label,
-                    "correction": recipe.correction_label,
+                    "strategy": entry.label,
+                    "correction": entry.correction_label,
                 }
                 | {"status": attempt.status, "separated": attempt.separated, "error": attempt.error}
                 | {name: float(found.get(name, np.nan)) for name in METRICS}

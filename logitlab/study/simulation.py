@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from logitlab.core.compiled import Array
-from logitlab.study.execution import Engine, Progress
+from logitlab.evaluation.execution import Engine, Progress
 from logitlab.study.replicate import METRICS, Block, Row, run_block
 from logitlab.study.store import Store
 
@@ -17,7 +17,7 @@ def run(store: Store, command: str, engine: Engine, progress: Progress) -> int:
     plan, spec = store.plan, store.plan.spec
     with store.writing(command):
         done = store.finished()
-        slow = any(recipe.name == "posterior" for recipe in plan.scenarios[0].recipes)
+        slow = any(entry.name == "posterior" for entry in plan.scenarios[0].entries)
         size = int(np.clip((~done).sum() // 40, 1, 2 if slow else 20))
         options = (
             int(spec["seed"]),
@@ -72,8 +72,8 @@ def summarise(store: Store) -> list[Row]:
     summary = []
     for scenario, table in zip(store.plan.scenarios, store.by_scenario()):
         columns = {name: table[name].to_numpy() for name in table.column_names}
-        for recipe in scenario.recipes:
-            own = (columns["strategy"] == recipe.label) & (columns["correction"] == recipe.correction_label)
+        for entry in scenario.entries:
+            own = (columns["strategy"] == entry.label) & (columns["correction"] == entry.correction_label)
             status = columns["status"][own]
             counts = {
                 "n_fits": int(own.sum()),
@@ -87,7 +87,7 @@ def summarise(store: Store) -> list[Row]:
                     found = _statistics(metric, values if metric == "mle_exists" else values[kept])
                     summary.append(
                         scenario.factors
-                        | {"strategy": recipe.label, "correction": recipe.correction_label, "metric": metric}
+                        | {"strategy": entry.label, "correction": entry.correction_label, "metric": metric}
                         | {key: found.pop(key) for key in ("mean", "median", "mcse")}
                         | counts
                         | found

@@ -100,7 +100,7 @@ class Store:
     def by_scenario(self) -> Iterator[pa.Table]:
         """Each scenario's rows in a fixed order, read a bounded number of scenarios at a time."""
         rows, scenarios = dataset.dataset(self._files(), schema=self._schema), self.plan.scenarios
-        step = max(1, 200_000 // (self.plan.replicates * len(scenarios[0].recipes)))
+        step = max(1, 200_000 // (self.plan.replicates * len(scenarios[0].entries)))
         index, wanted = dataset.field("scenario"), dataset.field("replicate") < self.plan.replicates
         for first in range(0, len(scenarios), step):
             table = rows.to_table(filter=(index >= first) & (index < first + step) & wanted).sort_by("replicate")

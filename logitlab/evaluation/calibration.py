@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from logitlab.core import likelihood
+from logitlab.core.seeds import keyed_rng
 from logitlab.data import cells, outcome
 from logitlab.data.tables import from_sheet, open_table
 from logitlab.errors import InputError
+from logitlab.evaluation.results import describe_data
+from logitlab.evaluation.verdict import faults
 from logitlab.metrics.assessment import Predictions, assess
 from logitlab.settings import Settings
-from logitlab.strategies.recipe import keyed_rng
-from logitlab.study.results import describe_data
-from logitlab.study.verdict import faults
 
 FORMAT, VERSION = "logitlab calibration", 1
 

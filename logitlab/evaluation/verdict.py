@@ -8,9 +8,9 @@ import numpy as np
 
 from logitlab.core.compiled import Array
 from logitlab.errors import listing
+from logitlab.evaluation.results import Result
 from logitlab.files import real
-from logitlab.strategies.recipe import BASE_RATE
-from logitlab.study.results import Result
+from logitlab.methods.entry import BASE_RATE
 
 ALPHA = 0.05
 NEGLIGIBLE = 0.001  # of the best log loss: a smaller gap is a tie, however steady it is

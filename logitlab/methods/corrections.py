@@ -1,12 +1,8 @@
-"""Rebalancing the classes before a fit, and moving the intercept after one."""
-
-from dataclasses import replace
+"""Rebalancing the classes before a fit."""
 
 import numpy as np
 
-from logitlab.core import likelihood
 from logitlab.core.compiled import Array
-from logitlab.core.fit import Fit
 from logitlab.core.problem import Problem
 from logitlab.core.softmax import make_problem
 from logitlab.errors import InputError
@@ -18,7 +14,7 @@ MAX_SYNTHETIC_CELLS = 2**28
 
 def _reweighted(problem: Problem, weights: Array, counts: Array | None) -> Problem:
     columns = {"weights": weights, "offset": problem.offset, "groups": problem.groups, "counts": counts}
-    return make_problem(problem.design.X, problem.y, problem.classes, **columns)
+    return make_problem(problem.design.X, problem.y, problem.classes, layout=problem.layout, **columns)
 
 
 def _resampled(problem: Problem, counts: Array, rare: Array, rng: np.random.Generator, *, up: bool) -> Problem:
@@ -67,6 +63,7 @@ def _smote(problem: Problem, counts: Array, rare: Array, rng: np.random.Generato
         offset=None if problem.offset is None else between(problem.offset),
         groups=None if problem.groups is None else inherited(problem.groups),
         counts=None if problem.counts is None else inherited(problem.counts, counts),
+        layout=problem.layout,
     )
 
 
@@ -83,19 +80,3 @@ def rebalanced(problem: Problem, correction: str, rng: np.random.Generator, smot
     if correction == "smote":
         return _smote(problem, counts, rare, rng, smote_amount == "whole")
     return _resampled(problem, counts, rare, rng, up=correction == "oversample")
-
-
-def with_mean_risk(fit: Fit, problem: Problem) -> Fit:
-    """Refit the intercept on the rows as they were before rebalancing."""
-    z = fit.predictor.log_odds(problem.design.X, problem.offset)[0]
-    return _moved(fit, problem.intercept_shift(z), "intercept_repair")
-
-
-def to_prevalence(fit: Fit, sample_totals: Array, prevalence: float) -> Fit:
-    """Move the intercept from the odds that were sampled to the population's."""
-    shift = likelihood.logit(prevalence) - np.log(sample_totals[1] / sample_totals[0])
-    return _moved(fit, float(shift), "prevalence_shift")
-
-
-def _moved(fit: Fit, shift: float, name: str) -> Fit:
-    return replace(fit.shifted(shift), details=fit.details | {name: shift}, sandwich=False)

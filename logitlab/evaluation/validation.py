@@ -11,17 +11,17 @@ import numpy as np
 
 from logitlab.core import likelihood
 from logitlab.core.compiled import Array
-from logitlab.core.problem import rows_of
+from logitlab.core.seeds import keyed_rng
 from logitlab.data.dataset import Dataset
 from logitlab.data.splits import Folds, TooFewRows, make_folds
 from logitlab.data.synthetic import draw_outcomes
 from logitlab.errors import InputError
+from logitlab.evaluation.execution import Engine, Progress
+from logitlab.evaluation.trial import Attempt, evaluate
+from logitlab.methods.entry import Entry
 from logitlab.metrics.assessment import Predictions, assess
 from logitlab.metrics.scores import row_losses
 from logitlab.settings import count
-from logitlab.strategies.recipe import Recipe, keyed_rng
-from logitlab.study.execution import Engine, Progress
-from logitlab.study.trial import Attempt, evaluate
 
 _REPEAT_UP_TO = 20_000  # rows
 _FRESH_CELLS = 10**7
@@ -44,13 +44,13 @@ class Scheme:
         count("eval.test_rows", self.test_rows, 100, 10**7)
 
 
-def _to_population(recipe: Recipe, y: Array, weights: Array) -> Array:
+def _to_population(entry: Entry, y: Array, weights: Array) -> Array:
     """A model corrected to a population's prevalence is judged on rows reweighted to it."""
-    if recipe.population_prevalence is None:
+    if entry.population_prevalence is None:
         return weights
     rate = np.average(y, weights=weights)
     return weights * np.where(
-        y == 1, recipe.population_prevalence / rate, (1 - recipe.population_prevalence) / (1 - rate)
+        y == 1, entry.population_prevalence / rate, (1 - entry.population_prevalence) / (1 - rate)
     )
 
 
@@ -83,25 +83,23 @@ def _assessed(
     return result | {"evaluation": about}
 
 
-def _fold_trial(recipes: Sequence[Recipe], data: Dataset, seed: int, task: tuple[int, int, Folds]) -> list[Attempt]:
+def _fold_trial(entries: Sequence[Entry], data: Dataset, seed: int, task: tuple[int, int, Folds]) -> list[Attempt]:
     repeat, fold, folds = task
     held_out = folds.held_out(fold)
     rows = np.flatnonzero(held_out)
-    unseen = data.values[rows], rows_of(data.offset, rows)
-    attempts = evaluate(recipes, data, (seed, "fold", repeat, fold), 1 - held_out, unseen)
+    training = np.flatnonzero(held_out < 1)
+    train, test = data.take(training, 1 - held_out[training]), data.take(rows, held_out[rows])
+    attempts = evaluate(entries, train, (seed, "fold", repeat, fold), test)
     # A failed fit is not dropped: it is scored as the training rows' base rate.
     rates = np.average(data.one_hot(data.y), axis=1, weights=data.w * (1 - held_out))
     fallback = np.repeat(likelihood.logit(rates)[:, None], len(rows), axis=1)
-    return [
-        one._replace(log_odds=fallback if one.log_odds is None else one.log_odds, encoding=None, fit=None)
-        for one in attempts
-    ]
+    return [one._replace(log_odds=fallback if one.log_odds is None else one.log_odds, fitted=None) for one in attempts]
 
 
 def cross_validate(
-    recipes: Sequence[Recipe], data: Dataset, scheme: Scheme, seed: int, engine: Engine, progress: Progress
+    entries: Sequence[Entry], data: Dataset, scheme: Scheme, seed: int, engine: Engine, progress: Progress
 ) -> list[Evaluation]:
-    """Every recipe gets the same folds. Raises TooFewRows if the data cannot be split."""
+    """Every entry gets the same folds. Raises TooFewRows if the data cannot be split."""
     repeats = int(scheme.repeats or (3 if len(data.y) <= _REPEAT_UP_TO else 1))
     splits = [
         make_folds(data.y, data.counts, data.groups, int(scheme.folds), keyed_rng(seed, "folds", r))
@@ -109,7 +107,7 @@ def cross_validate(
     ]
     folds = splits[0].count
     tasks = [(repeat, fold, split) for repeat, split in enumerate(splits) for fold in range(folds)]
-    finished = engine.run(partial(_fold_trial, recipes, data, seed), tasks, len(tasks))
+    finished = engine.run(partial(_fold_trial, entries, data, seed), tasks, len(tasks))
     by_task = {task[:2]: attempts for task, attempts in progress(finished, "Cross-validating", len(tasks))}
 
     held_out = [np.flatnonzero(split.held_out(fold)) for _, fold, split in tasks]
@@ -131,7 +129,7 @@ def cross_validate(
     def assessed(position: int) -> Evaluation:
         attempts = [by_task[task[:2]][position] for task in tasks]
         log_odds = np.concatenate([np.asarray(attempt.log_odds) for attempt in attempts], axis=1)
-        counted = _to_population(recipes[position], data.y[rows], weights)
+        counted = _to_population(entries[position], data.y[rows], weights)
         return _assessed(
             data,
             Predictions(log_odds, data.one_hot(data.y[rows]), counted, units, unit_counts),
@@ -141,18 +139,18 @@ def cross_validate(
             about,
         )
 
-    return [assessed(position) for position in progress(range(len(recipes)), "Scoring", len(recipes))]
+    return [assessed(position) for position in progress(range(len(entries)), "Scoring", len(entries))]
 
 
-def fresh_sample(recipe: Recipe, data: Dataset, attempt: Attempt, scheme: Scheme, seed: int) -> Evaluation:
+def fresh_sample(entry: Entry, data: Dataset, attempt: Attempt, scheme: Scheme, seed: int) -> Evaluation:
     """Score a fit to synthetic data on new rows from the same truth."""
-    assert data.truth is not None and attempt.fit is not None
+    assert data.truth is not None and attempt.fitted is not None
     rows, rng = min(int(scheme.test_rows), max(1000, _FRESH_CELLS // data.values.shape[1])), keyed_rng(seed, "fresh")
     X, risks = data.truth.draw(rows, rng)
     y = draw_outcomes(risks, rng)
     if len(np.unique(y)) < len(data.classes):
         raise TooFewRows(f"{rows:,} fresh rows held no case of some outcome. Raise eval.test_rows.")
-    weights = _to_population(recipe, y, np.ones(rows))
-    predictions = Predictions(attempt.fit.predictor.log_odds(X), data.one_hot(y), weights, np.arange(rows))
+    weights = _to_population(entry, y, np.ones(rows))
+    predictions = Predictions(attempt.fitted.log_odds(data.fresh(X, y)), data.one_hot(y), weights, np.arange(rows))
     about = {"method": f"a fresh sample of {rows:,} rows", "split": f"fresh-{rows}-{seed}", "folds": None, "note": None}
     return _assessed(data, predictions, np.arange(rows) * _FRESH_PARTS // rows, [attempt], seed, about)

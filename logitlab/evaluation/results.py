@@ -1,6 +1,7 @@
 """result.json: everything that the terminal, the report and the tracker show about one strategy."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,14 @@ from logitlab.data.dataset import Dataset
 from logitlab.data.encoding import most_terms
 from logitlab.data.splits import TooFewRows
 from logitlab.errors import InputError
+from logitlab.evaluation.execution import Engine, Progress
+from logitlab.evaluation.trial import Attempt, evaluate
+from logitlab.evaluation.validation import Scheme, cross_validate, fresh_sample
+from logitlab.methods.encoded import Encoded
+from logitlab.methods.entry import Entry
 from logitlab.model.analysis import Analysis
 from logitlab.model.finding import brief, summary
 from logitlab.settings import choice
-from logitlab.strategies.recipe import Recipe
-from logitlab.study.execution import Engine, Progress
-from logitlab.study.trial import Attempt, evaluate
-from logitlab.study.validation import Scheme, cross_validate, fresh_sample
 
 FORMAT, VERSION = "logitlab result", 1
 
@@ -25,28 +27,29 @@ Result = dict[str, Any]
 UNEVALUATED: Result = {"metrics": {}, "evaluation": {"method": None, "note": "There was no held-out evaluation."}}
 
 
-def check_supported(recipes: Sequence[Recipe], data: Dataset, interval: str) -> None:
+def check_supported(entries: Sequence[Entry], data: Dataset, interval: str) -> None:
     choice("interval", interval, intervals.METHODS)
-    for recipe in recipes:
-        recipe.check(len(data.classes), most_terms(data.columns, data.formula), data.offset is not None)
+    for entry in entries:
+        entry.check(len(data.classes), most_terms(data.columns, data.formula), data.offset is not None)
 
 
-def analysis_of(recipe: Recipe, data: Dataset, attempt: Attempt, interval: str, progress: Progress) -> Analysis:
-    if attempt.fit is None or attempt.encoding is None:
+def _tracked(progress: Progress, terms: list[int]) -> Iterable[int]:
+    return progress(terms, "Intervals", len(terms))
+
+
+def analysis_of(entry: Entry, data: Dataset, attempt: Attempt, interval: str, progress: Progress) -> Analysis:
+    fitted = attempt.fitted
+    if not isinstance(fitted, Encoded) or fitted.fit is None:
         raise InputError(str(attempt.error))
-    for part in attempt.fit.parts or [attempt.fit]:
+    for part in fitted.fit.parts or [fitted.fit]:
         intervals.check_method(part, interval)
-    return Analysis(
-        data, recipe, attempt.encoding, attempt.fit, interval, lambda terms: progress(terms, "Intervals", len(terms))
-    )
+    return Analysis(data, entry, fitted.encoding, fitted.fit, interval, partial(_tracked, progress))
 
 
-def fit_all_rows(
-    recipe: Recipe, data: Dataset, seed: int, interval: str, progress: Progress
-) -> tuple[Attempt, Analysis]:
-    check_supported([recipe], data, interval)
-    (attempt,) = evaluate([recipe], data, (seed, "all"))
-    return attempt, analysis_of(recipe, data, attempt, interval, progress)
+def fit_all_rows(entry: Entry, data: Dataset, seed: int, interval: str, progress: Progress) -> tuple[Attempt, Analysis]:
+    check_supported([entry], data, interval)
+    (attempt,) = evaluate([entry], data, (seed, "all"))
+    return attempt, analysis_of(entry, data, attempt, interval, progress)
 
 
 def describe_data(data: Dataset) -> Result:
@@ -68,17 +71,17 @@ def describe_data(data: Dataset) -> Result:
 
 
 def result_of(
-    recipe: Recipe, data: Dataset, analysis: Analysis | None, evaluation: Result, error: str | None = None
+    entry: Entry, data: Dataset, analysis: Analysis | None, evaluation: Result, error: str | None = None
 ) -> Result:
     """`analysis` is None for a fit that raised."""
-    result = {"format": FORMAT, "format_version": VERSION, "strategy": recipe.name, "label": recipe.label}
-    result |= {"title": recipe.title, "correction": recipe.correction_label, "status": "failed"} | describe_data(data)
+    result = {"format": FORMAT, "format_version": VERSION, "strategy": entry.name, "label": entry.label}
+    result |= {"title": entry.title, "correction": entry.correction_label, "status": "failed"} | describe_data(data)
     if analysis is None:
         result |= {
-            "finding": f"{recipe.title} failed: {error}",
+            "finding": f"{entry.title} failed: {error}",
             "brief": error,
             "coefficients": [],
-            "settings": recipe.settings(),
+            "settings": entry.settings(),
         }
         return result | {"separation": {"kind": None, "terms": {}}, "details": {}, "convergence": None} | evaluation
     result |= {"status": analysis.fit.status, "log_likelihood": analysis.log_likelihood} | summary(analysis)
@@ -90,14 +93,14 @@ def fit_result(
     analysis: Analysis, attempt: Attempt, scheme: Scheme, seed: int, engine: Engine, progress: Progress
 ) -> Result:
     """Coefficients from all the rows; metrics from rows that the fit did not see."""
-    recipe, data = analysis.recipe, analysis.data
+    entry, data = analysis.entry, analysis.data
     evaluation = dict(UNEVALUATED)
     try:
         if scheme.folds and data.truth is not None:
-            evaluation = fresh_sample(recipe, data, attempt, scheme, seed)
+            evaluation = fresh_sample(entry, data, attempt, scheme, seed)
         elif scheme.folds:
-            (evaluation,) = cross_validate([recipe], data, scheme, seed, engine, progress)
+            (evaluation,) = cross_validate([entry], data, scheme, seed, engine, progress)
     except TooFewRows as error:
         evaluation["evaluation"] = {"method": None, "note": f"There are no held-out metrics. {error}"}
-    result = result_of(recipe, data, analysis, evaluation)
+    result = result_of(entry, data, analysis, evaluation)
     return result | {"marginal_effects": analysis.marginal_effects, "influence": analysis.influence_summary}

@@ -1,0 +1,2 @@
+name: base_rate
+_target_: logitlab.strategies.base_rate.Strategy

@@ -1,0 +1,3 @@
+defaults: [map, _self_]
+label: map_tuned
+prior: {sd: auto}

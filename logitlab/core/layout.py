@@ -1,0 +1,27 @@
+"""What a design's terms are called, and which of them belong together."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+Kind = Literal["number", "flag", "levels", "curve", "group"]
+
+
+class Block(NamedTuple):
+    """One term of the formula. A flag holds only 0 and 1, and a curve's first term is its straight line."""
+
+    name: str
+    kind: Kind
+    start: int  # among the terms, of which the intercept is the first
+    stop: int
+    columns: tuple[str, ...] = ()  # of the table
+
+    @property
+    def terms(self) -> slice:
+        return slice(self.start, self.stop)
+
+
+@dataclass(frozen=True)
+class Layout:
+    terms: tuple[str, ...]  # with the intercept
+    blocks: tuple[Block, ...]
+    classes: tuple[str, ...] = ("0", "1")

@@ -1,0 +1,44 @@
+"""The one evaluation path: learn everything on the training rows, then predict rows that the fit did not see."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from logitlab.core.compiled import Array
+from logitlab.core.fit import Status
+from logitlab.core.seeds import Key
+from logitlab.data.dataset import Dataset
+from logitlab.errors import InputError
+from logitlab.methods.contracts import Fitted, Method
+
+
+class Attempt(NamedTuple):
+    """Every attempted fit leaves one."""
+
+    status: Status
+    separated: bool = False
+    error: str | None = None
+    log_odds: Array | None = None
+    fitted: Fitted | None = None
+
+
+def _attempt(method: Method, train: Dataset, key: Key, test: Dataset | None) -> Attempt:
+    fitted = method.fit(train, key)
+    if fitted.status == "failed":
+        return Attempt("failed", fitted.separated, "did not converge", fitted=fitted)
+    log_odds = None if test is None else fitted.log_odds(test)
+    if log_odds is not None and np.isnan(log_odds).any():
+        raise InputError("some of its risks are not numbers")
+    return Attempt(fitted.status, fitted.separated, None, log_odds, fitted)
+
+
+def evaluate(methods: Sequence[Method], train: Dataset, key: Key, test: Dataset | None = None) -> list[Attempt]:
+    attempts = []
+    for method in methods:
+        try:
+            attempts.append(_attempt(method, train, key, test))
+        except Exception as error:  # a user's method may raise anything, and must not end the others' trial
+            message = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            attempts.append(Attempt("failed", error=" ".join(message.split())[:500]))
+    return attempts

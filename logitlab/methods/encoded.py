@@ -1,0 +1,52 @@
+"""A learner behind an encoding, which is learnt on the same rows."""
+
+from dataclasses import dataclass
+
+from logitlab.core.compiled import Array
+from logitlab.core.fit import Fit, Status
+from logitlab.core.seeds import Key
+from logitlab.core.shared import shared
+from logitlab.data.dataset import Dataset
+from logitlab.data.encoding import Encoding, prepare
+from logitlab.methods.contracts import Learner, Learnt
+
+AFTER_IMPUTATION = "Values filled in once leave no valid interval. For intervals, use data.missing=multiple."
+
+
+@shared
+def _design(rows: Dataset, encoding: Encoding) -> Array:
+    return encoding.design(rows.values)
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    encoding: Encoding
+    learnt: Learnt
+
+    @property
+    def fit(self) -> Fit | None:
+        """The coefficients and all that goes with them, if the learner was a logistic one."""
+        return self.learnt if isinstance(self.learnt, Fit) else None
+
+    @property
+    def status(self) -> Status:
+        return self.learnt.status
+
+    @property
+    def separated(self) -> bool:
+        return self.fit is not None and self.fit.separated
+
+    def log_odds(self, rows: Dataset) -> Array:
+        return self.learnt.log_odds(_design(rows, self.encoding), rows.offset)
+
+
+@dataclass(frozen=True)
+class Encoder:
+    learner: Learner
+
+    def fit(self, train: Dataset, key: Key) -> Encoded:
+        encoding, problem = prepare(train)
+        learnt = self.learner.fit(problem, key)
+        if isinstance(learnt, Fit) and train.impute and train.has_gaps:
+            learnt = learnt.without_intervals(AFTER_IMPUTATION)
+        return Encoded(encoding, learnt)

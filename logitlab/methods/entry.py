@@ -1,0 +1,202 @@
+"""An entry: a method with its label and settings. Making one imports nothing that it names; fitting it does."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from logitlab.core.prior import Prior
+from logitlab.core.problem import MAX_TERMS
+from logitlab.core.seeds import Key
+from logitlab.data.dataset import Dataset
+from logitlab.errors import InputError
+from logitlab.methods import outside, wrappers
+from logitlab.methods.contracts import Fitted, Learner, Method
+from logitlab.methods.corrections import CORRECTIONS
+from logitlab.methods.encoded import Encoder
+from logitlab.settings import Settings, choice, flag, group_defaults, merged, number, options, root_defaults
+from logitlab.targets import instantiate, takes
+
+BASE_RATE = "base_rate"
+SHARED = ("correction", "repair", "population_prevalence", "multiclass", "smote_amount")  # beside the prior
+OWN = ("label", "formula", "missing", "frame")  # of the entry, not of its strategy
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    label: str
+    name: str  # a shipped strategy's, or else "column" or "outside"
+    target: Any  # a class's dotted path, the object that the user gave, or the column's name
+    options: Settings
+    prior_settings: Settings
+    correction: str
+    repair: bool
+    population_prevalence: float | None
+    multiclass: str | None
+    smote_amount: str
+    tune_on: str = "given"  # or "resampled", to reproduce a paper that tuned that way
+    formula: str | None = None
+    missing: str | None = None
+    frame: bool = False
+
+    @classmethod
+    def of(cls, given: Any, prior: Settings | None = None, **shared: Any) -> Entry:
+        """`given` is a name, a classifier or strategy, or a mapping. Its own settings win over the `shared` ones.
+
+        A correction may end in "+repair".
+        """
+        given = as_mapping(given)
+        own = {key: given.pop(key) for key in (*OWN, *SHARED) if key in given}
+        own_prior = given.pop("prior", None) or {}
+        merged("prior", root_defaults()["prior"], own_prior)
+        label, name, target, settings = _identified(given)
+        preset_prior = settings.pop("prior", {})
+        _refuse_conflicts(label, "prior.", preset_prior, own_prior)
+        prior = merged("prior", root_defaults()["prior"], (prior or {}) | preset_prior | own_prior)
+        found = {key: root_defaults()[key] for key in SHARED} | shared | own
+        if name in (BASE_RATE, "column"):
+            found |= {"correction": "none", "multiclass": found["multiclass"] and "softmax"}
+        found |= _checked(found) | {"label": str(found.get("label") or label)}
+        return cls(name=name, target=target, options=settings, prior_settings=prior, **found)
+
+    @property
+    def is_shipped(self) -> bool:
+        return self.name not in ("outside", "column")
+
+    @cached_property
+    def prior(self) -> Prior | None:
+        return Prior(**self.prior_settings) if self.is_shipped and takes(self.target, "prior") else None
+
+    @cached_property
+    def strategy(self) -> Any:
+        if self.name == "column":
+            return outside.GivenRisks(self.target)
+        if self.is_shipped:
+            return instantiate(self.target, self.options | ({} if self.prior is None else {"prior": self.prior}))
+        made = instantiate(self.target, self.options)
+        if not hasattr(made, "fit"):
+            raise InputError(f"{self.label} has no fit method, so it is neither a strategy nor a classifier.")
+        if hasattr(made, "predict_proba"):
+            return outside.Classifier(made, self.frame)
+        if hasattr(made, "predict"):
+            raise InputError(f"{self.label} has no predict_proba, so it gives no risks to compare.")
+        return made
+
+    @cached_property
+    def learner(self) -> Learner:
+        trusted = self.is_shipped or isinstance(self.strategy, outside.Classifier)
+        learner: Learner = wrappers.Seeded(self.strategy if trusted else outside.Checked(self.strategy), self.name)
+        prevalence = self.population_prevalence
+        if prevalence is not None and not self.repair:
+            learner = wrappers.ToPrevalence(learner, prevalence)
+        if self.correction != "none":
+            learner = wrappers.Rebalanced(learner, self.correction, self.smote_amount, self.tune_on, self.repair)
+        if prevalence is not None and self.repair:
+            learner = wrappers.ToPrevalence(learner, prevalence)
+        return wrappers.OneAgainstRest(learner) if self.multiclass == "ovr" else learner
+
+    @cached_property
+    def method(self) -> Method:
+        return self.strategy if self.name == "column" else Encoder(self.learner)
+
+    def fit(self, train: Dataset, key: Key) -> Fitted:
+        return self.method.fit(train, key)
+
+    @property
+    def correction_label(self) -> str:
+        return f"{self.correction}+repair" if self.repair else self.correction
+
+    @property
+    def has_softmax(self) -> bool:
+        return getattr(self.strategy, "softmax", False) and self.correction_label in ("none", "weight")
+
+    @property
+    def title(self) -> str:
+        return self.label if self.correction == "none" else f"{self.label} ({self.correction_label})"
+
+    def settings(self) -> Settings:
+        """The command line's settings that give this entry."""
+        found: Settings = {"strategy": self.name}
+        if not self.is_shipped:
+            key = "column" if self.name == "column" else "_target_" if isinstance(self.target, str) else "estimator"
+            found = {f"strategy.{key}": self.target if isinstance(self.target, str) else _one_line(self.target)}
+        found |= {f"strategy.{key}": value for key, value in self.options.items()}
+        found |= {f"strategy.{key}": value for key in OWN[1:] if (value := getattr(self, key))}
+        if self.prior is not None:
+            found |= {f"prior.{key}": value for key, value in self.prior_settings.items()}
+        return found | {key: getattr(self, key) for key in SHARED}
+
+    def changed_settings(self) -> Settings:
+        """The strategy, and only those of its settings that are not defaults."""
+        defaults = Entry.of(self.name).settings() if self.is_shipped else root_defaults()
+        return {key: value for key, value in self.settings().items() if key == "strategy" or value != defaults.get(key)}
+
+    def check(self, classes: int, terms: int, has_offset: bool) -> None:
+        """Refuse what is not supported, before any work."""
+        size = terms * (classes - 1 if self.multiclass == "softmax" else 1)
+        if not getattr(self.strategy, "wide", self.name == "column") and size > MAX_TERMS:
+            raise InputError(f"{size:,} coefficients is past the limit of {MAX_TERMS:,}. Use strategy=elastic_net.")
+        if classes == 2:
+            return
+        if self.multiclass is None:
+            raise InputError(f"The outcome has {classes} classes. Set multiclass=softmax or multiclass=ovr.")
+        if has_offset or self.population_prevalence is not None or self.name == "column":
+            raise InputError("An offset, a column of risks and population_prevalence need an outcome with two classes.")
+        if self.multiclass == "softmax" and not self.has_softmax:
+            raise InputError(f"strategy={self.title} does not support multiclass=softmax. Use multiclass=ovr.")
+
+
+def as_mapping(given: Any) -> Settings:
+    if isinstance(given, Mapping):
+        return dict(given)
+    return {"name": given} if isinstance(given, str) else {"estimator": given}
+
+
+def _one_line(value: Any) -> str:
+    return " ".join(repr(value).split())
+
+
+def _identified(given: Settings) -> tuple[str, str, Any, Settings]:
+    """The default label, the name, the target and its settings."""
+    name, target = given.pop("name", None), given.pop("_target_", None)
+    shipped = name in options("conf/strategy")
+    label = None if shipped else name
+    if "column" in given:
+        column = str(merged("a column entry", {"column": None}, given)["column"])
+        return label or column, "column", column, {}
+    if "estimator" in given and target is None:
+        estimator = given.pop("estimator")
+        return label or getattr(estimator, "__name__", type(estimator).__name__), "outside", estimator, given
+    if target is not None and not (shipped and target == group_defaults("strategy", name)["_target_"]):
+        return label or str(target).rpartition(".")[2], "outside", str(target), given
+    if name is None:
+        raise InputError("An entry needs one of name, estimator, column and _target_.")
+    preset = dict(group_defaults("strategy", name))
+    base, target = preset.pop("name"), preset.pop("_target_")
+    fixed = {key: value for key, value in preset.items() if value != group_defaults("strategy", base).get(key)}
+    _refuse_conflicts(name, "strategy.", fixed, given)
+    preset.pop("label", None)
+    return name, base, target, merged(f"strategy={name}", preset, given)
+
+
+def _refuse_conflicts(preset: str, prefix: str, fixed: Settings, given: Settings | None) -> None:
+    for key, value in (given or {}).items():
+        if fixed.get(key, value) != value:
+            raise InputError(f"{preset} fixes {prefix}{key} at {fixed[key]}, so it cannot be {value}.")
+
+
+def _checked(shared: Settings) -> Settings:
+    correction, plus, suffix = str(shared["correction"]).partition("+")
+    if plus:
+        choice("the suffix of correction", suffix, ["repair"])
+    choice("correction", correction, CORRECTIONS)
+    choice("smote_amount", shared["smote_amount"], ["exact", "whole"])
+    if shared["multiclass"] is not None:
+        choice("multiclass", shared["multiclass"], ["softmax", "ovr"])
+    prevalence = shared["population_prevalence"]
+    if prevalence is not None:
+        prevalence = number("population_prevalence", prevalence, 0, 1, strict=True)
+    repair = (flag("repair", shared["repair"]) or bool(plus)) and correction != "none"
+    return {"correction": correction, "repair": repair, "population_prevalence": prevalence}

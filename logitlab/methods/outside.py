@@ -1,0 +1,133 @@
+"""Methods that logitlab did not write: a scikit-learn classifier, a user's strategy, and risks already in the table."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from logitlab.core import likelihood
+from logitlab.core.columns import as_array
+from logitlab.core.compiled import Array
+from logitlab.core.fit import Fit, Status
+from logitlab.core.problem import Problem
+from logitlab.core.seeds import Key
+from logitlab.data.dataset import Dataset
+from logitlab.errors import InputError
+
+_MOST_REPEATED_CELLS = 10**8  # past this, counts go in as sample weights and not as copies of their rows
+
+
+@dataclass(frozen=True, eq=False)
+class Classified:
+    """A fitted classifier, or one for each class against the rest."""
+
+    maker: Classifier | None
+    problem: Problem
+    fitted: Any = None
+    parts: tuple[Classified, ...] = ()
+    shift: float = 0.0
+    status: Status = "converged"
+
+    def log_odds(self, X: Any, offset: Array | None) -> Array:
+        if self.maker is None:
+            logs = np.concatenate([-likelihood.loss(part.log_odds(X, offset), 1.0) for part in self.parts])
+            return likelihood.class_log_odds(likelihood.log_softmax(logs))
+        risks = np.asarray(self.fitted.predict_proba(self.maker.inputs(self.problem, X, offset)), np.float64).T
+        if risks.shape != (self.problem.classes, X.shape[0]):
+            raise InputError(
+                f"predict_proba gave shape {risks.T.shape} for {X.shape[0]} rows and {self.problem.classes} classes."
+            )
+        if not ((risks >= 0).all() and np.allclose(risks.sum(axis=0), 1, atol=1e-4)):
+            raise InputError("predict_proba gave values that are not probabilities summing to 1.")
+        # A forest's 0 says that no tree voted, not that the class is impossible, so it counts as half a training row.
+        log_odds = likelihood.class_log_odds(np.log(np.where(risks > 0, risks, 0.5 / self.problem.rows)))
+        return log_odds[1:] + self.shift if self.problem.classes == 2 else log_odds
+
+    def shifted(self, intercepts: float, reason: str) -> Classified:
+        return replace(self, shift=self.shift + intercepts)
+
+    @classmethod
+    def against_the_rest(cls, problem: Problem, parts: Sequence[Classified]) -> Classified:
+        return cls(None, problem, parts=tuple(parts))
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """Anything with scikit-learn's `fit` and `predict_proba`, as a strategy."""
+
+    estimator: Any
+    frame: bool  # give it named columns and categories, in place of the encoded array
+    softmax = wide = True
+
+    def inputs(self, problem: Problem, X: Any, offset: Array | None) -> Any:
+        """An offset is one more column, as a classifier has no other way to take it."""
+        X = np.array(as_array(X))
+        if not self.frame:
+            return X if offset is None else np.column_stack([X, offset])
+        from logitlab.methods.frames import decoded
+
+        table = decoded(problem, X)
+        return table if offset is None else table.assign(offset=offset)
+
+    def fit(self, problem: Problem, rng: np.random.Generator) -> Classified:
+        from sklearn.base import clone
+
+        fitted, rows, weights = clone(self.estimator, safe=False), np.arange(problem.rows), {}
+        if hasattr(fitted, "get_params"):
+            unseeded = [
+                key for key, value in fitted.get_params().items() if key.endswith("random_state") and value is None
+            ]
+            fitted.set_params(**{key: int(rng.integers(2**31)) for key in unseeded})
+        if problem.weights is not None:
+            if not (problem.weights % 1).any() and problem.total * problem.design.terms <= _MOST_REPEATED_CELLS:
+                rows = np.repeat(rows, problem.weights.astype(np.intp))
+            else:
+                weights = {_weight_keyword(fitted): np.array(problem.weights)}
+        offset = None if problem.offset is None else problem.offset[rows]
+        fitted.fit(self.inputs(problem, problem.design.X[rows], offset), problem.y[rows].astype(int), **weights)
+        return Classified(self, problem, fitted)
+
+
+def _weight_keyword(estimator: Any) -> str:
+    from sklearn.utils.validation import has_fit_parameter
+
+    if steps := getattr(estimator, "steps", None):
+        return f"{steps[-1][0]}__{_weight_keyword(steps[-1][1])}"
+    if not (has_fit_parameter(estimator, "sample_weight") or has_fit_parameter(estimator, "params")):
+        raise InputError(f"{type(estimator).__name__} takes no sample_weight, so its weights must be whole numbers.")
+    return "sample_weight"
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A user's strategy, whose answer is looked over before anything is built on it."""
+
+    strategy: Any
+
+    def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
+        fit = self.strategy.fit(problem, np.random.default_rng(rng.integers(2**63)))
+        if not isinstance(fit, Fit):
+            raise InputError(f"{type(self.strategy).__name__}.fit returned {type(fit).__name__}, not a logitlab.Fit.")
+        if np.shape(fit.theta) != (fit.problem.size,) or not np.isfinite(fit.theta).all():
+            raise InputError(f"{type(self.strategy).__name__}.fit must give {fit.problem.size} finite coefficients.")
+        if fit.curvature is None and fit.draws is None and not fit.no_intervals:
+            return fit.without_intervals("This strategy gives no intervals.")
+        return fit
+
+
+@dataclass(frozen=True)
+class GivenRisks:
+    """A column of risks. It has nothing to learn, so it is its own fit."""
+
+    column: str
+    status: Status = "converged"
+    separated = False
+
+    def fit(self, train: Dataset, key: Key) -> GivenRisks:
+        return self
+
+    def log_odds(self, rows: Dataset) -> Array:
+        return likelihood.logit(rows.aside[self.column])[None]

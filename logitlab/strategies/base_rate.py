@@ -1,0 +1,18 @@
+"""No predictors: the yardstick in a comparison."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from logitlab.core.fit import Fit
+from logitlab.core.problem import Problem
+
+
+@dataclass(frozen=True)
+class Strategy:
+    softmax: ClassVar[bool] = True
+    wide: ClassVar[bool] = True
+
+    def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
+        return Fit("converged", problem, problem.intercept_only(), no_intervals="The base rate uses no predictor.")
