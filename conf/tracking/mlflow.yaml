@@ -1,3 +1,3 @@
 name: mlflow
 uri: null  # MLFLOW_TRACKING_URI, or else mlflow.db in the current folder
-experiment: logitlab
+experiment: null  # MLFLOW_EXPERIMENT_NAME, or else logitlab

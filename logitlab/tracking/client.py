@@ -1,51 +1,84 @@
-"""The command's side of tracking. It imports no MLflow."""
+"""The caller's side of tracking. It imports no MLflow."""
+
+from __future__ import annotations
 
 import json
 import os
+import re
 import subprocess
 import sys
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import quote, unquote
 
 from logitlab.settings import Settings
 
-DEFAULT_STORE = "mlflow.db"
+if TYPE_CHECKING:
+    from logitlab.model.model import Model
+
+DEFAULT_STORE, DEFAULT_EXPERIMENT = "mlflow.db", "logitlab"
+_TIDY_SECONDS = 10  # for the tracking process to end an unfinished run
 
 
 class TrackingError(Exception):
     pass
 
 
+class Tracked(NamedTuple):
+    id: str
+    name: str
+    notes: list[str]  # what was left out, and why
+
+
+def redacted(text: str) -> str:
+    """A URI's password belongs in no message, page or run."""
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
 def store_uri(settings: Settings) -> str:
     """A bare path, and a relative SQLite URI, become an absolute SQLite URI."""
-    from urllib.parse import quote, unquote
-
     uri = str(settings["uri"] or os.environ.get("MLFLOW_TRACKING_URI") or DEFAULT_STORE)
     if uri.startswith("sqlite:///") and "?" not in uri:
         uri = unquote(uri.removeprefix("sqlite:///"))
     elif "://" in uri or uri.startswith(("file:", "databricks")):
         return uri
     path = Path(uri).expanduser().absolute()
-    return "sqlite:///" + quote(
-        (path / DEFAULT_STORE if path.is_dir() or not path.suffix else path).as_posix(), safe="/:"
-    )
+    if path.is_dir() or not path.suffix:
+        path /= DEFAULT_STORE
+    return "sqlite:///" + quote(path.as_posix(), safe="/:")
 
 
 def local_store(uri: str) -> Path | None:
-    from urllib.parse import unquote
-
     return Path(unquote(uri.removeprefix("sqlite:///").partition("?")[0])) if uri.startswith("sqlite:///") else None
 
 
 def mlflow_environment() -> dict[str, str]:
-    patience = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1"}
-    return patience | dict(os.environ) | {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
+    defaults = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}  # MLflow's own retries take minutes, and skip most writes
+    fixed = {
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+        "DO_NOT_TRACK": "true",
+        "MLFLOW_UV_AUTO_DETECT": "false",  # or a model takes along the project files of the current folder
+        "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    }
+    return defaults | dict(os.environ) | fixed
 
 
 class Tracker:
+    """Make it early: MLflow is imported in another process, while the caller fits."""
+
     def __init__(self, settings: Settings) -> None:
-        self.uri, self.experiment = store_uri(settings), str(settings["experiment"])
-        self._failure: str | None = None
+        self.uri = store_uri(settings)
+        self.experiment = str(settings["experiment"] or os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT)
+        self._process: subprocess.Popen[str] | None = None
+        self._idle_since = time.time()
+        self._start()
+
+    def _start(self) -> None:
         start = "import sys; sys.path.append(sys.argv[1]); from logitlab.tracking.worker import serve; serve()"
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", start, str(Path(__file__).parents[2])],
@@ -56,30 +89,71 @@ class Tracker:
             text=True,
             start_new_session=True,  # Ctrl-C reaches it only through `close`, so it always gets to tidy up
         )
-        self._send({"uri": self.uri, "experiment": self.experiment})
+        self._send(uri=self.uri, experiment=self.experiment)
 
-    def _send(self, message: dict[str, Any]) -> None:
-        assert self._process.stdin is not None
-        try:
-            self._process.stdin.write(json.dumps(message) + "\n")
-            self._process.stdin.flush()
-        except OSError:
-            pass  # it has ended, and its last reply says why
+    def _send(self, **message: Any) -> None:
+        if self._process is None:
+            self._start()
+        assert self._process is not None and self._process.stdin is not None
+        with suppress(OSError):  # it has ended, and its last reply says why
+            print(json.dumps(message), file=self._process.stdin, flush=True)
+
+    def _reply(self) -> Any:
+        assert self._process is not None and self._process.stdout is not None
+        reply = json.loads(self._process.stdout.readline() or '{"error": "the tracking process ended"}')
+        if "error" in reply:
+            self.close()  # the next request starts afresh
+            raise TrackingError(redacted(reply["error"]))
+        return reply["result"]
 
     def ask(self, action: str, **arguments: Any) -> Any:
-        assert self._process.stdout is not None
-        if self._failure is None:
-            self._send({"action": action} | arguments)
-            reply = json.loads(self._process.stdout.readline() or '{"error": "the tracking process ended"}')
-            if "error" not in reply:
-                return reply["result"]
-            self._failure = reply["error"]
-        raise TrackingError(self._failure)
+        """Call a method of the tracking process's `Session`."""
+        if "run" in arguments:
+            return self.track(*arguments["run"]["track"]).id
+        self._send(action=action, **arguments)
+        return self._reply()
+
+    def track(
+        self,
+        result: dict[str, Any],
+        model: Model | None = None,
+        params: Settings | None = None,
+        attachments: Mapping[str, bytes] | None = None,
+        meanwhile: Callable[[], object] | None = None,
+    ) -> Tracked:
+        """Log what may be logged of a fit, comparison, calibration or study.
+
+        `attachments` are a study's files. `meanwhile` writes the caller's own: it runs whatever becomes of tracking,
+        while the other process draws the store's page, and the run is logged only once it has returned.
+        """
+        from logitlab.tracking.records import record_of
+
+        with TemporaryDirectory(prefix="logitlab-") as scratch:
+            try:
+                try:
+                    record = record_of(result, Path(scratch), model, params or {}, attachments or {})
+                    Path(scratch, "record.json").write_text(json.dumps(asdict(record)))
+                    self._send(action="prepare", scratch=scratch)
+                except Exception as error:
+                    raise TrackingError(f"the run could not be put together ({error!r})") from error
+                finally:
+                    if meanwhile is not None:
+                        meanwhile()
+                self._reply()
+                return Tracked(**self.ask("log", started=int(self._idle_since * 1000)))
+            except BaseException:
+                self.close()  # it may still be at work in the scratch folder
+                raise
+            finally:
+                self._idle_since = time.time()
 
     def close(self) -> None:
         """A run that is still being logged ends as KILLED."""
-        self._process.terminate()
+        process, self._process = self._process, None
+        if process is None:
+            return
+        process.terminate()
         try:
-            self._process.communicate(timeout=10)
+            process.communicate(timeout=_TIDY_SECONDS)
         except subprocess.TimeoutExpired:
-            self._process.kill()
+            process.kill()

@@ -1,5 +1,13 @@
-"""The MLflow model: this file and a model.json. Stored runs hold a copy, so it may use only logitlab's public names."""
+"""The MLflow model: this file, a model.json and logitlab's source.
 
+Stored runs hold a copy, so it may use only logitlab's public names.
+"""
+
+import atexit
+import shutil
+import sys
+import tempfile
+from importlib.util import find_spec
 from typing import Any
 
 from mlflow.models import set_model
@@ -10,12 +18,17 @@ class LogitModel(PythonModel):
     _skip_type_hint_validation = True
 
     def load_context(self, context: Any) -> None:
+        if find_spec("logitlab") is None:
+            folder = tempfile.mkdtemp(prefix="logitlab-")
+            atexit.register(shutil.rmtree, folder, ignore_errors=True)
+            shutil.unpack_archive(context.artifacts["source"], folder)
+            sys.path.append(folder)
         import logitlab
 
         self.model = logitlab.load(context.artifacts["model"])
 
     def predict(self, context: Any, model_input: Any, params: Any = None) -> Any:
-        return self.model.predict(model_input)
+        return self.model.score(model_input)
 
 
 set_model(LogitModel())

@@ -1,28 +1,46 @@
-"""What a tracked run holds. No row of the data is among it."""
+"""What a tracked run holds, made from the allowed fields and kept in a folder that is the run's alone."""
 
+from __future__ import annotations
+
+import json
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from logitlab.files import real, strict
+from logitlab import files
 from logitlab.report.style import term_name
+from logitlab.tracking import allowed
+from logitlab.tracking.allowed import Content
+from logitlab.tracking.naming import run_name
+
+if TYPE_CHECKING:
+    from logitlab.model.model import Model
 
 MOST_COEFFICIENTS = 1000
-# Named one by one, so that a new file with a line for each row cannot be uploaded by accident.
-ARTIFACTS = (
-    "result.json",
-    "comparison.json",
-    "coefficients.csv",
-    "summary.csv",
-    "model.json",
-    "draws.nc",
-    "report.html",
-    "figure.png",
-)
+MOST_STUDY_METRICS = 40  # a screenful; summary.csv has every figure
+_LONGEST_KEY, _LONGEST_NAME, _LONGEST_VALUE = 240, 200, 5000  # within what MLflow's stores take
+_TRACES = ("objective", "gradient_norm", "coefficient_norm", "validation_log_loss")
 
-Record = dict[str, Any]
+
+@dataclass
+class Record:
+    name: str
+    folder: str  # holds the artifacts, and nothing else
+    params: dict[str, str]
+    metrics: list[tuple[str, float, int]]  # key, value and step
+    tags: dict[str, str]
+    data: dict[str, str] | None = None  # its name and fingerprint
+    signature: dict[str, list[str]] | None = None  # the inputs and outputs of the model.json in the folder
+    children: list[Record] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # what was left out
+
+    @classmethod
+    def of(cls, fields: dict[str, Any]) -> Record:
+        return cls(**fields | {"children": [cls.of(child) for child in fields["children"]]})
 
 
 def safe_keys(names: Iterable[str]) -> list[str]:
@@ -30,7 +48,7 @@ def safe_keys(names: Iterable[str]) -> list[str]:
     keys, seen = [], set()
     for name in names:
         parts = (re.sub(r"[^\w.\- ]+|\.\.+", "_", part).strip("_. ") or "_" for part in name.split("/", 1))
-        key = stem = "/".join(parts)[:240]
+        key = stem = "/".join(parts)[:_LONGEST_KEY]
         copies = 1
         while key.casefold() in seen:
             copies += 1
@@ -40,82 +58,164 @@ def safe_keys(names: Iterable[str]) -> list[str]:
     return keys
 
 
-def record(
-    name: str, kind: str, params: dict[str, Any], values: dict[str, Any], source: Record, paths: Sequence[Path] = ()
+def _as_text(sentence: str) -> str:
+    """MLflow renders a note as Markdown, and a user's column name must not become a link or an image."""
+    return re.sub(r"([\\`*_\[\]<>!#|~])", r"\\\1", sentence[: _LONGEST_VALUE // 2])
+
+
+def _record(
+    name: str, source: Content, folder: Path, params: Content, values: Content, note: str, tags: Content
 ) -> Record:
     """`values` maps a name to a number, or to (step, number) pairs. MLflow would store infinity as 1.8e308, so
     infinite values go in a tag."""
     metrics, infinite = [], []
     for key, (label, value) in zip(safe_keys(values), values.items()):
         for step, number in value if isinstance(value, list) else [(0, value)]:
-            if math.isfinite(number := real(number)):
-                metrics.append([key, number, step])
+            if math.isfinite(number := files.real(number)):
+                metrics.append((key, number, step))
             elif math.isinf(number):
                 infinite.append(f"{label} = {number:+}")
-    tags = {"logitlab.kind": kind, "command": source["command"], "infinite": "; ".join(infinite)}
+    tags = tags | {"command": source["command"], "infinite": "; ".join(infinite), "mlflow.note.content": _as_text(note)}
+    tags |= {"mlflow.source.name": "logitlab", "mlflow.source.type": "LOCAL"}
     tags |= {f"version.{library}": version for library, version in source["versions"].items()}
+    data = None
     if "data" in source:
-        tags |= {"data_fingerprint": source["data"]["fingerprint"], "event": source["event"]}
+        data = {key: source["data"][key] for key in ("name", "fingerprint")}
+        tags |= {"data_fingerprint": data["fingerprint"], "event": source["event"]}
+    return Record(
+        name[:_LONGEST_NAME],
+        str(folder),
+        {key: str(value)[:_LONGEST_VALUE] for key, value in zip(safe_keys(params), params.values())},
+        metrics,
+        {key: str(value)[:_LONGEST_VALUE] for key, value in tags.items() if value},
+        data,
+    )
+
+
+def _traces(fit: Content) -> Content:
+    """MLflow shows a metric's last value as the run's, so a trace ends at the step that the strategy kept."""
+    trace, kept = fit["convergence"] or {}, fit["details"].get("best_iteration", math.inf)
     return {
-        "name": name[:200],
-        "params": {key: str(value)[:5000] for key, value in zip(safe_keys(params), params.values())},
-        "metrics": metrics,
-        "tags": {key: str(value)[:5000] for key, value in tags.items() if value},
-        "artifacts": [str(path.absolute()) for path in paths if path.name in ARTIFACTS],
-        "children": [],
+        f"convergence/{key}": [(step, value) for step, value in zip(trace["step"], trace[key]) if step <= kept]
+        for key in _TRACES
+        if key in trace
     }
 
 
-def fit_record(result: Record, params: dict[str, Any], paths: Sequence[Path] = ()) -> Record:
-    result = strict(result)
-    values = result["metrics"] | {"log_likelihood": result.get("log_likelihood")}
-    values |= {key: result["evaluation"].get(key) for key in ("n_fits", "n_separated", "n_failed")}
-    values |= {f"fit/{key}": value for key, value in result["details"].items() if isinstance(value, int | float)}
-    values |= {f"coef/{term_name(row)}": row["estimate"] for row in result["coefficients"][:MOST_COEFFICIENTS]}
-    trace = result["convergence"] or {}
-    for key in ("objective", "gradient_norm", "coefficient_norm", "validation_log_loss"):
-        values[f"convergence/{key}"] = list(zip(trace.get("step", ()), trace.get(key, ())))
-    params = {key: value for key, value in params.items() if not key.startswith(("strategy", "prior."))} | result[
-        "settings"
-    ]
-    run = record(f"{result['title']} on {result['data']['name']}", "fit", params, values, result, paths)
-    run["tags"] |= {
-        "status": result["status"],
-        "separation": str(result["separation"]["kind"]),
-        "mlflow.note.content": _as_text(result["finding"]),
-    }
-    run["tags"]["split"] = str(result["evaluation"].get("split"))
-    return run if paths else run | {"documents": {"result.json": result}}
+def _fit(fit: Content, folder: Path, params: Content) -> Record:
+    files.write_json(folder / "result.json", fit)
+    values = fit["metrics"] | {"log_likelihood": fit.get("log_likelihood")}
+    values |= {key: fit["evaluation"].get(key) for key in ("n_fits", "n_separated", "n_failed")}
+    values |= {f"fit/{key}": value for key, value in fit["details"].items() if allowed.is_number(value)}
+    values |= {f"coef/{term_name(row)}": row["estimate"] for row in fit["coefficients"][:MOST_COEFFICIENTS]}
+    params = {key: value for key, value in params.items() if not key.startswith(("strateg", "prior."))}
+    tags = {"logitlab.kind": "fit", "status": fit["status"], "separation": fit["separation"]["kind"]}
+    tags["split"] = fit["evaluation"].get("split")
+    name = run_name(fit["title"], fit)
+    return _record(name, fit, folder, params | fit["settings"], values | _traces(fit), fit["finding"], tags)
 
 
-def comparison_record(comparison: Record, params: dict[str, Any], paths: Sequence[Path]) -> Record:
-    losses = {f"log_loss/{result['title']}": result["metrics"].get("log_loss") for result in comparison["results"]}
-    run = record(f"comparison on {comparison['data']['name']}", "compare", params, losses, comparison, paths)
-    run["tags"] |= {
-        "best": str(comparison["verdict"]["best"]),
-        "mlflow.note.content": _as_text(" ".join(comparison["verdict"]["sentences"])),
-    }
-    children = (result | {"versions": comparison["versions"]} for result in comparison["results"])
-    return run | {"children": [fit_record(result, params) for result in children]}
+def _add_model(record: Record, model: Model, scratch: Path) -> None:
+    from logitlab.strategies.draws import write_netcdf
+
+    model.save(scratch / "model.json")
+    try:
+        content = allowed.model(json.loads((scratch / "model.json").read_bytes()))
+    except allowed.UnlistedField as error:
+        record.notes.append(f"The model was left out: {error}.")
+        return
+    files.write_json(Path(record.folder, "model.json"), content)
+    kinds = ["probability", "lower", "upper"] if model.scorer.predictor.has_intervals else ["probability"]
+    suffixes = [""] if model.event is not None else [f"_{label}" for label in model.classes]
+    outputs = [kind + suffix for kind in kinds for suffix in suffixes]
+    record.signature = {"inputs": model.scorer.inputs, "outputs": [*outputs, "note"]}
+    if model._analysis is not None and (draws := model.analysis.fit.user_draws) is not None:
+        write_netcdf(Path(record.folder, "draws.nc"), draws, model.analysis.names)
 
 
-def study_record(name: str, study: Record, paths: Sequence[Path]) -> Record:
-    """The figures' points, each line stepping along its factor. summary.csv holds the rest."""
-    values: dict[str, list[tuple[int, float]]] = {}
-    for figure in study["figures"]:
-        for point in figure["points"]:
-            line = values.setdefault(
-                f"{figure['statistic']} {figure['metric']}/{point['series']} {point['panel']} {figure['where'] or ''}",
-                [],
-            )
-            line.append((len(line), point["value"]))
-    params = {
-        key: study["spec"][key] for key in ("replicates", "seed", "data", "strategies", "corrections", "test_rows")
-    }
-    params |= {f"factors.{factor}": levels for factor, levels in study["spec"]["factors"].items()}
-    return record(f"study {name}", "study", params, dict(list(values.items())[:500]), study, paths)
+def _comparison(comparison: Content, folder: Path, params: Content) -> Record:
+    from logitlab.evaluation.comparison import summary_rows
+
+    results, verdict = comparison["results"], comparison["verdict"]
+    files.write_json(folder / "comparison.json", comparison)
+    files.write_csv(folder / "summary.csv", summary_rows(results))
+    losses = {f"log_loss/{fit['title']}": fit["metrics"].get("log_loss") for fit in results}
+    name, tags = run_name("comparison", comparison), {"logitlab.kind": "compare", "best": verdict["best"]}
+    record = _record(name, comparison, folder, params, losses, " ".join(verdict["sentences"]), tags)
+    for number, fit in enumerate(results):
+        child = fit | {"versions": comparison["versions"]}
+        record.children.append(_fit(child, folder.with_name(f"child-{number}"), params))
+    return record
 
 
-def _as_text(sentence: str) -> str:
-    """MLflow renders a note as Markdown, and a user's column name must not become a link or an image."""
-    return re.sub(r"([\\`*_\[\]<>!#|])", r"\\\1", sentence[:2400])
+def _calibration(calibration: Content, folder: Path, params: Content) -> Record:
+    files.write_json(folder / "result.json", calibration)
+    name = f"calibration of {calibration['title']} on {calibration['data']['name']}"
+    params = {key: value for key, value in params.items() if key.startswith(("data", "model", "update", "seed"))}
+    tags = {"logitlab.kind": "calibrate", "calibration_verdict": calibration.get("calibration_verdict")}
+    return _record(name, calibration, folder, params, calibration["metrics"], calibration["finding"], tags)
+
+
+def _in_words(text: str) -> str:
+    """Without the signs that a key may not hold: "mle (smote) at n = 100, p = 5" is "mle smote at n 100 p 5"."""
+    return " ".join(re.sub(r"[^\w.\-]+", " ", text).split())
+
+
+def _study(study: Content, folder: Path, attachments: Mapping[str, bytes]) -> Record:
+    """Its metrics are the first panel of the first figure, each point under its own name: a factor is not a step."""
+    folder.mkdir()
+    for name, content in attachments.items():
+        if any(fnmatch(name, pattern) for pattern in allowed.STUDY_FILES):
+            (folder / name).write_bytes(content)
+    values = {}
+    for figure in study["figures"][:1]:
+        shown = [point for point in figure["points"] if point["panel"] == figure["points"][0]["panel"]]
+        for point in shown[:MOST_STUDY_METRICS]:
+            place = _in_words(f"{point['series']} at {point['place']}")
+            values[f"{_in_words(figure['label'])}/{place}"] = point["value"]
+    spec = study["spec"]
+    params = {key: spec[key] for key in ("replicates", "seed", "data", "strategies", "corrections", "test_rows")}
+    params |= {f"factors.{factor}": levels for factor, levels in spec["factors"].items()}
+    answer = " ".join(study["answer"])
+    return _record(f"study {study['name']}", study, folder, params, values, answer, {"logitlab.kind": "study"})
+
+
+def record_of(
+    source: Content, scratch: Path, model: Model | None, params: Content, attachments: Mapping[str, bytes]
+) -> Record:
+    """`scratch` is an empty folder that lasts until the run is logged."""
+    folder = scratch / "run"
+    if source["format"] == "logitlab study":
+        return _study(source, folder, attachments)
+    if source["format"] == "logitlab comparison":
+        return _comparison(allowed.comparison(source), folder, params)
+    result = allowed.result(source)
+    if source["format"] == "logitlab calibration":
+        return _calibration(result, folder, params)
+    record = _fit(result, folder, params)
+    if result["coefficients"]:
+        files.write_csv(folder / "coefficients.csv", result["coefficients"])
+    if model is not None:
+        _add_model(record, model, scratch)
+    return record
+
+
+# The calls that `Tracker.track` replaces.
+def fit_record(result: Content, params: Content, paths: Any = ()) -> Content:
+    from logitlab.model.model import Model
+
+    model = Model.load(next(path for path in paths if path.name == "model.json"))
+    return {"name": result["title"], "track": ({"marginal_effects": []} | result, model, params)}
+
+
+def comparison_record(comparison: Content, params: Content, paths: Any) -> Content:
+    return {"name": "comparison", "track": (comparison, None, params)}
+
+
+def record(name: str, kind: str, params: Content, values: Content, source: Content, paths: Any) -> Content:
+    return {"name": name, "track": (source, None, params)}
+
+
+def study_record(name: str, study: Content, paths: Any) -> Content:
+    study = {"format": "logitlab study", "name": name, "answer": []} | study
+    return {"name": name, "track": (study, None, None, {path.name: path.read_bytes() for path in paths})}

@@ -1,70 +1,130 @@
-"""Opening an MLflow store safely: created whole or not at all, and still usable after its folder has moved."""
+"""Opening an MLflow store safely: created whole or not at all, never migrated, and usable after its folder moves."""
 
+import shlex
 import sqlite3
+import time
 from collections.abc import Callable
 from contextlib import closing
 from itertools import count
 from pathlib import Path
-from urllib.parse import quote
+from typing import Any, TypeVar
 
+import mlflow.store
+import sqlalchemy
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from filelock import FileLock, Timeout
-from mlflow import MlflowClient
-from mlflow.exceptions import MlflowException
+from mlflow import MlflowClient, MlflowException
+from mlflow.store.db.db_types import DATABASE_ENGINES
 
 from logitlab.tracking.client import local_store
 
 _ROOT_TAG = "logitlab.artifact_root"
 _KIND = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on its pages for language models
+_LOCK_SECONDS = 120
+_PAUSES = (0.3, 1, 2)  # seconds before each further try
+_PASSING_FAULTS = (408, 429, 500, 502, 503, 504)  # as HTTP statuses; a refused connection counts as 500
+_LOCATIONS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
+
+Answer = TypeVar("Answer")
 
 
-def ensure_created(uri: str, waiting: Callable[[], None] = lambda: None) -> None:
-    """Two processes migrating one new file break it for good, so one builds it aside, under a lock."""
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+class StoreRefused(Exception):
+    """The store is left as it is. The message says what the user can do."""
 
-    path = local_store(uri)
-    if path is None or (path.exists() and path.stat().st_size):
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock, scratch = FileLock(f"{path}.lock"), path.with_name(f"{path.name}.partial")
-    for _ in range(120):
+
+def retried(call: Callable[..., Answer], *arguments: Any, **keywords: Any) -> Answer:
+    for pause in _PAUSES:
         try:
-            lock.acquire(timeout=1)
-            break
-        except Timeout:
-            waiting()
-    else:
-        raise TimeoutError(f"another process has held {path}.lock for two minutes")
-    try:
-        if not (path.exists() and path.stat().st_size):
-            for stale in (scratch, Path(f"{scratch}-journal")):
-                stale.unlink(missing_ok=True)
-            SqlAlchemyStore("sqlite:///" + quote(scratch.as_posix(), safe="/:"), _artifact_root(path)).engine.dispose()
-            scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
-        lock.release()
+            return call(*arguments, **keywords)
+        except MlflowException as error:
+            if error.get_http_status_code() not in _PASSING_FAULTS:
+                raise
+        time.sleep(pause)
+    return call(*arguments, **keywords)
+
+
+def _sqlite_uri(path: Path) -> str:
+    """SQLAlchemy 2.1 decodes %20 in a path and 2.0 does not, so the one that is installed writes the URI."""
+    uri = sqlalchemy.URL.create("sqlite", database=path.as_posix()).render_as_string()
+    if sqlalchemy.make_url(uri).database != path.as_posix():
+        raise StoreRefused(f"SQLAlchemy {sqlalchemy.__version__} cannot open this path. Set tracking.uri to another")
+    return uri
 
 
 def _artifact_root(store: Path) -> str:
     return (store.parent / "mlartifacts").as_uri()
 
 
-def follow_move(uri: str) -> None:
-    """MLflow stores absolute artifact locations. Point those that logitlab chose at where the store is now."""
-    path = local_store(uri)
-    if path is None or not path.exists():
+def is_built(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0
+
+
+def _build(path: Path, waiting: Callable[[], None]) -> None:
+    """Two processes migrating one new file break it for good, so one builds it aside, under a lock."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock, scratch = FileLock(f"{path}.lock"), path.with_name(f"{path.name}.partial")
+    for _ in range(_LOCK_SECONDS):
+        try:
+            lock.acquire(timeout=1)
+            break
+        except Timeout:
+            waiting()
+    else:
+        raise StoreRefused(f"another process has held {path}.lock for {_LOCK_SECONDS} s")
+    try:
+        if not is_built(path):
+            for stale in (scratch, Path(f"{scratch}-journal")):
+                stale.unlink(missing_ok=True)
+            SqlAlchemyStore(_sqlite_uri(scratch), _artifact_root(path)).engine.dispose()
+            scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+        lock.release()
+
+
+def _check_schema(uri: str, path: Path | None) -> None:
+    """MLflow migrates an older database as it opens it, after which the MLflow that made it can no longer read it."""
+    with sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool).connect() as connection:
+        if not sqlalchemy.inspect(connection).get_table_names():
+            return
+        found = MigrationContext.configure(connection).get_current_revision()
+    migrations = ScriptDirectory(str(Path(mlflow.store.__file__).with_name("db_migrations")))
+    if found == migrations.get_current_head():
         return
+    elsewhere = "set tracking.uri to another store"
+    if found is None:
+        raise StoreRefused(f"it holds tables that are not MLflow's, and was left as it is; {elsewhere}")
+    if found not in {step.revision for step in migrations.walk_revisions()}:
+        raise StoreRefused(f"a newer MLflow than {mlflow.__version__} wrote it. Upgrade MLflow, or {elsewhere}")
+    backup = "" if path is None else f" (cp {shlex.quote(str(path))} {shlex.quote(f'{path}.backup')})"
+    raise StoreRefused(
+        f"an older MLflow wrote it, and it was left as it is. To use it, back it up{backup} and upgrade it "
+        f"(mlflow db upgrade {shlex.quote(uri)}), after which the older MLflow cannot open it; or {elsewhere}"
+    )
+
+
+def _follow_move(path: Path) -> None:
+    """Point the artifact locations that logitlab chose at where the store is now.
+
+    MLflow makes every location absolute and has no call to change one. A scheme of our own would avoid the SQL, but
+    then no MLflow without logitlab could read the store.
+    """
     new = _artifact_root(path)
     with closing(sqlite3.connect(path, timeout=30)) as database, database:
         moved = database.execute(
             "SELECT DISTINCT value FROM experiment_tags WHERE key = ? AND value != ?", (_ROOT_TAG, new)
         )
         for (old,) in moved.fetchall():
-            for table, column in (
-                ("experiments", "artifact_location"),
-                ("runs", "artifact_uri"),
-                ("logged_models", "artifact_location"),
-            ):
+            for table, column in _LOCATIONS:
                 database.execute(
                     f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) WHERE "
                     f"instr({column}, :old || '/') = 1",
@@ -73,21 +133,38 @@ def follow_move(uri: str) -> None:
             database.execute("UPDATE experiment_tags SET value = ? WHERE key = ? AND value = ?", (new, _ROOT_TAG, old))
 
 
+def connect(uri: str, waiting: Callable[[], None]) -> MlflowClient:
+    path = local_store(uri)
+    if path is not None:
+        uri = _sqlite_uri(path) + "".join(uri.partition("?")[1:])
+        if not is_built(path):
+            _build(path, waiting)
+    if uri.startswith(tuple(DATABASE_ENGINES)):
+        _check_schema(uri, path)
+    if path is not None:
+        _follow_move(path)
+    mlflow.set_tracking_uri(uri)  # parts of MLflow ask for the store by themselves
+    return MlflowClient(uri)
+
+
 def experiment_id(client: MlflowClient, name: str, *, create: bool) -> str | None:
     """A deleted experiment blocks its name, so its successor is "name-2"."""
-    path = local_store(client.tracking_uri)
     for number in count(1):
         candidate = name if number == 1 else f"{name}-{number}"
-        found = client.get_experiment_by_name(candidate)
+        found = retried(client.get_experiment_by_name, candidate)
         if found is None and create:
-            root = None if path is None else _artifact_root(path)
             try:
-                return client.create_experiment(
-                    candidate, root and f"{root}/runs", _KIND | ({_ROOT_TAG: root} if root else {})
-                )
+                return _create_experiment(client, candidate)
             except MlflowException:  # another run may have just created it
-                if (found := client.get_experiment_by_name(candidate)) is None:
+                if (found := retried(client.get_experiment_by_name, candidate)) is None:
                     raise
         if found is None or found.lifecycle_stage == "active":
             return None if found is None else found.experiment_id
     raise AssertionError
+
+
+def _create_experiment(client: MlflowClient, name: str) -> str:
+    if not client.tracking_uri.startswith("sqlite:///"):
+        return retried(client.create_experiment, name, None, _KIND)
+    root = _artifact_root(Path(str(sqlalchemy.make_url(client.tracking_uri).database)).absolute())
+    return retried(client.create_experiment, name, f"{root}/runs", _KIND | {_ROOT_TAG: root})

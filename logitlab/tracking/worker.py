@@ -2,82 +2,93 @@
 
 import json
 import os
+import re
 import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TextIO
 
-from logitlab.tracking.client import local_store
-
-STALL_SECONDS = 8
+# A store that has answered once is probably busy, not gone, so it is given longer.
+FIRST_ANSWER_SECONDS, LATER_ANSWER_SECONDS = 8, 20
+_LAST_WORD_SECONDS = 5  # to mark a stalled run as failed
+_WORKING_CPU_SECONDS = 0.15  # more than waiting and watching use
+_LONGEST_ERROR = 300
 
 
 class Watchdog:
-    """Reports a stall: seconds with no step finished and no CPU used. A busy machine is slow, but never stalls."""
+    """Notices a stall: seconds with nothing sent and no CPU used. A slow store or a busy machine never stalls."""
 
-    def __init__(self, replies: TextIO) -> None:
-        self._replies, self.armed = replies, True
+    def __init__(self, on_stall: Callable[[int], None]) -> None:
+        self._on_stall = on_stall
+        self.armed, self.patience = True, FIRST_ANSWER_SECONDS
         self.tick()
+        sys.addaudithook(self._heard)
         threading.Thread(target=self._watch, daemon=True).start()
 
     def tick(self) -> None:
         self._since, self._cpu = time.monotonic(), time.process_time()
 
+    def _heard(self, event: str, _: Any) -> None:
+        if event == "http.client.send":  # so the last request was answered, or an upload is moving
+            self.tick()
+
     def _watch(self) -> None:
         while True:
             time.sleep(0.25)
-            if not self.armed or time.process_time() > self._cpu + 0.15:
+            if not self.armed or time.process_time() > self._cpu + _WORKING_CPU_SECONDS:
                 self.tick()
-            elif time.monotonic() > self._since + STALL_SECONDS:
-                print(
-                    json.dumps({"error": f"the store gave no answer for {STALL_SECONDS} s"}),
-                    file=self._replies,
-                    flush=True,
-                )
-                os._exit(1)
+            elif time.monotonic() > self._since + self.patience:
+                self._on_stall(self.patience)
 
 
-def _answer(requests: TextIO, replies: TextIO) -> None:
-    target, watchdog = json.loads(requests.readline()), Watchdog(replies)
-    import mlflow.pyfunc
-    from mlflow import MlflowClient
+def _briefly(error: Exception) -> str:
+    """On one line, and without the web page that a server or proxy may have sent."""
+    return " ".join(re.sub(r"(?s)\. Response body: .*", "", str(error)).split())[:_LONGEST_ERROR] or repr(error)
 
-    from logitlab.tracking import runs, store
 
-    def connect() -> Any:
-        store.ensure_created(target["uri"], watchdog.tick)
-        store.follow_move(target["uri"])
-        client = MlflowClient(target["uri"])
-        store.experiment_id(client, target["experiment"], create=False)
-        return client
+def _answer(requests: TextIO, reply: Callable[..., None]) -> None:
+    from logitlab.tracking.session import Session
+    from logitlab.tracking.store import StoreRefused
 
-    # A new store waits for the first result, so that bad input leaves nothing behind.
-    path = local_store(target["uri"])
-    client = connect() if path is None or path.exists() else None
-    mlflow.set_tracking_uri(target["uri"])
+    def give_up(seconds: int) -> None:
+        last_word = threading.Thread(target=session.abandon, daemon=True)
+        last_word.start()
+        last_word.join(_LAST_WORD_SECONDS)
+        reply(error=f"the store gave no answer for {seconds} s")
+        os._exit(1)
+
+    def answered() -> None:
+        watchdog.patience = LATER_ANSWER_SECONDS
+
+    target, watchdog = json.loads(requests.readline()), Watchdog(give_up)
+    session = Session(target["uri"], target["experiment"], watchdog.tick, answered)
+    with suppress(Exception):  # the first request meets the fault again, if it lasts
+        session.warm_up()
     watchdog.armed = False
     for line in requests:
         request, watchdog.armed = json.loads(line), True
-        client = client or connect()
-        experiment = store.experiment_id(client, target["experiment"], create=request["action"] == "log")
-        result: Any = None
-        if request["action"] == "log" and experiment is not None:
-            result = runs.log_run(client, experiment, request["run"], watchdog.tick)
-        elif request["action"] == "read" and experiment is not None:
-            result = runs.read_results(client, experiment, watchdog.tick)
+        try:
+            result = getattr(session, request.pop("action"))(**request)
+        except StoreRefused as error:
+            reply(error=str(error))
+            return
         watchdog.armed = False
-        print(json.dumps({"result": result}), file=replies, flush=True)
+        reply(result=result)
 
 
 def serve() -> None:
-    replies, sys.stdout = sys.stdout, sys.stderr  # MLflow prints links of its own
+    replies, sys.stdout = sys.stdout, sys.stderr  # MLflow prints lines of its own
+
+    def reply(**content: Any) -> None:
+        print(json.dumps(content), file=replies, flush=True)
+
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     try:
-        _answer(sys.stdin, replies)
+        _answer(sys.stdin, reply)
     except Exception as error:
-        print(
-            json.dumps({"error": " ".join(str(error).split())[:300] or type(error).__name__}), file=replies, flush=True
-        )
+        reply(error=_briefly(error))
     finally:
         os._exit(0)  # unloading MLflow takes a third of a second, and everything is already committed

@@ -1,0 +1,167 @@
+"""What may go to a tracking store. A field that is not listed here stays in the user's own files."""
+
+import math
+from typing import Any
+
+from logitlab.errors import listing
+from logitlab.files import real, strict
+
+Content = dict[str, Any]
+
+# For each place in a result, comparison or calibration, the keys that may be logged. A list's items share its place,
+# and a mapping is logged only if it has a row. `#` is any key that holds one number, `*` is any key, and `**` is
+# everything below. List nothing that can hold a cell's value, a row's number, a figure for each row, or free text.
+FIELDS = {
+    "": "format format_version command versions settings strategy label title correction status target event n_rows "
+    "missing rows_dropped data separation aliased coefficients interval interval_note log_likelihood details "
+    "convergence marginal_effects groups term_tests metrics metric_intervals evaluation reliability decision_curve "
+    "calibration_verdict faults prior_path",
+    "versions": "*",
+    "settings": "**",
+    "missing": "#",
+    "data": "name target fingerprint class_totals imputed",
+    "data.class_totals": "#",
+    "separation": "kind terms",
+    "separation.terms": "*",
+    "coefficients": "class term estimate se lower upper p_value odds_ratio or_lower or_upper fmi truth note",
+    "details": "# still_moving by_class tuning path",
+    "details.by_class": "*",
+    "details.by_class.*": "#",
+    "details.tuning": "method values log_loss chosen",
+    "details.path": "values chosen slopes",
+    "details.path.slopes": "*",
+    "prior_path": "tuning path",
+    "prior_path.tuning": "method values log_loss chosen",
+    "prior_path.path": "values chosen slopes",
+    "prior_path.path.slopes": "*",
+    "convergence": "step objective gradient_norm coefficient_norm validation_log_loss slopes",
+    "convergence.slopes": "*",
+    "marginal_effects": "effect estimate se lower upper rows",
+    "groups": "*",
+    "groups.*": "sd lower upper levels",
+    "groups.*.levels": "#",
+    "term_tests": "term chi2 df p_value",
+    "metrics": "#",
+    "metric_intervals": "*",
+    "evaluation": "# method split fold_log_loss parts apparent",
+    "evaluation.parts": "n events metrics",
+    "evaluation.parts.metrics": "#",
+    "evaluation.apparent": "#",
+    "reliability": "class rate events predicted observed lower upper edges shares",
+    "decision_curve": "threshold net_benefit lower upper treat_all",
+}
+# The keys of model.json that scoring needs, logged whole. Its other keys are a result's, and follow FIELDS.
+SCORING = "logitlab classes columns formula terms transform_state fill offset low high predictor"
+# What a study's run may hold. All of it is averaged over replicates.
+STUDY_FILES = ("report.html", "summary.csv", "*.png")
+
+_RISK_STEP = 0.125  # in log-odds: finer than a figure shows, and too coarse to give back a row's risk
+_OUTCOMES = {
+    "converged": "converged",
+    "no_finite_mle": "has no finite MLE, so its predictions come from the last iterate",
+    "stopped_early": "stopped early, at its best step on validation",
+    "iteration_limit": "was cut off at its limit of steps",
+    "unreliable": "failed its diagnostics, so its numbers are unreliable",
+    "failed": "failed, so do not use its numbers",
+}
+
+
+class UnlistedField(Exception):
+    """A model cannot be logged without the field, and the field is not known to be safe."""
+
+
+def is_number(value: Any) -> bool:
+    return value is None or isinstance(value, int | float) or value in ("inf", "-inf")
+
+
+def _listed(value: Any, place: str = "") -> Any:
+    if isinstance(value, list):
+        return [_listed(item, place) for item in value]
+    keys = FIELDS.get(place, "").split()
+    if not isinstance(value, dict) or "**" in keys:
+        return value
+    kept = {}
+    for key, item in value.items():
+        if "*" in keys:
+            kept[key] = _listed(item, f"{place}.*")
+        elif key in keys or ("#" in keys and is_number(item)):
+            kept[key] = _listed(item, f"{place}.{key}".lstrip("."))
+    return kept
+
+
+def _off_the_rows(curve: Content) -> Content:
+    """A reliability curve has its points at rows' own risks. Keep one for each step of a fixed grid."""
+    positions = {}
+    for position, risk in enumerate(curve["predicted"]):
+        bounded = min(max(real(risk), 1e-9), 1 - 1e-9)
+        positions[math.floor(math.log(bounded / (1 - bounded)) / _RISK_STEP)] = position
+    heights = {key: [curve[key][at] for at in positions.values()] for key in ("observed", "lower", "upper")}
+    return curve | heights | {"predicted": [1 / (1 + math.exp(-(step + 0.5) * _RISK_STEP)) for step in positions]}
+
+
+def _fit_sentences(fit: Content) -> Content:
+    separation = fit["separation"]
+    outcome = _OUTCOMES.get(fit["status"], f"ended as {fit['status']}")
+    sentences = [f"{fit.get('title', fit['strategy'])} {outcome}."]
+    if separation["kind"] in ("complete", "quasi"):
+        separation = separation | {
+            "explanation": f"the likelihood sets no finite size for {listing(separation['terms'])}"
+        }
+        extent = "completely" if separation["kind"] == "complete" else "quasi-completely"
+        sentences.append(f"The data is {extent} separated: {separation['explanation']}.")
+    elif separation["kind"] == "none":
+        sentences.append("The data is not separated.")
+    if fit.get("aliased"):
+        sentences.append(f"Aliased: {listing(fit['aliased'])}.")
+    brief = "" if fit["status"] == "converged" else sentences[0]
+    return {"separation": separation, "finding": " ".join(sentences), "brief": brief}
+
+
+def _calibration_sentence(calibration: Content) -> str:
+    verdict = calibration.get("calibration_verdict", "inconclusive")
+    if verdict == "inconclusive":
+        return "The evidence on these risks' calibration is inconclusive."
+    faults = listing(fault.replace("_", " ") for fault in calibration.get("faults", ()))
+    return f"The risks are {verdict}: {faults}." if faults else f"The risks are {verdict}."
+
+
+def _evaluation_sentences(about: Content) -> Content:
+    """An error may quote a row, and a centre's or period's name is a cell."""
+    sentences: Content = {
+        "note": None if about["method"] else "There was no held-out evaluation.",
+        "failure": "the cause is in the run's own files" if about.get("n_failed") else None,
+    }
+    if about.get("parts"):
+        sentences["parts"] = [part | {"name": f"part {number}"} for number, part in enumerate(about["parts"], 1)]
+    return sentences
+
+
+def result(source: Content) -> Content:
+    """The listed fields of a fit or calibration, with sentences made from those alone."""
+    kept = _listed(strict(source))
+    kept["data"]["notes"] = []
+    if "reliability" in kept:
+        kept["reliability"] = [_off_the_rows(curve) for curve in kept["reliability"]]
+    if "evaluation" in kept:
+        kept["evaluation"] |= _evaluation_sentences(kept["evaluation"])
+    if "strategy" in kept:
+        return kept | _fit_sentences(kept) | {"influence": None}
+    return kept | {"finding": _calibration_sentence(kept)}
+
+
+def comparison(source: Content) -> Content:
+    from logitlab.evaluation.verdict import verdict
+
+    kept = _listed(strict(source))
+    kept["data"]["notes"] = []
+    results = [result(one) for one in source["results"]]
+    return kept | {"verdict": strict(verdict(results)), "results": results}
+
+
+def model(saved: Content) -> Content:
+    """From the content of a model.json. Dropping a field that scoring needs would change risks, so none is dropped."""
+    kept = _listed(saved) | {key: saved[key] for key in SCORING.split() if key in saved}
+    kept |= _fit_sentences(kept)
+    if unlisted := [key for key in saved if key not in kept]:
+        raise UnlistedField(f"it holds {listing(unlisted)}, which may not be logged")
+    return {key: kept[key] for key in saved}
