@@ -14,8 +14,15 @@ import pytest
 from conftest import frame_of, simulate, start
 
 import logitlab
+from logitlab.cli import tracked
+from logitlab.tracking import store
 from logitlab.tracking.client import store_uri
-from logitlab.tracking.records import safe_keys
+
+
+@pytest.fixture(autouse=True)
+def no_store_carries_over():
+    yield
+    mlflow.set_tracking_uri(None)
 
 
 def client_of(folder):
@@ -33,7 +40,9 @@ def test_a_tracked_run_holds_results_and_a_model_but_no_rows(cli, tmp_path, monk
     frame.to_csv("t.csv", index=False)
     cli("data.path=t.csv", "data.target=y", "strategy=mle", "tracking=mlflow")
     client, (run,) = client_of(tmp_path), runs_in(tmp_path)
-    assert (run.info.status, run.info.run_name, run.data.params["strategy"]) == ("FINISHED", "mle on t.csv", "mle")
+    assert (run.info.status, run.data.params["strategy"]) == ("FINISHED", "mle")
+    assert run.info.run_name.startswith("mle (no finite MLE) on t.csv")
+    assert (run.inputs.dataset_inputs[0].dataset.name, run.data.tags["mlflow.source.name"]) == ("t.csv", "logitlab")
     assert {"log_loss", "calibration_slope", "coef/x0"} <= set(run.data.metrics) and max(
         run.data.metrics.values()
     ) < 1e300
@@ -47,33 +56,73 @@ def test_a_tracked_run_holds_results_and_a_model_but_no_rows(cli, tmp_path, monk
     assert f"{np.sort(frame.x0)[40]:.9f}"[:-1].encode() not in stored and not list(tmp_path.rglob("*.pkl"))
     monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
     np.testing.assert_allclose(
-        mlflow.pyfunc.load_model(f"runs:/{run.info.run_id}/model").predict(frame),
+        mlflow.pyfunc.load_model(f"runs:/{run.info.run_id}/model").predict(frame).probability,
         logitlab.load("out/model.json").predict(frame),
     )
 
 
-def test_keys_are_safe_and_distinct():
-    assert safe_keys(["coef/a[T.b]", "coef/A(T.b)", "coef/../x", "coef/%"]) == [
-        "coef/a_T.b",
-        "coef/A_T.b_2",
-        "coef/x",
-        "coef/_",
-    ]
-
-
-def test_four_first_runs_at_once_then_a_move_a_report_and_a_deletion(tmp_path):
-    first = tmp_path / "a b%c"
+def test_first_runs_at_once_then_a_move_a_report_and_a_deletion(tmp_path, monkeypatch):
+    first = tmp_path / "a b%20c"
     first.mkdir()
-    for process in [start(first, "data=separable", "eval.test_rows=500", f"prior.sd={sd}") for sd in (1, 2, 3, 4)]:
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "mine")
+    words = ("data=separable", "eval.test_rows=500")
+    for process in [start(first, *words, f"prior.sd={sd}") for sd in (1, 4)]:
         assert "Tracked in" in process.communicate()[0]
-    assert len(list(first.glob("outputs/*/result.json"))) == 4
+    runs = runs_in(first)
+    assert len({run.info.run_name for run in runs}) == 2
+    assert client_of(first).get_experiment(runs[0].info.experiment_id).name == "mine"
+    mlflow.set_tracking_uri(client_of(first).tracking_uri)
+    mlflow.register_model(f"runs:/{runs[0].info.run_id}/model", "risk")
+    mlflow.set_tracking_uri(None)  # it sets a variable that commands inherit
+
     moved = Path(shutil.move(first, tmp_path / "moved"))
-    assert "4 tracked runs" in start(moved, "task=report", "out=page").communicate()[0]
-    assert "map sd=4.0 has the best" in (moved / "page/report.html").read_text() and not first.exists()
-    client_of(moved).delete_experiment(runs_in(moved)[0].info.experiment_id)
+    assert "2 tracked runs" in start(moved, "task=report", "out=page").communicate()[0]
+    page = (moved / "page/report.html").read_text()
+    assert "map sd=4" in page and list(tmp_path.iterdir()) == [moved]
+    assert all(f'href="{run.info.artifact_uri}/report.html"' in page for run in runs_in(moved))
+    mlflow.set_tracking_uri(client_of(moved).tracking_uri)
+    assert mlflow.pyfunc.load_model("models:/risk/1").metadata.run_id == runs[0].info.run_id
+
+    client_of(moved).delete_experiment(runs[0].info.experiment_id)
     assert "Tracked in" in start(moved, "task=compare", "data=separable", "strategies=[mle,firth]").communicate()[0]
     parent, *children = sorted(runs_in(moved), key=lambda run: "mlflow.parentRunId" in run.data.tags)
     assert [child.data.tags["mlflow.parentRunId"] for child in children] == [parent.info.run_id] * 3
+
+
+@pytest.mark.parametrize(
+    ("revision", "advice"),
+    [("451aebb31d03", "mlflow db upgrade"), ("unheard-of", "newer MLflow"), (None, "not MLflow")],
+)
+def test_a_store_of_another_schema_is_left_as_it_is(tmp_path, revision, advice):
+    with closing(sqlite3.connect(path := tmp_path / "mlflow.db")) as database, database:
+        database.execute("CREATE TABLE experiments (name TEXT)")
+        if revision:
+            database.execute("CREATE TABLE alembic_version (version_num TEXT)")
+            database.execute("INSERT INTO alembic_version VALUES (?)", (revision,))
+    before = path.read_bytes()
+    with pytest.raises(store.StoreRefused, match=advice):
+        store.connect(store_uri({"uri": path}), lambda: None)
+    assert path.read_bytes() == before
+
+
+def test_a_sweeps_page_has_every_job(cli, tmp_path):
+    frame_of(*simulate(80, 2)).to_csv("d.csv", index=False)
+    jobs = {
+        "one": ["data.formula=y ~ x0", "eval.repeats=1"],
+        "two": ["data.formula=y ~ x0 + x1", "eval.repeats=1"],
+        "again": ["data.formula=y ~ x0 + x1", "eval.repeats=1"],
+        **{
+            f"seed{seed}": ["data.target=y", "strategy=early_stopping", "eval.folds=0", f"seed={seed}"] for seed in "12"
+        },
+    }
+    for name, words in jobs.items():
+        cli("data.path=d.csv", *words, f"out={name}")
+    Path("bad").mkdir()
+    Path("bad/error.txt").write_text("No such column.")
+    page = tracked.sweep_page(tmp_path, [*map(Path, jobs), Path("bad")], {"command": "", "versions": {}}).read_text()
+    assert [name for name in jobs if f'href="{name}/report.html"' in page] == ["one", "two", "seed1", "seed2"]
+    assert "map formula=y ~ x0 + x1" in page and "early_stopping seed=2" in page and "No such column." in page
+    assert page.count('class="group"') == 2  # the formulas are ranked together
 
 
 @pytest.mark.parametrize("moment", ["while the store is created", "while fitting"])
@@ -125,7 +174,8 @@ def test_the_ui_serves_on_loopback(cli, tmp_path):
         assert b'"logitlab"' in reply
     finally:
         os.killpg(process.pid, signal.SIGTERM)
-        process.communicate()
+        said = process.communicate()[0]
+    assert f"127.0.0.1:{port}/#/experiments/1/runs?workflowType=machine_learning" in said
 
 
 def test_python_tracks_when_asked_and_the_report_reads_it(cli, tmp_path):

@@ -50,7 +50,7 @@ def side_by_side(results: Sequence[Result], folder: Path, provenance: Result, le
     from logitlab.report.pages import side_by_side_page
 
     groups, path = _groups(results), folder / "report.html"
-    files.write_text(path, side_by_side_page("Runs side by side", groups, provenance))
+    files.write_text(path, side_by_side_page("Runs side by side", groups, provenance, left_out))
     for group in groups:
         if group["verdict"]:
             terminal.say("")

@@ -88,13 +88,12 @@ def _section(group: Result, colours: dict[str, str]) -> Result:
     )
 
 
-def side_by_side_page(heading: str, groups: Sequence[Result], provenance: Result) -> str:
+def side_by_side_page(heading: str, groups: Sequence[Result], provenance: Result, left_out: Sequence[str] = ()) -> str:
     groups = strict(groups)
     colours = style.colours(result["title"] for group in groups for result in group["results"])
     with styled():
-        return _render(
-            "comparison", heading=heading, groups=[_section(group, colours) for group in groups], provenance=provenance
-        )
+        sections = [_section(group, colours) for group in groups]
+        return _render("comparison", heading=heading, groups=sections, provenance=provenance, left_out=left_out)
 
 
 def comparison_page(comparison: Result) -> str:

@@ -15,15 +15,17 @@ FIELDS = {
     "": "format format_version command versions settings strategy label title correction status target event n_rows "
     "missing rows_dropped data separation aliased coefficients interval interval_note log_likelihood details "
     "convergence marginal_effects groups term_tests metrics metric_intervals evaluation reliability decision_curve "
-    "calibration_verdict faults prior_path",
+    "calibration_verdict faults prior_path headline needs_attention methods table term_tests_note effect_curves",
     "versions": "*",
     "settings": "**",
     "missing": "#",
-    "data": "name target fingerprint class_totals imputed",
+    "data": "# name target fingerprint class_totals policy",
     "data.class_totals": "#",
-    "separation": "kind terms",
+    "separation": "kind terms reason",
     "separation.terms": "*",
-    "coefficients": "class term estimate se lower upper p_value odds_ratio or_lower or_upper fmi truth note",
+    "coefficients": "class term estimate se lower upper p_value odds_ratio or_lower or_upper df fmi truth note",
+    "table": "# kind class against label term where note text",
+    "table.text": "estimate se interval odds_ratio or_interval p_value",
     "details": "# still_moving by_class tuning path",
     "details.by_class": "*",
     "details.by_class.*": "#",
@@ -37,6 +39,9 @@ FIELDS = {
     "convergence": "step objective gradient_norm coefficient_norm validation_log_loss slopes",
     "convergence.slopes": "*",
     "marginal_effects": "effect estimate se lower upper rows",
+    "effect_curves": "column kind x lines held spread",
+    "effect_curves.lines": "label class risk lower upper",
+    "effect_curves.spread": "edges shares",
     "groups": "*",
     "groups.*": "sd lower upper levels",
     "groups.*.levels": "#",
@@ -51,7 +56,10 @@ FIELDS = {
     "decision_curve": "threshold net_benefit lower upper treat_all",
 }
 # The keys of model.json that scoring needs, logged whole. Its other keys are a result's, and follow FIELDS.
-SCORING = "logitlab classes columns formula terms transform_state fill offset low high predictor"
+SCORING = (
+    "logitlab classes columns formula terms transform_state fill encoding offset low high quartiles predictor "
+    "level_sds df recalibration"
+)
 # What a study's run may hold. All of it is averaged over replicates.
 STUDY_FILES = ("report.html", "summary.csv", "*.png")
 
@@ -161,7 +169,7 @@ def comparison(source: Content) -> Content:
 def model(saved: Content) -> Content:
     """From the content of a model.json. Dropping a field that scoring needs would change risks, so none is dropped."""
     kept = _listed(saved) | {key: saved[key] for key in SCORING.split() if key in saved}
-    kept |= _fit_sentences(kept)
+    kept |= _fit_sentences(kept) | {"notes": []}
     if unlisted := [key for key in saved if key not in kept]:
         raise UnlistedField(f"it holds {listing(unlisted)}, which may not be logged")
     return {key: kept[key] for key in saved}

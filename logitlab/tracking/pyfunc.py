@@ -18,7 +18,8 @@ class LogitModel(PythonModel):
     _skip_type_hint_validation = True
 
     def load_context(self, context: Any) -> None:
-        if find_spec("logitlab") is None:
+        installed = find_spec("logitlab")
+        if installed is None or installed.origin is None:  # any folder of that name has a spec, but no origin
             folder = tempfile.mkdtemp(prefix="logitlab-")
             atexit.register(shutil.rmtree, folder, ignore_errors=True)
             shutil.unpack_archive(context.artifacts["source"], folder)
