@@ -36,7 +36,7 @@ def test_certain_and_undefined_log_odds():
 def test_the_fused_pass_matches_numpy(n, order, dtype):
     rng = np.random.default_rng(n)
     X, y = np.asarray(rng.normal(50, 3, (n, 6)), dtype, order), np.arange(n) % 2
-    w, offset, theta = rng.random(n), rng.normal(size=n), rng.normal(size=7)
+    w, offset, theta = rng.integers(1, 4, n), rng.normal(size=n), rng.normal(size=7)
     problem = Problem.of(X, y, w, offset)
     mean = np.average(X.astype(float), 0, w)
     Z = np.column_stack([np.ones(n), (X - mean) / np.sqrt(np.average((X - mean) ** 2, 0, w))])

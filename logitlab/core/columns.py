@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -16,13 +15,30 @@ Table = Any  # a two-dimensional ndarray, a SciPy sparse matrix or Columns
 
 def is_sparse(X: Table) -> bool:
     """Without importing scipy.sparse, which a dense fit never needs."""
-    sparse = sys.modules.get("scipy.sparse")
-    return sparse is not None and sparse.issparse(X)
+    return hasattr(X, "tocsr")
 
 
 def as_array(X: Table) -> Array:
     """Every cell, zeros included."""
     return X.toarray() if is_sparse(X) else np.asarray(X)
+
+
+def by_rows(X: Table) -> Table:
+    """The same table. A sparse one comes as sorted compressed rows, copied only if it is not that already."""
+    if not is_sparse(X):
+        return X
+    X = X.tocsr()
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def select(X: Table, columns: Array) -> Table:
+    """Some columns, given in increasing order."""
+    if len(columns) == X.shape[1]:
+        return X
+    return X.select(columns) if isinstance(X, Columns | Indexed) else X[:, columns]
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +92,4 @@ class Columns:
     def select(self, columns: Array) -> Columns:
         """Some columns, given in increasing order."""
         chosen = np.split(columns, np.searchsorted(columns, self.edges[1:-1]))
-        return Columns(
-            part.select(wanted - first) if isinstance(part, Indexed) else part[:, wanted - first]
-            for part, wanted, first in zip(self.parts, chosen, self.edges)
-        )
+        return Columns(select(part, wanted - first) for part, wanted, first in zip(self.parts, chosen, self.edges))

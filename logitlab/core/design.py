@@ -1,128 +1,197 @@
 """A design matrix seen in standardised coordinates, without copying it.
 
-Solvers work on `theta`: the log-odds at the columns' means, then slopes per population SD. That is what makes them
+Solvers work on `theta`: the log-odds at the columns' centres, then slopes per population SD. That is what makes them
 indifferent to the units of a column. `to_user` turns theta into coefficients in the user's units.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from logitlab.core import passes
-from logitlab.core.columns import Table, as_array
-from logitlab.core.compiled import Array, frozen, over_rows
-from logitlab.errors import InputError
+from logitlab.core import entries, linear, passes
+from logitlab.core.columns import Table, as_array, select
+from logitlab.core.compiled import ABSENT, MOST_RANGES, Array, frozen, or_absent, over_rows
+from logitlab.core.scaling import measured
+from logitlab.core.storage import Storage, laid_out
 
-ABSENT = frozen(np.empty(0))
-_TRANSPOSE_BELOW = 2**18  # cells; a small array is worth copying to column order, where loops are longest
-
-
-def or_absent(values: Array | None) -> Array:
-    return ABSENT if values is None else values
-
-
-def _laid_out(X: Array) -> tuple[Array, bool]:
-    small = X.size <= _TRANSPOSE_BELOW
-    by_column = small or X.flags.f_contiguous
-    return frozen(X.T if by_column else X, np.float32 if X.dtype == np.float32 and not small else np.float64), by_column
+_ENTRY_WORK = 6  # reading a sparse cell costs about as much as this many dense ones
+_ROW_WORK = 8  # and so do a row's exponential and logarithm
+_PANEL_ROWS = 2048  # centred at a time, for a product with several thetas
+_READS_PER_SUM = 64  # each range of rows holds sums of its own, so it should read many cells for each of them
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    cells: Array
-    by_column: bool
-    centre: Array
+    X: Table
+    storage: Storage
+    mean: Array
+    centre: Array  # the mean, unless outliers have dragged that far from every ordinary value
     scale: Array
     spiky: bool = False  # a few rows carry most of some column, as with a rare level or an outlier
 
     @classmethod
     def of(cls, X: Table, weights: Array | None = None) -> Design:
-        """Measure the columns. The same pass finds any value that is not finite."""
-        X = as_array(X)
-        cells, by_column = _laid_out(X)
-        rows, shift = len(X), X[0].astype(np.float64)  # shifting makes a constant column's variance exactly zero
-        parts = over_rows(
-            lambda first, last: passes.moments(cells, by_column, first, last, shift, or_absent(weights)),
-            rows,
-            X.shape[1],
-        )
-        mean, square, fourth = sum(parts[1:], parts[0]) / (rows if weights is None else weights.sum())
-        if not np.isfinite(square.sum()):
-            column = int(np.argmax(np.where(np.isfinite(square), square, np.inf)))
-            row = int(np.argmax(np.nan_to_num(np.abs(X[:, column]), nan=np.inf)))
-            raise InputError(
-                f"Row {row + 1}, column {column + 1} holds {X[row, column]}. "
-                "Predictors must be finite (no NaN or inf) and below 1e150."
-            )
-        variance = square - mean * mean
-        # A high kurtosis. It is about the first row, so it is also high if that row is itself the spike.
-        spiky = bool((np.sqrt(fourth) > min(30, rows**0.5 / 2) * variance).any())
-        return cls(cells, by_column, shift + mean, np.sqrt(np.where(variance > 0, variance, 1.0)), spiky)
+        X, storage = laid_out(X)
+        return cls(X, storage, *measured(X, storage, weights))
 
     @classmethod
     def unscaled(cls, X: Table, centre: Array | None = None) -> Design:
-        return cls(*_laid_out(as_array(X)), np.zeros(X.shape[1]) if centre is None else centre, np.ones(X.shape[1]))
+        centre = np.zeros(X.shape[1]) if centre is None else centre
+        return cls(*laid_out(X), centre, centre, np.ones(X.shape[1]))
 
-    @property
-    def X(self) -> Array:
-        return self.cells.T if self.by_column else self.cells
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The storage is mostly a view of X, which a pickle would hold twice."""
+        return _design, (self.X, self.mean, self.centre, self.scale, self.spiky)
 
     @property
     def rows(self) -> int:
-        return self.cells.shape[self.by_column]
+        return self.X.shape[0]
 
     @property
     def terms(self) -> int:
         return self.centre.size + 1
 
+    @property
+    def dense_columns(self) -> int:
+        return self.storage.dense_columns
+
+    @property
+    def is_dense(self) -> bool:
+        return self.dense_columns == self.centre.size
+
     @cached_property
     def matrix(self) -> passes.Matrix:
-        return self.cells, self.by_column, self.centre, self.scale
+        cells, by_column, sparse, order, _ = self.storage
+        place, scale, shift = np.zeros(self.terms, np.intp), np.ones(self.terms), np.zeros(self.terms)
+        place[1:], scale[1:], shift[1:] = order + 1, self.scale[order], self.centre[order]
+        dense = slice(1, self.dense_columns + 1)
+        centre, shift[dense] = shift[dense].copy(), 0.0
+        return passes.Matrix(cells, by_column, sparse, centre, place, scale, shift)
+
+    def work(self, pairs: bool = False) -> float:
+        """The cost of a row in a pass, in dense cells read. With `pairs`, in one that also multiplies its cells."""
+        dense, sparse = self.dense_columns + 1, self.storage.entries.columns.size / max(self.rows, 1)
+        once = _ROW_WORK + dense + _ENTRY_WORK * sparse
+        return once + dense * (1 + dense / 8) + sparse * (dense + _ENTRY_WORK * sparse / 2) if pairs else once
 
     def take(self, rows: Array | None = None, terms: Array | None = None) -> Design:
-        """Copy some rows or terms (the intercept first), keeping these coordinates."""
-        cells, centre, scale = self.cells, self.centre, self.scale
+        """Copy some rows or terms (in increasing order, the intercept first), keeping these coordinates."""
+        X, columns = self.X, np.arange(self.terms - 1) if terms is None else terms[1:] - 1
         if rows is not None:
-            cells = cells.take(rows, axis=int(self.by_column))
-        if terms is not None and len(terms) < self.terms:
-            columns = terms[1:] - 1
-            cells, centre, scale = cells.take(columns, axis=int(not self.by_column)), centre[columns], scale[columns]
-        return Design(*_laid_out(cells.T if self.by_column else cells), centre, scale, self.spiky)
+            X = X.T.take(rows, axis=1).T if isinstance(X, np.ndarray) and X.flags.f_contiguous else X[rows]
+        return _design(select(X, columns), self.mean[columns], self.centre[columns], self.scale[columns], self.spiky)
 
     def dense(self, rows: Array | slice = slice(None)) -> Array:
         """Standardised rows, with the intercept's column."""
-        X = self.X[rows]
+        X = as_array(self.X[rows])
         out = np.ones((len(X), self.terms))
         np.subtract(X, self.centre, out=out[:, 1:])
         out[:, 1:] /= self.scale
         return out
 
     def times(self, theta: Array, offset: Array | None = None) -> Array:
-        out, theta = np.empty(self.rows), np.array(theta, np.float64)
+        out, theta, matrix = np.empty(self.rows), np.array(theta, np.float64), self.matrix
         over_rows(
-            lambda first, last: passes.product(self.matrix, first, last, theta, or_absent(offset), out),
+            lambda first, last: passes.product(matrix, first, last, theta, or_absent(offset), out),
             self.rows,
-            self.terms,
+            self.work(),
         )
         return out
 
+    def stored_slopes(self, thetas: Array) -> Array:
+        """Several thetas as coefficients of the stored terms, with the terms on the first axis."""
+        slopes = np.take(thetas.T, self.matrix.place, axis=0) / self.matrix.scale[:, None]
+        slopes[0] -= self.matrix.shift @ slopes
+        return slopes
+
+    def times_each(self, slopes: Array, first: int, last: int, size: int) -> Iterator[tuple[slice, Array]]:
+        """For each `size` rows of a range: those rows, and their (rows, thetas) products with `stored_slopes`."""
+        matrix, dense = self.matrix, self.dense_columns + 1
+        cells, panel = matrix.cells.T if matrix.by_column else matrix.cells, np.ones((size, dense))
+        for start in range(first, max(last, 1), size):
+            rows = slice(start, min(start + size, last))
+            np.subtract(cells[rows], matrix.centre, out=panel[: rows.stop - start, 1:])
+            z = panel[: rows.stop - start] @ slopes[:dense]
+            if not self.is_dense:
+                entries.add_many_products(matrix.entries, start, slopes[dense:], z)
+            yield rows, z
+
+    def times_all(self, thetas: Array) -> Array:
+        """As (thetas, rows)."""
+        blocks = self.times_each(self.stored_slopes(thetas), 0, self.rows, _PANEL_ROWS)
+        return np.concatenate([z.T for _, z in blocks], axis=1)
+
+    def sums(
+        self, theta: Array, y: Array, weights: Array | None, offset: Array | None, width: int = 0
+    ) -> tuple[float, Array, Array, Array]:
+        """`passes.sums` over all the rows."""
+        matrix, weights, offset, dense = self.matrix, or_absent(weights), or_absent(offset), self.dense_columns + 1
+        held = dense**2 + (theta.size - dense) * (width + 1) if width else theta.size
+        parts = over_rows(
+            lambda first, last: passes.sums(matrix, first, last, theta, y, weights, offset, width),
+            self.rows,
+            self.work(pairs=width > 0),
+            most=max(2, min(MOST_RANGES, int(self.rows * self.work() / (_READS_PER_SUM * held)))),
+        )
+        if len(parts) == 1:
+            return parts[0]
+        value, gradient, gram, border = (sum(each[1:], each[0]) for each in zip(*parts))
+        return value, gradient, gram, border
+
+    def full_hessian(self, gram: Array, border: Array) -> Array:
+        return passes.full_hessian(gram, border, self.matrix.place, self.matrix.scale, self.matrix.shift)
+
+    def transposed(self, r: Array) -> Array:
+        """X'r, for the standardised X with its intercept."""
+        return self.sums(np.zeros(self.terms), ABSENT, None, frozen(r))[1]
+
+    def gram(self, weights: Array | None = None) -> Array:
+        """X'WX, for the standardised X with its intercept."""
+        if weights is not None and weights.min(initial=0) < 0:
+            return self.gram(np.maximum(weights, 0)) - self.gram(np.maximum(-weights, 0))
+        weights = None if weights is None else frozen(weights)
+        return self.full_hessian(*self.sums(np.zeros(self.terms), ABSENT, weights, None, self.terms)[2:])
+
     def remoteness(self) -> Array:
-        out = np.ones(self.rows)
-        over_rows(lambda first, last: passes.remoteness(self.matrix, first, last, out), self.rows, self.terms)
+        out, matrix = np.ones(self.rows), self.matrix
+        over_rows(lambda first, last: passes.remoteness(matrix, first, last, out), self.rows, self.work())
         return out
+
+    def stored_covariance(self, lower: Array) -> tuple[Array, Array]:
+        """lower' lower, a covariance of theta, as the root and border that `passes.variances` takes."""
+        if self.is_dense:
+            return np.ascontiguousarray(lower / self.matrix.scale, np.float64), np.empty((0, 0))
+        slopes, dense = self.stored_slopes(lower), self.dense_columns + 1
+        covariance = slopes @ slopes.T
+        border = np.column_stack([covariance[dense:], covariance.diagonal()[dense:]])
+        return linear.lower_root(covariance[:dense, :dense]), border
+
+    def leverages(
+        self,
+        root: Array,
+        border: Array,
+        theta: Array | None = None,
+        weights: Array | None = None,
+        offset: Array | None = None,
+    ) -> tuple[Array, Array]:
+        """Each row's variance and, given theta, the gradient of Firth's penalty: see `passes.variances`."""
+        out, matrix, weights, offset = np.empty(self.rows), self.matrix, or_absent(weights), or_absent(offset)
+        at = np.empty(0) if theta is None else theta
+        pulls = over_rows(
+            lambda first, last: passes.variances(matrix, first, last, at, weights, offset, root, border, out),
+            self.rows,
+            self.work(pairs=True),
+        )
+        return out, sum(pulls[1:], pulls[0])
 
     def squared_norms(self, lower: Array) -> Array:
         """|lower x|^2 for each row x: its variance, if lower' lower is the covariance of theta."""
-        out, theta, lower = np.empty(self.rows), np.zeros(self.terms), np.array(lower, np.float64, order="C")
-        over_rows(
-            lambda first, last: passes.leverage(self.matrix, first, last, theta, ABSENT, ABSENT, lower, out),
-            self.rows,
-            self.terms * (1 + self.terms / 8),
-        )
-        return out
+        return self.leverages(*self.stored_covariance(lower))[0]
 
     def to_user(self, theta: Array) -> Array:
         """Terms run along the last axis."""
@@ -136,3 +205,7 @@ class Design:
         theta[..., 0] += theta[..., 1:] @ self.centre
         theta[..., 1:] *= self.scale
         return theta
+
+
+def _design(X: Table, mean: Array, centre: Array, scale: Array, spiky: bool) -> Design:
+    return Design(*laid_out(X), mean, centre, scale, spiky)

@@ -5,6 +5,7 @@ import numpy as np
 from logitlab.core.compiled import Array, jit_sums
 
 _LAPACK_ABOVE = 400  # below this size, waking BLAS threads costs more than they save
+LEAST_PIVOT = 1e-15  # of its diagonal entry: a smaller one is rounding
 
 
 @jit_sums
@@ -33,7 +34,7 @@ def _has_full_rank(lower: Array) -> bool:
     return pivots == lower.shape[0]
 
 
-def cholesky(matrix: Array, tolerance: float = 1e-15) -> Array | None:
+def cholesky(matrix: Array, tolerance: float = LEAST_PIVOT) -> Array | None:
     """The factor, or None unless the matrix is positive definite by that margin."""
     if len(matrix) <= _LAPACK_ABOVE:
         lower = factor(np.ascontiguousarray(matrix), tolerance)
@@ -93,14 +94,22 @@ def invert_lower(lower: Array) -> Array:
     return inverse
 
 
-def inverse_root(matrix: Array) -> Array:
-    """Lower triangular R with R' R equal to the matrix's inverse."""
-    lower = damped_cholesky(matrix)
+def invert_factor(lower: Array) -> Array:
     if len(lower) <= _LAPACK_ABOVE:
         return invert_lower(lower)
     from scipy.linalg.lapack import dtrtri
 
     return dtrtri(lower.T)[0].T
+
+
+def inverse_root(matrix: Array) -> Array:
+    """Lower triangular R with R' R equal to the matrix's inverse."""
+    return invert_factor(damped_cholesky(matrix))
+
+
+def lower_root(matrix: Array) -> Array:
+    """Lower triangular R with R' R equal to the matrix, which may be singular."""
+    return np.flip(factor(np.flip(matrix).copy(), LEAST_PIVOT)).T.copy()
 
 
 def complement(vectors: Array) -> Array:

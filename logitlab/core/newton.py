@@ -2,133 +2,166 @@
 
 While steps shrink quickly it updates the last Hessian by BFGS, which needs only a gradient pass. When progress slows
 or a step has to be damped, it computes the exact Hessian again.
+
+Each stage is written once. It runs as Python for any objective, and inside one kernel for a small problem's own
+likelihood, where Python's overhead would be most of the time.
 """
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from logitlab.core import linear
-from logitlab.core.compiled import Array, jit, jit_sums
-from logitlab.core.objective import Objective
+from logitlab.core.compiled import Array, also_in_kernels, jit
+from logitlab.core.objective import Hessian, Objective, packed
+from logitlab.core.steps import InnerStep, Task, bfgs, evaluate, moved, newton_step, propose
 
 # Converged: the next step is under 1e-6 standard errors and 1e-7 of each standardised coefficient. It is then taken.
 DECREMENT_TOLERANCE = 1e-12
 STEP_TOLERANCE = 1e-7
 USER_TOLERANCE = 2e-7  # for what should be left after the last step, judged by how fast steps are shrinking
 MAX_ITERATIONS = 300
+_EXACT_SLACK = 100.0  # an exact step roughly squares the error, so the last one may be this much longer
+_CONFIRM_BELOW = 1e-5  # the decrement under which `confirm` asks for exact Hessians
+_FAST_FALL = 0.06  # of the decrement in one step: steps are shrinking at least fourfold
+_LEAST_SHRINKAGE = 0.05  # never count on the next step being a smaller share of this one
 
-InnerStep = Callable[[Array, Array, Array], Array]
+# In a nearly singular design, rounding stops the steps from shrinking before they are short.
+_FLAT = 1e-9  # a decrement that changes no conclusion
+_STALLED_FALL = 0.9
+_STALLED_LENGTH = 1e-3  # a longer step is not rounding: an outlying row is being pushed out of the way
+_MOST_STALLS = 8
+
+_CHEAP_HESSIAN = 3  # terms; with so few, an exact Hessian costs no more than an update
+_LONG_STEP = 0.5  # after a longer step, the old Hessian says little
+_LONGEST_STEP = 8.0  # a longer one, from a saturated start, would only be halved back
+_ENOUGH_GAIN = 1e-4  # Armijo's share of the promised fall
+_ROUNDING = 1e-13  # of the summed loss: a step whose gain is smaller than this is let through
+_HALVINGS = 60  # down to rounding
+_STALE_HALVINGS = 2  # after which an updated Hessian is blamed
+
+Path = list[tuple[Array, float, Array]]  # theta, value and gradient at each iterate
 
 
 class Iterate(NamedTuple):
     theta: Array
     value: float
     gradient: Array
-    hessian: Array
+    hessian: Hessian
     exact: bool  # whether the Hessian was computed at this theta
     step: Array
     decrement: float  # twice the fall in value that the step promises
     length: float  # the step's largest entry, relative to 1 + |theta|
+    user_length: float  # its largest entry in the user's units, or inf if those are not known
+    previous: float  # the decrement one step ago
 
 
 class Solution(NamedTuple):
     theta: Array
     value: float
-    hessian: Array  # the working Hessian: a warm start, not a source of standard errors
+    hessian: Hessian  # the working Hessian: a warm start, not a source of standard errors
     converged: bool
-    path: list[tuple[Array, float, Array]]  # theta, value and gradient at each iterate
+    path: Path
 
 
-def newton_step(theta: Array, gradient: Array, hessian: Array) -> Array:
-    return linear.solve(linear.damped_cholesky(hessian), -gradient)
+class _Rules(NamedTuple):
+    exact_below: float  # the decrement under which Hessians are exact
+    value_tolerance: float
+    separated: bool
+    confirm: bool
+    max_iterations: int
 
 
-@jit_sums
-def _bfgs(hessian: Array, before: Array, after: Array, old_gradient: Array, new_gradient: Array) -> Array:
-    size = before.size
-    image, change, modelled, observed = np.zeros(size), np.empty(size), 0.0, 0.0
-    for j in range(size):
-        inner = 0.0
-        for k in range(size):
-            inner += hessian[j, k] * (after[k] - before[k])
-        image[j], change[j] = inner, new_gradient[j] - old_gradient[j]
-        modelled += inner * (after[j] - before[j])
-        observed += change[j] * (after[j] - before[j])
-    updated = hessian.copy()
-    if modelled > 0.0 and 1e-3 * modelled < observed < 1e3 * modelled:
-        for j in range(size):
-            gain, loss = change[j] / observed, image[j] / modelled
-            for k in range(size):
-                updated[j, k] += gain * change[k] - loss * image[k]
-    return updated
+@also_in_kernels
+def _advance(task: Any, at: Iterate, exact_below: float) -> tuple[Iterate, bool]:
+    """The next iterate, and whether there is one: no step may lower the value."""
+    slow = min(0.25, 0.01 + 0.002 * at.theta.size)  # the dearer a Hessian, the slower the progress that is put up with
+    refresh = at.decrement < exact_below or at.decrement > slow * at.previous
+    refresh = refresh or at.theta.size <= _CHEAP_HESSIAN or at.length > _LONG_STEP or at.hessian.size == 0
+    rate = _LONGEST_STEP / max(at.length, _LONGEST_STEP)
+    for attempt in range(_HALVINGS):
+        stay = not at.exact and attempt == _STALE_HALVINGS  # and compute the Hessian afresh
+        theta = at.theta if stay else moved(at.theta, rate, at.step)
+        value, gradient, hessian = evaluate(task, theta, refresh)
+        if stay or value <= at.value - _ENOUGH_GAIN * rate * at.decrement + _ROUNDING * abs(at.value):
+            if not refresh:
+                hessian = bfgs(at.hessian, at.theta, theta, at.gradient, gradient)
+            step, decrement, length, user_length = propose(task, theta, gradient, hessian)
+            previous = np.inf if stay else at.decrement
+            return Iterate(
+                theta, value, gradient, hessian, refresh, step, decrement, length, user_length, previous
+            ), True
+        rate, refresh = rate / 2, True
+    return at, False
 
 
-@jit
-def _measure(theta: Array, gradient: Array, step: Array) -> tuple[float, float]:
-    decrement = length = 0.0
-    for j in range(theta.size):
-        decrement -= gradient[j] * step[j]
-        length = max(length, abs(step[j]) / (1.0 + abs(theta[j])))
-    return decrement, length
+@also_in_kernels
+def _start(task: Any, theta: Array, hessian: Hessian, exact: bool) -> Iterate:
+    value, gradient, computed = evaluate(task, theta, exact)
+    if exact:
+        hessian = computed
+    step, decrement, length, user_length = propose(task, theta, gradient, hessian)
+    return Iterate(theta, value, gradient, hessian, exact, step, decrement, length, user_length, np.inf)
+
+
+@also_in_kernels
+def _is_last(at: Iterate) -> bool:
+    """Whether this step leaves too little to be worth another."""
+    slack = _EXACT_SLACK if at.exact else 1.0
+    if at.decrement < DECREMENT_TOLERANCE * slack**1.5 and at.length < STEP_TOLERANCE * slack:
+        return True
+    if not (0 < at.previous < np.inf and at.decrement < _FAST_FALL * at.previous):
+        return False
+    shrinkage = max(abs(at.decrement / at.previous) ** 0.5, _LEAST_SHRINKAGE)
+    return max(at.length, at.user_length) * shrinkage < USER_TOLERANCE
+
+
+@also_in_kernels
+def _has_stalled(at: Iterate) -> bool:
+    return at.exact and _STALLED_FALL * at.previous <= at.decrement < _FLAT and at.length < _STALLED_LENGTH
+
+
+def _solve(task: Any, theta: Array, hessian: Hessian, exact: bool, rules: _Rules) -> Solution:
+    at, stalls = _start(task, theta, hessian, exact), 0
+    path = [(at.theta, at.value, at.gradient)]
+    while np.isfinite(at.decrement):
+        if at.decrement < rules.value_tolerance and (at.exact or not rules.separated):
+            return Solution(at.theta, at.value, at.hessian, True, path)
+        stalls += _has_stalled(at)
+        if (_is_last(at) and (at.exact or not rules.confirm)) or stalls > _MOST_STALLS:
+            return Solution(moved(at.theta, 1.0, at.step), at.value - at.decrement / 2, at.hessian, True, path)
+        if len(path) > rules.max_iterations:
+            break
+        at, found = _advance(task, at, rules.exact_below)
+        if not found:
+            break
+        path.append((at.theta, at.value, at.gradient))
+    return Solution(at.theta, at.value, at.hessian, at.exact and abs(at.decrement) < _FLAT, path)
+
+
+_solve_packed = jit(_solve)
 
 
 def iterates(
-    objective: Objective,
-    theta: Array,
-    hessian: Array | None = None,
-    *,
-    exact_below: float = -np.inf,
-    inner: InnerStep = newton_step,
-    l1: Array | None = None,
+    objective: Objective, theta: Array, hessian: Array | None = None, *, exact_below: float = -np.inf
 ) -> Iterator[Iterate]:
-    """Yield iterates until no step lowers the value. Once the decrement is under `exact_below`, Hessians are exact.
-
-    `l1` adds sum(l1 |theta|) to the objective, which `inner` must allow for.
-    """
-
-    def absolute(at: Array) -> float:
-        return 0.0 if l1 is None else float(l1 @ np.abs(at))
-
-    exact = hessian is None
-    value, gradient, computed = objective(theta, exact)
-    hessian = computed if hessian is None else hessian
-    slow = min(0.25, 0.01 + 0.002 * theta.size)  # the dearer a Hessian, the slower the progress that is put up with
-    previous = np.inf
-    while True:
-        step = inner(theta, gradient, hessian)
-        decrement, length = _measure(theta, gradient, step)
-        if l1 is not None:
-            decrement -= float(l1 @ (np.abs(theta + step) - np.abs(theta)))
-        total = value + absolute(theta)
-        yield Iterate(theta, total, gradient, hessian, exact, step, decrement, length)
-
-        refresh = decrement < exact_below or theta.size <= 3 or decrement > slow * previous or length > 0.5
-        rate = 1.0 if length <= 8 else 8 / length
-        for _ in range(60 if exact else 2):
-            trial = theta + step if rate == 1.0 else theta + rate * step
-            point = objective(trial, refresh)
-            # The last term lets a step through when its gain is below the rounding of the sum.
-            if point.value + absolute(trial) <= total - 1e-4 * rate * decrement + 1e-13 * abs(total):
-                hessian = point.hessian if refresh else _bfgs(hessian, theta, trial, gradient, point.gradient)
-                theta, value, gradient, exact, previous = trial, point.value, point.gradient, refresh, decrement
-                break
-            rate, refresh = rate / 2, True
-        else:
-            if exact:
-                return
-            (value, gradient, hessian), exact = objective(theta, True), True
+    """Yield iterates until no step lowers the value. Once the decrement is under `exact_below`, Hessians are exact."""
+    task = Task(objective)
+    at, found = _start(task, theta, hessian, hessian is None), True
+    while found:
+        yield at
+        at, found = _advance(task, at, exact_below)
 
 
 def minimise(
     objective: Objective,
     theta: Array,
-    hessian: Array | None = None,
+    hessian: Hessian | None = None,
     *,
     value_tolerance: float | None = None,
     separated: bool = False,
     confirm: bool = False,
+    max_iterations: int = MAX_ITERATIONS,
     to_user: Callable[[Array], Array] | None = None,
     inner: InnerStep = newton_step,
     l1: Array | None = None,
@@ -140,23 +173,22 @@ def minimise(
 
     With `to_user`, it may also stop on the size of the step in the user's units. On large data that saves passes,
     since a millionth of a standard error is then far more than any coefficient needs.
+
+    `l1` adds sum(l1 |theta|) to the objective, which `inner` must allow for.
     """
-    path, previous, stalls = [], np.inf, 0
-    exact_below = np.inf if separated else 1e-5 if confirm else -np.inf
-    for at in iterates(objective, theta, hessian, exact_below=exact_below, inner=inner, l1=l1):
-        path.append((at.theta, at.value, at.gradient))
-        if value_tolerance is not None and at.decrement < value_tolerance and (at.exact or not separated):
-            return Solution(at.theta, at.value, at.hessian, True, path)
-        # In a nearly singular design, rounding stops the steps from shrinking before they are short.
-        stalls += at.exact and 0.9 * previous <= at.decrement < 1e-9
-        slack = 100 if at.exact else 1  # an exact step roughly squares the error
-        short = at.decrement < DECREMENT_TOLERANCE * slack**1.5 and at.length < STEP_TOLERANCE * slack
-        if to_user is not None and at.decrement < 0.06 * previous < np.inf:  # steps shrink at least fourfold
-            allowed = USER_TOLERANCE / max(abs(at.decrement / previous) ** 0.5, 0.05)
-            short = short or max(at.length, np.abs(to_user(at.step)).max()) < allowed
-        if (short and (at.exact or not confirm)) or stalls > 8:
-            return Solution(at.theta + at.step, at.value - at.decrement / 2, at.hessian, True, path)
-        if len(path) > MAX_ITERATIONS:
-            break
-        previous = at.decrement
-    return Solution(at.theta, at.value, at.hessian, at.exact and at.decrement < 1e-9, path)
+    if not isinstance(hessian, np.ndarray):
+        hessian = None  # an arrow costs nothing until it is used, so an old one saves nothing
+    rules = _Rules(
+        np.inf if separated else _CONFIRM_BELOW if confirm else -np.inf,
+        -np.inf if value_tolerance is None else float(value_tolerance),
+        bool(separated),
+        bool(confirm),
+        max_iterations,
+    )
+    small = packed(objective) if inner is newton_step and l1 is None else None
+    if small is not None:
+        start = np.empty((0, 0)) if hessian is None else np.array(hessian, np.float64, order="C")
+        solution = _solve_packed(small, np.array(theta, np.float64), start, hessian is None, rules)
+        if solution.converged or len(solution.path) > max_iterations:
+            return solution
+    return _solve(Task(objective, inner, l1, to_user), theta, hessian, hessian is None, rules)

@@ -1,17 +1,30 @@
-"""Fused passes over a range of rows. Each reads X from memory once.
+"""Fused passes over a range of rows. Each reads X from memory once, whichever way its columns are stored.
 
-Coefficients and results are in standardised coordinates: the intercept, then columns as (x - centre) / scale.
+Theta and gradients are in standardised coordinates: the intercept, then the user's columns as (x - centre) / scale.
+Inside a pass the terms are as stored: the intercept, the dense columns less their centres, then the sparse columns.
 An empty `weights` or `offset` stands for none, which spares an array as long as the data.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from logitlab.core import blocks
+from logitlab.core import blocks, entries
 from logitlab.core.blocks import BLOCK, PADDED
-from logitlab.core.compiled import Array, jit, jit_sums
+from logitlab.core.compiled import Array, jit, jit_pasted, jit_sums
+from logitlab.core.entries import Entries
 from logitlab.core.likelihood import row_complement, row_curvature, row_loss, row_risk, row_score
 
-Matrix = tuple[Array, bool, Array, Array]  # cells, by_column, centre, scale
+
+class Matrix(NamedTuple):
+    cells: Array
+    by_column: bool
+    entries: Entries
+    centre: Array  # of the dense columns
+    # For each stored term:
+    place: Array  # its index in theta
+    scale: Array
+    shift: Array  # its centre, if that is not taken off as it is read
 
 
 @jit
@@ -26,40 +39,53 @@ def _load(values: Array, start: int, size: int, absent: float, out: Array) -> No
 
 
 @jit
-def _log_odds(matrix: Matrix, start: int, size: int, unscaled: Array, offset: Array, z: Array) -> None:
-    cells, by_column, centre, _ = matrix
+def _log_odds(matrix: Matrix, start: int, size: int, slopes: Array, offset: Array, z: Array) -> None:
     _load(offset, start, size, 0.0, z)
-    intercept = unscaled[0]
+    intercept = slopes[0]
     for i in range(size):
         z[i] += intercept
-    blocks.add_products(cells, by_column, start, size, centre, unscaled[1:], z)
+    blocks.add_products(matrix.cells, matrix.by_column, start, size, matrix.centre, slopes[1:], z)
+    if matrix.entries.starts.size:
+        entries.add_products(matrix.entries, start, size, slopes[matrix.centre.size + 1 :], z)
+
+
+@jit_pasted
+def _add_transposed(matrix: Matrix, start: int, size: int, r: Array, out: Array) -> None:
+    blocks.add_transposed(matrix.cells, matrix.by_column, start, size, matrix.centre, r, out)
+    if matrix.entries.starts.size:
+        entries.add_transposed(matrix.entries, start, size, r, out[matrix.centre.size + 1 :])
 
 
 @jit
-def _over_scale(vector: Array, scale: Array) -> Array:
-    out = np.empty(scale.size + 1)
-    out[0] = vector[0]
-    for j in range(scale.size):
-        out[j + 1] = vector[j + 1] / scale[j]
-    return out
+def _stored_slopes(theta: Array, place: Array, scale: Array, shift: Array) -> Array:
+    slopes, moved = np.empty(place.size), 0.0
+    for j in range(place.size):
+        slopes[j] = theta[place[j]] / scale[j]
+        moved += slopes[j] * shift[j]
+    slopes[0] -= moved
+    return slopes
 
 
 @jit
-def _symmetric(gram: Array, scale: Array) -> Array:
-    size = scale.size + 1 if gram.size else 0
-    out = np.empty((size, size))
+def _standard_gradient(stored: Array, place: Array, scale: Array, shift: Array) -> Array:
+    gradient = np.empty(place.size)
+    for j in range(place.size):
+        gradient[place[j]] = (stored[j] - shift[j] * stored[0]) / scale[j]
+    return gradient
+
+
+@jit
+def full_hessian(gram: Array, border: Array, place: Array, scale: Array, shift: Array) -> Array:
+    """In standardised coordinates, from the `sums` with a border as wide as the terms. Empty if they hold none."""
+    size = place.size if gram.size else 0
+    dense, out, with_intercept = size - border.shape[0], np.empty((size, size)), np.empty(size)
     for j in range(size):
+        with_intercept[j] = gram[j, 0] if j < dense else border[j - dense, 0]
+        centred = with_intercept[j] - shift[j] * gram[0, 0]
         for k in range(j + 1):
-            out[j, k] = out[k, j] = gram[j, k] / ((scale[j - 1] if j else 1.0) * (scale[k - 1] if k else 1.0))
-    return out
-
-
-@jit
-def _padded_root(root: Array, scale: Array) -> Array:
-    out = np.zeros((root.shape[0], root.shape[0] + 3))
-    for j in range(root.shape[0]):
-        for k in range(j + 1):
-            out[j, k] = root[j, k] / (scale[k - 1] if k else 1.0)
+            product = gram[j, k] if j < dense else border[j - dense, size if k == j else k]
+            product -= shift[j] * with_intercept[k] + shift[k] * centred
+            out[place[j], place[k]] = out[place[k], place[j]] = product / (scale[j] * scale[k])
     return out
 
 
@@ -94,10 +120,13 @@ def moments(cells: Array, by_column: bool, first: int, last: int, shift: Array, 
 
 @jit_sums
 def remoteness(matrix: Matrix, first: int, last: int, out: Array) -> None:
-    """Add to `out` each row's squared distance from the centre, in SDs."""
-    cells, by_column, centre, scale = matrix
-    part, inverse = out[first:last], 1.0 / scale
-    if by_column:
+    """Add to `out` each row's squared distance, in SDs, from dense columns' centres and sparse ones' zeros."""
+    cells, centre, (starts, columns, values) = matrix.cells, matrix.centre, matrix.entries
+    part, inverse = out[first:last], 1.0 / matrix.scale[1:]
+    for i in range(part.size if starts.size else 0):
+        for entry in range(starts[first + i], starts[first + i + 1]):
+            part[i] += ((values[entry] if values.size else 1.0) * inverse[centre.size + columns[entry]]) ** 2
+    if matrix.by_column:
         for j in range(centre.size):
             column = cells[j, first:last]
             for i in range(part.size):
@@ -113,69 +142,115 @@ def remoteness(matrix: Matrix, first: int, last: int, out: Array) -> None:
 
 @jit
 def product(matrix: Matrix, first: int, last: int, theta: Array, offset: Array, out: Array) -> None:
-    unscaled, z = _over_scale(theta, matrix[3]), np.zeros(PADDED)
+    slopes, z = _stored_slopes(theta, matrix.place, matrix.scale, matrix.shift), np.zeros(PADDED)
     for start in range(first, last, BLOCK):
         size = min(BLOCK, last - start)
-        _log_odds(matrix, start, size, unscaled, offset, z)
+        _log_odds(matrix, start, size, slopes, offset, z)
         part = out[start : start + size]
         for i in range(size):
             part[i] = z[i]
 
 
 @jit
-def likelihood(
-    matrix: Matrix, first: int, last: int, theta: Array, y: Array, weights: Array, offset: Array, hessian: bool
-) -> tuple[float, Array, Array]:
-    """The summed loss, its gradient and, if asked, its Hessian."""
-    cells, by_column, centre, scale = matrix
-    unscaled, value, gradient = _over_scale(theta, scale), 0.0, np.zeros(theta.size)
+def sums(
+    matrix: Matrix, first: int, last: int, theta: Array, y: Array, weights: Array, offset: Array, width: int
+) -> tuple[float, Array, Array, Array]:
+    """The summed loss, its gradient and, unless `width` is 0, the lower triangle of its Hessian over the stored terms.
+
+    That comes as the dense terms' square, and a border: each sparse column against the first `width` terms and itself.
+    With an empty `y` a row's loss is z^2 / 2, so the gradient is X'Wz and the Hessian X'WX. The value is then 0.
+    """
+    slopes = _stored_slopes(theta, matrix.place, matrix.scale, matrix.shift)
+    value, gradient, dense = 0.0, np.zeros(theta.size), matrix.centre.size + 1
     z, w, losses = np.zeros(PADDED), np.empty(PADDED), np.empty(PADDED)
     scores, roots = np.empty(PADDED), np.empty(PADDED)
-    panel = blocks.new_panel(theta.size if hessian else 0)
-    gram = np.zeros((panel.shape[0], panel.shape[0]))
+    panel = blocks.new_panel(dense if width else 0)
+    gram, border = np.zeros((panel.shape[0], panel.shape[0])), np.zeros((theta.size - dense if width else 0, width + 1))
     for start in range(first, last, BLOCK):
         size = min(BLOCK, last - start)
-        _log_odds(matrix, start, size, unscaled, offset, z)
+        _log_odds(matrix, start, size, slopes, offset, z)
         _load(weights, start, size, 1.0, w)
-        outcomes = y[start : start + size]
-        for i in range(size):
-            at, outcome, weight = z[i], outcomes[i], w[i]
-            losses[i] = weight * row_loss(at, outcome)
-            scores[i] = weight * row_score(at, outcome)
-            roots[i] = weight * row_curvature(at)
-        value += blocks.total(losses, size)
-        blocks.add_transposed(cells, by_column, start, size, centre, scores, gradient)
-        if hessian:
+        if y.size:
+            outcomes = y[start : start + size]
+            for i in range(size):
+                at, outcome, weight = z[i], outcomes[i], w[i]
+                losses[i] = weight * row_loss(at, outcome)
+                scores[i] = weight * row_score(at, outcome)
+                roots[i] = weight * row_curvature(at)
+            value += blocks.total(losses, size)
+        else:
+            for i in range(size):
+                scores[i], roots[i] = w[i] * z[i], w[i]
+        _add_transposed(matrix, start, size, scores, gradient)
+        if width:
             for i in range(size):
                 roots[i] = np.sqrt(roots[i])
-            blocks.fill_panel(cells, by_column, start, size, centre, roots, panel)
+            blocks.fill_panel(matrix.cells, matrix.by_column, start, size, matrix.centre, roots, panel)
             blocks.add_gram(panel, size, gram)
-    return value, _over_scale(gradient, scale), _symmetric(gram, scale)
+            if border.size:
+                entries.add_border(matrix.entries, start, size, panel, dense, border)
+    return value, _standard_gradient(gradient, matrix.place, matrix.scale, matrix.shift), gram, border
 
 
-@jit
+@jit_pasted
+def likelihood(
+    old: tuple, first: int, last: int, theta: Array, y: Array, weights: Array, offset: Array, hessian: bool
+) -> tuple[float, Array, Array]:
+    """For callers that have yet to move to `sums`."""
+    terms, none = theta.size, np.zeros(0, np.uint32)
+    sparse = Entries(none, none, np.zeros(0))
+    matrix = Matrix(old[0], True, sparse, old[2], np.arange(terms), np.ones(terms), np.zeros(terms))
+    return sums(matrix, first, last, theta, y, weights, offset, 0)[:3]
+
+
 def leverage(
     matrix: Matrix, first: int, last: int, theta: Array, weights: Array, offset: Array, root: Array, out: Array
 ) -> Array:
-    """Write |root x|^2 for each row to `out`, if it has room, and return the sum of h (p - 1/2) x.
+    """For callers that have yet to move to `Problem.leverages`."""
+    slopes, dense = root.T[matrix.place] / matrix.scale[:, None], matrix.centre.size + 1
+    slopes[0] -= matrix.shift @ slopes
+    covariance = slopes @ slopes.T
+    border = np.column_stack([covariance[dense:], covariance.diagonal()[dense:]])
+    lower = np.flip(np.linalg.qr(slopes[:dense].T[:, ::-1], mode="r")).copy()
+    return variances(matrix, first, last, theta, weights, offset, lower, np.ascontiguousarray(border), out)
 
-    When root' root inverts X'WX, h is the leverage and that sum is the gradient of Firth's penalty.
+
+@jit
+def variances(
+    matrix: Matrix,
+    first: int,
+    last: int,
+    theta: Array,
+    weights: Array,
+    offset: Array,
+    root: Array,
+    border: Array,
+    out: Array,
+) -> Array:
+    """Write x' M x for each row to `out` and, unless theta is empty, return the sum of h (p - 1/2) x.
+
+    M is over the stored terms: root' root among the dense ones, and then a border as in `sums`. When it inverts X'WX,
+    h is the leverage and that sum is the gradient of Firth's penalty.
     """
-    cells, by_column, centre, scale = matrix
-    unscaled, gradient, lower = _over_scale(theta, scale), np.zeros(theta.size), _padded_root(root, scale)
-    z, w, norms, work = np.zeros(PADDED), np.empty(PADDED), np.empty(PADDED), np.empty(PADDED)
-    panel, ones = blocks.new_panel(theta.size), np.ones(PADDED)
+    slopes = _stored_slopes(theta, matrix.place, matrix.scale, matrix.shift) if theta.size else np.empty(0)
+    gradient, dense = np.zeros(matrix.place.size), matrix.centre.size + 1
+    z, w, work = np.zeros(PADDED), np.empty(PADDED), np.empty(PADDED)
+    panel, ones, lower = blocks.new_panel(dense), np.ones(PADDED), np.zeros((dense, dense + 3))
+    for j in range(dense):
+        for k in range(j + 1):
+            lower[j, k] = root[j, k]
     for start in range(first, last, BLOCK):
         size = min(BLOCK, last - start)
-        _log_odds(matrix, start, size, unscaled, offset, z)
-        _load(weights, start, size, 1.0, w)
-        blocks.fill_panel(cells, by_column, start, size, centre, ones, panel)
+        norms = out[start : start + size]
+        blocks.fill_panel(matrix.cells, matrix.by_column, start, size, matrix.centre, ones, panel)
         blocks.squared_norms(panel, size, lower, work, norms)
-        for i in range(size):
-            at = z[i]
-            work[i] = w[i] * row_curvature(at) * norms[i] * 0.5 * (row_risk(at) - row_complement(at))
-        blocks.add_transposed(cells, by_column, start, size, centre, work, gradient)
-        if out.size:
+        if border.size:
+            entries.add_quadratic(matrix.entries, start, size, panel, dense, border, norms)
+        if theta.size:
+            _log_odds(matrix, start, size, slopes, offset, z)
+            _load(weights, start, size, 1.0, w)
             for i in range(size):
-                out[start + i] = norms[i]
-    return _over_scale(gradient, scale)
+                at = z[i]
+                work[i] = w[i] * row_curvature(at) * norms[i] * 0.5 * (row_risk(at) - row_complement(at))
+            _add_transposed(matrix, start, size, work, gradient)
+    return _standard_gradient(gradient, matrix.place, matrix.scale, matrix.shift)

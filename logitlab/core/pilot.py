@@ -7,10 +7,11 @@ from itertools import islice
 import numpy as np
 
 from logitlab.core import newton, overlap
-from logitlab.core.compiled import Array, frozen, jit_sums
-from logitlab.core.design import ABSENT
-from logitlab.core.objective import Objective, penalised
+from logitlab.core.compiled import ABSENT, Array, frozen, jit_sums
+from logitlab.core.objective import penalised
+from logitlab.core.precision import Precision
 from logitlab.core.problem import Problem
+from logitlab.core.shared import shared
 
 
 def _sample_size(problem: Problem) -> int:
@@ -46,18 +47,17 @@ def _spread_rows(y: Array, code: float, sizes: Array, wanted: int) -> tuple[Arra
     return rows[:count], chances[:count]
 
 
+@shared
 def _sample(problem: Problem) -> tuple[Array, Array]:
     """Rows and their weights. Sampling by class copes with rare events and sorted rows, and favouring remote rows
     with rare levels and outliers."""
-    if "sample" not in problem.memo:
-        sizes, rows, weights = frozen(problem.design.remoteness()) if problem.design.spiky else ABSENT, [], []
-        for code, total in enumerate(problem.class_totals):
-            chosen, chances = _spread_rows(problem.y, float(code), sizes, _sample_size(problem) // problem.classes)
-            shares = problem.w[chosen] / chances
-            rows.append(chosen)
-            weights.append(shares / shares.sum() * total)
-        problem.memo["sample"] = np.concatenate(rows), np.concatenate(weights)
-    return problem.memo["sample"]
+    sizes, rows, weights = frozen(problem.design.remoteness()) if problem.design.spiky else ABSENT, [], []
+    for code, total in enumerate(problem.class_totals):
+        chosen, chances = _spread_rows(problem.y, float(code), sizes, _sample_size(problem) // problem.classes)
+        shares = problem.w[chosen] / chances
+        rows.append(chosen)
+        weights.append(shares / shares.sum() * total)
+    return np.concatenate(rows), np.concatenate(weights)
 
 
 def pilot_rows(problem: Problem) -> Array:
@@ -106,12 +106,17 @@ def warm_start(problem: Problem) -> tuple[Array, Array | None]:
     return solution.theta, solution.hessian if problem.classes > 2 else None
 
 
-def mode(problem: Problem, precision: Array | None = None) -> newton.Solution:
-    """The maximum of the likelihood, which must exist, or of the posterior under a prior of this precision."""
-    objective: Objective = problem.objective
-    theta, hessian = warm_start(problem)
+def mode(
+    problem: Problem, precision: Array | Precision | None = None, mean: Array | None = None, start: Array | None = None
+) -> newton.Solution:
+    """The maximum of the likelihood, which must exist, or of the posterior under a Gaussian prior."""
+    objective, hessian = problem.compact if isinstance(precision, Precision) else problem.objective, None
+    # A sample says little about rare levels, and a Hessian from their few cells costs little more than a gradient.
+    worth_a_pilot = is_sampled(problem) and problem.design.is_dense
+    if start is None:
+        start, hessian = warm_start(problem) if precision is None or worth_a_pilot else (problem.base_rate(), None)
     if precision is not None:
-        objective, hessian = penalised(objective, precision), None if hessian is None else hessian + precision
+        objective, hessian = penalised(objective, precision, mean), None if hessian is None else hessian + precision
     if is_sampled(problem) and not problem.design.spiky:
-        return newton.minimise(objective, theta, hessian, to_user=problem.to_user)
-    return newton.minimise(objective, theta, hessian, confirm=True)
+        return newton.minimise(objective, start, hessian, to_user=problem.to_user)
+    return newton.minimise(objective, start, hessian, confirm=True)

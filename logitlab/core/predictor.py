@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from logitlab.core import likelihood
-from logitlab.core.columns import Table, as_array
+from logitlab.core.columns import Table
 from logitlab.core.compiled import Array, jit_sums, over_rows
 from logitlab.core.design import Design
 from logitlab.core.likelihood import row_complement, row_risk
 from logitlab.core.profile import Z95
 from logitlab.core.softmax import with_reference
+
+_ROWS_AT_ONCE = 16  # with every draw: few enough for the cache, and for BLAS to stay on one thread
 
 
 @jit_sums
@@ -45,35 +47,42 @@ class Predictor:
         if self.parts:
             logs = np.concatenate([-likelihood.loss(part.log_odds(X), 1.0) for part in self.parts])
             return likelihood.class_log_odds(likelihood.log_softmax(logs))
+        design = Design.unscaled(X)
         if self.draws is None:
-            design = Design.unscaled(X)
             scores = np.array([design.times(row, offset) for row in self.coefficients], ndmin=2)
             return scores if len(scores) == 1 else likelihood.class_log_odds(self._logs(scores))
+        return self._over_draws(self._averaged, design, offset)
 
-        def average(first: int, last: int) -> list[Array]:
-            return [
-                _averaged_log_odds(scores[0])[None]
-                if len(scores) == 1
-                else likelihood.class_log_odds(np.log(np.exp(self._logs(scores)).mean(axis=-1) + 1e-300))
-                for scores in self._scores_by_draw(X, offset, first, last)
-            ]
+    def _averaged(self, scores: Array) -> Array:
+        if len(scores) == 1:
+            return _averaged_log_odds(scores[0])[None]
+        return likelihood.class_log_odds(np.log(np.exp(self._logs(scores)).mean(axis=-1) + 1e-300))
 
-        return np.concatenate(
-            [block for part in over_rows(average, X.shape[0], len(self.draws)) for block in part], axis=1
-        )
+    def _quantiles(self, scores: Array) -> Array:
+        ordered = np.sort(scores if len(scores) == 1 else np.exp(self._logs(scores)))
+        tail = ordered.shape[-1] // 40  # 2.5%
+        ends = np.moveaxis(ordered[..., [tail, -1 - tail]], -1, 0)
+        return likelihood.risk(ends) if len(scores) == 1 else ends
 
     @staticmethod
     def _logs(scores: Array) -> Array:
         return likelihood.log_softmax(with_reference(scores))
 
-    def _scores_by_draw(self, X: Table, offset: Array | None, first: int, last: int) -> Iterator[Array]:
-        """Blocks of (classes - 1, rows, draws)."""
+    def _over_draws(self, summary: Callable[[Array], Array], design: Design, offset: Array | None) -> Array:
+        """Summarise scores of (classes - 1, rows, draws), a few rows at a time. Rows are the summary's last axis."""
         assert self.draws is not None
-        draws = np.ascontiguousarray(self.draws.transpose(1, 2, 0))
-        for start in range(first, max(last, 1), 16):  # small enough for the cache, and for BLAS to stay on one thread
-            rows = slice(start, min(start + 16, last))
-            scores = np.column_stack([np.ones(rows.stop - start), as_array(X[rows])]) @ draws
-            yield scores if offset is None else scores + offset[rows, None]
+        slopes = [design.stored_slopes(draws) for draws in self.draws.swapaxes(0, 1)]
+
+        def summaries(first: int, last: int) -> list[Array]:
+            found = []
+            for by_class in zip(*(design.times_each(each, first, last, _ROWS_AT_ONCE) for each in slopes)):
+                rows, z = by_class[0]
+                scores = z[None] if len(by_class) == 1 else np.array([z for _, z in by_class])
+                found.append(summary(scores if offset is None else scores + offset[rows, None]))
+            return found
+
+        parts = over_rows(summaries, design.rows, len(self.draws))
+        return np.concatenate([block for part in parts for block in part], axis=-1)
 
     @property
     def has_intervals(self) -> bool:
@@ -82,17 +91,7 @@ class Predictor:
     def interval(self, X: Table, offset: Array | None, log_odds: Array) -> Array:
         """95% limits of each risk, as (2, 1 or classes, rows)."""
         if self.draws is not None:
-
-            def quantiles(first: int, last: int) -> list[Array]:
-                blocks = []
-                for scores in self._scores_by_draw(X, offset, first, last):
-                    ordered = np.sort(scores if len(scores) == 1 else np.exp(self._logs(scores)))
-                    ends = np.moveaxis(ordered[..., [(tail := ordered.shape[-1] // 40), -1 - tail]], -1, 0)
-                    blocks.append(likelihood.risk(ends) if len(scores) == 1 else ends)
-                return blocks
-
-            parts = over_rows(quantiles, X.shape[0], len(self.draws))
-            return np.concatenate([block for part in parts for block in part], axis=2)
+            return self._over_draws(self._quantiles, Design.unscaled(X), offset)
         assert self.spread is not None
         design = Design.unscaled(X, self.centre)
         if len(log_odds) == 1:

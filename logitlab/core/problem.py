@@ -9,13 +9,20 @@ from typing import Any
 import numpy as np
 
 from logitlab.core import likelihood, newton, passes
-from logitlab.core.compiled import Array, frozen, over_rows
-from logitlab.core.design import Design, or_absent
+from logitlab.core.arrow import Arrow
+from logitlab.core.columns import Table, by_rows
+from logitlab.core.compiled import Array, frozen, or_absent, over_rows, range_count
+from logitlab.core.design import Design
 from logitlab.core.layout import Layout
-from logitlab.core.objective import Point
+from logitlab.core.objective import Objective, Packed, Point
+from logitlab.core.precision import Precision
 from logitlab.errors import InputError
 
-MAX_TERMS = 5_000  # for a strategy that factors a terms x terms matrix
+MAX_TERMS = 5_000  # for a strategy that factors a terms x terms matrix, and for the dense columns of any
+MAX_SPARSE_TERMS = 2_000_000
+_FULL_HESSIAN_TERMS = 150  # with no more, factoring the full matrix costs less than setting up an arrow
+_FULL_HESSIAN_PASSES = 2  # with more, it may cost as much as this many passes
+_STRETCHES = 64
 
 
 def rows_of(values: Array | None, rows: Array | None) -> Array | None:
@@ -45,7 +52,7 @@ class Problem:
     @classmethod
     def of(
         cls,
-        X: Array,
+        X: Table,
         y: Array,
         weights: Array | None = None,
         offset: Array | None = None,
@@ -56,7 +63,7 @@ class Problem:
     ) -> Any:
         if weights is not None and not weights.all():
             rows = np.flatnonzero(weights)
-            X, y, weights = X[rows], y[rows], weights[rows]
+            X, y, weights = by_rows(X)[rows], y[rows], weights[rows]
             offset, groups, counts = rows_of(offset, rows), rows_of(groups, rows), rows_of(counts, rows)
         if not len(y):
             raise InputError("There are no rows to fit: every weight is zero.")
@@ -143,30 +150,58 @@ class Problem:
     def log_odds(self, theta: Array) -> Array:
         return self.design.times(theta, self.offset)
 
-    def objective(self, theta: Array, with_hessian: bool) -> Point:
-        """The negative log-likelihood, summed over rows."""
-        matrix, y, weights, offset = self.design.matrix, self.y, or_absent(self.weights), or_absent(self.offset)
-        terms = theta.size
-        parts = over_rows(
-            lambda first, last: passes.likelihood(matrix, first, last, theta, y, weights, offset, with_hessian),
-            len(y),
-            8 + terms * (2 + terms / 8 if with_hessian else 1),
-            most=max(2, min(16, len(y) // (64 * terms))) if with_hessian else 16,  # each range holds a Hessian
-        )
-        return Point._make(parts[0] if len(parts) == 1 else map(sum, zip(*parts)))
+    @property
+    def objective(self) -> Objective:
+        """The negative log-likelihood, summed over rows. Its Hessian is a full matrix."""
+        return _Likelihood(self)
+
+    @property
+    def compact(self) -> Objective:
+        """The same, but where sparse columns make a full Hessian dear, that is an `Arrow`."""
+        return self._with_arrow if self.has_arrow else self.objective
+
+    @property
+    def has_arrow(self) -> bool:
+        design = self.design
+        if self.classes > 2 or design.is_dense or design.terms <= _FULL_HESSIAN_TERMS:
+            return False
+        return design.terms**3 / 6 > _FULL_HESSIAN_PASSES * self.rows * design.work() or design.terms > MAX_TERMS
+
+    def point(self, theta: Array, with_hessian: bool) -> Point:
+        width = theta.size if with_hessian else 0
+        value, gradient, gram, border = self.design.sums(theta, self.y, self.weights, self.offset, width)
+        return Point(value, gradient, self.design.full_hessian(gram, border) if with_hessian else gram)
+
+    def _with_arrow(self, theta: Array, with_hessian: bool) -> Point:
+        point = self.point(theta, False)
+        if not with_hessian:
+            return point
+        curvatures = frozen(self.w * likelihood.curvature(self.log_odds(theta)))
+        return point._replace(hessian=Arrow(self.design, curvatures, Precision(np.zeros(self.size))))
+
+    def pack(self) -> Packed | None:
+        """None for a problem that is large enough to share among threads."""
+        if self.size > _FULL_HESSIAN_TERMS or range_count(self.rows, self.design.work(pairs=True)) > 1:
+            return None
+        weights, offset = or_absent(self.weights), or_absent(self.offset)
+        return Packed(self.design.matrix, frozen(self.y), weights, offset, np.empty((0, 0)), np.empty(0))
+
+    def leverages(self, theta: Array, root: Array) -> tuple[Array, Array]:
+        """|root x|^2 for each row and, if root' root inverts the Hessian at theta, the gradient of Firth's penalty."""
+        return self.design.leverages(*self.design.stored_covariance(root), theta, self.weights, self.offset)
 
     def thinned_hessian(self, theta: Array, one_in: int) -> Array:
-        """An estimate from 64 evenly spread stretches of the rows, read where they lie."""
+        """An estimate from evenly spread stretches of the rows, read where they lie."""
         matrix, y, weights, offset = self.design.matrix, self.y, or_absent(self.weights), or_absent(self.offset)
-        period = self.rows // 64
+        period = self.rows // _STRETCHES
         length = period // one_in
 
-        def stretches(first: int, last: int) -> list[Array]:
-            starts = range(-(-first // period) * period, min(last, 64 * period), period)
-            return [passes.likelihood(matrix, at, at + length, theta, y, weights, offset, True)[2] for at in starts]
+        def stretches(first: int, last: int) -> list[tuple[Array, Array]]:
+            starts = range(-(-first // period) * period, min(last, _STRETCHES * period), period)
+            return [passes.sums(matrix, at, at + length, theta, y, weights, offset, theta.size)[2:] for at in starts]
 
         parts = [part for several in over_rows(stretches, self.rows, theta.size, most=2) for part in several]
-        return np.mean(parts, axis=0) * (self.rows / length)
+        return self.design.full_hessian(*(np.mean(each, axis=0) for each in zip(*parts))) * (self.rows / length)
 
     def intercept_shift(self, z: Array) -> float:
         """What to add to these rows' log-odds so that their mean risk is the observed rate."""
@@ -175,5 +210,16 @@ class Problem:
 
     def losses(self, thetas: Array) -> Array:
         """Each row's loss under each theta, as (thetas, rows), before weighting."""
-        z = thetas @ self.design.dense().T
+        z = self.design.times_all(thetas)
         return likelihood.loss(z if self.offset is None else z + self.offset, self.y)
+
+
+@dataclass(frozen=True, eq=False)
+class _Likelihood:
+    problem: Problem
+
+    def __call__(self, theta: Array, with_hessian: bool) -> Point:
+        return self.problem.point(theta, with_hessian)
+
+    def pack(self) -> Packed | None:
+        return self.problem.pack()

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from logitlab.core import likelihood
+from logitlab.core.columns import Table
 from logitlab.core.compiled import Array, frozen
 from logitlab.core.objective import Point
 from logitlab.core.problem import Problem
-
-_BLOCK = 4096
 
 
 def with_reference(scores: Array) -> Array:
@@ -31,28 +30,31 @@ class SoftmaxProblem(Problem):
     def one_hot(self) -> Array:
         return self.y == np.arange(self.classes)[:, None]
 
-    @cached_property
-    def _dense(self) -> Array:
-        return self.design.dense()
+    def log_probabilities(self, theta: Array) -> Array:
+        """As (classes, rows)."""
+        scores = [self.design.times(block) for block in theta.reshape(self.classes - 1, -1)]
+        return likelihood.log_softmax(with_reference(np.array(scores)))
 
-    def objective(self, theta: Array, with_hessian: bool) -> Point:
-        others, terms = self.classes - 1, self.design.terms
-        value, gradient = 0.0, np.zeros((others, terms))
-        hessian = np.zeros((others, terms, others, terms) if with_hessian else 0)
-        for start in range(0, self.rows, _BLOCK):
-            rows = slice(start, start + _BLOCK)
-            X, w, one_hot = self._dense[rows], self.w[rows], self.one_hot[:, rows]
-            logs = likelihood.log_softmax(with_reference(theta.reshape(others, terms) @ X.T))
-            value -= float(((one_hot * logs).sum(axis=0) * w).sum())
-            gradient += (likelihood.class_score(logs[1:], one_hot[1:]) * w) @ X
-            for j in range(others if with_hessian else 0):
-                for k in range(j + 1):
-                    hessian[j, :, k] += (X.T * (w * likelihood.class_curvature(logs, j + 1, k + 1))) @ X
-                    hessian[k, :, j] = hessian[j, :, k]
-        return Point(value, gradient.ravel(), hessian.reshape(theta.size, theta.size) if with_hessian else hessian)
+    def point(self, theta: Array, with_hessian: bool) -> Point:
+        design, others, logs = self.design, self.classes - 1, self.log_probabilities(theta)
+        value = -float(np.einsum("kn,kn,n", self.one_hot, logs, self.w))
+        scores = likelihood.class_score(logs[1:], self.one_hot[1:]) * self.w
+        gradient = np.concatenate([design.transposed(score) for score in scores])
+        if not with_hessian:
+            return Point(value, gradient, np.empty((0, 0)))
+        hessian = np.empty((others, design.terms, others, design.terms))
+        for j in range(others):
+            for k in range(j + 1):
+                block = design.gram(self.w * np.abs(likelihood.class_curvature(logs, j + 1, k + 1)))
+                hessian[j, :, k] = hessian[k, :, j] = block if j == k else -block
+        return Point(value, gradient, hessian.reshape(theta.size, theta.size))
+
+    def pack(self) -> None:
+        return None
 
     def losses(self, thetas: Array) -> Array:
-        scores = thetas.reshape(len(thetas), self.classes - 1, -1).swapaxes(0, 1) @ self._dense.T
+        by_class = thetas.reshape(len(thetas), self.classes - 1, -1).swapaxes(0, 1)
+        scores = np.array([self.design.times_all(block) for block in by_class])
         return likelihood.class_loss(with_reference(scores), self.one_hot[:, None])
 
     def against_rest(self, code: int) -> Problem:
@@ -61,5 +63,5 @@ class SoftmaxProblem(Problem):
         )
 
 
-def make_problem(X: Array, y: Array, classes: int = 2, **columns: Any) -> Problem:
+def make_problem(X: Table, y: Array, classes: int = 2, **columns: Any) -> Problem:
     return (Problem if classes == 2 else SoftmaxProblem).of(X, y, classes=classes, **columns)

@@ -1,0 +1,205 @@
+"""A Hessian with too many terms to hold as one matrix, and its factor.
+
+No row has two levels of one category, so that category's own block of X'WX is diagonal. With the widest category last
+the matrix is an arrow: a small core, a diagonal, and the border between them. Eliminating the diagonal leaves a system
+the size of the core. Where the core would itself be large, the sparse columns are taken as independent of all else,
+and conjugate gradients make solves exact again.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from logitlab.core import linear
+from logitlab.core.compiled import ABSENT, Array
+from logitlab.core.design import Design
+from logitlab.core.precision import Precision
+
+_MOST_WORK = 2e10  # multiply-adds for an exact factor: about half a second
+_MOST_BORDER = 2**23  # cells; a factor holds a few arrays of this size
+_WORK_PER_CELL = 200  # past this many multiply-adds for each cell of a pass, a step is quicker by conjugate gradients
+_LEAST_CURVATURE = 1e-14  # of the largest: keeps a level with no rows and no prior from dividing by zero
+_MOST_PRODUCTS = 2000
+_TIGHT = 1e-10  # the relative residual of a solve that is an answer in itself
+
+
+def _factor_work(design: Design) -> float:
+    tail = design.storage.exclusive
+    core = design.terms - tail
+    return np.inf if tail * core > _MOST_BORDER else core**2 * (tail + core / 3)
+
+
+@dataclass(frozen=True, eq=False)
+class Arrow:
+    """X' diag(curvatures) X + precision, in standardised coordinates."""
+
+    design: Design
+    curvatures: Array
+    precision: Precision
+    size: ClassVar[int] = 0  # of the cells that it holds: there are none for a solver to update
+
+    def __add__(self, precision: Precision) -> Arrow:
+        return replace(self, precision=self.precision + precision)
+
+    def __matmul__(self, theta: Array) -> Array:
+        return self.design.sums(np.array(theta), ABSENT, self.curvatures, None)[1] + self.precision @ theta
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return self.design.gram(self.curvatures) + self.precision
+
+    @cached_property
+    def factor(self) -> ArrowFactor:
+        return ArrowFactor(self, _factor_work(self.design) <= _MOST_WORK)
+
+    def step(self, gradient: Array) -> Array:
+        """Newton's step, solved only as closely as the distance from the minimum deserves."""
+        design = self.design
+        if _factor_work(design) <= _WORK_PER_CELL * design.rows * design.work():
+            return self.factor.solve(-gradient, rough=True)
+        return ArrowFactor(self, exact=False).solve(-gradient, rough=True)
+
+
+class ArrowFactor:
+    """A `factor.Factor`. It works on the stored terms, where the Hessian is L (I + a few rank-one pieces) L'."""
+
+    def __init__(self, hessian: Arrow, exact: bool) -> None:
+        self.exact, self._hessian, design, prior = exact, hessian, hessian.design, hessian.precision
+        self._place, self._scale = design.matrix.place, design.matrix.scale
+        self._shift = design.matrix.shift if exact else np.zeros(design.terms)
+        core, border, diagonal = self._exact_parts() if exact else self._independent_parts()
+        self._size = size = len(core)
+
+        # The stored intercept differs from theta's, so a prior on that is one more rank-one piece.
+        ridge = prior.diagonal[self._place] * self._scale**2
+        intercept, ridge[0] = ridge[0], 0.0
+        diagonal = diagonal + ridge[size:]
+        self._diagonal = np.maximum(diagonal, _LEAST_CURVATURE * core[0, 0] * self._scale[size:] ** 2 + 1e-300)
+        self._border = border / self._diagonal[:, None]
+        core[: border.shape[1], : border.shape[1]] -= border.T @ self._border
+        self._core_root = linear.inverse_root(core + np.diag(ridge[:size]))
+
+        vectors, weights = np.vstack([prior.vectors, np.eye(1, design.terms)]), np.append(prior.weights, intercept)
+        self._axes, self._stretch = np.zeros((0, design.terms)), np.zeros(0)
+        if weights.any():
+            basis, parts = np.linalg.qr(self._forward(self._stored(vectors[weights != 0])).T)
+            values, turn = np.linalg.eigh(parts * weights[weights != 0] @ parts.T)
+            self._axes, self._stretch = (basis @ turn).T, np.maximum(1 + values, _LEAST_CURVATURE)
+
+    def _sums(self, width: int) -> tuple[Array, Array]:
+        design, dense = self._hessian.design, self._hessian.design.dense_columns + 1
+        gram, border = design.sums(np.zeros(design.terms), ABSENT, self._hessian.curvatures, None, width)[2:]
+        return np.tril(gram[:dense, :dense]), border
+
+    def _exact_parts(self) -> tuple[Array, Array, Array]:
+        size = self._place.size - self._hessian.design.storage.exclusive
+        gram, border = self._sums(size)
+        dense, core = len(gram), np.zeros((size, size))
+        core[:dense, :dense], core[dense:] = gram, border[: size - dense, :size]
+        core += np.tril(core, -1).T
+        core[range(dense, size), range(dense, size)] = border[: size - dense, size]
+        return core, border[size - dense :, :size], border[size - dense :, size]
+
+    def _independent_parts(self) -> tuple[Array, Array, Array]:
+        gram, border = self._sums(1)
+        centre = self._hessian.design.matrix.shift[len(gram) :]
+        diagonal = border[:, 1] - centre * (2 * border[:, 0] - centre * gram[0, 0])
+        return gram + np.tril(gram, -1).T, border[:, :0], diagonal
+
+    def _stored(self, contrasts: Array) -> Array:
+        return contrasts[..., self._place] * self._scale + contrasts[..., :1] * self._shift
+
+    def _standard(self, slopes: Array) -> Array:
+        theta = np.empty_like(slopes)
+        theta[..., self._place] = slopes * self._scale
+        theta[..., 0] += slopes @ self._shift
+        return theta
+
+    def _forward(self, right: Array) -> Array:
+        """L^-1 times each row."""
+        core, tail = right[..., : self._size].copy(), right[..., self._size :]
+        core[..., : self._border.shape[1]] -= tail @ self._border
+        return np.concatenate([core @ self._core_root.T, tail / np.sqrt(self._diagonal)], axis=-1)
+
+    def _backward(self, white: Array) -> Array:
+        """L'^-1 times each row."""
+        core = white[..., : self._size] @ self._core_root
+        tail = white[..., self._size :] / np.sqrt(self._diagonal) - core[..., : self._border.shape[1]] @ self._border.T
+        return np.concatenate([core, tail], axis=-1)
+
+    def _shrunk(self, white: Array) -> Array:
+        """The inverse root of the middle factor, times each row."""
+        return white + (white @ self._axes.T * (self._stretch**-0.5 - 1)) @ self._axes
+
+    def whiten(self, contrasts: Array) -> Array:
+        return self._shrunk(self._forward(self._stored(contrasts)))
+
+    def draws(self, noise: Array) -> Array:
+        return self._standard(self._backward(self._shrunk(noise)))
+
+    def solve(self, right: Array, rough: bool = False) -> Array:
+        if self.exact:
+            return self.draws(self.whiten(right))
+        if right.ndim > 1:
+            return np.array([self.solve(row, rough) for row in right]).reshape(right.shape)
+        return self._conjugate_gradients(right, rough)
+
+    def _conjugate_gradients(self, right: Array, rough: bool) -> Array:
+        x, residual = np.zeros(right.size), right.copy()
+        direction = self.draws(self.whiten(residual))
+        left = float(residual @ direction)  # about the Newton decrement
+        enough = left * (np.clip(left**0.5, 1e-3, 0.1) if rough else _TIGHT) ** 2
+        for _ in range(_MOST_PRODUCTS):
+            if left <= enough:
+                break
+            image = self._hessian @ direction
+            bend = float(direction @ image)
+            if bend <= 0:  # flat, to rounding
+                return x if x.any() else direction
+            x += left / bend * direction
+            residual -= left / bend * image
+            guess = self.draws(self.whiten(residual))
+            before, left = left, float(residual @ guess)
+            direction = guess + left / before * direction
+        return x
+
+    @property
+    def log_determinant(self) -> float:
+        roots = np.log(self._core_root.diagonal()).sum() + np.log(self._scale).sum()
+        return float(np.log(self._diagonal).sum() + np.log(self._stretch).sum() - 2 * roots)
+
+    @cached_property
+    def _inverse_arrow(self) -> tuple[Array, Array, Array]:
+        """The entries of the inverse of L L' that lie on the arrow, as its core, border and diagonal."""
+        core, width = self._core_root.T @ self._core_root, self._border.shape[1]
+        border = -self._border @ core[:width, :width]
+        return core, border, 1 / self._diagonal - np.einsum("tc,tc->t", border, self._border)
+
+    @cached_property
+    def _pieces(self) -> list[tuple[float, Array]]:
+        """The covariance of theta is that inverse, plus the sum of weight x vector vector'."""
+        return list(zip(1 / self._stretch - 1, self._standard(self._backward(self._axes))))
+
+    @cached_property
+    def variances(self) -> Array:
+        core, _, diagonal = self._inverse_arrow
+        out = np.empty(self._place.size)
+        out[self._place] = np.append(core.diagonal(), diagonal) * self._scale**2
+        out[0] = (self._forward(self._stored(np.eye(1, out.size))) ** 2).sum()
+        return sum((weight * vector**2 for weight, vector in self._pieces), out)
+
+    def row_variances(self, design: Design) -> Array:
+        """Of the design that the Hessian came from."""
+        (core, border, diagonal), dense = self._inverse_arrow, design.dense_columns + 1
+        if not self.exact:  # the pass does not centre the sparse columns, so its intercept takes in their variance
+            centre, core = design.matrix.shift[dense:], core.copy()
+            core[0, 0] += centre**2 @ diagonal
+            border = -(centre * diagonal)[:, None]
+        table = np.empty((design.terms - dense, border.shape[1] + 1))
+        table[:, :-1] = np.vstack([core[dense:, : border.shape[1]], border])
+        table[:, -1] = np.append(core.diagonal()[dense:], diagonal)
+        out = design.leverages(linear.lower_root(core[:dense, :dense]), table)[0]
+        return sum((weight * design.times(vector) ** 2 for weight, vector in self._pieces), out)
