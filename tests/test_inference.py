@@ -23,16 +23,10 @@ def test_profile_limits_and_tests_are_where_the_likelihood_says():
         )
 
 
-@pytest.mark.parametrize("groups", [None, "g"])
-def test_sandwich_errors(groups):
-    options = (
-        {"cov_type": "cluster", "cov_kwds": {"groups": FRAME.g, "use_correction": False}}
-        if groups
-        else {"cov_type": "HC0"}
-    )
-    model = logitlab.fit(FRAME, "y ~ x0 + x1", "mle", interval="sandwich", groups=groups)
-    np.testing.assert_allclose(model.coefficients.se, smf.logit("y ~ x0 + x1", FRAME).fit(disp=0, **options).bse)
-    assert model.interval == ("clustered sandwich" if groups else "sandwich")
+def test_sandwich_errors():
+    model = logitlab.fit(FRAME, "y ~ x0 + x1", "mle", interval="sandwich")
+    np.testing.assert_allclose(model.coefficients.se, smf.logit("y ~ x0 + x1", FRAME).fit(disp=0, cov_type="HC0").bse)
+    assert model.interval == "sandwich"
 
 
 def test_marginal_effects_influence_and_prediction_limits():

@@ -1,62 +1,155 @@
-"""Terms that are exact combinations of earlier ones."""
+"""Terms that are combinations of others: in the whole design, and in the few rows that overlap."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from logitlab.core import linear
+from logitlab.core.columns import Table, as_array
 from logitlab.core.compiled import Array, frozen
 from logitlab.core.design import Design
 from logitlab.core.problem import Problem
 
 # A column is aliased when earlier columns explain all but this share of its variance (1e-6 of its SD).
 TOLERANCE = 1e-12
+# A sum this small beside its own terms is zero but for rounding.
+TIE = 1e-11
+# Columns that keep this share of their variance are far enough apart for a Gram matrix to be accurate.
+_WELL_APART = 1e-4
+_FAR_OUT = 1e3  # in median deviations: one such row can make two columns look like copies
+_CHUNK_CELLS = 2**18
 
 
-class Dependence(NamedTuple):
-    kept: Array  # indices of independent terms, the intercept first
-    null_space: Array  # orthonormal directions of theta that change no row's log-odds
+class Span(NamedTuple):
+    """What some rows determine, and what they leave open. Directions are in the user's units, intercept first."""
+
+    design: Design  # columns that are well apart, and span the same log-odds
+    to_user: Array  # theta @ to_user turns that design's theta into coefficients
+    null_space: Array  # (terms, directions) that change no row's log-odds
+    magnitude: Array  # of each term's values, for judging rounding
+    tied_range: Array  # each term's range, if it cancels against others only to within rounding; else 0
 
 
-def _gram(design: Design) -> Array:
-    # At theta = 0 every row has the same curvature, so the Hessian is proportional to X'X.
-    return Problem(design, frozen(np.zeros(design.rows))).objective(np.zeros(design.terms), True).hessian
+def chunks(X: Table) -> Iterator[Array]:
+    """The rows with the intercept's column, a few at a time, so that a sparse table is never whole in memory."""
+    step = max(1, _CHUNK_CELLS // (X.shape[1] + 1))
+    for first in range(0, X.shape[0], step):
+        cells = as_array(X[first : first + step])
+        yield np.column_stack([np.ones(len(cells)), cells])
 
 
-def _independent(gram: Array, rows: int) -> Array:
-    kept = np.flatnonzero(linear.factor(gram, TOLERANCE).diagonal())[:rows]
+def extremes(X: Table) -> tuple[Array, Array]:
+    """The least and the greatest value of each term."""
+    ends = np.array([(cells.min(axis=0), cells.max(axis=0)) for cells in chunks(X)])
+    return ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)
+
+
+def _gram(design: Design, weights: Array | None = None) -> Array:
+    zeros = frozen(np.zeros(design.rows))
+    return 4 * Problem(design, zeros, weights).objective(np.zeros(design.terms), True).hessian
+
+
+def _transposed(design: Design, values: Array) -> Array:
+    return design.dense().T @ values
+
+
+def _independent(gram: Array, rows: int, tolerance: float) -> Array:
+    kept = np.flatnonzero(linear.factor(gram, tolerance).diagonal())[:rows]
     while True:
         # Rounding in a pivot grows with the size of the combination that produced it, so allow for that too.
         spread = np.sqrt(gram.diagonal()[kept])
         root = linear.inverse_root(gram[np.ix_(kept, kept)] / np.outer(spread, spread))
-        doubtful = np.flatnonzero((root * root).sum(axis=1) > 100 / TOLERANCE)
+        doubtful = np.flatnonzero((root * root).sum(axis=1) > 100 / tolerance)
         if not len(doubtful):
             return kept
         gram = gram.copy()
         gram[kept[doubtful[0]]] = gram[:, kept[doubtful[0]]] = 0
-        kept = np.flatnonzero(linear.factor(gram, TOLERANCE).diagonal())[:rows]
+        kept = np.flatnonzero(linear.factor(gram, tolerance).diagonal())[:rows]
 
 
-def independent_terms(design: Design) -> Array:
-    """The terms to keep, in order. Wide designs are taken a batch at a time, never as one terms x terms matrix."""
+def _independent_in_batches(design: Design, weights: Array | None = None) -> Array:
+    """A wide design is never held as one terms x terms matrix."""
     batch, kept = max(design.rows, 256), np.zeros(1, np.intp)
     for first in range(1, design.terms, batch):
         terms = np.concatenate([kept, np.arange(first, min(first + batch, design.terms))])
-        kept = terms[_independent(_gram(design.take(terms=terms)), design.rows)]
+        kept = terms[_independent(_gram(design.take(terms=terms), weights), design.rows, TOLERANCE)]
         if len(kept) == design.rows:
             break
     return kept
 
 
-def dependence(design: Design) -> Dependence:
-    """For a few rows of a larger design. They are measured afresh, since they may vary little on its scale."""
-    if not design.rows:
-        return Dependence(np.zeros(0, np.intp), np.eye(design.terms))
-    own = Design.of(design.X)
+def _taming_weights(X: Table) -> Array | None:
+    """Weights under which a far outlier counts as one ordinary row. None if there is no such outlier."""
+    sample = as_array(X[:: X.shape[0] // 100 + 1])
+    middle = np.median(sample, axis=0)
+    deviation = np.median(np.abs(sample - middle), axis=0)
+    deviation = np.where(deviation > 0, deviation, np.inf)
+    distance = np.concatenate([(np.abs(cells[:, 1:] - middle) / deviation).max(axis=1) for cells in chunks(X)])
+    return frozen(np.maximum(distance, 1.0) ** -2) if distance.max() > _FAR_OUT else None
+
+
+def independent_terms(design: Design) -> Array:
+    """The terms to keep, in order."""
+    kept = _independent_in_batches(design)
+    if len(kept) < design.terms < design.rows and (weights := _taming_weights(design.X)) is not None:
+        return max(kept, _independent_in_batches(Design.of(design.X, weights), weights), key=len)
+    return kept
+
+
+def _left_over(design: Design, gram: Array, kept: Array, others: Array) -> tuple[Array, Array]:
+    """For each of the other terms, the direction that takes the kept terms out of it, and what is left in each row."""
+    root = linear.inverse_root(gram[np.ix_(kept, kept)])
+    directions, left = np.zeros((len(others), design.terms)), np.empty((design.rows, len(others)))
+    directions[np.arange(len(others)), others] = 1
+    directions[:, kept] = -gram[np.ix_(others, kept)] @ root.T @ root
+    for at, direction in enumerate(directions):
+        direction[kept] -= _transposed(design, design.times(direction))[kept] @ root.T @ root  # refines the solve
+        left[:, at] = design.times(direction)
+    return directions, left
+
+
+def _faint_and_null(directions: Array, left: Array) -> tuple[Array, Array, Array]:
+    """Of directions that nearly vanish: those that do not, scaled up, with their columns, and those that do."""
+    sizes = np.abs(directions).sum(axis=1)
+    directions, left = directions / sizes[:, None], left / sizes
+    if not left.size or np.abs(left).max() <= TIE:
+        return directions[:0], left[:, :0], directions
+    from scipy.linalg import qr, solve_triangular
+
+    columns, upper, order = qr(left, mode="economic", pivoting=True)
+    rank = max(1, int((np.abs(upper.diagonal()) > TIE).sum()))
+    faint = solve_triangular(upper[:rank, :rank], directions[order[:rank]], trans="T")
+    null = directions[order[rank:]] - upper[:rank, rank:].T @ faint
+    return faint * len(left) ** 0.5, columns[:, :rank] * len(left) ** 0.5, null
+
+
+def span(X: Table) -> Span:
+    """The rows are measured afresh, since they may vary little on the scale of the design that they came from."""
+    rows, terms = X.shape[0], X.shape[1] + 1
+    low, high = extremes(X)
+    constant = np.flatnonzero(low[1:] == high[1:]) + 1
+    varying = np.setdiff1d(np.arange(terms), constant)
+    own = Design.of(X).take(terms=varying)
     gram = _gram(own)
-    kept = _independent(gram, design.rows)
-    aliased = np.setdiff1d(np.arange(design.terms), kept)
-    directions = np.zeros((len(aliased), design.terms))
-    directions[np.arange(len(aliased)), aliased] = 1
-    directions[:, kept] = -np.linalg.solve(gram[np.ix_(kept, kept)], gram[np.ix_(kept, aliased)]).T
-    return Dependence(kept, np.linalg.qr(design.from_user(own.to_user(directions)).T)[0])
+    kept = _independent(gram, rows, _WELL_APART)
+    others = np.setdiff1d(np.arange(own.terms), kept)
+    faint, faint_columns, null = _faint_and_null(*_left_over(own, gram, kept, others))
+    null[np.abs(null) < TIE * np.abs(null).max(axis=1, keepdims=True)] = 0
+
+    design = own.take(terms=kept)
+    if len(faint):
+        design = Design.unscaled(np.column_stack([design.dense()[:, 1:], faint_columns]))
+    to_user = np.zeros((design.terms, terms))
+    to_user[:, varying] = own.to_user(np.concatenate([np.eye(own.terms)[kept], faint]))
+
+    null_space = np.zeros((terms, len(null) + len(constant)))
+    null_space[varying, : len(null)] = own.to_user(null).T
+    null_space[0, len(null) :] = -low[constant]
+    null_space[constant, len(null) + np.arange(len(constant))] = 1
+    magnitude = np.maximum(-low, high)
+    null_space[0, np.abs(null_space[0]) <= TIE * (magnitude @ np.abs(null_space))] = 0
+    # No more distinct rows than the rank leave a null space whatever their values, so nothing hangs on rounding.
+    distinct = len(np.unique(design.times(np.sqrt(np.arange(2.0, design.terms + 2))))) if len(null) else 0
+    rounded = null_space[:, : len(null)].any(axis=1) & (distinct > design.terms)
+    return Span(design, to_user, null_space, magnitude, np.where(rounded, high - low, 0.0))

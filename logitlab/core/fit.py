@@ -11,6 +11,7 @@ import numpy as np
 
 from logitlab.core import linear
 from logitlab.core.compiled import Array
+from logitlab.core.objective import Objective
 from logitlab.core.predictor import Predictor
 from logitlab.core.problem import Problem
 from logitlab.core.profile import Profile
@@ -20,6 +21,10 @@ Status = Literal[
     "failed", "no_finite_mle", "unreliable", "iteration_limit", "stopped_early", "converged"
 ]  # worst first
 _LEADING_SLOPES = 12
+
+
+def hessian_at(objective: Objective, theta: Array) -> Array:
+    return objective(theta, True).hessian
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +61,8 @@ class Fit:
     details: Details = field(default_factory=Details)
     curvature: Callable[[], Array] | None = None  # the inverse covariance of theta, where a normal interval holds
     profile: Profile | None = None
+    limits: Callable[..., Any] | None = None  # (contrasts on theta, terms) -> the posterior's se, lower and upper
+    known_root: Array | None = None  # `root`, where inverting the curvature would lose it or not give it
     draws: Array | None = None  # of theta, as (chain, draw, size)
     sandwich: bool = False  # whether theta solves the plain score equations, as sandwich errors assume
     no_intervals: str | None = None  # why there are none
@@ -63,6 +70,8 @@ class Fit:
     parts: tuple[Fit, ...] = ()  # one against the rest, for each class
     rebalanced: bool = False  # whether `problem` is a class correction's, and not the rows as given
     shifts: dict[str, float] = field(default_factory=dict)  # what was added to the intercept afterwards, by reason
+    group_sds: dict[str, tuple[float, float, float]] = field(default_factory=dict)  # with its limits, by block
+    completed: tuple[Fit, ...] = ()  # after multiple imputation, the fits that this one pools
 
     @classmethod
     def against_the_rest(cls, problem: Problem, parts: Sequence[Fit]) -> Fit:
@@ -75,11 +84,11 @@ class Fit:
 
     @property
     def diagnosis(self) -> Diagnosis:
-        return diagnose(self.whole)
+        return diagnose(self.whole, needed=self.source is not None)
 
     @property
     def separated(self) -> bool:
-        return any(part.diagnosis.kind in ("quasi", "complete") for part in self.parts or [self])
+        return any(part.diagnosis.is_separated for part in self.parts or [self])
 
     @cached_property
     def names(self) -> list[str]:
@@ -132,6 +141,8 @@ class Fit:
     @cached_property
     def root(self) -> Array:
         """R such that R'R is the covariance of theta. Under separation, of what the overlapping rows determine."""
+        if self.known_root is not None:
+            return self.known_root
         assert self.curvature is not None
         if self.status != "no_finite_mle":
             return linear.inverse_root(self.curvature())

@@ -7,7 +7,7 @@ import numpy as np
 from logitlab.core import likelihood, linear
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
-from logitlab.core.intervals import contrasts_of
+from logitlab.core.intervals import on_theta
 
 
 class Influence(NamedTuple):
@@ -33,8 +33,8 @@ def influence(fit: Fit, units: Array) -> Influence:
 
 def dfbetas(fit: Fit, rows: Influence, units: Array) -> Array:
     """Each unit's pull on each coefficient in standard errors, as (units, terms)."""
-    spread = fit.root @ contrasts_of(fit).T
+    spread = fit.root @ on_theta(fit, np.eye(fit.whole.size)).T
     change = fit.problem.design.dense(rows.member[units]) @ fit.root.T @ spread * rows.deletion[units, None]
     se = np.linalg.norm(spread, axis=0)
-    values = fit.spread_out(change / np.where(se > 0, se, np.nan), np.nan)
+    values = change / np.where(se > 0, se, np.nan)
     return np.where(np.isfinite(fit.estimates[0]), values, np.nan)

@@ -1,119 +1,290 @@
-"""Standard errors, 95% intervals and p-values of a fit, in the user's units."""
+"""Standard errors, 95% intervals and p-values for any linear contrast of a fit's coefficients."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from logitlab.core import likelihood
+from logitlab.core import pooling
+from logitlab.core.aliasing import independent_terms
 from logitlab.core.compiled import Array
+from logitlab.core.design import Design
 from logitlab.core.fit import Fit
-from logitlab.core.profile import Z95, Profile, two_sided_p
-from logitlab.core.softmax import SoftmaxProblem, with_reference
+from logitlab.core.profile import Z95, Coordinates, Profile, two_sided_p
+from logitlab.core.sandwich import Sandwich, has_sampling_weights
+from logitlab.core.shared import shared
 from logitlab.errors import InputError
 
 METHODS = ("auto", "profile", "wald", "sandwich")
 WALD_WORK = 2e7  # rows x terms^2 above which `auto` uses Wald limits, if they agree with the profile
+MAX_SANDWICH_TERMS = 1000
+LEAST_CLUSTERS = 3
 
 Tracker = Callable[[list[int]], Iterable[int]]
 
 
 class Inference(NamedTuple):
-    """Arrays are shaped like the estimates, with NaN for what is undefined."""
+    """One entry for each contrast, with NaN for what is undefined."""
 
     method: str | None
     se: Array
     lower: Array
     upper: Array
     p_value: Array
+    df: Array  # of the t distribution behind the limits; inf if there is none
+    fmi: Array  # after multiple imputation, the fraction of information that is missing
 
 
-def contrasts_of(fit: Fit) -> Array:
-    """The matrix that takes theta to the user's coefficients."""
-    return fit.problem.to_user(np.eye(fit.problem.size)).reshape(fit.problem.size, -1).T
+class _Request(NamedTuple):
+    method: str
+    clusters: Array | None
+    p_values: bool
+    track: Tracker = iter
+    terms: Array | None = None  # for `fit.limits`
 
 
-def sandwich_root(fit: Fit, clusters: Array | None) -> Array:
-    """Like `fit.root`, for the HC0 covariance. Without clusters, a row of weight 3 counts as three observations."""
-    problem = fit.problem
-    X = problem.design.dense()
-    if isinstance(problem, SoftmaxProblem):
-        logs = likelihood.log_softmax(with_reference(fit.theta.reshape(-1, X.shape[1]) @ X.T))
-        residuals = likelihood.class_score(logs[1:], problem.one_hot[1:]).T
-    else:
-        residuals = likelihood.score(problem.log_odds(fit.theta), problem.y)[:, None]
-    scores = ((residuals * problem.w[:, None])[:, :, None] * X[:, None]).reshape(problem.rows, -1)
-    if clusters is not None:
-        scores = np.column_stack([np.bincount(clusters, column) for column in scores.T])
-    elif problem.counts is not None:
-        scores /= np.sqrt(problem.counts)[:, None]
-    return np.linalg.qr(scores, mode="r") @ fit.root.T @ fit.root
+def quantile(df: Array) -> Array:
+    """How many standard errors a 95% interval reaches on each side."""
+    if np.isinf(df).all():
+        return np.full(np.shape(df), Z95)
+    from scipy.special import stdtrit
+
+    return np.where(np.isinf(df), Z95, stdtrit(df, 0.975))
 
 
-def _profiled(fit: Fit, profile: Profile, se: Array, signs: Array, p_values: bool, track: Tracker) -> Array:
-    """Lower limits, upper limits and p-values."""
-    contrasts, out = contrasts_of(fit), np.full((3, fit.problem.size), np.nan)
-    for term in track(list(range(len(contrasts)))):
-        contrast, sign = contrasts[term], signs[term]
-        if np.isnan(sign):
-            out[:, term] = -np.inf, np.inf, 1.0  # the likelihood reaches its supremum at any value of this term
-            continue
-        guess = Z95 * se[term] if sign == 0 else max(abs(contrast @ profile.theta), float(np.linalg.norm(contrast)))
-        moved = float(contrast @ (fit.theta - profile.theta))  # an intercept that was refitted takes its limits along
-        for row, side in enumerate((-1, 1)):
-            out[row, term] = side * np.inf if side == sign else profile.limit(contrast, side, guess) + moved
-        if p_values and not moved:
-            out[2, term] = profile.p_value(contrast)
-    return out
+def _p_values(statistics: Array, df: Array) -> Array:
+    if np.isinf(df).all():
+        return np.array([two_sided_p(value) for value in statistics])
+    from scipy.special import stdtr
+
+    return 2 * stdtr(df, -np.abs(statistics))
+
+
+def _inference(method: str | None, se: Array, **given: Array) -> Inference:
+    blank = {name: np.full(len(se), np.inf if name == "df" else np.nan) for name in Inference._fields[2:]}
+    return Inference(method, se, **blank | given)
+
+
+def _symmetric(method: str, estimates: Array, se: Array, df: Array, tested: bool) -> Inference:
+    reach = quantile(df) * se
+    found = _inference(method, se, lower=estimates - reach, upper=estimates + reach, df=df)
+    return found._replace(p_value=_p_values(estimates / np.where(se > 0, se, np.nan), df)) if tested else found
+
+
+def on_theta(fit: Fit, contrasts: Array) -> Array:
+    """Contrasts of the user's coefficients, on all terms, as contrasts of theta."""
+    design = fit.problem.design
+    values = contrasts.reshape(len(contrasts), fit.problem.classes - 1, -1)[..., fit.kept].astype(np.float64)
+    values[..., 1:] = (values[..., 1:] - values[..., :1] * design.centre) / design.scale
+    return values.reshape(len(contrasts), -1)
+
+
+def is_robust(fit: Fit, method: str) -> bool:
+    """Whether errors come from the residuals, as sampling weights always need."""
+    return method == "sandwich" or has_sampling_weights(fit.problem)
 
 
 def check_method(fit: Fit, method: str) -> None:
-    supported = {"profile": fit.profile is not None, "wald": fit.curvature is not None, "sandwich": fit.sandwich}
-    if method != "auto" and (fit.no_intervals or not supported[method]):
-        reason = fit.no_intervals or "Profile limits need mle or the Firth family, and sandwich errors need mle."
+    if method == "auto":
+        return
+    plain = fit.completed[0] if fit.completed else fit
+    supported = {"profile": fit.profile is not None, "wald": plain.curvature is not None, "sandwich": plain.sandwich}
+    reason = fit.no_intervals
+    if not (reason or supported[method]):
+        reason = "Profile limits need mle or the Firth family on one table, and sandwich errors need mle."
+    if not reason and method == "profile" and has_sampling_weights(fit.problem):
+        reason = "Weights that are not counts give no likelihood to profile."
+    if reason and fit.status not in ("failed", "unreliable"):
         raise InputError(f"interval={method} does not apply to this fit. {reason} Leave interval at auto.")
+
+
+def why_none(fit: Fit, method: str = "auto", clusters: Array | None = None) -> str | None:
+    """Why the fit has no intervals, or None if it has."""
+    fit = fit.parts[0] if fit.parts and not fit.no_intervals else fit
+    if fit.no_intervals:
+        return fit.no_intervals
+    if fit.status == "failed":
+        return "The fit failed, so it has no intervals."
+    if not is_robust(fit, method):
+        return None
+    if fit.draws is not None:
+        return (
+            "Weights that are not counts give no likelihood, so a posterior's intervals would not hold. "
+            "For design-based intervals, use strategy=map."
+        )
+    if fit.problem.size > MAX_SANDWICH_TERMS:
+        return f"Sandwich and design-based intervals take at most {MAX_SANDWICH_TERMS:,} coefficients."
+    if clusters is not None and (count := len(np.unique(clusters))) < LEAST_CLUSTERS:
+        return f"Cluster-robust intervals need at least {LEAST_CLUSTERS} clusters, and the data has {count}."
+    return None
+
+
+def covariance_root(fit: Fit, method: str = "auto", clusters: Array | None = None) -> Array:
+    """R such that R'R is the covariance of theta that goes with these intervals."""
+    if fit.completed:
+        return pooling.total_root(fit, [covariance_root(one, method, clusters) for one in fit.completed])
+    return Sandwich(fit, clusters).root if is_robust(fit, method) else fit.root
+
+
+def sandwich_root(fit: Fit, clusters: Array | None) -> Array:
+    return covariance_root(fit, "sandwich", clusters)
+
+
+@shared
+def _overlap_profile(fit: Fit) -> Profile | None:
+    """Under separation, a finite contrast has the profile of the overlapping rows alone, which is an ordinary one."""
+    assert fit.profile is not None and fit.diagnosis.separated is not None
+    if fit.problem.classes > 2 or fit.diagnosis.kind == "complete":
+        return fit.profile
+    rows, theta, null = (
+        fit.problem.take(np.flatnonzero(~fit.diagnosis.separated)),
+        fit.profile.theta,
+        fit.diagnosis.null_space,
+    )
+    kept = independent_terms(Design.of(rows.design.X))
+    dropped = np.setdiff1d(np.arange(theta.size), kept)
+    if len(dropped) != null.shape[1]:
+        return fit.profile
+    peak, rows = (theta - null @ np.linalg.solve(null[dropped], theta[dropped]))[kept], rows.take(terms=kept)
+    return Profile(rows.objective, peak, rows.base_rate(), coordinates=Coordinates(np.eye(theta.size)[:, kept], theta))
+
+
+def _profiled(fit: Fit, contrasts: Array, se: Array, signs: Array, request: _Request) -> Inference:
+    assert fit.profile is not None
+    out = np.full((3, len(contrasts)), np.nan)
+    for at in request.track(list(range(len(contrasts)))):
+        contrast, sign = contrasts[at], signs[at]
+        if np.isnan(sign):
+            out[:, at] = -np.inf, np.inf, 1.0  # the likelihood reaches its supremum at any value of this contrast
+            continue
+        profile = _overlap_profile(fit) if fit.profile.separated and not sign else fit.profile
+        moved = float(contrast @ (fit.theta - profile.estimate))  # a refitted intercept takes its limits along
+        out[:, at] = profile.interval(contrast, sign, request.p_values and not moved)
+        out[:2, at] += moved
+    return _inference("profile", se, lower=out[0], upper=out[1], p_value=out[2])
+
+
+def _model_based(fit: Fit, contrasts: Array, signs: Array, request: _Request) -> Inference:
+    if fit.limits is not None and request.method == "auto":
+        limits = fit.limits(contrasts, request.terms)
+        return _inference("posterior quantiles", limits.se, lower=limits.lower, upper=limits.upper)
+    se, profile = np.full(len(contrasts), np.nan), fit.profile
+    if (signs == 0).any():
+        se[signs == 0] = np.linalg.norm(fit.root @ contrasts[signs == 0].T, axis=0)
+    if profile is not None and request.method in ("auto", "profile"):
+        large = request.method == "auto" and not profile.separated and fit.problem.rows * fit.theta.size**2 > WALD_WORK
+        checks = (profile.agrees_with_wald(contrasts[at], se[at]) for at in request.track(list(range(len(se)))))
+        if not (large and all(checks)):
+            return _profiled(fit, contrasts, se, signs, request)
+    name = "normal approximation" if profile is None else "wald"
+    return _symmetric(name, contrasts @ fit.theta, se, np.full(len(se), np.inf), profile is not None)
+
+
+def _robust(fit: Fit, contrasts: Array, signs: Array, request: _Request) -> Inference:
+    sandwich, estimates = Sandwich(fit, request.clusters), contrasts @ fit.theta
+    se, df = np.full((2, len(contrasts)), np.nan)
+    if (finite := signs == 0).any():
+        df[finite] = sandwich.degrees_of_freedom(contrasts[finite])
+        se[finite] = np.linalg.norm(sandwich.root @ contrasts[finite].T, axis=0)
+        se[np.isnan(df)] = np.nan
+    name = "design-based"
+    if request.method == "sandwich":
+        name = "sandwich" if fit.problem.groups is None else "clustered sandwich"
+    if fit.sandwich or request.method != "auto" or fit.status == "no_finite_mle":
+        return _symmetric(name, estimates, se, df, fit.profile is not None)
+    # A penalised fit's limits are skewed for a reason, so they are stretched by the design effect (Rao and Scott).
+    plain = _model_based(fit, contrasts, signs, request._replace(p_values=fit.profile is not None))
+    effect = se / np.linalg.norm(fit.root @ contrasts.T, axis=0)
+    lower, upper = (estimates + (end - estimates) * effect * quantile(df) / Z95 for end in (plain.lower, plain.upper))
+    from scipy.special import ndtri
+
+    p_value = _p_values(ndtri(plain.p_value / 2) / effect, df)
+    return _inference(name, plain.se * effect, lower=lower, upper=upper, p_value=p_value, df=df)
+
+
+def _pooled(fit: Fit, contrasts: Array, request: _Request) -> Inference:
+    """Rubin's rules. A skewed posterior stands in as the normal that has the same limits."""
+    estimates, variances, complete_df = [], [], []
+    for one in fit.completed:
+        method = "wald" if request.method == "auto" and one.limits is None else request.method
+        found = _inferred(one, contrasts, request._replace(method=method, p_values=False, track=iter))
+        estimates.append((found.lower + found.upper) / 2)
+        variances.append(((found.upper - found.lower) / 2 / quantile(found.df)) ** 2)
+        complete_df.append(np.minimum(found.df, max(fit.problem.total - fit.problem.size, 1)))
+    pooled = pooling.rubin(np.array(estimates), np.array(variances), np.mean(complete_df, axis=0))
+    own = on_theta(fit, contrasts) @ fit.theta
+    shifts = sum(fit.shifts.values()) - sum(fit.completed[0].shifts.values())
+    centre = pooled.estimate + shifts * contrasts[:, :: fit.whole.design.terms].sum(axis=1)
+    found = _symmetric(pooling.METHOD, centre, pooled.se, pooled.df, fit.completed[0].profile is not None)
+    return found._replace(lower=np.minimum(found.lower, own), upper=np.maximum(found.upper, own), fmi=pooled.fmi)
+
+
+def _from_draws(fit: Fit, contrasts: Array) -> Inference:
+    assert fit.draws is not None
+    draws = fit.draws.reshape(-1, fit.problem.size) @ on_theta(fit, contrasts).T
+    lower, upper = np.quantile(draws, [0.025, 0.975], axis=0)
+    found = _inference("equal-tailed", draws.std(axis=0, ddof=1), lower=lower, upper=upper)
+    if not fit.completed:
+        return found
+    each = [np.reshape(one.draws, (-1, one.problem.size)) @ on_theta(one, contrasts).T for one in fit.completed]
+    means, variances = np.mean(each, axis=1), np.var(each, axis=1, ddof=1)
+    return found._replace(fmi=pooling.rubin(means, variances, np.inf).fmi)
+
+
+def _inferred(fit: Fit, contrasts: Array, request: _Request) -> Inference:
+    """Every contrast here moves some fitted term."""
+    if fit.draws is not None:
+        return _from_draws(fit, contrasts)
+    if fit.completed:
+        return _pooled(fit, contrasts, request)
+    signs = np.zeros(len(contrasts))
+    if fit.status == "no_finite_mle":
+        by_class = contrasts.reshape(len(contrasts), fit.problem.classes - 1, -1)
+        signs = fit.diagnosis.signs_of(by_class[..., fit.kept].reshape(len(contrasts), -1))
+    infer_by = _robust if is_robust(fit, request.method) else _model_based
+    return infer_by(fit, on_theta(fit, contrasts), signs, request)
+
+
+def contrast(
+    fit: Fit,
+    contrasts: Array,
+    method: str = "auto",
+    clusters: Array | None = None,
+    *,
+    terms: Array | None = None,
+    p_values: bool = True,
+    track: Tracker = iter,
+) -> Inference:
+    """Each row of `contrasts` weighs the user's coefficients, class by class, aliased terms included."""
+    out = _inference(None, np.full(len(contrasts), np.nan))
+    moving = on_theta(fit, contrasts).any(axis=1)
+    if why_none(fit, method, clusters) or not moving.any():
+        return out
+    found = _inferred(fit, contrasts[moving], _Request(method, clusters, p_values, track, terms))
+    for whole, values in zip(out[1:], found[1:]):
+        whole[moving] = values
+    return out._replace(method=found.method)
 
 
 def infer(
     fit: Fit, method: str = "auto", clusters: Array | None = None, *, p_values: bool = True, track: Tracker = iter
 ) -> Inference:
+    """For each coefficient but a group's levels, shaped like the estimates."""
     if fit.parts:
         parts = [infer(part, method, clusters, p_values=p_values, track=track) for part in fit.parts]
-        methods = {part.method for part in parts}
-        arrays = (np.concatenate(values) for values in list(zip(*parts))[1:])
-        return Inference(methods.pop() if len(methods) == 1 else "profile or wald", *arrays)
+        names = dict.fromkeys(part.method for part in parts if part.method)
+        return Inference(" or ".join(names) or None, *map(np.concatenate, list(zip(*parts))[1:]))
     check_method(fit, method)
-    shape = fit.problem.classes - 1, fit.problem.design.terms
-    name, arrays_ = _inferred(fit, method, clusters, p_values, track)
-    return Inference(name, *(fit.spread_out(values.reshape(shape), np.nan) for values in arrays_))
-
-
-def _inferred(
-    fit: Fit, method: str, clusters: Array | None, p_values: bool, track: Tracker
-) -> tuple[str | None, Array]:
-    problem = fit.problem
-    undefined = np.full(problem.size, np.nan)
-    if fit.no_intervals or fit.status == "failed":
-        return None, np.array([undefined] * 4)
-    if fit.draws is not None:
-        draws = problem.to_user(fit.draws).reshape(-1, problem.size)
-        return "equal-tailed", np.array([draws.std(axis=0, ddof=1), *np.quantile(draws, [0.025, 0.975], 0), undefined])
-
-    contrasts, profile = contrasts_of(fit), fit.profile
-    separated = fit.status == "no_finite_mle"
-    signs = fit.diagnosis.signs[:, fit.kept].ravel() if separated else np.zeros(problem.size)
-    se = undefined.copy()
-    if (signs == 0).any():
-        root = sandwich_root(fit, clusters) if method == "sandwich" else fit.root
-        se[signs == 0] = np.linalg.norm(root @ contrasts[signs == 0].T, axis=0)
-    if method == "auto" and profile is not None:
-        large = not separated and problem.rows * problem.size**2 > WALD_WORK
-        terms = track(list(range(problem.size))) if large else ()
-        agrees = large and all(profile.agrees_with_wald(contrasts[term], se[term]) for term in terms)
-        method = "wald" if agrees else "profile"
-    if method == "profile" and profile is not None:
-        return method, np.array([se, *_profiled(fit, profile, se, signs, p_values, track)])
-    estimates = contrasts @ fit.theta
-    tests = undefined if profile is None else [two_sided_p(b / s) if s > 0 else np.nan for b, s in zip(estimates, se)]
-    name = "normal approximation" if profile is None else method
-    return name, np.array([se, estimates - Z95 * se, estimates + Z95 * se, tests])
+    whole = fit.whole
+    wanted = np.ones((whole.classes - 1, whole.design.terms), bool)
+    for block in whole.layout.blocks if whole.layout else ():
+        wanted[:, block.terms] = block.kind != "group"
+    out = _inference(None, np.full(whole.size, np.nan))
+    if not why_none(fit, method, clusters):
+        at = np.flatnonzero(wanted)
+        each = (at[:, None] == np.arange(whole.size)).astype(np.float64)
+        found = contrast(fit, each, method, clusters, p_values=p_values, track=track)
+        for values, part in zip(out[1:], found[1:]):
+            values[at] = part
+        out = out._replace(method=found.method)
+    return Inference(out.method, *(values.reshape(wanted.shape) for values in out[1:]))

@@ -1,35 +1,33 @@
-"""Profile-likelihood limits and likelihood-ratio tests for one coefficient, a linear function c'theta."""
+"""Profile-likelihood limits and likelihood-ratio tests for linear functions c'theta."""
+
+from __future__ import annotations
 
 import math
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from logitlab.core import linear, newton
 from logitlab.core.compiled import Array
+from logitlab.core.held import Held, held_step, lever, quick_solve
 from logitlab.core.jeffreys import Jeffreys, best_of
-from logitlab.core.objective import Objective
+from logitlab.core.objective import Objective, Point
 
 Z95 = 1.959963984540054
+_BEARS_ON = 0.2  # the correlation with a loose row's log-odds from which holding a contrast may change the maximum
 
 
 def two_sided_p(z: float) -> float:
     return math.erfc(abs(z) / math.sqrt(2))
 
 
-def _lever(hessian: Array, contrast: Array) -> tuple[Array, Array]:
-    """A factor that serves for steps with c'step = 0, and the cheapest move that raises c'theta by one."""
-    stiffness = np.abs(hessian.diagonal()).max() / (contrast @ contrast)  # lost on such steps, but aids definiteness
-    lower = linear.damped_cholesky(hessian + stiffness * np.outer(contrast, contrast))
-    move = linear.solve(lower, contrast)
-    return lower, move / (contrast @ move)
+class Coordinates(NamedTuple):
+    """For an objective whose parameters are not the fit's theta."""
 
-
-def _held_step(theta: Array, gradient: Array, hessian: Array, contrast: Array) -> Array:
-    lower, lever = _lever(hessian, contrast)
-    step = linear.solve(lower, (gradient @ lever) * contrast - gradient)
-    return step - (contrast @ step) * lever
+    basis: Array  # a move in those parameters moves theta by basis @ move
+    theta: Array  # the fit's, at the maximum
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,34 +36,98 @@ class Profile:
     theta: Array  # the maximum, or the last iterate if there is none
     base_rate: Array
     separated: bool = False
+    coordinates: Coordinates | None = None
+    penalised: bool = False
+
+    @property
+    def estimate(self) -> Array:
+        return self.theta if self.coordinates is None else self.coordinates.theta
+
+    def _own(self, contrasts: Array) -> Array:
+        return contrasts if self.coordinates is None else contrasts @ self.coordinates.basis
+
+    @cached_property
+    def _at_peak(self) -> Point:
+        return self.objective(self.theta, True)
 
     @cached_property
     def _peak(self) -> newton.Solution:
-        value, _, hessian = self.objective(self.theta, True)
-        return newton.Solution(self.theta, value, hessian, True, [])
+        return newton.Solution(self.theta, self._at_peak.value, self._at_peak.hessian, True, [])
 
     @cached_property
-    def _has_rivals(self) -> bool:
-        return isinstance(self.objective, Jeffreys) and any(True for _ in self.objective.other_starts(self.theta))
+    def _root(self) -> Array:
+        return linear.inverse_root(self._peak.hessian)
+
+    @cached_property
+    def _covariance(self) -> Array:
+        return self._root.T @ self._root
+
+    @cached_property
+    def _loose_levers(self) -> Array:
+        if isinstance(self.objective, Jeffreys):
+            return self.objective.loose_rows(self.theta)[1]
+        return np.zeros((0, self.theta.size))
+
+    def _has_rivals(self, contrast: Array) -> bool:
+        levers = self._loose_levers
+        if not len(levers):
+            return False
+        variances = ((levers @ self._peak.hessian) * levers).sum(axis=1) * (contrast @ self._covariance @ contrast)
+        return bool(((levers @ contrast) ** 2 > _BEARS_ON**2 * variances).any())
+
+    def interval(self, contrast: Array, sign: float = 0.0, test: bool = True) -> tuple[float, float, float]:
+        """95% limits, and the p-value for zero. `sign` is the side on which the contrast diverges, if any."""
+        centre, contrast = float(contrast @ self.estimate), self._own(contrast)
+        along = self._covariance @ contrast
+        reach, along = Z95 * math.sqrt(contrast @ along), along / (contrast @ along)
+        if self.separated:
+            reach = self._separated_reach(contrast, reach, sign)
+        bend, distances = np.zeros_like(along), {-1: -math.inf, 1: math.inf}
+        for side in {-1, 1} - {sign}:
+            start = self.theta + side * reach * along + reach**2 * bend
+            found = self._quickly(contrast, start, Z95)
+            if found is None:
+                distances[side] = side * self._limit(contrast, side, reach)
+                continue
+            distances[side] = distance = float(contrast @ (found.theta - self.theta))
+            if not self.separated:  # the ridge's bend and skew on one side foretell those on the other
+                bend, reach = (found.theta - self.theta - distance * along) / distance**2, reach**2 / abs(distance)
+        p_value = math.nan
+        if test:
+            start = self.theta - centre * along + min(centre**2, 9 * reach**2) * bend
+            found = self._quickly(contrast, start, None)
+            if found is None:
+                held = self._held_at(contrast, float(contrast @ start), self._peak)
+                found = Held(start, self._searched(contrast, held).value - self._peak.value)
+            p_value = two_sided_p(math.sqrt(2 * max(found.rise, 0)))
+        return centre + distances[-1], centre + distances[1], p_value
+
+    def _separated_reach(self, contrast: Array, wald: float, sign: float) -> float:
+        """Back from infinity the loss grows by a factor of e with each Newton step's length."""
+        step = abs(float(contrast @ self._covariance @ self._at_peak.gradient))
+        if sign and 0 < step < wald / 10:
+            return 2 * step * math.log(wald / step)
+        return min(wald, max(abs(contrast @ self.theta), float(np.linalg.norm(contrast))))
+
+    def _quickly(self, contrast: Array, start: Array, root: float | None) -> Held | None:
+        peak, covariance = Held(self.theta, self._peak.value), None if self.separated else self._covariance
+        found = quick_solve(self.objective, peak, contrast, start, covariance, root)
+        if found is not None and self._has_rivals(contrast):
+            solution = self._peak._replace(theta=found.theta, value=peak.rise + found.rise - 1e-5)
+            return found if self._searched(contrast, solution) is solution else None
+        return found
 
     def _held_at(self, contrast: Array, level: float, near: newton.Solution) -> newton.Solution:
-        """The best fit with the coefficient held at `level`."""
-        warm = near.theta + (level - contrast @ near.theta) * _lever(near.hessian, contrast)[1]
-        solve = partial(
-            newton.minimise,
-            self.objective,
-            value_tolerance=1e-10,
-            separated=self.separated,
-            inner=partial(_held_step, contrast=contrast),
-        )
-        if not self.separated and not self._has_rivals:
-            solution = solve(warm, near.hessian)
-            if solution.converged:
-                return solution
-        cold = self.base_rate + (level - contrast @ self.base_rate) * self._cold_lever(contrast)
-        values = [self.objective(start, False).value for start in (warm, cold)]
+        """The best fit with the contrast held at `level`."""
+        warm = near.theta + (level - contrast @ near.theta) * lever(near.hessian, contrast)
+        cold = self.base_rate + (level - contrast @ self.base_rate) * lever(self._cold_hessian, contrast)
+        return self._from_either(self.objective, warm, cold, partial(held_step, contrast=contrast))
+
+    def _from_either(self, objective: Objective, warm: Array, cold: Array, inner: newton.InnerStep) -> newton.Solution:
+        solve = partial(newton.minimise, objective, value_tolerance=1e-10, separated=self.separated, inner=inner)
+        values = [objective(start, False).value for start in (warm, cold)]
         if not np.isfinite(min(values)):
-            return newton.Solution(warm, np.inf, near.hessian, False, [])
+            return newton.Solution(warm, np.inf, self._peak.hessian, False, [])
         first, second = (warm, cold) if values[0] <= values[1] else (cold, warm)
         solution = solve(first)
         if not solution.converged and np.isfinite(max(values)):
@@ -76,64 +138,81 @@ class Profile:
     def _cold_hessian(self) -> Array:
         return self.objective(self.base_rate, True).hessian
 
-    def _cold_lever(self, contrast: Array) -> Array:
-        return _lever(self._cold_hessian, contrast)[1]
-
     def _searched(self, contrast: Array, solution: newton.Solution) -> newton.Solution:
         """Firth's held fit can have several maxima too, and stopping at a low one makes the interval too short."""
-        if not (self._has_rivals and isinstance(self.objective, Jeffreys) and np.isfinite(solution.value)):
+        if not (isinstance(self.objective, Jeffreys) and self._has_rivals(contrast) and np.isfinite(solution.value)):
             return solution
-        level, lever = contrast @ solution.theta, _lever(solution.hessian, contrast)[1]
-        starts = [start + (level - contrast @ start) * lever for start in self.objective.other_starts(solution.theta)]
+        level, along = contrast @ solution.theta, lever(self._peak.hessian, contrast)
         # Far from the peak the rival maxima lie far apart, so scatter more starts in proportion to the distance.
-        root, lever = linear.inverse_root(self._peak.hessian), _lever(self._peak.hessian, contrast)[1]
-        reach = max(abs(level - contrast @ self.theta) / np.linalg.norm(root @ contrast), 1.0)
-        noise = np.random.default_rng(0).normal(size=(self.objective.budget, self.theta.size)) @ root
-        scattered = [self.theta, self.base_rate, *(self.theta + reach * np.concatenate([noise, -noise]))]
-        starts += [start + (level - contrast @ start) * lever for start in scattered]
-        return best_of(self.objective, solution, starts, partial(_held_step, contrast=contrast))
+        reach = max(abs(level - contrast @ self.theta) / np.linalg.norm(self._root @ contrast), 1.0)
+        noise = np.random.default_rng(0).normal(size=(self.objective.budget, self.theta.size)) @ self._root
+        scattered = [self.theta, *(self.theta + reach * np.concatenate([noise, -noise]))]
+        starts = [*self.objective.other_starts(solution.theta), *scattered]
+        starts = [start + (level - contrast @ start) * along for start in starts]
+        return best_of(self.objective, solution, starts, partial(held_step, contrast=contrast))
 
-    def _root(self, solution: newton.Solution) -> float:
-        """The square root of the likelihood-ratio statistic."""
-        return math.sqrt(max(2 * (solution.value - self._peak.value), 0))
+    def _statistic_root(self, value: float) -> float:
+        return math.sqrt(max(2 * (value - self._peak.value), 0))
 
-    def limit(self, contrast: Array, side: int, guess: float) -> float:
-        """The 95% limit on one side, by safeguarded Newton steps on the distance from the estimate."""
-        centre, near = float(contrast @ self.theta), self._peak
-        inside, outside, distance, doubts = 0.0, math.inf, guess, 8 * self._has_rivals
+    def _limit(self, contrast: Array, side: int, guess: float) -> float:
+        """The distance to the limit on one side, by safeguarded Newton steps on that distance."""
+        centre, near, rivals = float(contrast @ self.theta), self._peak, self._has_rivals(contrast)
+        inside, outside, distance, doubts = 0.0, math.inf, guess, 8 if rivals else 0
         for _ in range(100):
             found = self._held_at(contrast, centre + side * distance, near)
-            if abs(self._root(found) - Z95) < 1e-4 or outside - inside < 1e-6 * distance:
+            if abs(self._statistic_root(found.value) - Z95) < 1e-4 or outside - inside < 1e-6 * distance:
                 better = self._searched(contrast, found)
-                if better is not found and self._root(better) < Z95:
+                if better is not found and self._statistic_root(better.value) < Z95:
                     found, outside = better, math.inf
-            root = self._root(found)
+            root = self._statistic_root(found.value)
             inside, outside = (distance, outside) if root < Z95 else (inside, distance)
             proposal = math.nan
             if found.path:
-                near = found if root < Z95 or not self._has_rivals else near  # outside, it may be a poor local maximum
-                slope = side * float(found.path[-1][2] @ _lever(found.hessian, contrast)[1])
+                near = found if root < Z95 or not rivals else near  # outside, it may be a poor local maximum
+                slope = side * float(found.path[-1][2] @ lever(found.hessian, contrast))
                 proposal = distance + (Z95 - root) * root / slope if slope > 0 and root > 1e-3 else math.nan
             if abs(root - Z95) < 1e-4 and math.isfinite(proposal):
-                return centre + side * proposal
+                return proposal
             if doubts and root < Z95 and proposal > outside:  # that bound may have come from a poor local maximum
                 outside, doubts = math.inf, doubts - 1
             if outside - inside < 1e-10 * distance:
-                return centre + side * distance
+                return distance
             ceiling = min(outside, 3 * distance)
             distance = proposal if inside < proposal < ceiling else (inside + ceiling) / 2
         return math.nan
 
-    def p_value(self, contrast: Array) -> float:
-        return two_sided_p(self._root(self._searched(contrast, self._held_at(contrast, 0.0, self._peak))))
-
     def agrees_with_wald(self, contrast: Array, se: float) -> bool:
         """Whether the likelihood-ratio root at both Wald limits is within 1% of 1.96, judged by one Newton step."""
-        hessian = self._peak.hessian
-        move = Z95 * se * _lever(hessian, contrast)[1]
-        for theta in (self.theta - move, self.theta + move):
-            value, gradient, _ = self.objective(theta, False)
-            gain = -0.5 * float(gradient @ _held_step(theta, gradient, hessian, contrast))
-            if gain > 0.1 or abs(self._root(self._peak._replace(value=value - gain)) / Z95 - 1) > 0.01:
+        contrast = self._own(contrast)
+        along = self._covariance @ contrast
+        along /= contrast @ along
+        for side in (-1, 1):
+            value, gradient, _ = self.objective(self.theta + side * Z95 * se * along, False)
+            free = gradient - (gradient @ along) * contrast
+            gain = float(free @ self._covariance @ free) / 2
+            if not (gain < 0.1 and abs(self._statistic_root(value - gain) / Z95 - 1) < 0.01):
                 return False
         return True
+
+    def deviance(self, contrasts: Array) -> float:
+        """The likelihood-ratio statistic for all of these independent contrasts of the slopes being zero."""
+        if not len(contrasts):
+            return 0.0
+        own = self._own(contrasts)
+        free = linear.complement(own.T)
+
+        def restricted(within: Array, with_hessian: bool) -> Point:
+            value, gradient, hessian = self.objective(free @ within, with_hessian)
+            return Point(value, gradient @ free, free.T @ hessian @ free if with_hessian else hessian)
+
+        working = free.T @ self._peak.hessian @ free
+        warm = linear.solve(linear.damped_cholesky(working), self._peak.hessian @ self.theta @ free)
+        cold, solution = self.base_rate @ free, None
+        if not self.separated and np.isfinite(restricted(warm, False).value):
+            solution = newton.minimise(restricted, warm, working, value_tolerance=1e-8)
+        if solution is None or not solution.converged:
+            solution = self._from_either(restricted, warm, cold, newton.newton_step)
+        if isinstance(self.objective, Jeffreys) and len(self._loose_levers):
+            starts = [start @ free for start in self.objective.other_starts(free @ solution.theta)]
+            solution = best_of(restricted, solution, [cold, *starts])
+        return 2 * (solution.value - self._peak.value)

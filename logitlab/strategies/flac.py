@@ -1,6 +1,8 @@
 """Firth's penalty as pseudo-rows with their own indicator, so that the mean risk is the observed rate."""
 
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
@@ -9,37 +11,55 @@ from logitlab.core.compiled import Array, frozen
 from logitlab.core.fit import Details, Fit
 from logitlab.core.objective import Point
 from logitlab.core.problem import Problem
-from logitlab.core.profile import Profile
+from logitlab.core.profile import Coordinates, Profile
+from logitlab.core.trace import ColdPath
 from logitlab.strategies import firth
+
+
+@dataclass(frozen=True, eq=False)
+class Augmented:
+    """The likelihood of the rows and the pseudo-rows. Its parameters are theta and then the pseudo-rows' intercept."""
+
+    real: Problem
+    pseudo: Problem
+
+    def __call__(self, parameters: Array, with_hessian: bool) -> Point:
+        size = self.real.size
+        theirs = np.append(size, np.arange(1, size))
+        real = self.real.objective(parameters[:size], with_hessian)
+        pseudo = self.pseudo.objective(parameters[theirs], with_hessian)
+        gradient, hessian = np.append(real.gradient, 0.0), real.hessian
+        gradient[theirs] += pseudo.gradient
+        if with_hessian:
+            hessian = np.pad(hessian, (0, 1))
+            hessian[np.ix_(theirs, theirs)] += pseudo.hessian
+        return Point(real.value + pseudo.value, gradient, hessian)
+
+    def curvature(self, parameters: Array) -> Array:
+        """Of theta, with the last parameter maximised out."""
+        hessian = self(parameters, True).hessian
+        return (hessian - np.outer(hessian[-1], hessian[-1]) / hessian[-1, -1])[:-1, :-1]
 
 
 @dataclass(frozen=True)
 class Strategy:
+    described: ClassVar[str] = "Firth's penalised likelihood, with an added covariate (FLAC)"
+
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
         start = firth.Strategy().fit(problem, rng)
         real = start.problem
         curvature = likelihood.curvature(real.log_odds(start.theta))
         leverage = real.w * curvature * real.design.squared_norms(start.root)
-        pseudo = replace(real, y=frozen(np.full(real.rows, 0.5)), weights=frozen(leverage))
-
-        def objective(theta: Array, with_hessian: bool) -> Point:
-            """The indicator gives the pseudo-rows their own intercept, which is maximised out."""
-            slopes_only = np.concatenate([[0.0], theta[1:]])
-            slopes_only[0] = pseudo.intercept_shift(pseudo.log_odds(slopes_only))
-            value, gradient, hessian = real.objective(theta, with_hessian)
-            extra = pseudo.objective(slopes_only, with_hessian)
-            gradient[1:] += extra.gradient[1:]
-            if with_hessian:
-                hessian += extra.hessian - np.outer(extra.hessian[0], extra.hessian[0]) / extra.hessian[0, 0]
-            return Point(value + extra.value, gradient, hessian)
-
-        solution = newton.minimise(objective, start.theta)
+        objective = Augmented(real, replace(real, y=frozen(np.full(real.rows, 0.5)), weights=frozen(leverage)))
+        solution = newton.minimise(objective, np.append(start.theta, start.theta[0]))
+        theta, cold = solution.theta[:-1], np.append(real.base_rate(), real.base_rate()[0])
+        coordinates = Coordinates(np.eye(real.size, real.size + 1), theta)
         return replace(
             start,
             status=start.status if solution.converged else "failed",
-            theta=solution.theta,
-            path=solution.path,
+            theta=theta,
+            path=ColdPath(objective, cold, real.size),
             details=Details(),
-            curvature=lambda: objective(solution.theta, True).hessian,
-            profile=Profile(objective, solution.theta, real.base_rate()),
+            curvature=partial(objective.curvature, solution.theta),
+            profile=Profile(objective, solution.theta, cold, coordinates=coordinates, penalised=True),
         )

@@ -1,0 +1,144 @@
+"""All the directions that separate a binary problem, found on a working set of rows and checked on every row.
+
+If the working set overlaps with full rank, so does the whole. Otherwise rows that contradict its direction join it.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from logitlab.core import overlap
+from logitlab.core.aliasing import TIE
+from logitlab.core.compiled import Array
+from logitlab.core.design import Design
+from logitlab.core.overlap import PROGRAMME_LIMITS, Split, Undecided, unit_rows
+from logitlab.core.pilot import pilot_rows
+from logitlab.core.problem import Problem
+
+_ROUNDS = 30  # of growing a working set; ten suffice for a million rows
+_SQUARE = 1e-8  # a unit row and a unit direction with a product this small are at right angles
+
+
+@dataclass(frozen=True, eq=False)
+class Cone:
+    """Directions are in the user's units, on the kept terms."""
+
+    problem: Problem
+    kept: Array
+    split: Split
+    working: Array  # the rows that `split` was found on
+
+    @cached_property
+    def _raw(self) -> Problem:
+        """Centring on a mean that an outlier has dragged away would round the margins of all other rows."""
+        return Problem(Design.unscaled(self.problem.design.X), self.problem.y)
+
+    def _margins(self, within: Array) -> Array:
+        """Of every row, with zero for what is only rounding."""
+        direction = np.zeros(self.problem.size)
+        direction[self.kept] = self.split.null_space @ within
+        values = overlap.margins(self._raw, direction)
+        values[np.abs(values) <= TIE * (self.split.magnitude @ np.abs(self.split.null_space) @ np.abs(within))] = 0
+        return values
+
+    @cached_property
+    def separated(self) -> Array:
+        """A mask of the rows that some open direction moves. Two arbitrary directions stand in for all of them."""
+        moved = np.zeros(self.problem.rows, bool)
+        if len(self.working) < self.problem.rows:
+            scales = np.append(1, self.problem.design.scale)[self.kept]
+            lengths = scales @ np.abs(self.split.null_space)
+            for probe in np.random.default_rng(0).normal(size=(min(2, len(lengths)), len(lengths))):
+                moved |= self._margins(probe / lengths) != 0
+        moved[self.working] = False
+        moved[self.working[self.split.separated]] = True
+        return moved
+
+    def contradicting(self, within: Array, checked: Array, strict: bool) -> Array:
+        """Some of the unchecked rows that this direction harms or, if `strict`, fails to help."""
+        values = self._margins(within)
+        wrong = self.separated & (values <= 0 if strict else values < 0)
+        wrong[checked] = False
+        rows, room = np.flatnonzero(wrong), max(len(checked) // 2, 500)
+        if len(rows) <= room:
+            return rows
+        # Half are the worst; half are spread out, since a rare level's rows all tie at zero.
+        worst = rows[np.argpartition(values[rows], room // 2)[: room // 2]]
+        return np.union1d(worst, rows[:: len(rows) * 2 // room])
+
+    def _signed(self, rows: Array) -> Array:
+        part = self.problem.take(rows, self.kept)
+        signed = overlap.projected(part.design.X, part.y, self.split.null_space, self.split.magnitude)
+        return signed[signed.any(axis=1)]
+
+    def signs(self, contrasts: Array) -> Array:
+        """For each row c of `contrasts`: 0 if c'd is always 0, its sign if that never changes, else NaN."""
+        along = contrasts @ self.split.null_space
+        along[np.abs(along) <= TIE * (np.abs(contrasts) @ np.abs(self.split.null_space))] = 0
+        moves = along.any(axis=1)
+        signs = np.where(moves, np.where(along @ self.split.within < 0, -1.0, 1.0), 0.0)
+        if not moves.any():
+            return signs
+        rows = self.working[self.split.separated]
+        signed = self._signed(rows)
+        change = overlap.conditioner(signed, 3)
+        signed = unit_rows(signed @ change)
+        along[moves] = unit_rows(along[moves] @ change)
+        for term in np.flatnonzero(moves):
+            while not np.isnan(signs[term]):
+                try:
+                    witness = _opposed(signed, signs[term] * along[term])
+                    if witness is None:
+                        break
+                    further = self.contradicting(change @ witness, rows, strict=False)
+                    if len(further):
+                        rows = np.concatenate([rows, further])
+                        signed = np.concatenate([signed, unit_rows(self._signed(further) @ change)])
+                    else:
+                        signs[signs * (along @ witness) < -_SQUARE] = np.nan
+                except Undecided:
+                    signs[term] = np.nan
+        return signs
+
+
+def _opposed(signed: Array, target: Array) -> Array | None:
+    """A unit direction with no negative margin on these unit rows, and a negative one on `target`.
+
+    By Farkas' lemma there is none exactly when the target is a non-negative sum of the rows, and otherwise what least
+    squares leaves over is one. SciPy's nnls is quick but now and then wrong, so its answer is checked.
+    """
+    if np.linalg.norm(signed[np.argmax(signed @ target)] - target) < _SQUARE:  # as for a level with no events
+        return None
+    from scipy import optimize
+
+    try:
+        left_over = optimize.nnls(signed.T, target, maxiter=50 * max(signed.shape))[0] @ signed - target
+    except RuntimeError:
+        left_over = -target
+    if np.linalg.norm(left_over) < 10 * _SQUARE:
+        return None
+    witness = left_over / np.linalg.norm(left_over)
+    if (signed @ witness).min() > -_SQUARE / 10 and target @ witness < -2 * _SQUARE:
+        return witness
+    result = optimize.linprog(target, -signed, np.zeros(len(signed)), bounds=(-1, 1), options=PROGRAMME_LIMITS)
+    if not result.success:
+        raise Undecided(result.message)
+    length = np.linalg.norm(result.x)
+    return result.x / length if result.fun < -10 * _SQUARE * max(length, 1) else None
+
+
+def find_cone(problem: Problem, kept: Array) -> Cone | None:
+    """None if the rows overlap. Raises `Undecided`."""
+    rows = pilot_rows(problem)
+    for _ in range(_ROUNDS):
+        part = problem.take(rows, kept)
+        split = overlap.split(Problem(part.design, part.y))  # weights and offsets do not bear on separation
+        if split is None:
+            return None
+        cone = Cone(problem, kept, split, rows)
+        further = cone.contradicting(split.within, rows, strict=True)
+        if not len(further):
+            return cone if cone.separated.any() else None
+        rows = np.concatenate([rows, further])
+    raise Undecided("the search for a separating direction did not settle")
