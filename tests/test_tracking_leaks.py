@@ -10,9 +10,8 @@ import pytest
 from conftest import frame_of, simulate, strict_json
 
 import logitlab
-from logitlab.report import pages
 from logitlab.tracking import allowed, naming
-from logitlab.tracking.records import record_of, safe_keys
+from logitlab.tracking.records import add_page, record_of, safe_keys
 
 DOSES = pd.DataFrame({"dose": [10, 20, 30, 40, 55.251937, 80, 90], "y": [0, 0, 0, 0, 1, 1, 1]})
 
@@ -21,6 +20,7 @@ def staged(tmp_path, source, model=None, attachments=None):
     """The record, and all the text that it would put in a store."""
     (scratch := tmp_path / "staged").mkdir()
     record = record_of(source, scratch, model, {}, attachments or {})
+    assert not add_page(record) + record.notes
     paths = [path for one in (record, *record.children) for path in Path(one.folder).iterdir()]
     return record, json.dumps(asdict(record)) + "".join(path.read_text("utf-8", "replace") for path in paths)
 
@@ -33,17 +33,16 @@ def fitted(cli, frame, *words):
 def test_a_separating_value_stays_out_of_a_fit(cli, tmp_path):
     result = fitted(cli, DOSES, "strategy=mle")
     record, text = staged(tmp_path, result, logitlab.load("out/model.json"))
-    page = pages.fit_page(strict_json(Path(record.folder, "result.json")))
-    assert "55.2519" in result["finding"] and "55.2519" not in text + page
+    assert "55.2519" in result["finding"] and "55.2519" not in text
     assert "completely separated" in record.tags["mlflow.note.content"] and "dose" in record.tags["mlflow.note.content"]
-    assert record.name.startswith("mle (no finite MLE) on d.csv") and not record.notes
+    assert record.name.startswith("mle (no finite MLE) on d.csv")
 
 
 def test_a_comparison_keeps_its_verdict_and_loses_its_cells(tmp_path):
     comparison = logitlab.compare(DOSES, "y", ["mle", "map_tuned", "elastic_net"], repeats=1)
     record, text = staged(tmp_path, comparison.content)
     logged = strict_json(Path(record.folder, "comparison.json"))
-    assert "55.2519" not in text + pages.comparison_page(logged)
+    assert "55.2519" not in text
     assert " ".join(logged["verdict"]["sentences"]) == comparison.verdict and len(record.children) == 4
 
 
@@ -53,9 +52,8 @@ def test_no_row_is_singled_out_and_the_model_scores_the_same(cli, tmp_path):
     result, model = fitted(cli, frame, "strategy=firth", "eval.repeats=1"), logitlab.load("out/model.json")
     record, text = staged(tmp_path, result, model)
     logged = strict_json(Path(record.folder, "result.json"))
-    page = pages.fit_page(logged)
     assert "the one row" in result["finding"] and result["influence"]
-    assert not any(words in text + page for words in ("one row", "site = north", "cooks_distance", "Cook"))
+    assert not any(words in text for words in ("one row", "site = north", "cooks_distance", "Cook"))
     assert not set(logged["reliability"][0]["predicted"]) & set(result["reliability"][0]["predicted"])
     assert all(logged[key] == result[key] for key in ("coefficients", "metrics", "metric_intervals", "settings"))
     scores = logitlab.load(Path(record.folder, "model.json")).score(frame)
@@ -66,9 +64,8 @@ def test_no_row_is_singled_out_and_the_model_scores_the_same(cli, tmp_path):
 def test_a_calibration_quotes_none_of_its_risks(cli, tmp_path):
     risks = np.random.default_rng(0).uniform(0.05, 0.95, 40).round(7)
     frame = pd.DataFrame({"risk": risks, "y": np.arange(40) % 2})
-    record, text = staged(tmp_path, fitted(cli, frame, "task=calibrate", "data.prediction=risk"))
-    page = pages.calibration_page(strict_json(Path(record.folder, "result.json")))
-    assert not [risk for risk in risks if str(risk)[:-1] in text + page]
+    text = staged(tmp_path, fitted(cli, frame, "task=calibrate", "data.prediction=risk"))[1]
+    assert not [risk for risk in risks if str(risk)[:-1] in text]
 
 
 def test_a_new_field_is_withheld_at_every_depth(cli, tmp_path):

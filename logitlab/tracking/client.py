@@ -124,9 +124,9 @@ class Tracker:
         """Log what may be logged of a fit, comparison, calibration or study.
 
         `attachments` are a study's files. `meanwhile` writes the caller's own: it runs whatever becomes of tracking,
-        while the other process draws the store's page, and the run is logged only once it has returned.
+        while the other process builds the model, and the run is logged only once it has returned.
         """
-        from logitlab.tracking.records import record_of
+        from logitlab.tracking.records import add_page, record_of
 
         with TemporaryDirectory(prefix="logitlab-") as scratch:
             try:
@@ -139,8 +139,10 @@ class Tracker:
                 finally:
                     if meanwhile is not None:
                         meanwhile()
+                notes = add_page(record)
                 self._reply()
-                return Tracked(**self.ask("log", started=int(self._idle_since * 1000)))
+                logged = self.ask("log", started=int(self._idle_since * 1000))
+                return Tracked(logged["id"], record.name, notes + logged["notes"])
             except BaseException:
                 self.close()  # it may still be at work in the scratch folder
                 raise

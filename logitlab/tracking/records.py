@@ -200,6 +200,26 @@ def record_of(
     return record
 
 
+def add_page(record: Record) -> list[str]:
+    """Draw it from the logged file alone, so that it can show nothing else. Returns a note if that fails."""
+    from logitlab.report import pages
+
+    drawn_from = {
+        "fit": ("result.json", pages.fit_page),
+        "calibrate": ("result.json", pages.calibration_page),
+        "compare": ("comparison.json", pages.comparison_page),
+    }
+    if record.tags["logitlab.kind"] not in drawn_from:  # a study brings its own
+        return []
+    source, page = drawn_from[record.tags["logitlab.kind"]]
+    try:
+        html = page(json.loads(Path(record.folder, source).read_bytes()))
+    except Exception as error:  # the numbers and the model are worth logging without it
+        return [f"report.html was left out, as it could not be drawn ({error!r})."]
+    files.write_text(Path(record.folder, "report.html"), html)
+    return []
+
+
 # The calls that `Tracker.track` replaces.
 def fit_record(result: Content, params: Content, paths: Any = ()) -> Content:
     from logitlab.model.model import Model

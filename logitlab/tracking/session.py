@@ -3,39 +3,14 @@
 import json
 from collections.abc import Callable
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
 
-from logitlab import files
 from logitlab.tracking import runs, serving, store
 from logitlab.tracking.client import local_store
 from logitlab.tracking.records import Record
-
-# For each kind of run, the file that its page is drawn from, and the function that draws it. A study brings its own.
-_PAGES = {
-    "fit": ("result.json", "fit_page"),
-    "calibrate": ("result.json", "calibration_page"),
-    "compare": ("comparison.json", "comparison_page"),
-}
-
-
-def draw_page(record: Record) -> None:
-    """From the logged file alone, so the page can show nothing that the file may not hold."""
-    if record.tags["logitlab.kind"] not in _PAGES:
-        return
-    source, page = _PAGES[record.tags["logitlab.kind"]]
-    try:
-        content = json.loads(Path(record.folder, source).read_bytes())
-        files.write_text(Path(record.folder, "report.html"), getattr(_pages(), page)(content))
-    except Exception as error:  # the numbers and the model are worth logging without it
-        record.notes.append(f"report.html was left out, as it could not be drawn ({error!r}).")
-
-
-def _pages() -> Any:
-    return import_module("logitlab.report.pages")
 
 
 class Session:
@@ -47,10 +22,7 @@ class Session:
 
     @cached_property
     def _client(self) -> MlflowClient:
-        client = store.connect(self._uri, self._waiting)
-        store.experiment_id(client, self._experiment, create=False)
-        self._answered()
-        return client
+        return store.connect(self._uri, self._waiting)
 
     def warm_up(self) -> None:
         """A new store waits for the first result, so that bad input leaves nothing behind."""
@@ -61,14 +33,14 @@ class Session:
     def open(self) -> dict[str, str | None]:
         """The store's URI as this SQLAlchemy reads it, and the experiment's id if there is one."""
         found = store.experiment_id(self._client, self._experiment, create=False)
+        self._answered()
         return {"uri": self._client.tracking_uri, "experiment": found}
 
     def prepare(self, scratch: str) -> None:
-        """All the work that can be done before the caller's own files are written."""
+        """Build the store and the model, while the caller writes its own files."""
         self._record = record = Record.of(json.loads(Path(scratch, "record.json").read_bytes()))
         self._model = None
         self.open()
-        draw_page(record)
         if record.signature is not None:
             self._model = Path(scratch, "model")
             serving.save_model(Path(record.folder, "model.json"), self._model, **record.signature)
@@ -77,7 +49,7 @@ class Session:
         experiment = store.experiment_id(self._client, self._experiment, create=True)
         assert experiment is not None
         run_id = runs.Writer(self._client, experiment, started, self._unfinished).log(self._record, self._model)
-        return {"id": run_id, "name": self._record.name, "notes": self._record.notes}
+        return {"id": run_id, "notes": self._record.notes}
 
     def read(self) -> dict[str, Any] | None:
         experiment = self.open()["experiment"]

@@ -1,5 +1,6 @@
 """The tracking process: one JSON request a line on standard input, and one reply a line on standard output."""
 
+import gc
 import json
 import os
 import re
@@ -85,6 +86,7 @@ def serve() -> None:
     def reply(**content: Any) -> None:
         print(json.dumps(content), file=replies, flush=True)
 
+    gc.set_threshold(200_000)  # this process is mostly imports, where collecting finds nothing
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     try:
         _answer(sys.stdin, reply)
