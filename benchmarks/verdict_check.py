@@ -1,56 +1,86 @@
-"""How often the verdict names a winner. `python -m benchmarks.verdict_check` prints the table in docs/compare.md.
+"""How often the verdict names a winner. `python -m benchmarks.verdict_check` prints the tables in docs/compare.md.
 
 Each rival is a MAP fit that sees its own three of the predictors. With equal slopes they are equally good by
 symmetry; `lead` raises the first rival's slopes by that share.
 """
 
-import numpy as np
-from scipy.special import expit
+from collections.abc import Sequence
+from typing import Any
 
-from logitlab.core import likelihood
-from logitlab.core.problem import Problem
-from logitlab.data.splits import make_folds
-from logitlab.evaluation.verdict import paired_difference
-from logitlab.methods.entry import Entry
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
+
+import logitlab
 
 FOLDS, REPEATS, SLOPE = 5, 3, 0.5
+SETTINGS = ((100, 0.3, 2), (300, 0.3, 2), (1000, 0.3, 2), (1000, 0.05, 2), (5000, 0.05, 2), (1000, 0.3, 5))
 
 
-def _winner(n: int, prevalence: float, rivals: int, lead: float, rng: np.random.Generator) -> int | None:
+def _table(n: int, prevalence: float, rivals: int, lead: float, slope: float, rng: np.random.Generator) -> pd.DataFrame:
     X = rng.standard_normal((rivals, n, 3))
-    z = SLOPE * (X.sum(axis=(0, 2)) + lead * X[0].sum(axis=1))
-    y = (rng.random(n) < expit(z + likelihood.logit(prevalence) * np.sqrt(1 + 0.346 * z.var()))) * 1.0
-    entry, losses = Entry.of("map"), []
-    for _ in range(REPEATS):
-        folds = make_folds(y, None, None, FOLDS, rng)
-        for held in (folds.held_out(fold) == 1 for fold in range(folds.count)):
-            fits = (entry.learner.fit(Problem.of(own[~held], y[~held]), (0,)) for own in X)
-            losses.append(
-                [likelihood.loss(fit.predictor.log_odds(own[held])[0], y[held]).mean() for fit, own in zip(fits, X)]
-            )
-    table = np.array(losses).T
-    best = int(table.mean(axis=1).argmin())
-    beaten = (paired_difference(row, table[best], folds.count, rivals - 1).worse for row in np.delete(table, best, 0))
-    return best if all(beaten) else None
+    z = slope * (X.sum(axis=(0, 2)) + lead * X[0].sum(axis=1))
+    y = rng.random(n) < expit(z + logit(prevalence) * np.sqrt(1 + 0.346 * z.var()))
+    return pd.DataFrame(np.hstack(X)).add_prefix("x").assign(y=y.astype(int))
+
+
+def _rivals(count: int) -> list[dict[str, str]]:
+    formulas = (f"y ~ x{3 * k} + x{3 * k + 1} + x{3 * k + 2}" for k in range(count))
+    return [{"name": "map", "label": f"rival {k}", "formula": formula} for k, formula in enumerate(formulas)]
+
+
+def _standings(table: pd.DataFrame, entries: Sequence[Any]) -> pd.Series:
+    comparison = logitlab.compare(table, "y", entries, folds=FOLDS, repeats=REPEATS, workers=1)
+    return comparison.differences.set_index("title")["standing"]
+
+
+def _winner(standings: pd.Series) -> str | None:
+    """The entry to which every other is worse."""
+    rivals = standings.drop("base_rate")
+    ahead = rivals[rivals != "worse"]
+    return ahead.index[0] if ahead.tolist() == ["best"] else None
 
 
 def rates(n: int, prevalence: float, rivals: int, lead: float, data_sets: int) -> tuple[float, float]:
     """The shares of data sets in which any rival, and the first, is named the clear winner."""
     rng = np.random.default_rng([n, rivals])
-    winners = [_winner(n, prevalence, rivals, lead, rng) for _ in range(data_sets)]
-    return 1 - winners.count(None) / data_sets, winners.count(0) / data_sets
+    tables = (_table(n, prevalence, rivals, lead, SLOPE, rng) for _ in range(data_sets))
+    winners = [_winner(_standings(table, _rivals(rivals))) for table in tables]
+    return 1 - winners.count(None) / data_sets, winners.count("rival 0") / data_sets
+
+
+def on_noise(n: int, data_sets: int) -> tuple[float, float]:
+    """With no signal at all: the shares in which a winner is named, and in which a signal is claimed."""
+    rng, found = np.random.default_rng(n), []
+    for _ in range(data_sets):
+        comparison = logitlab.compare(_table(n, 0.3, 2, 0.0, 0.0, rng), "y", _rivals(2), workers=1)
+        standings = comparison.differences.set_index("title")["standing"]
+        signal = standings["base_rate"] == "worse" or "do carry a signal" in comparison.verdict
+        found.append((_winner(standings) is not None, signal))
+    winners, signals = np.mean(found, axis=0)
+    return winners, signals
+
+
+def on_twins(n: int, data_sets: int) -> tuple[float, float]:
+    """For two fits whose priors hardly differ: the shares in which a winner is named, and in which they are tied."""
+    rng = np.random.default_rng(n)
+    twins = [{"name": "map", "label": f"sd {sd}", "prior": {"sd": sd}} for sd in (2.0, 2.5)]
+    found = [_standings(_table(n, 0.3, 2, 0.0, SLOPE, rng), twins) for _ in range(data_sets)]
+    return np.mean([_winner(one) is not None for one in found]), np.mean([(one == "tied").any() for one in found])
+
+
+def main() -> None:
+    print("| Rows | Events | Rivals | Equally good: a winner is named | Slopes 50% stronger: found | ", end="")
+    print("Twice as strong: found |\n|---:|---:|---:|---:|---:|---:|")
+    for n, prevalence, rivals in SETTINGS:
+        false = rates(n, prevalence, rivals, 0.0, 1000)[0]
+        found = (f"{rates(n, prevalence, rivals, lead, 200)[1]:.0%}" for lead in (0.5, 1.0))
+        print(f"| {n:,} | {prevalence:.0%} | {rivals} | {false:.1%} | {' | '.join(found)} |", flush=True)
+    print("\n| Rows | Noise: a winner | Noise: a signal | Near-identical fits: a winner | Near-identical fits: tied |")
+    print("|---:|---:|---:|---:|---:|")
+    for n in (100, 1000):
+        print(f"| {n:,} | {' | '.join(f'{share:.1%}' for share in (*on_noise(n, 200), *on_twins(n, 200)))} |")
 
 
 if __name__ == "__main__":
-    print(
-        "| Rows | Events | Rivals | Equally good: a winner is named | Slopes 50% stronger: found | "
-        "Twice as strong: found |"
-    )
-    print("|---:|---:|---:|---:|---:|---:|")
-    for setting in ((100, 0.3, 2), (300, 0.3, 2), (1000, 0.3, 2), (1000, 0.05, 2), (5000, 0.05, 2), (1000, 0.3, 5)):
-        shares = rates(*setting, 0.0, 1000)[0], rates(*setting, 0.5, 200)[1], rates(*setting, 1.0, 200)[1]
-        print(
-            f"| {setting[0]:,} | {setting[1]:.0%} | {setting[2]} | {shares[0]:.1%} | {shares[1]:.0%} | "
-            f"{shares[2]:.0%} |",
-            flush=True,
-        )
+    main()

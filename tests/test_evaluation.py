@@ -17,7 +17,7 @@ from logitlab.evaluation.trial import evaluate
 from logitlab.methods.entry import Entry
 from logitlab.metrics.assessment import Predictions, assess
 from logitlab.metrics.pooled import pool
-from logitlab.metrics.scores import binary_scores
+from logitlab.metrics.scores import scores
 from logitlab.settings import group_defaults
 
 
@@ -26,7 +26,7 @@ def test_metrics_match_scikit_learn_with_ties_and_weights(seed):
     rng = np.random.default_rng(seed)
     z, w = rng.normal(size=80).round(1), rng.integers(1, 4, 80)
     y = (rng.random(80) < expit(z)) * 1.0
-    found = binary_scores(pool(z, y, w))
+    found = scores([pool(z, y, w)])
     peers = {
         "log_loss": sk.log_loss,
         "brier": sk.brier_score_loss,
@@ -38,7 +38,7 @@ def test_metrics_match_scikit_learn_with_ties_and_weights(seed):
     )
     assert found["brier"] == pytest.approx(found["mcb"] - found["dsc"] + found["unc"])
     order = rng.permutation(w.sum())
-    assert binary_scores(pool(z.repeat(w)[order], y.repeat(w)[order])) == pytest.approx(found)
+    assert scores([pool(z.repeat(w)[order], y.repeat(w)[order])]) == pytest.approx(found)
 
 
 @pytest.mark.parametrize("n", [600, 20_000])

@@ -1,4 +1,4 @@
-"""Stratified folds that keep groups whole, and that treat a row of weight 3 as three observations."""
+"""Stratified folds that keep groups and weighted rows whole, and that deal out a table of counts."""
 
 from dataclasses import dataclass
 
@@ -9,6 +9,8 @@ from logitlab.core.problem import Problem
 from logitlab.errors import InputError
 
 _HYPERGEOMETRIC_BELOW = 10**9  # NumPy's limit
+_TOO_FEW_TO_HOLD_OUT = 12  # rows; so few can only be a table of counts
+_SMALL_TABLE = 100  # rows; a table repeats a pattern if it was counted by columns that the model leaves out
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +25,28 @@ class Folds:
 
 class TooFewRows(InputError):
     """Some class is too rare to stand on both sides of a split."""
+
+
+def pattern_mix(size: int) -> Array:
+    """Multipliers that give rows with different predictors different sums."""
+    return np.random.default_rng(0).uniform(1, 2, size)
+
+
+def is_table_of_counts(y: Array, counts: Array, patterns: Array, binomial: bool = False) -> bool:
+    """Whether whole-number weights count separate observations, or only say how much each row matters.
+
+    `patterns` is equal in rows with equal predictors. Where separate observations are counted, a pattern that has the
+    rarest outcome mostly has another too. Where it does not, its copies would give each other's outcome away.
+    A table has one row for each pattern and outcome, unless it is small or came with `binomial` totals.
+    """
+    if len(y) <= _TOO_FEW_TO_HOLD_OUT:
+        return True
+    codes, patterns = y.astype(np.intp), np.unique(patterns, return_inverse=True)[1]
+    totals = np.bincount(codes, counts)
+    rare = codes == np.where(totals > 0, totals, np.inf).argmin()
+    shared = np.isin(patterns[rare], patterns[~rare])
+    one_row_each = len(np.unique(patterns * len(totals) + codes)) == len(y)
+    return np.average(shared, weights=counts[rare]) > 0.5 and (binomial or one_row_each or len(y) <= _SMALL_TABLE)
 
 
 def _dealt_counts(y: Array, counts: Array, folds: int, rng: np.random.Generator) -> Array:
@@ -40,7 +64,10 @@ def _dealt_counts(y: Array, counts: Array, folds: int, rng: np.random.Generator)
 
 
 def make_folds(y: Array, counts: Array | None, groups: Array | None, wanted: int, rng: np.random.Generator) -> Folds:
-    """Up to `wanted` folds: fewer if the rarest class cannot reach that many."""
+    """Up to `wanted` folds: fewer if the rarest class cannot reach that many.
+
+    `counts` is for a table of counts only: a row's observations are then dealt among the folds.
+    """
     y = y.astype(np.intp)
     if groups is None:
         reach = np.bincount(y, counts)
@@ -70,7 +97,11 @@ def make_folds(y: Array, counts: Array | None, groups: Array | None, wanted: int
 
 
 def inner_folds(problem: Problem, wanted: int, rng: np.random.Generator) -> Folds:
-    return make_folds(problem.y, problem.counts, problem.groups, wanted, rng)
+    counts = problem.counts
+    if counts is not None and counts.max() > 1 and problem.groups is None:
+        sums = problem.design.times(pattern_mix(problem.design.terms), None)
+        counts = counts if is_table_of_counts(problem.y, counts, sums.astype(np.float32)) else None
+    return make_folds(problem.y, counts, problem.groups, wanted, rng)
 
 
 def divide(problem: Problem, held_out: Array) -> tuple[Problem, Problem]:

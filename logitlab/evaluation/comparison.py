@@ -14,16 +14,18 @@ from logitlab.data.encoding import prepare
 from logitlab.data.splits import TooFewRows
 from logitlab.errors import InputError
 from logitlab.evaluation.execution import Engine, Progress, silently
+from logitlab.evaluation.performance import Run
 from logitlab.evaluation.results import Result, analysis_of, check_supported, describe_data, result_of
+from logitlab.evaluation.scheme import Scheme
 from logitlab.evaluation.trial import evaluate
-from logitlab.evaluation.validation import Scheme, cross_validate
+from logitlab.evaluation.validation import validation_for
 from logitlab.evaluation.verdict import verdict
 from logitlab.methods.entry import BASE_RATE, Entry
 from logitlab.model.analysis import Analysis
 from logitlab.settings import Settings, as_list
 from logitlab.strategies import tuning
 
-FORMAT, VERSION = "logitlab comparison", 1
+FORMAT, VERSION = "logitlab comparison", 2
 DEFAULT_STRATEGIES = ("mle", "map", "map_tuned", "posterior", "early_stopping", "firth", "flic")
 
 
@@ -91,8 +93,9 @@ def compare(
     progress: Progress,
     command_for: Callable[[Entry], str],
     interval: str = "auto",
+    test: Dataset | None = None,
 ) -> dict[str, Any]:
-    if not scheme.folds:
+    if scheme.kind is None:
         raise InputError("A comparison needs held-out rows, so eval.folds must be 2 or more.")
     first = entries[0]
     if all(entry.name != BASE_RATE for entry in entries):
@@ -102,8 +105,11 @@ def compare(
         ]
     check_supported(entries, data, interval)
     prepare(data)  # a fault in the data itself is an error, not a row of failed fits
-    evaluations = cross_validate(entries, data, scheme, seed, engine, progress)
+    validation = validation_for(scheme, data, test, seed)
     attempts, results, analyses = evaluate(entries, data, (seed, "all")), [], []
+    evaluations = Run(
+        validation, data, entries, attempts, scheme.risk_thresholds, seed, engine, progress
+    ).performances()
     for entry, attempt, evaluation in progress(zip(entries, attempts, evaluations), "Fitting all rows", len(entries)):
         analysis = None
         if attempt.fitted is not None:

@@ -12,19 +12,26 @@ from logitlab.data.encoding import most_terms
 from logitlab.data.splits import TooFewRows
 from logitlab.errors import InputError
 from logitlab.evaluation.execution import Engine, Progress
+from logitlab.evaluation.performance import Run
+from logitlab.evaluation.scheme import Scheme
 from logitlab.evaluation.trial import Attempt, evaluate
-from logitlab.evaluation.validation import Scheme, cross_validate, fresh_sample
+from logitlab.evaluation.validation import OtherRows, validation_for
 from logitlab.methods.encoded import Encoded
 from logitlab.methods.entry import Entry
 from logitlab.model.analysis import Analysis
 from logitlab.model.finding import brief, summary
 from logitlab.settings import choice
 
-FORMAT, VERSION = "logitlab result", 1
+FORMAT, VERSION = "logitlab result", 2
 
 Result = dict[str, Any]
 
-UNEVALUATED: Result = {"metrics": {}, "evaluation": {"method": None, "note": "There was no held-out evaluation."}}
+
+def _unevaluated(note: str) -> Any:
+    return {"metrics": {}, "evaluation": {"kind": None, "method": None, "note": note, "sentences": [note]}}
+
+
+UNEVALUATED = _unevaluated("There was no held-out evaluation.")
 
 
 def check_supported(entries: Sequence[Entry], data: Dataset, interval: str) -> None:
@@ -90,17 +97,23 @@ def result_of(
 
 
 def fit_result(
-    analysis: Analysis, attempt: Attempt, scheme: Scheme, seed: int, engine: Engine, progress: Progress
+    analysis: Analysis,
+    attempt: Attempt,
+    scheme: Scheme,
+    seed: int,
+    engine: Engine,
+    progress: Progress,
+    test: Dataset | None = None,
 ) -> Result:
     """Coefficients from all the rows; metrics from rows that the fit did not see."""
-    entry, data = analysis.entry, analysis.data
-    evaluation = dict(UNEVALUATED)
+    entry, data, evaluation = analysis.entry, analysis.data, UNEVALUATED
     try:
-        if scheme.folds and data.truth is not None:
-            evaluation = fresh_sample(entry, data, attempt, scheme, seed)
-        elif scheme.folds:
-            (evaluation,) = cross_validate([entry], data, scheme, seed, engine, progress)
+        if scheme.kind is not None:
+            fresh = scheme.kind == "folds" and data.truth is not None
+            validation = OtherRows.fresh(data, scheme, seed) if fresh else validation_for(scheme, data, test, seed)
+            run = Run(validation, data, [entry], [attempt], scheme.risk_thresholds, seed, engine, progress)
+            (evaluation,) = run.performances()
     except TooFewRows as error:
-        evaluation["evaluation"] = {"method": None, "note": f"There are no held-out metrics. {error}"}
+        evaluation = _unevaluated(f"There are no held-out metrics. {error}")
     result = result_of(entry, data, analysis, evaluation)
     return result | {"marginal_effects": analysis.marginal_effects, "influence": analysis.influence_summary}

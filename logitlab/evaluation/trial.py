@@ -12,6 +12,8 @@ from logitlab.data.dataset import Dataset
 from logitlab.errors import InputError
 from logitlab.methods.contracts import Fitted, Method
 
+_LONGEST_MESSAGE = 500
+
 
 class Attempt(NamedTuple):
     """Every attempted fit leaves one."""
@@ -21,6 +23,17 @@ class Attempt(NamedTuple):
     error: str | None = None
     log_odds: Array | None = None
     fitted: Fitted | None = None
+
+
+class AlreadyFitted(NamedTuple):
+    """An attempt on all the rows, as a method, so that a test set costs no second fit."""
+
+    attempt: Attempt
+
+    def fit(self, train: Dataset, key: Key) -> Fitted:
+        if self.attempt.fitted is None:
+            raise InputError(str(self.attempt.error))
+        return self.attempt.fitted
 
 
 def _attempt(method: Method, train: Dataset, key: Key, test: Dataset | None) -> Attempt:
@@ -40,5 +53,5 @@ def evaluate(methods: Sequence[Method], train: Dataset, key: Key, test: Dataset 
             attempts.append(_attempt(method, train, key, test))
         except Exception as error:  # a user's method may raise anything, and must not end the others' trial
             message = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-            attempts.append(Attempt("failed", error=" ".join(message.split())[:500]))
+            attempts.append(Attempt("failed", error=" ".join(message.split())[:_LONGEST_MESSAGE]))
     return attempts

@@ -1,156 +1,276 @@
-"""Held-out evaluation: repeated cross-validation, or a fresh sample where the truth is known."""
+"""Ways to validate. Each gives splits, and knows nothing of what is fitted on them."""
 
-import hashlib
-from collections import Counter
-from collections.abc import Sequence
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from functools import cached_property
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from logitlab.core import likelihood
 from logitlab.core.compiled import Array
-from logitlab.core.seeds import keyed_rng
+from logitlab.core.seeds import Key, keyed_rng
 from logitlab.data.dataset import Dataset
-from logitlab.data.splits import Folds, TooFewRows, make_folds
+from logitlab.data.splits import Folds, TooFewRows, is_table_of_counts, make_folds, pattern_mix
 from logitlab.data.synthetic import draw_outcomes
 from logitlab.errors import InputError
-from logitlab.evaluation.execution import Engine, Progress
-from logitlab.evaluation.trial import Attempt, evaluate
-from logitlab.methods.entry import Entry
-from logitlab.metrics.assessment import Predictions, assess
-from logitlab.metrics.scores import row_losses
-from logitlab.settings import count
+from logitlab.evaluation.scheme import Scheme
 
+MOST_CENTRES = 1000
 _REPEAT_UP_TO = 20_000  # rows
 _FRESH_CELLS = 10**7
-_FRESH_PARTS = 20
-
-Evaluation = dict[str, Any]
+_MOST_REDRAWS = 100  # of a resample that lacks a class
 
 
-@dataclass(frozen=True)
-class Scheme:
-    folds: int
-    repeats: int | None
-    test_rows: int
+class Split(NamedTuple):
+    key: Key
+    train: Dataset | None  # None for all the rows, whose fit is already made
+    test: Dataset
+    rows: Array  # where the test rows are among the validation's `scored` rows
+    drawn: Array | None = None  # in a resample, how many of each row's observations are among the training rows
+
+
+class Validation(Protocol):
+    @property
+    def kind(self) -> str: ...
+
+    @property
+    def method(self) -> str:
+        """A phrase that can follow "Performance was estimated by"."""
+
+    @property
+    def note(self) -> str | None:
+        """How it differs from what was asked for."""
+
+    @property
+    def scored(self) -> Units: ...
+
+    def __len__(self) -> int: ...
+
+    def split(self, index: int) -> Split:
+        """Made on request, so that memory holds only the splits in use."""
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """A data set, and which of its rows are independent of each other."""
+
+    data: Dataset
+
+    @cached_property
+    def counts(self) -> Array | None:
+        """The observations in each row, if the data is a table of counts."""
+        data = self.data
+        if data.counts is None or data.groups is not None or data.counts.max() <= 1:
+            return None
+        patterns = np.zeros(len(data.y))
+        for multiplier, cells in zip(pattern_mix(len(data.columns)), data.values.T):
+            patterns += multiplier * np.nan_to_num(cells, nan=np.pi)
+        return data.counts if is_table_of_counts(data.y, data.counts, patterns, data.grouped) else None
+
+    @cached_property
+    def groups(self) -> Array | None:
+        """Rows that stay together: a group, or the events and other trials of one row of the source."""
+        if self.data.groups is not None:
+            return np.unique(self.data.groups, return_inverse=True)[1]
+        return self.data.units if self.data.grouped and self.counts is None else None
+
+    @cached_property
+    def codes(self) -> Array:
+        return np.arange(len(self.data.y)) if self.groups is None else self.groups
+
+
+@dataclass(frozen=True, eq=False)
+class RandomFolds:
+    scored: Units
+    repeats: tuple[Folds, ...]
+    seed: int
+    note: str | None
+    kind = "folds"
+
+    @classmethod
+    def of(cls, data: Dataset, scheme: Scheme, seed: int) -> RandomFolds:
+        units, repeats = Units(data), int(scheme.repeats or (3 if len(data.y) <= _REPEAT_UP_TO else 1))
+        rngs = (keyed_rng(seed, "folds", repeat) for repeat in range(repeats))
+        folds = tuple(make_folds(data.y, units.counts, units.groups, int(scheme.folds), rng) for rng in rngs)
+        fewer = f"The rarest outcome allows only {folds[0].count} folds."
+        return cls(units, folds, seed, fewer if folds[0].count < scheme.folds else None)
+
+    @property
+    def folds(self) -> int:
+        return self.repeats[0].count
+
+    @property
+    def method(self) -> str:
+        style = "stratified" if self.scored.data.groups is None else "grouped"
+        return f"{len(self.repeats)} x {self.folds}-fold {style} cross-validation"
+
+    def __len__(self) -> int:
+        return len(self.repeats) * self.folds
+
+    def split(self, index: int) -> Split:
+        repeat, fold = divmod(index, self.folds)
+        data, held_out = self.scored.data, self.repeats[repeat].held_out(fold)
+        rows, training = np.flatnonzero(held_out), np.flatnonzero(held_out < 1)
+        train, test = data.take(training, 1 - held_out[training]), data.take(rows, held_out[rows])
+        return Split((self.seed, "fold", repeat, fold), train, test, rows)
+
+
+@dataclass(frozen=True, eq=False)
+class OtherRows:
+    """A test file or a fresh sample, scored by the fit to all the rows."""
+
+    scored: Units
+    kind: str
+    method: str
+    note: str | None = None
+
+    @classmethod
+    def of_table(cls, test: Dataset) -> OtherRows:
+        notes = []
+        if test.rows_dropped:
+            notes.append(f"Rows of the test set that could not be scored, and were left out: {test.rows_dropped:,}.")
+        if test.y.min() == test.y.max():
+            notes.append("The test set has only one outcome, and so no AUC or slope.")
+        method = f"a separate test set of {test.n_rows:,} rows"
+        return cls(Units(test), "test", method, " ".join([*notes, *test.notes]) or None)
+
+    @classmethod
+    def fresh(cls, data: Dataset, scheme: Scheme, seed: int) -> OtherRows:
+        assert data.truth is not None
+        rows = min(int(scheme.test_rows), max(1000, _FRESH_CELLS // data.values.shape[1]))
+        rng = keyed_rng(seed, "fresh")
+        X, risks = data.truth.draw(rows, rng)
+        y = draw_outcomes(risks, rng)
+        if len(np.unique(y)) < len(data.classes):
+            raise TooFewRows(f"{rows:,} fresh rows held no case of some outcome. Raise eval.test_rows.")
+        return cls(Units(data.fresh(X, y)), "fresh", f"a fresh sample of {rows:,} rows")
+
+    def __len__(self) -> int:
+        return 1
+
+    def split(self, index: int) -> Split:
+        return Split((), None, self.scored.data, np.arange(len(self.scored.data.y)))
+
+
+def _periods(times: Array, sizes: Array, wanted: int) -> Array:
+    """Each row's period. They are as even in size as whole times allow."""
+    codes = np.unique(times, return_inverse=True)[1]
+    reached = np.append(0, np.cumsum(np.bincount(codes, sizes)))
+    distinct, starts = len(reached) - 1, [0]
+    for left in range(min(wanted, distinct), 1, -1):
+        aim = reached[starts[-1]] + (reached[-1] - reached[starts[-1]]) / left
+        starts.append(int(np.clip(np.abs(reached - aim).argmin(), starts[-1] + 1, distinct - left + 1)))
+    return np.searchsorted(starts, codes, side="right") - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Parts:
+    """Each centre, scored by a fit to the others, or each later period, scored by a fit to the earlier ones."""
+
+    scored: Units
+    kind: str
+    method: str
+    membership: Array  # each row's part; -1 for the first period, which is only learnt from
+    names: tuple[str, ...]
+    seed: int
+    note: str | None = None
+
+    @classmethod
+    def centres(cls, data: Dataset, column: str, seed: int) -> Parts:
+        codes, labels = data.aside[column]
+        assert labels is not None
+        present, membership = np.unique(codes, return_inverse=True)
+        if not 2 <= len(present) <= MOST_CENTRES:
+            raise InputError(
+                f"eval.centres takes 2 to {MOST_CENTRES:,} centres, and '{column}' has {len(present):,}. "
+                "To keep many small groups whole in random folds, use data.groups."
+            )
+        method = f"leaving out each of {len(present):,} centres ({column}) in turn"
+        return cls(Units(data), "centres", method, membership, tuple(labels[int(code)] for code in present), seed)
+
+    @classmethod
+    def periods(cls, data: Dataset, column: str, wanted: int, seed: int) -> Parts:
+        times, labels = data.aside[column]
+        assert labels is not None
+        units = Units(data)
+        membership = _periods(times, np.ones(len(times)) if units.counts is None else units.counts, wanted) - 1
+        if membership.max() < 0:
+            raise InputError(f"eval.time needs two different times or more, and '{column}' has only one.")
+        spans = (times[membership == period] for period in range(membership.max() + 1))
+        names = tuple(" to ".join(labels[int(end)] for end in np.unique([span.min(), span.max()])) for span in spans)
+        later = "the later" if len(names) == 1 else f"each of the last {len(names)}"
+        method = f"scoring {later} of {len(names) + 1} periods ({column}) with a fit to what came before"
+        fewer = f"Equal times stay in one period, which leaves only {len(names) + 1}."
+        return cls(units, "time", method, membership, names, seed, fewer if len(names) + 1 < wanted else None)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def training(self, index: int) -> Array:
+        return np.flatnonzero(self.membership < index if self.kind == "time" else self.membership != index)
+
+    def split(self, index: int) -> Split:
+        data, rows = self.scored.data, np.flatnonzero(self.membership == index)
+        return Split((self.seed, self.kind, index), data.take(self.training(index)), data.take(rows), rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Bootstrap:
+    """Each resample is learnt from, and then every row is scored."""
+
+    scored: Units
+    resamples: int
+    seed: int
+    kind = "bootstrap"
+    note = None
 
     def __post_init__(self) -> None:
-        if count("eval.folds", self.folds, 0, 1000) == 1:
-            raise InputError("eval.folds must be 2 or more, or 0 to skip evaluation; got 1.")
-        if self.repeats is not None:
-            count("eval.repeats", self.repeats, 1, 1000)
-        count("eval.test_rows", self.test_rows, 100, 10**7)
+        make_folds(self.scored.data.y, self.scored.counts, self.scored.groups, 2, keyed_rng(0))  # or TooFewRows
+
+    @property
+    def method(self) -> str:
+        return f"{self.resamples:,} bootstrap resamples, corrected for optimism"
+
+    def __len__(self) -> int:
+        return self.resamples
+
+    def _draw(self, index: int) -> Array:
+        """How many times each row is drawn or, in a table of counts, how many of its observations."""
+        units, rng = self.scored, keyed_rng(self.seed, "resample", index)
+        y, count = units.data.y.astype(np.intp), int(units.codes.max()) + 1
+        for _ in range(_MOST_REDRAWS):
+            if units.counts is None:
+                drawn = np.bincount(rng.integers(count, size=count), minlength=count)[units.codes]
+            else:
+                drawn = rng.multinomial(int(units.counts.sum()), units.counts / units.counts.sum())
+            if np.bincount(y, drawn).all():
+                break
+        return drawn
+
+    def split(self, index: int) -> Split:
+        units, drawn = self.scored, self._draw(index)
+        data, everything = units.data, np.arange(len(drawn))
+        if units.counts is None:
+            rows = np.repeat(everything, drawn)
+            train = replace(data.take(rows), groups=units.codes[rows])  # so that tuning keeps a row's copies together
+        else:
+            rows = np.flatnonzero(drawn)
+            train = data.take(rows, (drawn / units.counts)[rows])
+        return Split((self.seed, "resample", index), train, data, everything, drawn)
 
 
-def _to_population(entry: Entry, y: Array, weights: Array) -> Array:
-    """A model corrected to a population's prevalence is judged on rows reweighted to it."""
-    if entry.population_prevalence is None:
-        return weights
-    rate = np.average(y, weights=weights)
-    return weights * np.where(
-        y == 1, entry.population_prevalence / rate, (1 - entry.population_prevalence) / (1 - rate)
-    )
-
-
-def _assessed(
-    data: Dataset, predictions: Predictions, parts: Array, attempts: Sequence[Attempt], seed: int, about: dict[str, Any]
-) -> Evaluation:
-    statuses = Counter(attempt.status for attempt in attempts)
-    about = about | {
-        "n_fits": len(attempts),
-        "n_separated": sum(attempt.separated for attempt in attempts),
-        "n_failed": statuses["failed"],
-        "n_no_finite_mle": statuses["no_finite_mle"],
-        "n_unreliable": statuses["unreliable"],
-        "failure": next((attempt.error for attempt in attempts if attempt.error), None),
-    }
-    if statuses["failed"] == len(attempts):
-        return {"metrics": {}, "evaluation": about}
-    losses = np.bincount(parts, predictions.weights * row_losses(predictions.log_odds, predictions.outcomes))
-    about["fold_log_loss"] = losses * len(losses) / predictions.weights.sum()
-    result = assess(predictions, data.scored_classes, keyed_rng(seed, "bootstrap"))
-    first_of_part = predictions.log_odds[:, np.searchsorted(parts, parts)]
-    if (predictions.log_odds == first_of_part).all():
-        # Constant in each fold. Pooled, the folds' slightly different constants would pass for a (backward) ranking.
-        mean = likelihood.logit(np.average(likelihood.risk(predictions.log_odds), axis=1, weights=predictions.weights))
-        level = replace(predictions, log_odds=np.repeat(mean[:, None], len(parts), axis=1))
-        flat = assess(level, data.scored_classes, keyed_rng(seed, "bootstrap"))
-        for table in ("metrics", "metric_intervals"):
-            flat[table]["log_loss"] = result[table]["log_loss"]
-        result = flat
-    return result | {"evaluation": about}
-
-
-def _fold_trial(entries: Sequence[Entry], data: Dataset, seed: int, task: tuple[int, int, Folds]) -> list[Attempt]:
-    repeat, fold, folds = task
-    held_out = folds.held_out(fold)
-    rows = np.flatnonzero(held_out)
-    training = np.flatnonzero(held_out < 1)
-    train, test = data.take(training, 1 - held_out[training]), data.take(rows, held_out[rows])
-    attempts = evaluate(entries, train, (seed, "fold", repeat, fold), test)
-    # A failed fit is not dropped: it is scored as the training rows' base rate.
-    rates = np.average(data.one_hot(data.y), axis=1, weights=data.w * (1 - held_out))
-    fallback = np.repeat(likelihood.logit(rates)[:, None], len(rows), axis=1)
-    return [one._replace(log_odds=fallback if one.log_odds is None else one.log_odds, fitted=None) for one in attempts]
-
-
-def cross_validate(
-    entries: Sequence[Entry], data: Dataset, scheme: Scheme, seed: int, engine: Engine, progress: Progress
-) -> list[Evaluation]:
-    """Every entry gets the same folds. Raises TooFewRows if the data cannot be split."""
-    repeats = int(scheme.repeats or (3 if len(data.y) <= _REPEAT_UP_TO else 1))
-    splits = [
-        make_folds(data.y, data.counts, data.groups, int(scheme.folds), keyed_rng(seed, "folds", r))
-        for r in range(repeats)
-    ]
-    folds = splits[0].count
-    tasks = [(repeat, fold, split) for repeat, split in enumerate(splits) for fold in range(folds)]
-    finished = engine.run(partial(_fold_trial, entries, data, seed), tasks, len(tasks))
-    by_task = {task[:2]: attempts for task, attempts in progress(finished, "Cross-validating", len(tasks))}
-
-    held_out = [np.flatnonzero(split.held_out(fold)) for _, fold, split in tasks]
-    rows, parts = np.concatenate(held_out), np.repeat(np.arange(len(tasks)), list(map(len, held_out)))
-    weights = (
-        data.w[rows]
-        * np.concatenate([split.held_out(fold)[own] for (_, fold, split), own in zip(tasks, held_out)])
-        / repeats
-    )
-    units, unit_counts = (rows, data.counts) if data.groups is None else (data.groups[rows], None)
-    about = {
-        "method": f"{repeats} x {folds}-fold {'stratified' if data.groups is None else 'grouped'} cross-validation",
-        "split": hashlib.sha256(b"".join(split.assignment.tobytes() for split in splits)).hexdigest()[:16],
-        "folds": folds,
-        "repeats": repeats,
-        "note": f"The rarest outcome allows only {folds} folds." if folds < scheme.folds else None,
-    }
-
-    def assessed(position: int) -> Evaluation:
-        attempts = [by_task[task[:2]][position] for task in tasks]
-        log_odds = np.concatenate([np.asarray(attempt.log_odds) for attempt in attempts], axis=1)
-        counted = _to_population(entries[position], data.y[rows], weights)
-        return _assessed(
-            data,
-            Predictions(log_odds, data.one_hot(data.y[rows]), counted, units, unit_counts),
-            parts,
-            attempts,
-            seed,
-            about,
-        )
-
-    return [assessed(position) for position in progress(range(len(entries)), "Scoring", len(entries))]
-
-
-def fresh_sample(entry: Entry, data: Dataset, attempt: Attempt, scheme: Scheme, seed: int) -> Evaluation:
-    """Score a fit to synthetic data on new rows from the same truth."""
-    assert data.truth is not None and attempt.fitted is not None
-    rows, rng = min(int(scheme.test_rows), max(1000, _FRESH_CELLS // data.values.shape[1])), keyed_rng(seed, "fresh")
-    X, risks = data.truth.draw(rows, rng)
-    y = draw_outcomes(risks, rng)
-    if len(np.unique(y)) < len(data.classes):
-        raise TooFewRows(f"{rows:,} fresh rows held no case of some outcome. Raise eval.test_rows.")
-    weights = _to_population(entry, y, np.ones(rows))
-    predictions = Predictions(attempt.fitted.log_odds(data.fresh(X, y)), data.one_hot(y), weights, np.arange(rows))
-    about = {"method": f"a fresh sample of {rows:,} rows", "split": f"fresh-{rows}-{seed}", "folds": None, "note": None}
-    return _assessed(data, predictions, np.arange(rows) * _FRESH_PARTS // rows, [attempt], seed, about)
+def validation_for(scheme: Scheme, data: Dataset, test: Dataset | None, seed: int) -> Validation:
+    """Raises TooFewRows if the data cannot be split."""
+    if scheme.kind in ("test", "time", "centres") and test is None and data.truth is not None:
+        raise InputError(f"eval.{scheme.kind} needs a table of your own: set data.path.")
+    if scheme.kind == "test":
+        assert test is not None
+        return OtherRows.of_table(test)
+    if scheme.kind == "time":
+        return Parts.periods(data, str(scheme.time), int(scheme.folds), seed)
+    if scheme.kind == "centres":
+        return Parts.centres(data, str(scheme.centres), seed)
+    if scheme.bootstrap is not None:
+        return Bootstrap(Units(data), int(scheme.bootstrap), seed)
+    return RandomFolds.of(data, scheme, seed)

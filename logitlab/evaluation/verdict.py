@@ -1,186 +1,207 @@
-"""Which strategy to trust, from paired differences in held-out log loss."""
+"""Which entry to use, how sure that is, and why."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
 
-import numpy as np
-
-from logitlab.core.compiled import Array
 from logitlab.errors import listing
-from logitlab.evaluation.results import Result
+from logitlab.evaluation.records import Difference, Standing, Verdict, with_kind
+from logitlab.evaluation.standings import ALPHA, Contender, differences, preferred
 from logitlab.files import real
-from logitlab.methods.entry import BASE_RATE
+from logitlab.metrics.faults import Figure
 
-ALPHA = 0.05
-NEGLIGIBLE = 0.001  # of the best log loss: a smaller gap is a tie, however steady it is
-_FOLD = {
-    2: "two",
-    3: "three",
-    4: "four",
-    5: "five",
-    6: "six",
-    7: "seven",
-    8: "eight",
-    9: "nine",
-    10: "ten",
-    11: "eleven",
-    12: "twelve",
-}
+_MOST_TITLES = 12
 
 
-class Difference(NamedTuple):
-    mean: float
-    lower: float
-    upper: float
-    worse: bool
+def _base_loss(ranked: Sequence[Contender]) -> float:
+    """The base rate's own score or, among runs that lack one, the loss of knowing each class's share."""
+    if scored := [one.loss for one in ranked if one.is_base_rate and math.isfinite(one.loss)]:
+        return scored[0]
+    rates = [real(curve["rate"]) for curve in ranked[0].result["reliability"]]
+    shares = rates if len(rates) > 1 else [rates[0], 1 - rates[0]]
+    return -sum(share * math.log(share) for share in shares if share > 0)
 
 
-def paired_difference(losses: Array, best: Array, folds: int | None, rivals: int) -> Difference:
-    """A t interval, widened for overlapping training sets (Nadeau and Bengio) and for the number of rivals.
-
-    `folds` is None where the losses come from disjoint parts of a fresh sample, which need no widening.
-    """
-    from scipy.special import stdtrit
-
-    if not np.isfinite(losses).all():
-        return Difference(math.inf, math.inf, math.inf, True)
-    gaps = losses - best
-    variance = gaps.var(ddof=1) * (1 / len(gaps) + (1 / (folds - 1) if folds else 0))
-    half = float(stdtrit(len(gaps) - 1, 1 - ALPHA / 2 / rivals) * np.sqrt(variance))
-    mean = float(gaps.mean())
-    return Difference(mean, mean - half, mean + half, mean - half > 0 and mean > NEGLIGIBLE * float(best.mean()))
+def _titles(rows: Sequence[Difference]) -> str:
+    return listing((row["title"] for row in rows), _MOST_TITLES)
 
 
-def _distrust(result: Result) -> list[str]:
-    """What rules a strategy out, whatever it scored."""
-    about, reasons = result["evaluation"], []
-    for key, status, words, tolerated in (
-        ("n_no_finite_mle", "no_finite_mle", "separated", 0),
-        ("n_failed", "failed", "failed", 0),
-        ("n_unreliable", "unreliable", "unreliable", 0.2),
-    ):
-        if about["folds"] and about[key] > tolerated * about["n_fits"]:
-            reasons.append(f"{words} in {about[key]} of {about['n_fits']} folds")
-        elif result["status"] == status:
-            reasons.append(f"{words} on the whole data")
-    return reasons
+@dataclass(frozen=True, eq=False)
+class _Judgement:
+    ranked: Sequence[Contender]  # by held-out loss; the first is finite
 
+    @cached_property
+    def base_loss(self) -> float:
+        return _base_loss(self.ranked)
 
-def _times(ratio: float) -> str:
-    if ratio < 1.95:
-        return f"by {ratio - 1:.0%}"
-    return f"{_FOLD[round(ratio)]}fold" if ratio < 12.5 else f"{ratio:.0f}-fold"
+    @cached_property
+    def models(self) -> list[Contender]:
+        return [one for one in self.ranked if not one.is_base_rate and one.result["metrics"]]
 
+    @cached_property
+    def useful(self) -> list[Contender]:
+        """The entries that may be recommended: those no worse than the base rate, and trusted if any such is."""
+        no_worse = [one for one in self.models if one.loss <= self.base_loss]
+        return [one for one in no_worse if not one.distrust] or no_worse
 
-def faults(result: Result, best: Result) -> Iterator[str]:
-    """Flaws that are both large and outside their intervals."""
+    @cached_property
+    def best(self) -> Contender:
+        if self.useful:
+            return preferred(self.useful[0], self.useful)
+        return next((one for one in self.ranked if one.is_base_rate and math.isfinite(one.loss)), self.ranked[0])
 
-    def figure(name: str, of: Result = result) -> list[float]:
-        return [real(value) for value in (of["metrics"].get(name), *of["metric_intervals"].get(name, (None, None)))]
+    @cached_property
+    def rows(self) -> list[Difference]:
+        return differences(self.ranked, self.best)
 
-    ratio, low, high = figure("observed_expected")
-    if 0 < ratio < 0.8 and high < 1:
-        yield f"over-predicts {_times(1 / ratio)}"
-    elif 1.25 < ratio < math.inf and low > 1:
-        yield f"under-predicts, with events above their predicted number {_times(ratio)}"
-    slope, low, high = figure("calibration_slope")
-    if slope < 0.8 and high < 1:
-        yield "risks too extreme"
-    elif 1.25 < slope < math.inf and low > 1:
-        yield "risks too close to the average"
-    if (near_zero := figure("events_near_zero")[0]) >= 1 and near_zero > 0.01 * result["reliability"][0]["events"]:
-        yield f"gave a near-zero risk to {near_zero:,.0f} event{'s' * (round(near_zero) > 1)}"
-    if result is not best and figure("auc")[0] < figure("auc", best)[0] - 0.02:
-        yield f"ranks worse, AUC {figure('auc')[0]:.2f} against {figure('auc', best)[0]:.2f}"
+    def among(self, standing: Standing) -> list[Difference]:
+        return [row for row in self.rows if row["standing"] == standing and not row["base_rate"]]
 
+    @cached_property
+    def lead_is_unproven(self) -> bool:
+        """Whether the base rate was compared, and was not shown to be worse."""
+        return any(row["base_rate"] and row["standing"] in ("tied", "undecided") for row in self.rows)
 
-def verdict(results: Sequence[Result]) -> dict[str, Any]:
-    """The results must share their data and split. They may be fresh, or read back from JSON."""
-    losses = {
-        r["title"]: np.array([real(v) for v in r["evaluation"].get("fold_log_loss", [math.inf])]) for r in results
-    }
-    ranked = sorted(results, key=lambda result: losses[result["title"]].mean())
-    distrust = {result["title"]: _distrust(result) for result in results}
-    candidates = [r for r in ranked if r["strategy"] != BASE_RATE and np.isfinite(losses[r["title"]]).all()]
-    if not candidates:
-        causes = "; ".join(f"{r['title']}: {r['evaluation']['failure']}" for r in ranked if r["evaluation"]["failure"])
-        return {
-            "sentences": [f"No strategy could be scored. {causes}"],
-            "best": None,
-            "command": None,
-            "differences": [],
-        }
-    best = next((result for result in candidates if not distrust[result["title"]]), candidates[0])
-    rivals = max(1, sum(result["strategy"] != BASE_RATE for result in results) - 1)
-    rows = []
-    for result in ranked:
-        title = result["title"]
-        gap = paired_difference(losses[title], losses[best["title"]], best["evaluation"]["folds"], rivals)
-        standing = "best" if result is best else "not trusted" if distrust[title] else "worse" if gap.worse else "tied"
-        reasons = distrust[title] + (list(faults(result, best)) if result["metrics"] else [])
-        rows.append(
-            {"title": title, "standing": standing, "reasons": reasons, "base_rate": result["strategy"] == BASE_RATE}
-            | gap._asdict()
-        )
-    trusted = not distrust[best["title"]]
-    return {
-        "sentences": [*_sentences(best, rows, trusted), *_on_rebalancing(results)],
-        "best": best["title"],
-        "command": best.get("command") if trusted else None,
-        "differences": rows,
-    }
+    @cached_property
+    def rebalancing_is_the_cause(self) -> bool:
+        distorted = any(one.level_fault for one in self.models)
+        return distorted and all(one.is_rebalanced for one in self.models)
 
+    @cached_property
+    def certainty(self) -> Literal["clear", "tied", "undecided", "caution", "none"]:
+        if not self.useful:
+            return "none"
+        if self.best.distrust:
+            return "caution"
+        if self.among("undecided") or self.lead_is_unproven:
+            return "undecided"
+        return "tied" if self.among("tied") else "clear"
 
-def _on_rebalancing(results: Sequence[Result]) -> Iterator[str]:
-    """Rebalancing is done in the hope of a better ranking, so say whether it gave one."""
-    scored = sorted((result for result in results if result["metrics"]), key=lambda result: -result["metrics"]["auc"])
-    plain, rebalanced = ([one for one in scored if (one["correction"] == "none") == kind] for kind in (True, False))
-    if plain and rebalanced and plain[0]["strategy"] != BASE_RATE:
-        before, after, (low, high) = (
-            plain[0]["metrics"]["auc"],
-            rebalanced[0]["metrics"]["auc"],
-            plain[0]["metric_intervals"]["auc"],
-        )
-        gain = "no clear gain in" if after <= high else "a higher"
-        yield (
-            f"Rebalancing the classes gives {gain} AUC: at best {after:.3f}, against {before:.3f} "
-            f"({low:.3f} to {high:.3f}) without."
-        )
+    @property
+    def loss_name(self) -> str:
+        return "out-of-bag log loss" if self.best.result["evaluation"]["kind"] == "bootstrap" else "held-out log loss"
 
+    def _advice(self) -> str:
+        title, tied, undecided = self.best.title, self.among("tied"), self.among("undecided")
+        if self.certainty == "none" and self.rebalancing_is_the_cause:
+            return "Use none of these as they are: rebalancing makes every entry predict worse than the base rate."
+        if self.certainty == "none":
+            opening = "Use the base rate for now" if self.best.is_base_rate else "Use none of these"
+            if self.best.is_base_rate and len(self.among("worse")) == len(self.models):
+                return f"{opening}: every other entry is clearly worse."
+            return f"{opening}: on rows that it had not seen, no entry predicted as well as the base rate."
+        if self.certainty == "caution":
+            return f"Use {title} only with caution: no sound entry beat the base rate, and it {self._own_troubles()}."
+        if self.certainty == "undecided":
+            others = [row["title"] for row in undecided]
+            if self.lead_is_unproven:
+                others.insert(0, "the base rate")
+            return f"Use {title}, though it is no sure choice: it is not shown to beat {listing(others, _MOST_TITLES)}."
+        if self.certainty == "tied":
+            verb = "is" if len(tied) == 1 else "are"
+            return f"Use {title}, though the choice matters little: {_titles(tied)} {verb} shown to be as good."
+        if self.among("worse"):
+            return f"Use {title}: it is clearly better than every other sound entry."
+        return f"Use {title}: it is the only sound entry here, and it beats the base rate."
 
-def _sentences(best: Result, rows: list[dict[str, Any]], trusted: bool) -> Iterator[str]:
-    def among(standing: str) -> list[dict[str, Any]]:
-        return [row for row in rows if row["standing"] == standing and not row["base_rate"]]
+    def _own_troubles(self) -> str:
+        return listing(reason if reason.startswith("failed") else f"was {reason}" for reason in self.best.distrust)
 
-    def described(rows: list[dict[str, Any]]) -> str:
-        by_reason: dict[str, list[str]] = {}
+    def _on_choice(self) -> Iterator[str]:
+        best, leader = self.best, self.useful[0]
+        yield f"Its {self.loss_name} is {best.loss:.4g}, against {self.base_loss:.4g} for the base rate."
+        if best is not leader:
+            if leader.miscalibration and not best.miscalibration:
+                why = "shows no calibration fault"
+            else:
+                why = "has the better record on other tables"
+            yield f"{leader.title} scored {leader.loss:.4g}, which is lower only by noise, and {best.title} {why}."
+        if best.miscalibration:
+            yield f"{best.title} has flaws of its own: {'; '.join(best.miscalibration)}."
+        if best.distrust and all(one.result["strategy"] != "map" for one in self.models):
+            yield "Compare it with map or firth, which have an answer on any data."
+
+    def _on_signal(self) -> Iterator[str]:
+        """Said wherever the lead over the base rate does not speak for itself."""
+        rankers = [one for one in self.models if not math.isnan(one.auc.value)]
+        if (self.useful and not self.lead_is_unproven) or not rankers:
+            return
+        top = max(rankers, key=lambda one: (one.shows_signal, one.auc.value))
+        if top.shows_signal:
+            yield f"The predictors do carry a signal: {top.title} has an AUC of {top.auc.text()}."
+        else:
+            yield f"These rows show no clear signal: the highest AUC is {top.auc.text()}, for {top.title}."
+
+    def _on_rebalancing(self) -> Iterator[str]:
+        if self.rebalancing_is_the_cause:
+            correction = self.models[0].result["correction"]
+            yield (
+                "Every entry rebalances the classes, and that is the cause of their distorted risks. Run it again "
+                f"with corrections=none, or with corrections={correction}+repair to keep the rebalancing."
+            )
+        # Rebalancing is done in the hope of a better ranking, so say whether it gave one.
+        ranking = [one for one in self.models if not math.isnan(one.auc.lower)]
+        plain = [one.auc for one in ranking if one.result["correction"] == "none"]
+        corrected = [one.auc.value for one in ranking if one.result["correction"] != "none"]
+        if plain and corrected:
+            before: Figure = max(plain)
+            gain = "a higher" if max(corrected) > before.upper else "no clear gain in"
+            yield (
+                f"Rebalancing the classes gives {gain} AUC: at best {max(corrected):.3f}, against "
+                f"{before.text(3)} without."
+            )
+
+    def _described(self, rows: Sequence[Difference]) -> str:
+        by_reason: dict[str, list[Difference]] = {}
         for row in rows:
-            own = [reason for reason in row["reasons"] if reason not in among("best")[0]["reasons"]]
-            reason = "; ".join(own if trusted else row["reasons"]) or f"log loss higher by {row['mean']:.2g}"
-            by_reason.setdefault(reason, []).append(row["title"])
-        return ". ".join(f"{listing(titles, 12)}: {reason}" for reason, titles in by_reason.items())
+            by_reason.setdefault("; ".join(row["reasons"]) or f"log loss higher by {row['mean']:.2g}", []).append(row)
+        return ". ".join(f"{_titles(alike)}: {reason}" for reason, alike in by_reason.items())
 
-    title, loss = best["title"], real(best["metrics"]["log_loss"])
-    outscored = any(row["mean"] < 0 for row in among("not trusted"))
-    yield f"{title} has the best held-out log loss{' of those that can be trusted' * outscored}, {loss:.4g}."
-    if tied := among("tied"):
-        yield (
-            f"It is no clear winner: {listing((row['title'] for row in tied), 12)} cannot be told apart "
-            "from it on this data."
-        )
-        if flawed := [row for row in tied if set(row["reasons"]) - set(among("best")[0]["reasons"])]:
-            yield f"Tied, but with clear flaws — {described(flawed)}."
-    elif among("worse"):
-        yield "It is clearly better than every other sound strategy."
-    if worse := among("worse"):
-        yield f"Worse — {described(worse)}."
-    if distrusted := among("not trusted"):
-        yield f"Not to be trusted here — {described(distrusted)}."
-    if flaws := among("best")[0]["reasons"]:
-        yield f"{title} has flaws of its own: {'; '.join(flaws)}.{' Try map or firth.' * (not trusted)}"
-    for row in rows:
-        if row["base_rate"] and row["mean"] <= 0:
-            yield "It does no better than the base rate, so these predictors show no usable signal."
-        elif row["base_rate"] and row["standing"] == "tied":
-            yield "Its lead over the base rate is within the noise."
+    def _on_others(self) -> Iterator[str]:
+        if (tied := self.among("tied")) and self.certainty != "tied":
+            yield f"Shown to be as good: {_titles(tied)}."
+        close = (*self.among("tied"), *self.among("undecided"))
+        if flawed := [row for row in close if set(row["reasons"]) - set(self.best.miscalibration)]:
+            yield f"Not shown to be worse, but with clear flaws — {self._described(flawed)}."
+        if worse := self.among("worse"):
+            yield f"Worse — {self._described(worse)}."
+        if distrusted := self.among("not trusted"):
+            yield f"Not to be trusted here — {self._described(distrusted)}."
+
+    def verdict(self) -> Verdict:
+        on_choice = self._on_choice() if self.useful else ()
+        usable = bool(self.useful) or self.best.is_base_rate
+        return {
+            "sentences": [self._advice(), *on_choice, *self._on_signal(), *self._on_rebalancing(), *self._on_others()],
+            "best": self.best.title if usable else None,
+            "reference": self.best.title,
+            "certainty": self.certainty,
+            "command": self.best.result.get("command") if self.useful and not self.best.distrust else None,
+            "differences": self.rows,
+            "caption": (
+                f"Each entry's {self.loss_name} less that of {self.best.title}, on the same rows, so higher is worse. "
+                f"The intervals are {1 - 2 * ALPHA:.0%} ones, widened for the number of rivals unless all are beaten."
+            ),
+        }
+
+
+def verdict(results: Sequence[Mapping[str, Any]]) -> Verdict:
+    """The results must share their rows and split. They may be fresh, or read back from JSON of any version."""
+    contenders = (Contender({**result, "evaluation": with_kind(result["evaluation"])}) for result in results)
+    ranked = sorted(contenders, key=lambda one: one.loss)
+    judgement = _Judgement(ranked)
+    if judgement.models and math.isfinite(ranked[0].loss):
+        return judgement.verdict()
+    failures = ((one.title, one.result["evaluation"]["failure"]) for one in ranked)
+    causes = "; ".join(f"{title}: {failure}" for title, failure in failures if failure)
+    return {
+        "sentences": [f"No entry could be scored. {causes}".strip()],
+        "best": None,
+        "reference": None,
+        "certainty": "none",
+        "command": None,
+        "differences": [],
+        "caption": "",
+    }

@@ -1,4 +1,4 @@
-"""Reliability and decision curves, and the distribution of risks."""
+"""Reliability and decision curves, what a threshold flags, and the distribution of risks."""
 
 import numpy as np
 
@@ -11,32 +11,46 @@ _POINTS = 40
 
 
 def curve_places(pooled: Pooled) -> Array:
-    """Predictions at which to draw the reliability curve: by rank and by value, so that both tails show."""
+    """Which predictions to draw the reliability curve at: by rank and by value, so that both tails show."""
     if len(pooled.z) <= 2 * _POINTS:
-        return pooled.z
+        return np.arange(len(pooled.z))
     bounded = np.clip(pooled.z, -15, 15)
     by_rank = np.searchsorted(np.cumsum(pooled.weights), np.linspace(0, pooled.total, _POINTS))
     by_value = np.searchsorted(bounded, np.linspace(bounded[0], bounded[-1], _POINTS))
-    return pooled.z[np.unique(np.minimum(np.concatenate([by_rank, by_value]), len(bounded) - 1))]
+    return np.unique(np.minimum(np.concatenate([by_rank, by_value]), len(bounded) - 1))
 
 
-def reliability(pooled: Pooled, places: Array) -> Array:
-    return pooled.isotonic[np.minimum(np.searchsorted(pooled.z, places), len(pooled.z) - 1)]
+def confusion(pooled: Pooled, thresholds: Array) -> Array:
+    """The shares of true positives, false positives, false negatives and true negatives, as (4, ..., thresholds).
+
+    A row is flagged if its risk is at least the threshold.
+    """
+    sides = np.stack([pooled.events, pooled.others])
+    running = np.zeros((*sides.shape[:-1], len(pooled.z) + 1))
+    np.cumsum(sides, axis=-1, out=running[..., 1:])
+    totals, below = running[..., -1:], running[..., np.searchsorted(pooled.z, likelihood.logit(thresholds))]
+    return np.concatenate([totals - below, below]) / totals.sum(axis=0)
 
 
-def net_benefit(pooled: Pooled, thresholds: Array = THRESHOLDS) -> Array:
-    """Of treating everyone whose risk is at least the threshold."""
-    first = np.searchsorted(pooled.z, likelihood.logit(thresholds))
-    true, false = (np.append(np.cumsum(counts[::-1])[::-1], 0)[first] for counts in (pooled.events, pooled.others))
-    return (true - false * thresholds / (1 - thresholds)) / pooled.total
+def net_benefit(true_positives: Array | float, false_positives: Array | float, thresholds: Array) -> Array:
+    return true_positives - false_positives * thresholds / (1 - thresholds)
 
 
-def treat_all(pooled: Pooled, thresholds: Array = THRESHOLDS) -> Array:
-    return pooled.rate - (1 - pooled.rate) * thresholds / (1 - thresholds)
+def threshold_shares(table: Array) -> dict[str, tuple[Array, Array]]:
+    """From a confusion table: each measure, and the share of the rows that it is measured on."""
+    true_positives, false_positives, false_negatives, true_negatives = table
+    right_and_wrong = {
+        "sensitivity": (true_positives, false_negatives),
+        "specificity": (true_negatives, false_positives),
+        "ppv": (true_positives, false_positives),
+        "npv": (true_negatives, false_negatives),
+    }
+    with np.errstate(invalid="ignore"):
+        return {name: (right / (right + wrong), right + wrong) for name, (right, wrong) in right_and_wrong.items()}
 
 
-def risk_histogram(pooled: Pooled) -> dict[str, Array]:
-    """Shares of the rows in bins a quarter wide in log-odds."""
+def risk_histogram(pooled: Pooled) -> tuple[Array, Array]:
+    """The edges of bins a quarter wide in log-odds, and the share of the rows in each."""
     bins = np.floor(np.clip(pooled.z, -12, 12) * 4).astype(np.intp)
     shares = np.bincount(bins - bins[0], pooled.weights) / pooled.total
-    return {"edges": likelihood.risk((bins[0] + np.arange(len(shares) + 1)) / 4), "shares": shares}
+    return likelihood.risk((bins[0] + np.arange(len(shares) + 1)) / 4), shares

@@ -14,7 +14,7 @@ from logitlab.core.compiled import Array, frozen, jit
 @dataclass(frozen=True, eq=False)
 class Pooled:
     z: Array  # distinct log-odds, increasing
-    events: Array  # the weight of events at each
+    events: Array  # the weight of events at each; resamples stack theirs on a first axis
     others: Array
 
     @cached_property
@@ -30,19 +30,8 @@ class Pooled:
         return float(self.events.sum()) / self.total
 
     @cached_property
-    def risk(self) -> Array:
-        return likelihood.risk(self.z)
-
-    @cached_property
-    def observed(self) -> Array:
-        return self.events / self.weights
-
-    @cached_property
-    def isotonic(self) -> Array:
-        """The observed rate as a rising function of the prediction."""
-        from scipy.optimize import isotonic_regression
-
-        return isotonic_regression(self.observed, weights=self.weights).x
+    def mean_risk(self) -> float:
+        return float(np.average(likelihood.risk(self.z), weights=self.weights))
 
 
 @jit
@@ -61,3 +50,8 @@ def _merge_ties(order: Array, z: Array, y: Array, w: Array) -> tuple[Array, Arra
 def pool(z: Array, y: Array, w: Array | None = None) -> Pooled:
     """`y` may be a probability, which gives each metric's value on unlimited outcomes at these rows."""
     return Pooled(*_merge_ties(np.argsort(z), frozen(z), frozen(y), frozen(np.ones(len(z)) if w is None else w)))
+
+
+def pool_classes(log_odds: Array, outcomes: Array, w: Array | None = None) -> list[Pooled]:
+    """Both arrays have one row for a binary outcome, and one for each class otherwise."""
+    return [pool(z, y, w) for z, y in zip(log_odds, outcomes)]

@@ -1,0 +1,127 @@
+"""The bootstrap: how much better a fit looks on its own rows than on others, and how far its risks move."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from logitlab.core import likelihood
+from logitlab.core.compiled import Array
+from logitlab.evaluation.heldout import Piece, base_log_odds, to_population
+from logitlab.evaluation.records import Stability
+from logitlab.evaluation.trial import Attempt, evaluate
+from logitlab.evaluation.validation import Bootstrap
+from logitlab.methods.entry import Entry
+from logitlab.metrics import curves
+from logitlab.metrics.assessment import Metrics
+from logitlab.metrics.pooled import pool_classes
+from logitlab.metrics.scores import row_losses, scores
+
+MOST_BLOCKS = 20  # resamples run in blocks that return sums, so that memory does not grow with their number
+_FOLLOWED_RISKS = 200_000  # over all resamples, for the plot
+_FEWEST_FOLLOWED = 200  # rows
+_FEWEST_IN_BIN = 5  # rows, so that no point of the plot is one person's
+_BIN_WIDTH = 0.25  # in log-odds
+_AT_MOST_ONE = ("auc", "average_precision")
+
+
+@dataclass
+class Tally:
+    """One entry's resamples in one block."""
+
+    left_out: Array  # for each row, the share of it that the resamples left out, summed
+    left_out_loss: Array
+    attempts: list[Attempt] = field(default_factory=list)
+    pieces: list[Piece] = field(default_factory=list)  # the rows left out of the first resample
+    optimism: list[Array] = field(default_factory=list)  # of each metric
+    table_optimism: list[Array] = field(default_factory=list)  # of the confusion table
+    moved: list[float] = field(default_factory=list)  # the mean absolute change in a row's risk
+    followed: list[Array] = field(default_factory=list)  # some rows' risks
+
+
+@dataclass(frozen=True, eq=False)
+class Optimism:
+    validation: Bootstrap
+    entries: Sequence[Entry]
+    apparent: Sequence[Array | None]  # each entry's log-odds from the fit to all the rows
+    thresholds: Array
+
+    def blocks(self) -> list[range]:
+        count = min(MOST_BLOCKS, len(self.validation))
+        return [range(first, len(self.validation), count) for first in range(count)]
+
+    @property
+    def _followed_rows(self) -> slice:
+        wanted = max(_FOLLOWED_RISKS // len(self.validation), _FEWEST_FOLLOWED)
+        return slice(None, None, math.ceil(len(self.validation.scored.data.y) / wanted))
+
+    def figures(self, entry: Entry, log_odds: Array, weights: Array) -> tuple[Metrics, Array]:
+        """The metrics, and the confusion table."""
+        data = self.validation.scored.data
+        by_class = pool_classes(log_odds, data.one_hot(data.y), to_population(entry, data.y, weights))
+        return scores(by_class, data.scored_classes), curves.confusion(by_class[0], self.thresholds)
+
+    def _add_fit(self, tally: Tally, entry: Entry, log_odds: Array, share: Array, apparent: Array) -> None:
+        weights = self.validation.scored.data.w
+        own, own_table = self.figures(entry, log_odds, weights * share)
+        original, original_table = self.figures(entry, log_odds, weights)
+        tally.optimism.append(np.array([own[name] - original[name] for name in own]))
+        tally.table_optimism.append(own_table - original_table)
+        risks = likelihood.risk(log_odds)
+        tally.moved.append(float(np.abs(risks - likelihood.risk(apparent)).mean(axis=0) @ weights / weights.sum()))
+        tally.followed.append(risks[:, self._followed_rows].copy())
+
+    def run(self, block: range) -> list[Tally]:
+        units = self.validation.scored
+        data, counts = units.data, 1.0 if units.counts is None else units.counts
+        outcomes = data.one_hot(data.y)
+        tallies = [Tally(np.zeros(len(data.y)), np.zeros(len(data.y))) for _ in self.entries]
+        for index in block:
+            split = self.validation.split(index)
+            assert split.train is not None and split.drawn is not None
+            left_out = (1 - 1 / counts) ** split.drawn
+            rows, base = np.flatnonzero(left_out), base_log_odds(split.train)
+            attempts = evaluate(self.entries, split.train, split.key, split.test)
+            for tally, entry, attempt, apparent in zip(tallies, self.entries, attempts, self.apparent):
+                tally.attempts.append(attempt._replace(log_odds=None, fitted=None))
+                if attempt.log_odds is not None and apparent is not None:
+                    self._add_fit(tally, entry, attempt.log_odds, split.drawn / counts, apparent)
+                unseen = base.repeat(len(rows), axis=1) if attempt.log_odds is None else attempt.log_odds[:, rows]
+                tally.left_out += left_out
+                tally.left_out_loss[rows] += left_out[rows] * row_losses(unseen, outcomes[:, rows])
+                if len(rows) and not tally.pieces:
+                    tally.pieces.append(Piece(rows, left_out[rows], unseen, base))
+        return tallies
+
+    def stability(self, apparent: Array, tallies: Sequence[Tally]) -> Stability:
+        """Rows are binned by their risk on a fixed grid, and each bin gives the range of its risks over resamples."""
+        original = np.clip(apparent[:, self._followed_rows].ravel(), -12, 12)
+        changes = np.array([risks.ravel() for tally in tallies for risks in tally.followed]) - likelihood.risk(original)
+        bins = np.round(original / _BIN_WIDTH)
+        places, sizes = np.unique(bins, return_counts=True)
+        places = places[sizes >= _FEWEST_IN_BIN]
+        risk = likelihood.risk(places * _BIN_WIDTH)
+        ranges = np.reshape([np.quantile(changes[:, bins == place], [0.025, 0.975]) for place in places], (-1, 2))
+        lower, upper = np.clip(risk + ranges.T, 0, 1)
+        return {"risk": risk, "lower": lower, "upper": upper, "share": sizes[sizes >= _FEWEST_IN_BIN] / len(bins)}
+
+
+def corrected_metrics(apparent: Metrics, tallies: Sequence[Tally]) -> Metrics:
+    """A resample counts towards each metric that is finite in it."""
+    corrected = {}
+    for (name, value), gaps in zip(apparent.items(), np.transpose([row for one in tallies for row in one.optimism])):
+        metric, finite = name.partition("[")[0], gaps[np.isfinite(gaps)]
+        if metric == "unc":
+            corrected[name] = value
+        elif not len(finite):
+            corrected[name] = math.nan if math.isfinite(value) else value
+        else:
+            floor = -math.inf if metric.startswith("calibration") else 0.0
+            corrected[name] = float(np.clip(value - finite.mean(), floor, 1 if metric in _AT_MOST_ONE else math.inf))
+    return corrected
+
+
+def corrected_table(apparent: Array, tallies: Sequence[Tally]) -> Array:
+    table = np.maximum(apparent - np.mean([gap for tally in tallies for gap in tally.table_optimism], axis=0), 0)
+    return table / table.sum(axis=0)

@@ -1,0 +1,218 @@
+"""Where each entry stands, from paired differences in held-out log loss."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from logitlab.core import likelihood
+from logitlab.core.compiled import Array
+from logitlab.evaluation.records import Difference, Standing
+from logitlab.evaluation.sentences import fits_of
+from logitlab.files import real
+from logitlab.methods.entry import BASE_RATE
+from logitlab.metrics.faults import Fault, Figure, level_fault, slope_fault
+
+ALPHA = 0.04  # one-sided; either of two equal entries may lead, so one is named a winner twice as often
+NEGLIGIBLE = 0.005  # of the log loss: a gap shown to be smaller is a tie, however steady it is
+_NEARLY_CONSTANT = 0.5  # log-odds that span less are too close together for their slope to matter
+# Entries that the data cannot separate are preferred in this order, which is that of their risks on real tables.
+_RECORD = (
+    ("adaptive",),
+    ("map", "laplace", "posterior", "elastic_net"),
+    ("early_stopping", "flac", "flic"),
+    ("firth",),
+    ("mle", "capped"),
+)
+_FOLD = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
+
+
+def _times(ratio: float) -> str:
+    if ratio < 1.95:
+        return f"by {ratio - 1:.0%}"
+    return f"{_FOLD[round(ratio) - 2]}fold" if ratio < 12.5 else f"{ratio:,.0f}-fold"
+
+
+@dataclass(frozen=True, eq=False)
+class Contender:
+    """A result, which may be fresh or read back from JSON."""
+
+    result: Mapping[str, Any]
+
+    @property
+    def title(self) -> str:
+        return self.result["title"]
+
+    @property
+    def is_base_rate(self) -> bool:
+        return self.result["strategy"] == BASE_RATE
+
+    @property
+    def is_rebalanced(self) -> bool:
+        """And not repaired."""
+        return self.result["correction"] != "none" and not self.result["correction"].endswith("+repair")
+
+    @cached_property
+    def losses(self) -> Array:
+        return np.array([real(loss) for loss in self.result["evaluation"].get("fold_log_loss", [math.inf])])
+
+    @cached_property
+    def loss(self) -> float:
+        return float(self.losses.mean())
+
+    @cached_property
+    def auc(self) -> Figure:
+        """On rows that the fit did not see, which under the bootstrap is not the headline."""
+        return Figure.of(self.result["evaluation"].get("out_of_bag", self.result), "auc")
+
+    @property
+    def shows_signal(self) -> bool:
+        return not self.is_base_rate and self.auc.lower > 0.5
+
+    @cached_property
+    def distrust(self) -> list[str]:
+        """What rules an entry out, whatever it scored."""
+        about, reasons = self.result["evaluation"], []
+        rarely = 0.05 if about["kind"] == "bootstrap" else 0.0  # among hundreds of resamples, a few are odd
+        for status, words, tolerated in (
+            ("no_finite_mle", "separated", rarely),
+            ("failed", "failed", rarely),
+            ("unreliable", "unreliable", 0.2),
+        ):
+            if about["n_fits"] > 1 and about[f"n_{status}"] > tolerated * about["n_fits"]:
+                reasons.append(f"{words}{fits_of(about, about[f'n_{status}'])}")
+            elif self.result["status"] == status or about[f"n_{status}"] == about["n_fits"]:
+                reasons.append(f"{words} on the whole data")
+        return reasons
+
+    @cached_property
+    def level_fault(self) -> Fault | None:
+        """With several classes, the first that any has."""
+        ratios = [name for name in self.result["metrics"] if name.startswith("observed_expected")]
+        intercepts = (name.replace("observed_expected", "calibration_intercept", 1) for name in ratios)
+        pairs = (
+            (Figure.of(self.result, ratio), Figure.of(self.result, other)) for ratio, other in zip(ratios, intercepts)
+        )
+        return next(filter(None, (level_fault(*pair) for pair in pairs)), None)
+
+    @cached_property
+    def miscalibration(self) -> list[str]:
+        if not self.result["metrics"]:
+            return []
+        ratio, flaws = Figure.of(self.result, "observed_expected"), []
+        if self.level_fault and math.isnan(ratio.value):
+            flaws.append("misjudges how common a class is")
+        elif self.level_fault == "too_high":
+            flaws.append(f"over-predicts {_times(1 / ratio.value)}" if ratio.value else "over-predicts")
+        elif self.level_fault == "too_low":
+            size = f" by {1 - 1 / ratio.value:.0%}" if ratio.value < 1.95 else f" {_times(min(ratio.value, 1e9))}"
+            flaws.append(f"under-predicts{size}")
+        curve = self.result["reliability"][0]
+        lowest, highest = likelihood.logit(np.array([real(curve["predicted"][end]) for end in (0, -1)])).tolist()
+        slope = slope_fault(Figure.of(self.result, "calibration_slope"), Figure.of(self.result, "auc"))
+        if slope == "too_timid":
+            flaws.append("risks too close to the average")
+        elif slope and highest - lowest > _NEARLY_CONSTANT:
+            flaws.append("risks too extreme" if slope == "too_extreme" else "ranks the rows backwards")
+        near_zero = real(self.result["metrics"]["events_near_zero"])
+        if near_zero >= 1 and near_zero > 0.01 * curve["events"]:
+            flaws.append(f"gave a near-zero risk to {near_zero:,.0f} of the events")
+        return flaws
+
+    @property
+    def record(self) -> int | None:
+        """Its place in the order of preference. An outside method or a prior set by hand has none."""
+        if self.result["correction"] != "none":
+            return len(_RECORD)
+        if isinstance(self.result["settings"].get("prior.sd"), int | float):
+            return None
+        return next((place for place, names in enumerate(_RECORD) if self.result["strategy"] in names), None)
+
+
+class Gap(NamedTuple):
+    mean: float
+    se: float
+    df: float
+
+    @classmethod
+    def between(cls, one: Contender, other: Contender) -> "Gap":
+        """Entries of one comparison have the error from each row's own difference. Separate runs have only their
+        folds' means, whose error is widened for the overlap of the training sets (Nadeau and Bengio)."""
+        if math.isinf(one.loss):
+            return cls(math.inf, 0.0, 1.0)
+        about, gaps = one.result["evaluation"], one.losses - other.losses
+        if paired := about.get("paired_errors", {}).get(other.result["evaluation"].get("losses_id")):
+            return cls(float(gaps.mean()), real(paired[0]), real(paired[1]))
+        if len(gaps) < 2:
+            return cls(float(gaps.mean()), math.inf, 1.0)
+        overlap = 1 / (about["folds"] - 1) if about["folds"] else 0
+        return cls(float(gaps.mean()), math.sqrt(gaps.var(ddof=1) * (1 / len(gaps) + overlap)), len(gaps) - 1)
+
+    def limits(self, alpha: float) -> tuple[float, float]:
+        from scipy.special import stdtrit
+
+        half = float(stdtrit(self.df, 1 - alpha)) * self.se
+        return self.mean - half, self.mean + half
+
+
+def preferred(leader: Contender, eligible: Sequence[Contender]) -> Contender:
+    """Among the entries within a standard error of the leader: one with no calibration fault, then the best record."""
+    close = [one for one in eligible if (gap := Gap.between(one, leader)).mean <= gap.se]
+    close = [one for one in close if not one.miscalibration] or close
+    first = min(close, key=lambda one: one.loss)
+    if first.record is None:
+        return first
+    return min((one for one in close if one.record is not None), key=lambda one: (one.record, one.loss))
+
+
+def _standing(one: Contender, best: Contender, alpha: float, signal: bool) -> Standing:
+    if one is best:
+        return "best"
+    if one.distrust:
+        return "not trusted"
+    gap = Gap.between(one, best)
+    lower, upper = gap.limits(alpha)
+    # However weak a clear signal is, having none is not as good.
+    margin = 0.0 if signal and (one.is_base_rate or best.is_base_rate) else NEGLIGIBLE * best.loss
+    if lower > 0 and gap.mean > margin:
+        return "worse"
+    return "tied" if -margin <= lower and upper <= margin else "undecided"
+
+
+def _reasons(one: Contender, best: Contender) -> Iterator[str]:
+    yield from one.distrust
+    yield from one.miscalibration
+    if one.result["metrics"] and math.isinf(one.loss):
+        yield "called an outcome impossible that then happened"
+    if not one.is_base_rate and one.auc.upper < best.auc.value and one.auc.value < best.auc.value - 0.02:
+        yield f"ranks worse, AUC {one.auc.value:.2f} against {best.auc.value:.2f}"
+
+
+def differences(ranked: Sequence[Contender], best: Contender) -> list[Difference]:
+    """A winner has to beat every rival, so that claim needs no allowance for their number. Calling only some of them
+    worse does."""
+    signal = any(one.shows_signal for one in ranked)
+    rivals = [one for one in ranked if one is not best and not one.is_base_rate and not one.distrust]
+    beats_all = all(_standing(one, best, ALPHA, signal) == "worse" for one in rivals)
+    rows = list[Difference]()
+    for one in ranked:
+        alpha = ALPHA if beats_all or one.is_base_rate else ALPHA / len(rivals)
+        gap = Gap(0.0, 0.0, 1.0) if one is best else Gap.between(one, best)
+        (lower, upper), standing = gap.limits(alpha), _standing(one, best, alpha, signal)
+        rows.append(
+            {
+                "title": one.title,
+                "standing": standing,
+                "reasons": list(_reasons(one, best)),
+                "base_rate": one.is_base_rate,
+                "log_loss": one.loss,
+                "mean": gap.mean,
+                "lower": lower,
+                "upper": upper,
+                "worse": standing == "worse",
+            }
+        )
+    return rows

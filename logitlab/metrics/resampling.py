@@ -1,0 +1,142 @@
+"""How far a figure would move with other rows: the Bayesian bootstrap, and the 95% intervals made from it.
+
+That bootstrap reweights units and never drops one, so it copes with a handful of events. Its own percentiles are far
+too narrow over few units, so it gives only a standard error, which Student's t turns into an interval.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from logitlab.core import likelihood
+from logitlab.core.compiled import Array
+from logitlab.metrics.pooled import Pooled
+
+RESAMPLES = 400
+NORMAL_95 = 1.959964
+_MOST_UNITS = 2000  # more are resampled in random bundles, which are independent units too
+_CUTS = 100  # of each kind, where many distinct predictions share narrow cells
+_FEWEST_UNITS = 1.5  # below this, one unit is nearly all the data, and there is no interval
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    log_odds: Array  # (1 or classes, rows)
+    outcomes: Array  # the same shape
+    weights: Array
+    units: Array  # what is resampled whole: a group, or a row of the data with all its repeats
+    unit_counts: Array | None = None  # observations in each unit, where rows carry frequencies
+    rows: Array | None = None  # where the units are groups, the row of the data that each prediction is for
+
+    def take(self, some: Array) -> Predictions:
+        kept, units = np.unique(self.units[some], return_inverse=True)
+        counts = None if self.unit_counts is None else self.unit_counts[kept]
+        rows = None if self.rows is None else np.unique(self.rows[some], return_inverse=True)[1]
+        return Predictions(self.log_odds[:, some], self.outcomes[:, some], self.weights[some], units, counts, rows)
+
+    def effective_units(self, share: Array | float = 1.0) -> float:
+        """How many equal, independent units would hold as much as this share of each row's weight (Kish)."""
+        masses = np.bincount(self.units, self.weights * share)
+        squares = masses**2 if self.unit_counts is None else masses**2 / self.unit_counts[: len(masses)]
+        return float(masses.sum() ** 2 / squares.sum()) if masses.any() else 0.0
+
+
+class Resamples(NamedTuple):
+    pooled: Pooled  # with weights as (resamples, cells)
+    starts: Array  # for each cell, the position of its first prediction among the distinct ones
+
+
+def _cells(pooled: Pooled, thresholds: Array) -> tuple[Array, Array]:
+    """Where each cell starts, and its log-odds. No cell lies across a threshold."""
+    size = len(pooled.z)
+    if size <= 4 * _CUTS:
+        return np.arange(size), pooled.z
+    steps, finite = np.linspace(0, 1, _CUTS, endpoint=False), pooled.z[np.isfinite(pooled.z)]
+    by_rank = [np.searchsorted(np.cumsum(side), steps * side.sum()) for side in (pooled.events, pooled.others)]
+    values = np.append(finite[0] + steps * (finite[-1] - finite[0]), likelihood.logit(thresholds))
+    by_value = np.minimum(np.searchsorted(pooled.z, values), size - 1)
+    starts = np.unique(np.concatenate([*by_rank, by_value, [0, 1, size - 1]]))
+    return starts, np.add.reduceat(pooled.z * pooled.weights, starts) / np.add.reduceat(pooled.weights, starts)
+
+
+def resample(
+    data: Predictions, by_class: Sequence[Pooled], thresholds: Array, rng: np.random.Generator
+) -> list[Resamples]:
+    """Each class's pooled predictions under the same reweightings of the units."""
+    from scipy import sparse
+
+    units, count = data.units, int(data.units.max()) + 1
+    counts = None if data.unit_counts is None else data.unit_counts[:count, None]
+    if count > _MOST_UNITS and counts is None:
+        units, count = (rng.permutation(count) % _MOST_UNITS)[units], _MOST_UNITS
+    shape = count, RESAMPLES
+    factors = rng.standard_exponential(shape) if counts is None else rng.standard_gamma(counts, shape) / counts
+    factors += _ROUNDING
+    masses = np.bincount(units, data.weights, count)
+    factors *= masses.sum() / np.einsum("u,ur->r", masses, factors)
+    resamples = []
+    for z, y, pooled in zip(data.log_odds, data.outcomes, by_class):
+        starts, cell_z = _cells(pooled, thresholds)
+        places = np.maximum(np.searchsorted(pooled.z[starts], z, side="right") - 1, 0), units
+        sides = (sparse.csr_array((data.weights * share, places), (len(starts), count)) for share in (y, 1 - y))
+        resamples.append(Resamples(Pooled(cell_z, *((side @ factors).T.copy() for side in sides)), starts))
+    return resamples
+
+
+@dataclass(frozen=True)
+class Reach:
+    """Turns a figure's resamples into its 95% interval."""
+
+    units: float  # the effective number that the figure rests on
+    widening: float = 1.0  # for uncertainty that reweighting the rows cannot show
+
+    @property
+    def quantile(self) -> float:
+        """Student's, with half a degree of freedom given up, since a few units' figures are seldom normal."""
+        from scipy.special import stdtrit
+
+        return float(stdtrit(max(self.units - 1.5, 1), 0.975)) if self.units >= _FEWEST_UNITS else math.nan
+
+    @property
+    def inflation(self) -> float:
+        """The Bayesian bootstrap's variance of a mean of n units is (n - 1) / (n + 1) of the unbiased one."""
+        if self.units < _FEWEST_UNITS:
+            return math.nan
+        return self.widening * math.sqrt((self.units + 1) / (self.units - 1))
+
+    def half_width(self, resampled: Array) -> Array:
+        with np.errstate(invalid="ignore"):
+            return self.quantile * self.inflation * resampled.std(axis=0)
+
+    def plain(self, value: float, resampled: Array, floor: float = -math.inf) -> list[float]:
+        half = float(self.half_width(resampled))
+        return [math.nan, math.nan] if math.isnan(half + value) else [max(value - half, floor), value + half]
+
+    def positive(self, value: float, resampled: Array) -> list[float]:
+        """Symmetric in the logarithm, as a mean loss is skewed."""
+        with np.errstate(all="ignore"):
+            factor = np.exp(self.half_width(np.log(resampled)))
+        return [value / float(factor), value * float(factor)]
+
+    def share(self, value: float, resampled: Array, observations: float) -> list[float]:
+        """Wilson's interval, on as many observations as would give the resamples' variance.
+
+        A share of 0 or 1 never moves under reweighting, so there the number of `observations` is used.
+        """
+        half = float(self.half_width(resampled))
+        if math.isnan(half + value):
+            return [math.nan, math.nan]
+        value, seen = min(max(value, 0.0), 1.0), float(resampled.mean())
+        if min(seen, 1 - seen) > _ROUNDING:
+            doubt = half**2 / (seen * (1 - seen))
+        else:
+            doubt = self.quantile**2 / observations
+        middle, reach = value + doubt / 2, math.sqrt(doubt * value * (1 - value) + doubt**2 / 4)
+        lower, upper = (middle - reach) / (1 + doubt), (middle + reach) / (1 + doubt)
+        return [min(max(lower, 0.0), value), max(min(upper, 1.0), value)]

@@ -1,0 +1,76 @@
+"""The rows that a prediction model needs, by the criteria of Riley and others (2019)."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from logitlab.core import likelihood
+
+SHRINKAGE, MARGIN = 0.9, 0.05  # the paper's: slopes overfitted by a tenth at most, and the overall risk to within 0.05
+R2_GAP = 0.05  # the most by which the apparent Nagelkerke R² may exceed the adjusted one
+_MODEST_R2 = 0.15  # Nagelkerke's, which Riley and others (2020) suggest where nothing better is known
+_FAR_FEWER = 0.5  # of the rows needed
+_NODES = 80
+
+
+class Criteria(NamedTuple):
+    shrinkage: int
+    r2_gap: int
+    overall_risk: int
+
+
+def _entropy(prevalence: float) -> float:
+    return -(prevalence * math.log(prevalence) + (1 - prevalence) * math.log1p(-prevalence))
+
+
+def largest_r2(prevalence: float) -> float:
+    """The Cox-Snell R² of perfect predictions."""
+    return -math.expm1(-2 * _entropy(prevalence))
+
+
+def r2_from_auc(auc: float, prevalence: float) -> float:
+    """The Cox-Snell R² where the log-odds are normal in each class, with one variance."""
+    from scipy.special import ndtri
+
+    distance = math.sqrt(2) * float(ndtri(auc))
+    nodes, weights = np.polynomial.hermite_e.hermegauss(_NODES)
+    loss = 0.0
+    for outcome, share in ((1.0, prevalence), (0.0, 1 - prevalence)):
+        z = likelihood.logit(prevalence) + distance * (nodes + distance * (outcome - 0.5))
+        loss += share * float(np.average(likelihood.loss(z, outcome), weights=weights))
+    return -math.expm1(-2 * (_entropy(prevalence) - loss))
+
+
+def rows_needed(
+    prevalence: float, parameters: int, r2: float, shrinkage: float = SHRINKAGE, margin: float = MARGIN
+) -> Criteria:
+    def to_shrink_by(factor: float) -> int:
+        return math.ceil(parameters / ((factor - 1) * math.log1p(-r2 / factor)))
+
+    return Criteria(
+        to_shrink_by(shrinkage),
+        to_shrink_by(r2 / (r2 + R2_GAP * largest_r2(prevalence))),
+        math.ceil((1.96 / margin) ** 2 * prevalence * (1 - prevalence)),
+    )
+
+
+def shortfall(events: float, observations: float, parameters: int, log_likelihood: float) -> str | None:
+    """One line for a binary fit that has far fewer rows than it needs. `parameters` leaves out the intercept.
+
+    The R² is the fit's own, less its optimism, and at least a modest one: noise would ask for endless rows.
+    """
+    prevalence = float(f"{events / observations:.3g}")
+    if parameters < 1 or not 0 < prevalence < 1 or not math.isfinite(log_likelihood):
+        return None
+    ratio = 2 * (log_likelihood + observations * _entropy(events / observations))
+    adjusted = -math.expm1(-ratio / observations) * (1 - parameters / ratio) if ratio > parameters else 0.0
+    most = largest_r2(prevalence)
+    r2 = float(f"{min(max(adjusted, _MODEST_R2 * most), 0.99 * most):.3g}")
+    needed = max(rows_needed(prevalence, parameters, r2))
+    if observations >= _FAR_FEWER * needed:
+        return None
+    return (
+        f"A sample size of {observations:,.0f} is far below the {needed:,} rows that Riley's criteria ask of such a "
+        f"prediction model (task=plan plan.prevalence={prevalence} plan.parameters={parameters} plan.r2={r2})."
+    )
