@@ -31,7 +31,7 @@ TEXT, GERMAN = CLEAN.to_csv(index=False), CLEAN.to_csv(index=False, sep=";", dec
 
 
 def estimates(data, formula="died", **settings):
-    return logitlab.fit(data, formula, "mle", interval="wald", **settings).coefficients.estimate.to_numpy()
+    return logitlab.fit(data, formula, "mle", **settings).coefficients.estimate.to_numpy()
 
 
 SAVED_AS = {
@@ -98,7 +98,7 @@ def edited(column, value, row=6):
         (CLEAN.assign(died=np.take(["alive", "dead"], Y)), "data.event=dead"),
         (CLEAN.assign(seen=pd.date_range("2020-01-01", periods=120)), "'seen' .* holds dates"),
         (CLEAN.assign(remark=[f"note {i % 90}" for i in range(120)]), "'remark' .* has 90 different values"),
-        (CLEAN.assign(share=["5%", "7%"] * 60), "numbers with a unit"),
+        (CLEAN.assign(share=["$5", "$7"] * 60), "numbers with a unit"),
         (CLEAN.assign(dose=["1,250", "2,500"] * 60)[["dose", "died"]], "decimals or thousands"),
         (CLEAN.rename(columns={"died": "dies"}), "no column 'died'. Did you mean dies"),
         (CLEAN[:0], "no rows"),

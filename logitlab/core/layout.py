@@ -14,6 +14,9 @@ class Block(NamedTuple):
     start: int  # among the terms, of which the intercept is the first
     stop: int
     columns: tuple[str, ...] = ()  # of the table
+    factors: tuple[str, ...] = ()  # whose product it is; a spline goes by its column. A term contains those with fewer
+    bend: bool = False  # whether its first term is a straight line, and the others bend it
+    reference: str | None = None  # for a block of levels, the one that has no term
 
     @property
     def terms(self) -> slice:

@@ -1,8 +1,8 @@
-"""What a column's cells mean: numbers as people write them, levels in any letter case, and missing values."""
+"""What a column's cells mean as numbers, in the ways that people write them."""
 
 import re
-import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,12 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from logitlab.core.compiled import Array
+from logitlab.core.shared import shared
+from logitlab.data.faults import Fault, Way, as_missing, leaving_out
 from logitlab.data.sheet import Sheet, tidy
-from logitlab.errors import InputError
+from logitlab.errors import listing
 
 _MISSING_WORDS = "na n/a n.a. n.a <na> nan nat null (null) \\n missing (blank) #n/a #null!"
 MISSING = frozenset(["", *_MISSING_WORDS.split(), ".", "..", "?", "-", "--", "–", "—"])
-_MISSING_NUMBER = sorted(MISSING | {"none"})  # "none" is a fine level, but no number
+MOST_CODES = 30  # more different words than this among numbers are no set of codes; Stata alone has 26
+_MISSING_NUMBER = MISSING | {"none"}  # "none" is a fine level, but no number
+_TRIED_FIRST = 16  # cells, since Arrow is slow to fail on a whole column of words
+_TRIED_AS_LEVELS, _ROWS_SHOWN = 200, 5
 
 _EXPONENT = r"(e[+-]?\d+)?"
 _NUMBER = {
@@ -29,136 +34,150 @@ class Numbers(NamedTuple):
     stray: Array  # a mask of cells that are neither a finite number nor missing
 
 
-class Levels(NamedTuple):
-    codes: Array  # positions in `labels`, or -1 where missing
-    labels: list[str]
-
-
 def is_numeric(cells: Any) -> bool:
     return bool(pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type) or pa.types.is_decimal(cells.type))
+
+
+def is_text(cells: Any) -> bool:
+    return cells.type in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def looks_like_number(text: str) -> bool:
+    return any(re.match(pattern, text.strip().removesuffix("%"), re.IGNORECASE) for pattern in _NUMBER.values())
 
 
 def decimal_mark(texts: Iterable[str]) -> str | None:
     """The mark that these cells show, if some can be read only one way and none only the other."""
     point, comma = (re.compile(_NUMBER[mark], re.IGNORECASE) for mark in ".,")
-    readings = {(bool(point.match(text.strip())), bool(comma.match(text.strip()))) for text in texts}
+    marked = {text.strip(" %") for text in texts if "." in text or "," in text}
+    readings = {(bool(point.match(text)), bool(comma.match(text))) for text in marked}
     by_point, by_comma = (True, False) in readings, (False, True) in readings
     return None if by_point == by_comma else "." if by_point else ","
 
 
-def _distinct(cells: Any) -> tuple[Any, Array]:
+@shared
+def distinct(sheet: Sheet, column: int) -> tuple[Any, Array]:
     """The distinct values, and each cell's position among them. A null gets the position after the last."""
-    if pa.types.is_dictionary(cells.type):
-        cells = cells.cast(cells.type.value_type)
+    cells = sheet.cells[column]
+    if pa.types.is_nested(cells.type) or isinstance(cells.type, pa.BaseExtensionType):
+        name = sheet.names[column]
+        raise Fault(f"{sheet.source}, column '{name}' holds lists or records, not single values.", [leaving_out(name)])
     if pa.types.is_null(cells.type) or pa.types.is_string_view(cells.type):
         cells = cells.cast(pa.string())
-    encoded = pc.dictionary_encode(cells)
-    encoded = encoded.combine_chunks() if isinstance(encoded, pa.ChunkedArray) else encoded
-    return encoded.dictionary, np.asarray(encoded.indices.fill_null(len(encoded.dictionary)))
+    if not pa.types.is_dictionary(cells.type):
+        cells = pc.dictionary_encode(cells)
+    if isinstance(cells, pa.ChunkedArray):
+        cells = cells.unify_dictionaries().combine_chunks()
+    return cells.dictionary, np.asarray(cells.indices.cast(pa.int32()).fill_null(len(cells.dictionary)))
 
 
 def _plain_numbers(sheet: Sheet, cells: Any) -> Array | None:
     """The quick way, for typed columns and for text in the one form that Arrow reads."""
-    if not (
-        is_numeric(cells) or pa.types.is_boolean(cells.type) or (cells.type == pa.string() and sheet.decimal != ",")
-    ):
-        return None
-    try:
+    if is_numeric(cells) or pa.types.is_boolean(cells.type):
         return np.asarray(cells.cast(pa.float64(), safe=False))
-    except pa.ArrowInvalid:
-        return None
+    if cells.type == pa.string() and sheet.decimal != ",":
+        with suppress(pa.ArrowInvalid):
+            cells[:_TRIED_FIRST].cast(pa.float64())
+            return np.asarray(cells.cast(pa.float64()))
+    return None
 
 
-def numbers(sheet: Sheet, column: int) -> Numbers:
-    values = _plain_numbers(sheet, sheet.cells[column])
-    if values is not None:
-        stray = np.isinf(values)
-        return Numbers(np.where(stray, np.nan, values) if stray.any() else values, stray)
-    distinct, position = _distinct(sheet.cells[column])
-    text = pc.utf8_lower(pc.utf8_trim_whitespace(pc.utf8_normalize(distinct.cast(pa.string()), "NFKC")))
+def _written_numbers(sheet: Sheet, column: int, percent: bool) -> Numbers:
+    values, position = distinct(sheet, column)
+    text = pc.utf8_lower(pc.utf8_trim_whitespace(pc.utf8_normalize(values.cast(pa.string()), "NFKC")))
+    gaps = _MISSING_NUMBER | {code.lower() for code in sheet.codes_for_gaps(column)}
+    missing = np.asarray(pc.is_in(text, pa.array(sorted(gaps), text.type)))
+    if percent:
+        text = pc.replace_substring_regex(text, " ?%$", "")
     if pc.any(pc.match_substring_regex(text, "[ '’−]")).as_py():
         text = pc.replace_substring(pc.replace_substring_regex(text, r"[ '’](\d{3})", r"\1"), "−", "-")
-    fits = {mark: np.asarray(pc.match_substring_regex(text, pattern)) for mark, pattern in _NUMBER.items()}
+    fits = {mark: np.asarray(pc.match_substring_regex(text, pattern)) & ~missing for mark, pattern in _NUMBER.items()}
     by_point, by_comma = (fits["."] & ~fits[","]).sum(), (fits[","] & ~fits["."]).sum()
     mark = "," if by_comma > by_point else "." if by_point else sheet.decimal
     if mark is None:
         doubtful = np.flatnonzero(fits["."] & np.asarray(pc.match_substring(text, ",")))
         if len(doubtful) and not sheet.semicolons:
             row = int(np.argmax(position == doubtful[0]))
-            raise InputError(
+            raise Fault(
                 f"{sheet.where(row, column)}: the comma in '{sheet.text(row, column)}' could mark decimals or "
-                "thousands. Set data.decimal=comma or data.decimal=point."
+                "thousands.",
+                [("if it marks thousands", {"decimal": "point"}), ("if it marks decimals", {"decimal": "comma"})],
             )
         mark = "," if len(doubtful) else "."
     plain = pc.replace_substring(text.filter(fits[mark]), "," if mark == "." else ".", "")
     parsed = np.full(len(text) + 1, np.nan)
     parsed[:-1][fits[mark]] = np.asarray(pc.replace_substring(plain, ",", ".").cast(pa.float64()))
-    stray = np.append(~np.asarray(pc.is_in(text, pa.array(_MISSING_NUMBER, text.type))), False) & ~np.isfinite(parsed)
+    stray = np.append(~missing, False) & ~np.isfinite(parsed)
     parsed[stray] = np.nan
     return Numbers(parsed[position], stray[position])
 
 
-def strict_numbers(sheet: Sheet, column: int, found: Numbers | None = None, advice: str = "") -> Array:
-    values, stray = found or numbers(sheet, column)
+def _numeric_codes(codes: Iterable[str]) -> list[float]:
+    """Each also as single precision stores it."""
+    found = []
+    for code in codes:
+        with suppress(ValueError), np.errstate(over="ignore"):
+            found += [float(code), float(np.float32(code))]
+    return found
+
+
+def numbers(sheet: Sheet, column: int, percent: bool = False) -> Numbers:
+    """With `percent`, 5.7% is 5.7."""
+    values = _plain_numbers(sheet, sheet.cells[column])
+    values, stray = _written_numbers(sheet, column, percent) if values is None else (values, None)
+    if codes := _numeric_codes(sheet.codes_for_gaps(column)):
+        values = np.where(np.isin(values, codes), np.nan, values)
+    if stray is None:
+        stray = np.isinf(values)
+        values = np.where(stray, np.nan, values) if stray.any() else values
+    return Numbers(values, stray)
+
+
+def has_percent_sign(sheet: Sheet, column: int) -> Array:
+    """A mask of the cells that end in one."""
+    values, position = distinct(sheet, column)
+    signed = pc.match_substring_regex(values.cast(pa.string()), r"\d\D?[%％]\s*$")
+    return np.append(np.asarray(signed), False)[position]
+
+
+def words_in(sheet: Sheet, column: int, rows: Array) -> list[str]:
+    """The different things that these rows hold, in order, up to one more than MOST_CODES."""
+    values, position = distinct(sheet, column)
+    _, first = np.unique(position[rows], return_index=True)
+    chosen = position[rows][np.sort(first)[: MOST_CODES + 1]]
+    return list(dict.fromkeys(map(tidy, values.take(chosen).to_pylist())))
+
+
+def _is_level_elsewhere(sheet: Sheet, column: int, word: str) -> bool:
+    for other, cells in enumerate(sheet.cells):
+        if other != column and (is_text(cells) or pa.types.is_dictionary(cells.type)):
+            texts = [tidy(value).casefold() for value in distinct(sheet, other)[0][:_TRIED_AS_LEVELS].to_pylist()]
+            if word.casefold() in texts and 2 * sum(map(looks_like_number, texts)) < len(texts):
+                return True
+    return False
+
+
+def stray_fault(sheet: Sheet, column: int, stray: Array, other_ways: Sequence[Way] = ()) -> Fault:
+    rows, words, name = np.flatnonzero(stray), words_in(sheet, column, stray), sheet.names[column]
+    cause = f"{sheet.where(rows[0], column)}: '{sheet.text(rows[0], column)}' is not a finite number"
+    if len(rows) > 1:
+        shown = [f"'{sheet.text(row, column)}' in row {sheet.row_numbers[row]}" for row in rows[1:_ROWS_SHOWN]]
+        more = [f"{len(rows) - _ROWS_SHOWN:,} more"] if len(rows) > _ROWS_SHOWN else []
+        cause += f", nor {'is' if len(rows) == 2 else 'are'} {listing([*shown, *more])}"
+    ways = list(other_ways)
+    if len(words) <= MOST_CODES:
+        ways.insert(0, as_missing([f"{name}:{w}" if _is_level_elsewhere(sheet, column, w) else w for w in words]))
+    return Fault(f"{cause}. Correct {'it' if len(rows) == 1 else 'them'} if you can.", ways)
+
+
+def strict_numbers(sheet: Sheet, column: int) -> Array:
+    values, stray = numbers(sheet, column)
     if stray.any():
-        row, others = int(stray.argmax()), int(stray.sum()) - 1
-        raise InputError(
-            f"{sheet.where(row, column)}: '{sheet.text(row, column)}' is not a finite number"
-            f"{f' (nor are {others} more cells)' if others else ''}. Correct it or leave it blank{advice}."
-        )
+        raise stray_fault(sheet, column, stray)
     return values
 
 
-def _label(value: Any) -> str:
-    """1, 1.0 and "1,0" are one level."""
-    text = tidy(value)
-    return re.sub(r"[.,]0{1,2}$", "", text) if re.fullmatch(r"-?\d+[.,]0{1,2}", text) else text
-
-
-def level_key(label: Any) -> str:
-    """Spellings with one key are one level."""
-    return unicodedata.normalize("NFKC", _label(label)).casefold().removesuffix(".")
-
-
-def spellings(sheet: Sheet, column: int) -> Levels:
-    """Each distinct spelling, tidied but not merged."""
-    if pa.types.is_nested(sheet.cells[column].type):
-        raise InputError(f"{sheet.source}, column '{sheet.names[column]}' holds lists or records, not single values.")
-    distinct, position = _distinct(sheet.cells[column])
-    labels = [_label(value) for value in distinct.to_pylist()]
-    missing = MISSING - {"-"} if "+" in labels else MISSING
-    present = np.array([label.casefold() not in missing for label in labels] + [False])
-    return Levels(np.where(present[position], position, -1), labels)
-
-
-def _order(label: str) -> tuple[int, float, str, str]:
-    is_number = re.fullmatch(r"-?\d+(\.\d+)?", label)
-    return (0, float(label), "", label) if is_number else (1, 0.0, label.casefold(), label)
-
-
-def levels(sheet: Sheet, column: int, rows: Array | slice = slice(None), *, keep_case: bool = False) -> Levels:
-    """The levels in these rows, in alphabetical order. Spellings that differ only in case become the commonest."""
-    codes, labels = spellings(sheet, column)
-    codes = codes[rows]
-    frequency = np.bincount(codes[codes >= 0], minlength=len(labels))
-    used = sorted(np.flatnonzero(frequency), key=lambda index: (-frequency[index], labels[index]))
-    if len(used) > 2 and len({level_key(labels[index]) for index in used}) == 1:
-        keep_case = True  # genotypes: AA, Aa and aa
-    chosen: dict[str, str] = {}
-    merged = {
-        index: chosen.setdefault(labels[index] if keep_case else level_key(labels[index]), labels[index])
-        for index in used
-    }
-    position = {label: place for place, label in enumerate(sorted(chosen.values(), key=_order))}
-    recode = np.full(len(labels) + 1, -1)
-    recode[used] = [position[merged[index]] for index in used]
-    return Levels(recode[codes], list(position))
-
-
 def match_levels(sheet: Sheet, column: int, known: tuple[str, ...]) -> Numbers:
-    """Positions among a model's levels. Stray cells hold a level that it has not seen."""
-    codes, labels = spellings(sheet, column)
-    position = {level_key(label): place for place, label in enumerate(known)}
-    position |= {label: place for place, label in enumerate(known)}
-    recode = np.array([position.get(label, position.get(level_key(label), np.nan)) for label in labels] + [np.nan])
-    return Numbers(recode[codes], np.isnan(recode)[codes] & (codes >= 0))
+    from logitlab.data import levels
+
+    return levels.match(sheet, column, known)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from logitlab.core.compiled import Array
 from logitlab.core.problem import observation_counts, rows_of
+from logitlab.core.shared import shared
 from logitlab.errors import InputError
 
-MAX_CELLS = 500_000_000  # rows x terms, or 4 GB
+MAX_CELLS = 500_000_000  # or 4 GB; a category takes one cell in each row
+FILLING = ("impute", "indicator", "multiple")  # the values of data.missing that keep a row with a gap
+POLICIES = ("drop", "error", *FILLING)
 
 
 def check_size(rows: int, columns: int, what: str) -> None:
@@ -30,9 +33,36 @@ class Column(NamedTuple):
     levels: tuple[str, ...] | None = None  # None for a number; otherwise values are positions in this list
 
 
+class Spelling(NamedTuple):
+    """How the training table wrote its values, so that other rows are read in the same way."""
+
+    missing_values: tuple[str, ...] = ()  # as data.missing_values gave them
+    percentages: tuple[str, ...] = ()  # columns in which 5.7% is 5.7
+    flags: tuple[str, ...] = ()  # columns of 0 and 1, in which true is 1
+
+
+class Aside(NamedTuple):
+    """A column that is not a predictor: risks, or codes into `labels` for centres and for times in their order."""
+
+    values: Array
+    labels: Sequence[str] | None = None
+
+
+class Predictors(NamedTuple):
+    columns: tuple[Column, ...]
+    formula: str | None
+
+
 class Truth(NamedTuple):
     coefficients: Array | None  # (classes - 1, terms)
     draw: Callable[[int, np.random.Generator], tuple[Array, Array]]  # fresh rows and their (1 or classes, rows) risks
+
+
+def stacked(cells: Mapping[Column, Array], columns: Sequence[Column], rows: int) -> Array:
+    values = np.empty((rows, len(columns)), order="F")
+    for place, column in enumerate(columns):
+        values[:, place] = cells[column]
+    return values
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,12 +82,19 @@ class Dataset:
     groups: Array | None = None
     row_numbers: Array | None = None  # as the user would count them in the source
     grouped: bool = False  # whether it came with binomial totals
-    impute: bool = False
+    policy: str = "drop"  # data.missing
+    imputations: int | None = None
+    keeps_gaps: bool = False  # whether rows with gaps were kept, for this policy or for another entry's
     missing: dict[str, int] = field(default_factory=dict)  # by column
     rows_dropped: int = 0
+    dropped_known: float = 0  # observations in those rows whose outcome is known
+    dropped_rate: float | None = None  # their share of events
+    spelling: Spelling = field(default_factory=Spelling)
     notes: tuple[str, ...] = ()
     truth: Truth | None = None
-    aside: dict[str, Array] = field(default_factory=dict)  # by name, columns that are not predictors
+    aside: dict[str, Aside] = field(default_factory=dict)  # by name as typed
+    formulas: dict[str, Predictors] = field(default_factory=dict)  # of a comparison's entries, as typed
+    others: dict[Column, Array] = field(default_factory=dict)  # columns that only those formulas use
 
     def take(self, rows: Array, share: Array | None = None) -> Dataset:
         """Some rows, each with this share of its weight."""
@@ -73,8 +110,43 @@ class Dataset:
             offset=rows_of(self.offset, rows),
             groups=rows_of(self.groups, rows),
             row_numbers=self.source_rows[rows],
-            aside={name: cells[rows] for name, cells in self.aside.items()},
+            aside={name: Aside(cells[rows], labels) for name, (cells, labels) in self.aside.items()},
+            others={column: cells[rows] for column, cells in self.others.items()},
         )
+
+    def _by_column(self) -> dict[Column, Array]:
+        return self.others | dict(zip(self.columns, self.values.T))
+
+    def values_of(self, columns: tuple[Column, ...]) -> Array:
+        return self.values if columns == self.columns else stacked(self._by_column(), columns, len(self.y))
+
+    def for_entry(self, formula: str | None = None, missing: str | None = None) -> Dataset:
+        """The same rows, with the formula and the policy that an entry of a comparison names for itself."""
+        return self if formula is None and missing in (None, self.policy) else self._for_entry(formula, missing)
+
+    @shared
+    def _for_entry(self, formula: str | None, missing: str | None) -> Dataset:
+        columns, right = (self.columns, self.formula) if formula is None else self.formulas[formula]
+        if (columns, right, missing or self.policy) == (self.columns, self.formula, self.policy):
+            return self
+        others = {column: cells for column, cells in self._by_column().items() if column not in columns}
+        changes: dict[str, Any] = {"columns": columns, "formula": right, "policy": missing or self.policy}
+        return replace(self, values=self.values_of(columns), others=others, **changes)
+
+    def complete(self) -> Dataset:
+        """The rows to train on. An entry that drops rows with gaps has them only because another entry fills them."""
+        return self._complete() if self.keeps_gaps and not self.impute and self.has_gaps else self
+
+    @shared
+    def _complete(self) -> Dataset:
+        rows = np.flatnonzero(~np.isnan(self.values).any(axis=1))
+        if not len(rows):
+            raise InputError("No training row is complete, so missing=drop leaves nothing to fit.")
+        return self.take(rows)
+
+    @property
+    def impute(self) -> bool:
+        return self.policy in FILLING
 
     def fresh(self, values: Array, y: Array) -> Dataset:
         """Other rows of the same synthetic columns."""

@@ -1,107 +1,292 @@
-"""From typed columns to a design matrix, with whatever that needs learnt on the training rows."""
+"""From typed columns to a design, with whatever that needs learnt on the training rows."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+import re
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import Any, TypedDict
 
 import numpy as np
 
+from logitlab.core.columns import Columns, Indexed, Table, as_array
 from logitlab.core.compiled import Array
 from logitlab.core.layout import Block, Layout
 from logitlab.core.problem import Problem
 from logitlab.core.shared import shared
 from logitlab.core.softmax import make_problem
-from logitlab.data.dataset import Column, Dataset, check_size
+from logitlab.data.dataset import Column, Dataset, Spelling, check_size
+from logitlab.data.expressions import GROUP, Term, alias, columns_in, usage
+from logitlab.data.factors import Rows
+from logitlab.data.terms import Expansion, are_flags, most_columns, side_by_side
 from logitlab.errors import InputError
 
-
-def _plain_terms(columns: Sequence[Column]) -> list[str]:
-    return [
-        term
-        for name, levels in columns
-        for term in ([name] if levels is None else [f"{name}[T.{level}]" for level in levels[1:]])
-    ]
+MAX_DESIGN_TERMS = 2_000_000  # what the most capable strategy can fit
+NEW_GROUP = -1.0
 
 
-def most_terms(columns: Sequence[Column], formula: str | None) -> int:
-    """An upper bound on the design's width, found without building it."""
+class Stored(TypedDict):
+    """An encoding as plain JSON values."""
+
+    columns: list[dict[str, Any]]
+    formula: str | None
+    terms: list[str]
+    transform_state: Any
+    fill: list[float] | None
+    indicators: list[int]
+    smooth: bool
+    flag_terms: list[int]
+    spelling: dict[str, list[str]]
+
+
+@lru_cache(maxsize=64)
+def _terms(columns: tuple[Column, ...], formula: str | None, smooth: bool = False) -> tuple[Term, ...]:
     if formula is None:
-        return 1 + sum(1 if column.levels is None else len(column.levels) - 1 for column in columns)
-    from logitlab.data.formula import widest_design
+        terms: tuple[Term, ...] = tuple((alias(j),) for j in range(len(columns)))
+    else:
+        from logitlab.data.formula import stored_terms
 
-    return widest_design(formula, columns)
+        terms = stored_terms(formula, tuple(column.name for column in columns))
+    if not smooth:
+        return terms
+    numbers = {(alias(j),) for j, column in enumerate(columns) if column.levels is None}
+    return tuple(dict.fromkeys((f"s({term[0]})",) if term in numbers else term for term in terms))
+
+
+@lru_cache(maxsize=64)
+def _is_plain(columns: tuple[Column, ...], formula: str | None, smooth: bool) -> bool:
+    """Whether the values are the design as they stand."""
+    all_numbers = all(column.levels is None for column in columns)
+    return all_numbers and _terms(columns, formula, smooth) == _terms(columns, None)
+
+
+@lru_cache(maxsize=64)
+def _size(columns: tuple[Column, ...], formula: str | None, smooth: bool) -> tuple[int, int]:
+    return most_columns(_terms(columns, formula, smooth), columns)
+
+
+def most_terms(columns: Sequence[Column], formula: str | None, smooth: bool = False) -> int:
+    """An upper bound on the design's width, found without building it."""
+    return 1 + _size(tuple(columns), formula, smooth)[0]
+
+
+def grouping_columns(columns: Sequence[Column], formula: str | None) -> set[int]:
+    """Those that stand only in (1|...), so that a level which is new or missing can be taken as a new group."""
+    if formula is None:
+        return set()
+    wrapped, grouping, bare = usage(_terms(tuple(columns), formula))
+    return grouping - wrapped - bare
+
+
+@lru_cache(maxsize=64)
+def _plain_blocks(columns: tuple[Column, ...], flags: bytes) -> tuple[Block, ...]:
+    return tuple(
+        Block(name, "flag" if flags[j] else "number", j + 1, j + 2, (name,), (name,))
+        for j, (name, _) in enumerate(columns)
+    )
 
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
     columns: tuple[Column, ...]
     formula: str | None
-    terms: tuple[str, ...]  # with the intercept
-    state: dict[str, Any]  # knots and scalings
-    fill: Array | None  # for each column, what stands in for a missing value
+    terms: tuple[str, ...] = ()  # with the intercept
+    state: dict[str, Any] = field(default_factory=dict)  # knots and scalings
+    fill: Array | None = None  # for each column, what stands in for a missing value
+    indicators: tuple[int, ...] = ()  # the columns that have a term for "was missing"
+    smooth: bool = False
+    spelling: Spelling = field(default_factory=Spelling)
+    blocks: tuple[Block, ...] = ()
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.terms, self.blocks)
+
+    @cached_property
+    def grouping(self) -> set[int]:
+        return grouping_columns(self.columns, self.formula)
+
+    @cached_property
+    def stepped(self) -> set[int]:
+        """Columns that enter through a comparison or a remainder, so that the risk jumps and has no derivative."""
+        factors = (factor for term in self._terms for factor in term)
+        return {j for factor in factors if re.search("[<>%&|~]|[=!]=|//", factor) for j in columns_in(factor)}
+
+    @cached_property
+    def _terms(self) -> tuple[Term, ...]:
+        return _terms(self.columns, self.formula, self.smooth)
+
+    @cached_property
+    def _plain(self) -> bool:
+        return not self.indicators and _is_plain(self.columns, self.formula, self.smooth)
+
+    @cached_property
+    def _sides(self) -> tuple[slice, slice]:
+        """The terms before the indicators, and the groups that come after them."""
+        fixed = sum(not term[0].startswith(GROUP) for term in self._terms)
+        return slice(fixed), slice(fixed, None)
 
     def filled(self, values: Array) -> Array:
         return values if self.fill is None else np.where(np.isnan(values), self.fill, values)
 
     def design(self, values: Array) -> Array:
-        return _build(self.columns, self.formula, self.filled(values), self.state)[0]
+        return as_array(self.table(values))
+
+    def table(self, values: Array) -> Table:
+        """The design without its intercept. Give it the values with their gaps."""
+        if self._plain:
+            return self.filled(values)
+        return self._joined(Expansion(self._terms, Rows(self.columns, self.filled(values), self.state)), values)
+
+    def _joined(self, expansion: Expansion, values: Array) -> Table:
+        fixed, groups = map(expansion.parts, self._sides)
+        return side_by_side([*fixed, np.isnan(values[:, list(self.indicators)]), *groups], len(values))
+
+    def _laid_out(self, values: Array, weights: Array | None, training: bool) -> tuple[Encoding, Table]:
+        """With its terms and blocks, and the design of these rows."""
+        width, cells = _size(self.columns, self.formula, self.smooth)
+        if width > MAX_DESIGN_TERMS:
+            raise InputError(f"The design would have {width:,} terms, past the limit of {MAX_DESIGN_TERMS:,}.")
+        check_size(len(values), cells + len(self.indicators), "The design")
+        filled, terms = self.filled(values), ["Intercept"]
+        if self._plain:
+            terms += [column.name for column in self.columns]
+            return replace(
+                self, terms=tuple(terms), blocks=_plain_blocks(self.columns, bytes(are_flags(filled)))
+            ), filled
+        expansion, blocks = Expansion(self._terms, Rows(self.columns, filled, self.state, weights, training)), []
+
+        def add(side: slice) -> None:
+            for block, labels in expansion.described(side, len(terms)):
+                blocks.append(block)
+                terms.extend(labels)
+
+        add(self._sides[0])
+        for j in self.indicators:
+            name = f"{self.columns[j].name}[missing]"
+            blocks.append(Block(name, "flag", len(terms), len(terms) + 1, (), (name,)))
+            terms.append(name)
+        add(self._sides[1])
+        return replace(self, terms=tuple(terms), blocks=tuple(blocks)), self._joined(expansion, values)
+
+    def dump(self) -> Stored:
+        return {
+            "columns": [
+                {"name": name, "levels": None if levels is None else list(levels)} for name, levels in self.columns
+            ],
+            "formula": self.formula,
+            "terms": list(self.terms),
+            "transform_state": dump_state(self.state),
+            "fill": None if self.fill is None else self.fill.tolist(),
+            "indicators": list(self.indicators),
+            "smooth": self.smooth,
+            "flag_terms": [block.start for block in self.blocks if block.kind == "flag"],
+            "spelling": {key: list(names) for key, names in self.spelling._asdict().items()},
+        }
+
+    @classmethod
+    def load(cls, saved: Mapping[str, Any]) -> Encoding:
+        """What `dump` gave. If that is damaged, this raises a ValueError, a LookupError or a TypeError."""
+        columns, terms, state = (
+            load_columns(saved),
+            tuple(map(str, saved["terms"])),
+            load_state(saved["transform_state"]),
+        )
+        fill = None if saved["fill"] is None else np.array(saved["fill"], np.float64).reshape(len(columns))
+        spelling = Spelling(**{key: tuple(map(str, names)) for key, names in saved["spelling"].items()})
+        indicators = tuple(range(len(columns))[j] for j in saved["indicators"])
+        given = cls(columns, saved["formula"], (), deepcopy(state), fill, indicators, bool(saved["smooth"]), spelling)
+        if fill is not None and not np.isfinite(fill).all():
+            raise ValueError("a value that fills gaps is not finite")
+        unknown = np.array([[np.nan if column.levels is None else 0.0 for column in columns]])
+        encoding = given._laid_out(unknown, None, training=False)[0]
+        if len(encoding.terms) != len(terms) or dump_state(encoding.state) != dump_state(state):
+            raise ValueError("its columns and knots do not give its terms")
+        flags = set(saved["flag_terms"])
+        blocks = (
+            block._replace(kind="flag" if block.start in flags else "number")
+            if block.kind in ("flag", "number")
+            else block
+            for block in encoding.blocks
+        )
+        return replace(encoding, terms=terms, blocks=tuple(blocks))
 
 
-def _build(
-    columns: tuple[Column, ...], formula: str | None, values: Array, state: dict[str, Any]
-) -> tuple[Array, list[str], dict[str, Any]]:
-    if formula is not None:
-        from logitlab.data.formula import materialise
-
-        return materialise(formula, columns, values, state)
-    terms = _plain_terms(columns)
-    if all(column.levels is None for column in columns):
-        return values, terms, {}
-    X, at = np.empty((len(values), len(terms)), order="F"), 0
-    for column, cells in zip(columns, values.T):
-        width = 1 if column.levels is None else len(column.levels) - 1
-        X[:, at : at + width] = cells[:, None] if column.levels is None else cells[:, None] == np.arange(1, width + 1)
-        at += width
-    return X, terms, {}
+def load_columns(saved: Mapping[str, Any]) -> tuple[Column, ...]:
+    return tuple(
+        Column(str(column["name"]), None if column["levels"] is None else tuple(map(str, column["levels"])))
+        for column in saved["columns"]
+    )
 
 
-def _typical(column: Column, cells: Array, weights: Array) -> float:
+def dump_state(value: Any) -> Any:
+    """formulaic's state holds arrays and integer keys, which plain JSON would turn into something else."""
+    if isinstance(value, dict):
+        return {"items": [[key, dump_state(item)] for key, item in value.items()]}
+    if isinstance(value, np.ndarray):
+        return {"array": value.tolist()}
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def load_state(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if "array" in value:
+        return np.array(value["array"], np.float64)
+    return {key: load_state(item) for key, item in value["items"]}
+
+
+def _typical(column: Column, cells: Array, weights: Array | None) -> float:
     """The median of a number, or the commonest level."""
     present = ~np.isnan(cells)
     if not present.any():
         raise InputError(f"Column '{column.name}' has no value in the training rows to impute from.")
+    cells, weights = cells[present], None if weights is None else weights[present]
     if column.levels is not None:
-        return float(np.bincount(cells[present].astype(np.intp), weights[present]).argmax())
-    sides = (
-        sign * np.quantile(sign * cells[present], 0.5, weights=weights[present], method="inverted_cdf")
-        for sign in (1, -1)
-    )
+        return float(np.bincount(cells.astype(np.intp), weights).argmax())
+    if weights is None:
+        return float(np.median(cells))
+    sides = (sign * np.quantile(sign * cells, 0.5, weights=weights, method="inverted_cdf") for sign in (1, -1))
     return float(sum(sides) / 2)
 
 
-def _layout(data: Dataset, terms: tuple[str, ...], X: Array) -> Layout:
-    flags = ((X == 0) | (X == 1)).all(axis=0)
-    blocks = (Block(term, "flag" if flags[j] else "number", j + 1, j + 2) for j, term in enumerate(terms[1:]))
-    return Layout(terms, tuple(blocks), data.classes)
+def _require_finite(data: Dataset, terms: Sequence[str], X: Table) -> None:
+    parts, edges = (X.parts, X.edges) if isinstance(X, Columns) else ([X], [0])
+    for part, first in zip(parts, edges):
+        cells = part.values if isinstance(part, Indexed) else part
+        if cells is not None and not np.isfinite(cells).all():
+            where = np.argwhere(~np.isfinite(cells))[0]
+            row, place = where[0], max(part.codes[where[0]], 0) if isinstance(part, Indexed) else where[1]
+            raise InputError(
+                f"{data.name}, row {data.source_rows[row]}: the term {terms[1 + first + place]} is "
+                f"{cells[tuple(where)]}. Change the formula or the row."
+            )
+
+
+def prepare(data: Dataset, smooth: bool = False) -> tuple[Encoding, Problem]:
+    """Learn an encoding from these rows, and build their problem. `smooth` takes each plain number as s(x)."""
+    return _prepare(data.complete(), smooth)
 
 
 @shared
-def prepare(data: Dataset) -> tuple[Encoding, Problem]:
-    """Learn an encoding from these rows, and build their problem."""
-    values, fill = data.values, None
-    check_size(len(values), most_terms(data.columns, data.formula), "The design")
-    if data.impute:
-        fill = np.array([_typical(column, cells, data.w) for column, cells in zip(data.columns, values.T)])
-        values = np.where(np.isnan(values), fill, values)
-    X, terms, state = _build(data.columns, data.formula, values, {})
-    if data.formula is not None and not np.isfinite(X).all():
-        row, term = np.argwhere(~np.isfinite(X))[0]
-        raise InputError(
-            f"{data.name}, row {data.source_rows[row]}: the term {terms[term]} is {X[row, term]}. "
-            "Change the formula or the row."
+def _prepare(data: Dataset, smooth: bool) -> tuple[Encoding, Problem]:
+    fill, indicators = None, []
+    if data.impute or data.keeps_gaps:
+        grouping = grouping_columns(data.columns, data.formula)
+        fill = np.array(
+            [
+                NEW_GROUP if j in grouping else _typical(column, cells, data.weights)
+                for j, (column, cells) in enumerate(zip(data.columns, data.values.T))
+            ]
         )
-    encoding = Encoding(data.columns, data.formula, ("Intercept", *terms), state, fill)
+        if data.policy == "indicator":
+            indicators = [j for j, cells in enumerate(data.values.T) if j not in grouping and np.isnan(cells).any()]
+    blank = Encoding(data.columns, data.formula, (), {}, fill, tuple(indicators), smooth, data.spelling)
+    encoding, X = blank._laid_out(data.values, data.weights, training=True)
+    if data.formula is not None and not blank._plain:
+        _require_finite(data, encoding.terms, X)
+    layout = Layout(encoding.terms, encoding.blocks, data.classes)
     columns = {"weights": data.weights, "offset": data.offset, "groups": data.groups, "counts": data.counts}
-    return encoding, make_problem(X, data.y, len(data.classes), layout=_layout(data, encoding.terms, X), **columns)
+    return encoding, make_problem(X, data.y, len(data.classes), layout=layout, **columns)

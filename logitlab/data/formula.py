@@ -1,123 +1,56 @@
-"""Formulas, through formulaic, with column names as people write them.
-
-formulaic runs a formula's factors as Python. So each column is first renamed to a plain alias, and each factor may
-then hold only aliases, numbers, arithmetic and the functions listed here, whether typed or read from a saved model.
-"""
+"""Reading a formula, with column names as people write them. formulaic expands it into terms."""
 
 import ast
 import math
 import re
-import warnings
 from collections.abc import Sequence
-from copy import deepcopy
-from functools import lru_cache, partial
-from types import SimpleNamespace
-from typing import Any
+from dataclasses import dataclass
+from functools import lru_cache
 
-import numpy as np
-import pandas as pd
-from formulaic import Formula, ModelSpec
+from formulaic import Formula
 from formulaic.errors import FormulaicError
-from formulaic.transforms.basis_spline import basis_spline
-from formulaic.transforms.cubic_spline import cubic_spline
-from formulaic.utils.stateful_transforms import stateful_transform
+from formulaic.parser.algos.tokenize import tokenize
 
-from logitlab.core.compiled import Array
+from logitlab.data import expressions
 from logitlab.data.dataset import Column
+from logitlab.data.expressions import ALIAS, GROUP, Term, alias, columns_in, function_of, named, tree, used_columns
 from logitlab.data.sheet import name_key, tidy
-from logitlab.errors import InputError, listing, suggestion
+from logitlab.errors import InputError, suggestion
 
-MAX_LENGTH, MAX_BASIS, MAX_FORMULA_TERMS = 100_000, 100, 20_000
-_MATH_NAMES = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos", "minimum", "maximum")
-_MATHS = {name: getattr(np, name) for name in _MATH_NAMES}
-_CONTEXT = _MATHS | {
-    "np": SimpleNamespace(**_MATHS),
-    # New rows may lie outside the knots, and a centred basis leaves room for the intercept.
-    "bs": stateful_transform(partial(basis_spline.__wrapped__, extrapolation="clip")),  # type: ignore[attr-defined]
-    "cr": stateful_transform(partial(cubic_spline, cyclic=False, constraints="center")),
-    "cc": stateful_transform(partial(cubic_spline, cyclic=True, constraints="center")),
-}
-_BASES = ("bs", "cr", "cc", "poly")
-FUNCTIONS = (*_MATHS, *_BASES, "I", "C", "Treatment", "center", "scale", "standardize")
-_CALLS = {*FUNCTIONS, "contr.treatment", *(f"np.{name}" for name in _MATHS)}
-_OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.Mod, ast.FloorDiv, ast.BitAnd, ast.BitOr)
-_ALIAS = re.compile(r"\bv(\d+)__")
-_QUOTED = r"""Q\((?P<q>["'])(?P<patsy>.*?)(?P=q)\)|`(?P<ticked>[^`]*)`|(?P<string>"[^"]*"|'[^']*')"""
+MAX_LENGTH, MAX_FORMULA_TERMS = 100_000, 20_000
+_STRING = r""""[^"]*"|'[^']*'"""
+_QUOTED = rf"""Q\((?P<q>["'])(?P<patsy>.*?)(?P=q)\)|`(?P<ticked>[^`]*)`|(?P<string>{_STRING})"""
+_DOT = r"(?<![\w.)])\.(?![\w.])"
+_GROUP = re.compile(r"(?<!\w)\(\s*1\s*\|\s*(v\d+__)\s*\)")
+_HOLDS_ITS_COLUMN = re.compile(rf"(?:C|s|rcs|{GROUP})\((v\d+__)[,)]")
 
 
-def _aliased(text: str, names: Sequence[str], spare: Sequence[int] = ()) -> str:
-    """Column j becomes vj__, and a lone dot becomes all the `spare` columns."""
-    index = {name_key(name): j for j, name in enumerate(names)} | {name: j for j, name in enumerate(names)}
+def _aliased(text: str, names: Sequence[str]) -> str:
+    """Column j becomes vj__, and (1|site) becomes a call."""
+    if len(text) > MAX_LENGTH:
+        raise InputError(f"The formula is longer than the limit of {MAX_LENGTH:,} characters.")
+    exact: dict[str, list[int]] = {}
+    loose: dict[str, list[int]] = {}
+    for j, name in enumerate(names):
+        exact.setdefault(name, []).append(j)
+        loose.setdefault(name_key(name), []).append(j)
     written = (name for name in sorted(names, key=len, reverse=True) if re.search(r"[^\W\d]", name))
     bare = "|".join(re.sub(r"(\\ |_)+", r"[\\s_]+", re.escape(name)) for name in written) or "(?!)"
 
-    def alias(match: re.Match[str]) -> str:
-        name = tidy(match["patsy"] or match["ticked"] or match["bare"] or "")
+    def replacement(match: re.Match[str]) -> str:
         if match["string"]:
             return match[0]
-        if match["dot"]:
-            return f"({' + '.join(f'v{j}__' for j in spare) or 1})"
-        if name not in index and name_key(name) not in index:
+        name = tidy(match["patsy"] or match["ticked"] or match["bare"] or "")
+        found = exact.get(name) or loose.get(name_key(name))
+        if not found:
             raise InputError(f"The formula names '{name}', which is not a column. {suggestion(name, names)}")
-        return f"v{index.get(name, index.get(name_key(name)))}__"
+        if len(found) > 1:
+            raise InputError(f"The table has {len(found)} columns named '{name}'. Rename or remove one.")
+        return alias(found[0])
 
     # A name before "(" is a function, before "=" a keyword, and "np." or "contr." a namespace.
-    pattern = rf"{_QUOTED}|(?<![\w.])(?P<bare>{bare})(?![\w.(]|\s*=(?!=))|(?<![\w.)])(?P<dot>\.)(?![\w.])"
-    return re.sub(pattern, alias, text, flags=re.IGNORECASE)
-
-
-def _check(node: ast.AST, names: Sequence[str], categorical: set[int], literal: bool = False) -> None:
-    """`literal` is set among a function's options, where text and lists may stand."""
-    children: list[tuple[ast.AST, bool]] = []
-    if isinstance(node, ast.Call):
-        function = ast.unparse(node.func)
-        if function not in _CALLS:
-            advice = "Set data.offset." if function == "offset" else f"It may call {listing(FUNCTIONS, 30)}."
-            raise InputError(f"A formula may not call {_named(function, names)}(). {advice}")
-        if function == "C":
-            column = _ALIAS.fullmatch(ast.unparse(node.args[0])) if node.args else None
-            if column is None or any(keyword.arg != "contrasts" for keyword in node.keywords):
-                raise InputError("C() takes a column's name, and optionally Treatment('reference level').")
-            categorical.add(int(column[1]))
-        if any(not keyword.arg or keyword.arg.startswith("_") for keyword in node.keywords) or _width(node) > MAX_BASIS:
-            raise InputError(f"{function}() has an option that is not allowed, or more than {MAX_BASIS} columns.")
-        options = function not in _MATHS and not function.startswith("np.")
-        children = [(arg, options and (place > 0 or "reatment" in function)) for place, arg in enumerate(node.args)]
-        children += [(keyword.value, True) for keyword in node.keywords]
-    elif isinstance(node, ast.Name):
-        column = _ALIAS.fullmatch(node.id)
-        if column is None or int(column[1]) >= len(names):
-            raise InputError(f"The formula names '{node.id}', which is not a column. {suggestion(node.id, names)}")
-    elif isinstance(node, ast.BinOp) and isinstance(node.op, _OPERATORS) and not literal:
-        if isinstance(node.op, ast.Pow) and not _ALIAS.search(ast.unparse(node)) and len(ast.unparse(node)) > 8:
-            raise InputError("A formula may not raise a number to a large power.")
-        children = [(node.left, False), (node.right, False)]
-    elif isinstance(node, ast.UnaryOp):
-        children = [(node.operand, literal)]
-    elif isinstance(node, ast.Compare):
-        children = [(side, isinstance(side, ast.Constant)) for side in (node.left, *node.comparators)]
-    elif isinstance(node, ast.List | ast.Tuple) and literal:
-        children = [(item, True) for item in node.elts]
-    elif not (isinstance(node, ast.Constant) and (literal or isinstance(node.value, int | float))):
-        hint = " For a power, write **." if isinstance(getattr(node, "op", None), ast.BitXor) else ""
-        raise InputError(f"A formula may not contain {_named(ast.unparse(node), names)[:80]}.{hint}")
-    for child, in_option in children:
-        _check(child, names, categorical, in_option)
-
-
-def _width(node: ast.AST) -> int:
-    """At least as many columns as a basis gives."""
-    if not (isinstance(node, ast.Call) and ast.unparse(node.func) in _BASES):
-        return 1
-    options = [*node.args[1:], *(keyword.value for keyword in node.keywords if "bound" not in str(keyword.arg))]
-    sizes = [
-        len(item.elts) + 3 if isinstance(item, ast.List | ast.Tuple) else getattr(item, "value", 0) for item in options
-    ]
-    return int(min(max([3, *(size for size in sizes if isinstance(size, int | float))]), 1e9))
-
-
-def _named(text: str, names: Sequence[str], quote: str = "") -> str:
-    return _ALIAS.sub(lambda m: f"{quote}{names[int(m[1])]}{quote}" if int(m[1]) < len(names) else m[0], text)
+    pattern = rf"{_QUOTED}|(?<![\w.])(?P<bare>{bare})(?![\w.(]|\s*=(?!=))"
+    return _GROUP.sub(rf"{GROUP}(\1)", re.sub(pattern, replacement, text, flags=re.IGNORECASE))
 
 
 def _check_expansion(text: str) -> None:
@@ -130,95 +63,150 @@ def _check_expansion(text: str) -> None:
             raise InputError(f"The formula expands past the limit of {MAX_FORMULA_TERMS:,} terms.")
 
 
-@lru_cache(maxsize=32)
-def _parsed(text: str, names: tuple[str, ...]) -> tuple[Any, set[int]]:
-    """The checked formula in aliases, and the columns that it wraps in C()."""
-    if len(text) > MAX_LENGTH:
-        raise InputError(f"The formula is longer than the limit of {MAX_LENGTH:,} characters.")
-    aliased, categorical = _aliased(text, names), set[int]()
-    _check_expansion(aliased)
-    try:
-        formula = Formula(aliased)
-        factors = {factor.expr for term in formula for factor in term.factors}
-        for expression in sorted(factors):
-            _check(ast.parse(expression, mode="eval").body, names, categorical)
-    except (FormulaicError, SyntaxError, AttributeError, RecursionError) as error:
-        reason = _named(str(error).splitlines()[0], names)
-        words = (
-            word for word in re.findall(r"(?<![\w.'\"])[^\W\d][\w ]*\w(?![\w(.=])", aliased) if not _ALIAS.search(word)
+def _words(aliased: str, names: Sequence[str]) -> list[str]:
+    """The operators, brackets and factors in order, once it is sure that each can be read."""
+    unquoted = re.sub(_STRING, "0", aliased)
+    if "'" in unquoted or '"' in unquoted or "`" in unquoted:
+        raise InputError("Cannot read the formula: a quotation mark is not closed.")
+    if any(unquoted.count(opener) != unquoted.count(closer) for opener, closer in ("()", "[]", "{}")):
+        raise InputError("Cannot read the formula: its opening and closing brackets do not pair up.")
+    words = []
+    for token in tokenize(aliased):
+        word, kind = token.token, token.kind and token.kind.value
+        if kind == "name" and not ALIAS.fullmatch(word):
+            phrase = re.search(rf"(?<![\w.]){re.escape(word)}( +[^\W\d]\w*)*", aliased)
+            word = named(phrase[0] if phrase else word, names)
+            raise InputError(f"The formula names '{word}', which is not a column. {suggestion(word, names)}")
+        if kind == "operator" and "|" in word:
+            raise InputError(
+                "In a formula, '|' is only for an intercept for each level of one column, as in (1|site). Write "
+                "(1|a) + (1|b) for two such columns, a * b for an interaction, or I((a > 0) | (b > 0)) for 'or'."
+            )
+        if kind == "operator" and not re.fullmatch(r"[-+*/:^ ]+|in", word):
+            raise InputError(f"Cannot read the formula at '{word}'. Put comparisons inside I(), as in I(age > 60).")
+        if kind == "python":
+            try:
+                expressions.check(word.strip(), names)
+            except SyntaxError:
+                raise InputError(
+                    f"Cannot read {named(word, names)[:80]} in the formula: a value, a comma or an operator is missing "
+                    "or out of place. To test for equality, write ==."
+                ) from None
+        words.append(word)
+    return words
+
+
+def _check_arithmetic(words: list[str], names: Sequence[str]) -> None:
+    """Outside I(), operators combine terms, so that arithmetic would vanish or change its meaning without a word."""
+    padded = ["+", "(", *words, ")", "+"]
+    for at in range(2, len(padded) - 2):
+        left, operator, right = padded[at - 1 : at + 2]
+        if left == ")" and padded[at - 3] == "(":
+            left = padded[at - 2]
+        numbers = [word for word in (left, right) if re.fullmatch(r"[\d.][\d.e]*", word)]
+        if operator in ("^", "**") and left != ")":
+            meant = f"{left} ** {right}"
+        elif operator in (":", "*") and left == right:
+            meant = f"{left} ** 2"
+        elif operator in (":", "*", "/", "+", "-") and numbers:
+            if operator in "+-" and (right in ("0", "1") or right not in numbers):
+                continue
+            left, right = ("(...)" if word in "()" else word for word in (left, right))
+            meant = f"{left} {operator.replace(':', '*')} {right}"
+        else:
+            continue
+        raise InputError(
+            named(
+                f"In a formula, {left}{operator}{right} combines terms and is not arithmetic. Write I({meant}).", names
+            )
         )
-        reason = f"'{word}' is not a column. {suggestion(word, names)}" if (word := next(words, None)) else reason
-        raise InputError(f"Cannot read the formula: {reason}") from None
-    if "1" not in [str(term) for term in formula]:
+
+
+def _terms(aliased: str, names: Sequence[str], typed: bool) -> tuple[Term, ...]:
+    """Without the intercept, in order of degree, and with the groups last."""
+    try:
+        words = _words(aliased, names)
+        if typed:
+            _check_arithmetic(words, names)
+        _check_expansion(aliased)
+        terms = [tuple(factor.expr for factor in term.factors) for term in Formula(aliased)]
+        for factor in {factor for term in terms for factor in term}:
+            expressions.check(factor, names)
+    except (FormulaicError, SyntaxError, RecursionError):
+        raise InputError(
+            f"Cannot read the formula '{named(aliased, names).strip()[:80]}'. Each +, -, * or : needs a term on both "
+            "sides, and each term needs one of them before the next."
+        ) from None
+    if ("1",) not in terms:
         raise InputError("Every model has an intercept. Remove '- 1' or '0 +' from the formula.")
-    return formula, categorical
+    terms.remove(("1",))
+    for term in terms:
+        if not columns_in(":".join(term)):
+            raise InputError(f"The term {':'.join(term)} names no column.")
+        alone = [factor for factor in term if function_of(tree(factor)) in ("s", GROUP)]
+        if alone and len(term) > 1:
+            advice = "A spline can, as in rcs(age, 4) * sex." if alone[0].startswith("s(") else "Add it with +."
+            raise InputError(f"{named(alone[0], names)} cannot be part of an interaction. {advice}")
+    return tuple(sorted(terms, key=lambda term: term[0].startswith(GROUP)))
 
 
-def resolve(text: str, names: Sequence[str], spare: Sequence[int]) -> tuple[str, list[int], set[int]]:
-    """The right-hand side with exact names in backticks, the columns it uses, and those it declares categorical."""
-    plain = tuple(name.replace("`", "'") for name in names)
-    exact = _named(_aliased(text, plain, spare), plain, "`")
-    formula, categorical = _parsed(exact, plain)
-    terms = " + ".join(":".join(_as_written(factor.expr) for factor in term.factors) for term in formula)
-    used = dict.fromkeys(int(index) for index in _ALIAS.findall(terms))
-    return _named(terms, plain, "`"), list(used), categorical
+def _tickable(names: Sequence[str]) -> list[str]:
+    return [name.replace("`", "'") for name in names]
 
 
-def _as_written(expression: str) -> str:
-    return (
-        expression
-        if isinstance(ast.parse(expression, mode="eval").body, ast.Call | ast.Name | ast.Constant)
-        else f"{{{expression}}}"
-    )
+@lru_cache(maxsize=32)
+def stored_terms(text: str, names: tuple[str, ...]) -> tuple[Term, ...]:
+    """The terms of a formula as `written` gave it."""
+    return _terms(_aliased(text, _tickable(names)), names, typed=False)
 
 
-def _of(text: str, columns: Sequence[Column]) -> Any:
-    return _parsed(text, tuple(column.name.replace("`", "'") for column in columns))[0]
+def written(terms: Sequence[Term], names: Sequence[str]) -> str:
+    """The right-hand side as it is stored: expanded, with exact names in backticks."""
+
+    def factor(text: str) -> str:
+        return text if isinstance(tree(text), ast.Call | ast.Name | ast.Constant) else f"{{{text}}}"
+
+    return named(" + ".join(["1", *(":".join(map(factor, term)) for term in terms)]), _tickable(names), "`")
 
 
-def widest_design(text: str, columns: Sequence[Column]) -> int:
-    def width(expression: str) -> int:
-        column = re.match(r"(?:C\()?v(\d+)__", expression)
-        levels = column and columns[int(column[1])].levels
-        return len(levels) if levels else _width(ast.parse(expression, mode="eval").body)
+@dataclass(frozen=True)
+class Typed:
+    """A right-hand side as the user typed it, against a table's columns."""
 
-    return sum(math.prod(width(factor.expr) for factor in term.factors) for term in _of(text, columns))
+    aliased: str
+    names: Sequence[str]
+
+    @classmethod
+    def of(cls, text: str, names: Sequence[str]) -> "Typed":
+        return cls(_aliased(text, _tickable(names)), names)
+
+    @property
+    def has_dot(self) -> bool:
+        return bool(re.search(_DOT, re.sub(_STRING, "", self.aliased)))
+
+    @property
+    def named_columns(self) -> list[int]:
+        return columns_in(self.aliased)
+
+    def terms(self, spare: Sequence[int]) -> tuple[Term, ...]:
+        """A dot stands for the `spare` columns, less those that have a term such as s(x) or (1|x) in their place."""
+        everything = f"({' + '.join(map(alias, spare)) or 1})"
+        text = re.sub(f"({_STRING})|{_DOT}", lambda match: match[1] or everything, self.aliased)
+        terms = _terms(text, self.names, typed=True)
+        if not self.has_dot:
+            return terms
+        held = {(match[1],) for term in terms if len(term) == 1 and (match := _HOLDS_ITS_COLUMN.match(term[0]))}
+        return tuple(term for term in terms if term not in held)
+
+    def notes(self, terms: Sequence[Term]) -> list[str]:
+        unused = [] if self.has_dot else sorted(set(self.named_columns) - set(used_columns(terms)))
+        return [
+            f"'{self.names[j]}' has no term, as '-' in a formula removes terms. For a difference, write I(a - b)."
+            for j in unused
+        ]
 
 
 def stepped_columns(text: str, columns: Sequence[Column]) -> set[int]:
-    """Columns that enter through a comparison or a remainder, so that the risk jumps and has no derivative."""
-    factors = (factor.expr for term in _of(text, columns) for factor in term.factors)
-    return {int(j) for factor in factors if re.search("[<>%]|[=!]=|//", factor) for j in _ALIAS.findall(factor)}
+    from logitlab.data.encoding import Encoding
 
-
-def _level_values(levels: tuple[str, ...]) -> list[Any]:
-    """Whole-number levels stay numbers, so that Treatment(2) finds them."""
-    return (
-        list(map(int, levels)) if all(re.fullmatch(r"0|-?[1-9]\d{0,14}", level) for level in levels) else list(levels)
-    )
-
-
-def materialise(
-    text: str, columns: Sequence[Column], values: Array, state: dict[str, Any]
-) -> tuple[Array, list[str], dict[str, Any]]:
-    """The design without its intercept, its terms, and the knots and scalings: learnt here if `state` is empty."""
-    frame = pd.DataFrame(
-        {
-            f"v{j}__": pd.Categorical.from_codes(cells.astype(np.intp), _level_values(column.levels))
-            if column.levels
-            else cells
-            for j, (column, cells) in enumerate(zip(columns, values.T))
-        },
-        index=pd.RangeIndex(len(values)),
-    )
-    spec = ModelSpec(_of(text, columns), na_action="ignore", output="numpy", transform_state=deepcopy(state))
-    names = [column.name for column in columns]
-    try:
-        with np.errstate(all="ignore"), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            matrix = spec.get_model_matrix(frame, context=_CONTEXT)
-            X = np.asarray(matrix, np.float64)[:, 1:]
-    except (FormulaicError, ValueError, TypeError, KeyError, IndexError) as error:
-        raise InputError(f"Cannot evaluate the formula: {_named(str(error).splitlines()[0], names)}") from None
-    learnt = matrix.model_spec
-    return X, [_named(term, names) for term in learnt.column_names[1:]], dict(learnt.transform_state)
+    return Encoding(tuple(columns), text).stepped

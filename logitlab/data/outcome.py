@@ -1,65 +1,111 @@
-"""The outcome column: which value is the event, and the rows' weights."""
+"""The outcome's classes, and which of them is the event."""
 
 from typing import Any
 
 import numpy as np
 
 from logitlab.core.compiled import Array
-from logitlab.data import cells
+from logitlab.data import levels
+from logitlab.data.faults import Fault, Way, as_missing
+from logitlab.data.levels import TRUTH, Levels, level_key
 from logitlab.data.sheet import Sheet
 from logitlab.errors import InputError, listing
 
 MAX_CLASSES = 50
-_YES, _NO = {"1", "true", "yes", "y", "t"}, {"0", "false", "no", "n", "f"}
+_MOST_STRAY_CLASSES, _STRAY_SHARE = 3, 0.25  # so few further values, in so few rows, may be codes for a gap
 
 
-def classes_of(sheet: Sheet, column: int, rows: Array, event: Any, multiclass: bool) -> tuple[Array, tuple[str, ...]]:
+class OneClass(InputError):
+    pass
+
+
+def _quoted(labels: list[str]) -> str:
+    return listing(f"'{label[:40]}'" for label in labels)
+
+
+def _meanings(sheet: Sheet, column: int, labels: list[str]) -> list[bool] | None:
+    """For each label, whether it says yes. A label such as "dead" on the code 1 says so too."""
+    for spelt in (labels, _as_written(sheet, column, labels)):
+        if all(level_key(label) in TRUTH for label in spelt):
+            return [TRUTH[level_key(label)] for label in spelt]
+    return None
+
+
+def _as_written(sheet: Sheet, column: int, labels: list[str]) -> list[str]:
+    texts, shown, _ = levels.spellings(sheet, column)
+    written = dict(zip(shown, texts))
+    return [written[label] for label in labels]
+
+
+def _naming_the_event(labels: list[str]) -> Way:
+    likelier = "+" if "+" in labels else labels[1]
+    return f"if '{likelier}' is the event", {"event": likelier}
+
+
+def _too_many(sheet: Sheet, column: int, found: Levels, rows: Array, event: Any) -> Fault:
+    (codes, labels), name = found, sheet.names[column]
+    frequency = np.bincount(codes)
+    *rare, second, first = np.argsort(frequency, kind="stable")
+    ways = []
+    if len(rare) <= _MOST_STRAY_CLASSES and frequency[rare].sum() < _STRAY_SHARE * len(codes):
+        purpose, fix = as_missing([f"{name}:{labels[code]}" for code in rare])
+        pair = [labels[code] for code in sorted([first, second])]
+        if event is None and _meanings(sheet, column, pair) is None:
+            which, named = _naming_the_event(pair)
+            purpose, fix = f"{purpose}, {which}", {**fix, **named}
+        ways.append((purpose, fix))
+    return Fault(
+        f"The outcome '{name}' has {len(labels):,} values: {_quoted(labels)}. The rarest, '{labels[rare[0]]}', is in "
+        f"row {sheet.row_numbers[rows[np.argmax(codes == rare[0])]]}. Correct it; or set multiclass=softmax for up to "
+        f"{MAX_CLASSES} classes; or, if it counts events, name the column of totals in data.trials.",
+        ways,
+    )
+
+
+def _is_event(sheet: Sheet, column: int, labels: list[str], meanings: list[bool] | None, event: Any) -> list[bool]:
+    name = sheet.names[column]
+    if event is None:
+        if meanings is None:
+            cause = f"The outcome '{name}' holds {_quoted(labels)}. Say which is the event."
+            raise Fault(cause, [_naming_the_event(labels)])
+        return meanings
+    key = level_key(event)
+    for spelt in (labels, _as_written(sheet, column, labels)):
+        if key in (keys := [level_key(label) for label in spelt]):
+            return [own == key for own in keys]
+    if meanings is not None and key in TRUTH:
+        return [meaning == TRUTH[key] for meaning in meanings]
+    raise Fault(f"The outcome '{name}' holds {_quoted(labels)}, and not '{event}'.", [_naming_the_event(labels)])
+
+
+def classes_of(
+    sheet: Sheet, column: int, found: Levels, rows: Array, event: Any, multiclass: bool
+) -> tuple[Array, tuple[str, ...]]:
     """Class codes for these rows, and their labels. With two classes the event comes second."""
-    codes, labels = cells.levels(sheet, column, rows)
-    keys, name = [cells.level_key(label) for label in labels], sheet.names[column]
-    shown, is_event = listing(f"'{label}'" for label in labels), None
-    if set(keys) <= _YES | _NO:
-        is_event = np.array([key in _YES for key in keys])
-    if len(labels) < 2 or (is_event is not None and is_event.min() == is_event.max()):
-        raise InputError(f"The outcome '{name}' has only one class, {shown}, so there is nothing to tell apart.")
-    if len(labels) > 2 and is_event is None:
+    codes, labels = found = found.among(rows)
+    meanings = _meanings(sheet, column, labels)
+    if len(labels) < 2 or (meanings is not None and len(set(meanings)) < 2):
+        raise OneClass(
+            f"The outcome '{sheet.names[column]}' has only one class, {_quoted(labels)}, so there is "
+            "nothing to tell apart."
+        )
+    if len(labels) > 2 and meanings is None:
         if multiclass and len(labels) <= MAX_CLASSES:
             return codes.astype(np.float64), tuple(labels)
-        rarest = int(np.bincount(codes).argmin())
-        raise InputError(
-            f"The outcome '{name}' has {len(labels)} values: {shown}. The rarest, '{labels[rarest]}', is in row "
-            f"{sheet.row_numbers[rows[np.argmax(codes == rarest)]]}. Correct it; or for up to "
-            f"{MAX_CLASSES} classes set "
-            "multiclass=softmax or multiclass=ovr; or for counts set data.trials."
-        )
-    if event is not None:
-        key = cells.level_key(event)
-        if is_event is not None and key in _YES | _NO:
-            is_event = is_event == (key in _YES)
-        elif key in keys:
-            is_event = np.array(keys) == key
-        else:
-            raise InputError(f"data.event={event} is not a value of '{name}', which holds {shown}.")
-    if is_event is None:
-        raise InputError(f"The outcome '{name}' holds {shown}. Say which is the event, such as data.event={labels[1]}.")
-    return is_event[codes].astype(np.float64), (labels[is_event.argmin()], labels[is_event.argmax()])
+        raise _too_many(sheet, column, found, rows, event)
+    is_event = _is_event(sheet, column, labels, meanings, event)
+    return np.array(is_event, np.float64)[codes], (labels[is_event.index(False)], labels[is_event.index(True)])
+
+
+def match_classes(sheet: Sheet, column: int, classes: tuple[str, ...]) -> Array:
+    """Codes among a model's classes, and NaN where the outcome is missing."""
+    codes, stray = levels.match(sheet, column, classes)
+    require(sheet, column, stray, f"the outcome must be one of {_quoted(list(classes))}")
+    return codes
 
 
 def require(sheet: Sheet, column: int, wrong: Array, rule: str) -> None:
     if wrong.any():
-        row = int(wrong.argmax())
-        raise InputError(f"{sheet.where(row, column)}: {rule}, but it is {sheet.text(row, column)}.")
-
-
-def frequency_weights(sheet: Sheet, column: int) -> Array:
-    weights = cells.strict_numbers(sheet, column)
-    require(sheet, column, (weights < 0) | (weights > 1e15), "a weight must be from 0 to 1e15")
-    return weights
-
-
-def binomial_counts(sheet: Sheet, events_column: int, trials_column: int) -> tuple[Array, Array]:
-    events, trials = (cells.strict_numbers(sheet, column) for column in (events_column, trials_column))
-    for column, values in ((events_column, events), (trials_column, trials)):
-        require(sheet, column, (values < 0) | (values % 1 > 0), "a count must be a whole number, zero or more")
-    require(sheet, events_column, events > trials, f"the events cannot exceed '{sheet.names[trials_column]}'")
-    return events, trials
+        row, count = int(wrong.argmax()), int(wrong.sum())
+        more = f" In all, {count:,} rows break this rule." if count > 1 else ""
+        raise InputError(f"{sheet.where(row, column)}: {rule}, but it is {sheet.text(row, column)}.{more}")

@@ -1,68 +1,270 @@
-"""Deciding whether a column is a number, a category, or something that must not become either."""
+"""Which columns are the predictors, and whether each is a number or a category."""
 
 import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from logitlab.core.compiled import Array
-from logitlab.data import cells
+from logitlab.core.shared import shared
+from logitlab.data import cells, levels, suspects
+from logitlab.data.cells import Numbers
+from logitlab.data.dataset import Spelling
+from logitlab.data.expressions import usage, used_columns, with_numbers
+from logitlab.data.faults import Fault, Faults, as_category, as_missing, leaving_out, pasteable
+from logitlab.data.levels import TRUTH, Levels
 from logitlab.data.sheet import Sheet
-from logitlab.errors import InputError
+from logitlab.errors import InputError, listing
+from logitlab.settings import Settings, as_list
 
-MAX_LEVELS = 100  # unless the user says that the column is categorical
-_IDENTIFIER_NAME = re.compile(r"(?i:^(unnamed: ?\d+|index|row ?(names?|number)?|)$|(^|[ _.])id$)|[a-z](Id|ID)$")
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\\.?"
-_DATE = re.compile(
-    rf"\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}|\d{{1,2}}[-/ .]+{_MONTH}[-/ ,]+\d{{2,4}}|{_MONTH} \d{{1,2}},? \d{{4}}"
-    r"|\d{1,2}:\d{2}:\d{2}",
-    re.IGNORECASE,
-)
-_WITH_UNIT = re.compile(r"-?[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]* ?[%$€£]|-?\d+[.,]\d+ ?[a-zµ/]{1,6}", re.IGNORECASE)
+_MOST_WORDS_AMONG_NUMBERS = 3  # beside many different numbers, so few words are codes however many rows hold them
+_STATA_CODE = re.compile(r"\.[a-z_]", re.IGNORECASE)
 
 
-def as_numbers(sheet: Sheet, column: int) -> Array | None:
-    """The values of a column that is mostly numbers, or None for one of text."""
-    kind = sheet.cells[column].type
-    if not (cells.is_numeric(sheet.cells[column]) or "string" in str(kind)) or pa.types.is_dictionary(kind):
+class Use(NamedTuple):
+    column: int
+    how: Literal["as it is", "as levels", "both ways"] = "as it is"  # the last is C(x) in one term and x in another
+
+
+class Choice(NamedTuple):
+    uses: list[Use]
+    formula: str | None = None
+
+
+class Reader:
+    """Reads each predictor once, and gathers the notes and faults of them all."""
+
+    def __init__(self, sheet: Sheet, settings: Settings, faults: Faults, observations: float) -> None:
+        self.sheet, self.settings, self.faults, self.observations = sheet, settings, faults, observations
+        self.excluded, self.categorical = self._listed("exclude"), self._listed("categorical")
+        self.read: dict[Use, Array | Levels] = {}
+        self._notes: list[str] = []
+        self._left_out: dict[int, str] = {}
+        self._percentages: list[int] = []
+        self._flags: list[int] = []
+        self._likely_codes: dict[int, dict[str, int]] = {}
+        self._gap_words: dict[str, list[str]] = {}
+
+    def _listed(self, key: str) -> set[int]:
+        found = set()
+        for name in as_list(self.settings[key]):
+            with self.faults.collecting():
+                found.update(self.sheet.matches(name) or [self.sheet.find(name, f"data.{key}")])
+        return found
+
+    def choose(self, right: str | None, taken: set[int], outcome: set[int]) -> Choice:
+        """The predictors of a formula's right-hand side or, with none, every column that is not `taken`."""
+        if right is None:
+            return self.only(self._spare(taken), named=())
+        from logitlab.data.formula import Typed, written
+
+        typed, names = Typed.of(right, self.sheet.names), self.sheet.names
+        terms = typed.terms(self._spare(taken) if typed.has_dot else [])
+        used, (wrapped, grouping, bare) = used_columns(terms), usage(terms)
+        if both := outcome.intersection(used):
+            raise InputError(f"The outcome '{names[both.pop()]}' is on both sides of the formula.")
+        as_levels = wrapped | grouping
+        both_ways = {j for j in (as_levels & bare) - self.categorical if self._numbers(j) is not None}
+        uses = [Use(j, "both ways" if j in both_ways else "as levels" if j in as_levels else "as it is") for j in used]
+        self._read_all(uses, typed.named_columns)
+        self._notes += typed.notes(terms)
+        return Choice(uses, written(with_numbers(terms, both_ways), names))
+
+    def only(self, columns: list[int], named: Sequence[int]) -> Choice:
+        uses = [Use(j) for j in columns]
+        self._read_all(uses, named)
+        return Choice(uses)
+
+    def _spare(self, taken: set[int]) -> list[int]:
+        spare = []
+        for j, name in enumerate(self.sheet.names):
+            if j not in taken and j not in self.excluded:
+                with self.faults.collecting():
+                    if note := self._reason_to_leave_out(j):
+                        self._left_out[j] = note if name or j == 0 else ""
+                    else:
+                        spare.append(j)
+        return spare
+
+    def _reason_to_leave_out(self, j: int) -> str | None:
+        sheet, name = self.sheet, self.sheet.names[j]
+        if name:
+            identifier = f"Column '{name}' identifies the rows, and was left out. A formula can name it."
+        else:
+            identifier = f"Column {j + 1} has no name and identifies the rows, so it was left out."
+        if j not in self.categorical and suspects.names_the_rows(sheet, j) and name:
+            return identifier
+        found = None if j in self.categorical else self._numbers(j)
+        if self._is_empty(j, found):
+            return f"Column '{name or j + 1}' is empty, and was left out."
+        values = None if found is None else found.values
+        if j not in self.categorical and (
+            suspects.names_the_rows(sheet, j) or suspects.identifies_the_rows(sheet, j, values, self.observations)
+        ):
+            return identifier
         return None
-    if "string" in str(kind) and sheet.typed and any(map(cells.is_numeric, sheet.cells)):
-        digits = pc.match_substring_regex(sheet.cells[column].cast(pa.large_string()), r"^\d+$")
-        if pc.all(digits).as_py():
-            return None  # codes that were made text on purpose
-    found = cells.numbers(sheet, column)
-    if found.stray.any() and found.stray.sum() > np.isfinite(found.values).sum():
-        return None
-    advice = f", or if the column is a category, set data.categorical=[{sheet.names[column]}]"
-    return cells.strict_numbers(sheet, column, found, advice)
 
+    def _is_empty(self, j: int, found: Numbers | None) -> bool:
+        if found is not None:
+            return bool(np.isnan(found.values[0]) and np.isnan(found.values).all() and not found.stray.any())
+        different = cells.distinct(self.sheet, j)[0]
+        return len(different) <= len(cells.MISSING) and not levels.read(self.sheet, j).labels
 
-def is_identifier(sheet: Sheet, column: int, values: Array | None, observations: float) -> bool:
-    """Different in every row, and either text or whole numbers under a name like `id`."""
-    if values is not None:
-        named = _IDENTIFIER_NAME.search(sheet.names[column])
-        return bool(named) and not (values % 1).any() and len(np.unique(values)) == len(values)
-    labels = cells.spellings(sheet, column).labels
-    distinct = len(labels) == len(sheet) >= 10 and observations < 2 * len(sheet)
-    return distinct and not _mostly(_DATE, labels) and not _mostly(_WITH_UNIT, labels)
+    def _read_all(self, uses: list[Use], named: Sequence[int]) -> None:
+        names = self.sheet.names
+        copies = Counter(names[use.column] for use in uses)
+        for use in uses:
+            j, name = use.column, names[use.column]
+            with self.faults.collecting():
+                if not name:
+                    raise InputError(f"{self.sheet.source}, column {j + 1} has values but no name. Name or remove it.")
+                if copies[name] > 1 or name == "Intercept":
+                    fault = (
+                        f"{copies[name]} columns named '{name}'" if copies[name] > 1 else "a column named 'Intercept'"
+                    )
+                    ways = [] if j in named else [leaving_out(name)]
+                    raise Fault(f"{self.sheet.source} has {fault}. Rename or remove one.", ways)
+                if use not in self.read:
+                    self.read[use] = self._column(use, j in named)
 
+    def _column(self, use: Use, named: bool) -> Array | Levels:
+        j, sheet = use.column, self.sheet
+        declared = j in self.categorical or use.how == "as levels"
+        found = None if declared else self._numbers(j)
+        if self._is_empty(j, found):
+            raise InputError(f"{sheet.source}, column '{sheet.names[j]}' is empty.")
+        if found is None:
+            category = self.category(j)
+            if not declared:
+                suspects.check_category(sheet, j, category.labels, self.observations, named)
+            return category
+        if found.stray.any():
+            raise self._stray_fault(j, found.stray, named)
+        self._look_over(j, found.values)
+        return levels.of_numbers(found.values) if use.how == "both ways" else found.values
 
-def _mostly(pattern: re.Pattern[str], labels: list[str]) -> bool:
-    return 2 * sum(bool(pattern.match(label)) for label in labels[:200]) > len(labels[:200])
+    @shared
+    def _numbers(self, j: int) -> Numbers | None:
+        """For a column that is mostly numbers, and None for a category."""
+        sheet, raw = self.sheet, self.sheet.cells[j]
+        if not (cells.is_numeric(raw) or cells.is_text(raw)):
+            return None
+        if cells.is_text(raw) and sheet.typed and any(map(cells.is_numeric, sheet.cells)):
+            different = cells.distinct(sheet, j)[0]
+            if pc.all(pc.match_substring_regex(different.cast(pa.string()), r"^\d+$")).as_py():
+                return None  # codes that were made text on purpose
+        found = cells.numbers(sheet, j)
+        if j in sheet.value_labels and set(np.unique(found.values[~np.isnan(found.values)])) <= set(
+            sheet.value_labels[j]
+        ):
+            return None
+        if not found.stray.any():
+            return found
+        if cells.has_percent_sign(sheet, j).any():
+            found = cells.numbers(sheet, j, percent=True)
+            self._percentages.append(j)
+        return None if self._is_text(j, found) else found
 
+    def _is_text(self, j: int, found: Numbers) -> bool:
+        finite = found.values[np.isfinite(found.values)]
+        if not len(finite) or not found.stray.any():
+            return not len(finite)
+        words, values = cells.words_in(self.sheet, j, found.stray), set(np.unique(finite))
+        if values <= {0, 1} and all(word.casefold() in TRUTH for word in words):
+            return True
+        few_words = len(words) <= _MOST_WORDS_AMONG_NUMBERS and len(values) >= suspects.FEW_LEVELS
+        return found.stray.sum() > len(finite) and not few_words and not all(map(_STATA_CODE.fullmatch, words))
 
-def check_category(sheet: Sheet, column: int, labels: list[str], observations: float) -> None:
-    name = sheet.names[column]
-    if _mostly(_DATE, labels):
-        cause = "holds dates. Turn them into a number, such as days since entry,"
-    elif _mostly(_WITH_UNIT, labels) and all(map(_WITH_UNIT.fullmatch, labels[:3])):
-        cause = "holds numbers with a unit. Remove the unit,"
-    elif len(labels) > MAX_LEVELS or (len(labels) >= 10 and len(labels) > observations / 2):
-        cause = f"has {len(labels):,} different values, like an identifier or free text. Merge them,"
-    else:
-        return
-    raise InputError(
-        f"{sheet.source}, column '{name}' ('{labels[0][:40]}', …) {cause} leave the column out with "
-        f"data.exclude=[{name}], or keep it as a category with data.categorical=[{name}]."
-    )
+    def _stray_fault(self, j: int, stray: Array, named: bool) -> Fault:
+        name, words = self.sheet.names[j], cells.words_in(self.sheet, j, stray)
+        few_values = len(cells.distinct(self.sheet, j)[0]) <= suspects.FEW_LEVELS
+        ways = []
+        if len(words) > cells.MOST_CODES:
+            ways = [as_category(name)] if named else [leaving_out(name), as_category(name)]
+        fault = cells.stray_fault(self.sheet, j, stray, ways)
+        if few_values and not any(map(_STATA_CODE.fullmatch, words)):  # such as 0, 1, 2 and 3+
+            return Fault(fault.cause, [as_category(name), *fault.ways])
+        return fault
+
+    def _look_over(self, j: int, values: Array) -> None:
+        """Note what may be wrong with a column of numbers, though it can be fitted."""
+        sheet, name = self.sheet, self.sheet.names[j]
+        low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+        if (low, high) == (0, 1) and not (values % 1 > 0).any():
+            self._flags.append(j)
+        if codes := suspects.likely_codes(values, low, high):
+            self._likely_codes[j] = codes
+        if j in self._percentages:
+            bare = ~cells.has_percent_sign(sheet, j) & (values != 0) & ~np.isnan(values)
+            if bare.any() and np.abs(values[bare]).max() <= 1:
+                row = int(bare.argmax())
+                raise InputError(
+                    f"{sheet.where(row, j)}: '{sheet.text(row, j)}' has no % sign, so it may be a share and not a "
+                    "percentage like the others. Write them all in one way."
+                )
+            self._notes.append(f"Column '{name}' holds percentages, so its slope is per percentage point.")
+        if j in sheet.value_labels or (suspects.ID_NAME.search(name) and high - low >= suspects.FEW_LEVELS):
+            why = "has labels for only some of its values" if j in sheet.value_labels else "is named like an identifier"
+            advice = pasteable(as_category(name)[1], self.settings)
+            self._notes.append(f"Column '{name}' {why}, but is fitted as a number. For a category, add {advice}")
+
+    def category(self, j: int) -> Levels:
+        sheet, name = self.sheet, self.sheet.names[j]
+        found, words = levels.read(sheet, j, keep_case=j in self.categorical), levels.gap_words(sheet, j)
+        if (
+            "NA" in words
+            and not sheet.typed
+            and found.labels
+            and all(re.fullmatch("[A-Z]{2}", label) for label in found.labels)
+        ):
+            raise Fault(
+                f"{sheet.source}, column '{name}': 'NA' may mark a missing value, or "
+                f"be a level like '{found.labels[0]}'.",
+                [("to keep 'NA' as a level", {"literal": ["NA"]}), as_missing(["NA"])],
+            )
+        if words and (sheet.typed or not all(map(cells.looks_like_number, found.labels))):
+            self._gap_words[name] = words
+        return found
+
+    @property
+    def spelling(self) -> Spelling:
+        percentages, flags = (tuple(self.sheet.names[j] for j in found) for found in (self._percentages, self._flags))
+        return Spelling(self.sheet.missing_values, percentages, flags)
+
+    def notes(self) -> list[str]:
+        used = {use.column for use in self.read}
+        notes = [note for j, note in self._left_out.items() if note and j not in used]
+        if self._likely_codes:
+            notes.append(self._note_on_codes())
+        if self._gap_words:
+            notes.append(self._note_on_gap_words())
+        return list(dict.fromkeys([*notes, *self._notes]))
+
+    def _note_on_gap_words(self) -> str:
+        words = list(dict.fromkeys(word for found in self._gap_words.values() for word in found))
+        start = (
+            f"In {listing(self._gap_words)}, {listing(map(repr, words))} {'is' if len(words) == 1 else 'are'} read as"
+        )
+        if self.sheet.typed:
+            advice = pasteable({"missing_values": words}, self.settings)
+            return f"{start} a level, since this table marks its own gaps. For a missing value, add {advice}"
+        return f"{start} a missing value. For a level, add {pasteable({'literal': words}, self.settings)}"
+
+    def _note_on_codes(self) -> str:
+        names, found, codes = self.sheet.names, [], []
+        for j, counts in self._likely_codes.items():
+            for code, rows in counts.items():
+                found.append(f"{code} in {names[j]} ({rows:,} {'row' if rows == 1 else 'rows'})")
+                others = (
+                    values for use, values in self.read.items() if code not in self._likely_codes.get(use.column, {})
+                )
+                real = any(code in held.labels if isinstance(held, Levels) else float(code) in held for held in others)
+                codes.append(f"{names[j]}:{code}" if real else code)
+        return (
+            f"{listing(found)} may be a code for a missing value, but is fitted as a number. If it is one, add "
+            f"{pasteable({'missing_values': codes}, self.settings)}"
+        )

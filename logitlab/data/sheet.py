@@ -2,12 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from logitlab.core.compiled import Array
 from logitlab.errors import InputError, suggestion
@@ -26,23 +28,51 @@ def name_key(name: object) -> str:
 class Sheet:
     source: str
     names: Sequence[str]
-    cells: Sequence[Any]  # an Arrow array for each name
+    cells: Sequence[Any]  # an Arrow array for each name; an ordered dictionary declares the order of its levels
     row_numbers: Array  # as the user would count them in the source
     decimal: str | None = None  # the mark that the file's other numbers show
     semicolons: bool = False
-    typed: bool = False  # whether its maker chose each column's type, as in a frame
+    typed: bool = False  # whether its maker chose each column's type and marked its gaps, as in a frame
+    index: frozenset[int] = frozenset()  # columns that the source itself keeps as the rows' names
+    value_labels: Mapping[int, Mapping[Any, str]] = field(default_factory=dict)  # by column, what its codes stand for
+    missing_values: tuple[str, ...] = ()  # further codes for a gap
+    literal: tuple[str, ...] = ()  # spellings of a gap that are to be levels
+    ragged: Sequence[tuple[int, int]] = ()  # each row that was skipped for its number of cells, and that number
 
     def __len__(self) -> int:
         return len(self.row_numbers)
 
+    @cached_property
+    def _positions(self) -> list[dict[str, list[int]]]:
+        exact: dict[str, list[int]] = {}
+        loose: dict[str, list[int]] = {}
+        for position, name in enumerate(self.names):
+            exact.setdefault(name, []).append(position)
+            loose.setdefault(name_key(name), []).append(position)
+        return [exact, loose]
+
+    def matches(self, name: object) -> list[int]:
+        exact, loose = self._positions
+        return exact.get(tidy(name)) or loose.get(name_key(name), [])
+
     def find(self, name: object, role: str) -> int:
-        for same in (tidy, name_key):
-            found = [index for index, known in enumerate(self.names) if same(known) == same(name)]
-            if len(found) > 1:
-                raise InputError(f"{self.source} has {len(found)} columns named '{name}'. Rename or remove one.")
-            if found:
-                return found[0]
-        raise InputError(f"{self.source} has no column '{name}' ({role}). {suggestion(name, filter(None, self.names))}")
+        found = self.matches(name)
+        if len(found) > 1:
+            raise InputError(f"{self.source} has {len(found)} columns named '{name}'. Rename or remove one.")
+        if not found:
+            choices = suggestion(name, filter(None, self.names))
+            raise InputError(f"{self.source} has no column '{name}' ({role}). {choices}")
+        return found[0]
+
+    def codes_for_gaps(self, column: int) -> list[str]:
+        """Those of `missing_values` that hold in this column. A code such as age:999 holds in one only."""
+        codes = []
+        for code in self.missing_values:
+            name, _, own = code.rpartition(":")
+            owners = self.matches(name) if name else []
+            if not owners or column in owners:
+                codes.append(tidy(own) if owners else code)
+        return codes
 
     def where(self, row: int, column: int) -> str:
         return f"{self.source}, row {self.row_numbers[row]}, column '{self.names[column]}'"
@@ -51,23 +81,13 @@ class Sheet:
         return tidy(self.cells[column][row].as_py())[:60]
 
 
-def from_frame(frame: Any) -> Sheet:
-    """A pandas or Polars frame, an Arrow table, or a mapping from names to columns."""
-    if hasattr(frame, "to_arrow"):
-        frame = frame.to_arrow()
-    if isinstance(frame, pa.Table | pa.RecordBatch):
-        names, cells = frame.column_names, frame.columns
-    elif hasattr(frame, "items") and not hasattr(frame, "dtype"):
-        names, cells = [name for name, _ in frame.items()], [_column(values) for _, values in frame.items()]
-    else:
-        raise InputError(f"The data must be a pandas or Polars frame, or a file's path, not {type(frame).__name__}.")
-    if len({len(column) for column in cells}) != 1:
-        raise InputError("The data has no columns, or its columns differ in length.")
-    return Sheet("the data", [tidy(name) for name in names], cells, np.arange(1, len(cells[0]) + 1), typed=True)
-
-
-def _column(values: Any) -> Any:
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, TypeError):  # numbers and words together
-        return pa.array([None if value is None else str(value) for value in values], pa.string())
+def without_blank_rows(sheet: Sheet) -> Sheet:
+    """In a file with one column, a blank line is a missing value, so it stays."""
+    blank = np.full(len(sheet), len(sheet.cells) > 1)
+    for cells in sheet.cells:
+        if not blank.any():
+            return sheet
+        empty = pc.equal(pc.utf8_trim_whitespace(cells), "") if pa.types.is_string(cells.type) else cells.is_null()
+        blank &= np.asarray(empty)
+    kept = np.flatnonzero(~blank)
+    return replace(sheet, cells=[cells.take(kept) for cells in sheet.cells], row_numbers=sheet.row_numbers[kept])

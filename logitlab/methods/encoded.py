@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from logitlab.core.columns import Table
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit, Status
 from logitlab.core.seeds import Key
@@ -14,8 +15,8 @@ AFTER_IMPUTATION = "Values filled in once leave no valid interval. For intervals
 
 
 @shared
-def _design(rows: Dataset, encoding: Encoding) -> Array:
-    return encoding.design(rows.values)
+def _design(rows: Dataset, encoding: Encoding) -> Table:
+    return encoding.table(rows.values_of(encoding.columns))
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,9 +44,13 @@ class Encoded:
 @dataclass(frozen=True)
 class Encoder:
     learner: Learner
+    formula: str | None = None  # the entry's own, as typed
+    missing: str | None = None
+    smooth: bool = False  # whether each plain number is taken as s(x)
 
     def fit(self, train: Dataset, key: Key) -> Encoded:
-        encoding, problem = prepare(train)
+        train = train.for_entry(self.formula, self.missing).complete()
+        encoding, problem = prepare(train, self.smooth)
         learnt = self.learner.fit(problem, key)
         if isinstance(learnt, Fit) and train.impute and train.has_gaps:
             learnt = learnt.without_intervals(AFTER_IMPUTATION)

@@ -1,0 +1,198 @@
+"""Text with a row on each line, read a block at a time."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from logitlab.core.compiled import Array
+from logitlab.data import header
+from logitlab.data.cells import decimal_mark
+from logitlab.data.header import Rows, is_blank, usual_width
+from logitlab.data.sheet import Sheet, without_blank_rows
+from logitlab.errors import InputError
+
+ALIGNED = "runs of spaces"
+_BLOCK_BYTES = 2**23
+_SAMPLE_LINES = 4 * header.SEARCH_ROWS
+_ALIGNED_BLOCK_ROWS = 2**16
+
+Ragged = list[tuple[int, int]]
+
+
+class Split(NamedTuple):
+    """The first lines, cut at one separator."""
+
+    separator: str
+    rows: Rows
+    ends: list[int]  # the line on which each row ends
+
+
+def _records(lines: Any, separator: str) -> Any:
+    if separator == ALIGNED:
+        return csv.reader((line.expandtabs().strip() for line in lines), delimiter=" ", skipinitialspace=True)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
+
+
+def _split(lines: list[str], separator: str) -> Split:
+    reader, rows, ends = _records(lines, separator), [], []
+    try:
+        for row in reader:
+            rows.append(row)
+            ends.append(reader.line_num)
+    except csv.Error:  # split at the wrong separator, a whole line is one oversized cell
+        pass
+    return Split(separator, rows, ends)
+
+
+def _spaced(lines: list[str]) -> Split:
+    """Where single spaces cut every line alike, two in a row hold an empty cell. Otherwise a run is one separator."""
+    single, aligned = _split(lines, " "), _split(lines, ALIGNED)
+    rows = [row for row in single.rows if not is_blank(row)]
+    even = len({len(row) for row in rows[1:]}) == 1 and all(rows[0][1:]) and rows[0][0] != "#"
+    return single if even and len(rows[1]) - len(rows[0]) in (0, 1) else aligned
+
+
+def _best_split(lines: list[str], wanted: Sequence[str]) -> Split:
+    """Spaces come last, as names and levels have them too."""
+    start = "".join(lines)[: 2**16]
+    splits = [_split(lines, mark) for mark in ",;\t|" if mark in ",;" or mark in start]
+    merits = [header.likeliest(split.rows, wanted)[0] for split in splits]
+    merit = max(merits)
+    if merit.matched > 0:
+        return splits[merits.index(merit)]
+    spaced = _spaced(lines)
+    width, (by_spaces, at) = usual_width(spaced.rows), header.likeliest(spaced.rows, wanted)
+    if width > 1 and by_spaces.matched > 0 and abs(len(spaced.rows[at]) - width) <= 1:
+        return spaced
+
+    def evenness(split: Split) -> tuple[bool, float, bool]:
+        widths, usual = [len(row) for row in split.rows if not is_blank(row)], usual_width(split.rows)
+        return usual > 1, round(widths.count(usual) / max(len(widths), 1), 1), split.separator in ";\t|"
+
+    return max([*splits, spaced], key=evenness)
+
+
+def _fitted_names(names: list[str], below: Rows) -> tuple[list[str], bool]:
+    """A name for each cell of a row, and whether the first holds the rows' names, which R writes under no heading."""
+    width = usual_width(below)
+    if len(names) == width + 1 and names[0] == "#":
+        return names[1:], False
+    if not any(names[width:]) and all(is_blank(row[len(names) :]) for row in below):
+        return (names + [""] * width)[:width], False  # a separator trails the header alone, or the rows alone
+    if width == len(names) + 1 and len({row[0] for row in below}) == len(below) and all(names):
+        return ["", *names], True
+    return names, False
+
+
+@dataclass(frozen=True)
+class _Text:
+    source: str
+    opened: Callable[[], BinaryIO]
+    encoding: str
+    separator: str
+    skipped_lines: int
+    width: int
+
+    def blocks(self) -> Iterator[tuple[list[Any], Array, Ragged]]:
+        """The columns, the rows' numbers, and the rows that had another number of cells."""
+        try:
+            with self.opened() as file:
+                yield from self._aligned(file) if self.separator == ALIGNED else self._separated(file)
+        except (pa.ArrowInvalid, UnicodeError, csv.Error) as error:
+            if "utf" in str(error).lower() or isinstance(error, UnicodeError):
+                raise InputError(f"{self.source} mixes encodings of its text. Save it again as UTF-8.") from None
+            raise InputError(f"Cannot split {self.source} into rows. Look for a quotation mark left open.") from None
+
+    def _aligned(self, file: BinaryIO) -> Iterator[tuple[list[Any], Array, Ragged]]:
+        lines = (line.lstrip("\ufeff") for line in io.TextIOWrapper(file, self.encoding))
+        records = enumerate(_records(islice(lines, self.skipped_lines, None), ALIGNED), self.skipped_lines + 1)
+        while block := list(islice(records, _ALIGNED_BLOCK_ROWS)):
+            kept = {number: row for number, row in block if len(row) == self.width}
+            columns = zip(*kept.values()) if kept else [()] * self.width
+            ragged = [(number, len(row)) for number, row in block if row and len(row) != self.width]
+            yield [pa.array(cells, pa.string()) for cells in columns], np.fromiter(kept, int), ragged
+
+    def _separated(self, file: BinaryIO) -> Iterator[tuple[list[Any], Array, Ragged]]:
+        from pyarrow import csv as arrow_csv
+
+        keys, done, skipped, ragged = [str(j) for j in range(self.width)], self.skipped_lines, [], []
+
+        def misshapen(row: Any) -> str:
+            skipped.append(row.number)
+            if not re.fullmatch(rf'[\s"\x1a{self.separator}]*', row.text):
+                ragged.append((row.number, row.actual_columns))
+            return "skip"
+
+        for batch in arrow_csv.open_csv(
+            file,
+            arrow_csv.ReadOptions(
+                use_threads=False, block_size=_BLOCK_BYTES, skip_rows=done, column_names=keys, encoding=self.encoding
+            ),
+            arrow_csv.ParseOptions(
+                delimiter=self.separator,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=misshapen,
+            ),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
+        ):
+            numbers = np.arange(done + 1, done + 1 + len(batch) + len(skipped))
+            numbers = np.setdiff1d(numbers, skipped)[: len(batch)] if skipped else numbers
+            done = numbers[-1] if len(numbers) else done
+            yield batch.columns, numbers, ragged.copy()
+            ragged.clear()
+        if ragged:
+            yield [pa.array([], pa.string())] * self.width, np.arange(0), ragged
+
+
+def _decoded_start(source: str, opened: Callable[[], BinaryIO]) -> tuple[str, str, bool]:
+    """The first block's text, its encoding, and whether it is the whole file."""
+    from bs4 import UnicodeDammit
+
+    with opened() as file:
+        sample = file.read(_BLOCK_BYTES)
+    whole = len(sample) < _BLOCK_BYTES
+    if not whole and b"\0" not in sample:
+        sample = sample[: max(sample.rfind(b"\n"), sample.rfind(b"\r")) + 1]  # never half a character
+    decoded = UnicodeDammit(sample, user_encodings=["utf-8", "windows-1252"])
+    if decoded.unicode_markup is None or "\0" in decoded.unicode_markup:
+        raise InputError(f"{source} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV, Excel or Parquet.")
+    return decoded.unicode_markup, decoded.original_encoding or "utf-8", whole
+
+
+def read(
+    source: str, opened: Callable[[], BinaryIO], wanted: Sequence[str], has_header: bool | None
+) -> Iterator[Sheet]:
+    text, encoding, whole = _decoded_start(source, opened)
+    lines = list(islice(io.StringIO(text[: _BLOCK_BYTES // 2], newline=""), _SAMPLE_LINES))
+    split = _best_split(lines, [] if has_header is False else wanted)
+    names, first = header.locate(source, split.rows, wanted, has_header)
+    below = [row for row in split.rows[first:] if not is_blank(row)]
+    if not below:
+        raise InputError(f"{source} has a header but no rows.")
+    names, row_names = _fitted_names(names, below)
+    decimal = decimal_mark(cell for row in below for cell in row[:200])
+    index = frozenset([0] if row_names else [])
+    blank = Sheet(source, names, [], np.arange(0), decimal, split.separator == ";", index=index)
+    file, last = (
+        _Text(source, opened, encoding, split.separator, split.ends[first - 1] if first else 0, len(names)),
+        None,
+    )
+    for columns, numbers, ragged in file.blocks():
+        if last is not None:
+            yield last
+        last = without_blank_rows(replace(blank, cells=columns, row_numbers=numbers, ragged=ragged))
+    if last is not None and len(names) == 1:  # blank lines at the very end are not rows, unless written as ""
+        size = len(np.trim_zeros(np.asarray(pc.binary_length(pc.utf8_trim_whitespace(last.cells[0]))), "b"))
+        size += whole and [line.strip() for line in text[-4096:].splitlines()][-1:] == ['""']
+        last = replace(last, cells=[last.cells[0][:size]], row_numbers=last.row_numbers[:size])
+    if last is not None:
+        yield last

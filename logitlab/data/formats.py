@@ -1,0 +1,115 @@
+"""Files that are not text: workbooks, Parquet and Arrow, and those of Stata, SPSS and SAS."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from logitlab.data import header
+from logitlab.data.faults import Fault
+from logitlab.data.frames import from_arrow, from_frame
+from logitlab.data.sheet import Sheet, without_blank_rows
+from logitlab.errors import InputError, listing
+from logitlab.settings import choice
+
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+PARQUET, ARROW = (".parquet", ".pq"), (".feather", ".arrow")
+STATISTICAL = {  # the maker, and pyreadstat's name for the format
+    ".dta": ("Stata", "dta"),
+    ".sav": ("SPSS", "sav"),
+    ".zsav": ("SPSS", "sav"),
+    ".por": ("SPSS", "por"),
+    ".sas7bdat": ("SAS", "sas7bdat"),
+    ".xpt": ("SAS", "xport"),
+}
+_BLOCK_ROWS = 2**16
+
+
+def _as_typed(cell: Any) -> str:
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+
+
+def workbook(source: str, file: BinaryIO, wanted: Sequence[str], sheet: str | None, has_header: bool | None) -> Sheet:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        book = CalamineWorkbook.from_filelike(file)
+        titles = book.sheet_names if sheet is None else [choice("data.sheet", sheet, book.sheet_names)]
+        grids = {
+            title: book.get_sheet_by_name(title, load_merged_cells=False).to_python(skip_empty_area=False)
+            for title in titles
+        }
+    except CalamineError:
+        raise InputError(f"Cannot read {source} as a workbook: it is damaged, locked or of another kind.") from None
+    heads = {
+        title: [list(map(_as_typed, row)) for row in grid[: 2 * header.SEARCH_ROWS]] for title, grid in grids.items()
+    }
+    merits = {title: header.likeliest(rows, wanted)[0] for title, rows in heads.items()}
+    title = max(merits, key=merits.__getitem__)
+    names, first = header.locate(source, heads[title], wanted, has_header)
+    if len(rivals := [other for other in merits if merits[other] == merits[title]]) > 1:
+        cause = f"{source} has these columns on the sheets {listing(rivals)}. Choose one with data.sheet."
+        raise Fault(cause, [("for the first", {"sheet": rivals[0]})])
+    body, cells = grids[title][first:], []
+    if not body:
+        raise InputError(f"{source} has a header but no rows.")
+    for column in zip(*body):
+        numeric = all(type(cell) in (int, float) or cell == "" for cell in column)
+        values = [(None if cell == "" else cell) if numeric else _as_typed(cell) for cell in column]
+        cells.append(pa.array(values, pa.float64() if numeric else pa.string()))
+    return without_blank_rows(Sheet(source, names, cells, np.arange(first + 1, first + 1 + len(body))))
+
+
+def _folder_batches(folder: Path) -> Any:
+    """Its Parquet files as one table. A subfolder such as year=2024 gives a column."""
+    from pyarrow import dataset
+
+    parts = dataset.dataset(folder, format="parquet", partitioning="hive", exclude_invalid_files=False)
+    files = [name for name in parts.files if Path(name).suffix.lower() in (*PARQUET, "")]
+    if not files:
+        raise InputError(f"{folder} is a folder with no Parquet file in it. Name a file in data.path.")
+    options = {"format": "parquet", "partitioning": "hive", "partition_base_dir": str(folder)}
+    parts = dataset.dataset(files, **options)
+    schemas = [parts.schema, *(part.physical_schema for part in parts.get_fragments())]
+    schema = pa.unify_schemas(schemas, promote_options="permissive")
+    return dataset.dataset(files, schema, **options).to_batches(batch_size=_BLOCK_ROWS)
+
+
+def columnar(source: str, file: BinaryIO | Path, suffix: str) -> Iterator[Sheet]:
+    from pyarrow import parquet
+
+    done = 0
+    try:
+        if isinstance(file, Path):
+            batches = _folder_batches(file)
+        elif suffix in ARROW:
+            batches = pa.ipc.open_file(file).read_all().to_batches(_BLOCK_ROWS)
+        else:
+            batches = parquet.ParquetFile(file).iter_batches(_BLOCK_ROWS)
+        for batch in batches:
+            yield from_arrow(batch, source, done)
+            done += len(batch)
+    except (pa.ArrowException, OSError):
+        doubt = "its files differ in their columns' types, or one" if isinstance(file, Path) else "it"
+        kind = "Arrow" if suffix in ARROW else "Parquet"
+        raise InputError(f"Cannot read {source} as {kind}: {doubt} is damaged or of another kind.") from None
+
+
+def statistical(source: str, file: BinaryIO, suffix: str, beside: Path) -> Sheet:
+    """Codes that the file declares missing are gaps. SAS keeps its labels in a catalogue, which may lie `beside` it."""
+    import pyreadstat
+
+    maker, kind = STATISTICAL[suffix]
+    try:
+        columns, about = getattr(pyreadstat, f"read_{kind}")(file, output_format="dict")
+        labels = dict(about.value_labels)
+        for catalogue in (beside.with_name("formats.sas7bcat"), beside.with_suffix(".sas7bcat")):
+            if kind == "sas7bdat" and catalogue.is_file():
+                labels |= pyreadstat.read_sas7bcat(str(catalogue), output_format="dict")[1].value_labels
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError, OverflowError):
+        raise InputError(f"Cannot read {source} as a file of {maker}: it is damaged or of another kind.") from None
+    own = {j: labels.get(about.variable_to_label.get(name)) for j, name in enumerate(columns)}
+    return replace(from_frame(columns), source=source, value_labels={j: found for j, found in own.items() if found})

@@ -1,0 +1,96 @@
+"""Finding the header among a file's first rows: it is the row that names the columns we came for."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from logitlab.data.cells import MISSING, looks_like_number
+from logitlab.data.faults import Fault
+from logitlab.data.sheet import name_key, tidy
+from logitlab.errors import InputError, suggestion
+
+SEARCH_ROWS = 100
+_WIDE = 200  # in a row of so many cells, only those that start like a word are tried as names
+
+Rows = list[list[str]]
+
+
+class Merit(NamedTuple):
+    """How much a row looks like the header. The greater, the likelier."""
+
+    matched: int = -1  # wanted names that it holds
+    tabular: float = 0.0  # below zero for a single cell over wider rows, such as a title
+    width: int = 0
+
+
+def is_blank(row: Sequence[str]) -> bool:
+    return not "".join(row).strip()
+
+
+def usual_width(rows: Rows) -> int:
+    widths = Counter(len(row) for row in rows if not is_blank(row))
+    return widths.most_common(1)[0][0] if widths else 0
+
+
+def likeliest(rows: Rows, wanted: Sequence[str]) -> tuple[Merit, int]:
+    keys, best = {name_key(name) for name in wanted}, (Merit(), 0)
+    widths = [0 if is_blank(row) else len(row) for row in rows[: 2 * SEARCH_ROWS]]
+    for index, row in enumerate(rows[:SEARCH_ROWS]):
+        filled = [cell for cell in row if cell.strip()]
+        words = [cell for cell in filled if not cell.lstrip("-")[:1].isdigit() or cell.strip() in keys or index == 0]
+        below = [width for width in widths[index + 1 :] if width]
+        agreement = round(sum(width == len(row) for width in below) / max(len(below), 1))
+        matched = len(keys & {name_key(cell) for cell in (filled if len(filled) < _WIDE else words)})
+        merit = Merit(matched, 0.0 if len(filled) > 1 else agreement - 1.0, len(filled) if matched else len(words))
+        if filled and merit > best[0]:
+            best = merit, index
+        if matched and matched == len(keys) and len(filled) == max(widths) > 1:
+            break
+    return best
+
+
+def _looks_like_data(row: list[str], below: Rows) -> bool:
+    """Whether its cells are like those under them: numbers over numbers, and words that come again."""
+    below = [other for other in below[:SEARCH_ROWS] if len(other) == len(row) and other != row]
+    numbered = len(row) > 2 and row == [str(j) for j in range(len(row))]  # as pandas names an array's columns
+    if not below or numbered:
+        return False
+    alike = unlike = 0
+    for cell, under in zip(map(str.strip, row), zip(*below)):
+        held = {text.strip() for text in under if text.strip().casefold() not in MISSING}
+        if cell.casefold() in MISSING or not held:
+            continue
+        if all(map(looks_like_number, held)):
+            if not looks_like_number(cell):
+                return False
+            alike += 1
+        elif cell in held:
+            alike += 1
+        elif 2 * len(held) <= len(below):  # a word unlike its column's few levels is a name
+            unlike += 1
+    return alike > 0 and unlike <= alike // 10
+
+
+def _first_row_of_data(rows: Rows) -> int:
+    width = usual_width(rows)
+    return next(at for at, row in enumerate(rows) if len(row) == width and not is_blank(row))
+
+
+def locate(source: str, rows: Rows, wanted: Sequence[str], header: bool | None) -> tuple[list[str], int]:
+    """The columns' names, and the position of the first row after them. `header` is data.header."""
+    merit, at = likeliest(rows, wanted)
+    if merit.matched < 0:
+        raise InputError(f"{source} is empty.")
+    if header is False:
+        return [f"x{j + 1}" for j in range(usual_width(rows))], _first_row_of_data(rows)
+    names = [tidy(cell) for cell in rows[at]]
+    if header is None and _looks_like_data(rows[at], rows[at + 1 :]):
+        raise Fault(
+            f"{source} seems to have no header, as it starts with a row like {', '.join(names[:6])[:80]}. Those "
+            "are taken as names only if data.header is set to true.",
+            [(f"to name its columns x1 to x{len(names)}, and the outcome by one of those", {"header": "false"})],
+        )
+    if wanted and not merit.matched:
+        choices = suggestion(wanted[0], [name[:40] for name in names if name])
+        raise InputError(f"{source} has no column '{wanted[0]}'. {choices}")
+    return names, at + 1

@@ -1,0 +1,177 @@
+"""What a column's cells mean as levels: in any letter case, in a declared order, and apart from gaps."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from logitlab.core.compiled import Array
+from logitlab.core.shared import shared
+from logitlab.data import cells
+from logitlab.data.cells import MISSING, Numbers
+from logitlab.data.dataset import Column, Spelling
+from logitlab.data.sheet import Sheet, tidy
+
+TRUTH = dict.fromkeys(["1", "true", "yes", "y", "t"], True) | dict.fromkeys(["0", "false", "no", "n", "f"], False)
+_DASHES = {"-", "--", "–", "—"}
+_GRADE = re.compile(r"\d?\++|\++\d|\+/?[-–]|±")  # beside such levels, a dash is the lowest grade
+_WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}")
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
+
+
+class Levels(NamedTuple):
+    codes: Array  # positions in `labels`, or -1 where missing
+    labels: list[str]
+
+    def among(self, rows: Array) -> "Levels":
+        """Only these rows, and the levels that they have."""
+        codes = self.codes if len(rows) == len(self.codes) else self.codes[rows]
+        used = np.bincount(codes + 1, minlength=len(self.labels) + 1)[1:] > 0
+        if used.all():
+            return Levels(codes, self.labels)
+        recode = np.append(np.cumsum(used) - 1, -1)
+        return Levels(recode[codes], [label for label, kept in zip(self.labels, used) if kept])
+
+
+def label_of(value: Any) -> str:
+    """1, 1.0 and "1,0" are one level."""
+    text = tidy(value)
+    whole = _WHOLE.fullmatch(text)
+    return whole[1] if whole else text
+
+
+def _key(label: str) -> str:
+    return unicodedata.normalize("NFKC", label).casefold().removesuffix(".") or label
+
+
+def level_key(label: Any) -> str:
+    """Spellings with one key are one level."""
+    return _key(label_of(label))
+
+
+class Spellings(NamedTuple):
+    """A column's different values, tidied but not merged. A gap that is beyond doubt is the empty text."""
+
+    texts: list[str]
+    labels: list[str]  # the same, but for codes to which the file gives a label
+    positions: Array  # for each cell
+
+
+@shared
+def spellings(sheet: Sheet, column: int) -> Spellings:
+    values, positions = cells.distinct(sheet, column)
+    raw = [*values.to_pylist(), None]
+    texts = ["" if value is None or value != value else label_of(value) for value in raw]
+    named = sheet.value_labels.get(column, {})
+    labels = [tidy(named[value]) if value in named else text for value, text in zip(raw, texts)] if named else texts
+    if codes := {level_key(code) for code in sheet.codes_for_gaps(column)}:
+        gaps = [bool(codes & {_key(text), _key(label)}) for text, label in zip(texts, labels)]
+        texts, labels = (["" if gap else word for word, gap in zip(words, gaps)] for words in (texts, labels))
+    return Spellings(texts, labels, positions)
+
+
+def gap_words(sheet: Sheet, column: int) -> list[str]:
+    """What this column holds that text files write for a gap, such as NA, unless there is reason to keep it."""
+    texts = spellings(sheet, column).texts
+    words = [text for text in texts if text and text.casefold() in MISSING and text not in sheet.literal]
+    if _DASHES.intersection(words) and any(map(_GRADE.fullmatch, texts)):
+        words = [word for word in words if word not in _DASHES]
+    return list(dict.fromkeys(words))
+
+
+def _alphabetical(label: str) -> tuple[int, float, str, str]:
+    return (0, float(label), "", label) if _NUMBER.fullmatch(label) else (1, 0.0, label.casefold(), label)
+
+
+def _merging_keys(labels: list[str], keep_case: bool) -> list[Any]:
+    keys = [_key(label) for label in labels]
+    if keep_case or (len(set(labels)) > 2 and len(set(keys)) == 1):  # genotypes: AA, Aa and aa
+        return labels
+    if len(set(keys)) > 2 and set(keys) <= set(TRUTH) and max(map(len, keys)) > 1:  # TRUE in some rows, 1 in others
+        return [TRUTH[key] for key in keys]
+    return keys
+
+
+def read(sheet: Sheet, column: int, *, keep_case: bool = False, own_gaps: bool | None = None) -> Levels:
+    """In their declared order, or else alphabetical. Spellings that differ only in case become the commonest.
+
+    With `own_gaps`, the default for a frame, words such as NA are levels.
+    """
+    texts, labels, positions = spellings(sheet, column)
+    gaps = {""} if (sheet.typed if own_gaps is None else own_gaps) else {"", *gap_words(sheet, column)}
+    frequency = np.bincount(positions, minlength=len(labels)).tolist()
+    used = [index for index, text in enumerate(texts) if frequency[index] and text not in gaps]
+    used.sort(key=lambda index: (-frequency[index], labels[index]))
+    keys = _merging_keys([labels[index] for index in used], keep_case)
+    commonest: dict[Any, int] = {}
+    for key, index in zip(keys, used):
+        commonest.setdefault(key, index)
+    kind = sheet.cells[column].type
+    if pa.types.is_dictionary(kind) and kind.ordered:
+        order = sorted(commonest, key=commonest.__getitem__)
+    elif set(commonest) == {False, True}:
+        order = [False, True]
+    else:
+        order = sorted(commonest, key=lambda key: _alphabetical(texts[commonest[key]]))
+    place = {key: code for code, key in enumerate(order)}
+    recode = np.full(len(labels), -1)
+    recode[used] = [place[key] for key in keys]
+    return Levels(recode[positions], [labels[commonest[key]] for key in order])
+
+
+def of_numbers(values: Array) -> Levels:
+    """A level for each value, with a label from which it can be read back exactly."""
+    known, codes = np.unique(values, return_inverse=True)
+    labels = [label_of(value) for value in known[~np.isnan(known)].tolist()]
+    return Levels(np.where(np.isnan(values), -1, codes), labels)
+
+
+def _codes_by_spelling(known: Sequence[str]) -> dict[str, int]:
+    codes: dict[str, int] = {}
+    meanings = [TRUTH.get(level_key(label)) for label in known[:3]]
+    if meanings in ([False, True], [True, False]):
+        codes = {word: meanings.index(meaning) for word, meaning in TRUTH.items()}
+    codes |= {level_key(label): code for code, label in enumerate(known)}
+    return codes | {label: code for code, label in enumerate(known)}
+
+
+def match(sheet: Sheet, column: int, known: Sequence[str]) -> Numbers:
+    """Positions among a model's levels, each from its own cell alone. Stray cells hold a level that it has not seen."""
+    texts, labels, positions = spellings(sheet, column)
+    codes = _codes_by_spelling(known)
+    recode = np.full(len(texts), np.nan)
+    for index, (text, label) in enumerate(zip(texts, labels)):
+        if text:
+            code = codes.get(label)
+            recode[index] = codes.get(_key(label), codes.get(text, np.nan)) if code is None else code
+    unseen = np.isnan(recode) & np.array([text.casefold() not in MISSING for text in texts])
+    values, stray = recode[positions], unseen[positions]
+    if stray.any():
+        with suppress(ValueError):  # where the levels are numbers, 1.50 is the level 1.5
+            by_value = {float(label): code for code, label in enumerate(known)}
+            if len(by_value) == len(known):
+                values[stray] = [by_value.get(value, np.nan) for value in cells.numbers(sheet, column).values[stray]]
+                stray &= np.isnan(values)
+    return Numbers(values, stray)
+
+
+def read_like(sheet: Sheet, position: int, column: Column, spelling: Spelling) -> Numbers:
+    """A column of other rows, read as the training table's was: its numbers, or positions among its levels."""
+    sheet = _with_codes(sheet, spelling.missing_values) if spelling.missing_values else sheet
+    if column.levels is not None:
+        return match(sheet, position, column.levels)
+    values, stray = cells.numbers(sheet, position, column.name in spelling.percentages)
+    if stray.any() and column.name in spelling.flags:
+        truth = match(sheet, position, ("0", "1"))
+        return Numbers(np.where(stray, truth.values, values), stray & truth.stray)
+    return Numbers(values, stray)
+
+
+@shared
+def _with_codes(sheet: Sheet, codes: tuple[str, ...]) -> Sheet:
+    return replace(sheet, missing_values=(*sheet.missing_values, *codes))

@@ -1,0 +1,126 @@
+"""The columns that say what happened in a row and how much it counts: outcome, totals, weights, offset and groups."""
+
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from logitlab.core.compiled import Array
+from logitlab.data import cells, levels
+from logitlab.data.dataset import Dataset
+from logitlab.data.faults import Faults
+from logitlab.data.outcome import require
+from logitlab.data.sheet import Sheet, name_key
+from logitlab.errors import InputError, listing
+from logitlab.settings import Settings
+
+ROLES = ("weights", "trials", "offset", "groups")
+MAX_WEIGHT = 1e15  # beyond it, whole numbers are no longer exact
+_COUNTED = (  # R's ways to write events among totals
+    r"cbind\((?P<target>.+),(?P<trials>.+)-\s*(?P=target)\s*\)",
+    r"cbind\((?P<target>.+),(?P<failures>.+)\)",
+    r"(?P<target>.+)/(?P<trials>.+)",
+)
+
+
+def split(formula: str) -> tuple[str, str]:
+    left, tilde, right = formula.partition("~")
+    if not (tilde and left.strip() and right.strip()):
+        raise InputError(f"A formula looks like 'died ~ age + sex'; got '{formula}'.")
+    return left.replace("`", "").strip(), right
+
+
+def sides(settings: Settings) -> tuple[str, str | None]:
+    """The outcome as it was written, and the formula's right-hand side if there is one."""
+    target, formula = settings["target"], settings["formula"]
+    left, right = (target, None) if formula is None else split(str(formula))
+    if left is None or (target is not None and name_key(target) != name_key(left)):
+        raise InputError("Name the outcome with either data.target=died or data.formula='died ~ age + sex', not both.")
+    return str(left), right
+
+
+def counted_parts(outcome: str) -> dict[str, str]:
+    """The columns of cbind(events, failures) or events/trials, by role."""
+    found = next(filter(None, (re.fullmatch(pattern, outcome) for pattern in _COUNTED)), None)
+    return {role: name.strip() for role, name in found.groupdict().items()} if found else {}
+
+
+def _positions(sheet: Sheet, settings: Settings, faults: Faults) -> dict[str, int]:
+    outcome = sides(settings)[0]
+    named = {"target": outcome} if sheet.matches(outcome) else counted_parts(outcome) or {"target": outcome}
+    positions = {role: sheet.find(name, "the outcome") for role, name in named.items()}
+    for role in ROLES:
+        if settings[role] is not None:
+            with faults.collecting():
+                position = sheet.find(settings[role], f"data.{role}")
+                if len(named) > 1 and role == "trials" and position != positions.get("trials"):
+                    raise InputError(f"The outcome {outcome} already gives the totals. Leave out data.trials.")
+                if not (role == "weights" and "trials" in named and position == positions["trials"]):  # as R has them
+                    positions[role] = position
+    if len(set(positions.values())) < len(positions):
+        raise InputError(f"One column is given two roles among {listing(positions)}.")
+    return positions
+
+
+def _checked_numbers(sheet: Sheet, role: str, column: int) -> Array:
+    values = cells.strict_numbers(sheet, column)
+    if role == "weights":
+        require(sheet, column, (values < 0) | (values > MAX_WEIGHT), f"a weight must be from 0 to {MAX_WEIGHT:g}")
+    elif role != "offset":
+        require(sheet, column, (values < 0) | (values % 1 > 0), "a count must be a whole number, zero or more")
+    return values
+
+
+@dataclass(frozen=True, eq=False)
+class Roles:
+    positions: dict[str, int]
+    numbers: dict[str, Array]  # NaN where missing; "target" is here only if it counts events
+    mass: Array  # the observations in each row
+
+    @classmethod
+    def read(cls, sheet: Sheet, settings: Settings, faults: Faults) -> "Roles":
+        positions, numbers = _positions(sheet, settings, faults), {}
+        counted = "trials" in positions or "failures" in positions
+        for role, column in positions.items():
+            if role != "groups" and (counted or role != "target"):
+                with faults.collecting():
+                    numbers[role] = _checked_numbers(sheet, role, column)
+        if {"target", "failures"} <= set(numbers):
+            numbers["trials"] = numbers["target"] + numbers["failures"]
+        elif {"target", "trials"} <= set(numbers):
+            rule = f"the events cannot exceed '{sheet.names[positions['trials']]}'"
+            with faults.collecting():
+                require(sheet, positions["target"], numbers["target"] > numbers["trials"], rule)
+        mass = numbers.get("weights", 1.0) * numbers.get("trials", np.ones(len(sheet)))
+        return cls(positions, numbers, np.where(np.isnan(mass), 0.0, mass))
+
+    @property
+    def counted(self) -> bool:
+        return "trials" in self.positions or "failures" in self.positions
+
+    @property
+    def observations(self) -> float:
+        return max(float(self.mass.sum()), len(self.mass))
+
+    def gaps(self, sheet: Sheet) -> dict[int, Array]:
+        found = {
+            column: np.isnan(self.numbers[role]) for role, column in self.positions.items() if role in self.numbers
+        }
+        if "groups" in self.positions:
+            found[self.positions["groups"]] = levels.read(sheet, self.positions["groups"]).codes < 0
+        return found
+
+    def given_to(self, data: Dataset, sheet: Sheet, rows: Array) -> Dataset:
+        """The data set of these rows with their weights, offset and groups. Totals become two weighted rows."""
+        weights, offset = (self.numbers[role][rows] if role in self.numbers else None for role in ("weights", "offset"))
+        data = replace(data, weights=weights, offset=offset)
+        if offset is not None:
+            data = replace(data, offset_column=sheet.names[self.positions["offset"]])
+        if "groups" in self.positions:
+            data = replace(data, groups=levels.read(sheet, self.positions["groups"]).among(rows).codes)
+        if not self.counted:
+            return data
+        events, trials = self.numbers["target"][rows], self.numbers["trials"][rows]
+        weights = (np.column_stack([trials - events, events]) * data.w[:, None]).ravel()
+        kept = np.flatnonzero(weights)
+        return replace(data.take(kept // 2), y=(kept % 2).astype(np.float64), weights=weights[kept], grouped=True)

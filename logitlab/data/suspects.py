@@ -1,0 +1,107 @@
+"""Columns that should not become terms as they stand: the rows' names, dates, free text, and codes among numbers."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+
+from logitlab.core.compiled import Array
+from logitlab.data import cells
+from logitlab.data.faults import Fault, as_category, leaving_out
+from logitlab.data.sheet import Sheet
+
+FEW_LEVELS, MANY_LEVELS = 10, 100
+_LEAST_PER_LEVEL = {FEW_LEVELS: 2, MANY_LEVELS + 1: 5}  # mean observations; with fewer, the levels are hardly shared
+_MOST_ADVISED_LEVELS = 1000
+_SAMPLE = 200
+
+# What pandas, R, readr and Spark call a column of row names once it has been through a file.
+_ROW_NAMES = re.compile(r"unnamed: ?0(\.\d+)*|row[ ._]?names?|__index_level_\d+__|level_0|\.\.\.1|_c0", re.IGNORECASE)
+_COUNTER_NAME = re.compile(r"unnamed: ?\d+|index|row[ ._]?(number|num|no|nr|index)?|", re.IGNORECASE)
+_LEADING_COUNTER_NAME = re.compile(r"X(\.\d)?|(?i:obs)")
+ID_NAME = re.compile(r"(?i:(^|[ _.])id$)|[a-z](Id|ID)$")
+
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\\.?"
+_DATE = re.compile(
+    rf"\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}|\d{{1,2}}[-/ .]*{_MONTH}[-/ ,]*\d{{2,4}}|{_MONTH} \d{{1,2}},? \d{{4}}"
+    r"|\d{1,2}:\d{2}:\d{2}",
+    re.IGNORECASE,
+)
+_WITH_UNIT = re.compile(r"-?[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]* ?[$€£]|-?\d+[.,]\d+ ?[a-zµ/]{1,6}", re.IGNORECASE)
+_CODE = re.compile(r"9{2,}[6-9](\.9+)?|9[7-9]|99\.9+|9|6{3,}|7{2,}|8{2,}|-(9*[1-9](\.9+)?|7+|8+)")
+
+
+def _mostly(pattern: re.Pattern[str], labels: list[str]) -> bool:
+    return 2 * sum(bool(pattern.match(label)) for label in labels[:_SAMPLE]) > len(labels[:_SAMPLE])
+
+
+def names_the_rows(sheet: Sheet, column: int) -> bool:
+    """Known from its name or from the file, whatever it holds."""
+    name = sheet.names[column]
+    return column in sheet.index or bool(_ROW_NAMES.fullmatch(name)) or (column == 0 and not name)
+
+
+def identifies_the_rows(sheet: Sheet, column: int, values: Array | None, observations: float) -> bool:
+    """Text that differs in every row, or whole numbers under a name like `id`. `values` are its numbers, if any."""
+    name, rows = sheet.names[column], len(sheet)
+    if values is None:
+        if pa.types.is_temporal(sheet.cells[column].type) or observations >= 2 * rows:
+            return False
+        different = cells.distinct(sheet, column)[0]
+        labels = list(map(str, different[:_SAMPLE].to_pylist()))
+        return len(different) == rows >= FEW_LEVELS and not _mostly(_DATE, labels) and not _mostly(_WITH_UNIT, labels)
+    if column < 2 < len(sheet.names) and _LEADING_COUNTER_NAME.fullmatch(name):
+        return rows >= FEW_LEVELS and np.array_equal(values, np.arange(1, rows + 1))
+    counter = _COUNTER_NAME.fullmatch(name)
+    if not (counter or ID_NAME.search(name)) or (values % 1 > 0).any():
+        return False
+    restarts = counter is not None and 2 * (np.diff(values) == 1).sum() > rows  # as after joining two tables
+    return restarts or (len(cells.distinct(sheet, column)[0]) == rows and not np.isnan(values).all())
+
+
+def check_category(sheet: Sheet, column: int, labels: list[str], observations: float, in_formula: bool) -> None:
+    name, count = sheet.names[column], len(labels)
+    if pa.types.is_temporal(sheet.cells[column].type) or _mostly(_DATE, labels):
+        cause = "holds dates or times. To use them, turn them into a number, such as days since entry."
+    elif _mostly(_WITH_UNIT, labels) and all(map(_WITH_UNIT.fullmatch, labels[:3])):
+        cause = "holds numbers with a unit. To use them, remove the unit."
+    elif any(count >= many and observations < least * count for many, least in _LEAST_PER_LEVEL.items()):
+        cause = (
+            f"has {count:,} different values in {observations:,.0f} observations, like an identifier or free text. "
+            f"If they are groups, such as sites, write (1|{name}) in a formula to give each a pooled intercept."
+        )
+    else:
+        return
+    ways = [] if in_formula else [leaving_out(name)]
+    if count <= _MOST_ADVISED_LEVELS:
+        ways.append(as_category(name))
+    cause += " Or take it out of the formula." if in_formula else ""
+    raise Fault(f"{sheet.source}, column '{name}' ('{labels[0][:40]}', …) {cause}", ways)
+
+
+def _stands_apart(code: float, count: int, rest: Array) -> bool:
+    low, high = rest.min(), rest.max()
+    beyond = max(low - code, code - high)
+    if abs(code) < 10:  # a count can reach 9 and a score -1, so it takes a heap
+        return count > 1 and low >= 0 and high > low and (beyond > high - low or (code < 0 and high - low > FEW_LEVELS))
+    if code < 0:
+        return low >= 0 or beyond > high - low
+    return beyond > high - low or (code > 900 and count > 2 and beyond > rest.std())
+
+
+def likely_codes(values: Array, low: float, high: float) -> dict[str, int]:
+    """Values such as 999 and -99 at the ends of a column that stand apart from the rest, with their rows."""
+    if not any(_CODE.fullmatch(f"{end:.12g}") for end in (low, high)):
+        return {}
+    known, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    first, last = 0, len(known)
+    while first < last and known[first] < 0 and _CODE.fullmatch(f"{known[first]:.12g}"):
+        first += 1
+    while first < last and known[last - 1] > 0 and _CODE.fullmatch(f"{known[last - 1]:.12g}"):
+        last -= 1
+    rest, ends = known[first:last], [*range(first), *range(last, len(known))]
+    return {
+        f"{known[at]:.12g}": int(counts[at])
+        for at in ends
+        if len(rest) > 1 and _stands_apart(known[at], counts[at], rest)
+    }
