@@ -1,73 +1,217 @@
-"""The Gaussian prior that MAP, the Laplace approximation and the posterior share."""
+"""The prior that map, laplace and posterior share: its settings, and what they mean on a design."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from logitlab.core import newton, pilot
 from logitlab.core.compiled import Array
-from logitlab.core.design import Design
+from logitlab.core.hierarchy import Hierarchy, ScaleName, Scales
+from logitlab.core.laws import HalfT, InverseChi, Law, LogNormal
 from logitlab.core.problem import Problem
-from logitlab.settings import flag, number
+from logitlab.core.roles import Roles, roles_of
+from logitlab.core.span import is_wide
+from logitlab.errors import InputError, suggestion
+from logitlab.settings import choice, merged, number
+
+FAMILIES = ("normal", "student_t", "horseshoe")
+_SD_RANGE = 1e-12, 1e12
+
+# The weak priors on learnt scales. docs/priors.md says how they were chosen.
+PREDICTOR_SD = LogNormal(0.7, 0.5)  # of the log-odds across rows, if every column had the shared SD
+COLUMN_SD = InverseChi(2)  # as a multiple of the shared SD: rarely far below it, and at times far above
+GROUP_SD = HalfT(3, 1.5)
+BEND_SD = LogNormal(0.3, 1.5)
+DUMMY_WIDTH = 2.0  # a step from 0 to 1 counts as two SDs of a number, as it is in a balanced column
+WEAK_SD = 2.5  # for each SD of a number, or for a step from 0 to 1: wider than nearly any real effect
+_EXPECTED_EFFECTS = 5  # how many slopes the horseshoe expects to be far from zero, up to half of them
+
+
+def scales_of(name: ScaleName, law: Law, chosen: Array, keys: Array, labels: tuple[str, ...]) -> list[Scales]:
+    """One scale for each key among the chosen terms; nothing if none is chosen."""
+    if not chosen.any():
+        return []
+    used = np.bincount(keys[chosen], minlength=len(labels)) > 0
+    index = np.where(chosen, np.cumsum(used)[keys] - 1, -1)
+    return [Scales(name, tuple(label for label, kept in zip(labels, used.tolist()) if kept), index, law)]
+
+
+def one_scale(name: ScaleName, law: Law, chosen: Array) -> list[Scales]:
+    return [Scales(name, ("all",), np.where(chosen, 0, -1), law)] if chosen.any() else []
+
+
+def weak_sds(problem: Problem) -> Array:
+    roles = roles_of(problem)
+    return WEAK_SD / np.where(roles.dummy, 1.0, roles.spread)
 
 
 @dataclass(frozen=True)
 class Prior:
-    sd: Any  # a number, or "auto" until it is tuned
-    standardize: bool
+    sd: Any  # a number, "learn", or "auto" until it is tuned
+    standardize: bool | str
     intercept_sd: float | None
+    family: str = "normal"
+    df: float | None = None
+    terms: Mapping[str, Mapping[str, float]] | None = None
 
     def __post_init__(self) -> None:
-        flag("prior.standardize", self.standardize)
-        if self.sd != "auto":
-            object.__setattr__(self, "sd", number("prior.sd (or auto)", self.sd, 1e-12, 1e12))
+        if self.standardize not in (True, False, "numbers"):
+            raise InputError(f"prior.standardize must be numbers, true or false; got {self.standardize}.")
+        choice("prior.family", self.family, FAMILIES)
+        checked: dict[str, Any] = {"terms": _checked_terms(self.terms)}
+        if self.sd not in ("learn", "auto"):
+            checked["sd"] = number("prior.sd (or learn, or auto)", self.sd, *_SD_RANGE)
         if self.intercept_sd is not None:
-            object.__setattr__(self, "intercept_sd", number("prior.intercept_sd", self.intercept_sd, 1e-12, 1e12))
+            checked["intercept_sd"] = number("prior.intercept_sd", self.intercept_sd, *_SD_RANGE)
+            if "Intercept" in checked["terms"]:
+                raise InputError("prior.intercept_sd and prior.terms both give the intercept a prior. Keep one.")
+        if self.family == "student_t":
+            checked["df"] = 3.0 if self.df is None else number("prior.df", self.df, 0.5, 1e6)
+        elif self.df is not None:
+            raise InputError("prior.df applies only to prior.family=student_t.")
+        if self.sd == "auto" and self.family != "normal":
+            raise InputError(f"prior.sd=auto tunes a normal prior. For prior.family={self.family}, use prior.sd=learn.")
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+
+    @property
+    def unit_words(self) -> str:
+        """What a slope's SD is counted in."""
+        if self.standardize == "numbers":
+            return "per SD of a number, and per step of a level or 0/1 column"
+        return "per SD of each column" if self.standardize else "per unit of each column"
+
+    @property
+    def described(self) -> str:
+        """For a paper's methods."""
+        shape = {"normal": "normal", "horseshoe": "regularised horseshoe"}.get(self.family)
+        opening = f"Slopes had {shape or f'Student t ({self.df:g} df)'} priors centred on zero"
+        if self.sd == "learn":
+            size = "with a scale learnt from the data" if self.family != "normal" else _LEARNT
+        elif self.sd == "auto":
+            size = "with one SD tuned for held-out log loss"
+        else:
+            size = f"with {'an SD' if self.family == 'normal' else 'a scale'} of {self.sd:g} {self.unit_words}"
+        own = [f"{name} (mean {one['mean']:g}, SD {one['sd']:g})" for name, one in (self.terms or {}).items()]
+        sentence = f"{opening}, {size}"
+        if own:
+            sentence += f", but for normal priors on {', '.join(own)}"
+        if self.intercept_sd is not None:
+            sentence += f"; the intercept's prior had an SD of {self.intercept_sd:g}"
+        return sentence + "."
+
+    def on(self, problem: Problem) -> Hierarchy:
+        """Under sd=auto, the first scale is the SD to be tuned."""
+        if self.sd == "learn":
+            problem = problem.as_given
+        design, roles = problem.design, roles_of(problem)
+        mean, unit, free = np.zeros(design.terms), self._units(problem, roles), roles.slope.copy()
+        for name, own in (self.terms or {}).items():
+            terms = _named(name, problem, roles)
+            mean[terms], unit[terms], free[terms] = own["mean"], own["sd"], False
+        if mean.any() and problem.classes > 2:
+            raise InputError("A prior mean in prior.terms needs an outcome with two classes.")
+        slab = np.full(design.terms, np.inf)
+        if self.family == "horseshoe":
+            slab[free] = weak_sds(problem)[free]
+        if not isinstance(self.sd, str):
+            unit[free] *= self.sd
+        scales = [
+            *self._slope_scales(problem, roles, unit, free),
+            *scales_of("bend_sd", BEND_SD, roles.bend, roles.owner, roles.owners),
+            *scales_of("group_sd", GROUP_SD, roles.level, roles.owner, roles.owners),
+        ]
+        at_zero = not self.standardize or "Intercept" in (self.terms or {})
+        intercept_at = np.zeros(design.terms - 1) if at_zero else np.where(roles.level[1:], 0.0, design.mean)
+        return Hierarchy(mean, unit, slab, intercept_at, tuple(scales), self._pooled(problem, free))
+
+    def _learnt(self, problem: Problem) -> Any:
+        from logitlab.core import evidence
+
+        return evidence.mode(problem, self.on(problem))
 
     def precision(self, problem: Problem) -> Array:
-        """The inverse covariance of theta."""
-        design = problem.design
-        diagonal = np.zeros(design.terms)
-        diagonal[1:] = self.sd**-2 if self.standardize else (self.sd * design.scale) ** -2
-        matrix = np.diag(diagonal)
-        if self.intercept_sd is not None:
-            intercept = np.zeros(design.terms)
-            intercept[0], intercept[1:] = 1, 0 if self.standardize else -design.centre / design.scale
-            matrix += np.outer(intercept, intercept) / self.intercept_sd**2
-        if problem.classes == 2:
-            return matrix
-        # Independent priors on all K classes, seen as differences from the first: the same for any reference.
-        return np.kron(np.eye(problem.classes - 1) - 1 / problem.classes, matrix)
+        return np.asarray(self.on(problem).precision(problem, self._learnt(problem).eta))
 
-    def narrowed(self, problem: Problem) -> tuple[Problem, Callable[[Array], Array]]:
-        """A problem with the same mode under this prior, and what turns its theta into the original's.
-
-        The mode lies in the span of the rows, so with many more terms than rows it is found on that span.
-        """
-        design, on_raw_columns = problem.design, not self.standardize
-        if design.terms <= 2 * design.rows or (on_raw_columns and (self.sd == "auto" or self.intercept_sd)):
-            return problem, lambda theta: theta
-        widths = design.scale if on_raw_columns else np.ones(design.terms - 1)
-        if ("span", on_raw_columns) not in problem.memo:
-            problem.memo["span", on_raw_columns] = np.linalg.qr((design.dense()[:, 1:] * widths).T)
-        basis, coordinates = problem.memo["span", on_raw_columns]
-
-        def widened(theta: Array) -> Array:
-            blocks = theta.reshape(problem.classes - 1, -1)
-            return np.column_stack([blocks[:, 0], blocks[:, 1:] @ basis.T * widths]).ravel()
-
-        return replace(problem, design=Design.unscaled(coordinates.T)), widened
-
-    def mode(self, problem: Problem) -> newton.Solution:
-        narrow, widened = self.narrowed(problem)
-        solution = pilot.mode(narrow, self.precision(narrow))
-        if narrow is problem:
-            return solution
-        path = [(widened(theta), value, gradient) for theta, value, gradient in solution.path]
-        return solution._replace(theta=widened(solution.theta), path=path)
+    def mode(self, problem: Problem) -> Any:
+        return self._learnt(problem).solution
 
     def curvature(self, problem: Problem, theta: Array) -> Array:
-        """Of the negative log-posterior."""
         return problem.objective(theta, True).hessian + self.precision(problem)
+
+    def narrowed(self, problem: Problem) -> Any:
+        return problem, np.asarray
+
+    def _units(self, problem: Problem, roles: Roles) -> Array:
+        unit = np.ones(problem.design.terms)
+        if self.standardize:
+            unit[1:] /= problem.design.scale
+        if self.standardize == "numbers":
+            unit[roles.dummy] = DUMMY_WIDTH if self.sd == "learn" else 1.0
+        unit[~roles.slope] = 1.0
+        unit[0] = self.intercept_sd or np.inf
+        return unit
+
+    def _slope_scales(self, problem: Problem, roles: Roles, unit: Array, free: Array) -> list[Scales]:
+        if not free.any():
+            return []
+        scales = []
+        if isinstance(self.sd, str):
+            variance = float(((unit[free] * roles.spread[free]) ** 2).sum()) or 1.0
+            scales = one_scale("shared_sd", self._shared_law(problem, int(free.sum()), variance), free)
+        if self.family != "normal":
+            law = HalfT(1, 1.0) if self.df is None else InverseChi(self.df)
+            return scales + scales_of("local", law, free, np.arange(len(free)), problem.names)
+        if self.sd == "learn":
+            scales += scales_of("column_sd", COLUMN_SD, free, roles.owner, roles.owners)
+        return scales
+
+    def _shared_law(self, problem: Problem, slopes: int, variance: float) -> Law:
+        """`variance` is that of the log-odds across rows if the shared SD were 1."""
+        if self.family != "horseshoe":
+            return LogNormal(PREDICTOR_SD.median / variance**0.5, PREDICTOR_SD.spread)
+        # The odds of a slope being far from zero, times a slope's standard error.
+        expected, shares = min(_EXPECTED_EFFECTS, slopes / 2), problem.class_totals / problem.total
+        information = problem.total * float(shares @ (1 - shares)) / problem.classes * variance / slopes
+        return HalfT(3, expected / (slopes - expected) / information**0.5)
+
+    def _pooled(self, problem: Problem, free: Array) -> tuple[slice, ...]:
+        learns_columns = self.sd == "learn" and self.family == "normal"
+        if not learns_columns or self.standardize is True or problem.layout is None or is_wide(problem):
+            return ()
+        categories = (block.terms for block in problem.layout.blocks if block.kind == "levels")
+        return tuple(terms for terms in categories if terms.stop - terms.start > 1 and free[terms].all())
+
+
+_LEARNT = "with an SD for each column around a shared one, all learnt from the data under weak hyperpriors"
+
+
+def _checked_terms(terms: Any) -> dict[str, dict[str, float]]:
+    example = "such as {treated: {mean: -0.2, sd: 0.35}}"
+    if not isinstance(terms or {}, Mapping):
+        raise InputError(f"prior.terms must map each term to its mean and sd, {example}.")
+    checked = {}
+    for name, given in (terms or {}).items():
+        own = merged(f"prior.terms.{name}", {"mean": 0.0, "sd": None}, given)
+        if own["sd"] is None:
+            raise InputError(f"prior.terms.{name} needs an sd, {example}.")
+        sd = number(f"prior.terms.{name}.sd", own["sd"], *_SD_RANGE)
+        checked[str(name)] = {"mean": number(f"prior.terms.{name}.mean", own["mean"], -1e12, 1e12), "sd": sd}
+    return checked
+
+
+def _named(name: str, problem: Problem, roles: Roles) -> Array:
+    """The term of that name, or all the levels of that category."""
+    chosen = np.array([term == name for term in problem.names])
+    if not chosen.any():
+        for block in problem.layout.blocks if problem.layout else ():
+            is_category = block.kind in ("levels", "flag", "group") and block.columns == (name,)
+            chosen[block.terms] = block.name == name or is_category
+    if not chosen.any():
+        known = dict.fromkeys([*roles.owners, *np.array(problem.names)[roles.slope].tolist()])
+        raise InputError(f"prior.terms names {name}, which is not a term of the model. {suggestion(name, known)}")
+    chosen &= ~(roles.level | roles.bend)
+    if not chosen.any():
+        raise InputError(f"prior.terms cannot name {name}: the SD of a group or of a curve's bends is learnt.")
+    return chosen

@@ -1,19 +1,21 @@
 """The basis of `s(x)`: the line, then bends that a prior shrinks toward it.
 
-The bends are waves along the ranks of x, so they have detail where the rows are, whatever the skew. On the training
-rows they are uncorrelated with the line and with each other, which makes the line's coefficient the overall trend.
-Each bend's size is its share of the prior, so one SD serves them all. Beyond the training range the curve is flat.
+The bends follow the ranks of x, so they have detail where the rows are, whatever the skew. The first is what the
+ranks, at an SD of 1, add to the line. The others are ever shorter and lower waves, so that one prior SD serves them
+all. On the training rows every bend is uncorrelated with the line, which makes the line's coefficient the overall
+trend. Beyond the training range the curve is flat.
 """
 
 from typing import TypedDict
 
 import numpy as np
 
-from logitlab.core.compiled import Array
+from logitlab.core.compiled import Array, frozen, jit, jit_sums
 
-MOST_BENDS = 6
-_KNOTS = 17
-_NEGLIGIBLE = 1e-3  # a bend this small could not move the log-odds under any likely prior
+_FEWEST_WAVES, _MOST_WAVES = 3, 8
+MOST_BENDS = 1 + _MOST_WAVES
+_KNOTS_PER_WAVE = 5
+_NEGLIGIBLE = 1e-9  # a bend this small is rounding, as when evenly spread values are their own ranks
 
 
 class Curve(TypedDict):
@@ -21,29 +23,80 @@ class Curve(TypedDict):
     bends: list[list[float]]  # each bend's value at each knot; between knots it is straight
 
 
+@jit
+def _evaluated(knots: Array, bends: Array, x: Array) -> Array:
+    out = np.empty((1 + len(bends), x.size))
+    for i in range(x.size):
+        out[0, i] = value = knots[0] if x[i] < knots[0] else knots[-1] if x[i] > knots[-1] else x[i]
+        left = 0
+        for k in range(1, knots.size - 1):
+            left += knots[k] <= value
+        share = (value - knots[left]) / (knots[left + 1] - knots[left]) if len(bends) else 0.0
+        for b in range(len(bends)):
+            out[1 + b, i] = bends[b, left] + share * (bends[b, left + 1] - bends[b, left])
+    return out
+
+
+@jit
+def _knots_and_ranks(ordered: Array, shares: Array, wanted: int) -> tuple[Array, Array]:
+    """The ends and the quantiles of sorted values, or all of them if they are few, each with its mid-rank."""
+    values, ranks, ends = np.empty(ordered.size), np.empty(ordered.size), np.empty(ordered.size)
+    distinct, before, reached = 0, 0.0, 0.0
+    for i in range(ordered.size):
+        reached += shares[i]
+        if i + 1 == ordered.size or ordered[i + 1] > ordered[i]:
+            values[distinct], ranks[distinct], ends[distinct] = ordered[i], (before + reached) / 2, reached
+            distinct, before = distinct + 1, reached
+    count, due = 0, 0.0
+    for k in range(distinct):
+        passed = ends[k] * wanted + 1e-6
+        if distinct <= wanted or passed >= due or k + 1 == distinct:
+            values[count], ranks[count] = values[k], ranks[k]
+            count, due = count + 1, np.floor(passed) + 1
+    return values[:count], ranks[:count]
+
+
+@jit_sums
+def _bends(knots: Array, ranks: Array, waves: int, x: Array, shares: Array) -> Array:
+    table = np.empty((1 + waves, knots.size))
+    for k in range(knots.size):
+        table[0, k] = ranks[k]
+        for wave in range(1, waves + 1):
+            table[wave, k] = np.cos(np.pi * (wave + 1) * ranks[k]) * (2 / (wave + 1)) ** 1.5
+    rows, means = _evaluated(knots, table, x), np.zeros(2 + waves)
+    for b in range(len(rows)):
+        for i in range(x.size):
+            means[b] += shares[i] * rows[b, i]
+    with_line, rank_variance = np.zeros(2 + waves), 0.0
+    for b in range(len(rows)):
+        for i in range(x.size):
+            with_line[b] += shares[i] * (rows[b, i] - means[b]) * (x[i] - means[0])
+    for i in range(x.size):
+        rank_variance += shares[i] * (rows[1, i] - means[1]) ** 2
+    for b in range(len(table)):
+        for k in range(knots.size):
+            bend = table[b, k] - means[b + 1] - with_line[b + 1] / with_line[0] * (knots[k] - means[0])
+            table[b, k] = 0.0 if abs(bend) < _NEGLIGIBLE else bend if b else bend / np.sqrt(rank_variance)
+    return table
+
+
 def learn(x: Array, weights: Array | None = None) -> Curve:
-    """From finite training values. Fewer than three distinct values leave only the line."""
-    values, codes = np.unique(x, return_inverse=True)
-    shares = np.bincount(codes, weights) / (len(x) if weights is None else weights.sum())
-    if len(values) < 3:
-        return {"knots": values.tolist(), "bends": []}
-    reached = np.cumsum(shares)
-    chosen = np.searchsorted(reached, np.linspace(0, 1, _KNOTS)[1:-1] - 1e-9)
-    chosen = np.unique([0, *chosen, len(values) - 1]) if len(values) > _KNOTS else np.arange(len(values))
-    knots, ranks = values[chosen], (reached - shares / 2)[chosen]
-    orders = np.arange(1, 2 * MOST_BENDS)[:, None]
-    table = np.vstack([(knots - knots[0]) / np.ptp(knots), np.cos(np.pi * orders * ranks) / orders**1.5])
-    rows = np.array([np.interp(values, knots, wave) for wave in table])
-    means = (rows @ shares)[:, None]
-    covariance = (rows - means) * shares @ (rows - means).T
-    trends = covariance[1:, :1] / covariance[0, 0]
-    variances, axes = np.linalg.eigh(covariance[1:, 1:] - trends * covariance[0, 1:])
-    axes = axes[:, variances > _NEGLIGIBLE**2][:, ::-1][:, :MOST_BENDS]
-    bends = axes.T @ ((table - means)[1:] - trends * (table - means)[0])
-    return {"knots": knots.tolist(), "bends": (bends * np.where(bends[:, :1] < 0, -1, 1)).tolist()}
+    """From finite training values. More rows get more waves, and fewer than three distinct values only the line."""
+    total = len(x) if weights is None else float(weights.sum())
+    order = np.argsort(x)
+    if weights is not None:
+        order = order[weights[order] > 0]
+    ordered = frozen(x[order])
+    shares = np.full(len(x), 1 / total) if weights is None else weights[order] / total
+    waves = min(max(int(total**0.25), _FEWEST_WAVES), _MOST_WAVES)
+    knots, ranks = _knots_and_ranks(ordered, shares, _KNOTS_PER_WAVE * waves)
+    if len(knots) < 3:
+        return {"knots": knots.tolist(), "bends": []}
+    bends = _bends(knots, ranks, min(waves, len(knots) - 2), ordered, shares)
+    return {"knots": knots.tolist(), "bends": bends.tolist()}
 
 
 def basis(curve: Curve, x: Array) -> Array:
     """As (rows, 1 + bends): x held within its training range, then the bends. A missing x gives a missing row."""
-    knots = curve["knots"]
-    return np.array([np.clip(x, knots[0], knots[-1]), *(np.interp(x, knots, bend) for bend in curve["bends"])]).T
+    knots = np.array(curve["knots"], np.float64)
+    return _evaluated(knots, np.array(curve["bends"], np.float64).reshape(-1, len(knots)), frozen(x)).T

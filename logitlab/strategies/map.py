@@ -1,33 +1,56 @@
-"""The posterior mode under a Gaussian prior: L2-penalised logistic regression."""
+"""The posterior mode: L2-penalised logistic regression, with penalties that are given, tuned or learnt."""
 
+from collections import UserDict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
+from logitlab.core import evidence
 from logitlab.core.fit import Details, Fit
+from logitlab.core.limits import Posterior
 from logitlab.core.prior import Prior
 from logitlab.core.problem import Problem
-from logitlab.strategies.tuning import tuned
+from logitlab.core.span import has_span
+from logitlab.core.trace import ColdPath
+from logitlab.errors import InputError
+from logitlab.strategies.prior_report import PriorReport
+from logitlab.strategies.tuning import Tuning, tune
+
+_COLUMNS: dict[bool | str, str] = {
+    True: "standardised columns",
+    False: "raw columns",
+    "numbers": "standardised numbers and raw 0/1 columns",
+}
+HEAVY_TAILS = "Under a Student t prior the mode says little about the spread. For intervals, use strategy=posterior."
 
 
 @dataclass(frozen=True, eq=False)
 class Mode(Details):
     _prior: Prior
-    prior_sd: float
+    _report: PriorReport
+    prior_sd: float | None  # the shared one, if each column has its own
     objective: float
-    tuning: dict[str, Any] | None = None
+    tuning: Tuning | None = None
     sklearn_C: float | None = None
     glmnet_lambda: float | None = None
 
+    def further_figures(self, fit: Fit) -> dict[str, Any]:
+        return self._report.figures(fit)
+
+    def term_notes(self, fit: Fit) -> dict[str, str]:
+        return self._report.term_notes(fit)
+
     def remarks(self, fit: Fit) -> Iterator[str]:
+        yield from self._report.remarks(fit)
         if self.tuning:
             yield f"The prior SD, {self.prior_sd:.3g}, was tuned for log loss by {self.tuning['method']}."
         if self.sklearn_C is not None:
-            columns = "standardised" if self._prior.standardize else "raw"
+            columns = _COLUMNS[self._prior.standardize]
             yield (
-                f"On {columns} columns this prior is scikit-learn's C={self.sklearn_C:.4g} and glmnet's "
+                f"On {columns} this prior is scikit-learn's C={self.sklearn_C:.4g} and glmnet's "
                 f"lambda={self.glmnet_lambda:.4g} (alpha=0)."
             )
         if self._prior.intercept_sd is not None:
@@ -37,22 +60,60 @@ class Mode(Details):
             )
 
 
+class _GroupSds(UserDict):
+    """Each group's SD with its limits, found on first use."""
+
+    def __init__(self, posterior: Posterior) -> None:
+        self._posterior = posterior
+
+    @cached_property
+    def data(self) -> dict[str, tuple[float, float, float]]:  # type: ignore[override]
+        at, found = self._posterior, {}
+        for name, scale in at.hierarchy.scales_named("group_sd").items():
+            given = at.problem.as_given
+            start = at.theta if given is at.problem else given.base_rate()
+            lower, upper = evidence.scale_interval(given, at.hierarchy, at.eta, start, scale).tolist()
+            found[name] = float(np.exp(at.eta[scale])), lower, upper
+        return found
+
+
 @dataclass(frozen=True)
 class Strategy:
     prior: Prior
     softmax: ClassVar[bool] = True
+    groups: ClassVar[bool] = True
+    described: ClassVar[str] = "the posterior mode (penalised likelihood)"
+
+    def __post_init__(self) -> None:
+        if self.prior.family == "horseshoe":
+            raise InputError("The horseshoe's mode is no summary of its posterior. Use strategy=posterior.")
 
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
-        prior, details = tuned(self.prior, problem, rng)
-        solution = prior.mode(problem)
-        details["objective"] = solution.value
-        if prior.intercept_sd is None:  # neither library penalises the intercept
-            details |= {"sklearn_C": prior.sd**2, "glmnet_lambda": 1 / (problem.total * prior.sd**2)}
+        prior, tuning = self.prior, None
+        hierarchy = prior.on(problem)
+        if prior.sd == "auto" and "shared_sd" in hierarchy.places:
+            eta, tuning = tune(prior, problem, rng)
+            solution = evidence.mode_given(problem, hierarchy, eta)
+        else:
+            solution, eta = evidence.mode(problem, hierarchy, jointly=prior.family != "normal" and prior.sd != "learn")
+        theta = evidence.marginal_mode(problem, hierarchy, eta, solution.theta)
+        posterior = Posterior(problem, hierarchy, eta, solution.theta, theta)
+        sd = None if isinstance(prior.sd, str) else prior.sd
+        if "shared_sd" in hierarchy.places:
+            sd = float(np.exp(eta[0]))
+        details: dict[str, Any] = {}
+        is_ridge = eta.size == (prior.sd == "auto") and not prior.terms and prior.intercept_sd is None
+        if is_ridge and sd is not None:
+            details = {"sklearn_C": sd**2, "glmnet_lambda": 1 / (problem.total * sd**2)}
+        report = PriorReport(prior, posterior)
         return Fit(
             "converged" if solution.converged else "failed",
             problem,
-            solution.theta,
-            solution.path,
-            Mode(**details, _prior=prior),
-            curvature=lambda: prior.curvature(problem, solution.theta),
+            theta,
+            solution.path if has_span(problem, hierarchy) else ColdPath(posterior.objective, problem.base_rate()),
+            Mode(prior, report, sd, solution.value, tuning, **details),
+            curvature=posterior.curvature,
+            limits=posterior.limits,
+            group_sds=_GroupSds(posterior),
+            no_intervals=HEAVY_TAILS if prior.family != "normal" else None,
         )

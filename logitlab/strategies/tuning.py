@@ -2,21 +2,31 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
-from logitlab.core import likelihood, linear, newton
+from logitlab.core import evidence, likelihood, newton
 from logitlab.core.compiled import Array
+from logitlab.core.factor import factorise
 from logitlab.core.objective import penalised
 from logitlab.core.prior import Prior
 from logitlab.core.problem import Problem
+from logitlab.core.roles import roles_of
+from logitlab.core.span import Span, has_span
 from logitlab.data.splits import TooFewRows, divide, inner_folds
 
 FOLDS = 5
 LOOSE = 1e-4  # in summed log loss: ample for ranking penalties
 _TRUSTED_LEVERAGE = 0.5
 _CLEARLY_WORSE = 5.0  # in summed log loss
+
+
+class Tuning(TypedDict):
+    method: str
+    values: Array
+    log_loss: Array
+    chosen: float
 
 
 def cross_validated(
@@ -40,21 +50,36 @@ def until_worse(losses: Iterable[float], problem: Problem, patience: int) -> Arr
     return np.array(seen)
 
 
-def sd_grid(problem: Problem, prior: Prior) -> Array:
-    """From 0.01 to about 20 per standard deviation of a column, three to a decade."""
-    scale = np.ones(1) if prior.standardize or problem.design.terms == 1 else problem.design.scale
-    return 10 ** np.arange(np.log10(0.01 / scale.max()), np.log10(25 / scale.min()), 1 / 3)
+class _Ridge:
+    """One problem's modes as the shared SD grows. Any scales of groups and curves are learnt once, and held."""
 
+    def __init__(self, prior: Prior, problem: Problem) -> None:
+        self.problem, self._hierarchy, self._span = problem, prior.on(problem), None
+        hierarchy = self._hierarchy
+        self.eta = evidence.mode(problem, hierarchy).eta if len(hierarchy.scales) > 1 else np.zeros(1)
+        self._tuned = hierarchy.index[0] == 0
+        spreads = (hierarchy.unit * roles_of(problem).spread)[self._tuned]
+        spreads = spreads[spreads > 0] if spreads.any() else np.ones(1)
+        # From 0.01 to about 20 per standard deviation of a column, three to a decade.
+        self.sds = 10 ** np.arange(np.log10(0.01 / spreads.max()), np.log10(25 / spreads.min()), 1 / 3)
+        self._widths = hierarchy.sds(np.append(0.0, self.eta[1:]))
+        if self._tuned[1:].all() and has_span(problem, hierarchy):
+            self._span = Span.of(problem, self._widths)
+            self.problem, self._hierarchy = self._span.problem, self._span.hierarchy
+            self._widths, self._tuned = self._hierarchy.unit, np.arange(self.problem.design.terms) > 0
 
-def ridge_path(problem: Problem, prior: Prior, sds: Array) -> Iterator[newton.Solution]:
-    """Each solution carries the exact Hessian at its theta."""
-    theta, information = problem.base_rate(), None
-    for sd in sds:
-        precision = replace(prior, sd=sd).precision(problem)
-        start = None if information is None else information + precision
-        solution = newton.minimise(penalised(problem.objective, precision), theta, start, value_tolerance=LOOSE)
-        theta, information = solution.theta, problem.objective(solution.theta, True).hessian
-        yield solution._replace(hessian=information + precision)
+    def widened(self, theta: Array) -> Array:
+        return theta if self._span is None else self._span.widened(theta)
+
+    def path(self, part: Problem) -> Iterator[newton.Solution]:
+        """On some of `problem`'s rows. Each solution carries the exact Hessian at its theta."""
+        theta, information, centre = part.base_rate(), None, self._hierarchy.centre(part)
+        for sd in self.sds:
+            precision = self._hierarchy.precision_at(part, np.where(self._tuned, sd, 1.0) * self._widths)
+            start = None if information is None else information + precision
+            solution = newton.minimise(penalised(part.compact, precision, centre), theta, start, value_tolerance=LOOSE)
+            theta, information = solution.theta, part.compact(solution.theta, True).hessian
+            yield solution._replace(hessian=information + precision)
 
 
 def _approximate_loo(problem: Problem, path: Iterable[newton.Solution], leverages: list[float]) -> Iterator[float]:
@@ -62,26 +87,23 @@ def _approximate_loo(problem: Problem, path: Iterable[newton.Solution], leverage
     unit = problem.w if problem.counts is None else problem.w / problem.counts
     for solution in path:
         z = problem.log_odds(solution.theta)
-        variance = unit * problem.design.squared_norms(linear.inverse_root(solution.hessian))
+        variance = unit * factorise(solution.hessian).row_variances(problem.design)
         leverage = likelihood.curvature(z) * variance
         leverages.append(leverage.max())
         z += likelihood.score(z, problem.y) * variance / np.maximum(1 - leverage, 1e-12)
         yield float((problem.w * likelihood.loss(z, problem.y)).sum())
 
 
-def tuned(prior: Prior, problem: Problem, rng: np.random.Generator) -> tuple[Prior, dict[str, Any]]:
-    """The prior with a number for its SD, and a record of it."""
-    if prior.sd != "auto":
-        return prior, {"prior_sd": prior.sd}
-    problem = prior.narrowed(problem)[0]
-    sds, losses, method = sd_grid(problem, prior), None, "approximate leave-one-out"
+def tune(prior: Prior, problem: Problem, rng: np.random.Generator) -> tuple[Array, Tuning]:
+    """The eta of a prior with sd=auto, and a record of the choice. No copy of a row is held out from its source."""
+    ridge = _Ridge(prior, problem.as_given)
+    problem, sds, losses, method = ridge.problem, ridge.sds, None, "approximate leave-one-out"
     leverages: list[float] = []
     if problem.classes == 2 and problem.groups is None:
-        losses = until_worse(_approximate_loo(problem, ridge_path(problem, prior, sds), leverages), problem, 2)
+        losses = until_worse(_approximate_loo(problem, ridge.path(problem), leverages), problem, 2)
     if losses is None or leverages[losses.argmin()] > _TRUSTED_LEVERAGE:
         try:
-            curve = cross_validated(problem, rng, lambda part: ridge_path(part, prior, sds))
-            losses, method = until_worse(curve, problem, 2), "cross-validation"
+            losses, method = until_worse(cross_validated(problem, rng, ridge.path), problem, 2), "cross-validation"
         except TooFewRows:
             if losses is None:
                 raise
@@ -89,5 +111,34 @@ def tuned(prior: Prior, problem: Problem, rng: np.random.Generator) -> tuple[Pri
     sd = float(sds[best])
     if 0 < best < len(losses) - 1 and (bend := np.diff(losses[best - 1 : best + 2], 2)[0]) > 0:
         sd *= float((sds[1] / sds[0]) ** ((losses[best - 1] - losses[best + 1]) / (2 * bend)))  # the vertex
-    curve_record = {"method": method, "values": sds[: len(losses)], "log_loss": losses, "chosen": sd}
-    return replace(prior, sd=sd), {"prior_sd": sd, "tuning": curve_record}
+    record = Tuning(method=method, values=sds[: len(losses)], log_loss=losses, chosen=sd)
+    return np.append(np.log(sd), ridge.eta[1:]), record
+
+
+def tuned(prior: Prior, problem: Problem, rng: np.random.Generator) -> tuple[Prior, dict[str, Any]]:
+    """The prior with a number in place of sd=auto, and the details that record it."""
+    if prior.sd != "auto":
+        return prior, {"prior_sd": None if prior.sd == "learn" else prior.sd}
+    if "shared_sd" not in prior.on(problem).places:
+        return replace(prior, sd=1.0), {"prior_sd": None}  # no slope is left for it to act on
+    record = tune(prior, problem, rng)[1]
+    return replace(prior, sd=record["chosen"]), {"prior_sd": record["chosen"], "tuning": record}
+
+
+def prior_path(prior: Prior, problem: Problem, rng: np.random.Generator) -> tuple[Array, Array, Tuning] | None:
+    """One normal SD for all slopes, from tight to weak: each SD, the mode there, and the held-out loss."""
+    prior = replace(prior, sd="auto", family="normal", df=None)
+    if "shared_sd" not in prior.on(problem).places:
+        return None
+    ridge = _Ridge(prior, problem)
+    thetas = np.array([ridge.widened(solution.theta) for solution in ridge.path(ridge.problem)])
+    return ridge.sds, thetas, tune(prior, problem, rng)[1]
+
+
+def sd_grid(problem: Problem, prior: Prior) -> Array:
+    return _Ridge(replace(prior, sd="auto", family="normal", df=None), problem).sds
+
+
+def ridge_path(problem: Problem, prior: Prior, sds: Array) -> Iterator[newton.Solution]:
+    ridge = _Ridge(replace(prior, sd="auto", family="normal", df=None), problem)
+    return (found._replace(theta=ridge.widened(found.theta)) for found in ridge.path(ridge.problem))

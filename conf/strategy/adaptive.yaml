@@ -1,0 +1,2 @@
+name: adaptive
+_target_: logitlab.strategies.adaptive.Strategy

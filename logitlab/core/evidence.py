@@ -1,0 +1,229 @@
+"""The scales at their best evidence, by Laplace's approximation, and the mode of theta under them.
+
+The likelihood is replaced by its quadratic about the latest mode, so that steps of the scales need not read the rows.
+It is expanded again whenever the mode has moved far enough to change its curvature.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from logitlab.core import newton, pilot
+from logitlab.core.ascent import ascend
+from logitlab.core.compiled import Array
+from logitlab.core.density import central_interval
+from logitlab.core.factor import Factor, factorise
+from logitlab.core.grouping import tilt_at
+from logitlab.core.hierarchy import Hierarchy
+from logitlab.core.objective import Hessian, penalised
+from logitlab.core.precision import Precision
+from logitlab.core.problem import Problem
+from logitlab.core.roles import roles_of
+from logitlab.core.span import Span, has_span
+
+_MOST_ROUNDS, _MOST_STEPS = 40, 60
+_ROUGH = 0.05  # a Newton decrement from which the quadratic's own step finishes the job
+_MANY_ROWS = 50_000  # from which the solver's working Hessian is close enough to learn scales from
+
+
+class _Tolerance(NamedTuple):
+    gain: float  # in the log posterior of the scales
+    move: float  # of a slope for each SD of a number or step of a dummy, since the last expansion
+
+
+_STATISTICAL = _Tolerance(0.01, 0.1)  # a tenth of a standard error of the scales
+_EXACT = _Tolerance(1e-15, 1e-7)
+
+
+class Mode(NamedTuple):
+    solution: newton.Solution
+    eta: Array
+
+
+class _View(NamedTuple):
+    """The posterior given the scales. The last two have an entry for each term, summed over classes."""
+
+    theta: Array
+    squares: Array  # the estimate's square over its prior variance
+    shares: Array  # how far the data, and not the prior, determine it
+
+
+def _by_term(problem: Problem, values: Array) -> Array:
+    return values if problem.classes == 2 else values.reshape(problem.classes - 1, -1).sum(axis=0)
+
+
+def _prior_shares(precision: Precision | Array, factor: Factor) -> Array:
+    """The diagonal of precision times covariance, but that a pooled block's part is right only in its sum."""
+    if not isinstance(precision, Precision):
+        return factor.solve(precision).diagonal()
+    shares = precision.diagonal * factor.variances
+    if precision.weights.size:
+        inside = precision.vectors != 0
+        shares += (
+            precision.weights * (factor.whiten(precision.vectors) ** 2).sum(axis=1) / inside.sum(axis=1)
+        ) @ inside
+    return shares
+
+
+@dataclass(frozen=True, eq=False)
+class _Quadratic:
+    problem: Problem
+    hierarchy: Hierarchy
+    theta: Array
+    gradient: Array
+    hessian: Hessian
+    tilt: Array | None = None
+
+    def under(self, eta: Array) -> _View:
+        problem, hierarchy = self.problem, self.hierarchy
+        sds, centre = hierarchy.sds(eta), hierarchy.centre(problem)
+        precision = of_slopes = hierarchy.precision_at(problem, sds)
+        if np.isfinite(sds[0]):
+            of_slopes = hierarchy.precision_at(problem, np.append(np.inf, sds[1:]))
+        hessian, gradient = self.hessian + precision, self.gradient + precision @ (self.theta - centre)
+        factor = factorise(hessian)
+        theta = self.theta - (factor.solve(gradient) if factor.exact else -hessian.step(gradient))
+        gap = theta - centre
+        tilted = gap if self.tilt is None else gap - 2 * factor.solve(self.tilt)
+        shares = _by_term(problem, 1 - _prior_shares(of_slopes, factor))
+        return _View(theta, _by_term(problem, tilted * (of_slopes @ gap)), np.maximum(shares, 0))
+
+
+@dataclass(frozen=True, eq=False)
+class _Spanned:
+    """For a wide design, whose mode is cheap enough to find afresh."""
+
+    problem: Problem
+    hierarchy: Hierarchy
+
+    def under(self, eta: Array) -> _View:
+        problem, sds = self.problem, self.hierarchy.sds(eta)
+        span = Span.of(problem, sds)
+        precision = span.hierarchy.precision(span.problem, np.empty(0))
+        found = pilot.mode(span.problem, precision).theta
+        left = factorise(span.problem.objective(found, True).hessian + precision).solve(np.asarray(precision))
+        others, width = problem.classes - 1, span.problem.design.terms
+        explained = others * np.eye(width) - np.einsum("kikj->ij", left.reshape(others, width, others, width))
+        shares = np.append(0.0, (span.basis @ explained[1:, 1:] * span.basis).sum(axis=1))
+        slopes = span.widened(found).reshape(others, -1) / np.append(np.inf, span.widths)
+        squares = (slopes**2).sum(axis=0) - (slopes.sum(axis=0) ** 2 / problem.classes if others > 1 else 0)
+        return _View(span.widened(found), squares, np.maximum(shares, 0))
+
+
+def _expanded(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array, working: Array | None) -> _Quadratic:
+    """About the mode under these scales, roughly found from theta. A `working` Hessian spares an exact one."""
+    precision, centre = hierarchy.precision(problem, eta), hierarchy.centre(problem)
+    objective = penalised(problem.compact, precision, centre)
+    if working is not None:
+        found = newton.minimise(objective, theta, working + precision, value_tolerance=problem.size)
+        gradient = found.path[-1][2] - precision @ (found.theta - centre)
+        return _Quadratic(problem, hierarchy, found.theta, gradient, found.hessian - np.asarray(precision))
+    theta = newton.minimise(objective, theta, value_tolerance=_ROUGH).theta
+    _, gradient, hessian = problem.compact(theta, True)
+    tilt = tilt_at(problem, theta, hierarchy.sds(eta))
+    return _Quadratic(problem, hierarchy, theta, gradient, hessian, None if tilt is None else tilt.gradient)
+
+
+def _ascent(model: _Quadratic | _Spanned, eta: Array, jointly: bool) -> tuple[Array, Array, Array]:
+    """The mode, the slope of the log posterior of eta, and a step up it."""
+    hierarchy = model.hierarchy
+    theta, squares, shares = model.under(eta)
+    if jointly:
+        shares = np.where(roles_of(model.problem).slope, model.problem.classes - 1.0, shares)
+    if hierarchy.has_slab:
+        response = np.append(0.0, hierarchy.sds(eta)[1:] / hierarchy.unbounded_sds(eta)[1:]) ** 2
+        squares, shares = squares * response, shares * response
+    return theta, *ascend(hierarchy.index, hierarchy.packed_laws, eta, squares, shares)
+
+
+def _climbed(model: _Quadratic | _Spanned, eta: Array, jointly: bool, enough: float) -> tuple[Array, Array]:
+    """The best eta, and the mode there."""
+    rate, last = 1.0, np.zeros(eta.size)
+    for _ in range(_MOST_STEPS):
+        theta, slope, step = _ascent(model, eta, jointly)
+        if slope @ step < enough:
+            break
+        if slope @ last < -0.5 * abs(slope @ step):  # the last step went well past the top
+            rate /= 2
+        last = rate * step
+        eta = eta + last
+    return eta, theta
+
+
+def _is_large(problem: Problem) -> bool:
+    design = problem.design
+    plain = design.is_dense and not design.spiky and not roles_of(problem).level.any()
+    return problem.rows >= _MANY_ROWS and plain and pilot.is_sampled(problem)
+
+
+def _learnt(problem: Problem, hierarchy: Hierarchy, jointly: bool) -> tuple[Array, Array | None, Array | None]:
+    """Eta, with a theta and a Hessian of the likelihood to start from, where there are any."""
+    eta, tolerance = hierarchy.start, _EXACT if jointly else _STATISTICAL
+    if has_span(problem, hierarchy):
+        return _climbed(_Spanned(problem, hierarchy), eta, jointly, tolerance.gain)[0], None, None
+    design, roles = problem.design, roles_of(problem)
+    theta, working = pilot.warm_start(problem) if _is_large(problem) else (problem.base_rate(), None)
+    reach = np.tile(np.where(roles.dummy, 1 / np.append(1.0, design.scale), 1.0), problem.classes - 1)
+    for _ in range(_MOST_ROUNDS):
+        model = _expanded(problem, hierarchy, eta, theta, working)
+        eta, theta = _climbed(model, eta, jointly, tolerance.gain)
+        working = None if working is None else model.hessian
+        if np.abs(reach * (theta - model.theta)).max() < tolerance.move:
+            break
+    return eta, theta, model.hessian if isinstance(model.hessian, np.ndarray) else None
+
+
+def mode_given(
+    problem: Problem, hierarchy: Hierarchy, eta: Array, start: Array | None = None, hessian: Array | None = None
+) -> newton.Solution:
+    """`hessian` is the likelihood's near `start`."""
+    if has_span(problem, hierarchy):
+        span = Span.of(problem, hierarchy.sds(eta))
+        solution = mode_given(span.problem, span.hierarchy, np.empty(0))
+        path = [(span.widened(theta), value, gradient) for theta, value, gradient in solution.path]
+        return solution._replace(theta=span.widened(solution.theta), path=path)
+    precision, centre = hierarchy.precision(problem, eta), hierarchy.centre(problem)
+    if start is None or hessian is None:
+        return pilot.mode(problem, precision, centre, start)
+    objective, large = penalised(problem.objective, precision, centre), _is_large(problem)
+    to_user = problem.to_user if large else None
+    return newton.minimise(objective, start, hessian + precision, confirm=not large, to_user=to_user)
+
+
+def mode(problem: Problem, hierarchy: Hierarchy, *, jointly: bool = False) -> Mode:
+    """Scales are learnt from the rows as given, since rebalancing makes a few events look like many.
+
+    `jointly` maximises over the slopes and their scales together, which gives the mode under a Student t prior.
+    """
+    if not hierarchy.scales:
+        return Mode(mode_given(problem, hierarchy, np.empty(0)), np.empty(0))
+    source = problem if jointly else problem.as_given
+    eta, start, hessian = _learnt(source, hierarchy, jointly)
+    if source is not problem:
+        start = hessian = None
+    return Mode(mode_given(problem, hierarchy, eta, start, hessian), eta)
+
+
+def marginal_mode(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array) -> Array:
+    """From the joint mode, that of the coefficients with the group intercepts integrated out, and theirs given it."""
+    tilt = tilt_at(problem, theta, hierarchy.sds(eta))
+    if tilt is None:
+        return theta
+    factor = factorise(problem.compact(theta, True).hessian + hierarchy.precision(problem, eta))
+    return theta - factor.solve(tilt.gradient) + tilt.to_modes
+
+
+def scale_interval(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array, scale: int) -> Array:
+    """The 95% limits of one scale, with the others held."""
+    direction = np.eye(1, eta.size, scale)[0]
+
+    def ascent(change: float) -> tuple[Array, Array, Array]:
+        moved = eta + change * direction
+        return _ascent(_expanded(problem, hierarchy, moved, theta, None), moved, jointly=False)
+
+    shares = _expanded(problem, hierarchy, eta, theta, None).under(eta).shares[(hierarchy.index == scale).any(axis=0)]
+    guess = (1 + 2 * shares @ shares) ** -0.5
+    return np.exp(eta[scale] + central_interval(lambda change: ascent(change)[1][scale], guess))

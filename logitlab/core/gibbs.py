@@ -1,0 +1,107 @@
+"""Draws of theta and the scales together, under the exact prior and a Gaussian stand-in for the likelihood."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from logitlab.core import sweeps
+from logitlab.core.compiled import Array
+from logitlab.core.hierarchy import Hierarchy
+from logitlab.core.problem import Problem
+
+_SWEEPS = 5  # between states: about as costly as the factorisation that each state needs
+
+
+@dataclass(frozen=True, eq=False)
+class Effects:
+    """Theta less its prior mean, as a sparse matrix times effects that are independent given the scales.
+
+    The first effects are theta's own, in the user's units. Those after them are shared, as a reference level's is.
+    """
+
+    terms: Array  # with `effects` and `values`, the matrix's entries
+    effects: Array
+    values: Array
+    like: Array  # for each effect, the term whose unit and slab it has
+    index: Array  # and its scales, as in a hierarchy
+
+    @classmethod
+    def of(cls, problem: Problem, hierarchy: Hierarchy) -> Effects:
+        width, others = problem.design.terms, problem.classes - 1
+        scale, own = np.append(1.0, problem.design.scale), np.arange(problem.size)
+        found = cls(own, own, np.tile(scale, others), own % width, np.tile(hierarchy.index, others))
+        classes = np.arange(others)[:, None] * width
+        # The reference class has effects too, and each counts against every other class.
+        for starts in [*classes[:, None], classes] if others > 1 else [classes]:
+            for block in hierarchy.pooled:
+                terms = (starts + np.arange(block.start, block.stop)).ravel()
+                found = found.with_effect(terms, -scale[terms % width], block.start)
+        for term in range(1, width if others > 1 else 0):
+            found = found.with_effect(classes.ravel() + term, np.full(others, -scale[term]), term)
+        return found
+
+    def with_entries(self, terms: Array, effects: Array, values: Array) -> Effects:
+        """Entries add to any that are already there."""
+        entries = np.append(self.terms, terms), np.append(self.effects, effects), np.append(self.values, values)
+        return Effects(*entries, self.like, self.index)
+
+    def with_effect(self, terms: Array, values: Array, like: int, index: Array | None = None) -> Effects:
+        """With the prior of the term `like`, or with other scales."""
+        index = self.index[:, like] if index is None else index
+        found = self.with_entries(terms, np.full(len(terms), len(self.like)), values)
+        return replace(found, like=np.append(self.like, like), index=np.column_stack([self.index, index]))
+
+    def gathered(self, matrix: Array) -> Array:
+        """The transpose of the sparse matrix, times this one."""
+        return sweeps.carried(self.terms, self.effects, self.values, np.ascontiguousarray(matrix), len(self.like))
+
+    def thetas(self, draws: Array, size: int) -> Array:
+        return sweeps.carried(self.effects, self.terms, self.values, np.ascontiguousarray(draws.T), size).T
+
+
+class Sampler:
+    """One chain, which keeps its state when the stand-in is changed."""
+
+    def __init__(
+        self, problem: Problem, hierarchy: Hierarchy, eta: Array | None = None, effects: Effects | None = None
+    ) -> None:
+        self._effects = effects = effects or Effects.of(problem, hierarchy)
+        self._centre, like = hierarchy.centre(problem), effects.like
+        only_intercept = np.append(hierarchy.unit[0], np.full(problem.design.terms - 1, np.inf))
+        self._intercept = hierarchy.precision_at(problem, only_intercept) if np.isfinite(only_intercept[0]) else None
+        eta = hierarchy.start if eta is None else np.array(eta)
+        index = effects.index
+        sds = np.where(like > 0, hierarchy.unit[like], np.inf) * np.exp(np.append(eta, 0.0)[index].sum(axis=0))
+        scales, members = index[index >= 0], np.nonzero(index >= 0)[1]
+        self._chain = sweeps.Chain(
+            np.zeros(len(like)),
+            sds,
+            eta,
+            hierarchy.slab[like] ** -2.0 if hierarchy.has_slab else np.empty(0),
+            hierarchy.packed_laws,
+            members[np.argsort(scales, kind="stable")],
+            np.append(0, np.cumsum(np.bincount(scales, minlength=len(eta)))),
+        )
+        self._started = False
+
+    def draw(
+        self, hessian: Array, linear: Array, states: int, pairs: int, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """Eta and theta in rows, where the log-likelihood is linear'theta - theta' hessian theta / 2.
+
+        Each of `states` values of eta comes with `pairs` pairs of theta, mirrored about their mean given eta.
+        """
+        chain, effects = self._chain, self._effects
+        linear = effects.gathered((linear - hessian @ self._centre)[:, None]).ravel()
+        if self._intercept is not None:
+            hessian = hessian + self._intercept
+        hessian = effects.gathered(effects.gathered(hessian).T)
+        if chain.slab_precision.size:
+            hessian[np.diag_indices_from(hessian)] += chain.slab_precision
+        if not self._started:  # scales that met effects of zero would collapse
+            sweeps.advance(chain, hessian, linear, 1, 0, 1, rng)
+            self._started = True
+        etas, draws = sweeps.advance(chain, hessian, linear, states, _SWEEPS, pairs, rng)
+        return np.repeat(etas, 2 * pairs, axis=0), self._centre + effects.thetas(draws, len(self._centre))

@@ -1,0 +1,36 @@
+"""What integrating out the group intercepts adds to the joint mode.
+
+With few rows in a group, its intercept's posterior is skewed, and the joint mode has slopes and a group SD that are too
+small. Laplace's approximation mends that by half the log-determinant of the intercepts' curvature.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from logitlab.core import likelihood
+from logitlab.core.compiled import Array
+from logitlab.core.problem import Problem
+from logitlab.core.roles import roles_of
+
+
+class Tilt(NamedTuple):
+    gradient: Array  # of that half log-determinant, by theta
+    to_modes: Array  # the move of theta that takes each group's intercept from its mean back to its mode
+
+
+def tilt_at(problem: Problem, theta: Array, sds: Array) -> Tilt | None:
+    """None without groups. Each intercept's curvature is taken with all the others held."""
+    design, level = problem.design, roles_of(problem).level
+    if problem.classes > 2 or not level.any():
+        return None
+
+    def by_level(sums: Array) -> Array:
+        return np.append(0.0, sums[1:] * design.scale + sums[0] * design.centre)[level]
+
+    z, variances, moves = problem.log_odds(theta), np.zeros(design.terms), np.zeros(design.terms)
+    curvatures = problem.w * likelihood.curvature(z)
+    variances[level] = 1 / (np.maximum(by_level(design.transposed(curvatures)), 0) + sds[level] ** -2)
+    gradient = design.transposed(curvatures * (0.5 - likelihood.risk(z)) * design.times(design.from_user(variances)))
+    moves[level] = variances[level] * by_level(gradient)
+    return Tilt(gradient, design.from_user(moves))

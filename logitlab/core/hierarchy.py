@@ -1,0 +1,121 @@
+"""A prior on one design, as plain data: a normal for each coefficient, whose SD may hold scales that are learnt.
+
+Heavy tails, the horseshoe, group intercepts and shrunk curves are all this, with other scales. Everything is in the
+user's units, and `eta` stands for the logarithms of all the scales in order.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from logitlab.core import laws
+from logitlab.core.compiled import Array
+from logitlab.core.precision import Precision
+from logitlab.core.problem import Problem
+
+ScaleName = Literal["shared_sd", "column_sd", "local", "bend_sd", "group_sd"]
+
+
+@dataclass(frozen=True, eq=False)
+class Scales:
+    """Independent scales with one law."""
+
+    name: ScaleName
+    labels: tuple[str, ...]  # one for each scale
+    index: Array  # for each term, the scale that multiplies its SD, or -1
+    law: laws.Law
+
+
+@dataclass(frozen=True, eq=False)
+class Hierarchy:
+    """Arrays have an entry for each term, the intercept first."""
+
+    mean: Array
+    unit: Array  # the SD when every scale is 1; infinite for a flat intercept
+    slab: Array  # an SD that no scale can take a term past; infinite if there is none
+    intercept_at: Array  # the row whose log-odds the intercept's prior is about
+    scales: tuple[Scales, ...] = ()
+    # Categories whose reference level has an effect like the others, so that the choice of reference changes nothing.
+    # A coefficient is then the difference of two independent effects, and all in the block have one SD.
+    pooled: tuple[slice, ...] = ()
+
+    @cached_property
+    def places(self) -> dict[str, slice]:
+        """Where each kind of scale lies in eta."""
+        ends = np.cumsum([0, *(len(scales.labels) for scales in self.scales)]).tolist()
+        return {scales.name: slice(start, stop) for scales, start, stop in zip(self.scales, ends, ends[1:])}
+
+    def scales_named(self, name: ScaleName) -> dict[str, int]:
+        """The place in eta of each scale of that kind, by its label."""
+        labels = next((scales.labels for scales in self.scales if scales.name == name), ())
+        return {label: self.places[name].start + at for at, label in enumerate(labels)}
+
+    @cached_property
+    def index(self) -> Array:
+        """As (kinds of scale, terms): the place in eta of each factor of a term's SD, or -1."""
+        rows = [np.where(one.index < 0, -1, one.index + self.places[one.name].start) for one in self.scales]
+        return np.array(rows, np.intp).reshape(len(rows), len(self.unit))
+
+    @cached_property
+    def packed_laws(self) -> Array:
+        packed = np.array([scales.law.packed for scales in self.scales], np.float64).reshape(-1, 3)
+        return np.repeat(packed, [len(scales.labels) for scales in self.scales], axis=0)
+
+    @property
+    def start(self) -> Array:
+        """The likeliest eta before the data are seen."""
+        return laws.modes(self.packed_laws)
+
+    def log_density(self, eta: Array) -> float:
+        return sum(laws.log_density(law, value)[0] for law, value in zip(self.packed_laws, eta))
+
+    def unbounded_sds(self, eta: Array) -> Array:
+        return self.unit * np.exp(np.append(eta, 0.0)[self.index].sum(axis=0))
+
+    @cached_property
+    def has_slab(self) -> bool:
+        return bool(np.isfinite(self.slab).any())
+
+    def sds(self, eta: Array) -> Array:
+        sds = self.unbounded_sds(eta)
+        if self.has_slab:
+            sds[1:] /= np.hypot(1, sds[1:] / self.slab[1:])
+        return sds
+
+    def coefficient_sds(self, eta: Array) -> Array:
+        """The prior SD of each coefficient as it is reported."""
+        sds = self.sds(eta)
+        for block in self.pooled:
+            sds[block] *= np.sqrt(2)
+        return sds
+
+    def centre(self, problem: Problem) -> Array:
+        """The prior mean of theta."""
+        if not self.mean.any():
+            return np.zeros(problem.size)
+        mean = np.append(self.mean[0] - self.intercept_at @ self.mean[1:], self.mean[1:])
+        return np.tile(problem.design.from_user(mean), problem.classes - 1)
+
+    def precision(self, problem: Problem, eta: Array) -> Precision | Array:
+        """The inverse covariance of theta."""
+        return self.precision_at(problem, self.sds(eta))
+
+    def precision_at(self, problem: Problem, sds: Array) -> Precision | Array:
+        design = problem.design
+        roots = np.append(0.0, 1 / (sds[1:] * design.scale))
+        vectors, weights = np.zeros((len(self.pooled), design.terms)), []
+        for vector, block in zip(vectors, self.pooled):
+            vector[block] = roots[block]
+            weights.append(-1 / (block.stop - block.start + 1))
+        if np.isfinite(sds[0]):
+            vectors = np.vstack([vectors, np.append(1.0, (self.intercept_at - design.centre) / design.scale)])
+            weights.append(sds[0] ** -2)
+        precision = Precision(roots**2, vectors, weights)
+        if problem.classes == 2:
+            return precision
+        # Independent priors on all K classes, seen as differences from the first: the same for any reference.
+        return np.kron(np.eye(problem.classes - 1) - 1 / problem.classes, np.asarray(precision))

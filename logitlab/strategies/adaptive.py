@@ -1,0 +1,148 @@
+"""The best risks with no settings: a curve for each number, heavy-tailed priors, and an average over all of it.
+
+It samples the default prior's hierarchy, with three additions that real tables favour. A number's effect may follow
+its ranks as easily as its values. A column bends in proportion to its effect. And rare conditions tend to point the
+same way.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from logitlab.core import evidence, likelihood
+from logitlab.core.compiled import Array
+from logitlab.core.fit import Details, Fit
+from logitlab.core.gibbs import Effects, Sampler
+from logitlab.core.hierarchy import Hierarchy
+from logitlab.core.laws import LogNormal
+from logitlab.core.limits import Posterior
+from logitlab.core.prior import COLUMN_SD, Prior, one_scale, scales_of
+from logitlab.core.problem import Problem
+from logitlab.core.roles import roles_of
+from logitlab.strategies.prior_report import PriorReport
+
+_PRIOR = Prior("learn", "numbers", None)
+_RANK_SHARE = 0.5  # of a number's main effect that lies along its ranks
+_RANK_SD = 0.7  # of what the ranks add beyond that, beside the main effect's SD
+_WAVE_SD = LogNormal(0.28, 0.7)  # likewise, of the waves: one scale for the whole table
+_COMMON_SD = 0.5  # of the effect that all rare conditions share, beside the SD of one
+
+_ROUNDS, _ROUND_STATES = 4, 4  # of refitting the likelihood's stand-in
+_STATES, _PAIRS = 40, 5
+_FULL_EFFORT = 150  # terms; with more, each state costs a large factorisation, so fewer states give the draws
+_LEAST_STATES = 10
+_DAMPING = 0.4
+_ROWS_AT_ONCE = 2048
+
+
+def _first_bends(problem: Problem) -> Array:
+    bend = roles_of(problem).bend
+    return 1 + np.flatnonzero(bend[1:] & ~bend[:-1])
+
+
+def _hierarchy(problem: Problem) -> Hierarchy:
+    """The default prior, but that a column's bends share its scales."""
+    plain, roles = _PRIOR.on(problem), roles_of(problem)
+    scaled, waves, unit = roles.slope | roles.bend, roles.bend.copy(), plain.unit.copy()
+    waves[_first_bends(problem)], unit[_first_bends(problem)] = False, _RANK_SD
+    scales = [
+        *(replace(one, index=np.where(scaled, 0, -1)) for one in plain.scales if one.name == "shared_sd"),
+        *scales_of("column_sd", COLUMN_SD, scaled, roles.owner, roles.owners),
+        *one_scale("bend_sd", _WAVE_SD, waves),
+        *(one for one in plain.scales if one.name == "group_sd"),
+    ]
+    return replace(plain, unit=unit, scales=tuple(scales))
+
+
+def _effects(problem: Problem, hierarchy: Hierarchy) -> Effects:
+    given, roles, scale = problem.as_given.design, roles_of(problem.as_given), np.append(1.0, problem.design.scale)
+    bends = _first_bends(problem)
+    lines, added = bends - 1, given.scale[bends - 1]
+    along = np.sqrt(1 - np.where(added < 1, added, 0) ** 2)  # the ranks' correlation with the line
+    effects = Effects.of(problem, hierarchy).with_entries(
+        np.append(lines, bends),
+        np.append(lines, lines),
+        _RANK_SHARE * np.append((along - 1) * scale[lines], scale[bends] / hierarchy.unit[lines]),
+    )
+    flags = np.flatnonzero(roles.dummy & roles.slope & (np.bincount(roles.owner + 1)[roles.owner + 1] == 1))
+    if len(flags) > 1:
+        shared_only = np.where(np.arange(len(hierarchy.scales)) == 0, 0, -1)
+        rarity = 1 - 2 * given.mean[flags - 1]
+        effects = effects.with_effect(flags, _COMMON_SD * rarity * scale[flags], flags[0], shared_only)
+    return effects
+
+
+def _sites(problem: Problem, thetas: Array) -> Array:
+    """Each row's log-likelihood as a quadratic in x'theta that is right on average over the draws: its curvature, and
+    its slope at zero. Unlike the expansion at the mode, it leaves the averaged risks calibrated."""
+    design, sites = problem.design, np.empty((2, problem.rows))
+    for rows, z in design.times_each(design.stored_slopes(thetas), 0, problem.rows, _ROWS_AT_ONCE):
+        risks = likelihood.risk(z if problem.offset is None else z + problem.offset[rows, None])
+        curvatures = (risks * (1 - risks)).mean(axis=1)
+        sites[:, rows] = curvatures, problem.y[rows] - risks.mean(axis=1) + curvatures * z.mean(axis=1)
+    return sites * problem.w
+
+
+def _sampled(problem: Problem, hierarchy: Hierarchy, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Draws of eta and of theta."""
+    sampler, design = Sampler(problem, hierarchy, effects=_effects(problem, hierarchy)), problem.design
+    effort = min(1.0, _FULL_EFFORT / problem.size)
+    sites = _sites(problem, evidence.mode_given(problem, hierarchy, hierarchy.start).theta[None])
+
+    def draw(states: int, pairs: int) -> tuple[Array, Array]:
+        return sampler.draw(design.gram(sites[0]), design.transposed(sites[1]), states, pairs, rng)
+
+    states = max(2, round(_ROUND_STATES * effort))
+    for done in range(_ROUNDS):
+        fresh = _sites(problem, draw(states, 24 // states)[1])
+        sites = fresh + _DAMPING * (sites - fresh) if done else fresh
+    states = max(_LEAST_STATES, round(_STATES * effort))
+    return draw(states, round(_STATES * _PAIRS / states))
+
+
+@dataclass(frozen=True, eq=False)
+class Average(Details):
+    _report: PriorReport
+    draws: int
+
+    def further_figures(self, fit: Fit) -> dict[str, Any]:
+        return self._report.figures(fit)
+
+    def term_notes(self, fit: Fit) -> dict[str, str]:
+        return self._report.term_notes(fit)
+
+    def remarks(self, fit: Fit) -> Iterator[str]:
+        yield f"Each risk is an average over {self.draws} plausible fits."
+        if roles_of(fit.problem).bend.any():
+            yield (
+                "A number's coefficient is its overall trend. Its effect may bend around that, and is flat beyond "
+                "the values that were fitted."
+            )
+        yield from self._report.remarks(fit)
+
+
+@dataclass(frozen=True)
+class Strategy:
+    curves: ClassVar[bool] = True
+    groups: ClassVar[bool] = True
+    described: ClassVar[str] = (
+        "approximate Bayesian averaging, with a shrunk curve for each number and heavy-tailed priors of learnt scale"
+    )
+
+    def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
+        given, generator = problem.as_given, np.random.default_rng(rng.integers(2**63))
+        hierarchy = _hierarchy(given)
+        etas, thetas = _sampled(given, hierarchy, generator)
+        eta = np.median(etas, axis=0)
+        if given is not problem:  # rebalancing makes a few events look like many, so it has no say in the scales
+            thetas = _sampled(problem, replace(hierarchy, unit=hierarchy.sds(eta), scales=()), generator)[1]
+        theta = thetas.mean(axis=0)
+        report = PriorReport(None, Posterior(problem, hierarchy, eta, theta, theta))
+        group_sds = {
+            name: tuple(np.exp(np.quantile(etas[:, scale], [0.5, 0.025, 0.975])).tolist())
+            for name, scale in hierarchy.scales_named("group_sd").items()
+        }
+        details = Average(report, len(thetas))
+        return Fit("converged", problem, theta, details=details, draws=thetas[None], group_sds=group_sds)

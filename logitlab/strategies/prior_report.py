@@ -1,0 +1,126 @@
+"""What a fit says about its prior: its size in the user's units, and the terms whose size comes from it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from logitlab.core.compiled import Array
+from logitlab.core.fit import Fit
+from logitlab.core.limits import Posterior
+from logitlab.core.prior import Prior
+from logitlab.core.problem import Problem
+from logitlab.core.profile import Z95
+from logitlab.core.roles import roles_of
+
+_MOSTLY = 0.5  # of the prior's variance still left after the data: the prior then weighs more than they do
+_NAMED = 4  # terms in one sentence
+_MOST_LISTED = 500  # terms in the figures
+
+
+def _listed(names: Sequence[str]) -> str:
+    shown = [*names[: _NAMED - 1], f"{len(names) - _NAMED + 1:,} more"] if len(names) > _NAMED else list(names)
+    return shown[0] if len(shown) == 1 else f"{', '.join(shown[:-1])} and {shown[-1]}"
+
+
+def _odds_range(mean: float, sd: float) -> str:
+    """Where a normal prior puts 95% of an odds ratio, with digits enough to tell the ends apart."""
+    digits = int(np.clip(2 - np.floor(np.log10(min(Z95 * sd, 1.0))), 2, 12))
+    low, high = np.exp(np.clip([mean - Z95 * sd, mean + Z95 * sd], -700, 700))
+    return f"{float(f'{low:.{digits}g}'):.12g} to {float(f'{high:.{digits}g}'):.12g}"
+
+
+@dataclass(frozen=True, eq=False)
+class PriorReport:
+    """A strategy's `Details` holds one, and passes on its figures, remarks and notes."""
+
+    prior: Prior | None  # None if the strategy takes no settings
+    posterior: Posterior  # given the learnt scales, or their posterior median
+
+    @property
+    def problem(self) -> Problem:
+        return self.posterior.problem
+
+    @cached_property
+    def _sds(self) -> Array:
+        return self.posterior.hierarchy.coefficient_sds(self.posterior.eta)
+
+    @cached_property
+    def _slopes(self) -> Array:
+        return np.flatnonzero(roles_of(self.problem).slope)
+
+    @cached_property
+    def _mostly_prior(self) -> Array:
+        """For each class and slope."""
+        problem, slopes = self.problem, self._slopes
+        prior = (self._sds[slopes] * problem.design.scale[slopes - 1]) ** 2 * (1 if problem.classes == 2 else 2)
+        return self.posterior.factor.variances.reshape(problem.classes - 1, -1)[:, slopes] > _MOSTLY * prior
+
+    def _flagged(self, fit: Fit) -> tuple[list[str], list[str]]:
+        """The slopes that the data do not bound, and the others that they say little about."""
+        names = np.array(fit.names).reshape(self.problem.classes - 1, -1)[:, self._slopes]
+        unbounded = fit.diagnosis.signs[:, self._slopes] != 0
+        return names[unbounded].tolist(), names[self._mostly_prior & ~unbounded].tolist()
+
+    def figures(self, fit: Fit) -> dict[str, Any]:
+        """Each slope's prior SD in the user's units, and the terms whose size comes from the prior."""
+        if len(self._slopes) > _MOST_LISTED:
+            return {}
+        unbounded, vague = self._flagged(fit)
+        sds = {self.problem.names[term]: float(self._sds[term]) for term in self._slopes}
+        return {"prior_sds": sds, "from_prior": unbounded + vague}
+
+    def term_notes(self, fit: Fit) -> dict[str, str]:
+        unbounded, vague = self._flagged(fit)
+        return dict.fromkeys(unbounded, "size from the prior") | dict.fromkeys(vague, "mostly prior")
+
+    def remarks(self, fit: Fit) -> Iterator[str]:
+        if not len(self._slopes):
+            return
+        yield from self._statement()
+        unbounded, vague = self._flagged(fit)
+        own = "set it with prior.terms" if self.prior else "set it with strategy=map and prior.terms"
+        if unbounded:
+            yield (
+                f"The size of {_listed(unbounded)} comes from the prior, as the data alone set no bound. Quote the "
+                f"interval, not the estimate; if you know what size is plausible, {own}."
+            )
+        if vague:
+            yield (
+                f"The data say less than the prior does about {_listed(vague)}, so a small estimate there does not "
+                f"show that there is no effect. Read the interval, add rows, or, if you expect an effect, {own}."
+            )
+
+    def _per(self, term: int) -> str:
+        name = self.problem.names[term]
+        return f"for {name}" if roles_of(self.problem).dummy[term] else f"per unit of {name}"
+
+    def _statement(self) -> Iterator[str]:
+        prior, hierarchy = self.prior, self.posterior.hierarchy
+        for name, own in (prior.terms or {}).items() if prior else ():
+            yield (
+                f"The prior for {name} is normal with mean {own['mean']:g} and SD {own['sd']:g}: 95% on odds ratios "
+                f"of {_odds_range(own['mean'], own['sd'])}."
+            )
+        learnt = prior is None or prior.sd == "learn"
+        named = {own["sd"] for own in (prior.terms or {}).values()} if prior else set()
+        free = [term for term in self._slopes.tolist() if hierarchy.unit[term] not in named]
+        if not free:
+            return
+        if prior is not None and prior.family != "normal":
+            yield prior.described.replace("Slopes had", "Slopes have", 1)
+            return
+        spread = np.where(roles_of(self.problem).dummy, 1.0, roles_of(self.problem).spread)
+        order = np.array(free)[np.argsort(-(self._sds * spread)[free], kind="stable")]
+        examples = [
+            f"SD {self._sds[term]:.2g} {self._per(term)} (95% on odds ratios of {_odds_range(0, self._sds[term])})"
+            for term in dict.fromkeys([order[0], order[-1]])
+        ]
+        if learnt:
+            size = "The widest has {}, and the tightest {}" if len(examples) > 1 else "It has {}"
+            yield f"Each column's prior is centred on no effect, with a learnt width. {size.format(*examples)}."
+        elif prior is not None:
+            sd = self._sds[free[0]] / hierarchy.unit[free[0]] if prior.sd == "auto" else prior.sd
+            yield f"The prior is normal with SD {sd:.3g} {prior.unit_words}, such as {' and '.join(examples)}."
