@@ -3,11 +3,12 @@ defaults:
   - data: imbalanced
   - prior: default
   - eval: default
+  - plan: default
   - tracking: mlflow
   - parallel: local
   - _self_
 
-task: fit  # fit, compare, predict, calibrate, report or ui
+task: fit  # fit, compare, predict, calibrate, plan, report or ui
 seed: 0
 out: null  # a new folder under outputs/
 
@@ -22,7 +23,8 @@ multiclass: null  # softmax or ovr
 strategies: null
 corrections: null
 
-model: null  # task=predict: a model.json
+model: null  # task=predict or calibrate: a model.json
+update: null  # task=calibrate: intercept or slope, to write a recalibrated model
 
 experiment: null  # a name in experiments/, or a YAML file
 replicates: null

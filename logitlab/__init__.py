@@ -3,19 +3,24 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
-__all__ = ["InputError", "LogitClassifier", "compare", "fit", "load", "penalty_path", "track"]
+__version__ = "0.2.0"
 
 # Loaded on first use, so that `logitlab --help` imports nothing heavy.
 _HOMES = {
+    "Fit": "core.fit",
     "InputError": "errors",
     "LogitClassifier": "estimator",
+    "Problem": "core.problem",
+    "calibrate": "api",
     "compare": "api",
     "fit": "api",
     "load": "api",
     "penalty_path": "estimator",
+    "plan": "api",
+    "run_experiment": "api",
     "track": "api",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -2,25 +2,36 @@
 
 from __future__ import annotations
 
+import inspect
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_array, check_random_state, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from logitlab.core import coordinate, likelihood
+from logitlab.core.columns import as_array
 from logitlab.core.compiled import Array, frozen, jit
 from logitlab.core.design import Design
-from logitlab.core.problem import Problem
+from logitlab.core.fit import Fit
+from logitlab.core.problem import Problem, observation_counts
 from logitlab.core.separation import diagnose
 from logitlab.core.softmax import make_problem
+from logitlab.data.dataset import Column, Dataset
+from logitlab.data.encoding import prepare
 from logitlab.errors import InputError
+from logitlab.methods.corrections import class_weighted
 from logitlab.methods.entry import Entry
-from logitlab.settings import count, number
+from logitlab.settings import count, number, root_defaults
+from logitlab.spec import Spec
+from logitlab.usage import from_keywords
 
 _FLOATS = (np.float64, np.float32)
+_ROOT, _PRIOR = root_defaults(), root_defaults()["prior"]
 
 
 @jit
@@ -50,17 +61,21 @@ def _classes(y: Any) -> tuple[Array, Array]:
     return classes, codes
 
 
-def _problem(X: Array, y: Any, sample_weight: Any) -> tuple[Array, Problem]:
-    """The class labels, and the checked problem."""
-    (classes, codes), weights = _classes(y), None
-    if len(codes) != len(X):
-        raise InputError(f"X and y have inconsistent numbers of samples: {len(X)} and {len(codes)}.")
-    if sample_weight is not None:
-        weights = np.asarray(sample_weight, np.float64)
-        weights = np.full(len(X), weights) if weights.ndim == 0 else weights
-        if weights.shape != (len(X),) or not (weights.min() >= 0 and weights.max() < np.inf):
-            raise InputError(f"sample_weight must hold {len(X)} finite numbers, none negative.")
-    return classes, make_problem(X, codes, len(classes), weights=weights)
+def _checked(X: Any, estimator: Any = None) -> Any:
+    """Checks for NaN and infinity are left to the first pass over the data."""
+    return check_array(X, ("csr", "csc"), dtype=_FLOATS, ensure_all_finite=False, estimator=estimator, input_name="X")
+
+
+def _weights(sample_weight: Any, rows: int, outcomes: int) -> Array | None:
+    if outcomes != rows:
+        raise InputError(f"X and y have inconsistent numbers of samples: {rows} and {outcomes}.")
+    if sample_weight is None:
+        return None
+    weights = np.asarray(sample_weight, np.float64)
+    weights = np.full(rows, weights) if weights.ndim == 0 else weights
+    if weights.shape != (rows,) or not (weights.min() >= 0 and weights.max() < np.inf):
+        raise InputError(f"sample_weight must hold {rows} finite numbers, none negative.")
+    return weights
 
 
 class PenaltyPath(NamedTuple):
@@ -73,9 +88,10 @@ class PenaltyPath(NamedTuple):
 
 def penalty_path(X: Any, y: Any, l1_ratio: float = 1.0, penalties: Any = 100, sample_weight: Any = None) -> PenaltyPath:
     """The elastic net at each of `penalties` (glmnet's lambda), or at that many from the largest useful one down."""
-    classes, problem = _problem(check_array(X, dtype=_FLOATS, ensure_all_finite=False), y, sample_weight)
+    X, (classes, codes) = _checked(X), _classes(y)
     if len(classes) > 2:
         raise InputError(f"penalty_path needs two classes; y has {len(classes)}.")
+    problem = make_problem(X, codes, weights=_weights(sample_weight, X.shape[0], len(codes)))
     l1_ratio = number("l1_ratio", l1_ratio, 0, 1)
     if np.ndim(penalties):
         grid = np.sort([number("a penalty", value, 0, strict=True) for value in penalties])[::-1]
@@ -86,8 +102,14 @@ def penalty_path(X: Any, y: Any, l1_ratio: float = 1.0, penalties: Any = 100, sa
     return PenaltyPath(grid, beta[:, 0], beta[:, 1:], all(converged), diagnose(problem).kind)
 
 
+class _Diagnostics(NamedTuple):
+    separation: str
+    aliased: Array
+    steps: Array
+
+
 class LogitClassifier(ClassifierMixin, BaseEstimator):
-    """Logistic regression by any of logitlab's strategies, with an exact diagnosis of separation.
+    """Logistic regression by any of logitlab's strategies, for arrays, frames of numbers and SciPy sparse matrices.
 
     `options` holds the strategy's other settings, as in conf/strategy/. With three or more classes, `multiclass=None`
     means softmax where the strategy has it, and one against the rest otherwise. `sample_weight` counts observations.
@@ -98,26 +120,34 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
 
     def __init__(
         self,
-        strategy: str = "map",
+        strategy: str = _ROOT["strategy"]["name"],
         *,
-        prior_sd: float | str = 2.5,
-        standardize: bool = True,
+        prior_sd: float | str = _PRIOR["sd"],
+        standardize: bool | str = _PRIOR["standardize"],
         intercept_sd: float | None = None,
-        penalty: float | str = "auto",
-        l1_ratio: float = 0.5,
-        correction: str = "none",
-        repair: bool = False,
+        prior_family: str = _PRIOR["family"],
+        prior_df: float | None = _PRIOR["df"],
+        prior_terms: dict[str, Any] | None = None,
+        penalty: float | str | None = None,
+        l1_ratio: float | None = None,
+        class_weight: dict[Any, float] | str | None = None,
+        correction: str = _ROOT["correction"],
+        repair: bool = _ROOT["repair"],
         population_prevalence: float | None = None,
         multiclass: str | None = None,
         options: dict[str, Any] | None = None,
-        random_state: Any = 0,
+        random_state: Any = _ROOT["seed"],
     ) -> None:
         self.strategy = strategy
         self.prior_sd = prior_sd
         self.standardize = standardize
         self.intercept_sd = intercept_sd
+        self.prior_family = prior_family
+        self.prior_df = prior_df
+        self.prior_terms = prior_terms
         self.penalty = penalty
         self.l1_ratio = l1_ratio
+        self.class_weight = class_weight
         self.correction = correction
         self.repair = repair
         self.population_prevalence = population_prevalence
@@ -125,58 +155,121 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         self.options = options
         self.random_state = random_state
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     def _entry(self, classes: int) -> Entry:
-        net = {"penalty": self.penalty, "l1_ratio": self.l1_ratio} if self.strategy in ("elastic_net", "lasso") else {}
-        prior = {"sd": self.prior_sd, "standardize": self.standardize, "intercept_sd": self.intercept_sd}
-        given = {"name": self.strategy} | net | (self.options or {})
-        shared = {key: getattr(self, key) for key in ("correction", "repair", "population_prevalence")}
-        entry = Entry.of(given, prior, multiclass=self.multiclass, **shared)
+        changed = {key: getattr(self, key) for key, default in _SETTINGS.items() if getattr(self, key) != default}
+        changes = from_keywords(changed) | {f"strategy.{key}": value for key, value in (self.options or {}).items()}
+        spec = Spec(changes)
+        spec.check_honoured()
+        (entry,) = spec.entries
         if classes == 2 or self.multiclass is not None:
             return entry
-        return Entry.of(given, prior, multiclass="softmax" if entry.has_softmax else "ovr", **shared)
+        return replace(entry, multiclass="softmax" if entry.has_softmax else "ovr")
 
-    def _matrix(self, X: Any, *, reset: bool) -> Array:
-        """Checks for NaN and infinity are left to the first pass over the data."""
+    def _matrix(self, X: Any, *, reset: bool) -> Any:
         if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in _FLOATS:
             if reset and not hasattr(self, "feature_names_in_"):
                 self.n_features_in_ = X.shape[1]
                 return X
             return validate_data(self, X, reset=reset, skip_check_array=True)
-        checked = check_array(X, dtype=_FLOATS, ensure_all_finite=False, estimator=self, input_name="X")
+        checked = _checked(X, self)
         validate_data(self, X, reset=reset, skip_check_array=True)
         return checked
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> LogitClassifier:
-        classes, problem = _problem(self._matrix(X, reset=True), y, sample_weight)
-        entry, seed = self._entry(len(classes)), self.random_state
-        seed = int(seed if isinstance(seed, int | np.integer) else check_random_state(seed).randint(2**31))
-        entry.check(problem.classes, problem.design.terms, False)
-        fit: Any = entry.learner.fit(problem, (seed, "all"))
+    def _problem(self, X: Any, codes: Array, classes: Array, weights: Array | None, entry: Entry) -> Problem:
+        """With an encoding, where the strategy or its prior needs the columns as more than an array."""
+        if entry.has_curves or self.prior_terms:
+            Design.of(X)  # names the cell that is not finite, if there is one
+            names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(X.shape[1])])
+            columns, labels = tuple(Column(str(name)) for name in names), tuple(map(str, classes))
+            table = Dataset(
+                "X", columns, np.array(as_array(X), np.float64), codes.astype(np.float64), labels, weights=weights
+            )
+            self._encoding, problem = prepare(table, entry.has_curves)
+            return problem
+        self._encoding, counts = None, observation_counts(weights)
+        if weights is not None and counts is None and not entry.learns_prior:
+            counts = np.ones(len(weights))  # taken at face value, as scikit-learn takes them beside its C
+        return make_problem(X, codes, len(classes), weights=weights, counts=counts)
 
-        estimates, self.aliased_ = fit.estimates.copy(), fit.diagnosis.aliased - 1
-        if len(self.aliased_):
-            estimates[:, self.aliased_ + 1] = np.nan_to_num(estimates[:, self.aliased_ + 1])
-        self._scores = None
-        if len(classes) > 2 and not fit.parts:  # a row for each class, centred as scikit-learn's are
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> LogitClassifier:
+        X, (classes, codes) = self._matrix(X, reset=True), _classes(y)
+        weights, entry, seed = (
+            _weights(sample_weight, X.shape[0], len(codes)),
+            self._entry(len(classes)),
+            self.random_state,
+        )
+        seed = int(seed if isinstance(seed, int | np.integer) else check_random_state(seed).randint(2**31))
+        problem = self._problem(X, codes, classes, weights, entry)
+        if self.class_weight is not None:
+            labels = classes[codes.astype(np.intp)]
+            factors = compute_class_weight(self.class_weight, classes=classes, y=labels, sample_weight=weights)
+            problem = replace(class_weighted(problem, factors), before_rebalancing=problem)
+        entry.check_problem(problem)
+        fit = entry.learner.fit(problem, (seed, "all"))
+        if not isinstance(fit, Fit):
+            raise InputError("LogitClassifier's strategy must be a logistic one.")
+        self.classes_ = classes
+        self._describe(fit)
+        return self
+
+    def _describe(self, fit: Fit) -> None:
+        estimates, self._scores = fit.estimates.copy(), None
+        if np.isnan(estimates).any():
+            estimates[:, fit.diagnosis.aliased] = np.nan_to_num(estimates[:, fit.diagnosis.aliased])
+        if len(self.classes_) > 2 and not fit.parts:  # a row for each class, centred as scikit-learn's are
             scores = np.pad(fit.predictor.coefficients, ((1, 0), (0, 0)))
             self._scores = scores - scores.mean(axis=0)
             estimates = np.pad(estimates, ((1, 0), (0, 0))) if fit.status == "no_finite_mle" else self._scores
-        self.classes_, self.coef_, self.intercept_ = classes, estimates[:, 1:], estimates[:, 0]
-        self.status_, self.separation_, self.details_ = (
-            fit.status,
-            fit.diagnosis.kind,
-            fit.details.figures() | fit.shifts,
-        )
-        self.n_iter_, self._predictor = np.array([max(1, len((fit.parts or [fit])[0].path))]), fit.predictor
+        lines = slice(1, None) if self._encoding is None else [block.start for block in self._encoding.layout.blocks]
+        self.coef_, self.intercept_ = estimates[:, lines], estimates[:, 0]
+        self.status_, self.details_ = fit.status, fit.details.figures() | fit.shifts
+        self._predictor = fit.predictor
+        self._diagnosed: Fit | _Diagnostics = fit
         if fit.user_draws is not None:
-            self.draws_ = fit.user_draws[:, :, 0] if len(classes) == 2 else fit.user_draws
+            self.draws_ = fit.user_draws[:, :, 0] if len(self.classes_) == 2 else fit.user_draws
         elif hasattr(self, "draws_"):
             del self.draws_
-        return self
 
-    def _log_odds(self, X: Any) -> Array:
+    def _diagnostics(self) -> _Diagnostics:
+        """Worked out when first read, as most fits need none. Until then the estimator refers to its training rows."""
+        fit = self._diagnosed
+        if isinstance(fit, Fit):
+            steps = np.array([max(1, len((fit.parts or [fit])[0].path))])
+            return _Diagnostics(fit.diagnosis.kind, fit.diagnosis.aliased - 1, steps)
+        return fit
+
+    @property
+    def separation_(self) -> str:
+        return self._diagnostics().separation
+
+    @property
+    def aliased_(self) -> Array:
+        return self._diagnostics().aliased
+
+    @property
+    def n_iter_(self) -> Array:
+        return self._diagnostics().steps
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds no training rows."""
+        state = dict(super().__getstate__())
+        return state | {"_diagnosed": self._diagnostics()} if "_diagnosed" in state else state
+
+    def _design(self, X: Any) -> Any:
         check_is_fitted(self, "coef_")
         X = self._matrix(X, reset=False)
+        if self._encoding is None:
+            return X
+        Design.of(X)
+        return self._encoding.table(np.array(as_array(X), np.float64))
+
+    def _log_odds(self, X: Any) -> Array:
+        X = self._design(X)
         with np.errstate(invalid="ignore"):
             z = self._predictor.log_odds(X)
         if not (np.isfinite(z).all() and self._predictor.coefficients.all()):
@@ -185,9 +278,9 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
 
     def decision_function(self, X: Any) -> Array:
         z = self._log_odds(X)
-        if self._scores is None or self._predictor.draws is not None:
+        if self._scores is None or self._predictor.draws is not None or self._encoding is not None:
             return z[0] if len(z) == 1 else z.T
-        return self._matrix(X, reset=False) @ self._scores[:, 1:].T + self._scores[:, 0]
+        return self._design(X) @ self._scores[:, 1:].T + self._scores[:, 0]
 
     def _by_class(self, X: Any) -> Array:
         z = self._log_odds(X)
@@ -202,3 +295,10 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
     def predict(self, X: Any) -> Array:
         z = self._log_odds(X)
         return self.classes_[(z[0] > 0).astype(np.intp) if len(z) == 1 else z.argmax(axis=0)]
+
+
+_SETTINGS = {
+    name: parameter.default
+    for name, parameter in inspect.signature(LogitClassifier).parameters.items()
+    if name not in ("class_weight", "options", "random_state")
+}

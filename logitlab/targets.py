@@ -2,18 +2,40 @@
 
 import inspect
 import pkgutil
+import sys
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from logitlab.errors import InputError
 from logitlab.settings import Settings
 
+_folders: list[Path] = []  # the user's own
+_roots: set[str] = set()  # the top-level modules that targets have named
 
-@cache
+
+def search_in(*folders: str) -> None:
+    _folders[:] = [Path(folder).expanduser().resolve() for folder in folders]
+
+
+def own_modules() -> list[Any]:
+    """Those that were imported from the user's folders, and so are not installed on another machine."""
+    places = (
+        (module, getattr(module, "__file__", None)) for name, module in list(sys.modules.items()) if name in _roots
+    )
+    return [module for module, file in places if file and {Path(file).parent, Path(file).parents[1]} & set(_folders)]
+
+
+_resolved = cache(pkgutil.resolve_name)
+
+
 def located(path: str) -> Any:
+    if not path.startswith("logitlab."):
+        sys.path += [str(folder) for folder in _folders if str(folder) not in sys.path]
+        _roots.add(path.partition(".")[0])
     try:
-        return pkgutil.resolve_name(path)
+        return _resolved(path)
     except Exception as error:  # importing runs the user's module, which may raise anything
         raise InputError(
             f"Cannot import _target_={path}: {error}. Put its module in the folder of --config-dir."

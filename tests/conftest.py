@@ -60,14 +60,16 @@ def cli(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["logitlab"])
 
-    def run(*words, status=0):
+    def run(*words, status=0, read=True):
         words = list(map(str, words))
         defaults = [word for word in ("tracking=none", "out=out") if not any(w.startswith(word[:4]) for w in words)]
         code, message = main.run([*words, *defaults])
         assert code == status, message
         result = tmp_path / "out" / "result.json"
         return SimpleNamespace(
-            text=capsys.readouterr().out, error=message, result=strict_json(result) if result.exists() else None
+            text=capsys.readouterr().out,
+            error=message,
+            result=strict_json(result) if read and result.exists() else None,
         )
 
     return run

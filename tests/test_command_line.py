@@ -23,7 +23,7 @@ def test_the_main_job_on_each_data_set(cli, data):
     assert data != "breast_cancer" or run.result["separation"]["kind"] == "complete"
 
 
-@pytest.mark.parametrize("strategy", options("conf/strategy"))
+@pytest.mark.parametrize("strategy", sorted(set(options("conf/strategy")) - {"base_rate"}))
 def test_each_strategy_on_separable_data(cli, strategy):
     result = cli(f"strategy={strategy}", "data=separable", "eval.test_rows=2000").result
     assert result["separation"]["terms"]["x1"] == "+inf" and result["metrics"]["auc"] > 0.95
@@ -64,7 +64,10 @@ def test_each_strategy_on_separable_data(cli, strategy):
         ("replicates=5", "only to an experiment"),
         ("experiment=seperation", "Did you mean separation?"),
         ("experiment=influence data.typo=1", "not a setting"),
-        ("-m strategy=mle,capped strategy.max_iter=3", "not a setting of every strategy"),
+        ("strategy=mle strategy.max_iter=3", "not a setting of strategy=mle"),
+        ("task=predict model=m.json data.path=d.csv data.target=absent", "data.target applies only to"),
+        ("task=compare strategies=[lasso] strategy.l1_ratio=0.2", "strategy.l1_ratio"),
+        ("task=plan data.n=3", "data.n applies only to"),
         ("firth", "name=value"),
     ],
 )
@@ -133,10 +136,8 @@ def test_compare_writes_its_summary_and_a_command_that_runs(cli):
         and ((defined.lower <= defined.value) & (defined.value <= defined.upper)).all()
     )
     assert {row["standing"] for row in verdict["differences"] if row["title"].endswith("(weight)")} == {"worse"}
-    assert (
-        cli(*shlex.split(verdict["command"])[1:]).result["data"]["fingerprint"]
-        == strict_json("out/comparison.json")["data"]["fingerprint"]
-    )
+    fingerprint = strict_json("out/comparison.json")["data"]["fingerprint"]
+    assert cli(*shlex.split(verdict["command"])[1:]).result["data"]["fingerprint"] == fingerprint
 
 
 def test_softmax_and_ovr_in_one_comparison(cli):

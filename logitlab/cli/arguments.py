@@ -1,79 +1,36 @@
-"""Checking and quoting the command line before Hydra parses it, and writing settings back as a command."""
+"""The command line before Hydra reads it: free text is quoted, and a mistyped name gets its near one."""
 
 import csv
+import json
 import re
-import shlex
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import yaml
+from logitlab import usage
+from logitlab.errors import InputError
+from logitlab.settings import choice, options
 
-from logitlab.errors import InputError, suggestion
-from logitlab.settings import Settings, choice, group_defaults, options, root_defaults
-
-GROUPS = ("strategy", "data", "tracking", "parallel")
-TASKS = ("fit", "compare", "predict", "calibrate", "report", "ui")
-_COLUMNS = ("path", "target", "formula", "event", "weights", "trials", "offset", "groups", "prediction", "id", "sheet")
+_COLUMNS = ("target", "formula", "event", "weights", "trials", "offset", "groups", "prediction", "id", "sheet")
 _TEXT = {
-    "model",
-    "out",
-    "experiment",
-    "study",
-    "tracking.uri",
-    "tracking.experiment",
-    "parallel.address",
+    *("model", "out", "experiment", "study", "tracking.uri", "tracking.experiment", "parallel.address", "data.path"),
+    *("eval.test", "eval.time", "eval.centres", "strategy.label", "strategy.formula", "strategy.column"),
     *(f"data.{key}" for key in _COLUMNS),
 }
-_TEXT_LISTS = {"data.exclude", "data.categorical"}
-_ONLY_FOR = {
-    "strategies": ("compare", "experiment"),
-    "corrections": ("compare", "experiment"),
-    "replicates": ("experiment",),
-}
-_ONLY_FOR |= {
-    "model": ("predict",),
-    "study": ("report",),
-    "strategy": ("fit", "experiment"),
-    "eval.folds": ("fit", "compare"),
-    "eval.repeats": ("fit", "compare"),
-}
-_ONLY_FOR |= {"interval": ("fit", "compare"), "population_prevalence": ("fit", "compare"), "repair": ("fit", "compare")}
-_STUDY_DESIGN = (
-    "data",
-    "factors",
-    "strategy",
-    "strategies",
-    "correction",
-    "corrections",
-    "prior",
-    "multiclass",
-    "smote_amount",
-    "replicates",
-    "seed",
-    "eval",
-)
+_TEXT_LISTS = {"data.exclude", "data.categorical", "data.missing_values", "data.literal"}
+_CONFIG_FOLDER, _CONFIG_NAME = ("--config-dir", "-cd", "--config-path", "-cp"), ("--config-name", "-cn")
+_WITH_VALUE = (*_CONFIG_FOLDER, *_CONFIG_NAME, "--cfg", "-c", "--package", "-p")
+_INFO_TOPICS = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 _OPENER = "\ue000"  # stands in for "${", which OmegaConf would expand even inside quotes
+_JSON = "\ue001"  # marks a value that is JSON, whose keys Hydra's grammar could not hold
 
 
 class Arguments(NamedTuple):
-    for_hydra: list[str]
+    flags: list[str]
+    overrides: list[str]
     sweep: bool
     given: dict[str, str]  # as typed
-    beyond_hydra: Settings  # settings for several strategies or an experiment's own data, which no one config has
-
-
-def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        if isinstance(value, Mapping):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield (prefix[:-1] if key == "name" else prefix + key), value
-
-
-def _known_keys() -> set[str]:
-    groups = ({group: group_defaults(group, name)} for group in GROUPS for name in options(f"conf/{group}"))
-    return {key for settings in (root_defaults(), *groups) for key, _ in flatten(settings)} - {"defaults"}
+    config_folder: str | None
+    config_name: str | None
 
 
 def unquoted(text: str) -> str:
@@ -86,122 +43,93 @@ def quoted(text: str) -> str:
 
 
 def restored(value: Any) -> Any:
+    """Undo what `read` did to get a value past Hydra."""
     if isinstance(value, dict):
         return {key: restored(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(restored, value))
-    return value.replace(_OPENER, "${") if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    text = value.replace(_OPENER, "${")
+    return json.loads(text[1:]) if text.startswith(_JSON) else text
+
+
+def _is_json(value: str) -> bool:
+    try:
+        return value.startswith(("{", "[")) and '"' in value and bool(json.loads(value))
+    except ValueError:
+        return False
 
 
 def _for_hydra(key: str, value: str, sweep: bool) -> str:
+    if key not in _TEXT and _is_json(value):
+        return quoted(_JSON + value)
     if value == "null" or key not in _TEXT | _TEXT_LISTS:
         return value
     if key in _TEXT_LISTS:
         names = next(csv.reader([value[1:-1] if value[:1] + value[-1:] == "[]" else value], skipinitialspace=True), [])
         return f"[{','.join(quoted(unquoted(name)) for name in names)}]"
-    swept = sweep and key != "out" and not (key == "data.path" and Path(value).exists())
-    parts = re.findall(r"""(?:"[^"]*"|'[^']*'|`[^`]*`|\((?:[^()]|\([^()]*\))*\)|[^,])+""", value) if swept else [value]
+    if not sweep or key == "out" or (key == "data.path" and Path(value).exists()):
+        return quoted(unquoted(value))
+    listed = value[len("choice(") : -1] if re.fullmatch(r"choice\(.*\)", value) else value
+    parts = re.findall(r"""(?:"[^"]*"|'[^']*'|`[^`]*`|\((?:[^()]|\([^()]*\))*\)|[^,])+""", listed)
     return ",".join(quoted(unquoted(part)) for part in parts)
 
 
-def _parsed(key: str, value: str) -> Any:
-    from hydra.core.override_parser.overrides_parser import OverridesParser
-    from hydra.errors import HydraException
+def _split(words: list[str]) -> tuple[list[str], list[str]]:
+    """Hydra's flags, each joined to its value, and the overrides."""
+    flags: list[str] = []
+    overrides = []
+    for before, word in zip(["", *words], words):
+        if before in _WITH_VALUE or (before in ("--info", "-i") and word in _INFO_TOPICS):
+            flags[-1] += f"={word}"
+        elif word.startswith("-"):
+            flags.append(word)
+        else:
+            overrides.append(word)
+    return flags, overrides
 
-    try:
-        override = OverridesParser.create().parse_override(f"{key}={value}")
-    except HydraException:
-        raise InputError(f"Cannot read the value of {key}={value}.") from None
-    if override.is_sweep_override():
-        raise InputError(f"{key}={value} lists several values. Write a list in brackets, as in {key}=[a,b].")
-    return override.value()
+
+def _flag_value(flags: list[str], names: tuple[str, ...]) -> str | None:
+    return next((value for name, _, value in (flag.partition("=") for flag in flags) if name in names), None)
+
+
+def _check_choice(key: str, value: str, sweep: bool, has_own_options: bool) -> None:
+    if "," in value and not sweep:
+        raise InputError(f"{key}={value} lists several values. Add -m for a sweep, or use task=compare.")
+    if re.fullmatch(r"[\w,]+", value) and (key == "task" or not has_own_options):
+        for name in value.split(","):
+            choice(key, name, usage.TASKS if key == "task" else options(f"conf/{key}"))
 
 
 def read(words: list[str]) -> Arguments:
-    sweep, flags, given, known = bool({"-m", "--multirun"} & set(words)), [], {}, _known_keys()
-    for before, word in zip(["", *words], words):
-        key, equals, value = word.partition("=")
-        key = key.lstrip("+")
-        if word.startswith(("-", "hydra.", "hydra/")) or before in ("--cfg", "-c", "--package", "-p", "--info", "-i"):
-            flags.append(word)
-        elif not equals:
+    flags, words = _split(words)
+    sweep, given, overrides = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & {*flags, *words}), {}, []
+    folder, name = _flag_value(flags, _CONFIG_FOLDER), _flag_value(flags, _CONFIG_NAME)
+    own_config = folder is not None or any(word.startswith("hydra.searchpath") for word in words)
+    named = {word.lstrip("+").partition("=")[0] for word in words}
+    open_groups = [group for group in ("strategy", "data") if own_config or f"{group}._target_" in named]
+    for word in words:
+        key, equals, value = word.lstrip("+").partition("=")
+        if key.startswith(("hydra.", "hydra/", "~")):
+            overrides.append(word)
+            continue
+        if not equals:
             raise InputError(
                 f"'{word}' is not a setting. Write name=value, and quote a value with spaces. See logitlab --help."
             )
-        elif key not in known and not key.startswith("factors."):
-            raise InputError(f"{key} is not a setting. {suggestion(key, sorted(known))}")
-        elif not value:
+        if not value:
             raise InputError(f"{key}= has no value.")
-        else:
-            given[key] = value
-    if "data.path" in given:
-        given.setdefault("data", "file")
-    for key in {*GROUPS, "task"} & set(given):
-        for value in given[key].split(",") if sweep else [given[key]]:
-            if "," in value and not sweep:
-                raise InputError(f"{key}={value} lists several values. Add -m for a sweep, or use task=compare.")
-            if not value.startswith("glob("):
-                choice(key, value, TASKS if key == "task" else options(f"conf/{key}"))
-
-    task = "experiment" if "experiment" in given else given.get("task", "fit")
-    if "experiment" in given and (sweep or given.get("task", "fit") != "fit"):
-        raise InputError(
-            "An experiment takes neither -m nor task. To rebuild its report, use task=report study=FOLDER."
-        )
-    for key in given:
-        tasks = _ONLY_FOR.get(key, ("experiment",) if key.startswith("factors.") else None)
-        if tasks and not set(tasks) & set(task.split(",")):
-            places = " or ".join("an experiment" if name == "experiment" else f"task={name}" for name in tasks)
-            raise InputError(
-                f"{key} applies only to {places}.{' To compare, write strategies=[mle,map].' * (key == 'strategy')}"
-            )
-    apart = [
-        key
-        for key in given
-        if (task == "experiment" and key.partition(".")[0] in _STUDY_DESIGN)
-        or (task == "compare" and key.startswith("strategy."))
-    ]
-    if not sweep and task != "experiment":
-        _check_group_keys({key: value for key, value in given.items() if key not in apart})
-    overrides = [f"{key}={_for_hydra(key, value, sweep)}" for key, value in given.items() if key not in apart]
-    return Arguments([*flags, *overrides], sweep, given, {key: _parsed(key, given[key]) for key in apart})
-
-
-def _check_group_keys(given: dict[str, str]) -> None:
-    defaults = {group: root_defaults()[group]["name"] for group in GROUPS}
-    for key in given:
-        group, _, setting = key.partition(".")
-        if group in GROUPS and setting:
-            name = given.get(group, defaults[group])
-            if setting not in group_defaults(group, name):
-                owners = [
-                    f"{group}={other}" for other in options(f"conf/{group}") if setting in group_defaults(group, other)
-                ]
-                raise InputError(f"{key} is not a setting of {group}={name}. It belongs to {' or '.join(owners[:3])}.")
-
-
-def redacted(text: str) -> str:
-    """A URI's password belongs in no report or run."""
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
-
-
-def _typed(key: str, value: Any) -> str:
-    if key in _TEXT_LISTS and isinstance(value, list):
-        return "[" + ",".join(f'"{name}"' if "," in name else name for name in value) + "]"
-    if isinstance(value, str):
-        return value
-    return (
-        yaml.safe_dump(value, default_flow_style=True, width=10**6, sort_keys=False)
-        .removesuffix("...\n")
-        .strip()
-        .replace(": ", ":")
-        .replace(", ", ",")
-    )
-
-
-def command(settings: Mapping[str, Any]) -> str:
-    """From flat settings. Where results go and how they are computed changes no number, so that is left out."""
-    kept = {
-        key: value for key, value in settings.items() if key.partition(".")[0] not in ("out", "tracking", "parallel")
-    }
-    return " ".join(["logitlab", *(f"{key}={shlex.quote(_typed(key, value))}" for key, value in kept.items())])
+        if key in (*usage.GROUPS, "task"):
+            _check_choice(key, value, sweep, own_config)
+        is_group = key in usage.GROUPS or (own_config and key in ("prior", "eval", "plan"))
+        if not is_group:
+            usage.check_known(".".join(key.split(".")[:2]), open_groups)
+        given[key] = value
+        # "++" lets through a setting that the composed config lacks, such as one for several strategies.
+        overrides.append(f"{key}={value}" if is_group else f"++{key}={_for_hydra(key, value, sweep)}")
+    if "data.path" in given and "data" not in given and name is None:
+        overrides.insert(0, "data=file")
+    if "experiment" in given and sweep:
+        raise InputError("An experiment takes no -m: its factors are its sweep.")
+    return Arguments(flags, overrides, sweep, given, folder, name)

@@ -1,16 +1,17 @@
-"""One run of one task: its settings, its folder and its tracker."""
+"""One run of one task on the command line: its spec, its folder and its tracker."""
 
 import itertools
-import time
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from logitlab.cli import arguments, interrupts
-from logitlab.errors import InputError
-from logitlab.settings import Settings
-from logitlab.tracking.client import Tracker, TrackingError, local_store
+from logitlab.cli import interrupts
+from logitlab.folder import Folder
+from logitlab.settings import Settings, root_defaults
+from logitlab.spec import Spec
+from logitlab.tracking.client import Tracker, TrackingError, local_store, redacted
 
 
 def new_folder(label: str) -> Path:
@@ -26,51 +27,47 @@ def new_folder(label: str) -> Path:
     raise AssertionError
 
 
-@dataclass
+@dataclass(frozen=True)
 class Job:
-    settings: Settings
-    given: Settings  # the settings that the user changed, flat
-    beyond_hydra: Settings
+    spec: Spec
     folder: Path
     tracker: Tracker | None
-    started: int = field(default_factory=lambda: int(time.time() * 1000))
 
     @property
-    def provenance(self) -> dict[str, Any]:
-        from logitlab.provenance import versions
-
-        return {"command": arguments.command(self.given), "versions": versions()}
+    def settings(self) -> Settings:
+        return {key: self.spec[key] for key in root_defaults()} | {"tracking": self.spec.group("tracking")}
 
     @property
-    def params(self) -> Settings:
-        flat = dict(arguments.flatten(self.settings)) | self.beyond_hydra
-        return {
-            key: value
-            for key, value in flat.items()
-            if value is not None and key.partition(".")[0] not in ("tracking", "parallel", "port", "out")
-        }
+    def provenance(self) -> Settings:
+        return self.spec.provenance
 
-    def protect_inputs(self, *names: str) -> None:
-        for source in (self.settings["data"].get("path"), self.settings["model"]):
-            for target in (self.folder / name for name in names):
-                if source and target.exists() and Path(source).exists() and target.samefile(source):
-                    raise InputError(f"The results would overwrite the input {source}. Choose another out.")
+    def out(self, names: Sequence[str]) -> Folder:
+        """The folder, once it is known that these files can go there."""
+        changes = self.spec.changes
+        model = changes.get("model")
+        inputs = changes.get("data.path"), changes.get("eval.test"), model, model and Path(model, "model.json")
+        out = Folder(self.folder, inputs, holds_study=self.spec.task == "experiment" or bool(self.spec["study"]))
+        out.check(names)
+        return out
 
-    def finish(self, paths: list[Path], run: dict[str, Any] | None = None) -> None:
+    def finish(self, paths: Sequence[Path]) -> None:
         from logitlab.cli import terminal
 
         interrupts.check()
         terminal.say("", f"Files in {self.folder}: {', '.join(path.name for path in paths)}")
-        if self.tracker is None or run is None:
+
+    def publish(self, write: Callable[[], None], result: Mapping[str, Any], **logged: Any) -> None:
+        """`write` saves and prints. It always runs, and the result is tracked only once it has."""
+        from logitlab.cli import terminal
+
+        if self.tracker is None:
+            write()
             return
-        store = local_store(self.tracker.uri) or arguments.redacted(self.tracker.uri)
+        store = local_store(self.tracker.uri) or redacted(self.tracker.uri)
         try:
-            with terminal.working("Tracking"):
-                run_id = self.tracker.ask("log", run=run | {"started": self.started})
+            run = self.tracker.track(result, meanwhile=write, **logged)
         except TrackingError as error:
-            message = (
-                f"Tracking in {store} failed: {arguments.redacted(str(error))}. The results are safe in {self.folder}."
-            )
-            terminal.say(message, look="yellow", console=terminal.err)
+            message = f"Tracking in {store} failed: {error}."
+            terminal.say(f"{message} The results are safe in {self.folder}.", look="yellow", console=terminal.err)
         else:
-            terminal.say(f"Tracked in {store} as '{run['name']}' (run {run_id}).")
+            terminal.say(f"Tracked in {store} as '{run.name}' (run {run.id}).", *run.notes)

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from logitlab import __version__
-from logitlab.cli import arguments, interrupts
+from logitlab.cli import arguments, console, interrupts
 from logitlab.errors import InputError
 from logitlab.settings import options
+from logitlab.tracking.client import redacted
 
 
 def _help() -> str:
@@ -21,19 +22,18 @@ def _help() -> str:
 def run(words: list[str]) -> tuple[int, str]:
     """The exit status, and what to say on the way out."""
     try:
-        typed = arguments.read(words)
+        typed = None if {"-sc", "--shell-completion"} & set(words) else arguments.read(words)
         from logitlab.cli import session
 
-        session.run(typed)
+        if typed is None:
+            session.hand_to_hydra(words)
+        else:
+            session.run(typed)
     except InputError as error:
-        return 2, f"Error: {error}"
-    except BrokenPipeError:
-        return 1, ""
+        return 2, f"Error: {redacted(str(error))}"
     except OSError as error:
-        return (
-            1,
-            f"Error: {error.strerror or error}{f': {error.filename}' * bool(error.filename)}. Check out and data.path.",
-        )
+        place = f": {error.filename}" if error.filename else ""
+        return 1, f"Error: {error.strerror or error}{place}. Check out and data.path."
     except MemoryError:
         return 1, "Error: out of memory. Use fewer rows, columns or parallel.workers."
     except KeyboardInterrupt:
@@ -43,6 +43,7 @@ def run(words: list[str]) -> tuple[int, str]:
 
 def main() -> NoReturn:
     words = sys.argv[1:]
+    console.make_forgiving()
     if {"-h", "--help", "--version"} & set(words):
         print(f"logitlab {__version__}" if "--version" in words else _help().rstrip())
         sys.exit(0)
@@ -50,7 +51,7 @@ def main() -> NoReturn:
     gc.set_threshold(200_000)  # a short run is mostly imports, where collecting finds nothing
     status, message = run(words)
     if message:
-        print(" ".join(message.split()), file=sys.stderr)
+        print(console.printable(message), file=sys.stderr)
     sys.stdout.flush()
     if status == 130:
         os._exit(status)  # without waiting for folds that are still running in threads

@@ -95,7 +95,7 @@ def show_fit(result: dict[str, Any]) -> None:
     limits = f"intervals: {result['interval']}" if result["interval"] else result["interval_note"]
     _table(f"Coefficients ({limits})", ("Term", "Estimate", "SE", "95% interval", "Odds ratio", "p", ""), rows)
     show_metrics(result, f"Held out: {result['evaluation']['method']}")
-    say(*style.evaluation_sentences(result))
+    say(*result["evaluation"]["sentences"])
     if "loo_log_loss" in result["details"]:
         say(
             f"PSIS-LOO log loss {result['details']['loo_log_loss']:.4g}; rows with Pareto k above 0.7: "
@@ -141,6 +141,26 @@ def show_comparison(group: dict[str, Any]) -> None:
                 ],
             )
         )
+
+
+def show_calibration(result: dict[str, Any]) -> None:
+    say(*style.data_sentences(result), "", result["finding"])
+    show_metrics(result, f"Predictions in {result['title']}")
+
+
+def show_study(study: dict[str, Any]) -> None:
+    say(study["spec"]["title"], look="bold")
+    say(
+        *study["answer"],
+        "",
+        f"From {study['spec']['replicates']:,} replicates of {len(study['scenarios']):,} scenarios.",
+    )
+    for figure in study["figures"]:
+        if unsaid := [sentence for sentence in figure["sentences"] if sentence not in study["answer"]]:
+            say(" ".join(unsaid))
+    say(*study["published_sentences"])
+    if failed := [f"{name} {counts['n_failed']:,}" for name, counts in study["series"].items() if counts["n_failed"]]:
+        say(f"Failed fits: {', '.join(failed)}.")
 
 
 @cache

@@ -1,10 +1,22 @@
-"""The data set that the `data` setting names."""
+"""The data set that the `data` setting names: a table, a user's function that gives one, or a built-in set."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from logitlab.data import synthetic
 from logitlab.data.dataset import Column, Dataset
-from logitlab.settings import Settings
+from logitlab.errors import InputError
+from logitlab.settings import Settings, group_defaults
+from logitlab.targets import instantiate
+
+
+class Needs(NamedTuple):
+    """What the entries and the validation ask of a table, beyond its own settings."""
+
+    aside: Mapping[str, str] = {}  # the kind of each column that is not a predictor
+    formulas: Sequence[str] = ()
+    policies: Sequence[str] = ()  # for missing values
 
 
 def _breast_cancer() -> Dataset:
@@ -16,9 +28,37 @@ def _breast_cancer() -> Dataset:
     return Dataset("breast_cancer", columns, bunch.data, malignant, ("benign", "malignant"), "diagnosis")
 
 
-def load_dataset(settings: Settings, rng: np.random.Generator, multiclass: bool = False) -> Dataset:
+def table_of(settings: Settings) -> Any:
+    """A path or a frame."""
+    if "_target_" not in settings:
+        return settings["path"]
+    arguments = {key: settings[key] for key in settings.keys() - group_defaults("data", "file").keys() - {"_target_"}}
+    return instantiate(settings["_target_"], arguments)
+
+
+def _with_needs(data: Dataset, needs: Needs, multiclass: bool) -> Dataset:
+    """A built-in set read again as a table, so that formulas find its columns, and still with its truth."""
+    from dataclasses import replace
+
+    from logitlab.data.tables import load_table
+
+    if any(needs.policies):
+        raise InputError(f"data={data.name} has no missing values, so an entry's `missing` does not apply.")
+    table = {column.name: cells for column, cells in zip(data.columns, data.values.T)}
+    table[data.target] = np.array(data.classes)[data.y.astype(np.intp)]
+    settings = group_defaults("data", "file") | {
+        "target": data.target,
+        "event": None if multiclass else data.classes[1],
+    }
+    return replace(load_table(table, settings, multiclass, **needs._asdict()), name=data.name)
+
+
+def load_dataset(settings: Settings, rng: np.random.Generator, multiclass: bool, needs: Needs) -> Dataset:
     if settings["name"] == "file":
         from logitlab.data.tables import load_table
 
-        return load_table(settings["path"], settings, multiclass)
-    return _breast_cancer() if settings["name"] == "breast_cancer" else synthetic.sampler(settings)(rng)
+        return load_table(table_of(settings), settings, multiclass, **needs._asdict())
+    from logitlab.data import synthetic
+
+    data = _breast_cancer() if settings["name"] == "breast_cancer" else synthetic.sampler(settings)(rng)
+    return _with_needs(data, needs, multiclass) if any(needs) else data

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from statistics import NormalDist
+from string import ascii_lowercase
 
 import numpy as np
 
@@ -94,7 +95,7 @@ def equal_slopes(p: int, intercept: float, coefficient: float, omitted: float, o
         risks = _risks(X[:, :p], beta, frozen(omitted * X[:, -1]) if omitted else None)
         return X[:, : p + observed], risks
 
-    return Truth(np.append(beta, [omitted] * observed)[None], draw)
+    return Truth(np.append(beta, [omitted] if observed else [])[None], draw)
 
 
 def multiclass(p: int, classes: int, prevalence: float, signal: float) -> Truth:
@@ -162,7 +163,7 @@ def sampler(settings: Settings) -> Callable[[Rng], Dataset]:
     )
     outlier = outlier if outlier is None else number("data.outlier", outlier)
     truth = GENERATORS[name](**given)
-    classes = tuple("abcdefghijklmnopqrstuvwxyz"[: int(given["classes"])]) if "classes" in given else ("0", "1")
+    empty = outline(settings)
 
     def sample(rng: Rng) -> Dataset:
         if events is None:
@@ -170,11 +171,18 @@ def sampler(settings: Settings) -> Callable[[Rng], Dataset]:
             y = draw_outcomes(risks, rng)
         else:
             X, y = _with_event_count(truth, rows, events, rng)
-        columns = tuple(Column(f"x{j + 1}") for j in range(X.shape[1]))
-        data = Dataset(name, columns, X, y, classes, truth=truth)
+        data = Dataset(name, empty.columns, X, y, empty.classes, truth=truth)
         return data if outlier is None else _with_outlier(data, outlier, label == "right")
 
     return sample
+
+
+def outline(settings: Settings) -> Dataset:
+    """The columns and classes that these settings give, with a row of zeros for each class."""
+    classes = tuple(ascii_lowercase[: int(settings["classes"])]) if "classes" in settings else ("0", "1")
+    width = int(settings["p"]) + bool(settings.get("observe_omitted"))
+    columns = tuple(Column(f"x{j + 1}") for j in range(width))
+    return Dataset(settings["name"], columns, np.zeros((len(classes), width)), np.arange(len(classes)), classes)
 
 
 def _with_outlier(data: Dataset, at: float, right: bool) -> Dataset:

@@ -1,6 +1,7 @@
 """Running independent tasks on threads, processes or a Dask cluster. Tasks carry their own seeds, so results match."""
 
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -17,6 +18,9 @@ from threadpoolctl import ThreadpoolController
 from logitlab.core.compiled import single_threaded, thread_count
 from logitlab.errors import InputError
 from logitlab.settings import count
+from logitlab.targets import own_modules
+
+_PATIENCE, _WAIT_FOR_WORKERS = 5, 60  # seconds
 
 Progress = Callable[[Iterable[Any], str, int], Iterable[Any]]
 
@@ -35,6 +39,32 @@ def _alone(task: Callable[..., Any], argument: Any) -> Any:
     _thread_pools(len(sys.modules)).limit(limits=1, user_api="blas")
     with single_threaded():
         return task(argument)
+
+
+def _unpacked(parcel: bytes) -> Any:
+    return _alone(*pickle.loads(parcel))
+
+
+def _packed(task: Callable[..., Any], argument: Any) -> bytes:
+    """A user's own modules travel with the task, as a Dask worker on another machine has only logitlab."""
+    import cloudpickle
+
+    for module in own_modules():
+        cloudpickle.register_pickle_by_value(module)
+    return cloudpickle.dumps((task, argument))
+
+
+def _within(seconds: float, action: Callable[[], Any]) -> Any:
+    outcome: Future[Any] = Future()
+
+    def attempt() -> None:
+        try:
+            outcome.set_result(action())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=attempt, daemon=True).start()
+    return outcome.result(seconds)
 
 
 def _follow_parent(parent: int) -> None:
@@ -69,12 +99,22 @@ class Engine:
             local = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
             target = self.address or stack.enter_context(LocalCluster(n_workers=workers, **local))
             try:
-                client = stack.enter_context(Client(target, timeout=10, set_as_default=False))
-                client.wait_for_workers(1, timeout=60)
-            except (OSError, ValueError) as error:
+                # Something that is no scheduler may accept the connection and then never answer.
+                client = stack.enter_context(
+                    _within(_PATIENCE + 1, lambda: Client(target, timeout=_PATIENCE, set_as_default=False))
+                )
+            except Exception as error:
+                cause = str(error).splitlines()[0][:200] if str(error) else f"no answer in {_PATIENCE} s"
                 raise InputError(
-                    f"No Dask scheduler with workers answers at parallel.address={self.address}: {error}"
+                    f"No Dask scheduler answers at parallel.address={self.address} ({cause}). "
+                    "Give the scheduler's own port, not its dashboard's."
                 ) from None
+            if not client.nthreads():
+                print(f"Waiting up to {_WAIT_FOR_WORKERS} s for a worker to join {self.address}.", file=sys.stderr)
+                try:
+                    client.wait_for_workers(1, timeout=_WAIT_FOR_WORKERS)
+                except TimeoutError:
+                    raise InputError(f"The Dask scheduler at {self.address} has no workers. Start one.") from None
             yield client.get_executor(pure=False), sum(client.nthreads().values())
 
     @contextmanager
@@ -117,7 +157,8 @@ class Engine:
 
             try:
                 for argument in arguments:
-                    flying[executor.submit(_alone, task, argument)] = argument
+                    call = (_unpacked, _packed(task, argument)) if self.name == "dask" else (_alone, task, argument)
+                    flying[executor.submit(*call)] = argument
                     if len(flying) >= 3 * workers:
                         yield from landed()
                 while flying:

@@ -17,6 +17,11 @@ def _reweighted(problem: Problem, weights: Array, counts: Array | None) -> Probl
     return make_problem(problem.design.X, problem.y, problem.classes, layout=problem.layout, **columns)
 
 
+def class_weighted(problem: Problem, factors: Array) -> Problem:
+    counts = np.ones(problem.rows) if problem.counts is None else problem.counts
+    return _reweighted(problem, problem.w * factors[problem.y.astype(np.intp)], counts)
+
+
 def _resampled(problem: Problem, counts: Array, rare: Array, rng: np.random.Generator, *, up: bool) -> Problem:
     """Copies are counted in the weights, not stored."""
     drawn, common = counts.copy(), ~rare
@@ -74,8 +79,7 @@ def rebalanced(problem: Problem, correction: str, rng: np.random.Generator, smot
     totals = problem.class_totals
     counts = np.ones(problem.rows, np.int64) if problem.counts is None else problem.counts.astype(np.int64)
     if correction == "weight":
-        factors = problem.total / (problem.classes * totals)
-        return _reweighted(problem, problem.w * factors[problem.y.astype(np.intp)], counts.astype(np.float64))
+        return class_weighted(problem, problem.total / (problem.classes * totals))
     rare = problem.y == totals.argmin()
     if correction == "smote":
         return _smote(problem, counts, rare, rng, smote_amount == "whole")

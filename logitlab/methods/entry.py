@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from logitlab.core.prior import Prior
-from logitlab.core.problem import MAX_TERMS
+from logitlab.core.problem import MAX_SPARSE_TERMS, MAX_TERMS, Problem
 from logitlab.core.seeds import Key
 from logitlab.data.dataset import Dataset
-from logitlab.errors import InputError
+from logitlab.data.encoding import most_terms, prepare
+from logitlab.errors import InputError, listing
 from logitlab.methods import outside, wrappers
 from logitlab.methods.contracts import Fitted, Learner, Method
 from logitlab.methods.corrections import CORRECTIONS
 from logitlab.methods.encoded import Encoder
 from logitlab.settings import Settings, choice, flag, group_defaults, merged, number, options, root_defaults
 from logitlab.targets import instantiate, takes
+from logitlab.usage import check_in_option
 
 BASE_RATE = "base_rate"
 SHARED = ("correction", "repair", "population_prevalence", "multiclass", "smote_amount")  # beside the prior
@@ -40,6 +43,8 @@ class Entry:
     formula: str | None = None
     missing: str | None = None
     frame: bool = False
+    is_named: bool = True  # by text that the user typed, and not given as an object
+    position: int = 0  # in the list that it came from
 
     @classmethod
     def of(cls, given: Any, prior: Settings | None = None, **shared: Any) -> Entry:
@@ -51,6 +56,7 @@ class Entry:
         own = {key: given.pop(key) for key in (*OWN, *SHARED) if key in given}
         own_prior = given.pop("prior", None) or {}
         merged("prior", root_defaults()["prior"], own_prior)
+        own["is_named"] = "estimator" not in given
         label, name, target, settings = _identified(given)
         preset_prior = settings.pop("prior", {})
         _refuse_conflicts(label, "prior.", preset_prior, own_prior)
@@ -59,15 +65,31 @@ class Entry:
         if name in (BASE_RATE, "column"):
             found |= {"correction": "none", "multiclass": found["multiclass"] and "softmax"}
         found |= _checked(found) | {"label": str(found.get("label") or label)}
-        return cls(name=name, target=target, options=settings, prior_settings=prior, **found)
+        entry = cls(name=name, target=target, options=settings, prior_settings=prior, **found)
+        if entry.frame and entry.name != "outside":
+            raise InputError(f"frame applies only to a scikit-learn classifier, which {entry.label} is not.")
+        if own_prior and not entry.takes_prior:
+            raise InputError(
+                f"A prior does not apply to {entry.label}. The strategies map, laplace and posterior take one."
+            )
+        return entry
 
     @property
     def is_shipped(self) -> bool:
         return self.name not in ("outside", "column")
 
+    @property
+    def learns(self) -> bool:
+        """Whether a class correction could change it."""
+        return self.name not in (BASE_RATE, "column")
+
+    @property
+    def takes_prior(self) -> bool:
+        return self.is_shipped and takes(self.target, "prior")
+
     @cached_property
     def prior(self) -> Prior | None:
-        return Prior(**self.prior_settings) if self.is_shipped and takes(self.target, "prior") else None
+        return Prior(**self.prior_settings) if self.takes_prior else None
 
     @cached_property
     def strategy(self) -> Any:
@@ -75,6 +97,8 @@ class Entry:
             return outside.GivenRisks(self.target)
         if self.is_shipped:
             return instantiate(self.target, self.options | ({} if self.prior is None else {"prior": self.prior}))
+        if isinstance(self.target, str) and not self.is_named:
+            raise InputError(f"{self.label}: estimator takes an object. To name a class, use _target_.")
         made = instantiate(self.target, self.options)
         if not hasattr(made, "fit"):
             raise InputError(f"{self.label} has no fit method, so it is neither a strategy nor a classifier.")
@@ -99,7 +123,10 @@ class Entry:
 
     @cached_property
     def method(self) -> Method:
-        return self.strategy if self.name == "column" else Encoder(self.learner)
+        if self.name == "column":
+            return self.strategy
+        encoder = Encoder(self.learner, self.formula, self.missing, self.has_curves)
+        return outside.PlainColumns(encoder) if self.frame else encoder
 
     def fit(self, train: Dataset, key: Key) -> Fitted:
         return self.method.fit(train, key)
@@ -113,6 +140,18 @@ class Entry:
         return getattr(self.strategy, "softmax", False) and self.correction_label in ("none", "weight")
 
     @property
+    def has_curves(self) -> bool:
+        return getattr(self.strategy, "curves", False)
+
+    @property
+    def serves_groups(self) -> bool:
+        return self.has_curves or getattr(self.strategy, "groups", False)
+
+    @property
+    def learns_prior(self) -> bool:
+        return self.has_curves or (self.takes_prior and self.prior_settings["sd"] == "learn")
+
+    @property
     def title(self) -> str:
         return self.label if self.correction == "none" else f"{self.label} ({self.correction_label})"
 
@@ -120,24 +159,60 @@ class Entry:
         """The command line's settings that give this entry."""
         found: Settings = {"strategy": self.name}
         if not self.is_shipped:
-            key = "column" if self.name == "column" else "_target_" if isinstance(self.target, str) else "estimator"
-            found = {f"strategy.{key}": self.target if isinstance(self.target, str) else _one_line(self.target)}
+            key = "column" if self.name == "column" else "_target_" if self.is_named else "estimator"
+            found = {f"strategy.{key}": described(self.target)}
         found |= {f"strategy.{key}": value for key, value in self.options.items()}
         found |= {f"strategy.{key}": value for key in OWN[1:] if (value := getattr(self, key))}
-        if self.prior is not None:
+        if self.takes_prior:
             found |= {f"prior.{key}": value for key, value in self.prior_settings.items()}
         return found | {key: getattr(self, key) for key in SHARED}
 
     def changed_settings(self) -> Settings:
         """The strategy, and only those of its settings that are not defaults."""
         defaults = Entry.of(self.name).settings() if self.is_shipped else root_defaults()
-        return {key: value for key, value in self.settings().items() if key == "strategy" or value != defaults.get(key)}
+        changed = {
+            key: value for key, value in self.settings().items() if key == "strategy" or value != defaults.get(key)
+        }
+        if "strategy.estimator" in changed:
+            changed["strategy.estimator"] = self.target
+        if self.correction != "smote":
+            changed.pop("smote_amount", None)
+        return changed if self.is_shipped else changed | {"strategy.label": self.label}
+
+    def check_data(self, data: Dataset) -> None:
+        """Refuse what is not supported, before any fit. A fault in the data is then an error, not a row of failures."""
+        data = data.for_entry(self.formula, self.missing).complete()
+        self.check(len(data.classes), most_terms(data.columns, data.formula), data.offset is not None)
+        if not self.learns:
+            return
+        encoding, problem = prepare(data, self.has_curves)
+        self.check_problem(problem)
+        blocks = encoding.layout.blocks
+        pooled = [
+            f"(1|{b.name})" if b.kind == "group" else f"s({b.name})" for b in blocks if b.kind in ("group", "curve")
+        ]
+        if pooled and not self.serves_groups:
+            raise InputError(
+                f"{self.label} cannot fit {listing(pooled)}, which needs a prior. "
+                "Use map, laplace, posterior or adaptive."
+            )
+
+    def check_problem(self, problem: Problem) -> None:
+        self.check(problem.classes, problem.design.terms, problem.offset is not None)
+        if (numbers := problem.design.dense_columns) > MAX_TERMS and not getattr(self.strategy, "wide", False):
+            raise InputError(
+                f"{numbers:,} columns of numbers is past the limit of {MAX_TERMS:,}. Use strategy=elastic_net."
+            )
 
     def check(self, classes: int, terms: int, has_offset: bool) -> None:
-        """Refuse what is not supported, before any work."""
-        size = terms * (classes - 1 if self.multiclass == "softmax" else 1)
-        if not getattr(self.strategy, "wide", self.name == "column") and size > MAX_TERMS:
-            raise InputError(f"{size:,} coefficients is past the limit of {MAX_TERMS:,}. Use strategy=elastic_net.")
+        joint = classes > 2 and self.multiclass == "softmax"
+        size = terms * (classes - 1) if joint else terms
+        is_wide = not self.learns or ((self.serves_groups or getattr(self.strategy, "wide", False)) and not joint)
+        if size > (limit := MAX_SPARSE_TERMS if is_wide else MAX_TERMS):
+            advice = (
+                "Use fewer columns." if is_wide else "Use strategy=map, with (1|name) for a category of many levels."
+            )
+            raise InputError(f"{size:,} coefficients is past the limit of {limit:,} for {self.label}. {advice}")
         if classes == 2:
             return
         if self.multiclass is None:
@@ -154,8 +229,9 @@ def as_mapping(given: Any) -> Settings:
     return {"name": given} if isinstance(given, str) else {"estimator": given}
 
 
-def _one_line(value: Any) -> str:
-    return " ".join(repr(value).split())
+def described(value: Any) -> str:
+    """An object in one line, without the address that differs from run to run."""
+    return value if isinstance(value, str) else re.sub(r" at 0x\w+", "", " ".join(repr(value).split()))
 
 
 def _identified(given: Settings) -> tuple[str, str, Any, Settings]:
@@ -169,16 +245,29 @@ def _identified(given: Settings) -> tuple[str, str, Any, Settings]:
     if "estimator" in given and target is None:
         estimator = given.pop("estimator")
         return label or getattr(estimator, "__name__", type(estimator).__name__), "outside", estimator, given
-    if target is not None and not (shipped and target == group_defaults("strategy", name)["_target_"]):
+    if target is not None and not (shipped and str(target).startswith("logitlab.strategies.")):
         return label or str(target).rpartition(".")[2], "outside", str(target), given
     if name is None:
         raise InputError("An entry needs one of name, estimator, column and _target_.")
-    preset = dict(group_defaults("strategy", name))
-    base, target = preset.pop("name"), preset.pop("_target_")
-    fixed = {key: value for key, value in preset.items() if value != group_defaults("strategy", base).get(key)}
-    _refuse_conflicts(name, "strategy.", fixed, given)
-    preset.pop("label", None)
-    return name, base, target, merged(f"strategy={name}", preset, given)
+    _refuse_conflicts(name, "strategy.", _fixed_by(name), given)
+    check_in_option("strategy", name, given)
+    settings = group_defaults("strategy", name) | given
+    settings.pop("label", None)
+    return name, settings.pop("name"), settings.pop("_target_"), settings
+
+
+def _fixed_by(name: str) -> Settings:
+    """What a preset changes in the strategy that it builds on."""
+    preset = group_defaults("strategy", name)
+    return {key: value for key, value in preset.items() if value != group_defaults("strategy", preset["name"]).get(key)}
+
+
+def open_settings(given: Settings) -> set[str]:
+    """The settings that a shipped strategy has, and that no preset has fixed."""
+    name = given.get("name")
+    if name not in options("conf/strategy"):
+        return set()
+    return group_defaults("strategy", name).keys() - _fixed_by(name).keys() - {"name", "_target_"}
 
 
 def _refuse_conflicts(preset: str, prefix: str, fixed: Settings, given: Settings | None) -> None:

@@ -12,10 +12,12 @@ from logitlab.core import likelihood
 from logitlab.core.columns import as_array
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit, Status
+from logitlab.core.layout import Layout
 from logitlab.core.problem import Problem
 from logitlab.core.seeds import Key
 from logitlab.data.dataset import Dataset
 from logitlab.errors import InputError
+from logitlab.methods.encoded import Encoded, Encoder
 
 _MOST_REPEATED_CELLS = 10**8  # past this, counts go in as sample weights and not as copies of their rows
 
@@ -60,16 +62,14 @@ class Classifier:
 
     estimator: Any
     frame: bool  # give it named columns and categories, in place of the encoded array
-    softmax = wide = True
+    softmax = wide = groups = True
 
     def inputs(self, problem: Problem, X: Any, offset: Array | None) -> Any:
         """An offset is one more column, as a classifier has no other way to take it."""
         X = np.array(as_array(X))
         if not self.frame:
             return X if offset is None else np.column_stack([X, offset])
-        from logitlab.methods.frames import decoded
-
-        table = decoded(problem, X)
+        table = _decoded(problem.layout, X)
         return table if offset is None else table.assign(offset=offset)
 
     def fit(self, problem: Problem, rng: np.random.Generator) -> Classified:
@@ -89,6 +89,34 @@ class Classifier:
         offset = None if problem.offset is None else problem.offset[rows]
         fitted.fit(self.inputs(problem, problem.design.X[rows], offset), problem.y[rows].astype(int), **weights)
         return Classified(self, problem, fitted)
+
+
+def _decoded(layout: Layout | None, X: Array) -> Any:
+    """Plain encoded columns as a frame again. A row that SMOTE put between two levels takes the nearer."""
+    import pandas as pd
+
+    assert layout is not None
+    columns = {}
+    for block in layout.blocks:
+        cells = X[:, block.start - 1 : block.stop - 1]
+        if block.kind == "levels":
+            levels = [block.reference, *(term[len(f"{block.name}[T.") : -1] for term in layout.terms[block.terms])]
+            codes = np.column_stack([1 - cells.sum(axis=1), cells]).argmax(axis=1)
+            columns[block.name] = pd.Categorical.from_codes(codes, levels)
+        elif cells.size:
+            columns[block.name] = cells[:, 0]
+    return pd.DataFrame(columns, index=pd.RangeIndex(len(X)))
+
+
+@dataclass(frozen=True)
+class PlainColumns:
+    """Encodes the columns that a formula names as they are, without its transforms."""
+
+    encoder: Encoder
+
+    def fit(self, train: Dataset, key: Key) -> Encoded:
+        own = train.for_entry(self.encoder.formula, self.encoder.missing)
+        return replace(self.encoder, formula=None, missing=None).fit(replace(own, formula=None), key)
 
 
 def _weight_keyword(estimator: Any) -> str:
@@ -130,4 +158,4 @@ class GivenRisks:
         return self
 
     def log_odds(self, rows: Dataset) -> Array:
-        return likelihood.logit(rows.aside[self.column])[None]
+        return likelihood.logit(rows.aside[self.column].values)[None]

@@ -1,37 +1,33 @@
-"""A study's figures as tables of points, and its findings as sentences computed from them."""
+"""All that a study's page shows: its answer, its figures as tables of points, and published figures beside its own."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from logitlab.errors import listing
 from logitlab.settings import Settings, choice
-from logitlab.study.plan import FIGURE, Plan
+from logitlab.study import wording
+from logitlab.study.answer import answer, series_of
+from logitlab.study.experiment import FIGURE
+from logitlab.study.plan import Plan
 from logitlab.study.replicate import METRICS, Row
+from logitlab.study.sentences import sentences_of
 from logitlab.study.theory import THEORIES
 
-NAMES = {
-    "auc": "AUC",
-    "ece": "calibration error (ECE)",
-    "rmse": "RMSE of the slopes",
-    "bias": "bias of the slopes away from zero",
-    "risk_mae": "absolute error in the risks",
-    "risk_rmse": "RMSE of the risks",
-    "observed_expected": "observed/expected",
-    "mle_exists": "share of data sets with a finite MLE",
-    "coverage": "coverage of 95% intervals",
-    "inflation": "inflation of the slopes",
-    "first_slope": "slope of x1",
-    "largest_slope": "size of the largest slope",
-}
-_DEFAULT_FIGURES = (
-    {"metric": "calibration_slope", "statistic": "median", "ideal": 1},
-    {"metric": "log_loss"},
-    {"metric": "rmse", "ideal": 0},
-)
+_LOG_LOSS = {"metric": "log_loss"}
+_SLOPE = {"metric": "calibration_slope", "statistic": "median", "ideal": 1}
+_LEVEL = {"metric": "observed_expected", "statistic": "median", "ideal": 1, "log_y": True}
+
+
+def _default_figures(plan: Plan) -> list[Settings]:
+    """The first is the one that shows the answer."""
+    first = plan.scenarios[0]
+    if first.is_synthetic:
+        figures = [_SLOPE, _LOG_LOSS, {"metric": "rmse", "ideal": 0}]
+    else:
+        figures = [figure | {"log_x": True} for figure in (_LOG_LOSS, {"metric": "auc"}, _SLOPE)]
+    rebalanced = any(entry.correction != "none" for entry in first.entries)
+    return [FIGURE | figure for figure in ([_LEVEL, *figures] if rebalanced else figures)]
 
 
 def check_figures(plan: Plan) -> None:
@@ -44,13 +40,8 @@ def check_figures(plan: Plan) -> None:
             choice("a figure's theory", figure["theory"], THEORIES)
 
 
-def series_of(row: Row) -> str:
-    return row["strategy"] if row["correction"] == "none" else f"{row['strategy']} ({row['correction']})"
-
-
 def _points(plan: Plan, summary: list[Row], figure: Settings, x: str | None) -> list[Row]:
-    levels = plan.spec["factors"]
-    where = figure["where"]
+    levels, names, where = plan.spec["factors"], plan.spec["names"], figure["where"]
     panels = [name for name in levels if name != x and len(levels[name]) > 1 and name not in where]
     data = {tuple(scenario.factors.values()): scenario.data for scenario in plan.scenarios}
     rows = [row for row in summary if row["metric"] == figure["metric"] and all(row[k] == v for k, v in where.items())]
@@ -58,9 +49,8 @@ def _points(plan: Plan, summary: list[Row], figure: Settings, x: str | None) -> 
     theory = THEORIES.get(figure["theory"], lambda _: math.nan)
     return [
         {
-            "panel": ", ".join(f"{name} = {row[name]}" for name in panels),
-            "place": ", ".join(f"{name} = {row[name]}" for name in levels if len(levels[name]) > 1)
-            or "the one scenario",
+            "panel": wording.place({name: row[name] for name in panels}, names),
+            "place": wording.place({name: row[name] for name in levels if len(levels[name]) > 1}, names),
             "series": series_of(row),
             "x": row[x] if x else "all",
             "value": row[figure["statistic"]],
@@ -72,111 +62,23 @@ def _points(plan: Plan, summary: list[Row], figure: Settings, x: str | None) -> 
     ]
 
 
-def _shown(point: Row) -> str:
-    return f"{point['value']:.3g}" + (
-        f" ± {float(format(point['mcse'], '.1g')):g}" if math.isfinite(point["mcse"]) else ""
-    )
-
-
-def _against_ideal(figure: Settings, points: list[Row], subject: str) -> Iterator[str]:
-    def distance(point: Row) -> float:
-        return abs(point["value"] - figure["ideal"])
-
-    worst = max(points, key=lambda point: distance(point) if math.isfinite(point["value"]) else 0)
-    there = sorted((point for point in points if point["place"] == worst["place"]), key=distance)
-    rest = f", and {there[0]['series']} comes closest with {_shown(there[0])}" if there[0] is not worst else ""
-    yield (
-        f"{subject} (ideally {figure['ideal']:g}) is furthest off at {worst['place']}, where "
-        f"{worst['series']} has {_shown(worst)}{rest}."
-    )
-    if figure["tolerance"] is not None:
-        near = Counter({point["series"]: 0 for point in points})
-        near.update(point["series"] for point in points if distance(point) <= figure["tolerance"])
-        counts = ", ".join(f"{name} {count}" for name, count in near.most_common())
-        yield (
-            f"Of {len({point['place'] for point in points})} scenarios, those within "
-            f"{figure['tolerance']:g} of the ideal: {counts}."
-        )
-
-
-def _against_theory(figure: Settings, points: list[Row], subject: str) -> Iterator[str]:
-    paired = [point for point in points if math.isfinite(point["theory"] - point["value"])]
-    if figure["theory"] == "mle_exists":
-        agreeing = sum(abs(point["value"] - point["theory"]) < 0.5 for point in paired)
-        yield (
-            f"In {agreeing} of {len(paired)} scenarios, most data sets fall on the side of the frontier "
-            "that theory predicts."
-        )
-    elif paired:
-        far = max(paired, key=lambda point: abs(point["theory"] - 1))
-        gap = float(np.median([abs(point["value"] - point["theory"]) for point in paired]))
-        yield (
-            f"{subject} reaches {_shown(far)} at {far['place']}, where theory gives {far['theory']:.3g}; "
-            f"the median gap from theory is {gap:.1g}."
-        )
-
-
-def _lines(points: list[Row]) -> dict[tuple[str, str], list[Row]]:
-    lines: dict[tuple[str, str], list[Row]] = {}
-    for point in points:
-        lines.setdefault((point["panel"], point["series"]), []).append(point)
-    return lines
-
-
-def _growth(figure: Settings, points: list[Row], subject: str) -> Iterator[str]:
-    for (panel, series), line in _lines(points).items():
-        if series == figure["log_growth"] and len(line) > 2 and all(math.isfinite(point["value"]) for point in line):
-            gains = np.diff([point["value"] for point in line]) / np.diff(np.log10([point["x"] for point in line]))
-            yield (
-                f"{f'With {panel}, t' if panel else 'T'}{subject[1:]} of {series} goes from "
-                f"{_shown(line[0])} to {_shown(line[-1])}; "
-                f"each tenfold rise in {figure['x']} adds "
-                f"{listing(f'{gain:.2g}' for gain in gains[-3:])} over the last steps."
-            )
-
-
-def _trend(figure: Settings, points: list[Row], subject: str) -> Iterator[str]:
-    def change(line: list[Row]) -> float:
-        return abs(gap) if math.isfinite(gap := line[-1]["value"] - line[0]["value"]) else 0.0
-
-    lines = _lines(points)
-    panel = max(lines, key=lambda key: change(lines[key]))[0]
-    moves = [
-        f"{series} {' to '.join(dict.fromkeys(map(_shown, (line[0], line[-1]))))}"
-        for (own, series), line in lines.items()
-        if own == panel
-    ]
-    panel = ", ".join(filter(None, [panel, *(f"{name} = {value}" for name, value in figure["where"].items())]))
-    span = f" from {figure['x']} = {points[0]['x']} to {points[-1]['x']}" if points[0]["x"] != points[-1]["x"] else ""
-    yield f"{subject}{span}{f', with {panel}' * bool(panel)}: {'; '.join(moves)}."
-
-
 def _figures(plan: Plan, summary: list[Row]) -> list[dict[str, Any]]:
-    levels, figures = plan.spec["factors"], []
+    levels, names, figures = plan.spec["factors"], plan.spec["names"], []
     widest = max(levels, key=lambda name: len(levels[name]), default=None)
-    for figure in plan.spec["figures"] or [FIGURE | default for default in _DEFAULT_FIGURES]:
+    for figure in plan.spec["figures"] or _default_figures(plan):
         where = {name: value for name, value in figure["where"].items() if value in levels[name]}
-        figure = figure | {"x": figure["x"] or widest, "where": where}
-        points = _points(plan, summary, figure, figure["x"])
-        defined = [point for point in points if not math.isnan(point["value"])]
-        if defined:
-            name = NAMES.get(figure["metric"], figure["metric"].replace("_", " "))
-            label = (
-                name
-                if figure["metric"] in ("mle_exists", "coverage", "rmse", "risk_rmse") and figure["statistic"] == "mean"
-                else f"{figure['statistic']} {name}"
-            )
-            writer = (
-                _against_theory
-                if figure["theory"]
-                else _growth
-                if figure["log_growth"]
-                else _trend
-                if figure["ideal"] is None
-                else _against_ideal
-            )
-            sentences = list(writer(figure, defined, f"The {label}")) or list(_trend(figure, defined, f"The {label}"))
-            figures.append(figure | {"label": label, "points": points, "sentences": sentences})
+        x, metric = figure["x"] or widest, wording.metric_of(figure["metric"])
+        plain = metric.is_average and figure["statistic"] == "mean"
+        figure = figure | {
+            "x": x,
+            "where": where,
+            "label": metric.name if plain else f"{figure['statistic']} {metric.name}",
+            "x_label": wording.factor_name(x, names) if x else "",
+            "where_label": wording.place(where, names),
+        }
+        points = _points(plan, summary, figure, x)
+        if defined := [point for point in points if not math.isnan(point["value"])]:
+            figures.append(figure | {"points": points, "sentences": sentences_of(figure, defined, names)})
     return figures
 
 
@@ -219,8 +121,21 @@ def _agreement(table: list[Row]) -> Iterator[str]:
         )
 
 
-def describe(plan: Plan, summary: list[Row]) -> dict[str, Any]:
-    """All that a study's page shows."""
+def _scoring(plan: Plan, tables: list[Settings]) -> str:
+    rows = f"{plan.spec['test_rows']:,}"
+    if tables:
+        sources = listing(f"{table['name']} ({table['rows']:,} usable rows)" for table in tables)
+        return (
+            f"Each replicate draws its training rows from {sources}, and is scored on the others, up to {rows} of them."
+        )
+    if plan.spec["test_outcomes"] == "drawn":
+        return f"Each replicate is scored on {rows} fresh rows, against outcomes drawn from their true risks."
+    return (
+        f"Each replicate is scored on {rows} fresh rows, against their true risks, as if each had unlimited outcomes."
+    )
+
+
+def describe(plan: Plan, summary: list[Row], tables: list[Settings]) -> dict[str, Any]:
     summary = [dict(row) for row in summary]
     published = _beside_published(plan, summary) if plan.spec["published"] else []
     series: dict[str, dict[str, int]] = {}
@@ -230,16 +145,23 @@ def describe(plan: Plan, summary: list[Row]) -> dict[str, Any]:
         )
         counts |= {key: total + row[key] for key, total in counts.items()}
     settings = [scenario.data for scenario in plan.scenarios]
+    figures = _figures(plan, summary)
+    fixed = {
+        key: value
+        for key, value in settings[0].items()
+        if value is not None and all(one.get(key) == value for one in settings)
+    }
     return {
+        "format": "logitlab study",
+        "name": plan.name,
         "spec": plan.spec,
+        "answer": answer(plan, summary, figures, tables),
+        "symbols": {key: wording.factor_name(key, plan.spec["names"]) for key in (*plan.spec["factors"], *fixed)},
+        "scoring": _scoring(plan, tables),
         "scenarios": [scenario.factors for scenario in plan.scenarios],
-        "fixed": {
-            key: value
-            for key, value in settings[0].items()
-            if value is not None and all(one.get(key) == value for one in settings)
-        },
+        "fixed": fixed,
         "series": series,
-        "figures": _figures(plan, summary),
+        "figures": figures,
         "published": published,
         "published_sentences": list(_agreement(published)),
     }

@@ -1,18 +1,14 @@
-"""An experiment's YAML, checked and expanded into scenarios."""
+"""An experiment, checked and expanded into scenarios. That reads no table and imports nothing that it names."""
 
 import json
 import math
 from dataclasses import dataclass
 from itertools import product
-from pathlib import Path
-from typing import Any
-
-import yaml
+from typing import Any, NamedTuple
 
 from logitlab.data import synthetic
 from logitlab.errors import InputError, listing
-from logitlab.evaluation.comparison import entries_for, with_options
-from logitlab.methods.entry import Entry
+from logitlab.methods.entry import Entry, as_mapping
 from logitlab.settings import (
     Settings,
     as_list,
@@ -22,42 +18,20 @@ from logitlab.settings import (
     flag,
     group_defaults,
     merged,
-    options,
-    shipped,
+    root_defaults,
 )
+from logitlab.spec import Spec
+from logitlab.study.experiment import FIGURE, data_mapping
 
 MAX_SCENARIOS = 10_000
-PRESENTATION: Settings = {
-    "title": None,
-    "question": "",
-    "notes": [],
-    "figures": [],
-    "published": None,
-    "separated": "include",
-}
-DESIGN: Settings = {
-    "seed": 0,
-    "data": "imbalanced",
-    "factors": {},
-    "lookup": None,
-    "strategies": ["mle", "map"],
-    "corrections": ["none"],
-    "prior": {},
-    "multiclass": None,
-    "smote_amount": "exact",
-    "intervals": True,
-    "test_rows": 5000,
-    "test_outcomes": "expected",
-}
-DEFAULTS = PRESENTATION | DESIGN | {"replicates": 100}
-FIGURE: Settings = dict.fromkeys(["metric", "x", "title", "ideal", "tolerance", "theory", "strategies", "y_range"]) | {
-    "statistic": "mean",
-    "where": {},
-    "log_x": False,
-    "even_x": False,
-    "log_y": False,
-    "log_growth": None,
-}
+
+
+class Conventions(NamedTuple):
+    """The defaults in force when a study began. It keeps them, so that later rows belong with the earlier ones."""
+
+    prior: Settings
+    tune_on: str = "given"
+    seeds_follow_spelling: bool = False  # whether a level of 2 draws other data than one of 2.0
 
 
 @dataclass(frozen=True)
@@ -68,64 +42,36 @@ class Scenario:
     entries: list[Entry]
     intervals: list[str | None]  # a method for each entry
 
+    @property
+    def is_synthetic(self) -> bool:
+        return self.data["name"] in synthetic.GENERATORS
+
 
 @dataclass(frozen=True)
 class Plan:
     name: str
     spec: Settings
     scenarios: list[Scenario]
+    conventions: Conventions
 
     @property
     def replicates(self) -> int:
         return int(self.spec["replicates"])
 
     @property
-    def design(self) -> Settings:
-        """All that the numbers depend on, with every default filled in."""
+    def design(self) -> dict[str, str]:
+        """All that the numbers depend on, with every default filled in. A table counts by its content, not its path."""
         design = {key: self.spec[key] for key in ("seed", "test_rows", "test_outcomes")}
-        design["factors"] = [scenario.factors for scenario in self.scenarios]
-        design["data"] = [scenario.data for scenario in self.scenarios]
+        design["factors"] = [list(scenario.factors.values()) for scenario in self.scenarios]
+        design["data"] = [scenario.data | {"path": None} for scenario in self.scenarios]
         design["strategies"] = [
-            [[entry.title, entry.settings(), interval] for entry, interval in zip(one.entries, one.intervals)]
+            [
+                [entry.title, entry.settings(), entry.tune_on, interval]
+                for entry, interval in zip(one.entries, one.intervals)
+            ]
             for one in self.scenarios
         ]
-        return json.loads(json.dumps(design))
-
-
-def read_experiment(name: str) -> tuple[str, Settings]:
-    """A file's path, a name in ./experiments, or a shipped name."""
-    places = [Path(name).expanduser(), Path(f"{name}.yaml"), Path("experiments", f"{name}.yaml")]
-    path = next((place for place in places if place.is_file()), None)
-    if path is None and name.endswith((".yaml", ".yml")):
-        raise InputError(f"There is no experiment file {name}.")
-    path = path or shipped("experiments") / f"{choice('experiment', name, options('experiments'))}.yaml"
-    try:
-        spec = yaml.safe_load(path.read_bytes())
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())[:300]}") from None
-    return path.stem, merged(f"the experiment {path.name}", DEFAULTS, spec)
-
-
-def with_overrides(spec: Settings, overrides: Settings) -> Settings:
-    """Apply settings from the command line. Fixing data.n, say, also fixes a factor n."""
-    spec = spec | {"factors": dict(spec["factors"]), "data": _data_mapping(spec["data"])}
-    for key, value in overrides.items():
-        group, _, name = key.partition(".")
-        if group == "factors" or key in spec["factors"] or (group == "data" and name in spec["factors"]):
-            spec["factors"][key if key in spec["factors"] else name] = as_list(value)
-        elif group in ("data", "prior"):
-            spec[group] = spec[group] | {name or "name": value}
-        elif group == "strategy" and name:
-            spec["factors"][key] = [value]
-        else:
-            spec[
-                {"eval.test_rows": "test_rows", "correction": "corrections", "strategy": "strategies"}.get(key, key)
-            ] = value
-    return spec
-
-
-def _data_mapping(data: Any) -> Settings:
-    return {"name": "imbalanced"} | data if isinstance(data, dict) else {"name": data}
+        return json.loads(json.dumps(design, default=str))
 
 
 def _looked_up(table: Settings | None, factors: Settings) -> Settings:
@@ -139,48 +85,57 @@ def _looked_up(table: Settings | None, factors: Settings) -> Settings:
     raise InputError(f"The experiment's lookup table has no row for {listing(f'{k}={v}' for k, v in factors.items())}.")
 
 
-def _scenario(index: int, spec: Settings, factors: Settings) -> Scenario:
-    given = _data_mapping(spec["data"])
-    name = choice("an experiment's data", factors.get("data", given["name"]), synthetic.GENERATORS)
+def _spelt_as(default: Any, value: Any) -> Any:
+    """Seeds come from the settings' text, so equal numbers must be written alike."""
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return value
+    return float(value) if isinstance(default, float) or value % 1 else int(value)
+
+
+def _data(spec: Settings, factors: Settings, conventions: Conventions) -> Settings:
+    given = data_mapping(spec["data"])
+    name = factors.get("data", given["name"])
     defaults = group_defaults("data", name)
-    labels = {"data", *(set(spec["lookup"]["columns"]) - set(defaults) if spec["lookup"] else ())}
+    labels = {"data", *(set(spec["lookup"]["columns"]) - {"n", *defaults} if spec["lookup"] else ())}
     varied = {
         key.removeprefix("data."): value
         for key, value in factors.items()
         if key not in labels and not key.startswith(("strategy.", "prior."))
     }
+    given |= _looked_up(spec["lookup"], factors) | varied | {"name": name}
+    if name not in synthetic.GENERATORS:
+        if given.get("n") is None:
+            raise InputError(
+                "A study on a table needs the sizes of its training samples, as in factors: {n: [100, 300]}."
+            )
+        size = count("n", given.pop("n"), 2)
+        return (defaults | given if "_target_" in given else merged(f"data={name}", defaults, given)) | {"n": size}
     # A study draws its outcomes freely, as the truth says; a fixed count of events would distort coverage.
-    free = {"exact": False} if "exact" in defaults else {}
-    data = merged(
-        f"data={name}", defaults, free | given | _looked_up(spec["lookup"], factors) | varied | {"name": name}
-    )
+    data = merged(f"data={name}", defaults, ({"exact": False} if "exact" in defaults else {}) | given)
     synthetic.sampler(data)
-
-    def under(prefix: str) -> Settings:
-        return {key.removeprefix(prefix): value for key, value in factors.items() if key.startswith(prefix)}
-
-    entries, intervals = [], []
-    for entry in with_options(as_list(spec["strategies"]), under("strategy.")):
-        entry = dict(entry) if isinstance(entry, dict) else {"name": entry}
-        interval, scheme = entry.pop("interval", "auto"), entry.pop("multiclass", spec["multiclass"])
-        corrections = entry.pop("correction", spec["corrections"])
-        made = entries_for(
-            [entry],
-            corrections,
-            {"prior": spec["prior"] | under("prior."), "multiclass": scheme, "smote_amount": spec["smote_amount"]},
-        )
-        entries += made
-        intervals += [
-            choice("interval", interval, ["auto", "profile", "wald", "sandwich"]) if spec["intervals"] else None
-        ] * len(made)
-    if len({entry.title for entry in entries}) < max(len(entries), 1):
-        raise InputError("An experiment needs strategies, and a different label for each.")
-    for entry in entries:
-        entry.check(int(data.get("classes", 2)), int(data["p"]) + 1, False)
-    return Scenario(index, factors, data, entries, intervals)
+    if conventions.seeds_follow_spelling:
+        return data
+    return {key: _spelt_as(defaults[key], value) for key, value in data.items()}
 
 
-def plan_of(name: str, spec: Settings) -> Plan:
+def _scenario(index: int, spec: Settings, factors: Settings, conventions: Conventions) -> Scenario:
+    strategies = list(map(as_mapping, as_list(spec["strategies"])))
+    if not strategies:
+        raise InputError("An experiment needs strategies.")
+    methods = [
+        choice("interval", one.pop("interval", "auto"), ["auto", "profile", "wald", "sandwich"]) for one in strategies
+    ]
+    changes = {key: spec[key] for key in ("corrections", "multiclass", "smote_amount")}
+    changes |= {f"prior.{key}": value for key, value in (conventions.prior | spec["prior"]).items()}
+    changes |= {key: value for key, value in factors.items() if key.startswith(("strategy.", "prior."))}
+    tune_on = choice("tune_on", spec["tune_on"] or conventions.tune_on, ["given", "resampled"])
+    entries = Spec({"task": "compare", "strategies": strategies} | changes).lineup(tune_on=tune_on)
+    intervals = [methods[entry.position] if spec["intervals"] else None for entry in entries]
+    return Scenario(index, factors, _data(spec, factors, conventions), entries, intervals)
+
+
+def plan_of(name: str, spec: Settings, conventions: Conventions | None = None) -> Plan:
+    conventions = conventions or Conventions(root_defaults()["prior"])
     count("replicates", spec["replicates"], 1, 10**7)
     checked_seed(spec["seed"])
     count("test_rows", spec["test_rows"], 100, 10**7)
@@ -195,10 +150,7 @@ def plan_of(name: str, spec: Settings) -> Plan:
         for figure in figures:
             choice("a figure's statistic", figure["statistic"], ["mean", "median"])
         spec = spec | {"factors": levels, "figures": figures, "title": spec["title"] or name}
-        return Plan(
-            name,
-            spec,
-            [_scenario(i, spec, dict(zip(levels, values))) for i, values in enumerate(product(*levels.values()))],
-        )
+        crossed = (dict(zip(levels, values)) for values in product(*levels.values()))
+        return Plan(name, spec, [_scenario(i, spec, one, conventions) for i, one in enumerate(crossed)], conventions)
     except (TypeError, AttributeError, KeyError) as error:
         raise InputError(f"The experiment {name} is not laid out as docs/studies.md describes: {error}.") from None

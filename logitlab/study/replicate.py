@@ -1,6 +1,5 @@
-"""One replicate of a simulation: draw data, fit every strategy, and measure each against the truth."""
+"""One replicate of a simulation: draw data, fit every entry, and measure each on rows that it has not seen."""
 
-import json
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,13 +7,13 @@ import numpy as np
 from logitlab.core import intervals, likelihood
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
-from logitlab.core.seeds import keyed_rng
-from logitlab.data import synthetic
 from logitlab.errors import InputError
-from logitlab.evaluation.trial import evaluate
+from logitlab.evaluation.trial import Attempt, evaluate
+from logitlab.methods.encoded import Encoded
 from logitlab.metrics.pooled import pool
 from logitlab.metrics.scores import recalibration, scores
 from logitlab.study.plan import Scenario
+from logitlab.study.samples import Sample, Source
 
 Row = dict[str, Any]
 
@@ -37,10 +36,9 @@ METRICS = (
 
 class Block(NamedTuple):
     scenario: Scenario
+    source: Source
     replicates: list[int]
     seed: int
-    test_rows: int
-    expected: bool  # score against the true risks, which is the same as unlimited outcomes for each test row
     with_errors: bool
 
 
@@ -75,47 +73,46 @@ def _coefficient_metrics(fit: Fit, truth: Array | None, interval: str | None) ->
     return row
 
 
-def _prediction_metrics(log_odds: Array, outcomes: Array, risks: Array, with_errors: bool) -> Row:
-    errors = (likelihood.risk(log_odds) - risks).ravel()
-    row = {"risk_mae": np.abs(errors).mean(), "risk_rmse": np.sqrt(np.einsum("i,i", errors, errors) / errors.size)}
-    by_class = [pool(z, y) for z, y in zip(log_odds, outcomes)]
+def _prediction_metrics(log_odds: Array, sample: Sample, with_errors: bool) -> Row:
+    row = {}
+    if sample.risks is not None:
+        errors = (likelihood.risk(log_odds) - sample.risks).ravel()
+        row = {"risk_mae": np.abs(errors).mean(), "risk_rmse": np.sqrt(np.einsum("i,i", errors, errors) / errors.size)}
+    by_class = [pool(z, y, sample.test.weights) for z, y in zip(log_odds, sample.outcomes)]
     if not all(0 < pooled.rate < 1 for pooled in by_class):
         return row
     if with_errors:
-        fitted = recalibration(by_class[0], with_errors=True)
+        fitted = recalibration(by_class[0])
         row |= {"calibration_intercept_se": fitted.intercept_se, "calibration_slope_se": fitted.slope_se}
     return row | scores(by_class)
 
 
+def _measured(attempt: Attempt, sample: Sample, interval: str | None, with_errors: bool) -> Row:
+    if attempt.log_odds is None:
+        return {}
+    found = _prediction_metrics(attempt.log_odds, sample, with_errors)
+    fit, truth = attempt.fitted.fit if isinstance(attempt.fitted, Encoded) else None, sample.train.truth
+    if fit is None:
+        return found
+    found["mle_exists"] = not attempt.separated
+    return found if truth is None else found | _coefficient_metrics(fit, truth.coefficients, interval)
+
+
 def run_block(block: Block) -> list[Row]:
     scenario, rows = block.scenario, []
-    sample, identity = synthetic.sampler(scenario.data), json.dumps(scenario.data, sort_keys=True)
     for replicate in block.replicates:
-        key = (block.seed, identity, replicate)
-        data, rng = sample(keyed_rng(*key, "train")), keyed_rng(*key, "test")
-        assert data.truth is not None
-        X, risks = data.truth.draw(block.test_rows, rng)
-        outcomes = risks if block.expected else data.one_hot(synthetic.draw_outcomes(risks, rng))
-        attempts = evaluate(scenario.entries, data, key, data.fresh(X, np.zeros(len(X))))
+        sample = block.source.draw(block.seed, replicate)
+        attempts = evaluate(scenario.entries, sample.train, sample.key, sample.test)
         for entry, interval, attempt in zip(scenario.entries, scenario.intervals, attempts):
-            found: Row = {}
-            if attempt.log_odds is not None:
-                found = {"mle_exists": not attempt.separated} | _prediction_metrics(
-                    attempt.log_odds, outcomes, risks, block.with_errors
-                )
-                try:
-                    found |= _coefficient_metrics(attempt.fitted.fit, data.truth.coefficients, interval)
-                except InputError as error:
-                    raise InputError(f"{entry.title}: {error}") from None
-                except (FloatingPointError, RuntimeError, np.linalg.LinAlgError) as error:
-                    attempt, found = attempt._replace(status="failed", error=str(error)), {}
+            try:
+                found = _measured(attempt, sample, interval, block.with_errors)
+            except InputError as error:
+                raise InputError(f"{entry.title}: {error}") from None
+            except (FloatingPointError, RuntimeError, np.linalg.LinAlgError) as error:
+                attempt, found = attempt._replace(status="failed", error=str(error)), {}
             rows.append(
-                {
-                    "scenario": scenario.index,
-                    "replicate": replicate,
-                    "strategy": entry.label,
-                    "correction": entry.correction_label,
-                }
+                {"scenario": scenario.index, "replicate": replicate}
+                | {"strategy": entry.label, "correction": entry.correction_label}
                 | {"status": attempt.status, "separated": attempt.separated, "error": attempt.error}
                 | {name: float(found.get(name, np.nan)) for name in METRICS}
             )

@@ -9,29 +9,27 @@ import numpy as np
 from logitlab.core.compiled import Array
 from logitlab.evaluation.execution import Engine, Progress
 from logitlab.study.replicate import METRICS, Block, Row, run_block
+from logitlab.study.samples import about_tables, sources_of
 from logitlab.study.store import Store
+
+_LEAST_BLOCKS, _MOST_IN_A_BLOCK = 40, 50  # enough for a smooth progress bar, and little to lose when killed
 
 
 def run(store: Store, command: str, engine: Engine, progress: Progress) -> int:
     """Returns how many replicates were already on disk."""
-    plan, spec = store.plan, store.plan.spec
-    with store.writing(command):
+    plan, sources = store.plan, sources_of(store.plan)
+    with store.writing(command, about_tables(sources)):
         done = store.finished()
-        slow = any(entry.name == "posterior" for entry in plan.scenarios[0].entries)
-        size = int(np.clip((~done).sum() // 40, 1, 2 if slow else 20))
-        options = (
-            int(spec["seed"]),
-            int(spec["test_rows"]),
-            spec["test_outcomes"] == "expected",
-            spec["published"] is not None,
-        )
+        slow = any(entry.name in ("posterior", "outside") for entry in plan.scenarios[0].entries)
+        size = int(np.clip((~done).sum() // _LEAST_BLOCKS, 1, 2 if slow else _MOST_IN_A_BLOCK))
+        options = int(plan.spec["seed"]), plan.spec["published"] is not None
 
         def blocks() -> Iterator[Block]:
             """Scenarios advance together, which keeps the estimate of the time left honest."""
             for first in range(0, plan.replicates, size):
                 for index in np.flatnonzero(~done[:, first : first + size].all(axis=1)):
                     missing = first + np.flatnonzero(~done[index, first : first + size])
-                    yield Block(plan.scenarios[index], missing.tolist(), *options)
+                    yield Block(plan.scenarios[index], sources[index], missing.tolist(), *options)
 
         total = sum(1 for _ in blocks())
         for _, rows in progress(engine.run(run_block, blocks(), total, processes=True), "Simulating", total):
@@ -68,12 +66,25 @@ def _statistics(metric: str, values: Array) -> dict[str, Any]:
     }
 
 
+def _gap_errors(losses: Array) -> list[float]:
+    """The Monte Carlo error of each entry's gap in log loss from the best one, paired by data set."""
+    scored = losses[:, np.isfinite(losses).all(axis=0)]
+    if scored.shape[1] < 2:
+        return [math.nan] * len(losses)
+    gaps = scored - scored[scored.mean(axis=1).argmin()]
+    return (gaps.std(axis=1, ddof=1) / math.sqrt(gaps.shape[1])).tolist()
+
+
 def summarise(store: Store) -> list[Row]:
     summary = []
     for scenario, table in zip(store.plan.scenarios, store.by_scenario()):
         columns = {name: table[name].to_numpy() for name in table.column_names}
-        for entry in scenario.entries:
-            own = (columns["strategy"] == entry.label) & (columns["correction"] == entry.correction_label)
+        rows = [
+            (columns["strategy"] == one.label) & (columns["correction"] == one.correction_label)
+            for one in scenario.entries
+        ]
+        gap_errors = _gap_errors(np.array([columns["log_loss"][own] for own in rows]))
+        for entry, own, gap_error in zip(scenario.entries, rows, gap_errors):
             status = columns["status"][own]
             counts = {
                 "n_fits": int(own.sum()),
@@ -92,5 +103,6 @@ def summarise(store: Store) -> list[Row]:
                         | counts
                         | found
                         | {"n_unreliable": int((status == "unreliable").sum())}
+                        | {"gap_mcse": gap_error if metric == "log_loss" else math.nan}
                     )
     return summary

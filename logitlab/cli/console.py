@@ -1,0 +1,39 @@
+"""Standard output that cannot cost a result, whether it is closed early, full, or short of a character."""
+
+import os
+import re
+import sys
+from typing import Any, TextIO
+
+
+class _Forgiving:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def _attempt(self, action: str, *arguments: str) -> Any:
+        try:
+            return getattr(self._stream, action)(*arguments)
+        except OSError:  # from here on, write to nowhere
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+            return 0
+
+    def write(self, text: str) -> int:
+        return self._attempt("write", text)
+
+    def flush(self) -> None:
+        self._attempt("flush")
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def make_forgiving() -> None:
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name) or open(os.devnull, "w")  # noqa: SIM115
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+        setattr(sys, name, _Forgiving(stream))
+
+
+def printable(message: str) -> str:
+    """Without the control characters that a user's cell could bring along."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", message)

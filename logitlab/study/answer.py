@@ -1,0 +1,148 @@
+"""A study's answer in two or three sentences: what happens, and what to use."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from logitlab.errors import listing
+from logitlab.settings import Settings
+from logitlab.study import wording
+from logitlab.study.plan import Plan
+from logitlab.study.replicate import Row
+
+_AUC_GAIN = 0.005  # a smaller one changes no decision
+_NEGLIGIBLE = 0.001  # of the log loss
+_WORTH_MORE_ROWS = 0.01  # of the log loss, for twice the rows
+_MOST_FAILED = 0.05  # a mean over fewer of the fits would flatter its strategy
+
+Table = dict[tuple[Any, ...], dict[str, Row]]  # by the scenario's levels, then by series
+
+
+def series_of(row: Row) -> str:
+    return row["strategy"] if row["correction"] == "none" else f"{row['strategy']} ({row['correction']})"
+
+
+def _table(plan: Plan, summary: list[Row], metric: str) -> Table:
+    table: Table = {}
+    for row in summary:
+        if row["metric"] == metric and not math.isnan(row["median"]):
+            table.setdefault(tuple(row[name] for name in plan.spec["factors"]), {})[series_of(row)] = row
+    return table
+
+
+def _varying(plan: Plan, levels: tuple[Any, ...]) -> str:
+    factors = plan.spec["factors"]
+    return wording.place(
+        {name: level for name, level in zip(factors, levels) if len(factors[name]) > 1}, plan.spec["names"]
+    )
+
+
+def _pairs(table: Table) -> Iterator[tuple[tuple[Any, ...], Row, Row]]:
+    """Each rebalanced fit whose intercept was left as it came, with the same strategy's plain fit."""
+    for levels, rows in table.items():
+        for row in rows.values():
+            if row["correction"] != "none" and "repair" not in row["correction"] and row["strategy"] in rows:
+                yield levels, row, rows[row["strategy"]]
+
+
+def _rebalancing(plan: Plan, summary: list[Row]) -> list[str]:
+    ratios = {}
+    for levels, row, _ in _pairs(_table(plan, summary, "observed_expected")):
+        ratios.setdefault(levels, []).append(row["median"])
+    gains = [row["median"] - plain["median"] for _, row, plain in _pairs(_table(plan, summary, "auc"))]
+    worse = [row["median"] > plain["median"] for _, row, plain in _pairs(_table(plan, summary, "log_loss"))]
+    if not (ratios and gains and worse):
+        return []
+    typical = {levels: float(np.median(values)) for levels, values in ratios.items()}
+    least, most = max(typical, key=typical.__getitem__), min(typical, key=typical.__getitem__)
+    harm = wording.risks_off(typical[most])
+    if wording.risks_off(typical[least]) != harm:
+        ends = (f"{wording.risks_off(typical[end])} (with {_varying(plan, end)})" for end in (least, most))
+        harm = f"from {' to '.join(ends)}"
+    if max(gains) < _AUC_GAIN:
+        ranking = "It does not raise the AUC" + (
+            f", and lowers it by up to {-min(gains):.2f}" if min(gains) <= -2 * _AUC_GAIN else ""
+        )
+    else:
+        raised = sum(gain >= _AUC_GAIN for gain in gains)
+        ranking = f"It raises the AUC in {raised} of {len(gains)} cases, by at most {max(gains):.3f}"
+    advice = (
+        "Fit without it."
+        if all(worse)
+        else f"Fitting without it gives the lower log loss in {sum(worse)} of {len(worse)} cases."
+    )
+    return [f"Rebalancing the classes makes the risks {harm}.", f"{ranking}.", advice]
+
+
+def _leaders(rows: dict[str, Row]) -> list[str]:
+    """The series with the least mean log loss, and then those that Monte Carlo error cannot tell from it."""
+    sound = {name: row for name, row in rows.items() if row["n_finite"] >= (1 - _MOST_FAILED) * row["n_fits"]} or rows
+    ranked = sorted(sound, key=lambda name: np.nan_to_num(sound[name]["mean"], nan=math.inf))
+    best = sound[ranked[0]]
+    return [
+        name
+        for name in ranked
+        if sound[name]["mean"] - best["mean"]
+        <= max(_NEGLIGIBLE * best["mean"], 2 * np.nan_to_num(sound[name]["gap_mcse"]))
+    ] or ranked[:1]
+
+
+def _to_use(plan: Plan, losses: Table) -> Iterator[str]:
+    leaders = {levels: _leaders(rows) for levels, rows in losses.items() if len(rows) > 1}
+    if not leaders:
+        return
+    tally = Counter(name for names in leaders.values() for name in names)
+    firsts = Counter(names[0] for names in leaders.values())
+    name = max(tally, key=lambda name: (tally[name], firsts[name]))
+    if len(leaders) == 1:
+        level = next(iter(leaders.values()))[1:]
+        rivals = f", though {listing(level)} cannot be told from it" if level else ""
+        yield f"For the best risks use {name}: it has the lowest log loss{rivals}."
+    else:
+        extent = f"all {len(leaders)}" if tally[name] == len(leaders) else f"{tally[name]} of the {len(leaders)}"
+        yield f"For the best risks use {name}: none has a clearly lower log loss in {extent} scenarios."
+
+
+def _learning_curve(losses: dict[int, dict[str, Row]], table: Settings) -> Iterator[str]:
+    sizes, chosen, current = sorted(losses), {}, None
+    for size in reversed(sizes):  # a change of strategy is advised only where it shows
+        leaders = _leaders(losses[size])
+        chosen[size] = current = current if current in leaders else leaders[0]
+    runs = [(name, list(own)) for name, own in groupby(sizes, chosen.__getitem__)]
+    spans = [f"{name} at {own[0]:,}{f' to {own[-1]:,}' if len(own) > 1 else ''} rows" for name, own in runs]
+    if len(losses[sizes[-1]]) > 1:
+        yield f"On {table['name']}, use {listing(spans)}: none has a clearly lower log loss there."
+    if len(sizes) < 2:
+        return
+    name, (small, large) = chosen[sizes[-1]], sizes[-2:]
+    if name not in losses[small]:
+        return
+    before, after = losses[small][name], losses[large][name]
+    gain = (before["mean"] - after["mean"]) / before["mean"]
+    step = f"from {small:,} to {large:,} rows, the log loss of {name} goes from {before['mean']:.4g} to {after['mean']:.4g}"
+    error = 2 * math.hypot(*np.nan_to_num([before["mcse"], after["mcse"]], nan=math.inf)) / before["mean"]
+    worthwhile = _WORTH_MORE_ROWS * math.log2(large / small)
+    if gain > max(worthwhile, error):
+        yield f"More rows would still help: {step}, {gain:.1%} lower."
+    elif gain + error < 2 * worthwhile:
+        yield f"More rows would help little: {step}."
+    else:
+        yield f"More replicates are needed to say whether more rows would help: {step}, within Monte Carlo error."
+
+
+def answer(plan: Plan, summary: list[Row], figures: list[Settings], tables: list[Settings]) -> list[str]:
+    losses = _table(plan, summary, "log_loss")
+    if not losses:
+        return ["No fit could be scored, so this study has no answer."]
+    if found := _rebalancing(plan, summary):
+        return found
+    sizes = {tuple(one.factors.values()): one.data["n"] for one in plan.scenarios}
+    if len(tables) == 1 and len(set(sizes.values())) == len(sizes):
+        found = list(_learning_curve({sizes[levels]: rows for levels, rows in losses.items()}, tables[0]))
+    advice = [] if found or not plan.spec["recommend"] else list(_to_use(plan, losses))
+    shown = list(dict.fromkeys(figure["sentences"][0] for figure in figures))
+    return [*found, *shown[: max(2 - len(found), 0)], *advice]

@@ -1,0 +1,126 @@
+"""What one figure of a study shows, in sentences computed from its points. The first of them is its answer."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from logitlab.errors import listing
+from logitlab.settings import Settings
+from logitlab.study import wording
+from logitlab.study.wording import gives, number
+
+Point = dict[str, Any]
+
+_MOST_LINES = 4  # in one sentence; past that, it gives the highest and the lowest
+
+
+def _with(place: str, sentence: str) -> str:
+    return f"With {place}, {sentence}." if place else f"{sentence[0].upper()}{sentence[1:]}."
+
+
+def _against_ideal(figure: Settings, points: list[Point]) -> Iterator[str]:
+    metric, ideal = figure["metric"], figure["ideal"]
+
+    def distance(point: Point) -> float:
+        return abs(point["value"] - ideal)
+
+    finite = [point for point in points if math.isfinite(point["value"])] or points
+    worst = max(finite, key=distance)
+    best = min((point for point in points if point["place"] == worst["place"]), key=distance)
+    sentence = f"{worst['series']} gives {gives(metric, worst['value'])}"
+    if metric == "first_slope":
+        sentence += f" where the truth is {ideal:g}"
+    if gives(metric, best["value"]) != gives(metric, worst["value"]):
+        sentence += f", while {best['series']} does best there, with {gives(metric, best['value'])}"
+    yield f"At worst, with {worst['place']}, {sentence}." if worst["place"] else f"At worst, {sentence}."
+    if len(finite) < len(points):
+        infinite = Counter(point["series"] for point in points if math.isinf(point["value"]))
+        counts = listing(f"{count} for {name}" for name, count in infinite.items())
+        yield f"That leaves out the scenarios where it is infinite: {counts}."
+    if figure["tolerance"] is not None:
+        near = Counter({point["series"]: 0 for point in points})
+        near.update(point["series"] for point in points if distance(point) <= figure["tolerance"])
+        total = len({point["place"] for point in points})
+        counts = listing((f"{count} for {name}" for name, count in near.most_common()), 30)
+        near_enough = f"the {figure['label']} is within {figure['tolerance']:g} of {ideal:g}"
+        yield f"Of the {total} scenarios, {near_enough} in {counts}."
+
+
+def _frontier(points: list[Point]) -> Iterator[str]:
+    lost = [point for point in points if point["value"] < 0.5]
+    first = {point["panel"]: point for point in reversed(lost)}.values()
+    if first:
+        places = (point["place"] for point in sorted(first, key=lambda point: point["x"]))
+        yield f"Most data sets have no finite MLE from {'; from '.join(places)}."
+    else:
+        yield "Most data sets have a finite MLE in every scenario."
+    agreeing = sum(abs(point["value"] - point["theory"]) < 0.5 for point in points)
+    yield f"That is the side of the frontier that theory predicts in {agreeing} of {len(points)} scenarios."
+
+
+def _against_theory(figure: Settings, points: list[Point]) -> Iterator[str]:
+    paired = [point for point in points if math.isfinite(point["theory"] - point["value"])]
+    if figure["theory"] == "mle_exists":
+        yield from _frontier(paired)
+        return
+    yield from _against_ideal(figure | {"ideal": 1 if figure["ideal"] is None else figure["ideal"]}, points)
+    if paired:
+        gap = float(np.median([abs(point["value"] - point["theory"]) for point in paired]))
+        yield f"In the {len(paired)} scenarios where theory gives a figure, the median gap from it is {gap:.1g}."
+
+
+def _lines(points: list[Point]) -> dict[tuple[str, str], list[Point]]:
+    lines: dict[tuple[str, str], list[Point]] = {}
+    for point in points:
+        lines.setdefault((point["panel"], point["series"]), []).append(point)
+    return lines
+
+
+def _growth(figure: Settings, points: list[Point], names: Mapping[str, str]) -> Iterator[str]:
+    for (panel, series), line in _lines(points).items():
+        if series == figure["log_growth"] and len(line) > 2 and all(math.isfinite(point["value"]) for point in line):
+            first, last = line[0], line[-1]
+            gain = (last["value"] - line[-2]["value"]) / math.log10(last["x"] / line[-2]["x"])
+            start, end = (wording.level(figure["x"], point["x"], names) for point in (first, last))
+            growth = f"{gives(figure['metric'], first['value'])} at {start} and {number(last['value'])} at {end}"
+            yield _with(panel, f"{series} gives {growth}, by then adding {gain:.2g} with each tenfold rise")
+
+
+def _trend(figure: Settings, points: list[Point], names: Mapping[str, str]) -> Iterator[str]:
+    def change(line: list[Point]) -> float:
+        return abs(gap) if math.isfinite(gap := line[-1]["value"] - line[0]["value"]) else 0.0
+
+    lines = _lines(points)
+    panel = max(lines, key=lambda key: change(lines[key]))[0]
+    shown = sorted((line for key, line in lines.items() if key[0] == panel), key=lambda line: line[-1]["value"])
+    place = ", ".join(filter(None, [panel, wording.place(figure["where"], names)]))
+    many = len(shown) > _MOST_LINES
+    if many:
+        shown = [shown[0], shown[-1]]
+    ends = shown[0][0]["x"], shown[0][-1]["x"]
+    if ends[0] == ends[1]:
+        values = listing(f"{number(line[0]['value'])} for {line[0]['series']}" for line in shown)
+        yield _with(place, f"the {figure['label']} {'ranges between' if many else 'is'} {values}")
+        return
+    start, end = (wording.level(figure["x"], x, names) for x in ends)
+    moves = [
+        f"from {number(line[0]['value'])} to {number(line[-1]['value'])} for {line[0]['series']}" for line in shown
+    ]
+    if many:
+        moves = [f"{moves[0]}, which ends lowest,", f"{moves[1]}, which ends highest"]
+    yield _with(place, f"going from {start} to {end} takes the {figure['label']} {listing(moves)}")
+
+
+def sentences_of(figure: Settings, points: list[Point], names: Mapping[str, str]) -> list[str]:
+    """`points` are those with a value."""
+    found: list[str] = []
+    if figure["theory"]:
+        found = list(_against_theory(figure, points))
+    elif figure["log_growth"]:
+        found = list(_growth(figure, points, names))
+    elif figure["ideal"] is not None:
+        found = list(_against_ideal(figure, points))
+    return found or list(_trend(figure, points, names))

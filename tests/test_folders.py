@@ -1,0 +1,109 @@
+"""A run loses nothing of the user's, and leaves no half of an earlier one."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from conftest import frame_of, simulate, start, strict_json
+
+FIT = "data.path=d.csv", "data.target=y", "eval.folds=0"
+COMPARE = "task=compare", *FIT[:2], "strategies=[mle]", "eval.repeats=1"
+
+
+@pytest.fixture(autouse=True)
+def table(tmp_path):
+    frame_of(*simulate(100, 2)).rename(columns={"x0": "β"}).to_csv(tmp_path / "d.csv", index=False)
+
+
+def contents(folder="out"):
+    paths = (path for path in Path(folder).rglob("*") if path.is_file() and not path.name.startswith("."))
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("coefficients.csv", ["data.target=y"]),
+        ("summary.csv", ["task=compare", "data.target=y"]),
+        ("predictions.csv", ["task=predict", "model=out"]),
+    ],
+)
+def test_an_input_named_through_the_home_folder_is_not_overwritten(cli, monkeypatch, tmp_path, name, words):
+    cli(*FIT)
+    Path("h").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "h"))
+    shutil.copy("d.csv", f"h/{name}")
+    assert "overwrite the input" in cli(f"data.path=~/{name}", *words, "out=h", status=2).error
+    assert contents("h") == {name: Path("d.csv").read_bytes()}
+
+
+def test_an_earlier_run_goes_whole_and_the_users_files_stay(cli):
+    cli(*FIT, "strategy=laplace")
+    Path("out/notes.txt").write_text("mine")
+    cli("task=predict", "model=out", "data.path=d.csv")
+    assert {"model.json", "draws.nc", "predictions.csv"} <= contents().keys()
+    assert "overwrite the input" in cli("task=calibrate", "model=out", "data.path=d.csv", status=2).error
+    cli(*COMPARE)
+    assert contents().keys() == {"comparison.json", "summary.csv", "report.html", "notes.txt", "predictions.csv"}
+
+
+def test_a_file_that_logitlab_did_not_write_is_neither_deleted_nor_replaced(cli):
+    Path("out").mkdir()
+    for name in ("result.json", "draws.nc", "influence.csv"):
+        Path("out", name).write_text("mine")
+    assert "result.json" in cli(*FIT, "strategy=elastic_net", status=2, read=False).error
+    Path("out/result.json").unlink()
+    for _ in range(2):
+        cli(*FIT, "strategy=elastic_net")
+    assert contents()["draws.nc"] == contents()["influence.csv"] == b"mine"
+    Path("out/coefficients.csv").write_text("edited by hand")
+    before = contents()
+    assert "coefficients.csv" in cli(*FIT, "strategy=elastic_net", status=2).error and contents() == before
+
+
+def test_a_folder_of_the_first_release_can_be_used_again(cli):
+    Path("out").mkdir()
+    shutil.copy(Path(__file__).with_name("stored") / "1" / "result.json", "out")
+    Path("out/model.json").write_text("{}")
+    assert cli(*FIT).result["n_rows"] == 100
+
+
+def test_bad_input_leaves_the_earlier_run(cli):
+    cli(*FIT)
+    cli("task=predict", "model=out", "data.path=d.csv")
+    before = contents()
+    Path("other.csv").write_text("a,b\n1,2\n")
+    cli("task=predict", "model=out", "data.path=other.csv", status=2)
+    cli("data.path=other.csv", "data.target=y", status=2)
+    assert contents() == before
+
+
+def test_a_second_sweep_replaces_the_first_and_holds_no_password(cli):
+    cli("-m", "strategy=mle,firth,map", *FIT)
+    cli("-m", "prior.sd=1,2", *FIT, "tracking=mlflow", "tracking.uri=sqlite://user:SECRET@/")
+    assert sorted(path.name for path in Path("out").iterdir() if path.is_dir()) == ["0-map-d", "1-map-d"]
+    assert not any(b"SECRET" in path.read_bytes() for path in Path().rglob("*") if path.is_file())
+
+
+def test_a_study_is_not_replaced_by_a_fit(cli):
+    cli("experiment=noncollapsibility", "replicates=2", "factors.omitted=[1]", "parallel.workers=1")
+    assert "holds a study" in cli(*FIT, status=2).error
+
+
+def test_the_console_never_costs_a_result(tmp_path):
+    words = *FIT, "tracking=none", "strategy=mle"
+    closed = start(tmp_path, *words, "out=closed", stderr=subprocess.DEVNULL)
+    closed.stdout.close()
+    narrow = start(tmp_path, *words, "out=narrow", env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert "?" in narrow.communicate()[0] and narrow.returncode == closed.wait() == 0
+    assert contents(tmp_path / "closed").keys() == contents(tmp_path / "narrow").keys() >= {"model.json", "report.html"}
+
+
+def test_two_runs_at_once_leave_one_of_them_whole(tmp_path):
+    for run in [start(tmp_path, *FIT, "tracking=none", "out=o", f"strategy={name}") for name in ("mle", "elastic_net")]:
+        run.communicate()
+    strategy = strict_json(tmp_path / "o/result.json")["strategy"]
+    assert strict_json(tmp_path / "o/model.json")["strategy"] == strategy
+    assert (tmp_path / "o/influence.csv").exists() == (strategy == "mle")

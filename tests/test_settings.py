@@ -1,0 +1,138 @@
+"""Every setting is honoured or refused by name, Hydra behaves as anywhere, and what is recorded repeats a run."""
+
+import os
+import pickle
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import frame_of, simulate, start, strict_json
+
+import logitlab
+from logitlab import InputError, LogitClassifier
+from logitlab.settings import options
+
+FRAME = frame_of(*simulate(120, 2))
+CONFIG = "--config-dir=my", "--config-name=run", "eval.folds=0"
+
+
+@pytest.fixture
+def config(tmp_path):
+    def write(text=""):
+        (tmp_path / "my").mkdir(exist_ok=True)
+        (tmp_path / "my" / "run.yaml").write_text(f"defaults: [config, _self_]\n{text or 'seed: 7'}\n")
+
+    write("seed: 7\ndata: {n: 300}\nprior: {intercept_sd: 1}")
+    return write
+
+
+@pytest.mark.parametrize(
+    ("strategy", "settings", "name"),
+    [
+        ("lasso", {"l1_ratio": 0.2}, "l1_ratio"),
+        ("map_tuned", {"prior_sd": 0.1}, "prior.sd"),
+        ("map", {"penalty": 10}, "penalty"),
+        ("map", {"penalty": "l1"}, "penalty"),
+        ("firth", {"prior_sd": 1}, "prior.sd"),
+        ("map", {"repair": True}, "repair"),
+    ],
+)
+def test_a_setting_that_would_be_ignored_is_refused(strategy, settings, name):
+    with pytest.raises(InputError, match=name):
+        logitlab.fit(FRAME, "y", strategy, **settings)
+    with pytest.raises(InputError, match=name):
+        logitlab.compare(FRAME, "y", [strategy], **settings)
+    with pytest.raises(InputError, match=name):
+        LogitClassifier(strategy, **settings).fit(FRAME[["x0"]], FRAME.y)
+
+
+def test_a_shared_setting_reaches_the_entries_that_have_it():
+    found = logitlab.compare(
+        FRAME, "y", ["lasso", "elastic_net", "map", "map_tuned"], l1_ratio=0.2, prior_sd=0.3, repeats=1
+    )
+    settings = [result["settings"] for result in found.content["results"]]
+    assert [one["strategy.l1_ratio"] for one in settings[:2]] == [1, 0.2]
+    assert [one["prior.sd"] for one in settings[2:4]] == [0.3, "auto"]
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [("sede: 7", "Did you mean seed?"), ("priors: {sd: 0.5}", "priors"), ("data: {nn: 300}", "data.nn")],
+)
+def test_a_config_file_is_checked_like_the_command_line(cli, config, text, name):
+    config(text)
+    assert name in cli(*CONFIG, status=2).error
+
+
+def test_the_recorded_command_holds_what_a_config_file_set(cli, config):
+    result = cli("--config-dir", "my", "--config-name", "run", "eval.folds=0").result
+    assert result["n_rows"] == 300 and result["settings"]["prior.intercept_sd"] == 1
+    assert cli(*shlex.split(result["command"])[1:]).result["coefficients"] == result["coefficients"]
+    assert cli(*CONFIG, "~prior.intercept_sd").result["settings"]["prior.intercept_sd"] is None
+
+
+def test_a_config_file_may_name_a_table_and_a_strategy(cli, config):
+    FRAME.to_csv("t.csv", index=False)
+    config("data: {path: t.csv, target: y}\nstrategy: {name: firth}")
+    result = cli(*CONFIG).result
+    assert (result["n_rows"], result["strategy"]) == (120, "firth")
+
+
+def test_interpolation_and_choice(cli, config):
+    assert cli("seed=250", "data.n=${seed}", "eval.folds=0").result["n_rows"] == 250
+    config("seed: 260\ndata:\n  n: ${seed}")
+    assert cli(*CONFIG).result["n_rows"] == 260
+    cli("-m", "strategy=choice(mle,map)", "prior.sd=1", "eval.folds=0", "out=swept")
+    assert sorted(strict_json(path)["strategy"] for path in Path("swept").glob("*/result.json")) == ["map", "mle"]
+
+
+def test_shell_completion(tmp_path):
+    assert "complete" in start(tmp_path, "-sc", "install=bash").communicate()[0]
+    query = start(tmp_path, "-sc", "query=bash", env=os.environ | {"COMP_LINE": "logitlab strat"})
+    assert "strategy=" in query.communicate()[0].split()
+
+
+def test_recorded_calls_repeat_the_numbers():
+    names = {"logitlab": logitlab, "data": FRAME}
+    model = logitlab.fit(FRAME, "y", "early_stopping", seed=7)
+    pd.testing.assert_frame_equal(eval(model.command, names).coefficients, model.coefficients)
+    found = logitlab.compare(FRAME, "y", ["early_stopping"], seed=7, repeats=1)
+    pd.testing.assert_frame_equal(eval(found.command, names).summary, found.summary)
+    pd.testing.assert_frame_equal(eval(found.content["results"][0]["command"], names).coefficients, model.coefficients)
+
+
+def test_a_comparisons_command_with_nested_entries_runs_again(cli):
+    FRAME.rename(columns={"x0": "größe (cm)"}).to_csv("t.csv", index=False)
+    entries = 'strategies=[mle,{name:map,label:"a b",prior:{sd:0.5},formula:"y ~ größe (cm)"}]'
+    cli("task=compare", "data.path=t.csv", "data.target=y", entries, "eval.repeats=1", "out=first")
+    first = strict_json("first/comparison.json")
+    cli(*shlex.split(first["command"])[1:])
+    assert Path("out/summary.csv").read_text() == Path("first/summary.csv").read_text()
+    for result in first["results"]:
+        assert cli(*shlex.split(result["command"])[1:]).result["coefficients"] == result["coefficients"]
+
+
+@pytest.mark.parametrize("strategy", options("conf/strategy"))
+def test_a_model_pickles(strategy):
+    model = logitlab.fit(FRAME, "y", strategy)
+    copy = pickle.loads(pickle.dumps(model))
+    np.testing.assert_array_equal(copy.predict(FRAME), model.predict(FRAME))
+    pd.testing.assert_frame_equal(copy.coefficients, model.coefficients)
+
+
+def test_the_other_results_pickle_and_show_themselves():
+    risks = logitlab.fit(FRAME, "y").predict(FRAME)
+    design = {"data": {"n": 60, "p": 2, "prevalence": 0.4}, "replicates": 3, "test_rows": 200}
+    made = (
+        logitlab.compare(FRAME, "y", ["mle"], repeats=1),
+        logitlab.calibrate(FRAME.y, risks),
+        logitlab.run_experiment(design, workers=1),
+    )
+    for result in made:
+        copy = pickle.loads(pickle.dumps(result))
+        assert repr(copy) == repr(result) and "<iframe" in copy._repr_html_()
+    assert made[1].metrics["observed_expected"] == pytest.approx(1, abs=1e-3)
+    with pytest.raises(InputError, match="lengths differ"):
+        logitlab.calibrate(FRAME.y, risks[1:])
