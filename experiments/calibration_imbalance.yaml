@@ -1,7 +1,7 @@
 title: Calibration as events become rare
 question: >-
-  Which ways of fitting keep their risks calibrated as the event rate falls from one half to one in two hundred,
-  and how much does more data help?
+  What happens to the risks as the event rate falls from one half to one in two hundred, how much does more data help,
+  and which way of fitting should be used?
 replicates: 200
 test_rows: 4000
 intervals: false
@@ -13,7 +13,8 @@ strategies:
   - mle
   - map
   - {name: map, label: map_shrunk_intercept, prior: {intercept_sd: 1.0}}
-  - {name: posterior, draws: 500}
+  - adaptive
+  - {name: laplace, draws: 1000}
   - early_stopping
   - firth
   - flic
@@ -21,7 +22,7 @@ notes:
   - map_shrunk_intercept is map with a prior of SD 1 on the intercept too.
   - A data set with no event cannot be fitted, and early stopping needs two; those fits count as failed.
 figures:
-  - {metric: calibration_intercept, x: prevalence, statistic: median, ideal: 0, tolerance: 0.1, even_x: true}
-  - {metric: calibration_slope, x: prevalence, statistic: median, ideal: 1, tolerance: 0.2, even_x: true, y_range: [0, 1.6]}
-  - {metric: observed_expected, x: prevalence, statistic: median, ideal: 1, tolerance: 0.1, even_x: true}
-  - {metric: mle_exists, x: prevalence, even_x: true, strategies: [mle]}
+  - {title: "Are the risks too high or too low?", metric: observed_expected, x: prevalence, statistic: median, ideal: 1, tolerance: 0.1, even_x: true}
+  - {title: "How much does more data help?", metric: risk_mae, x: n, log_x: true, log_y: true, where: {prevalence: 0.01}}
+  - {title: "Are the risks too extreme?", metric: calibration_slope, x: prevalence, statistic: median, ideal: 1, tolerance: 0.2, even_x: true, y_range: [0, 2]}
+  - {title: "How often does the MLE exist?", metric: mle_exists, x: prevalence, even_x: true, strategies: [mle]}

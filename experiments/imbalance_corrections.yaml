@@ -14,19 +14,22 @@ factors:
 strategies: [mle, map_tuned]
 corrections: [none, undersample, oversample, smote]
 smote_amount: whole
+prior: {standardize: true}
+tune_on: resampled
 notes:
   - >-
     SMOTE here adds a whole number of new rows for each event. At 30% events that doubles them and stops short of 1:1.
     The published intercepts imply the same: they lie at -log 2 = -0.69, where exact balance gives -0.84.
-  - event_fraction is nominal. The intercept and the shared slope of each scenario are the original study's.
+  - The share of events is nominal. The intercept and the shared slope of each scenario are the original study's.
   - >-
     map_tuned stands for their ridge. They tuned it by 10-fold cross-validation, and we by approximate leave-one-out;
     both tune after resampling. With few events the tuned penalty is very variable and depends on such details, so
     these medians are not a like-for-like replication, as the MLE's are.
 figures:
-  - {metric: calibration_intercept, x: p, statistic: median, ideal: 0, tolerance: 0.1, log_x: true, y_range: [-7.5, 0.5]}
-  - {metric: calibration_slope, x: p, statistic: median, ideal: 1, log_x: true, y_range: [0, 2]}
-  - {metric: auc, x: p, statistic: median, log_x: true}
+  - {title: "What happens to the risks?", metric: observed_expected, x: event_fraction, statistic: median, ideal: 1, log_y: true, even_x: true, where: {n: 5000, p: 12}}
+  - {title: "The calibration intercept, beside the published one", metric: calibration_intercept, x: p, statistic: median, ideal: 0, tolerance: 0.1, log_x: true, y_range: [-7.5, 0.5]}
+  - {title: "The calibration slope, beside the published one", metric: calibration_slope, x: p, statistic: median, ideal: 1, log_x: true, y_range: [0, 2]}
+  - {title: "Does it raise the AUC?", metric: auc, x: p, statistic: median, log_x: true}
 
 # Scenario parameters from github.com/benvancalster/classimb_calibration.
 lookup:

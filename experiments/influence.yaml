@@ -7,11 +7,11 @@ data: {name: equal_slopes, n: 100, p: 1, coefficient: 2.0}
 factors:
   outlier: [1, 2, 5, 10, 20, 50]
   outlier_label: [wrong, right]
-strategies: [mle, map, firth]
+strategies: [mle, map, adaptive, firth]
 notes:
-  - The other 100 rows have x1 from N(0, 1) and a true slope of 2. outlier is the added row's x1.
-  - map's prior is on standardised columns, so even a rightly labelled outlier tightens it, by inflating the column's SD.
+  - The other 100 rows have x1 from N(0, 1) and a true slope of 2.
+  - adaptive fits a curve, so it has no one slope to show.
 figures:
-  - {metric: first_slope, x: outlier, statistic: median, ideal: 2, log_x: true}
-  - {metric: first_slope, x: outlier, statistic: median, log_x: true, where: {outlier_label: right}, title: With the right label}
-  - {metric: log_loss, x: outlier, log_x: true}
+  - {title: "How far does it move the slope?", metric: first_slope, x: outlier, statistic: median, ideal: 2, log_x: true, strategies: [mle, map, firth]}
+  - {title: "And with the right label?", metric: first_slope, x: outlier, statistic: median, log_x: true, where: {outlier_label: right}, strategies: [mle, map, firth]}
+  - {title: "What does it cost the risks?", metric: log_loss, x: outlier, log_x: true}

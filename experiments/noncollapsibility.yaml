@@ -10,9 +10,7 @@ factors:
   observe_omitted: [false, true]
 strategies:
   - {name: mle, interval: wald}
-notes:
-  - omitted is the second predictor's slope; observe_omitted says whether the model includes it.
 figures:
-  - {metric: first_slope, x: omitted, ideal: 1, theory: marginal_slope}
-  - {metric: coverage, x: omitted, ideal: 0.95}
-  - {metric: calibration_slope, x: omitted, ideal: 1, y_range: [0.8, 1.2]}
+  - {title: "Does the slope of x1 change?", metric: first_slope, x: omitted, ideal: 1, theory: marginal_slope}
+  - {title: "Do its intervals still hold 1?", metric: coverage, x: omitted, ideal: 0.95}
+  - {title: "Are the risks still calibrated?", metric: calibration_slope, x: omitted, ideal: 1, y_range: [0.8, 1.2]}

@@ -13,6 +13,6 @@ strategies:
 notes:
   - Both use the default prior. Calibration figures are means over the classes, each against the rest.
 figures:
-  - {metric: ece, x: n, ideal: 0, log_x: true, log_y: true}
-  - {metric: calibration_slope, x: n, statistic: median, ideal: 1, log_x: true}
-  - {metric: risk_rmse, x: n, log_x: true, log_y: true}
+  - {title: "How far are the risks from the observed rates?", metric: ece, x: n, ideal: 0, log_x: true, log_y: true}
+  - {title: "Are the risks too extreme?", metric: calibration_slope, x: n, statistic: median, ideal: 1, log_x: true}
+  - {title: "How far are they from the true risks?", metric: risk_rmse, x: n, log_x: true, log_y: true}

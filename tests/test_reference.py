@@ -78,7 +78,7 @@ def test_firth_family(cli, name):
 def test_map_and_elastic_net(cli, name):
     known, words = load(name)
     assert_close(
-        column(cli(*words).result, "estimate"),
+        column(cli(*words, "prior.sd=2.5", "prior.standardize=true").result, "estimate"),
         next(m for m in known["map"] if (m["s"], m["scaling"]) == (2.5, "standardized"))["coef"],
         1e-6,
     )

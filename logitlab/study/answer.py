@@ -104,7 +104,7 @@ def _to_use(plan: Plan, losses: Table) -> Iterator[str]:
         yield f"For the best risks use {name}: it has the lowest log loss{rivals}."
     else:
         extent = f"all {len(leaders)}" if tally[name] == len(leaders) else f"{tally[name]} of the {len(leaders)}"
-        yield f"For the best risks use {name}: none has a clearly lower log loss in {extent} scenarios."
+        yield f"For the best risks use {name}: its log loss is lowest, or tied for lowest, in {extent} scenarios."
 
 
 def _learning_curve(losses: dict[int, dict[str, Row]], table: Settings) -> Iterator[str]:
@@ -123,7 +123,8 @@ def _learning_curve(losses: dict[int, dict[str, Row]], table: Settings) -> Itera
         return
     before, after = losses[small][name], losses[large][name]
     gain = (before["mean"] - after["mean"]) / before["mean"]
-    step = f"from {small:,} to {large:,} rows, the log loss of {name} goes from {before['mean']:.4g} to {after['mean']:.4g}"
+    move = f"from {before['mean']:.4g} to {after['mean']:.4g}"
+    step = f"from {small:,} to {large:,} rows, the log loss of {name} goes {move}"
     error = 2 * math.hypot(*np.nan_to_num([before["mcse"], after["mcse"]], nan=math.inf)) / before["mean"]
     worthwhile = _WORTH_MORE_ROWS * math.log2(large / small)
     if gain > max(worthwhile, error):

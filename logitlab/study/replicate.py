@@ -95,7 +95,9 @@ def _measured(attempt: Attempt, sample: Sample, interval: str | None, with_error
     if fit is None:
         return found
     found["mle_exists"] = not attempt.separated
-    return found if truth is None else found | _coefficient_metrics(fit, truth.coefficients, interval)
+    if truth is None or fit.predictor.coefficients.shape[1] != len(sample.train.columns) + 1:
+        return found  # a curve has no one slope to set beside the true one
+    return found | _coefficient_metrics(fit, truth.coefficients, interval)
 
 
 def run_block(block: Block) -> list[Row]:

@@ -14,6 +14,7 @@ from logitlab.study.wording import gives, number
 
 Point = dict[str, Any]
 
+_MUCH_BETTER = 0.8  # of the worst distance from the ideal
 _MOST_LINES = 4  # in one sentence; past that, it gives the highest and the lowest
 
 
@@ -33,7 +34,9 @@ def _against_ideal(figure: Settings, points: list[Point]) -> Iterator[str]:
     sentence = f"{worst['series']} gives {gives(metric, worst['value'])}"
     if metric == "first_slope":
         sentence += f" where the truth is {ideal:g}"
-    if gives(metric, best["value"]) != gives(metric, worst["value"]):
+    if distance(best) > _MUCH_BETTER * distance(worst) and len({point["series"] for point in points}) > 1:
+        sentence += ", and no other strategy does much better there"
+    elif gives(metric, best["value"]) != gives(metric, worst["value"]):
         sentence += f", while {best['series']} does best there, with {gives(metric, best['value'])}"
     yield f"At worst, with {worst['place']}, {sentence}." if worst["place"] else f"At worst, {sentence}."
     if len(finite) < len(points):

@@ -35,7 +35,7 @@ FACTORS = {
     "observe_omitted": Factor(
         "whether the model has it", lambda kept: f"that predictor {'kept in' if kept else 'left out'}"
     ),
-    "outlier": Factor("the added row's value, in SDs", "one row added {} SDs out"),
+    "outlier": Factor("the added row's x1, in SDs", "one added row at x1 = {}"),
     "outlier_label": Factor("the added row's label", "the {} label"),
     "data": Factor("kind of data", lambda name: f"{name.replace('_', '-')} data"),
     "strategy.max_iter": Factor("cap on the steps", "a cap of {:,} steps"),
