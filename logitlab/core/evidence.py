@@ -16,7 +16,7 @@ from logitlab.core.ascent import ascend
 from logitlab.core.compiled import Array
 from logitlab.core.density import central_interval
 from logitlab.core.factor import Factor, factorise
-from logitlab.core.grouping import tilt_at
+from logitlab.core.grouping import tilt_at, tilted
 from logitlab.core.hierarchy import Hierarchy
 from logitlab.core.objective import Hessian, penalised
 from logitlab.core.precision import Precision
@@ -26,6 +26,7 @@ from logitlab.core.span import Span, has_span
 
 _MOST_ROUNDS, _MOST_STEPS = 40, 60
 _ROUGH = 0.05  # a Newton decrement from which the quadratic's own step finishes the job
+_SETTLED = 1e-4  # and one that leaves a hundredth of a standard error
 _MANY_ROWS = 50_000  # from which the solver's working Hessian is close enough to learn scales from
 
 
@@ -75,7 +76,7 @@ class _Quadratic:
     theta: Array
     gradient: Array
     hessian: Hessian
-    tilt: Array | None = None
+    skew: Array | float = 0.0  # of the group intercepts
 
     def under(self, eta: Array) -> _View:
         problem, hierarchy = self.problem, self.hierarchy
@@ -87,9 +88,8 @@ class _Quadratic:
         factor = factorise(hessian)
         theta = self.theta - (factor.solve(gradient) if factor.exact else -hessian.step(gradient))
         gap = theta - centre
-        tilted = gap if self.tilt is None else gap - 2 * factor.solve(self.tilt)
         shares = _by_term(problem, 1 - _prior_shares(of_slopes, factor))
-        return _View(theta, _by_term(problem, tilted * (of_slopes @ gap)), np.maximum(shares, 0))
+        return _View(theta, _by_term(problem, (gap - 2 * self.skew) * (of_slopes @ gap)), np.maximum(shares, 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,10 +121,11 @@ def _expanded(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array, 
         found = newton.minimise(objective, theta, working + precision, value_tolerance=problem.size)
         gradient = found.path[-1][2] - precision @ (found.theta - centre)
         return _Quadratic(problem, hierarchy, found.theta, gradient, found.hessian - np.asarray(precision))
-    theta = newton.minimise(objective, theta, value_tolerance=_ROUGH).theta
-    _, gradient, hessian = problem.compact(theta, True)
-    tilt = tilt_at(problem, theta, hierarchy.sds(eta))
-    return _Quadratic(problem, hierarchy, theta, gradient, hessian, None if tilt is None else tilt.gradient)
+    sds = hierarchy.sds(eta)
+    theta = newton.minimise(tilted(objective, tilt_at(problem, theta, sds)), theta, value_tolerance=_ROUGH).theta
+    tilt = tilt_at(problem, theta, sds)
+    _, gradient, hessian = tilted(problem.compact, tilt)(theta, True)
+    return _Quadratic(problem, hierarchy, theta, gradient, hessian, 0.0 if tilt is None else tilt.skew)
 
 
 def _ascent(model: _Quadratic | _Spanned, eta: Array, jointly: bool) -> tuple[Array, Array, Array]:
@@ -169,9 +170,10 @@ def _learnt(problem: Problem, hierarchy: Hierarchy, jointly: bool) -> tuple[Arra
     reach = np.tile(np.where(roles.dummy, 1 / np.append(1.0, design.scale), 1.0), problem.classes - 1)
     for _ in range(_MOST_ROUNDS):
         model = _expanded(problem, hierarchy, eta, theta, working)
-        eta, theta = _climbed(model, eta, jointly, tolerance.gain)
+        before, (eta, theta) = eta, _climbed(model, eta, jointly, tolerance.gain)
         working = None if working is None else model.hessian
-        if np.abs(reach * (theta - model.theta)).max() < tolerance.move:
+        settled = eta is before or not roles.level.any()  # the groups' tilt depends on their SD
+        if settled and np.abs(reach * (theta - model.theta)).max() < tolerance.move:
             break
     return eta, theta, model.hessian if isinstance(model.hessian, np.ndarray) else None
 
@@ -209,11 +211,16 @@ def mode(problem: Problem, hierarchy: Hierarchy, *, jointly: bool = False) -> Mo
 
 def marginal_mode(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array) -> Array:
     """From the joint mode, that of the coefficients with the group intercepts integrated out, and theirs given it."""
-    tilt = tilt_at(problem, theta, hierarchy.sds(eta))
-    if tilt is None:
+    if not roles_of(problem).level.any():
         return theta
-    factor = factorise(problem.compact(theta, True).hessian + hierarchy.precision(problem, eta))
-    return theta - factor.solve(tilt.gradient) + tilt.to_modes
+    objective = penalised(problem.compact, hierarchy.precision(problem, eta), hierarchy.centre(problem))
+    for _ in range(_MOST_ROUNDS):
+        tilt = tilt_at(problem, theta, hierarchy.sds(eta))
+        found = newton.minimise(tilted(objective, tilt), theta, value_tolerance=_SETTLED)
+        theta = found.theta
+        if len(found.path) == 1:
+            break
+    return theta
 
 
 def scale_interval(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array, scale: int) -> Array:

@@ -4,19 +4,32 @@ With few rows in a group, its intercept's posterior is skewed, and the joint mod
 small. Laplace's approximation mends that by half the log-determinant of the intercepts' curvature.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from logitlab.core import likelihood
 from logitlab.core.compiled import Array
+from logitlab.core.objective import Objective, Point
 from logitlab.core.problem import Problem
 from logitlab.core.roles import roles_of
 
 
 class Tilt(NamedTuple):
-    gradient: Array  # of that half log-determinant, by theta
-    to_modes: Array  # the move of theta that takes each group's intercept from its mean back to its mode
+    """Near one theta."""
+
+    gradient: Array  # of that half log-determinant, as the coefficients move and the intercepts follow their modes
+    skew: Array  # each intercept's mode less its mean, as a move of theta
+
+
+def _tilted(objective: Objective, gradient: Array, theta: Array, with_hessian: bool) -> Point:
+    point = objective(theta, with_hessian)
+    return Point(point.value + float(gradient @ theta), point.gradient + gradient, point.hessian)
+
+
+def tilted(objective: Objective, tilt: Tilt | None) -> Objective:
+    return objective if tilt is None else partial(_tilted, objective, tilt.gradient)
 
 
 def tilt_at(problem: Problem, theta: Array, sds: Array) -> Tilt | None:
@@ -31,6 +44,9 @@ def tilt_at(problem: Problem, theta: Array, sds: Array) -> Tilt | None:
     z, variances, moves = problem.log_odds(theta), np.zeros(design.terms), np.zeros(design.terms)
     curvatures = problem.w * likelihood.curvature(z)
     variances[level] = 1 / (np.maximum(by_level(design.transposed(curvatures)), 0) + sds[level] ** -2)
-    gradient = design.transposed(curvatures * (0.5 - likelihood.risk(z)) * design.times(design.from_user(variances)))
-    moves[level] = variances[level] * by_level(gradient)
-    return Tilt(gradient, design.from_user(moves))
+    pulls = curvatures * (0.5 - likelihood.risk(z)) * design.times(design.from_user(variances))
+    moves[level] = variances[level] * by_level(design.transposed(pulls))
+    skew = design.from_user(moves)
+    gradient = design.transposed(pulls - curvatures * design.times(skew))
+    gradient[level] -= moves[level] / (sds[level] ** 2 * design.scale[level[1:]])
+    return Tilt(gradient, skew)

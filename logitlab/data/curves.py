@@ -15,6 +15,7 @@ from logitlab.core.compiled import Array, frozen, jit, jit_sums
 _FEWEST_WAVES, _MOST_WAVES = 3, 8
 MOST_BENDS = 1 + _MOST_WAVES
 _KNOTS_PER_WAVE = 5
+_NEAR_TIE = 0.01  # of the median gap between knots: the curve would jump between two that are closer
 _NEGLIGIBLE = 1e-9  # a bend this small is rounding, as when evenly spread values are their own ranks
 
 
@@ -90,6 +91,12 @@ def learn(x: Array, weights: Array | None = None) -> Curve:
     shares = np.full(len(x), 1 / total) if weights is None else weights[order] / total
     waves = min(max(int(total**0.25), _FEWEST_WAVES), _MOST_WAVES)
     knots, ranks = _knots_and_ranks(ordered, shares, _KNOTS_PER_WAVE * waves)
+    if len(knots) > 2:
+        gaps = np.diff(knots)
+        kept = np.append(True, gaps > _NEAR_TIE * np.sort(gaps)[len(gaps) // 2])
+        kept[-2:] = kept[-2] and kept[-1], True
+        kept[0] = True
+        knots, ranks = knots[kept], ranks[kept]
     if len(knots) < 3:
         return {"knots": knots.tolist(), "bends": []}
     bends = _bends(knots, ranks, min(waves, len(knots) - 2), ordered, shares)

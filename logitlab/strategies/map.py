@@ -71,7 +71,7 @@ class _GroupSds(UserDict):
         at, found = self._posterior, {}
         for name, scale in at.hierarchy.scales_named("group_sd").items():
             given = at.problem.as_given
-            start = at.theta if given is at.problem else given.base_rate()
+            start = at.estimate if given is at.problem else given.base_rate()
             lower, upper = evidence.scale_interval(given, at.hierarchy, at.eta, start, scale).tolist()
             found[name] = float(np.exp(at.eta[scale])), lower, upper
         return found

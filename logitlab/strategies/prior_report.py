@@ -80,14 +80,8 @@ class PriorReport:
         if not len(self._slopes):
             return
         yield from self._statement()
-        unbounded, vague = self._flagged(fit)
         own = "set it with prior.terms" if self.prior else "set it with strategy=map and prior.terms"
-        if unbounded:
-            yield (
-                f"The size of {_listed(unbounded)} comes from the prior, as the data alone set no bound. Quote the "
-                f"interval, not the estimate; if you know what size is plausible, {own}."
-            )
-        if vague:
+        if vague := self._flagged(fit)[1]:  # the finding itself opens with those that the data do not bound
             yield (
                 f"The data say less than the prior does about {_listed(vague)}, so a small estimate there does not "
                 f"show that there is no effect. Read the interval, add rows, or, if you expect an effect, {own}."

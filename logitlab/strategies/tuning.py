@@ -71,10 +71,10 @@ class _Ridge:
     def widened(self, theta: Array) -> Array:
         return theta if self._span is None else self._span.widened(theta)
 
-    def path(self, part: Problem) -> Iterator[newton.Solution]:
+    def path(self, part: Problem, sds: Array) -> Iterator[newton.Solution]:
         """On some of `problem`'s rows. Each solution carries the exact Hessian at its theta."""
         theta, information, centre = part.base_rate(), None, self._hierarchy.centre(part)
-        for sd in self.sds:
+        for sd in sds:
             precision = self._hierarchy.precision_at(part, np.where(self._tuned, sd, 1.0) * self._widths)
             start = None if information is None else information + precision
             solution = newton.minimise(penalised(part.compact, precision, centre), theta, start, value_tolerance=LOOSE)
@@ -94,23 +94,44 @@ def _approximate_loo(problem: Problem, path: Iterable[newton.Solution], leverage
         yield float((problem.w * likelihood.loss(z, problem.y)).sum())
 
 
+def _vertex(sds: Array, losses: Array) -> float:
+    """Of the parabola through the best inner point of a geometric grid, and its neighbours."""
+    best = 1 + int(losses[1:-1].argmin())
+    before, at, after = losses[best - 1 : best + 2]
+    bend = before - 2 * at + after
+    return float(sds[best] * (sds[1] / sds[0]) ** ((before - after) / (2 * bend) if bend > 0 else 0))
+
+
 def tune(prior: Prior, problem: Problem, rng: np.random.Generator) -> tuple[Array, Tuning]:
     """The eta of a prior with sd=auto, and a record of the choice. No copy of a row is held out from its source."""
     ridge = _Ridge(prior, problem.as_given)
-    problem, sds, losses, method = ridge.problem, ridge.sds, None, "approximate leave-one-out"
+    problem, sds = ridge.problem, ridge.sds
     leverages: list[float] = []
+
+    def left_out(sds: Array) -> Iterator[float]:
+        return _approximate_loo(problem, ridge.path(problem, sds), leverages)
+
+    def folded(sds: Array) -> Iterator[float]:
+        return cross_validated(problem, np.random.default_rng(seed), lambda part: ridge.path(part, sds))
+
+    curve, losses = left_out, None
     if problem.classes == 2 and problem.groups is None:
-        losses = until_worse(_approximate_loo(problem, ridge.path(problem), leverages), problem, 2)
+        losses = until_worse(left_out(sds), problem, 2)
     if losses is None or leverages[losses.argmin()] > _TRUSTED_LEVERAGE:
+        seed = rng.integers(2**63)
         try:
-            losses, method = until_worse(cross_validated(problem, rng, ridge.path), problem, 2), "cross-validation"
+            curve, losses = folded, until_worse(folded(sds), problem, 2)
         except TooFewRows:
             if losses is None:
                 raise
     best = int(losses.argmin())
     sd = float(sds[best])
-    if 0 < best < len(losses) - 1 and (bend := np.diff(losses[best - 1 : best + 2], 2)[0]) > 0:
-        sd *= float((sds[1] / sds[0]) ** ((losses[best - 1] - losses[best + 1]) / (2 * bend)))  # the vertex
+    if 0 < best < len(losses) - 1:
+        # The curve is steep on one side and flat on the other, so a parabola through the grid would land too high.
+        sds_near = sd * (sds[1] / sds[0]) ** np.linspace(-1, 1, 5)
+        near = np.insert(losses[best - 1 : best + 2], [1, 2], np.array([*curve(sds_near[1::2])]) / problem.total)
+        sd = _vertex(sds_near, near)
+    method = "approximate leave-one-out" if curve is left_out else "cross-validation"
     record = Tuning(method=method, values=sds[: len(losses)], log_loss=losses, chosen=sd)
     return np.append(np.log(sd), ridge.eta[1:]), record
 
@@ -131,7 +152,7 @@ def prior_path(prior: Prior, problem: Problem, rng: np.random.Generator) -> tupl
     if "shared_sd" not in prior.on(problem).places:
         return None
     ridge = _Ridge(prior, problem)
-    thetas = np.array([ridge.widened(solution.theta) for solution in ridge.path(ridge.problem)])
+    thetas = np.array([ridge.widened(solution.theta) for solution in ridge.path(ridge.problem, ridge.sds)])
     return ridge.sds, thetas, tune(prior, problem, rng)[1]
 
 
@@ -141,4 +162,4 @@ def sd_grid(problem: Problem, prior: Prior) -> Array:
 
 def ridge_path(problem: Problem, prior: Prior, sds: Array) -> Iterator[newton.Solution]:
     ridge = _Ridge(replace(prior, sd="auto", family="normal", df=None), problem)
-    return (found._replace(theta=ridge.widened(found.theta)) for found in ridge.path(ridge.problem))
+    return (found._replace(theta=ridge.widened(found.theta)) for found in ridge.path(ridge.problem, ridge.sds))
