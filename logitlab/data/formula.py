@@ -73,6 +73,8 @@ def _words(aliased: str, names: Sequence[str]) -> list[str]:
     words = []
     for token in tokenize(aliased):
         word, kind = token.token, token.kind and token.kind.value
+        if kind == "name" and re.fullmatch(r"[\d.]+e", word):
+            raise InputError(f"Cannot read the formula at '{word}'. Put arithmetic inside I(), as in I(age / 10).")
         if kind == "name" and not ALIAS.fullmatch(word):
             phrase = re.search(rf"(?<![\w.]){re.escape(word)}( +[^\W\d]\w*)*", aliased)
             word = named(phrase[0] if phrase else word, names)
@@ -83,7 +85,10 @@ def _words(aliased: str, names: Sequence[str]) -> list[str]:
                 "(1|a) + (1|b) for two such columns, a * b for an interaction, or I((a > 0) | (b > 0)) for 'or'."
             )
         if kind == "operator" and not re.fullmatch(r"[-+*/:^ ]+|in", word):
-            raise InputError(f"Cannot read the formula at '{word}'. Put comparisons inside I(), as in I(age > 60).")
+            raise InputError(
+                f"Cannot read the formula at '{word}'. Join terms with +, and put a comparison inside I(), as in "
+                "died ~ sex + I(age > 60)."
+            )
         if kind == "python":
             try:
                 expressions.check(word.strip(), names)

@@ -18,7 +18,7 @@ from logitlab.data.dataset import Column, Spelling
 from logitlab.data.sheet import Sheet, tidy
 
 TRUTH = dict.fromkeys(["1", "true", "yes", "y", "t"], True) | dict.fromkeys(["0", "false", "no", "n", "f"], False)
-_DASHES = {"-", "--", "–", "—"}
+DASHES = {"-", "--", "–", "—"}
 _GRADE = re.compile(r"\d?\++|\++\d|\+/?[-–]|±")  # beside such levels, a dash is the lowest grade
 _WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
@@ -79,8 +79,8 @@ def gap_words(sheet: Sheet, column: int) -> list[str]:
     """What this column holds that text files write for a gap, such as NA, unless there is reason to keep it."""
     texts = spellings(sheet, column).texts
     words = [text for text in texts if text and text.casefold() in MISSING and text not in sheet.literal]
-    if _DASHES.intersection(words) and any(map(_GRADE.fullmatch, texts)):
-        words = [word for word in words if word not in _DASHES]
+    if DASHES.intersection(words) and any(map(_GRADE.fullmatch, texts)):
+        words = [word for word in words if word not in DASHES]
     return list(dict.fromkeys(words))
 
 

@@ -15,13 +15,17 @@ from logitlab.data import cells, levels, suspects
 from logitlab.data.cells import Numbers
 from logitlab.data.dataset import Spelling
 from logitlab.data.expressions import usage, used_columns, with_numbers
-from logitlab.data.faults import Fault, Faults, as_category, as_missing, leaving_out, pasteable
+from logitlab.data.faults import Fault, Faults, as_category, as_missing, leaving_out
 from logitlab.data.levels import TRUTH, Levels
+from logitlab.data.remarks import Remarks
 from logitlab.data.sheet import Sheet
-from logitlab.errors import InputError, listing
+from logitlab.errors import InputError
 from logitlab.settings import Settings, as_list
 
 _MOST_WORDS_AMONG_NUMBERS = 3  # beside many different numbers, so few words are codes however many rows hold them
+_COMMON_WORD = 0.2  # a word in this share of the rows, among a few dozen numbers, is likelier a level than a gap
+_IDENTIFIES = "identifies the rows"
+_TWO_LETTERS = re.compile("[A-Z]{2}")
 _STATA_CODE = re.compile(r"\.[a-z_]", re.IGNORECASE)
 
 
@@ -42,12 +46,10 @@ class Reader:
         self.sheet, self.settings, self.faults, self.observations = sheet, settings, faults, observations
         self.excluded, self.categorical = self._listed("exclude"), self._listed("categorical")
         self.read: dict[Use, Array | Levels] = {}
-        self._notes: list[str] = []
+        self.remarks = Remarks(sheet, settings)
         self._left_out: dict[int, str] = {}
         self._percentages: list[int] = []
         self._flags: list[int] = []
-        self._likely_codes: dict[int, dict[str, int]] = {}
-        self._gap_words: dict[str, list[str]] = {}
 
     def _listed(self, key: str) -> set[int]:
         found = set()
@@ -71,7 +73,8 @@ class Reader:
         both_ways = {j for j in (as_levels & bare) - self.categorical if self._numbers(j) is not None}
         uses = [Use(j, "both ways" if j in both_ways else "as levels" if j in as_levels else "as it is") for j in used]
         self._read_all(uses, typed.named_columns)
-        self._notes += typed.notes(terms)
+        for note in typed.notes(terms):
+            self.remarks.add(note)
         return Choice(uses, written(with_numbers(terms, both_ways), names))
 
     def only(self, columns: list[int], named: Sequence[int]) -> Choice:
@@ -84,29 +87,27 @@ class Reader:
         for j, name in enumerate(self.sheet.names):
             if j not in taken and j not in self.excluded:
                 with self.faults.collecting():
-                    if note := self._reason_to_leave_out(j):
-                        self._left_out[j] = note if name or j == 0 else ""
-                    else:
+                    reason = self._reason_to_leave_out(j)
+                    if reason is None:
                         spare.append(j)
+                    elif name:
+                        advice = " A formula can name it." if reason == _IDENTIFIES else ""
+                        self._left_out[j] = f"Column '{name}' {reason}, and was left out.{advice}"
+                    elif reason == _IDENTIFIES:
+                        self._left_out[j] = f"Column {j + 1}, which has no name, {reason}, and was left out."
         return spare
 
     def _reason_to_leave_out(self, j: int) -> str | None:
-        sheet, name = self.sheet, self.sheet.names[j]
-        if name:
-            identifier = f"Column '{name}' identifies the rows, and was left out. A formula can name it."
-        else:
-            identifier = f"Column {j + 1} has no name and identifies the rows, so it was left out."
-        if j not in self.categorical and suspects.names_the_rows(sheet, j) and name:
-            return identifier
-        found = None if j in self.categorical else self._numbers(j)
+        declared = j in self.categorical
+        found = None if declared else self._numbers(j)
         if self._is_empty(j, found):
-            return f"Column '{name or j + 1}' is empty, and was left out."
+            return "is empty"
         values = None if found is None else found.values
-        if j not in self.categorical and (
-            suspects.names_the_rows(sheet, j) or suspects.identifies_the_rows(sheet, j, values, self.observations)
-        ):
-            return identifier
-        return None
+        return (
+            None
+            if declared or not suspects.identifies_the_rows(self.sheet, j, values, self.observations)
+            else _IDENTIFIES
+        )
 
     def _is_empty(self, j: int, found: Numbers | None) -> bool:
         if found is not None:
@@ -123,11 +124,9 @@ class Reader:
                 if not name:
                     raise InputError(f"{self.sheet.source}, column {j + 1} has values but no name. Name or remove it.")
                 if copies[name] > 1 or name == "Intercept":
-                    fault = (
-                        f"{copies[name]} columns named '{name}'" if copies[name] > 1 else "a column named 'Intercept'"
-                    )
+                    count = f"{copies[name]} columns" if copies[name] > 1 else "a column, beside the model's own term,"
                     ways = [] if j in named else [leaving_out(name)]
-                    raise Fault(f"{self.sheet.source} has {fault}. Rename or remove one.", ways)
+                    raise Fault(f"{self.sheet.source} has {count} named '{name}'. Rename or remove one.", ways)
                 if use not in self.read:
                     self.read[use] = self._column(use, j in named)
 
@@ -144,7 +143,7 @@ class Reader:
             return category
         if found.stray.any():
             raise self._stray_fault(j, found.stray, named)
-        self._look_over(j, found.values)
+        self._look_over(j, found.values, named)
         return levels.of_numbers(found.values) if use.how == "both ways" else found.values
 
     @shared
@@ -158,9 +157,8 @@ class Reader:
             if pc.all(pc.match_substring_regex(different.cast(pa.string()), r"^\d+$")).as_py():
                 return None  # codes that were made text on purpose
         found = cells.numbers(sheet, j)
-        if j in sheet.value_labels and set(np.unique(found.values[~np.isnan(found.values)])) <= set(
-            sheet.value_labels[j]
-        ):
+        labelled = sheet.value_labels.get(j)
+        if labelled and all(value in labelled for value in np.unique(found.values[~np.isnan(found.values)])):
             return None
         if not found.stray.any():
             return found
@@ -181,7 +179,8 @@ class Reader:
 
     def _stray_fault(self, j: int, stray: Array, named: bool) -> Fault:
         name, words = self.sheet.names[j], cells.words_in(self.sheet, j, stray)
-        few_values = len(cells.distinct(self.sheet, j)[0]) <= suspects.FEW_LEVELS
+        most_levels = cells.MOST_CODES if stray.mean() > _COMMON_WORD else suspects.FEW_LEVELS
+        few_values = len(cells.distinct(self.sheet, j)[0]) <= most_levels
         ways = []
         if len(words) > cells.MOST_CODES:
             ways = [as_category(name)] if named else [leaving_out(name), as_category(name)]
@@ -190,14 +189,10 @@ class Reader:
             return Fault(fault.cause, [as_category(name), *fault.ways])
         return fault
 
-    def _look_over(self, j: int, values: Array) -> None:
-        """Note what may be wrong with a column of numbers, though it can be fitted."""
-        sheet, name = self.sheet, self.sheet.names[j]
-        low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    def _look_over(self, j: int, values: Array, named: bool) -> None:
+        sheet, low, high = self.sheet, np.fmin.reduce(values), np.fmax.reduce(values)
         if (low, high) == (0, 1) and not (values % 1 > 0).any():
             self._flags.append(j)
-        if codes := suspects.likely_codes(values, low, high):
-            self._likely_codes[j] = codes
         if j in self._percentages:
             bare = ~cells.has_percent_sign(sheet, j) & (values != 0) & ~np.isnan(values)
             if bare.any() and np.abs(values[bare]).max() <= 1:
@@ -206,28 +201,21 @@ class Reader:
                     f"{sheet.where(row, j)}: '{sheet.text(row, j)}' has no % sign, so it may be a share and not a "
                     "percentage like the others. Write them all in one way."
                 )
-            self._notes.append(f"Column '{name}' holds percentages, so its slope is per percentage point.")
-        if j in sheet.value_labels or (suspects.ID_NAME.search(name) and high - low >= suspects.FEW_LEVELS):
-            why = "has labels for only some of its values" if j in sheet.value_labels else "is named like an identifier"
-            advice = pasteable(as_category(name)[1], self.settings)
-            self._notes.append(f"Column '{name}' {why}, but is fitted as a number. For a category, add {advice}")
+            self.remarks.add(f"Column '{sheet.names[j]}' holds percentages, so its slope is per percentage point.")
+        self.remarks.on_numbers(j, values, low, high, named)
 
     def category(self, j: int) -> Levels:
-        sheet, name = self.sheet, self.sheet.names[j]
-        found, words = levels.read(sheet, j, keep_case=j in self.categorical), levels.gap_words(sheet, j)
-        if (
-            "NA" in words
-            and not sheet.typed
-            and found.labels
-            and all(re.fullmatch("[A-Z]{2}", label) for label in found.labels)
-        ):
-            raise Fault(
-                f"{sheet.source}, column '{name}': 'NA' may mark a missing value, or "
-                f"be a level like '{found.labels[0]}'.",
-                [("to keep 'NA' as a level", {"literal": ["NA"]}), as_missing(["NA"])],
+        sheet, found = self.sheet, levels.read(self.sheet, j, keep_case=j in self.categorical)
+        among_codes = found.labels and all(map(_TWO_LETTERS.fullmatch, found.labels))
+        if among_codes and not sheet.typed and "NA" in levels.gap_words(sheet, j):
+            self.faults.add(
+                Fault(
+                    f"{sheet.source}, column '{sheet.names[j]}': 'NA' may mark a missing value, or be a level like "
+                    f"'{found.labels[0]}'.",
+                    [("to keep 'NA' as a level", {"literal": ["NA"]}), as_missing(["NA"])],
+                )
             )
-        if words and (sheet.typed or not all(map(cells.looks_like_number, found.labels))):
-            self._gap_words[name] = words
+        self.remarks.on_category(j, found)
         return found
 
     @property
@@ -236,35 +224,5 @@ class Reader:
         return Spelling(self.sheet.missing_values, percentages, flags)
 
     def notes(self) -> list[str]:
-        used = {use.column for use in self.read}
-        notes = [note for j, note in self._left_out.items() if note and j not in used]
-        if self._likely_codes:
-            notes.append(self._note_on_codes())
-        if self._gap_words:
-            notes.append(self._note_on_gap_words())
-        return list(dict.fromkeys([*notes, *self._notes]))
-
-    def _note_on_gap_words(self) -> str:
-        words = list(dict.fromkeys(word for found in self._gap_words.values() for word in found))
-        start = (
-            f"In {listing(self._gap_words)}, {listing(map(repr, words))} {'is' if len(words) == 1 else 'are'} read as"
-        )
-        if self.sheet.typed:
-            advice = pasteable({"missing_values": words}, self.settings)
-            return f"{start} a level, since this table marks its own gaps. For a missing value, add {advice}"
-        return f"{start} a missing value. For a level, add {pasteable({'literal': words}, self.settings)}"
-
-    def _note_on_codes(self) -> str:
-        names, found, codes = self.sheet.names, [], []
-        for j, counts in self._likely_codes.items():
-            for code, rows in counts.items():
-                found.append(f"{code} in {names[j]} ({rows:,} {'row' if rows == 1 else 'rows'})")
-                others = (
-                    values for use, values in self.read.items() if code not in self._likely_codes.get(use.column, {})
-                )
-                real = any(code in held.labels if isinstance(held, Levels) else float(code) in held for held in others)
-                codes.append(f"{names[j]}:{code}" if real else code)
-        return (
-            f"{listing(found)} may be a code for a missing value, but is fitted as a number. If it is one, add "
-            f"{pasteable({'missing_values': codes}, self.settings)}"
-        )
+        read = {use.column: found for use, found in self.read.items()}
+        return [note for j, note in self._left_out.items() if j not in read] + self.remarks.sentences(read)

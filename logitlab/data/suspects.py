@@ -14,6 +14,7 @@ FEW_LEVELS, MANY_LEVELS = 10, 100
 _LEAST_PER_LEVEL = {FEW_LEVELS: 2, MANY_LEVELS + 1: 5}  # mean observations; with fewer, the levels are hardly shared
 _MOST_ADVISED_LEVELS = 1000
 _SAMPLE = 200
+_LEAST_GAP = 2
 
 # What pandas, R, readr and Spark call a column of row names once it has been through a file.
 _ROW_NAMES = re.compile(r"unnamed: ?0(\.\d+)*|row[ ._]?names?|__index_level_\d+__|level_0|\.\.\.1|_c0", re.IGNORECASE)
@@ -35,15 +36,11 @@ def _mostly(pattern: re.Pattern[str], labels: list[str]) -> bool:
     return 2 * sum(bool(pattern.match(label)) for label in labels[:_SAMPLE]) > len(labels[:_SAMPLE])
 
 
-def names_the_rows(sheet: Sheet, column: int) -> bool:
-    """Known from its name or from the file, whatever it holds."""
-    name = sheet.names[column]
-    return column in sheet.index or bool(_ROW_NAMES.fullmatch(name)) or (column == 0 and not name)
-
-
 def identifies_the_rows(sheet: Sheet, column: int, values: Array | None, observations: float) -> bool:
-    """Text that differs in every row, or whole numbers under a name like `id`. `values` are its numbers, if any."""
+    """An index, text that differs in every row, or whole numbers under a name like `id`. `values` are its numbers."""
     name, rows = sheet.names[column], len(sheet)
+    if column in sheet.index or _ROW_NAMES.fullmatch(name) or (column == 0 and not name):
+        return True
     if values is None:
         if pa.types.is_temporal(sheet.cells[column].type) or observations >= 2 * rows:
             return False
@@ -79,14 +76,18 @@ def check_category(sheet: Sheet, column: int, labels: list[str], observations: f
     raise Fault(f"{sheet.source}, column '{name}' ('{labels[0][:40]}', …) {cause}", ways)
 
 
-def _stands_apart(code: float, count: int, rest: Array) -> bool:
-    low, high = rest.min(), rest.max()
-    beyond = max(low - code, code - high)
-    if abs(code) < 10:  # a count can reach 9 and a score -1, so it takes a heap
-        return count > 1 and low >= 0 and high > low and (beyond > high - low or (code < 0 and high - low > FEW_LEVELS))
-    if code < 0:
-        return low >= 0 or beyond > high - low
-    return beyond > high - low or (code > 900 and count > 2 and beyond > rest.std())
+def _stands_apart(code: float, count: int, rest: Array, negatives: Array) -> bool:
+    """`rest` are the column's ordinary values in order, and `negatives` the suspects below them."""
+    low, high = rest[0], rest[-1]
+    far = max(low - code, code - high) > high - low
+    if code <= -10:
+        return far or low >= 0
+    if code < 0:  # a score can run on below zero, so it takes a heap, and a gap or no other such value
+        alone = len(negatives) == 1 and high - low > FEW_LEVELS
+        return count > 1 and low >= 0 and (alone or low - negatives[-1] > _LEAST_GAP)
+    if code < 10:  # and a count can reach 9
+        return far and count > 1
+    return far or (code > 900 and count > 2 and code - high > rest.std())
 
 
 def likely_codes(values: Array, low: float, high: float) -> dict[str, int]:
@@ -99,9 +100,8 @@ def likely_codes(values: Array, low: float, high: float) -> dict[str, int]:
         first += 1
     while first < last and known[last - 1] > 0 and _CODE.fullmatch(f"{known[last - 1]:.12g}"):
         last -= 1
-    rest, ends = known[first:last], [*range(first), *range(last, len(known))]
-    return {
-        f"{known[at]:.12g}": int(counts[at])
-        for at in ends
-        if len(rest) > 1 and _stands_apart(known[at], counts[at], rest)
-    }
+    rest, found = known[first:last], {}
+    for at in [*range(first), *range(last, len(known))]:
+        if len(rest) > 1 and _stands_apart(known[at], counts[at], rest, known[:first]):
+            found[f"{known[at]:.12g}"] = int(counts[at])
+    return found
