@@ -1,143 +1,191 @@
-"""What a fit says about its own training data, computed only when it is read."""
+"""What a fitted method says about its own training data, computed only when it is read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from logitlab.core import influence, intervals, linear
+from logitlab.core import intervals
 from logitlab.core.compiled import Array
-from logitlab.core.fit import Fit
+from logitlab.core.fit import Fit, Status
+from logitlab.core.predictor import Predictor
+from logitlab.core.term_tests import TermTests, term_tests
 from logitlab.data.dataset import Dataset
 from logitlab.data.encoding import Encoding
+from logitlab.errors import InputError
+from logitlab.methods.contracts import Fitted
+from logitlab.methods.encoded import Encoded
 from logitlab.methods.entry import Entry
 from logitlab.metrics.scores import row_losses
-from logitlab.model.effects import marginal_effects
-from logitlab.model.explanation import explain
+from logitlab.model import covariance
+from logitlab.model.coefficients import Coefficient, Group, coefficient_rows, groups_of
+from logitlab.model.curves import EffectCurve, effect_curves
+from logitlab.model.effects import MarginalEffect, marginal_effects
+from logitlab.model.estimates import Estimates
+from logitlab.model.explanation import Separation, separation_of
+from logitlab.model.influential import RowInfluence
+from logitlab.model.scorer import Scorer
+from logitlab.model.structure import Structure
+from logitlab.model.table import TableRow, table
+from logitlab.model.typical import quartiles
 
-MAX_DIAGNOSTIC_TERMS = 500  # above this, no marginal effects, influence or prediction intervals
-_TRACE_STEPS, _LISTED_ROWS, _PLOTTED_ROWS = 120, 10, 400
+NO_COEFFICIENTS = "It is not a logistic regression, so it has no coefficients."
+_UNUSABLE = ("failed", "unreliable")
 
 
 @dataclass(frozen=True, eq=False)
 class Analysis:
+    """For a method that is not a logistic regression, whatever rests on coefficients is empty."""
+
     data: Dataset
     entry: Entry
-    encoding: Encoding
-    fit: Fit
+    encoding: Encoding | None  # None for a column of risks
+    learnt: Any
     interval: str = "auto"
     track: intervals.Tracker = iter
+
+    @property
+    def fit(self) -> Fit | None:
+        return self.learnt if isinstance(self.learnt, Fit) else None
+
+    @property
+    def status(self) -> Status:
+        return self.learnt.status
+
+    @property
+    def names(self) -> list[str]:
+        return [] if self.fit is None else self.fit.names
 
     @property
     def _same_rows(self) -> bool:
         return self.entry.correction == "none"
 
-    @property
-    def names(self) -> list[str]:
-        return self.fit.names
+    @cached_property
+    def point_scorer(self) -> Scorer:
+        """Risks alone, which cost nothing to prepare."""
+        if self.encoding is None:
+            raise InputError(f"{self.entry.label} is a column of risks, so it has no model to score other rows with.")
+        data = self.data
+        predictor = (
+            self.learnt if self.fit is None else covariance.with_fewer_draws(self.fit.predictor, self.encoding.layout)
+        )
+        ranges = np.fmin.reduce(data.values), np.fmax.reduce(data.values)
+        return Scorer(self.encoding, predictor, data.classes, self.status, data.offset_column, *ranges)
 
-    def _row_classes(self, rows: int) -> list[str | None]:
-        return [None] if len(self.data.classes) == 2 else list(self.data.classes[-rows:])
+    @property
+    def structure(self) -> Structure:
+        return self.point_scorer.structure
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        sds = {name: group["sd"] for name, group in self.groups.items()}
+        scorer = replace(self.point_scorer, quartiles=quartiles(self.data), group_sds=sds)
+        if (spread := self._spread()) is None:
+            return replace(scorer, withheld=self.interval_note is not None)
+        df = self.inference.df
+        return replace(
+            scorer,
+            predictor=replace(scorer.predictor, centre=spread.centre, spread=spread.root),
+            level_sds=spread.level_sds,
+            df=float(df[np.isfinite(df)].min()) if np.isfinite(df).any() else None,
+        )
 
     @cached_property
     def _clusters(self) -> Array | None:
-        groups = self.fit.problem.groups
+        groups = self.learnt.problem.groups
         return self.data.units if groups is None and self.data.grouped and self._same_rows else groups
 
     @cached_property
+    def interval_note(self) -> str | None:
+        """Why there are no intervals."""
+        if self.fit is None:
+            return NO_COEFFICIENTS
+        reasons = (intervals.why_none(part, self.interval, self._clusters) for part in self.fit.parts or [self.fit])
+        return next(filter(None, reasons), None)
+
+    @cached_property
     def inference(self) -> intervals.Inference:
-        return intervals.infer(self.fit, self.interval, self._clusters, track=self.track)
+        return intervals.infer(self.learnt, self.interval, self._clusters, track=self.track)
 
     @property
     def interval_method(self) -> str | None:
-        clustered = self.inference.method == "sandwich" and self.data.groups is not None
-        return "clustered sandwich" if clustered else self.inference.method
+        return None if self.fit is None else self.inference.method
+
+    @property
+    def _has_curvature(self) -> bool:
+        fit = self.fit
+        usable = fit is not None and fit.status == "converged" and fit.draws is None
+        return usable and not fit.parts and self.interval_note is None
+
+    def _spread(self) -> covariance.Spread | None:
+        fit = self.learnt
+        if not self._has_curvature:
+            return None
+        if fit.problem.size > covariance.MOST_FULL_TERMS:
+            return covariance.spread_by_level(fit, self.point_scorer.encoding.layout)
+        return covariance.full_spread(fit, intervals.covariance_root(fit, self.interval, self._clusters))
 
     @cached_property
-    def coefficients(self) -> list[dict[str, Any]]:
-        estimates, found = self.fit.estimates, self.inference
-        columns = {
-            "estimate": estimates,
-            "se": found.se,
-            "lower": found.lower,
-            "upper": found.upper,
-            "p_value": found.p_value,
-        }
-        with np.errstate(over="ignore"):
-            columns |= {
-                "odds_ratio": np.exp(estimates),
-                "or_lower": np.exp(found.lower),
-                "or_upper": np.exp(found.upper),
-            }
-        notes = np.full(estimates.shape, "", object)
-        if self.fit.status == "no_finite_mle":
-            notes[np.isinf(estimates)], notes[np.isnan(estimates)] = "diverges", "undetermined"
-        for name, note in self.fit.details.term_notes(self.fit).items():
-            notes.flat[self.names.index(name)] = note
-        aliased = self.fit.diagnosis.aliased
-        if self.fit.whole.rows > len(self.encoding.terms) or np.isnan(estimates[:, aliased]).any():
-            notes[:, aliased] = "aliased"
-        truth = None if self.data.truth is None else self.data.truth.coefficients
-        if truth is not None and truth.shape == estimates.shape:
-            columns["truth"] = truth
-        return [
-            ({} if label is None else {"class": label})
-            | {"term": term}
-            | {name: float(values[k, j]) for name, values in columns.items()}
-            | {"note": notes[k, j]}
-            for k, label in enumerate(self._row_classes(len(estimates)))
-            for j, term in enumerate(self.encoding.terms)
-        ]
+    def coefficients(self) -> list[Coefficient]:
+        return [] if self.fit is None else coefficient_rows(self.data, self.fit, self.structure, self.inference)
 
     @cached_property
-    def separation(self) -> dict[str, Any]:
-        diagnoses = [part.diagnosis for part in self.fit.parts or [self.fit]]
-        kind = max((one.kind for one in diagnoses), key=["none", "quasi", "complete"].index)
-        if kind == "none":
-            return {"kind": kind, "terms": {}}
-        signs = np.concatenate([one.signs for one in diagnoses]).ravel().tolist()
-        words = {1.0: "+inf", -1.0: "-inf"}
-        terms = {name: words.get(sign, "undetermined") for name, sign in zip(self.names, signs) if sign}
-        if self.fit.parts:
-            split = (label for label, one in zip(self.data.classes, diagnoses) if one.kind != "none")
-            return {
-                "kind": kind,
-                "terms": terms,
-                "explanation": f"the predictors set {', '.join(split)} apart from the rest",
-            }
-        separated = diagnoses[0].separated
-        assert separated is not None
-        if len(separated) != len(self.data.y) or self.entry.correction in ("undersample", "smote"):
-            text = f"{separated.sum():,} of the {len(separated):,} resampled rows are predicted perfectly"
-            return {"kind": kind, "terms": terms, "explanation": text}
-        text = explain(self.data, self.encoding.filled(self.data.values), separated, list(terms))
-        return {"kind": kind, "terms": terms, "rows": len(np.unique(self.data.units[separated])), "explanation": text}
+    def groups(self) -> dict[str, Group]:
+        return {} if self.fit is None else groups_of(self.fit, self.structure, self.data.classes)
+
+    def _limits_of(self, sums: Array) -> Array:
+        """As `Estimates.own_method`."""
+        method = "wald" if self.interval_method == "wald" else self.interval
+        found = []
+        for fit in self.learnt.parts or [self.learnt]:
+            each_class = np.kron(np.eye(fit.problem.classes - 1), sums)
+            own = intervals.contrast(fit, each_class, method, self._clusters)
+            found.append(np.reshape([own.se, own.lower, own.upper, own.p_value], (4, -1, len(sums))))
+        return np.concatenate(found, axis=1)
+
+    @cached_property
+    def estimates(self) -> Estimates:
+        if self.fit is None:
+            raise InputError(f"{self.entry.label} is not a logistic regression, so it has no odds ratios.")
+        return Estimates(self.scorer, self.coefficients, self._limits_of)
+
+    @cached_property
+    def table(self) -> list[TableRow]:
+        return [] if self.fit is None else table(self.estimates, self.groups)
+
+    @cached_property
+    def separation(self) -> Separation:
+        if self.fit is None:
+            return {"kind": None, "terms": {}}
+        return separation_of(self.data, self.fit, self.structure, self.entry.correction in ("undersample", "smote"))
 
     @property
     def aliased(self) -> list[str]:
-        return [self.encoding.terms[j] for j in self.fit.diagnosis.aliased]
+        return [] if self.fit is None else [self.structure.terms[j] for j in self.fit.diagnosis.aliased]
 
     @cached_property
     def log_likelihood(self) -> float:
         """On the data as given, whatever the correction. With no finite MLE, its supremum."""
+        fit, data = self.fit, self.data
+        if fit is None:
+            return np.nan
         if (
-            self.fit.status == "no_finite_mle"
+            fit.status == "no_finite_mle"
             and self.separation["kind"] == "complete"
             and self._same_rows
-            and not self.fit.parts
+            and not fit.parts
         ):
             return 0.0
-        predictor = self.fit.predictor
-        at_estimate = predictor if predictor.parts else type(predictor)(predictor.coefficients)
-        X = self.fit.whole.design.X if self._same_rows else self.encoding.design(self.data.values)
-        return -float(
-            self.data.w @ row_losses(at_estimate.log_odds(X, self.data.offset), self.data.one_hot(self.data.y))
-        )
+        at_estimate = fit.predictor if fit.parts else Predictor(fit.predictor.coefficients)
+        X = fit.whole.design.X if self._same_rows else self.point_scorer.encoding.table(data.values)
+        return -float(data.w @ row_losses(at_estimate.log_odds(X, data.offset), data.one_hot(data.y)))
 
     @cached_property
     def details(self) -> dict[str, Any]:
         fit = self.fit
+        if fit is None:
+            return {}
         if fit.parts:
             own = (part.details.figures() | part.shifts for part in fit.parts)
             scalars = ({key: value for key, value in figures.items() if np.isscalar(value)} for figures in own)
@@ -145,90 +193,67 @@ class Analysis:
         return fit.details.figures() | fit.shifts | fit.details.further_figures(fit)
 
     @cached_property
-    def convergence(self) -> dict[str, Any] | None:
-        """For one against the rest, the first class's."""
-        fit = self.fit.parts[0] if self.fit.parts else self.fit
-        if not fit.path:
-            return None
-        last = len(fit.path) - 1
-        steps = (
-            np.arange(last + 1)
-            if last < _TRACE_STEPS
-            else np.unique(np.geomspace(1, last + 1, _TRACE_STEPS).round().astype(int) - 1)
-        )
-        thetas, values, gradients = zip(*(fit.path[step] for step in steps.tolist()))
-        slopes = np.reshape(thetas, (len(steps), fit.problem.classes - 1, -1))[..., 1:]
-        trace = {
-            "step": steps,
-            "objective": np.array(values),
-            "gradient_norm": np.array([np.linalg.norm(gradient) for gradient in gradients]),
-            "coefficient_norm": np.sqrt((slopes**2).sum(axis=(1, 2))),
-            "slopes": self.fit.leading_slopes(np.array(thetas)),
+    def term_tests(self) -> TermTests:
+        if self.fit is None:
+            return TermTests([], NO_COEFFICIENTS)
+        structure = self.structure
+        bent = [block for block in structure.blocks if len(block.factors) == 1 and structure.is_basis(block)]
+        values = self.point_scorer.encoding.filled(self.data.values) if bent else self.data.values
+        lines = {
+            block.name: values[:, structure.position[block.name]] for block in bent if block.name in structure.position
         }
-        held_out = getattr(fit.details, "_validation_log_loss", None)
-        return trace if held_out is None else trace | {"validation_log_loss": held_out[steps]}
+        return term_tests(self.fit, self.interval, lines)
+
+    @cached_property
+    def marginal_effects(self) -> list[MarginalEffect]:
+        if self.fit is None or len(self.data.classes) > 2 or self.status in _UNUSABLE:
+            return []
+        return (
+            []
+            if self.separation["kind"] == "complete" and self.status == "no_finite_mle"
+            else marginal_effects(self.data, self.estimates)
+        )
+
+    @cached_property
+    def effect_curves(self) -> list[EffectCurve]:
+        """None where the risks are those of an arbitrary last step."""
+        if self.encoding is None or self.status in (*_UNUSABLE, "no_finite_mle"):
+            return []
+        return effect_curves(self.data, self.scorer)
+
+    @cached_property
+    def influence(self) -> RowInfluence | None:
+        fit = self.fit
+        if fit is None or not self._same_rows or len(self.data.classes) > 2 or fit.completed:
+            return None
+        possible = self._has_curvature or (fit.status == "no_finite_mle" and fit.diagnosis.kind == "quasi")
+        return RowInfluence(self.data, fit) if possible and fit.problem.size <= covariance.MOST_FULL_TERMS else None
 
     @property
-    def _has_covariance(self) -> bool:
-        fit = self.fit
-        small = fit.problem.size <= MAX_DIAGNOSTIC_TERMS
-        return small and fit.curvature is not None and not fit.no_intervals and fit.status == "converged"
+    def influence_summary(self) -> Any:
+        return self.influence and self.influence.summary()
 
-    @cached_property
-    def _root(self) -> Array:
-        return intervals.sandwich_root(self.fit, self._clusters) if self.interval == "sandwich" else self.fit.root
+    @property
+    def convergence(self) -> Any:
+        from logitlab.model.convergence import convergence
 
-    @cached_property
-    def spread(self) -> Array | None:
-        """Lower triangular; spread' spread is the covariance of the coefficients of [1, x - its mean]."""
-        if not self._has_covariance:
-            return None
-        problem = self.fit.problem
-        per_unit = self._root.reshape(len(self._root), problem.classes - 1, -1) / np.append(1, problem.design.scale)
-        return linear.as_lower(self.fit.spread_out(per_unit, 0.0).reshape(len(self._root), -1))
+        return convergence(self.learnt)
 
-    @cached_property
-    def marginal_effects(self) -> list[dict[str, Any]]:
-        if len(self.data.classes) > 2 or len(self.encoding.terms) > MAX_DIAGNOSTIC_TERMS or self.fit.status == "failed":
-            return []
-        root = self.fit.spread_out(self.fit.problem.design.to_user(self._root), 0.0) if self._has_covariance else None
-        return marginal_effects(self.data, self.encoding, self.fit, root)
+    def influence_table(self) -> dict[str, Array] | None:
+        return self.influence and self.influence.table()
 
-    @cached_property
-    def row_influence(self) -> influence.Influence | None:
-        fit = self.fit
-        possible = self._has_covariance or (fit.status == "no_finite_mle" and fit.diagnosis.kind == "quasi")
-        if not (
-            possible and self._same_rows and len(self.data.classes) == 2 and fit.problem.size <= MAX_DIAGNOSTIC_TERMS
-        ):
-            return None
-        return influence.influence(fit, self.data.units)
 
-    def influence_table(self, units: Array | None = None) -> dict[str, Array] | None:
-        found = self.row_influence
-        if found is None:
-            return None
-        units = np.arange(len(found.member)) if units is None else units
-        pulls = influence.dfbetas(self.fit, found, units)
-        table = {"row": self.data.source_rows[found.member[units]], "leverage": found.leverage[units]}
-        table["cooks_distance"] = found.cooks_distance[units]
-        return table | {f"dfbetas {term}": pulls[:, j] for j, term in enumerate(self.encoding.terms)}
-
-    @cached_property
-    def influence_summary(self) -> dict[str, Any] | None:
-        """The rows that matter, by number only, and enough others to plot them against."""
-        found = self.row_influence
-        if found is None:
-            return None
-        order = np.argsort(-np.nan_to_num(found.cooks_distance, nan=np.inf), kind="stable")
-        top, listed = order[:_LISTED_ROWS], []
-        for unit, pulls in zip(top, influence.dfbetas(self.fit, found, top)):
-            j = int(np.nan_to_num(np.abs(pulls), nan=-1).argmax())
-            row = {"row": int(self.data.source_rows[found.member[unit]]), "leverage": found.leverage[unit]}
-            listed.append(
-                row
-                | {"cooks_distance": found.cooks_distance[unit], "term": self.encoding.terms[j], "dfbetas": pulls[j]}
-            )
-        shown = np.union1d(order[: _PLOTTED_ROWS // 2], order[:: len(order) * 2 // _PLOTTED_ROWS + 1])
-        shown = np.union1d(shown, np.argsort(-found.leverage)[:_LISTED_ROWS])
-        return {"rows": listed, "leverage": found.leverage[shown], "cooks_distance": found.cooks_distance[shown]}
+def analyse(
+    data: Dataset, entry: Entry, fitted: Fitted, interval: str = "auto", track: intervals.Tracker = iter
+) -> Analysis:
+    if not isinstance(fitted, Encoded):
+        return Analysis(data, entry, None, fitted)
+    if fitted.fit is not None:
+        for part in fitted.fit.parts or [fitted.fit]:
+            intervals.check_method(part, interval)
+    elif interval != "auto":
+        raise InputError(f"interval={interval} does not apply to {entry.label}. {NO_COEFFICIENTS}")
+    own = data.for_entry(entry.formula, entry.missing)
+    if (complete := own.complete()) is not own:  # only another entry's way with gaps had kept these rows
+        own = replace(complete, rows_dropped=own.rows_dropped + own.n_rows - complete.n_rows, dropped_rate=None)
+    return Analysis(own, entry, fitted.encoding, fitted.learnt, interval, track)

@@ -1,70 +1,88 @@
 """Average marginal effects: the mean change in risk for each column, through any interactions and splines."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
-from logitlab.core import likelihood
+from logitlab.core.columns import Table
 from logitlab.core.compiled import Array
-from logitlab.core.fit import Fit
-from logitlab.core.profile import Z95
 from logitlab.data.dataset import Dataset
-from logitlab.data.encoding import Encoding
+from logitlab.model import products
+from logitlab.model.estimates import Change, Estimates
+from logitlab.model.scorer import Scorer
+from logitlab.model.typical import some_rows
 
-_WORK = 4e7  # rows x terms x effects; past it, the mean is over a random sample of the rows
+MOST_EFFECTS, MOST_LEVELS = 500, 200  # more are no longer read one by one
+_WORK = 4e7  # rows x effects x (terms + draws); past it, the mean is over a random sample of the rows
 _LEAST_ROWS = 1000
 _DRAWS = 400
+_STEP = 1e-5  # of a column's SD, for its derivative
+_SMOOTH_STEP = 0.25  # a smooth is straight between knots, so its slope at a point is mostly noise
 
 
-def _contrasts(encoding: Encoding, values: Array) -> Iterator[tuple[str, int, Any, Any, Any]]:
-    """A label, a column, its low and high values, and what to divide the difference in risk by."""
-    stepped: set[int] = set()
-    if encoding.formula is not None:
-        from logitlab.data.formula import stepped_columns
-
-        stepped = stepped_columns(encoding.formula, encoding.columns)
-    for j, (name, levels) in enumerate(encoding.columns):
-        x = values[:, j]
-        if levels is not None:
-            yield from ((f"{name}: {level} vs {levels[0]}", j, 0, code, 1) for code, level in enumerate(levels) if code)
-        elif np.isin(x, (0, 1)).all():
-            yield f"{name}: 1 vs 0", j, 0, 1, 1
-        elif j not in stepped:  # a derivative, by a central difference that stays inside the column's range
-            step = 1e-5 * (x.std() or 1)
-            low, high = np.maximum(x - step, x.min()), np.minimum(x + step, x.max() if np.ptp(x) else np.inf)
-            yield f"{name}: per unit", j, low, high, high - low
+class MarginalEffect(TypedDict):
+    effect: str
+    estimate: float
+    se: float
+    lower: float
+    upper: float
+    rows: int  # those averaged over
 
 
-def marginal_effects(
-    data: Dataset, encoding: Encoding, fit: Fit, covariance_root: Array | None
-) -> list[dict[str, Any]]:
-    """`covariance_root` is for the user's coefficients. Without it or draws, the effects have no intervals."""
-    coefficients, draws = fit.predictor.coefficients[0], fit.predictor.draws
-    draws = None if draws is None else draws[:: max(1, len(draws) // _DRAWS), 0]
-    width = len(encoding.terms)
-    most = max(_LEAST_ROWS, int(_WORK / width / (width if draws is None else width + _DRAWS)))
-    rows = np.sort(np.random.default_rng(0).permutation(len(data.y))[:most])
-    values, w = np.array(encoding.filled(data.values[rows]), order="F"), data.w[rows] / data.w[rows].sum()
-    offset, effects = (0.0 if data.offset is None else data.offset[rows]), []
-    for label, j, low, high, span in _contrasts(encoding, values):
-        original, effect, gradient = values[:, j].copy(), 0.0, np.zeros(width)
-        for value, weights in ((high, w / span), (low, -w / span)):
-            values[:, j] = value
-            X = encoding.design(values)
-            beta = coefficients[None] if draws is None else draws
-            z = beta[:, :1] + beta[:, 1:] @ X.T + offset
-            effect = effect + likelihood.risk(z) @ weights
-            slopes = likelihood.curvature(z[0]) * weights
-            gradient += np.append(slopes.sum(), slopes @ X)
-        values[:, j] = original
-        estimate, se, limits = float(np.mean(effect)), np.nan, (np.nan, np.nan)
-        if draws is not None and not fit.no_intervals:
-            se, limits = float(np.std(effect, ddof=1)), tuple(np.quantile(effect, [0.025, 0.975]))
-        elif covariance_root is not None:
-            se = float(np.linalg.norm(covariance_root @ gradient))
-            limits = estimate - Z95 * se, estimate + Z95 * se
-        effects.append(
-            {"effect": label, "estimate": estimate, "se": se, "lower": limits[0], "upper": limits[1], "rows": len(rows)}
-        )
+def _changes(scorer: Scorer, data: Dataset, rows: Array, j: int) -> Iterator[tuple[str, Change]]:
+    """Over the rows in which this column is known."""
+    (name, levels), everywhere = scorer.encoding.columns[j], data.values[:, j]
+    rows = rows[~np.isnan(everywhere[rows])]
+    if not len(rows) or scorer.low[j] == scorer.high[j]:
+        return
+    x, weights = everywhere[rows], data.w[rows] / data.w[rows].sum()
+    offset = 0.0 if data.offset is None else data.offset[rows]
+
+    def design(value: Array | int) -> Table:
+        values = np.array(data.values[rows], order="F")
+        values[:, j] = value
+        return scorer.encoding.table(values)
+
+    def change(before: Table, after: Table, span: Array | float = 1.0) -> Change:
+        return Change(before, after, (offset, offset), weights / span, scorer.structure.terms_of(j))
+
+    if levels is not None:
+        reference = next((block.reference for block in scorer.structure.own_blocks(j) if block.reference), levels[0])
+        before = design(levels.index(reference))
+        for code, level in enumerate(levels):
+            if level != reference:
+                yield f"{name}: {level} vs {reference}", change(before, design(code))
+    elif (np.isin(everywhere, (0, 1)) | np.isnan(everywhere)).all():
+        yield f"{name}: 1 vs 0", change(design(0), design(1))
+    elif j not in scorer.encoding.stepped:  # a central difference that stays inside the column's range
+        smooth = any(block.kind == "curve" for block in scorer.structure.own_blocks(j))
+        step = (_SMOOTH_STEP if smooth else _STEP) * (x.std() or scorer.high[j] - scorer.low[j])
+        low, high = np.maximum(x - step, scorer.low[j]), np.minimum(x + step, scorer.high[j])
+        yield f"{name}: per unit", change(design(low), design(high), high - low)
+
+
+def _is_defined(estimates: Estimates, change: Change) -> bool:
+    """Not where it rests on a term that diverges or that the data cannot determine."""
+    before, after = (products.cells_of(X, change.terms) for X in (change.before, change.after))
+    moved = change.terms[(before != after).any(axis=0)]
+    return bool(np.isfinite(before).all() and np.isfinite(after).all()) and estimates.are_finite(moved)
+
+
+def marginal_effects(data: Dataset, estimates: Estimates) -> list[MarginalEffect]:
+    """For two classes. Each row keeps its own group."""
+    scorer = estimates.scorer
+    widths = {j: max(len(data.columns[j].levels or ()) - 1, 1) for j in scorer.structure.predictors}
+    widths = {j: width for j, width in widths.items() if width <= MOST_LEVELS}
+    if not 0 < sum(widths.values()) <= MOST_EFFECTS:
+        return []
+    cost = min(len(scorer.encoding.terms), MOST_EFFECTS) + (0 if scorer.predictor.draws is None else _DRAWS)
+    rows = some_rows(data, max(_LEAST_ROWS, int(_WORK / sum(widths.values()) / cost)))
+    effects: list[MarginalEffect] = []
+    for j in widths:
+        for label, change in _changes(scorer, data, rows, j):
+            if _is_defined(estimates, change):
+                estimate, se, lower, upper = estimates.risk_change(change, _DRAWS)
+                figures = {"estimate": estimate, "se": se, "lower": lower, "upper": upper}
+                effects.append(MarginalEffect(effect=label, **figures, rows=len(change.weights)))  # type: ignore[typeddict-item]
     return effects

@@ -2,15 +2,28 @@
 
 from collections.abc import Iterator
 from itertools import combinations, islice
-from typing import NamedTuple
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
 from logitlab.core.compiled import Array
+from logitlab.core.fit import Fit
+from logitlab.core.separation import KINDS
 from logitlab.data.dataset import Dataset
 from logitlab.errors import listing
+from logitlab.model.digits import counted, value_text
+from logitlab.model.structure import Structure
 
-_MOST_RULES = 6
+_MOST_RULES, _MOST_PAIRS = 6, 50
+_SIGNS = {1.0: "+inf", -1.0: "-inf"}
+
+
+class Separation(TypedDict):
+    kind: str | None  # None where there was no logistic fit to diagnose
+    terms: dict[str, str]
+    explanation: NotRequired[str]
+    rows: NotRequired[int]
+    reason: NotRequired[str]  # why it is undecided
 
 
 class Rule(NamedTuple):
@@ -18,26 +31,34 @@ class Rule(NamedTuple):
     rows: Array
 
 
-def _pure_cells(data: Dataset, values: Array, separated: Array, columns: tuple[int, ...]) -> Iterator[Rule]:
-    """Levels, or combinations of levels, whose rows are all separated and all of one kind."""
-    coded = [np.unique(values[:, j], return_inverse=True) for j in columns]
-    cell = np.ravel_multi_index([codes for _, codes in coded], [len(distinct) for distinct, _ in coded])
-    spoiled = np.bincount(cell, ~separated)
-    for pure in np.flatnonzero((spoiled == 0) & (np.bincount(cell) > 0))[: 20 * _MOST_RULES]:
+def _condition(data: Dataset, column: int, value: float) -> str:
+    name, levels = data.columns[column]
+    if np.isnan(value):
+        return f"{name} missing"
+    return f"{name} = {levels[int(value)] if levels else value_text(value)}"
+
+
+def _pure_cells(data: Dataset, separated: Array, columns: tuple[int, ...]) -> Iterator[Rule]:
+    """Levels, or combinations of levels, whose rows are all separated and lack some class."""
+    coded = [np.unique(data.values[:, j], return_inverse=True) for j in columns]
+    combined = np.ravel_multi_index([codes for _, codes in coded], [len(distinct) for distinct, _ in coded])
+    cell = np.unique(combined, return_inverse=True)[1]
+    for pure in np.flatnonzero(np.bincount(cell, ~separated) == 0)[: 20 * _MOST_RULES]:
         rows = cell == pure
         if len(np.unique(data.y[rows])) < len(data.classes):
-            named = [(data.columns[j], values[rows.argmax(), j]) for j in columns]
-            parts = [f"{name} = {levels[int(value)] if levels else f'{value:g}'}" for (name, levels), value in named]
-            yield Rule(" and ".join(parts), rows)
+            yield Rule(" and ".join(_condition(data, j, data.values[rows.argmax(), j]) for j in columns), rows)
 
 
-def _tails(data: Dataset, values: Array, separated: Array, column: int) -> Iterator[Rule]:
-    """The stretches at each end of a number column whose rows are all separated and all of one kind."""
+def _tails(data: Dataset, separated: Array, column: int) -> Iterator[Rule]:
+    """The stretches at each end of a number column, and its gaps, whose rows are all separated and of one kind."""
+    gaps = np.isnan(data.values[:, column])
     for sign, relation in ((1, ">="), (-1, "<=")):
-        x = sign * values[:, column]
+        x = np.where(gaps, -np.inf, sign * data.values[:, column])
         rows = x > x[~separated | (data.y != data.y[x.argmax()])].max()
         if rows.any():
-            yield Rule(f"{data.columns[column].name} {relation} {sign * x[rows].min():.10g}", rows)
+            yield Rule(f"{data.columns[column].name} {relation} {value_text(sign * x[rows].min())}", rows)
+    if gaps.any() and separated[gaps].all() and not np.ptp(data.y[gaps]):
+        yield Rule(_condition(data, column, np.nan), gaps)
 
 
 def _sentence(data: Dataset, rule: Rule) -> str:
@@ -57,28 +78,58 @@ def _sentence(data: Dataset, rule: Rule) -> str:
     return f"all {count:,} {noun}s with {rule.condition} are {kinds[present[0]][1]}"
 
 
-def explain(data: Dataset, values: Array, separated: Array, diverging: list[str]) -> str:
-    """`values` has no gaps, and `diverging` names the terms that are not finite."""
-    involved = [j for j, column in enumerate(data.columns) if any(column.name in term for term in diverging)]
-    discrete = [j for j in involved if data.columns[j].levels or len(np.unique(values[:, j])) <= 2]
+def _rules(data: Dataset, separated: Array, involved: list[int]) -> tuple[list[Rule], Array]:
+    """Those that account for separated rows, and a mask of the rows that none does."""
+    discrete = [j for j in involved if data.columns[j].levels or len(np.unique(data.values[:, j])) <= 2]
     left, rules = separated.copy(), []
-    for columns in [*((j,) for j in discrete), *islice(combinations(discrete, 2), 50)]:
-        for rule in _pure_cells(data, values, separated, columns) if left.any() else ():
+    for columns in [*((j,) for j in discrete), *islice(combinations(discrete, 2), _MOST_PAIRS)]:
+        for rule in _pure_cells(data, separated, columns) if left.any() else ():
             if left[rule.rows].any():
                 rules.append(rule)
                 left &= ~rule.rows
     for j in sorted(set(involved) - set(discrete)):
-        tails = list(_tails(data, values, separated, j))
-        if left.any() and tails and np.any([rule.rows for rule in tails], axis=0)[left].all():
+        tails = list(_tails(data, separated, j)) if left.any() else []
+        if tails and np.any([rule.rows for rule in tails], axis=0)[left].all():
             rules, left = rules + tails, np.zeros_like(left)
-    if left.any() and separated.all():
-        rules, left = [], separated
+    return ([], separated) if left.any() and separated.all() else (rules, left)
+
+
+def _explain(data: Dataset, separated: Array, involved: list[int]) -> str:
+    rules, left = _rules(data, separated, involved)
     sentences = [_sentence(data, rule) for rule in rules[:_MOST_RULES]]
-    sentences += [f"and so on for {len(rules) - _MOST_RULES} more groups"] * (len(rules) > _MOST_RULES)
+    if len(rules) > _MOST_RULES:
+        sentences.append("and so on for further levels")
     if left.any():
         names = listing((data.columns[j].name for j in involved), 6)
         subject = f"a combination of {names}" if len(involved) > 1 else names or "the model"
         verb = "predicts the outcome perfectly" if len(data.classes) == 2 else "rules out some class perfectly"
-        extent = "all" if left.all() else "a further" if rules else "each of"
-        sentences.append(f"{subject} {verb} in {extent} {len(np.unique(data.units[left])):,} rows")
+        extent = "all " if left.all() else "a further " if rules else ""
+        sentences.append(f"{subject} {verb} in {extent}{counted(len(np.unique(data.units[left])), 'row')}")
     return "; ".join(sentences)
+
+
+def separation_of(data: Dataset, fit: Fit, structure: Structure, resampled: bool) -> Separation:
+    """`resampled` says that the fit's rows are not the data's."""
+    diagnoses = [part.diagnosis for part in fit.parts or [fit]]
+    worst = max(diagnoses, key=lambda one: KINDS.index(one.kind))
+    found: Separation = {"kind": worst.kind, "terms": {}}
+    if worst.kind == "undecided":
+        found["reason"] = str(worst.reason)
+    if not worst.is_separated:
+        return found
+    signs = np.concatenate([one.signs for one in diagnoses])
+    named = zip(fit.names, signs.ravel().tolist())
+    found["terms"] = {name: _SIGNS.get(sign, "undetermined") for name, sign in named if sign}
+    separated = np.asarray(worst.separated)
+    if fit.parts:
+        apart = listing(label for label, one in zip(data.classes, diagnoses) if one.is_separated)
+        found["explanation"] = f"some rows are predicted perfectly in the fit of {apart} against the rest"
+    elif resampled or len(separated) != len(data.y):
+        found["explanation"] = f"{separated.sum():,} of the {len(separated):,} resampled rows are predicted perfectly"
+    else:
+        diverging = (block for block in structure.blocks if signs[:, block.terms].any())
+        names = {name for block in diverging for name in block.columns or [block.name.removesuffix("[missing]")]}
+        involved = sorted(structure.position[name] for name in names)
+        found["rows"] = len(np.unique(data.units[separated]))
+        found["explanation"] = _explain(data, separated, involved)
+    return found

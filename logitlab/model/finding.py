@@ -1,88 +1,176 @@
-"""A fit's outcome in plain words."""
+"""A fit's outcome in plain words: first whatever calls for action, with the action, and then the rest."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
+from logitlab.core.fit import Fit
 from logitlab.errors import listing
+from logitlab.methods.entry import BASE_RATE
+from logitlab.metrics.sample_size import shortfall
 from logitlab.model.analysis import Analysis
+from logitlab.model.data_summary import Dropped
+
+_NOTABLE_SHARE = 0.05  # of rows left out; fewer can hardly move a risk
+_LARGE_SHARE = 0.25  # this many matter even if their event rate is the same
+_ENDED_WELL = ("converged", "stopped_early")
+_EXTENTS = {"complete": "completely", "quasi": "quasi-completely"}
+_DIVERGING = {
+    "+inf": "Diverging to +inf",
+    "-inf": "Diverging to -inf",
+    "undetermined": "Not finite, and of no fixed sign",
+}
+_OUTCOMES = {  # for a strategy that does not say how it ended
+    "unreliable": "The fit failed its own checks, so do not rely on these numbers.",
+    "iteration_limit": "The fit reached its limit of steps before it converged; raise the limit.",
+    "stopped_early": "The fit stopped early, as it was asked to.",
+}
 
 
-def _status(analysis: Analysis) -> Iterator[str]:
-    fit, title = analysis.fit, analysis.entry.title
-    if fit.status == "failed":
-        yield (
-            f"{title} failed to converge, so do not use these numbers. Look for extreme values or "
-            "near-copies of a column."
+class Finding(NamedTuple):
+    headline: str  # names no value of any row
+    needs_attention: bool
+    text: str  # begins with the headline
+
+
+def _worst_part(analysis: Analysis, fit: Fit) -> tuple[Fit, str]:
+    """The fit whose status stands for the whole, and words that say which it is."""
+    for label, part in zip(analysis.data.classes, fit.parts):
+        if part.status == fit.status:
+            return part, f"For {label} against the rest: "
+    return fit, ""
+
+
+def _outcome(analysis: Analysis, whole: Fit) -> str | None:
+    """How the fit ended, unless it simply converged."""
+    if whole.status == "failed":
+        return (
+            "The fit did not converge, so do not use these numbers: look for extreme values or near-copies of a column."
         )
-    elif fit.parts:
-        yield f"{title} fitted each of {len(fit.parts)} classes against the rest; the worst status is {fit.status}."
-    elif fit.status == "no_finite_mle":
-        yield "There is no finite maximum-likelihood estimate."
-    else:
-        yield fit.details.outcome(fit) or f"{title} converged."
+    finite = "strategy=map" if whole.problem.classes > 2 and not whole.parts else "strategy=firth or strategy=map"
+    if whole.status == "no_finite_mle":
+        return f"There is no finite maximum-likelihood estimate, as the data is separated: use {finite}."
+    fit, which = _worst_part(analysis, whole)
+    if whole.parts and whole.status == "converged":
+        return None
+    own = fit.details.outcome(fit) or _OUTCOMES.get(fit.status)
+    return own and which + own
+
+
+def _set_by_assumption(analysis: Analysis) -> Iterator[str]:
+    found = analysis.separation
+    if found["kind"] in _EXTENTS and analysis.status in _ENDED_WELL:
+        slopes = [term for term in found["terms"] if not term.endswith("Intercept")] or list(found["terms"])
+        if analysis.entry.prior is not None:
+            limiter, advice = (
+                "prior",
+                "quote the interval and not the estimate, or say what size is plausible with prior.terms",
+            )
+        elif analysis.interval_note is None:
+            limiter, advice = "penalty", "quote the interval and not the estimate"
+        else:
+            limiter, advice = "strategy", "do not quote that size; for intervals, use strategy=map"
+        yield (
+            f"The estimates are finite, but the data is separated, so only the {limiter} limits the size of "
+            f"{listing(slopes, 4)}: {advice}."
+        )
+
+
+def _left_out(analysis: Analysis) -> tuple[str | None, bool]:
+    """A sentence on the rows that were dropped, and whether they call for action."""
+    dropped = Dropped.of(analysis.data)
+    if not dropped.rows:
+        return None, False
+    serious = dropped.share >= _LARGE_SHARE or (dropped.share >= _NOTABLE_SHARE and dropped.differ)
+    if not serious:
+        return f"{dropped.clause}." if dropped.share >= _NOTABLE_SHARE else None, False
+    consequence = ", so the rows that were fitted are not typical" if dropped.differ else ""
+    can_fill = any(name != analysis.data.target for name in analysis.data.missing) and not analysis.data.impute
+    advice = ": set data.missing=multiple for intervals, or data.missing=indicator for risks" if can_fill else ""
+    return f"{dropped.clause}{consequence}{advice}.", True
+
+
+def _rebalancing(analysis: Analysis) -> Iterator[str]:
+    entry = analysis.entry
+    if entry.correction != "none" and not entry.repair:
+        remedy = "set repair=true to correct the intercept back, or " if entry.multiclass != "softmax" else ""
+        yield f"Rebalancing the classes miscalibrates the risks: {remedy}fit with correction=none."
 
 
 def _separation(analysis: Analysis) -> Iterator[str]:
     found = analysis.separation
-    if found["kind"] == "none":
+    if found["kind"] == "undecided":
+        yield found["reason"]
+    elif found["kind"] in _EXTENTS:
+        yield f"The data is {_EXTENTS[found['kind']]} separated: {found['explanation']}."
+    elif found["kind"] == "none":
         yield "The data is not separated."
-        return
-    yield (
-        f"The data is {'completely' if found['kind'] == 'complete' else 'quasi-completely'} separated: "
-        f"{found['explanation']}."
-    )
-    if analysis.fit.status != "no_finite_mle":
-        yield (
-            "The likelihood alone has no maximum, so the strategy, not the data, sets the size of "
-            f"{listing(found['terms'], 5)}."
-        )
-        return
-    for sign, verb in (
-        ("+inf", "Diverging to +inf"),
-        ("-inf", "Diverging to -inf"),
-        ("undetermined", "Not finite, and of no fixed sign"),
-    ):
-        if terms := [term for term, value in found["terms"].items() if value == sign]:
-            yield f"{verb}: {listing(terms)}."
-    yield "Predictions come from the last iterate. For finite estimates, use strategy=firth or strategy=map."
+    if analysis.status == "no_finite_mle":
+        for sign, words in _DIVERGING.items():
+            if terms := [term for term, own in found["terms"].items() if own == sign]:
+                yield f"{words}: {listing(terms)}."
+        yield "Predictions come from the last iterate."
 
 
-def _penalty(analysis: Analysis) -> Iterator[str]:
-    yield from analysis.fit.details.remarks(analysis.fit)
-    if (
-        analysis.entry.correction != "none"
-        and not analysis.entry.repair
-        and analysis.entry.population_prevalence is None
-    ):
-        yield "Rebalancing the classes miscalibrates the risks; repair=true corrects the intercept back."
+def _aliasing(analysis: Analysis, fit: Fit) -> Iterator[str]:
+    if not (aliased := analysis.aliased):
+        return
+    first = fit.parts[0] if fit.parts else fit
+    action = "shared out by the strategy" if first.whole is first.problem else "left out"
+    if fit.whole.rows < analysis.structure.fixed_terms:
+        verbs = ("is", "was") if len(aliased) == 1 else ("are", "were")
+        yield f"There are more terms than rows, so {len(aliased):,} {verbs[0]} aliased and {verbs[1]} {action}."
+    else:
+        yield f"Aliased (constant, or a combination of earlier terms) and {action}: {listing(aliased)}."
+
+
+def _sample_size(analysis: Analysis) -> str | None:
+    data, structure = analysis.data, analysis.structure
+    if len(data.classes) > 2 or analysis.status not in _ENDED_WELL or analysis.entry.correction != "none":
+        return None
+    if analysis.entry.name == BASE_RATE:
+        return None
+    problem = analysis.learnt.whole
+    bends = sum(block.stop - block.start - 2 for block in structure.blocks if block.kind == "curve")
+    slopes = structure.fixed_terms - 1 - bends - len(analysis.aliased)  # a shrunk curve counts as two
+    log_likelihood = analysis.log_likelihood * problem.total / data.w.sum()  # sampling weights have no scale
+    return shortfall(problem.class_totals[1], problem.total, slopes, log_likelihood)
+
+
+def _ordinary(analysis: Analysis) -> str:
+    fit = analysis.fit
+    if analysis.encoding is None:
+        return f"{analysis.entry.label} is a column of risks, so nothing was fitted."
+    if fit is None:
+        return f"{analysis.entry.label} is not a logistic regression, so its fit gives risks and no coefficients."
+    if fit.parts:
+        return f"The fit converged for each of the {len(fit.parts)} classes against the rest."
+    return "The fit converged."
 
 
 def brief(analysis: Analysis) -> str:
     """Only what is particular to the strategy, for a table of several."""
-    return (
-        " ".join([*_status(analysis), *_penalty(analysis)]).removeprefix(f"{analysis.entry.title} converged.").strip()
-    )
+    fit = analysis.fit
+    own = [] if fit is None else [_outcome(analysis, fit), *fit.details.remarks(fit)]
+    return " ".join(filter(None, [*own, *_rebalancing(analysis)]))
 
 
-def finding(analysis: Analysis) -> str:
-    sentences = [*_status(analysis), *_separation(analysis), *_penalty(analysis)]
-    if aliased := analysis.aliased:
-        action = "left out" if analysis.fit.whole is not analysis.fit.problem else "shared out by the strategy"
-        if analysis.fit.whole.rows <= len(analysis.encoding.terms):
-            sentences.append(f"There are more terms than rows, so {len(aliased)} are aliased and were {action}.")
-        else:
-            sentences.append(f"Aliased (constant, or a combination of earlier terms) and {action}: {listing(aliased)}.")
-    return " ".join(sentences)
+def finding(analysis: Analysis) -> Finding:
+    fit = analysis.fit
+    outcome = None if fit is None else _outcome(analysis, fit)
+    ended_well = analysis.status in _ENDED_WELL
+    left_out, serious = _left_out(analysis)
+    urgent = [None if ended_well else outcome, *_set_by_assumption(analysis), left_out if serious else None]
+    urgent = list(filter(None, [*urgent, *_rebalancing(analysis)]))
+    if ended_well and outcome is None and (fit is None or fit.parts or not urgent):
+        outcome = _ordinary(analysis)
+    rest = [outcome if ended_well else None, None if serious else left_out]
+    if fit is not None:
+        rest += [*_separation(analysis), *_aliasing(analysis, fit), *fit.details.remarks(fit), _sample_size(analysis)]
+    sentences = [sentence for sentence in (*urgent, *rest) if sentence]
+    return Finding(sentences[0], bool(urgent), " ".join(sentences))
 
 
-def summary(analysis: Analysis) -> dict[str, Any]:
-    """What a saved model and a result both record."""
-    return {
-        "strategy": analysis.entry.name,
-        "target": analysis.data.target,
-        "finding": finding(analysis),
-        "interval": analysis.interval_method,
-        "separation": analysis.separation,
-        "coefficients": analysis.coefficients,
-        "settings": analysis.entry.settings(),
-    }
+def summary(analysis: Analysis) -> dict:
+    from logitlab.model.records import fit_record
+
+    return dict(fit_record(analysis))

@@ -2,46 +2,88 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from logitlab.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from logitlab.core.compiled import Array
+    from logitlab.core.fit import Fit
     from logitlab.model.analysis import Analysis
+    from logitlab.model.coefficients import Group
+    from logitlab.model.curves import EffectCurve
+    from logitlab.model.estimates import Estimates
+    from logitlab.model.explanation import Separation
     from logitlab.model.scorer import Scorer
+    from logitlab.model.storage import Summary
+
+_COEFFICIENT_COLUMNS = ("term", "estimate", "se", "lower", "upper", "p_value", "odds_ratio", "or_lower", "or_upper")
+_TABLE_HEADINGS = {
+    "class": "class",
+    "label": "term",
+    "where": "where",
+    "odds_ratio": "odds ratio",
+    "or_interval": "95% interval",
+    "p_value": "p",
+    "estimate": "estimate",
+    "interval": "its interval",
+    "note": "note",
+}
 
 
-def _frame(rows: Any) -> pd.DataFrame:
+def _frame(rows: Any, columns: Any = None) -> pd.DataFrame:
+    """An empty frame still has these columns."""
     import pandas as pd
 
-    return pd.DataFrame(rows)
+    return pd.DataFrame(rows) if rows else pd.DataFrame(columns=list(columns or ()))
 
 
 class Model:
     """Comes from `logitlab.fit` or `logitlab.load`. Intervals and diagnostics are computed when first read."""
 
+    command: str | None = None  # the call that repeats the fit
+    result: dict[str, Any] | None = None  # what result.json would hold, where a validation was named
+
     def __init__(self, analysis: Analysis | None) -> None:
         self._analysis = analysis
+
+    @classmethod
+    def _stored(cls, scorer: Scorer, summary: Summary) -> Model:
+        model = cls(None)
+        model.scorer, model._summary = scorer, summary
+        return model
 
     @classmethod
     def load(cls, path: str | Path) -> Model:
         from logitlab.model import storage
 
-        model = cls(None)
-        model.scorer, model._summary = storage.load(Path(path).expanduser())
-        return model
+        return cls._stored(*storage.load(Path(path).expanduser()))
+
+    @property
+    def can_save(self) -> bool:
+        return self._analysis is None or self._analysis.fit is not None
+
+    def _need_coefficients(self, action: str) -> None:
+        if not self.can_save:
+            raise InputError(f"{self.analysis.entry.label} is not a logistic regression, so it cannot be {action}.")
 
     def save(self, path: str | Path) -> None:
         from logitlab.model import storage
 
+        self._need_coefficients("saved as model.json. Use pickle")
         storage.save(Path(path).expanduser(), self.scorer, self._summary)
+
+    def recalibrated(self, intercept: float, slope: float = 1.0, note: str = "") -> Model:
+        """A new model, whose log-odds are `intercept + slope *` this one's. `note` goes into its finding."""
+        from logitlab.model.recalibration import recalibrated
+
+        self._need_coefficients("recalibrated")
+        return self._stored(*recalibrated(self.scorer, self._summary, intercept, slope, note))
 
     @property
     def analysis(self) -> Analysis:
@@ -50,33 +92,34 @@ class Model:
         return self._analysis
 
     @cached_property
-    def _point_scorer(self) -> Scorer:
-        from logitlab.model.scorer import Scorer
-
-        if self._analysis is None:
-            return self.scorer
-        data, fit = self._analysis.data, self._analysis.fit
-        ranges = np.fmin.reduce(data.values), np.fmax.reduce(data.values)
-        return Scorer(self._analysis.encoding, fit.predictor, data.classes, fit.status, data.offset_column, *ranges)
-
-    @cached_property
     def scorer(self) -> Scorer:
-        scorer, spread = self._point_scorer, self.analysis.spread
-        if spread is None:
-            return scorer
-        return replace(
-            scorer, predictor=replace(scorer.predictor, centre=self.analysis.fit.whole.design.centre, spread=spread)
-        )
+        return self.analysis.scorer
+
+    @property
+    def _point_scorer(self) -> Scorer:
+        return self.scorer if self._analysis is None else self._analysis.point_scorer
 
     @cached_property
-    def _summary(self) -> dict[str, Any]:
-        from logitlab.model.finding import summary
+    def _summary(self) -> Summary:
+        from logitlab.model.records import summary
 
         return summary(self.analysis)
 
+    @cached_property
+    def _estimates(self) -> Estimates:
+        from logitlab.model.estimates import Estimates
+
+        if self._analysis is None:
+            return Estimates(self.scorer, self._summary["coefficients"])
+        return self._analysis.estimates
+
     @property
     def status(self) -> str:
-        return self.scorer.status if self._analysis is None else self._analysis.fit.status
+        return self.scorer.status if self._analysis is None else self._analysis.status
+
+    @property
+    def target(self) -> str:
+        return self._summary["target"] if self._analysis is None else self._analysis.data.target
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -88,28 +131,87 @@ class Model:
         return self.classes[1] if len(self.classes) == 2 else None
 
     @property
-    def separation(self) -> dict[str, Any]:
+    def separation(self) -> Separation:
         return self._summary["separation"] if self._analysis is None else self._analysis.separation
+
+    @cached_property
+    def _words(self) -> tuple[str, str]:
+        if self._analysis is None:
+            return self._summary["headline"], self._summary["finding"]
+        from logitlab.model.finding import finding
+
+        found = finding(self._analysis)
+        return found.headline, found.text
+
+    @property
+    def headline(self) -> str:
+        return self._words[0]
 
     @property
     def finding(self) -> str:
-        from logitlab.model.finding import finding
+        return self._words[1]
 
-        return self._summary["finding"] if self._analysis is None else finding(self._analysis)
+    @property
+    def notes(self) -> list[str]:
+        """What was noticed in reading the data."""
+        return list(self._summary["notes"] if self._analysis is None else self._analysis.data.notes)
 
     @property
     def interval(self) -> str | None:
         """The method behind the coefficients' limits."""
-        return self._summary["interval"]
+        return self._summary["interval"] if self._analysis is None else self._analysis.interval_method
 
     @property
     def coefficients(self) -> pd.DataFrame:
-        frame = _frame(self._summary["coefficients"])
+        rows = self._summary["coefficients"] if self._analysis is None else self._analysis.coefficients
+        frame = _frame(rows, (*_COEFFICIENT_COLUMNS, "note"))
         return frame if "class" in frame else frame.set_axis(frame["term"].tolist())
 
     @property
+    def groups(self) -> dict[str, Group]:
+        return self._summary["groups"] if self._analysis is None else self._analysis.groups
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """Odds ratios as a paper would print them, in text."""
+        from logitlab.model.table import table
+
+        rows = table(self._estimates, self.groups) if self._analysis is None else self._analysis.table
+        cells: list[Mapping[str, Any]] = [{**row, **row["text"]} for row in rows]
+        shown = {heading: [row[key] or "" for row in cells] for key, heading in _TABLE_HEADINGS.items()}
+        return _frame({heading: texts for heading, texts in shown.items() if any(texts)})
+
+    def contrast(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> pd.Series | pd.DataFrame:
+        """The second value of each pair against the first, as in `contrast(age=(27, 42), sex="f")`.
+
+        A single value holds its column there; other columns are held at their median or commonest level. With more
+        than two classes, the result has a row for each.
+        """
+        import pandas as pd
+
+        from logitlab.model.contrasts import contrast
+
+        found = contrast(self._estimates, {**(values or {}), **more})
+        return pd.Series(found[None]) if None in found else pd.DataFrame.from_dict(found, orient="index")
+
+    @property
+    def term_tests(self) -> pd.DataFrame:
+        """Empty where no test would hold; `attrs["note"]` says why, or else which test it is."""
+        from logitlab.core.term_tests import TermTest
+
+        frame = _frame(self.analysis.term_tests.rows, TermTest.__annotations__)
+        frame.attrs["note"] = self.analysis.term_tests.note
+        return frame.set_axis(frame["term"].tolist())
+
+    @property
     def marginal_effects(self) -> pd.DataFrame:
-        return _frame(self.analysis.marginal_effects)
+        from logitlab.model.effects import MarginalEffect
+
+        return _frame(self.analysis.marginal_effects, MarginalEffect.__annotations__)
+
+    @property
+    def effect_curves(self) -> list[EffectCurve]:
+        return self.analysis.effect_curves
 
     @property
     def influence(self) -> pd.DataFrame:
@@ -124,10 +226,52 @@ class Model:
     def details(self) -> dict[str, Any]:
         return self.analysis.details
 
+    @property
+    def metrics(self) -> dict[str, float]:
+        """Held-out figures. Empty unless the fit named a validation."""
+        return {} if self.result is None else self.result["metrics"]
+
+    @property
+    def methods(self) -> str:
+        from logitlab.model.paragraph import methods_paragraph
+
+        return methods_paragraph(self.analysis, None if self.result is None else self.result["evaluation"]["method"])
+
+    @property
+    def _posterior(self) -> Fit:
+        fit = self.analysis.fit
+        if fit is None or fit.user_draws is None:
+            raise InputError("This model has no posterior draws. Fit it with strategy=posterior or strategy=laplace.")
+        return fit
+
+    @cached_property
+    def inference_data(self) -> Any:
+        """For ArviZ. That of a loaded model holds only the draws of the coefficients."""
+        from logitlab.strategies.bayesian import export
+
+        predictor = self._point_scorer.predictor
+        if self._analysis is None and predictor.draws is not None and self.scorer.recalibration is None:
+            terms = self.scorer.encoding.terms
+            names = terms if self.event is not None else [f"{k}: {term}" for k in self.classes[1:] for term in terms]
+            return export.inference_data(export.of_coefficients(predictor.draws[None], list(names)))
+        return export.inference_data(export.datasets(self._posterior))
+
+    @cached_property
+    def pymc_model(self) -> Any:
+        fit = self._posterior
+        from logitlab.strategies.bayesian import graph
+
+        return graph.pymc_model(fit)
+
     def _sheet(self, data: Any) -> Any:
+        from logitlab.data.sheet import Sheet
         from logitlab.data.tables import open_table
 
-        return open_table(data, self._point_scorer.inputs, {"sheet": None, "decimal": None})
+        return data if isinstance(data, Sheet) else open_table(data, self._point_scorer.inputs, {})
+
+    def log_odds(self, data: Any) -> Array:
+        """As (1, rows), or (classes, rows) with each class against the rest. NaN where a row cannot be scored."""
+        return self._point_scorer.log_odds(self._sheet(data))
 
     def predict(self, data: Any) -> Any:
         """Each row's risk, or NaN where `score` would say why not. With more classes, a column for each."""
@@ -146,16 +290,24 @@ class Model:
         frame = _frame(columns)
         return frame.set_axis(data.index) if isinstance(data, type(frame)) else frame
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the objects of ArviZ and PyMC, which are made again when asked for."""
+        return {key: value for key, value in vars(self).items() if key not in ("inference_data", "pymc_model")}
+
     def __repr__(self) -> str:
-        event = f"classes={list(self.classes)}" if self.event is None else f"event={self.event!r}"
-        left_out = self._analysis.data.rows_dropped if self._analysis else 0
-        return (
-            f"<logitlab model: status={self.status!r}, "
-            f"{event}{f', {left_out} incomplete rows left out' * bool(left_out)}>"
-        )
+        facts = [
+            f"status={self.status!r}",
+            f"classes={list(self.classes)}" if self.event is None else f"event={self.event!r}",
+        ]
+        if self._analysis is not None and self._analysis.data.rows_dropped:
+            facts.append(f"{self._analysis.data.rows_dropped} incomplete rows left out")
+        return "\n".join([f"<logitlab model: {', '.join(facts)}>", *self.notes])
 
     def _repr_html_(self) -> str:
         from html import escape
 
-        table = self.coefficients.to_html(index=False, float_format="{:.4g}".format, na_rep="")
-        return f"<p><code>{escape(repr(self))}</code></p><p>{escape(self.finding)}</p>{table}"
+        from logitlab.model.data_summary import data_sentences, describe_data
+
+        about = self.notes if self._analysis is None else data_sentences(describe_data(self._analysis.data))
+        paragraphs = "".join(f"<p>{escape(text)}</p>" for text in (*about, self.finding))
+        return paragraphs + (self.table.to_html(index=False, max_rows=200) if self.can_save else "")

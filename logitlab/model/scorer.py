@@ -1,108 +1,213 @@
 """Risks for new rows, with a note on each row that needs one."""
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from logitlab import files
 from logitlab.core import likelihood
+from logitlab.core.columns import Table
 from logitlab.core.compiled import Array, frozen
+from logitlab.core.intervals import quantile
 from logitlab.core.predictor import Predictor
-from logitlab.data import cells
-from logitlab.data.encoding import Encoding
+from logitlab.core.profile import Z95
+from logitlab.data.dataset import Column
+from logitlab.data.encoding import NEW_GROUP, Encoding
+from logitlab.data.levels import read_like
 from logitlab.data.sheet import Sheet
-from logitlab.errors import InputError
+from logitlab.model import products
+from logitlab.model.structure import Structure
 
 FAR = 0.5  # a value is far out when it is beyond the training range by this share of that range
 _BLOCK_CELLS = 2**22
+_MOST_CELLS_IN_A_ROW = 1024  # a wider design is made of categories, which take one cell each
 _WARNINGS = {
     "no_finite_mle": "the model's MLE was infinite: this risk is from its last iterate",
-    "unreliable": "the model's sampling diagnostics failed",
+    "unreliable": "the model failed its own checks: see its finding",
     "failed": "the model did not converge",
 }
 
 
+class Notes(dict[int, list[str]]):
+    """By a row's position."""
+
+    def add(self, rows: Array, text: str | Callable[[int], str]) -> None:
+        for row in np.flatnonzero(rows).tolist():
+            self.setdefault(row, []).append(text if isinstance(text, str) else text(row))
+
+
+class Rows(NamedTuple):
+    values: Array  # (rows, inputs)
+    unusable: Array
+    added_variance: Array  # of the log-odds, from groups that the model has not seen
+    notes: Notes
+
+
 class Scores(NamedTuple):
     columns: dict[str, Array]  # probabilities and limits; NaN where a row cannot be scored
-    notes: dict[int, list[str]]  # by position
+    notes: Notes
     unscored: int
 
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
     encoding: Encoding
-    predictor: Predictor
+    predictor: Any  # a Predictor, or an outside classifier's `Learnt`
     classes: tuple[str, ...]
     status: str
     offset_column: str | None
     low: Array  # each column's training range
     high: Array
+    quartiles: Array | None = None  # (3, inputs)
+    level_sds: Array | None = None  # see `Spread`
+    df: float | None = None  # of the t distribution behind the limits, if it is not the normal
+    group_sds: dict[str, float] = field(default_factory=dict)
+    recalibration: tuple[float, float] | None = None  # an intercept and a slope, on the predictor's log-odds
+    withheld: bool = False  # whether no interval holds, though the predictor may have draws
 
-    @property
+    @cached_property
+    def structure(self) -> Structure:
+        return Structure(self.encoding)
+
+    @cached_property
     def inputs(self) -> list[str]:
         names = [column.name for column in self.encoding.columns]
         return names if self.offset_column is None else [*names, self.offset_column]
 
-    def _read(
-        self, sheet: Sheet, note: Callable[[Array, Callable[[int], str]], None]
-    ) -> tuple[Array, Array | None, Array]:
-        """The values, the offset, and a mask of rows that cannot be scored."""
+    @property
+    def has_intervals(self) -> bool:
+        return isinstance(self.predictor, Predictor) and self.predictor.has_intervals and not self.withheld
+
+    def _names(self, intervals: bool) -> list[str]:
+        kinds = ["probability", "lower", "upper"] if intervals else ["probability"]
+        return kinds if len(self.classes) == 2 else [f"{kind}_{label}" for kind in kinds for label in self.classes]
+
+    @property
+    def outputs(self) -> list[str]:
+        return [*self._names(self.has_intervals), "note"]
+
+    @cached_property
+    def typical(self) -> Array:
+        """One row of inputs: medians, commonest levels, and the average group. Version 1 files hold only ranges."""
+        if self.quartiles is not None:
+            row = self.quartiles[1].copy()
+        else:
+            discrete = [
+                bool(levels) or self.structure.is_flag(j) for j, (_, levels) in enumerate(self.encoding.columns)
+            ]
+            row = np.zeros(len(self.inputs))
+            row[: len(discrete)] = np.where(discrete, self.low, (self.low + self.high) / 2)
+        row[list(self.encoding.grouping)] = NEW_GROUP
+        return row
+
+    def design(self, values: Array) -> tuple[Table, Array | None]:
+        """The design and the offset of rows of inputs."""
         count = len(self.encoding.columns)
-        values, unusable = np.empty((len(sheet), len(self.inputs)), order="F"), np.zeros(len(sheet), bool)
-        for j, name in enumerate(self.inputs):
-            at = sheet.find(name, "the model needs it" if j < count else "the model's offset")
-            levels = self.encoding.columns[j].levels if j < count else None
-            found = cells.numbers(sheet, at) if levels is None else cells.match_levels(sheet, at, levels)
-            values[:, j], gaps = found.values, np.isnan(found.values)
-            if gaps.any():
-                fault, imputed = (
-                    "not a finite number" if levels is None else "unseen level",
-                    j < count and self.encoding.fill is not None,
-                )
-                note(found.stray, lambda row: f"{fault} '{sheet.text(row, at)}' in {name}")  # noqa: B023
-                note(gaps & ~found.stray, lambda _: f"missing value in {name}{', imputed' * imputed}")  # noqa: B023
-                unusable |= found.stray if imputed else gaps
-            if levels is None and j < count:
-                low, high = self.low[j], self.high[j]
-                far = (values[:, j] < low - FAR * (high - low)) | (values[:, j] > high + FAR * (high - low))
-                note(far, lambda _: f"far outside the training range in {name} ({low:g} to {high:g})")  # noqa: B023
-        return values[:, :count], values[:, count] if self.offset_column is not None else None, unusable
+        offset = None if self.offset_column is None else frozen(values[:, count])
+        return self.encoding.table(values[:, :count]), offset
+
+    def _read_column(self, sheet: Sheet, j: int, rows: Rows) -> None:
+        name, is_offset = self.inputs[j], j == len(self.encoding.columns)
+        at = sheet.find(name, "the model's offset" if is_offset else "the model needs it")
+        column = Column(name) if is_offset else self.encoding.columns[j]
+        found, levels = read_like(sheet, at, column, self.encoding.spelling), column.levels
+        rows.values[:, j], gaps = found.values, np.isnan(found.values)
+        if gaps.any():
+            imputed = self.encoding.fill is not None and not is_offset
+            rows.notes.add(gaps & ~found.stray, f"missing value in {name}{', imputed' if imputed else ''}")
+            if j in self.encoding.grouping:
+                rows.notes.add(found.stray, lambda row: f"unseen {name} '{sheet.text(row, at)}', scored as a new group")
+                rows.values[found.stray, j] = NEW_GROUP
+                rows.added_variance[found.stray] += self.group_sds.get(name, 0.0) ** 2
+            else:
+                fault = "not a finite number" if levels is None else "unseen level"
+                rows.notes.add(found.stray, lambda row: f"{fault} '{sheet.text(row, at)}' in {name}")
+                rows.unusable[found.stray] = True
+            if not imputed:
+                rows.unusable[gaps & ~found.stray] = True
+        if levels is None and not is_offset:
+            low, high = self.low[j], self.high[j]
+            far = (found.values < low - FAR * (high - low)) | (found.values > high + FAR * (high - low))
+            rows.notes.add(far, f"far outside the training range in {name} ({low:g} to {high:g})")
+
+    def read(self, sheet: Sheet, only: list[int] | None = None) -> Rows:
+        values = np.empty((len(sheet), len(self.inputs)), order="F")
+        rows = Rows(values, np.zeros(len(sheet), bool), np.zeros(len(sheet)), Notes())
+        for j in only or range(len(self.inputs)):
+            self._read_column(sheet, j, rows)
+        return rows
+
+    @cached_property
+    def widened(self) -> Predictor:
+        """The predictor whose normal limits are as wide as the t's."""
+        if self.df is None or self.predictor.spread is None:
+            return self.predictor
+        return replace(self.predictor, spread=self.predictor.spread * (quantile(np.array(self.df)) / Z95))
+
+    @cached_property
+    def root(self) -> Array | None:
+        """Like `Spread.root`, for the coefficients themselves."""
+        spread = self.predictor.spread if self.has_intervals else None
+        if spread is None:
+            return None
+        root = np.array(spread).reshape(len(spread), len(self.predictor.coefficients), -1)
+        root[..., 0] -= root[..., 1:] @ self.predictor.centre
+        return root.reshape(len(spread), -1)
+
+    def _limits(self, X: Table, offset: Array | None, z: Array) -> Array:
+        if self.level_sds is None or self.root is None:
+            return self.widened.interval(X, offset, z)
+        variance = (products.times(X, self.root.T) ** 2).sum(axis=1)
+        variance += products.times(X, self.level_sds[:, None] ** 2, power=2)[:, 0]
+        return likelihood.risk(z + np.multiply.outer([-Z95, Z95], np.sqrt(variance[None])))
+
+    def _block(self, values: Array, intervals: bool) -> tuple[Array, Array | None]:
+        X, offset = self.design(values)
+        with np.errstate(all="ignore"):
+            if self.encoding.formula is None or (finite := products.finite_rows(X)).all():
+                z = self.predictor.log_odds(X, offset)
+            else:  # an outside classifier would refuse the whole block for one such row
+                z = np.full((len(self._names(False)), len(values)), np.nan)
+                if finite.any():
+                    z[:, finite] = self.predictor.log_odds(X[finite], None if offset is None else offset[finite])
+            if self.recalibration is not None:
+                z = self.recalibration[0] + self.recalibration[1] * z
+            return z, np.where(np.isnan(z), np.nan, self._limits(X, offset, z)) if intervals else None
+
+    def evaluate(self, values: Array, intervals: bool = False, unusable: Array | None = None) -> tuple[Array, Array]:
+        """Log-odds as (1 or classes, rows), and the risks' limits as (2 or none, 1 or classes, rows)."""
+        intervals = intervals and self.has_intervals
+        z = np.full((len(self._names(False)), len(values)), np.nan)
+        limits = np.full((2 if intervals else 0, *z.shape), np.nan)
+        step = _BLOCK_CELLS // max(len(self.inputs), min(len(self.encoding.terms), _MOST_CELLS_IN_A_ROW)) + 1
+        for start in range(0, len(values), step):
+            rows: Any = slice(start, start + step)
+            if unusable is not None and unusable[rows].any():
+                rows = start + np.flatnonzero(~unusable[rows])
+                if not len(rows):
+                    continue
+            z[:, rows], found = self._block(values[rows], intervals)
+            if found is not None:
+                limits[..., rows] = found
+        return z, limits
+
+    def log_odds(self, sheet: Sheet) -> Array:
+        rows = self.read(sheet)
+        return self.evaluate(rows.values, unusable=rows.unusable)[0]
 
     def score(self, sheet: Sheet, intervals: bool = True) -> Scores:
-        notes: dict[int, list[str]] = {}
-
-        def note(rows: Array, text: Callable[[int], str]) -> None:
-            for row in np.flatnonzero(rows).tolist():
-                notes.setdefault(row, []).append(text(row))
-
-        values, offset, unusable = self._read(sheet, note)
-        kinds = ["probability", "lower", "upper"] if intervals and self.predictor.has_intervals else ["probability"]
-        suffixes = [""] if len(self.classes) == 2 else [f"_{label}" for label in self.classes]
-        out = np.full((len(kinds), len(suffixes), len(sheet)), np.nan)
-        step = max(1, _BLOCK_CELLS // len(self.encoding.terms))
-        for start in range(0, len(sheet), step):
-            block = slice(start, start + step)
-            rows: Any = start + np.flatnonzero(~unusable[block]) if unusable[block].any() else block
-            if unusable[block].all():
-                continue
-            X, shift = self.encoding.design(values[rows]), None if offset is None else frozen(offset[rows])
-            with np.errstate(all="ignore"):
-                z = self.predictor.log_odds(X, shift)
-                if self.encoding.formula is not None:
-                    z[:, ~np.isfinite(X).all(axis=1)] = np.nan
-                out[0][:, rows] = likelihood.risk(z)
-                if len(kinds) > 1:
-                    out[1:, :, rows] = np.where(np.isnan(z), np.nan, self.predictor.interval(X, shift, z))
-        unscored = np.isnan(out[0, 0])
-        note(unscored & ~unusable, lambda _: "a term of the model is not finite in this row")
-        columns = {kind + suffix: out[i, k] for i, kind in enumerate(kinds) for k, suffix in enumerate(suffixes)}
-        return Scores(columns, notes, int(unscored.sum()))
+        rows = self.read(sheet)
+        z, limits = self.evaluate(rows.values, intervals, rows.unusable)
+        if len(limits) and (new := rows.added_variance > 0).any():
+            limits[..., new] = _with_added_variance(z[:, new], limits[..., new], rows.added_variance[new])
+        unscored = np.isnan(z[0])
+        rows.notes.add(unscored & ~rows.unusable, "a term of the model is not finite in this row")
+        with np.errstate(all="ignore"):
+            columns = [*likelihood.risk(z), *(column for end in limits for column in end)]
+        return Scores(dict(zip(self._names(bool(len(limits))), columns)), rows.notes, int(unscored.sum()))
 
     def note_column(self, scores: Scores, rows: int) -> Any:
         standing = [_WARNINGS[self.status]] if self.status in _WARNINGS else []
@@ -111,43 +216,14 @@ class Scorer:
         position[list(scores.notes)] = np.arange(1, len(texts))
         return pa.array([text or None for text in texts], pa.string()).take(position)
 
-    def _csv_block(self, sheet: Sheet, id_column: str | None) -> tuple[list[str], Any, Scores]:
-        from pyarrow import csv as arrow_csv
+    def score_to_csv(self, *arguments: Any) -> dict[str, int]:
+        from logitlab.model.predictions import write_predictions
 
-        scores = self.score(sheet)
-        columns = {name: pa.array(values, from_pandas=True) for name, values in scores.columns.items()}
-        columns |= {"note": self.note_column(scores, len(sheet)), "row": pa.array(sheet.row_numbers)}
-        if id_column is not None:
-            ids = sheet.cells[sheet.find(id_column, "data.id")].cast(pa.string())
-            live = pc.and_not(
-                pc.match_substring_regex(ids, files.FORMULA_START), pc.match_substring_regex(ids, files.PLAIN_NUMBER)
-            )
-            name = f"{id_column} (input)" if id_column in columns else id_column
-            columns = {name: pc.if_else(live, pc.binary_join_element_wise("'", ids, ""), ids)} | columns
-        text = pa.BufferOutputStream()
-        arrow_csv.write_csv(pa.table(columns), text, arrow_csv.WriteOptions(include_header=False, batch_size=8192))
-        return list(columns), text.getvalue(), scores
+        return write_predictions(self, *arguments)
 
-    def score_to_csv(self, blocks: Iterable[Sheet], path: Path, id_column: str | None) -> dict[str, int]:
-        """Memory stays at a few blocks: one is read while the last ones are scored."""
-        totals = {"rows": 0, "unscored": 0, "noted": 0}
-        with files.replacing(path) as scratch, scratch.open("wb") as file, ThreadPoolExecutor(2) as pool:
 
-            def write(future: Any, rows: int) -> None:
-                names, text, scores = future.result()
-                if not file.tell():
-                    file.write(files.csv_text([names]).encode())
-                file.write(text)
-                for key, more in zip(totals, (rows, scores.unscored, len(scores.notes))):
-                    totals[key] += more
-
-            waiting = []
-            for sheet in blocks:
-                waiting.append((pool.submit(self._csv_block, sheet, id_column), len(sheet)))
-                if len(waiting) > 2:
-                    write(*waiting.pop(0))
-            for job in waiting:
-                write(*job)
-            if not totals["rows"]:
-                raise InputError("The file to score has no rows.")
-        return totals
+def _with_added_variance(z: Array, limits: Array, variance: Array) -> Array:
+    """Each side's reach, on the log-odds, combined with that of an independent normal effect."""
+    with np.errstate(all="ignore"):
+        reach = np.hypot(likelihood.logit(limits) - z, Z95 * np.sqrt(variance))
+        return likelihood.risk(np.array([z - reach[0], z + reach[1]]))

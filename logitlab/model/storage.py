@@ -1,20 +1,37 @@
-"""model.json: plain numbers and names. Nothing in it is run, except a formula that passes the usual checks."""
+"""model.json: plain numbers and names. Nothing in it is imported or run; its formula passes the usual checks."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
 from logitlab import __version__, files
 from logitlab.core.compiled import Array
 from logitlab.core.predictor import Predictor
-from logitlab.data.dataset import MAX_CELLS, Column
-from logitlab.data.encoding import Encoding, most_terms
+from logitlab.data.encoding import Encoding
+from logitlab.data.migration import from_version_1
 from logitlab.errors import InputError
+from logitlab.model.coefficients import Coefficient, Group
+from logitlab.model.explanation import Separation
 from logitlab.model.scorer import Scorer
 
-FORMAT, VERSION = "logitlab model", 1
-SUMMARY_KEYS = ("strategy", "target", "finding", "interval", "separation", "coefficients", "settings")
+FORMAT, VERSION = "logitlab model", 2
+_WORDS = ("class", "term", "note")  # a coefficient's other keys hold numbers
+
+
+class Summary(TypedDict):
+    """What a model says of itself, beside what it needs for scoring."""
+
+    strategy: str
+    target: str
+    headline: str
+    finding: str
+    notes: list[str]
+    interval: str | None
+    separation: Separation
+    coefficients: list[Coefficient]
+    groups: dict[str, Group]
+    settings: dict[str, Any]
 
 
 def _dump_predictor(predictor: Predictor) -> dict[str, Any]:
@@ -22,40 +39,29 @@ def _dump_predictor(predictor: Predictor) -> dict[str, Any]:
     return arrays | {"parts": [_dump_predictor(part) for part in predictor.parts]}
 
 
-def _dump_state(value: Any) -> Any:
-    """formulaic's state holds arrays and integer keys, which plain JSON would turn into something else."""
-    if isinstance(value, dict):
-        return {"items": [[key, _dump_state(item)] for key, item in value.items()]}
-    return {"array": value} if isinstance(value, np.ndarray) else value
-
-
-def _load_state(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    return (
-        np.array(value["array"], np.float64)
-        if "array" in value
-        else {key: _load_state(item) for key, item in value["items"]}
-    )
-
-
-def save(path: Path, scorer: Scorer, summary: dict[str, Any]) -> None:
-    encoding = scorer.encoding
-    content = {"format": FORMAT, "format_version": VERSION, "logitlab": __version__, "status": scorer.status}
-    content |= {key: summary[key] for key in SUMMARY_KEYS}
-    content |= {
+def save(path: Path, scorer: Scorer, summary: Summary) -> None:
+    head = {"format": FORMAT, "format_version": VERSION, "logitlab": __version__, "status": scorer.status}
+    scoring = {
         "classes": scorer.classes,
-        "columns": [column._asdict() for column in encoding.columns],
-        "formula": encoding.formula,
-        "terms": encoding.terms,
-        "transform_state": _dump_state(encoding.state),
-        "fill": encoding.fill,
+        "encoding": scorer.encoding.dump(),
         "offset": scorer.offset_column,
         "low": scorer.low,
         "high": scorer.high,
-        "predictor": _dump_predictor(scorer.predictor),
+        "quartiles": scorer.quartiles,
+        "predictor": _dump_predictor(scorer.predictor) | {"withheld": scorer.withheld},
+        "level_sds": scorer.level_sds,
+        "df": scorer.df,
+        "recalibration": scorer.recalibration,
     }
-    files.write_json(path, content)
+    files.write_json(path, {**head, **summary, **scoring})
+
+
+def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
+    absent = dict.fromkeys(["quartiles", "level_sds", "df", "recalibration"])
+    first, stop, _ = saved["finding"].partition(". ")
+    words = {"headline": first + stop.strip(), "notes": [], "groups": {}}
+    predictor = saved["predictor"] | {"withheld": False}
+    return saved | absent | words | {"encoding": from_version_1(saved), "predictor": predictor}
 
 
 def _array(value: Any, *shape: int) -> Array:
@@ -67,41 +73,78 @@ def _array(value: Any, *shape: int) -> Array:
     return array
 
 
-def _load_predictor(saved: dict[str, Any], classes: int, terms: int) -> Predictor:
-    parts = tuple(_load_predictor(part | {"parts": []}, 2, terms) for part in saved["parts"])
-    if len(parts) not in (0, classes):
-        raise ValueError("there is not one part for each class")
+def _optional(value: Any, *shape: int) -> Array | None:
+    return None if value is None else _array(value, *shape)
+
+
+def _predictor(saved: dict[str, Any], classes: int, terms: int, by_level: bool = False) -> Predictor:
+    parts = tuple(_predictor(part | {"parts": []}, 2, terms) for part in saved["parts"])
+    if classes < 2 or len(parts) not in (0, classes):
+        raise ValueError("its classes do not match its coefficients")
     rows = len(parts) or classes - 1
-    shapes = {"draws": (-1, rows, terms), "centre": (terms - 1,), "spread": (rows * terms, rows * terms)}
-    optional = {key: None if saved[key] is None else _array(saved[key], *shape) for key, shape in shapes.items()}
-    return Predictor(_array(saved["coefficients"], rows, terms), parts=parts, **optional)
+    spread = _optional(saved["spread"], -1 if by_level else rows * terms, rows * terms)
+    centre = None if spread is None else _array(saved["centre"], terms - 1)
+    draws = _optional(saved["draws"], -1, rows, terms)
+    return Predictor(_array(saved["coefficients"], rows, terms), draws, centre, spread, parts)
 
 
-def load(path: Path) -> tuple[Scorer, dict[str, Any]]:
+def _scorer(saved: dict[str, Any], groups: dict[str, Group]) -> Scorer:
+    encoding = Encoding.load(saved["encoding"])
+    columns, terms = len(encoding.columns), len(encoding.terms)
+    low, high = (_array(saved[end], columns) for end in ("low", "high"))
+    offset = None if saved["offset"] is None else str(saved["offset"])
+    quartiles = _optional(saved["quartiles"], 3, columns + (offset is not None))
+    for j, (_, levels) in enumerate(encoding.columns):
+        codes = [low[j], high[j], *([] if quartiles is None else quartiles[:, j])]
+        if levels is not None and not all(code == int(code) and 0 <= code < len(levels) for code in codes):
+            raise ValueError("a category's range is not among its levels")
+    level_sds, line = _optional(saved["level_sds"], terms), _optional(saved["recalibration"], 2)
+    return Scorer(
+        encoding,
+        _predictor(saved["predictor"], len(saved["classes"]), terms, level_sds is not None),
+        tuple(map(str, saved["classes"])),
+        str(saved["status"]),
+        offset,
+        low,
+        high,
+        quartiles,
+        level_sds,
+        df=None if saved["df"] is None else float(_array(saved["df"])),
+        group_sds={name: group["sd"] for name, group in groups.items()},
+        recalibration=None if line is None else (float(line[0]), float(line[1])),
+        withheld=bool(saved["predictor"]["withheld"]),
+    )
+
+
+def _group(saved: dict[str, Any]) -> Group:
+    sd, lower, upper = (files.real(saved[key]) for key in ("sd", "lower", "upper"))
+    levels = {level: files.real(effect) for level, effect in saved["levels"].items()}
+    return {"sd": sd, "lower": lower, "upper": upper, "levels": levels}
+
+
+def _summary(saved: dict[str, Any]) -> Summary:
+    summary: Any = {key: saved[key] for key in Summary.__annotations__}
+    summary["groups"] = {name: _group(group) for name, group in saved["groups"].items()}
+    summary["coefficients"] = [
+        {key: value if key in _WORDS else files.real(value) for key, value in row.items()}
+        for row in saved["coefficients"]
+    ]
+    return summary
+
+
+def load(path: Path) -> tuple[Scorer, Summary]:
     saved = files.read_json(path, FORMAT, VERSION)
     try:
-        columns = tuple(
-            Column(str(column["name"]), None if column["levels"] is None else tuple(map(str, column["levels"])))
-            for column in saved["columns"]
-        )
-        fill = None if saved["fill"] is None else _array(saved["fill"], len(columns))
-        encoding = Encoding(
-            columns, saved["formula"], tuple(saved["terms"]), _load_state(saved["transform_state"]), fill
-        )
-        low, high = (_array(saved[end], len(columns)) for end in ("low", "high"))
-        if most_terms(columns, encoding.formula) > MAX_CELLS // 1000 or encoding.design(high[None]).shape[1] + 1 != len(
-            encoding.terms
-        ):
-            raise ValueError("its columns do not give its terms")
-        predictor = _load_predictor(saved["predictor"], len(saved["classes"]), len(encoding.terms))
-        scorer = Scorer(encoding, predictor, tuple(saved["classes"]), str(saved["status"]), saved["offset"], low, high)
-        summary = {key: saved[key] for key in SUMMARY_KEYS}
-        summary["coefficients"] = [
-            {key: value if key in ("class", "term", "note") else files.real(value) for key, value in row.items()}
-            for row in summary["coefficients"]
-        ]
+        if saved["format_version"] == 1:
+            saved = _from_version_1(saved)
+        summary = _summary(saved)
+        scorer = _scorer(saved, summary["groups"])
+        if len(summary["coefficients"]) != len(scorer.predictor.coefficients) * scorer.structure.fixed_terms:
+            raise ValueError("its table does not match its terms")
     except InputError as error:
         raise InputError(f"{path} is refused: {error}") from None
-    except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
-        raise InputError(f"{path} is damaged: {'it lacks ' * isinstance(error, KeyError)}{error}.") from None
+    except KeyError as error:
+        raise InputError(f"{path} is damaged: it lacks {error}.") from None
+    except (TypeError, ValueError, AttributeError, IndexError, OverflowError, RecursionError) as error:
+        raise InputError(f"{path} is damaged: {error}.") from None
     return scorer, summary

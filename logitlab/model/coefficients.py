@@ -1,0 +1,104 @@
+"""One row for each fitted term, and the intercepts of groups."""
+
+from typing import NotRequired, TypedDict
+
+import numpy as np
+
+from logitlab.core.compiled import Array
+from logitlab.core.fit import Fit
+from logitlab.core.intervals import Inference
+from logitlab.data.dataset import Dataset
+from logitlab.model.structure import Structure
+
+Coefficient = TypedDict(
+    "Coefficient",
+    {
+        "class": NotRequired[str],
+        "term": str,
+        "estimate": float,
+        "se": float,
+        "lower": float,
+        "upper": float,
+        "p_value": float,
+        "odds_ratio": float,
+        "or_lower": float,
+        "or_upper": float,
+        "df": NotRequired[float],
+        "fmi": NotRequired[float],
+        "truth": NotRequired[float],
+        "note": str,
+    },
+)
+
+
+class Group(TypedDict):
+    sd: float
+    lower: float
+    upper: float
+    levels: dict[str, float]  # what each adds to the log-odds
+
+
+def _basis_terms(structure: Structure) -> list[int]:
+    """Those that cannot move one at a time. A smooth's line is apart from its bends, and is the overall trend."""
+    blocks = filter(structure.is_basis, structure.blocks)
+    return [term for block in blocks for term in range(block.start + (block.kind == "curve"), block.stop)]
+
+
+def _notes(fit: Fit, structure: Structure) -> Array:
+    estimates = fit.estimates
+    notes = np.full(estimates.shape, "", object)
+    notes[:, [block.start for block in structure.blocks if block.kind == "curve"]] = "overall trend"
+    notes[:, _basis_terms(structure)] = "basis"
+    if fit.status == "no_finite_mle":
+        notes[np.isinf(estimates)], notes[np.isnan(estimates)] = "diverges", "undetermined"
+    for row, part in enumerate(fit.parts or [fit]):
+        own = part.details.term_notes(part)
+        for at, name in enumerate(part.names if own else ()):
+            if name in own:
+                notes[row:].flat[at] = own[name]
+    aliased = fit.diagnosis.aliased
+    if fit.whole.rows > structure.fixed_terms or np.isnan(estimates[:, aliased]).any():
+        notes[:, aliased] = "aliased"
+    return notes
+
+
+def _odds_ratios(structure: Structure, estimate: Array, lower: Array, upper: Array) -> dict[str, Array]:
+    with np.errstate(over="ignore"):
+        ratios = np.exp([estimate, lower, upper])
+    ratios[..., _basis_terms(structure)] = np.nan
+    return dict(zip(("odds_ratio", "or_lower", "or_upper"), ratios))
+
+
+def coefficient_rows(data: Dataset, fit: Fit, structure: Structure, found: Inference) -> list[Coefficient]:
+    estimates = fit.estimates
+    columns = {"estimate": estimates} | {name: getattr(found, name) for name in ("se", "lower", "upper", "p_value")}
+    columns |= _odds_ratios(structure, estimates, found.lower, found.upper)
+    if np.isfinite(found.df).any():
+        columns["df"] = found.df
+    if not np.isnan(found.fmi).all():
+        columns["fmi"] = found.fmi
+    truth = None if data.truth is None else data.truth.coefficients
+    if truth is not None and truth.shape == estimates.shape:
+        columns["truth"] = truth
+    columns["note"] = _notes(fit, structure)
+    rows: list = []
+    for k, label in enumerate(data.classes[-len(estimates) :]):
+        named = {} if len(data.classes) == 2 else {"class": label}
+        figures = zip(*(values[k].tolist() for values in columns.values()))
+        for term, own in zip(structure.terms[: structure.fixed_terms], figures):
+            rows.append(named | {"term": term} | dict(zip(columns, own)))
+    return rows
+
+
+def groups_of(fit: Fit, structure: Structure, classes: tuple[str, ...]) -> dict[str, Group]:
+    """By column. With one fit for each class, by class and column."""
+    groups: dict[str, Group] = {}
+    for label, part in zip(classes, fit.parts or [fit]):
+        for block in structure.groups:
+            name = block.columns[0]
+            sd, lower, upper = map(float, part.group_sds[block.name])
+            levels = structure.columns[structure.position[name]].levels or ()
+            effects = dict(zip(levels, part.estimates[0, block.terms].tolist()))
+            key = f"{label}: {name}" if fit.parts else name
+            groups[key] = {"sd": sd, "lower": lower, "upper": upper, "levels": effects}
+    return groups

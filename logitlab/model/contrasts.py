@@ -1,0 +1,128 @@
+"""One set of values against another, through whatever splines and interactions the model has."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypedDict
+
+import numpy as np
+
+from logitlab.core import likelihood
+from logitlab.core.columns import as_array
+from logitlab.core.compiled import Array
+from logitlab.data.encoding import NEW_GROUP
+from logitlab.data.frames import from_frame
+from logitlab.data.sheet import name_key
+from logitlab.errors import InputError, listing, suggestion
+from logitlab.model.digits import value_text
+from logitlab.model.estimates import Change, Estimates
+from logitlab.model.scorer import Scorer
+
+
+class Contrast(TypedDict):
+    odds_ratio: float
+    lower: float
+    upper: float
+    log_odds_ratio: float
+    se: float
+    p_value: float
+    first_risk: float
+    second_risk: float
+    risk_difference: float
+    difference_lower: float
+    difference_upper: float
+    held: str  # where the other columns were
+    note: str
+
+
+def setting_text(scorer: Scorer, column: int, value: float) -> str:
+    levels = scorer.encoding.columns[column].levels if column < len(scorer.encoding.columns) else None
+    if levels is not None and value == NEW_GROUP:
+        return f"an average {scorer.inputs[column]}"
+    return f"{scorer.inputs[column]} = {value_text(value) if levels is None else levels[int(value)]}"
+
+
+def held_text(scorer: Scorer, row: Array, columns: Iterable[int], most: int = 8) -> str:
+    return listing((setting_text(scorer, j, row[j]) for j in columns), most)
+
+
+def differences(scorer: Scorer, first: Array, second: Array) -> Array:
+    """For pairs of rows of inputs, the weights on the terms that give the second's log-odds less the first's."""
+    X = as_array(scorer.design(np.concatenate([first, second]))[0])
+    with np.errstate(invalid="ignore"):
+        return np.column_stack([np.zeros(len(first)), X[len(first) :] - X[: len(first)]])
+
+
+def _position(scorer: Scorer, name: str) -> int:
+    keys = [name_key(known) for known in scorer.inputs]
+    if name in scorer.inputs:
+        return scorer.inputs.index(name)
+    if keys.count(name_key(name)) == 1:
+        return keys.index(name_key(name))
+    raise InputError(f"The model has no column '{name}'. {suggestion(name, scorer.inputs)}")
+
+
+def _two_rows(scorer: Scorer, given: Mapping[str, Any]) -> tuple[Array, list[int], list[str]]:
+    """The first and second rows of inputs, the columns that were given a pair, and notes on the values."""
+    rows, paired, notes = np.array([scorer.typical] * 2), [], []
+    for name, value in given.items():
+        j, pair = _position(scorer, name), [value, value]
+        if np.ndim(value):
+            pair = list(value)
+            paired.append(j)
+        if len(pair) != 2:
+            raise InputError(f"{name} needs two values to compare, or one to be held at, not {len(pair)}.")
+        read = scorer.read(from_frame({scorer.inputs[j]: pair}), [j])
+        own = list(dict.fromkeys(note for texts in read.notes.values() for note in texts))
+        if read.unusable.any() or read.added_variance.any():
+            levels = scorer.encoding.columns[j].levels if j < len(scorer.encoding.columns) else None
+            choices = "" if levels is None else f" Its levels are {listing(levels, 14)}."
+            raise InputError(f"Cannot use {name}={value!r}: {own[0].removesuffix(', scored as a new group')}.{choices}")
+        rows[:, j] = read.values[:, j]
+        notes += own
+    if not paired:
+        raise InputError("Give some column two values to compare, as in contrast(age=(27, 42)).")
+    return rows, paired, notes
+
+
+def contrast(estimates: Estimates, given: Mapping[str, Any]) -> dict[str | None, Contrast]:
+    """By class; the key is None with two classes."""
+    scorer = estimates.scorer
+    rows, paired, notes = _two_rows(scorer, given)
+    sums = differences(scorer, rows[:1], rows[1:])
+    if not np.isfinite(sums).all():
+        raise InputError("A term of the model is not finite at these values, as the logarithm of zero is not.")
+    X, offset = scorer.design(rows)
+    offsets = (0.0, 0.0) if offset is None else (offset[0], offset[1])
+    shift = (offsets[1] - offsets[0]) * (scorer.recalibration or (0, 1))[1]
+    found = np.array(estimates.of(sums))[..., 0]
+    found[[0, 2, 3]] += shift
+    risks = likelihood.risk(scorer.evaluate(rows)[0])[-found.shape[1] :]
+    ends: tuple[float, ...] = (np.nan, np.nan)
+    if len(scorer.classes) == 2 and scorer.has_intervals and np.isfinite(found[0, 0]):
+        ends = estimates.risk_change(Change(X[:1], X[1:], offsets, np.ones(1), np.flatnonzero(sums[0])))[2:]
+    if np.isnan(found[0]).any():
+        notes.append("the data does not determine this contrast")
+    if scorer.status == "no_finite_mle":
+        notes.append("the MLE is infinite, so the risks are from its last iterate")
+    partners = [partner for j in paired for partner in scorer.structure.partners(j)]
+    held = [j for j in dict.fromkeys([*partners, *range(len(scorer.inputs))]) if j not in paired]
+    labels = [None] if len(scorer.classes) == 2 else scorer.classes[-found.shape[1] :]
+    contrasts: dict[str | None, Contrast] = {}
+    for label, (estimate, se, lower, upper, p_value), (first, second) in zip(labels, found.T.tolist(), risks.tolist()):
+        with np.errstate(over="ignore"):
+            ratio, least, most = np.exp([estimate, lower, upper]).tolist()
+        contrasts[label] = Contrast(
+            odds_ratio=ratio,
+            lower=least,
+            upper=most,
+            log_odds_ratio=estimate,
+            se=se,
+            p_value=np.nan if shift else p_value,
+            first_risk=first,
+            second_risk=second,
+            risk_difference=np.nan if np.isnan(estimate) else second - first,
+            difference_lower=ends[0],
+            difference_upper=ends[1],
+            held=held_text(scorer, rows[0], held, 30),
+            note="; ".join(notes),
+        )
+    return contrasts

@@ -1,0 +1,142 @@
+"""Effect curves: the risk against each column, with the others held where they typically are."""
+
+import math
+from collections.abc import Iterator
+from typing import Literal, NamedTuple, TypedDict
+
+import numpy as np
+
+from logitlab.core import likelihood
+from logitlab.core.compiled import Array
+from logitlab.data.dataset import Dataset
+from logitlab.model.contrasts import held_text, setting_text
+from logitlab.model.digits import power_of_ten, rounded
+from logitlab.model.scorer import Scorer
+from logitlab.model.typical import level_shares, quantiles, sample
+
+MOST_CURVES = 100
+_MOST_LEVELS, _MOST_LINES, _MOST_PARTNERS = 30, 6, 3
+_POINTS, _BARS = 60, 16  # at most, and at least 0.4 of that
+_TAIL = 0.005  # the share left out at each end, so that one far value does not flatten the rest
+
+CurveLine = TypedDict(
+    "CurveLine", {"label": str, "class": str | None, "risk": Array, "lower": Array | None, "upper": Array | None}
+)
+
+
+class Histogram(TypedDict):
+    edges: list[float] | None  # None for levels
+    shares: Array
+
+
+class EffectCurve(TypedDict):
+    column: str
+    kind: Literal["number", "levels"]
+    x: list[float] | list[str]
+    lines: list[CurveLine]
+    held: str
+    spread: Histogram
+
+
+class Axis(NamedTuple):
+    points: Array
+    names: list[str] | None
+    spread: Histogram
+
+
+def _round_step(span: float, most_steps: int) -> float:
+    unit = power_of_ten(span / most_steps)
+    return next(unit * factor for factor in (1, 2, 5, 10) if span / (unit * factor) <= most_steps)
+
+
+def _multiples(step: float, first: int, last: int) -> list[float]:
+    return [rounded(count * step, step) for count in range(first, last + 1)]
+
+
+def _commonest(shares: Array, most: int) -> Array:
+    return np.sort(np.argsort(-shares, kind="stable")[: min(most, np.count_nonzero(shares))])
+
+
+def _axis(levels: tuple[str, ...] | None, x: Array, weights: Array) -> Axis | None:
+    """None for a column that does not vary."""
+    known = ~np.isnan(x)
+    if not known.any() or not np.ptp(x[known]):
+        return None
+    if levels is not None or np.isin(x[known], (0, 1)).all():
+        levels = levels or ("0", "1")
+        shares = level_shares(x, weights, len(levels))
+        codes = _commonest(shares, _MOST_LEVELS)
+        return Axis(codes, [levels[code] for code in codes], {"edges": None, "shares": shares[codes]})
+    low, high = quantiles(x, weights, [_TAIL, 1 - _TAIL])
+    if low == high:
+        low, high = x[known].min(), x[known].max()
+    least_step = 0.0 if (x[known] % 1).any() else 1.0
+    step, bar = (max(_round_step(high - low, most), least_step) for most in (_POINTS, _BARS))
+    points = np.clip(_multiples(step, math.ceil(low / step), math.floor(high / step)), low, high)
+    edges = _multiples(bar, math.floor(low / bar), math.floor(high / bar) + 1)
+    shares = np.histogram(x[known], edges, weights=weights[known])[0] / weights.sum()
+    return Axis(points, None, {"edges": edges, "shares": shares})
+
+
+def _splits(scorer: Scorer, values: Array, weights: Array, partner: int | None) -> Iterator[tuple[str, Array, Array]]:
+    """For each line: its label, the row at which it is held, and a mask of the training rows that bear on it."""
+    everywhere = np.ones(len(values), bool)
+    if partner is None:
+        yield "", scorer.typical, everywhere
+        return
+    x, levels = values[:, partner], scorer.encoding.columns[partner].levels
+    discrete = levels is not None or np.isin(x[~np.isnan(x)], (0, 1)).all()
+    if discrete:
+        chosen = _commonest(level_shares(x, weights, len(levels or "01")), _MOST_LINES)
+    else:
+        assert scorer.quartiles is not None
+        chosen = np.unique(scorer.quartiles[:, partner])
+    for value in chosen.tolist():
+        row = scorer.typical.copy()
+        row[partner] = value
+        yield setting_text(scorer, partner, value), row, x == value if discrete else everywhere
+
+
+def _lines(scorer: Scorer, column: int, axis: Axis, label: str, row: Array, seen: Array) -> Iterator[CurveLine]:
+    """One for each class. They have gaps where no row of this line's kind was `seen`."""
+    grid = np.tile(row, (len(axis.points), 1))
+    grid[:, column] = axis.points
+    if axis.names is None:
+        unseen = (axis.points < np.fmin.reduce(seen)) | (axis.points > np.fmax.reduce(seen))
+    else:
+        unseen = ~np.isin(axis.points, seen)
+    z, limits = scorer.evaluate(grid, True, unseen)
+    with np.errstate(invalid="ignore"):
+        risks = likelihood.risk(z)
+    for k, name in enumerate([None] if len(z) == 1 else scorer.classes):
+        lower, upper = limits[:, k] if len(limits) else (None, None)
+        yield {"label": label, "class": name, "risk": risks[k], "lower": lower, "upper": upper}
+
+
+def effect_curves(data: Dataset, scorer: Scorer) -> list[EffectCurve]:
+    """A column has one curve for each of the first few columns that it interacts with."""
+    values, weights = sample(data)
+    curves: list[EffectCurve] = []
+    for j in scorer.structure.predictors[:MOST_CURVES]:
+        axis = _axis(data.columns[j].levels, values[:, j], weights)
+        if axis is None:
+            continue
+        partners = scorer.structure.partners(j)
+        for partner in partners[:_MOST_PARTNERS] or [None]:
+            lines = [
+                line
+                for label, row, rows in _splits(scorer, values, weights, partner)
+                for line in _lines(scorer, j, axis, label, row, values[rows, j])
+            ]
+            others = [k for k in dict.fromkeys([*partners, *range(len(scorer.inputs))]) if k not in (j, partner)]
+            curves.append(
+                {
+                    "column": scorer.inputs[j],
+                    "kind": "number" if axis.names is None else "levels",
+                    "x": axis.names or axis.points.tolist(),
+                    "lines": lines,
+                    "held": held_text(scorer, scorer.typical, others),
+                    "spread": axis.spread,
+                }
+            )
+    return curves[:MOST_CURVES]

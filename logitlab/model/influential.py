@@ -1,0 +1,57 @@
+"""The rows that move the fit most, by their numbers in the source."""
+
+from typing import TypedDict
+
+import numpy as np
+
+from logitlab.core import influence
+from logitlab.core.compiled import Array
+from logitlab.core.fit import Fit
+from logitlab.data.dataset import Dataset
+
+_LISTED_ROWS, _PLOTTED_ROWS = 10, 400
+
+
+class InfluentialRow(TypedDict):
+    row: int
+    leverage: float
+    cooks_distance: float
+    term: str  # the one that it pulls on most
+    dfbetas: float
+
+
+class InfluenceSummary(TypedDict):
+    rows: list[InfluentialRow]
+    leverage: Array  # of those rows, and of enough others to plot them against
+    cooks_distance: Array
+
+
+class RowInfluence:
+    def __init__(self, data: Dataset, fit: Fit) -> None:
+        self._fit, self._found = fit, influence.influence(fit, data.units)
+        self._numbers = data.source_rows[self._found.member]
+
+    def table(self) -> dict[str, Array]:
+        found = self._found
+        pulls = influence.dfbetas(self._fit, found, np.arange(len(self._numbers)))
+        table = {"row": self._numbers, "leverage": found.leverage, "cooks_distance": found.cooks_distance}
+        return table | {f"dfbetas {term}": pulls[:, j] for j, term in enumerate(self._fit.names)}
+
+    def summary(self) -> InfluenceSummary:
+        found = self._found
+        order = np.argsort(-np.nan_to_num(found.cooks_distance, nan=np.inf), kind="stable")
+        top, listed = order[:_LISTED_ROWS], []
+        for unit, pulls in zip(top, influence.dfbetas(self._fit, found, top)):
+            j = int(np.nan_to_num(np.abs(pulls), nan=-1).argmax())
+            listed.append(
+                InfluentialRow(
+                    row=int(self._numbers[unit]),
+                    leverage=found.leverage[unit],
+                    cooks_distance=found.cooks_distance[unit],
+                    term=self._fit.names[j],
+                    dfbetas=pulls[j],
+                )
+            )
+        shown = np.union1d(order[: _PLOTTED_ROWS // 2], order[:: len(order) * 2 // _PLOTTED_ROWS + 1])
+        shown = np.union1d(shown, np.argsort(-found.leverage)[:_LISTED_ROWS])
+        return {"rows": listed, "leverage": found.leverage[shown], "cooks_distance": found.cooks_distance[shown]}

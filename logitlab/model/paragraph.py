@@ -1,0 +1,141 @@
+"""A methods paragraph that is true of one fit, to be pasted into a paper."""
+
+import sys
+from collections.abc import Iterator
+
+from logitlab.core.fit import Fit
+from logitlab.data.dataset import Dataset
+from logitlab.errors import listing
+from logitlab.model.analysis import Analysis
+from logitlab.model.data_summary import Dropped, class_totals, filling_sentence, outcome_text
+from logitlab.model.digits import count_text, counted, percent
+from logitlab.provenance import versions
+
+_MOST_NAMED = 12
+_LIBRARIES = {"numpy": "NumPy", "scipy": "SciPy", "numba": "Numba"}
+_SAMPLERS = {"pymc": "PyMC", "nutpie": "nutpie"}
+_CORRECTIONS = {
+    "weight": "The classes were weighted to be equal",
+    "undersample": "The common class was undersampled to the size of the rare one",
+    "oversample": "The rare class was oversampled to the size of the common one",
+    "smote": "The rare class was enlarged by SMOTE",
+}
+_INTERVALS = {
+    "profile": "are profile limits",
+    "wald": "are Wald limits",
+    "normal approximation": "come from a normal approximation",
+    "posterior quantiles": "are quantiles of the approximate posterior",
+    "equal-tailed": "are equal-tailed posterior intervals",
+    "sandwich": "come from sandwich standard errors",
+    "design-based": "come from design-based standard errors",
+    "clustered sandwich": "come from cluster-robust (CR2) standard errors and Satterthwaite's degrees of freedom",
+    "pooled by Rubin's rules": "follow Rubin's rules, with Barnard and Rubin's degrees of freedom",
+}
+
+
+def _rows(data: Dataset) -> Iterator[str]:
+    totals = class_totals(data)
+    total, rows = sum(totals.values()), counted(data.n_rows, "row")
+    if data.weights is not None and data.counts is None:
+        rows += " with sampling weights"
+    elif total != data.n_rows:
+        rows += f" that count {counted(total, 'observation')}"
+    if len(data.classes) > 2:
+        shares = listing((f"{label} {percent(n / total)}" for label, n in totals.items()), _MOST_NAMED)
+        yield f"We analysed {rows}, in {len(totals)} classes of {data.target} ({shares})."
+        return
+    event, events = outcome_text(data.target, data.classes[1]), totals[data.classes[1]]
+    if data.weights is not None and data.counts is None:
+        yield f"We analysed {rows}; the weighted rate of the event ({event}) was {percent(events / total)}."
+    else:
+        yield f"We analysed {rows}, of which {count_text(events)} ({percent(events / total)}) had the event ({event})."
+
+
+def _missing_values(data: Dataset) -> Iterator[str]:
+    if data.rows_dropped:
+        yield f"Before that, {Dropped.of(data).clause}."
+    if data.has_gaps:
+        yield filling_sentence(data.policy, data.imputations)
+    elif not data.rows_dropped:
+        yield "No value was missing."
+
+
+def _model(analysis: Analysis, fit: Fit) -> Iterator[str]:
+    data, structure = analysis.data, analysis.structure
+    kind = "a logistic regression"
+    if len(data.classes) > 2:
+        kind = (
+            "a logistic regression of each class against the rest" if fit.parts else "a multinomial logistic regression"
+        )
+    names = []
+    for block in structure.blocks:
+        first = structure.terms[block.start]
+        if block.kind == "curve":
+            names.append(f"{block.name} (a smooth curve)")
+        elif len(block.factors) == 1 and block.kind != "levels" and block.stop - block.start > 1:
+            names.append(first.rpartition("[")[0] or block.name)
+        else:
+            names.append(block.name)
+    on = f"on {listing(names, _MOST_NAMED)}" if names else "with no predictor"
+    extras = [
+        f"a partly pooled intercept for each of {block.stop - block.start:,} levels of {block.columns[0]}"
+        for block in structure.groups
+    ]
+    if data.offset_column is not None:
+        extras.append(f"{data.offset_column} as an offset")
+    yield f"The model was {kind} {on}{', with ' + listing(extras) if extras else ''}."
+
+
+def _fitting(analysis: Analysis, fit: Fit) -> Iterator[str]:
+    entry = analysis.entry
+    described = getattr(entry.strategy, "described", f"the strategy {entry.label}")
+    drawn = "" if fit.user_draws is None else f" ({counted(fit.user_draws[:, :, 0, 0].size, 'draw')})"
+    yield f"It was fitted by {described}{drawn}."
+    if entry.prior is not None:
+        yield entry.prior.described
+    if fit.status == "no_finite_mle":
+        yield "The data was separated, so that some estimates were infinite."
+    elif fit.status in ("failed", "iteration_limit"):
+        yield "The fit did not converge."
+    elif fit.status == "unreliable":
+        yield "The fit failed its own checks."
+    method = analysis.interval_method
+    yield (
+        "No intervals are given." if method is None else f"The 95% intervals {_INTERVALS.get(method, f'are {method}')}."
+    )
+
+
+def _corrections(analysis: Analysis) -> Iterator[str]:
+    entry = analysis.entry
+    if entry.correction != "none":
+        repair = ", and the intercept was then corrected back" if entry.repair else ""
+        yield f"{_CORRECTIONS[entry.correction]}{repair}."
+    if entry.population_prevalence is not None:
+        yield f"The intercept was moved to match a population prevalence of {percent(entry.population_prevalence)}."
+
+
+def _software(analysis: Analysis, text: str) -> str:
+    known = versions()
+    used = _LIBRARIES | {package: name for package, name in _SAMPLERS.items() if name in text}
+    libraries = [f"{name} {known[package]}" for package, name in used.items() if package in known]
+    if analysis.fit is None and (estimator := getattr(analysis.entry.strategy, "estimator", None)) is not None:
+        package = type(estimator).__module__.partition(".")[0]
+        if version := getattr(sys.modules.get(package), "__version__", None):
+            libraries.append(f"{package} {version}")
+    return f"We used logitlab {known['logitlab']} on Python {known['python']}, with {listing(libraries)}."
+
+
+def methods_paragraph(analysis: Analysis, validation: str | None) -> str:
+    """`validation` names how held-out performance was estimated, if it was."""
+    sentences = [*_rows(analysis.data), *_missing_values(analysis.data)]
+    if analysis.fit is not None:
+        sentences += [*_model(analysis, analysis.fit), *_fitting(analysis, analysis.fit)]
+    elif analysis.encoding is not None:
+        columns = listing((column.name for column in analysis.encoding.columns), _MOST_NAMED)
+        sentences.append(f"The classifier {analysis.entry.label} was fitted on {columns}.")
+    else:
+        sentences.append(f"The risks were those in the column {analysis.entry.target}.")
+    sentences += _corrections(analysis)
+    sentences.append(f"Performance was estimated by {validation}." if validation else "Performance was not validated.")
+    text = " ".join(sentences)
+    return f"{text} {_software(analysis, text)}"

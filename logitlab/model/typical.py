@@ -1,0 +1,54 @@
+"""Where a column's values lie, in round numbers: short to read, and not the value of any one row."""
+
+import numpy as np
+
+from logitlab.core.compiled import Array
+from logitlab.data.dataset import Dataset
+from logitlab.model.digits import power_of_ten, rounded
+
+_MOST_CELLS, _LEAST_ROWS = 2_000_000, 1000  # past this many cells, a sample of the rows says the same
+
+
+def some_rows(data: Dataset, most: int) -> Array:
+    """Every row, or else the same random sample each time, in order."""
+    if len(data.y) <= most:
+        return np.arange(len(data.y))
+    return np.sort(np.random.default_rng(0).choice(len(data.y), most, replace=False))
+
+
+def sample(data: Dataset) -> tuple[Array, Array]:
+    """The values of enough rows to describe the columns, and their weights."""
+    rows = some_rows(data, max(_LEAST_ROWS, _MOST_CELLS // max(len(data.columns), 1)))
+    return data.values[rows], data.w[rows]
+
+
+def quantiles(x: Array, weights: Array, shares: list[float]) -> Array:
+    present = ~np.isnan(x)
+    if not present.any():
+        return np.zeros(len(shares))
+    return np.quantile(x[present], shares, weights=weights[present], method="inverted_cdf")
+
+
+def level_shares(codes: Array, weights: Array, levels: int) -> Array:
+    present = ~np.isnan(codes)
+    return np.bincount(codes[present].astype(np.intp), weights[present], levels) / weights.sum()
+
+
+def _round_quartiles(x: Array, weights: Array) -> list[float]:
+    """To three digits, or to more where the spread is small beside the values."""
+    least, *found, greatest = quantiles(x, weights, [0, 0.25, 0.5, 0.75, 1])
+    spread = (found[2] - found[0]) or (greatest - least) or 1.0
+    steps = (min(power_of_ten(spread) / 10, power_of_ten(abs(value) or 1) / 100) for value in found)
+    return [min(max(rounded(value, step), least), greatest) for value, step in zip(found, steps)]
+
+
+def quartiles(data: Dataset) -> Array:
+    """As (3, the columns and any offset). A category has its commonest level in all three rows."""
+    values, weights = sample(data)
+    found = [
+        _round_quartiles(x, weights) if levels is None else [level_shares(x, weights, len(levels)).argmax()] * 3
+        for (_, levels), x in zip(data.columns, values.T)
+    ]
+    if data.offset_column is not None and data.offset is not None:
+        found.append(_round_quartiles(data.offset, data.w))
+    return np.array(found, np.float64).reshape(-1, 3).T
