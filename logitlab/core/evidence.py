@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from logitlab.core import newton, pilot
+from logitlab.core.arrow import Arrow, ArrowFactor
 from logitlab.core.ascent import ascend
 from logitlab.core.compiled import Array
 from logitlab.core.density import central_interval
@@ -27,6 +28,7 @@ from logitlab.core.span import Span, has_span
 _MOST_ROUNDS, _MOST_STEPS = 40, 60
 _ROUGH = 0.05  # a Newton decrement from which the quadratic's own step finishes the job
 _SETTLED = 1e-4  # and one that leaves a hundredth of a standard error
+_MANY_LEVELS = 1000  # from which categories are taken as independent. Groups are not, as they are often nested
 _MANY_ROWS = 50_000  # from which the solver's working Hessian is close enough to learn scales from
 
 
@@ -85,8 +87,12 @@ class _Quadratic:
         if np.isfinite(sds[0]):
             of_slopes = hierarchy.precision_at(problem, np.append(np.inf, sds[1:]))
         hessian, gradient = self.hessian + precision, self.gradient + precision @ (self.theta - centre)
-        factor = factorise(hessian)
-        theta = self.theta - (factor.solve(gradient) if factor.exact else -hessian.step(gradient))
+        factor: Factor
+        if isinstance(hessian, Arrow) and problem.size > _MANY_LEVELS and not roles_of(problem).level.any():
+            factor = ArrowFactor(hessian, exact=False)
+        else:
+            factor = factorise(hessian)
+        theta = self.theta + (factor.solve(-gradient) if factor.exact else hessian.step(gradient))
         gap = theta - centre
         shares = _by_term(problem, 1 - _prior_shares(of_slopes, factor))
         return _View(theta, _by_term(problem, (gap - 2 * self.skew) * (of_slopes @ gap)), np.maximum(shares, 0))

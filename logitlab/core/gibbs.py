@@ -6,12 +6,24 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from logitlab.core import sweeps
+from logitlab.core import likelihood, sweeps
 from logitlab.core.compiled import Array
 from logitlab.core.hierarchy import Hierarchy
 from logitlab.core.problem import Problem
 
+_ROWS_AT_ONCE = 2048
 _SWEEPS = 5  # between states: about as costly as the factorisation that each state needs
+
+
+def averaged_sites(problem: Problem, thetas: Array) -> Array:
+    """Each row's log-likelihood as a quadratic in x'theta that is right on average over the draws: its curvature, and
+    its slope at zero. Unlike the expansion at the mode, it leaves the averaged risks calibrated."""
+    design, sites = problem.design, np.empty((2, problem.rows))
+    for rows, z in design.times_each(design.stored_slopes(thetas), 0, problem.rows, _ROWS_AT_ONCE):
+        risks = likelihood.risk(z if problem.offset is None else z + problem.offset[rows, None])
+        curvatures = (risks * (1 - risks)).mean(axis=1)
+        sites[:, rows] = curvatures, problem.y[rows] - risks.mean(axis=1) + curvatures * z.mean(axis=1)
+    return sites * problem.w
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,10 +13,14 @@ from logitlab.core.hierarchy import Hierarchy
 from logitlab.core.problem import Problem
 from logitlab.core.roles import roles_of
 
+_QUICK_COLUMNS = 500
+
 
 def is_wide(problem: Problem) -> bool:
-    design = problem.design
-    return design.dense_columns > 2 * design.rows and not roles_of(problem).level.any()
+    """Where either way is quick, a counted row is as many rows, so that it takes the same steps as its copies would."""
+    columns = problem.design.dense_columns
+    rows = problem.rows if problem.counts is None or columns > _QUICK_COLUMNS else problem.counts.sum()
+    return columns > 2 * rows and not roles_of(problem).level.any()
 
 
 def has_span(problem: Problem, hierarchy: Hierarchy) -> bool:

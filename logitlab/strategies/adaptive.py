@@ -11,10 +11,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from logitlab.core import evidence, likelihood
+from logitlab.core import evidence
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Details, Fit
-from logitlab.core.gibbs import Effects, Sampler
+from logitlab.core.gibbs import Effects, Sampler, averaged_sites
 from logitlab.core.hierarchy import Hierarchy
 from logitlab.core.laws import LogNormal
 from logitlab.core.limits import Posterior
@@ -34,7 +34,6 @@ _STATES, _PAIRS = 40, 5
 _FULL_EFFORT = 150  # terms; with more, each state costs a large factorisation, so fewer states give the draws
 _LEAST_STATES = 10
 _DAMPING = 0.4
-_ROWS_AT_ONCE = 2048
 
 
 def _first_bends(problem: Problem) -> Array:
@@ -74,29 +73,18 @@ def _effects(problem: Problem, hierarchy: Hierarchy) -> Effects:
     return effects
 
 
-def _sites(problem: Problem, thetas: Array) -> Array:
-    """Each row's log-likelihood as a quadratic in x'theta that is right on average over the draws: its curvature, and
-    its slope at zero. Unlike the expansion at the mode, it leaves the averaged risks calibrated."""
-    design, sites = problem.design, np.empty((2, problem.rows))
-    for rows, z in design.times_each(design.stored_slopes(thetas), 0, problem.rows, _ROWS_AT_ONCE):
-        risks = likelihood.risk(z if problem.offset is None else z + problem.offset[rows, None])
-        curvatures = (risks * (1 - risks)).mean(axis=1)
-        sites[:, rows] = curvatures, problem.y[rows] - risks.mean(axis=1) + curvatures * z.mean(axis=1)
-    return sites * problem.w
-
-
 def _sampled(problem: Problem, hierarchy: Hierarchy, rng: np.random.Generator) -> tuple[Array, Array]:
     """Draws of eta and of theta."""
     sampler, design = Sampler(problem, hierarchy, effects=_effects(problem, hierarchy)), problem.design
     effort = min(1.0, _FULL_EFFORT / problem.size)
-    sites = _sites(problem, evidence.mode_given(problem, hierarchy, hierarchy.start).theta[None])
+    sites = averaged_sites(problem, evidence.mode_given(problem, hierarchy, hierarchy.start).theta[None])
 
     def draw(states: int, pairs: int) -> tuple[Array, Array]:
         return sampler.draw(design.gram(sites[0]), design.transposed(sites[1]), states, pairs, rng)
 
     states = max(2, round(_ROUND_STATES * effort))
     for done in range(_ROUNDS):
-        fresh = _sites(problem, draw(states, 24 // states)[1])
+        fresh = averaged_sites(problem, draw(states, 24 // states)[1])
         sites = fresh + _DAMPING * (sites - fresh) if done else fresh
     states = max(_LEAST_STATES, round(_STATES * effort))
     return draw(states, round(_STATES * _PAIRS / states))
