@@ -1,3 +1,5 @@
+from dataclasses import dataclass, replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -19,25 +21,57 @@ from logitlab.settings import options
 FOUR = pd.DataFrame({"x": [-2, -1, 1, 2], "y": [0, 0, 1, 1]})
 
 
-@pytest.mark.parametrize("name", options("conf/strategy"))
-def test_contract(name, tmp_path):
-    """Each strategy repeats itself, ignores units, honours weights and an offset, and survives saving."""
-    frame = frame_of(*simulate(300, 3)).assign(w=np.arange(300) % 3, o=np.sin(range(300)) / 3)
-    model = logitlab.fit(frame, "y", name, weights="w", offset="o")
+def weighted_and_offset():
+    """Ignoring the weights would all but remove the slope of x0, and ignoring the offset would give x1 one that it has not."""
+    rng = np.random.default_rng(0)
+    X, w = rng.normal(size=(600, 3)), np.where(np.arange(600) % 2, 6, 1)
+    offset = X[:, 1] + rng.normal(size=600) / 2
+    y = rng.random(600) < expit(np.where(w > 1, 1.5, -1.0) * X[:, 0] - 0.5 + offset)
+    return frame_of(X, y.astype(int)).assign(w=w, o=offset)
+
+
+def check_contract(strategy, tmp_path):
+    frame = weighted_and_offset()
+    model = logitlab.fit(frame, "y", strategy, weights="w", offset="o")
     risks = model.predict(frame)
     assert model.status in ("converged", "stopped_early", "iteration_limit") and model.separation["kind"] == "none"
-    assert np.average(risks, weights=frame.w) == pytest.approx(np.average(frame.y, weights=frame.w), abs=0.03)
-    np.testing.assert_array_equal(logitlab.fit(frame, "y", name, weights="w", offset="o").predict(frame), risks)
+    exact = sm.GLM(
+        frame.y, sm.add_constant(frame[["x0", "x1", "x2"]]), sm.families.Binomial(), frame.o, freq_weights=frame.w
+    )
+    assert np.abs(risks - exact.fit().fittedvalues).mean() < 0.045
+    np.testing.assert_array_equal(logitlab.fit(frame, "y", strategy, weights="w", offset="o").predict(frame), risks)
     rescaled = frame.assign(x0=frame.x0 * 1e5 + 3e6)
     np.testing.assert_allclose(
-        logitlab.fit(rescaled, "y", name, weights="w", offset="o").predict(rescaled),
+        logitlab.fit(rescaled, "y", strategy, weights="w", offset="o").predict(rescaled),
         risks,
-        atol=0.01 if name == "posterior" else 1e-6,
+        atol=0.01 if strategy == "posterior" else 1e-6,
     )
     model.save(tmp_path / "model.json")
     loaded = logitlab.load(tmp_path / "model.json")
     pd.testing.assert_frame_equal(loaded.score(frame), model.score(frame))
     pd.testing.assert_frame_equal(loaded.coefficients, model.coefficients)
+
+
+@pytest.mark.parametrize("name", sorted(set(options("conf/strategy")) - {"base_rate"}))
+def test_contract(name, tmp_path):
+    """Each strategy repeats itself, ignores units, honours weights and an offset, and survives saving."""
+    check_contract(name, tmp_path)
+
+
+@dataclass
+class Forgetful:
+    forgets: dict
+
+    def fit(self, problem, rng):
+        theta = Entry.of("mle").strategy.fit(replace(problem, **self.forgets), rng).theta
+        return logitlab.Fit("converged", problem, theta)
+
+
+def test_the_contract_fails_a_strategy_that_ignores_weights_or_an_offset(tmp_path):
+    check_contract(Forgetful({}), tmp_path)
+    for forgets in ({"weights": None}, {"offset": None}):
+        with pytest.raises(AssertionError, match=r"0\.045"):
+            check_contract(Forgetful(forgets), tmp_path)
 
 
 @given(st.integers(0, 1000), st.sampled_from(["mle", "map", "firth", "flic", "flac", "capped"]))

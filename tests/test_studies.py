@@ -14,8 +14,10 @@ from test_tracking import runs_in
 import logitlab
 from logitlab import files
 from logitlab.cli.tracked import side_by_side
+from logitlab.data.dataset import Column, Dataset
 from logitlab.settings import options
 from logitlab.study import theory
+from logitlab.study.samples import FromTable
 
 STUDY = """
 data: {name: equal_slopes, p: 2, coefficient: 0.8}
@@ -159,3 +161,66 @@ def test_what_each_format_version_stored_still_opens(cli, folder):
     pd.testing.assert_frame_equal(pd.read_csv("out/summary.csv"), pd.read_csv(folder / "study/summary.csv"))
     result = files.read_json(folder / "result.json", "logitlab result", 1)
     assert "firth" in side_by_side([result], Path(), result).read_text()
+
+
+def test_a_study_of_the_first_release_resumes_under_the_prior_that_it_began_with(cli):
+    shutil.copytree(STORED / "1" / "study-map", "study")
+    cli(f"experiment={STORED / '1' / 'study-map' / 'design.yaml'}", "replicates=4", "out=study", "parallel.workers=1")
+    pd.testing.assert_frame_equal(pd.read_csv("study/summary.csv"), pd.read_csv("study/expected.csv"), rtol=1e-4)
+
+
+def small(**design):
+    base = {"data": {"name": "balanced", "n": 100, "p": 2}, "replicates": 4, "test_rows": 500, "intervals": False}
+    return logitlab.run_experiment(base | design, workers=1)
+
+
+def test_equal_numbers_draw_equal_data():
+    first, second = (small(factors={"signal": [signal], "n": [n]}).summary for signal, n in ((2, 80), (2.0, 80.0)))
+    np.testing.assert_array_equal(first["mean"], second["mean"])
+
+
+def test_the_answer_on_rebalancing_is_that_of_the_table():
+    data = {"name": "imbalanced", "n": 2000, "p": 2, "prevalence": 0.05, "signal": 1.0}
+    study = small(data=data, strategies=["mle"], corrections=["none", "weight"])
+    ratio = study.summary.query("metric == 'observed_expected' and correction == 'weight'")["median"].item()
+    assert study.answer == (
+        f"Rebalancing the classes makes the risks {1 / ratio:.2g} times too high. "
+        "It does not raise the AUC. Fit without it."
+    )
+
+
+def test_the_worst_value_in_a_finding_is_the_tables():
+    figure = {"metric": "inflation", "x": "p", "statistic": "median", "ideal": 1, "theory": "inflation"}
+    study = small(factors={"p": [3, 20, 32]}, strategies=["mle"], figures=[figure], separated="exclude")
+    largest = study.summary.query("metric == 'inflation'")["median"].max()
+    assert f"slopes {largest:.3g} times their true size" in study.answer
+
+
+def test_learning_curves_on_a_table(cli):
+    rng = np.random.default_rng(0)
+    x, site = rng.normal(size=(1500, 8)), rng.choice(list("abc"), 1500)
+    died = rng.random(1500) < 1 / (1 + np.exp(1 - x[:, 0] - (site == "b")))
+    frame = pd.DataFrame(x).add_prefix("x").assign(site=site, died=died)
+    frame.to_csv("trial.csv", index=False)
+    Path("own.yaml").write_text(
+        "data: {name: file, path: trial.csv, target: died}\nfactors: {n: [60, 120]}\nstrategies: [mle, map]\n"
+    )
+    words = "experiment=own.yaml", "parallel.workers=1"
+    cli(*words, "replicates=5")
+    text = cli(*words, "replicates=30").text
+    assert "On trial.csv, use map at 60 to 120 rows" in text and "More rows would still help" in text
+    cli(*words, "replicates=30", "out=whole")
+    assert Path("whole/summary.csv").read_text() == Path("out/summary.csv").read_text()
+    assert "too few" in cli(*words, "factors.n=[1495]", "out=other", status=2).error
+    frame[1:].to_csv("trial.csv", index=False)
+    assert "the table's rows" in cli(*words, "replicates=31", status=2).error
+    Path("trial.csv").unlink()
+    assert "use map" in cli("task=report", "study=whole", "out=rebuilt").text
+
+
+def test_a_tables_samples_share_no_row_or_group_with_their_test_rows():
+    rows = np.arange(300)
+    table = Dataset("t", (Column("x"),), rows[:, None].astype(float), rows % 2.0, groups=rows // 7)
+    sample = FromTable(table, 100, 5000).draw(0, 0)
+    assert len(sample.train.y) == 100 and 193 < len(sample.test.y) <= 200
+    assert not set(sample.train.groups) & set(sample.test.groups)
