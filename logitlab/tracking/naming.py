@@ -9,7 +9,7 @@ from typing import Any
 Result = dict[str, Any]
 
 # A run's title and its data's name say these already.
-_SAID = ("task", "strategy", "correction", "data", "data.path")
+_SAID = ("task", "strategy", "correction", "data", "data.path", "data.prediction", "prediction")
 # These seldom differ between neighbouring runs, so they go last, where a narrow column cuts a name off.
 _ROUTINE = ("data.target", "target", "eval.", "folds", "repeats", "workers")
 
@@ -17,7 +17,7 @@ _ROUTINE = ("data.target", "target", "eval.", "folds", "repeats", "workers")
 def settings_in(command: str) -> dict[str, str]:
     """What a command line, or a Python call, sets."""
     if not command.startswith("logitlab."):
-        return dict(word.split("=", 1) for word in shlex.split(command) if "=" in word)
+        return dict(word.split("=", 1) for word in shlex.split(command) if "=" in word and not word.startswith("-"))
     try:
         call: Any = ast.parse(command, mode="eval").body
     except SyntaxError:  # an argument is an object that cannot be written out

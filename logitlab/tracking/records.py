@@ -40,7 +40,9 @@ class Record:
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> Record:
-        return cls(**fields | {"children": [cls.of(child) for child in fields["children"]]})
+        record = cls(**fields)
+        record.children = [cls.of(child) for child in fields["children"]]
+        return record
 
 
 def safe_keys(names: Iterable[str]) -> list[str]:
@@ -150,7 +152,7 @@ def _comparison(comparison: Content, folder: Path, params: Content) -> Record:
 
 def _calibration(calibration: Content, folder: Path, params: Content) -> Record:
     files.write_json(folder / "result.json", calibration)
-    name = f"calibration of {calibration['title']} on {calibration['data']['name']}"
+    name = run_name(f"calibration of {calibration['title']}", calibration)
     params = {key: value for key, value in params.items() if key.startswith(("data", "model", "update", "seed"))}
     tags = {"logitlab.kind": "calibrate", "calibration_verdict": calibration.get("calibration_verdict")}
     return _record(name, calibration, folder, params, calibration["metrics"], calibration["finding"], tags)
@@ -190,10 +192,8 @@ def record_of(
     if source["format"] == "logitlab comparison":
         return _comparison(allowed.comparison(source), folder, params)
     result = allowed.result(source)
-    if source["format"] == "logitlab calibration":
-        return _calibration(result, folder, params)
-    record = _fit(result, folder, params)
-    if result["coefficients"]:
+    record = (_calibration if source["format"] == "logitlab calibration" else _fit)(result, folder, params)
+    if result.get("coefficients"):
         files.write_csv(folder / "coefficients.csv", result["coefficients"])
     if model is not None:
         _add_model(record, model, scratch)
