@@ -1,6 +1,7 @@
 """What a store gets, checked on the staged run, without MLflow."""
 
 import json
+import re
 from dataclasses import asdict
 from pathlib import Path
 
@@ -61,9 +62,24 @@ def test_no_row_is_singled_out_and_the_model_scores_the_same(cli, tmp_path):
     assert record.signature == {"inputs": ["x0", "x1", "site"], "outputs": list(scores)}
 
 
-def test_a_calibration_quotes_none_of_its_risks(cli, tmp_path):
-    risks = np.random.default_rng(0).uniform(0.05, 0.95, 40).round(7)
-    frame = pd.DataFrame({"risk": risks, "y": np.arange(40) % 2})
+@pytest.mark.parametrize("setting", ["eval.centres=ward", "eval.time=day", "eval.bootstrap=20"])
+def test_a_validation_keeps_its_figures_and_loses_its_names(cli, tmp_path, setting):
+    frame = frame_of(*simulate(150, 2)).assign(ward=["SECRET", "b", "c"] * 50, day=np.arange(150) // 30 + 987650)
+    frame.to_csv("d.csv", index=False)
+    result = cli(
+        "data.path=d.csv", "data.formula=y ~ x0 + x1", "strategy=firth", "eval.thresholds=[0.3]", setting
+    ).result
+    record, text = staged(tmp_path, result)
+    logged = strict_json(Path(record.folder, "result.json"))
+    assert not re.search(r"SECRET|(?<![\w.])987,?65", text)
+    assert logged["thresholds"] == result["thresholds"] and set(logged["evaluation"]) == set(result["evaluation"])
+    assert set(logged) == set(result), "list each new field in allowed.py, or give it a stand-in there"
+
+
+@pytest.mark.parametrize("rows", [8, 40])
+def test_a_calibration_quotes_none_of_its_risks(cli, tmp_path, rows):
+    risks = np.random.default_rng(0).uniform(0.05, 0.95, rows).round(7)
+    frame = pd.DataFrame({"risk": risks, "y": np.arange(rows) % 2})
     text = staged(tmp_path, fitted(cli, frame, "task=calibrate", "data.prediction=risk"))[1]
     assert not [risk for risk in risks if str(risk)[:-1] in text]
 
@@ -73,7 +89,7 @@ def test_a_new_field_is_withheld_at_every_depth(cli, tmp_path):
     places = [result, result["coefficients"][0], result["reliability"][0], result["details"]["tuning"]]
     for place in [*places, *(result[key] for key in ("data", "details", "evaluation", "separation", "metrics"))]:
         place |= {"new": "SECRET", "new_rows": [1.23456789], "new_table": {"SECRET": 1}}
-    result["evaluation"] |= {"failure": "SECRET", "note": "SECRET", "parts": [{"name": "SECRET", "n": 30}]}
+    result["evaluation"] |= {"failure": "SECRET", "note": "SECRET", "sentences": ["SECRET"]}
     result["data"]["notes"] = ["SECRET"]
     text = staged(tmp_path, result)[1]
     assert "SECRET" not in text and "1.23456789" not in text

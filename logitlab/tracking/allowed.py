@@ -4,6 +4,9 @@ import math
 from typing import Any
 
 from logitlab.errors import listing
+from logitlab.evaluation.diagnosis import diagnose
+from logitlab.evaluation.sentences import about_evaluation
+from logitlab.evaluation.verdict import verdict
 from logitlab.files import real, strict
 
 Content = dict[str, Any]
@@ -15,7 +18,8 @@ FIELDS = {
     "": "format format_version command versions settings strategy label title correction status target event n_rows "
     "missing rows_dropped data separation aliased coefficients interval interval_note log_likelihood details "
     "convergence marginal_effects groups term_tests metrics metric_intervals evaluation reliability decision_curve "
-    "calibration_verdict faults prior_path headline needs_attention methods table term_tests_note effect_curves",
+    "calibration_verdict faults prior_path headline needs_attention methods table term_tests_note effect_curves "
+    "thresholds bends",
     "versions": "*",
     "settings": "**",
     "missing": "#",
@@ -26,7 +30,8 @@ FIELDS = {
     "coefficients": "class term estimate se lower upper p_value odds_ratio or_lower or_upper df fmi truth note",
     "table": "# kind class against label term where note text",
     "table.text": "estimate se interval odds_ratio or_interval p_value",
-    "details": "# still_moving by_class tuning path",
+    "details": "# still_moving by_class tuning path prior_sds from_prior",
+    "details.prior_sds": "#",
     "details.by_class": "*",
     "details.by_class.*": "#",
     "details.tuning": "method values log_loss chosen",
@@ -48,10 +53,21 @@ FIELDS = {
     "term_tests": "term chi2 df p_value",
     "metrics": "#",
     "metric_intervals": "*",
-    "evaluation": "# method split fold_log_loss parts apparent",
-    "evaluation.parts": "n events metrics",
+    "thresholds": "# intervals",
+    "thresholds.intervals": "*",
+    "bends": "#",
+    "evaluation": "# kind method split fold_log_loss losses_id paired_errors parts spread apparent out_of_bag stability",
+    "evaluation.paired_errors": "*",
+    "evaluation.parts": "n events status one_class metrics metric_intervals",
     "evaluation.parts.metrics": "#",
+    "evaluation.parts.metric_intervals": "*",
+    "evaluation.spread": "*",
+    "evaluation.spread.*": "#",
     "evaluation.apparent": "#",
+    "evaluation.out_of_bag": "metrics metric_intervals",
+    "evaluation.out_of_bag.metrics": "#",
+    "evaluation.out_of_bag.metric_intervals": "*",
+    "evaluation.stability": "risk lower upper share",
     "reliability": "class rate events predicted observed lower upper edges shares",
     "decision_curve": "threshold net_benefit lower upper treat_all",
 }
@@ -125,45 +141,44 @@ def _fit_sentences(fit: Content) -> Content:
     return {"separation": separation, "finding": " ".join(sentences), "brief": brief}
 
 
-def _calibration_sentence(calibration: Content) -> str:
-    verdict = calibration.get("calibration_verdict", "inconclusive")
-    if verdict == "inconclusive":
-        return "The evidence on these risks' calibration is inconclusive."
-    faults = listing(fault.replace("_", " ") for fault in calibration.get("faults", ()))
-    return f"The risks are {verdict}: {faults}." if faults else f"The risks are {verdict}."
-
-
-def _evaluation_sentences(about: Content) -> Content:
+def _with_evaluation_sentences(fit: Any) -> Content:
     """An error may quote a row, and a centre's or period's name is a cell."""
-    sentences: Content = {
-        "note": None if about["method"] else "There was no held-out evaluation.",
-        "failure": "the cause is in the run's own files" if about.get("n_failed") else None,
-    }
-    if about.get("parts"):
-        sentences["parts"] = [part | {"name": f"part {number}"} for number, part in enumerate(about["parts"], 1)]
-    return sentences
+    about = fit["evaluation"]
+    about["note"] = None if about["method"] else "There was no held-out evaluation."
+    about["failure"] = "the cause is in the run's own files" if about.get("n_failed") else None
+    for number, part in enumerate(about.get("parts", ()), 1):
+        part["name"] = f"part {number}"
+    about["sentences"] = about_evaluation(fit)
+    return fit
+
+
+def _fields(source: Content) -> Content:
+    kept = _listed(strict(source))
+    kept["data"]["notes"] = []
+    return _with_evaluation_sentences(kept) if "evaluation" in kept else kept
+
+
+def _with_words(source: Content) -> Content:
+    """The listed fields of a fit or calibration, with sentences made from those alone."""
+    kept = _fields(source)
+    if "strategy" in kept:
+        return kept | _fit_sentences(kept) | {"influence": None}
+    return kept | {"finding": diagnose(kept)["finding"]}
+
+
+def _coarsened(content: Content) -> Content:
+    if "reliability" not in content:
+        return content
+    return content | {"reliability": [_off_the_rows(curve) for curve in content["reliability"]]}
 
 
 def result(source: Content) -> Content:
-    """The listed fields of a fit or calibration, with sentences made from those alone."""
-    kept = _listed(strict(source))
-    kept["data"]["notes"] = []
-    if "reliability" in kept:
-        kept["reliability"] = [_off_the_rows(curve) for curve in kept["reliability"]]
-    if "evaluation" in kept:
-        kept["evaluation"] |= _evaluation_sentences(kept["evaluation"])
-    if "strategy" in kept:
-        return kept | _fit_sentences(kept) | {"influence": None}
-    return kept | {"finding": _calibration_sentence(kept)}
+    return _coarsened(_with_words(source))
 
 
 def comparison(source: Content) -> Content:
-    from logitlab.evaluation.verdict import verdict
-
-    kept = _listed(strict(source))
-    kept["data"]["notes"] = []
-    results = [result(one) for one in source["results"]]
-    return kept | {"verdict": strict(verdict(results)), "results": results}
+    results = [_with_words(one) for one in source["results"]]
+    return _fields(source) | {"verdict": strict(verdict(results)), "results": list(map(_coarsened, results))}
 
 
 def model(saved: Content) -> Content:

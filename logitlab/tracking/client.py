@@ -10,7 +10,6 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -108,8 +107,6 @@ class Tracker:
 
     def ask(self, action: str, **arguments: Any) -> Any:
         """Call a method of the tracking process's `Session`."""
-        if "run" in arguments:
-            return self.track(*arguments["run"]["track"]).id
         self._send(action=action, **arguments)
         return self._reply()
 
@@ -132,7 +129,7 @@ class Tracker:
             try:
                 try:
                     record = record_of(result, Path(scratch), model, params or {}, attachments or {})
-                    Path(scratch, "record.json").write_text(json.dumps(asdict(record)))
+                    record.save(scratch)
                     self._send(action="prepare", scratch=scratch)
                 except Exception as error:
                     raise TrackingError(f"the run could not be put together ({error!r})") from error

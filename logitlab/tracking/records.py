@@ -6,16 +6,16 @@ import json
 import math
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from logitlab import files
 from logitlab.report.style import term_name
 from logitlab.tracking import allowed
 from logitlab.tracking.allowed import Content
 from logitlab.tracking.naming import run_name
+from logitlab.tracking.staged import Record
 
 if TYPE_CHECKING:
     from logitlab.model.model import Model
@@ -24,25 +24,6 @@ MOST_COEFFICIENTS = 1000
 MOST_STUDY_METRICS = 40  # a screenful; summary.csv has every figure
 _LONGEST_KEY, _LONGEST_NAME, _LONGEST_VALUE = 240, 200, 5000  # within what MLflow's stores take
 _TRACES = ("objective", "gradient_norm", "coefficient_norm", "validation_log_loss")
-
-
-@dataclass
-class Record:
-    name: str
-    folder: str  # holds the artifacts, and nothing else
-    params: dict[str, str]
-    metrics: list[tuple[str, float, int]]  # key, value and step
-    tags: dict[str, str]
-    data: dict[str, str] | None = None  # its name and fingerprint
-    signature: dict[str, list[str]] | None = None  # the inputs and outputs of the model.json in the folder
-    children: list[Record] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)  # what was left out
-
-    @classmethod
-    def of(cls, fields: dict[str, Any]) -> Record:
-        record = cls(**fields)
-        record.children = [cls.of(child) for child in fields["children"]]
-        return record
 
 
 def safe_keys(names: Iterable[str]) -> list[str]:
@@ -218,24 +199,3 @@ def add_page(record: Record) -> list[str]:
         return [f"report.html was left out, as it could not be drawn ({error!r})."]
     files.write_text(Path(record.folder, "report.html"), html)
     return []
-
-
-# The calls that `Tracker.track` replaces.
-def fit_record(result: Content, params: Content, paths: Any = ()) -> Content:
-    from logitlab.model.model import Model
-
-    model = Model.load(next(path for path in paths if path.name == "model.json"))
-    return {"name": result["title"], "track": ({"marginal_effects": []} | result, model, params)}
-
-
-def comparison_record(comparison: Content, params: Content, paths: Any) -> Content:
-    return {"name": "comparison", "track": (comparison, None, params)}
-
-
-def record(name: str, kind: str, params: Content, values: Content, source: Content, paths: Any) -> Content:
-    return {"name": name, "track": (source, None, params)}
-
-
-def study_record(name: str, study: Content, paths: Any) -> Content:
-    study = {"format": "logitlab study", "name": name, "answer": []} | study
-    return {"name": name, "track": (study, None, None, {path.name: path.read_bytes() for path in paths})}

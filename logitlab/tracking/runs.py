@@ -15,7 +15,7 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, LoggedModelOutput, 
 
 from logitlab.tracking import serving
 from logitlab.tracking.client import redacted
-from logitlab.tracking.records import Record
+from logitlab.tracking.staged import Record
 from logitlab.tracking.store import retried
 
 MOST_RUNS = 200

@@ -1,6 +1,5 @@
 """What the tracking process does for its caller."""
 
-import json
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +9,7 @@ from mlflow import MlflowClient
 
 from logitlab.tracking import runs, serving, store
 from logitlab.tracking.client import local_store
-from logitlab.tracking.records import Record
+from logitlab.tracking.staged import Record
 
 
 class Session:
@@ -38,7 +37,7 @@ class Session:
 
     def prepare(self, scratch: str) -> None:
         """Build the store and the model, while the caller writes its own files."""
-        self._record = record = Record.of(json.loads(Path(scratch, "record.json").read_bytes()))
+        self._record = record = Record.load(scratch)
         self._model = None
         self.open()
         if record.signature is not None:
