@@ -56,7 +56,8 @@ FIELDS = {
     "thresholds": "# intervals",
     "thresholds.intervals": "*",
     "bends": "#",
-    "evaluation": "# kind method split fold_log_loss losses_id paired_errors parts spread apparent out_of_bag stability",
+    "evaluation": "# kind method split fold_log_loss losses_id paired_errors parts spread apparent "
+    "out_of_bag stability",
     "evaluation.paired_errors": "*",
     "evaluation.parts": "n events status one_class metrics metric_intervals",
     "evaluation.parts.metrics": "#",
@@ -167,9 +168,12 @@ def _with_words(source: Content) -> Content:
 
 
 def _coarsened(content: Content) -> Content:
-    if "reliability" not in content:
-        return content
-    return content | {"reliability": [_off_the_rows(curve) for curve in content["reliability"]]}
+    """Without the figures that sentences were made from, but that in a small table are single rows'."""
+    if "reliability" in content:
+        content["reliability"] = [_off_the_rows(curve) for curve in content["reliability"]]
+    for bend in content.get("bends", ()):
+        bend |= {"risk": None, "rate": None}
+    return content
 
 
 def result(source: Content) -> Content:
