@@ -22,7 +22,7 @@ FOUR = pd.DataFrame({"x": [-2, -1, 1, 2], "y": [0, 0, 1, 1]})
 
 
 def weighted_and_offset():
-    """Ignoring the weights would all but remove the slope of x0, and ignoring the offset would give x1 one that it has not."""
+    """Ignoring the weights would all but remove the slope of x0, and ignoring the offset would give x1 one."""
     rng = np.random.default_rng(0)
     X, w = rng.normal(size=(600, 3)), np.where(np.arange(600) % 2, 6, 1)
     offset = X[:, 1] + rng.normal(size=600) / 2

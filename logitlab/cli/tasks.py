@@ -24,7 +24,7 @@ def _fit_writers(model: Model) -> dict[str, Callable[[Path], None]]:
     writers = {"result.json": lambda path: files.write_json(path, result)}
     if result["coefficients"]:
         writers["coefficients.csv"] = lambda path: files.write_csv(path, result["coefficients"])
-    if getattr(model, "can_save", True):
+    if model.can_save:
         writers["model.json"] = model.save
     if analysis.fit is not None and analysis.fit.user_draws is not None:
         from logitlab.strategies.draws import write_netcdf
@@ -99,10 +99,11 @@ def predict(job: Job) -> None:
     if job.spec["model"] is None or not data.get("path"):
         raise InputError("task=predict needs model=PATH/model.json and data.path=FILE.")
     from logitlab.data.readers import read_blocks
+    from logitlab.model.predictions import write_predictions
 
     out, model = job.out([path.name]), tasks.saved_model(job.spec)
     with out.writing([path.name]), terminal.working("Scoring"):
-        totals = model.scorer.score_to_csv(read_blocks(data["path"], model.scorer.inputs, data), path, data["id"])
+        totals = write_predictions(model.scorer, read_blocks(data["path"], model.scorer.inputs, data), path, data["id"])
     event = f"Classes: {', '.join(model.classes)}." if model.event is None else f"Event: {model.event}."
     terminal.say(
         f"Scored {totals['rows'] - totals['unscored']:,} of {totals['rows']:,} rows; "

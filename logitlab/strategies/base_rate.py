@@ -13,6 +13,7 @@ from logitlab.core.problem import Problem
 class Strategy:
     softmax: ClassVar[bool] = True
     wide: ClassVar[bool] = True
+    described: ClassVar[str] = "maximum likelihood with the intercept alone"
 
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
         return Fit("converged", problem, problem.intercept_only(), no_intervals="The base rate uses no predictor.")

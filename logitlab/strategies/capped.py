@@ -48,7 +48,10 @@ class Cut(Details):
         if fit.status == "converged":
             return None
         moving = listing(self._still_moving(fit)) or "none by much"
-        return f"Descent was cut at {self.iterations:,} steps, short of a maximum. Still moving: {moving}."
+        return (
+            f"Descent was cut at {self.iterations:,} steps, short of a maximum, so the cap sets these numbers "
+            f"(still moving: {moving}); for estimates to use, run strategy=map."
+        )
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,10 @@ class Strategy:
     max_iter: int
     learning_rate: float
     softmax: ClassVar[bool] = True
+
+    @property
+    def described(self) -> str:
+        return f"gradient descent on the likelihood, cut at {int(self.max_iter):,} steps"
 
     def __post_init__(self) -> None:
         check_descent(self.max_iter, self.learning_rate)

@@ -22,9 +22,10 @@ class Stop(Details):
     _validation_log_loss: Array
 
     def outcome(self, fit: Fit) -> str:
-        ending = "stopped early after" if fit.status == "stopped_early" else "was still improving at its limit of"
+        if fit.status != "stopped_early":
+            return f"Descent had not stopped by its limit of {self.iterations:,} steps; raise strategy.max_iter."
         kept = f"kept step {self.best_iteration:,}, the best on validation"
-        return f"Descent {ending} {self.iterations:,} steps, and {kept}."
+        return f"Descent stopped early after {self.iterations:,} steps, and {kept}."
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Strategy:
     min_improvement: float
     validation_fraction: float
     softmax: ClassVar[bool] = True
+    described: ClassVar[str] = "gradient descent on the likelihood, stopped by log loss on a part of the training rows"
 
     def __post_init__(self) -> None:
         check_descent(self.max_iter, self.learning_rate)

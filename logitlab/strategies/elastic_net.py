@@ -41,6 +41,12 @@ class Strategy:
     path_length: int
     wide: ClassVar[bool] = True
 
+    @property
+    def described(self) -> str:
+        kind = {0.0: "ridge", 1.0: "lasso"}.get(self.l1_ratio, f"elastic-net ({self.l1_ratio:.0%} lasso)")
+        strength = "chosen by cross-validation" if self.penalty == "auto" else f"of {self.penalty:g}"
+        return f"{kind} regression on standardised columns, with a penalty {strength}"
+
     def __post_init__(self) -> None:
         if self.penalty != "auto":
             number("strategy.penalty (or auto)", self.penalty, 0, strict=True)
