@@ -206,8 +206,9 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         seed = int(seed if isinstance(seed, int | np.integer) else check_random_state(seed).randint(2**31))
         problem = self._problem(X, codes, classes, weights, entry)
         if self.class_weight is not None:
-            labels = classes[codes.astype(np.intp)]
-            factors = compute_class_weight(self.class_weight, classes=classes, y=labels, sample_weight=weights)
+            factors = compute_class_weight(self.class_weight, classes=classes, y=classes)
+            if self.class_weight == "balanced":  # by the weighted totals, as in scikit-learn from 1.7
+                factors = problem.total / (problem.classes * problem.class_totals)
             problem = replace(class_weighted(problem, factors), before_rebalancing=problem)
         entry.check_problem(problem)
         fit = entry.learner.fit(problem, (seed, "all"))

@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 import tracemalloc
@@ -5,6 +6,8 @@ import tracemalloc
 import numpy as np
 import pytest
 from conftest import frame_of, simulate
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -72,3 +75,22 @@ def test_python_stays_light_and_writes_nothing(tmp_path):
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).strip() == "set()"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["m.json", "t.csv"]
+
+
+@pytest.mark.parametrize("class_weight", ["balanced", {0: 1, 1: 3.5}])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, sparse.csc_matrix, sparse.coo_array])
+def test_class_weight_and_sparse_input_match_scikit_learn(class_weight, form):
+    X, y = simulate(200, 6, intercept=-1.5)
+    X[np.abs(X) < 1] = 0
+    model = LogitClassifier(prior_sd=0.7, standardize=False, class_weight=class_weight).fit(form(X), y)
+    peer = LogisticRegression(C=0.49, class_weight=class_weight, solver="newton-cholesky", tol=1e-12).fit(X, y)
+    np.testing.assert_allclose(model.predict_proba(form(X)), peer.predict_proba(X), atol=1e-7)
+
+
+def test_adaptive_bends_and_a_pickle_holds_no_rows():
+    X = np.random.default_rng(0).normal(size=(5000, 2))
+    y = X[:, 0] ** 2 + X[:, 1] > 1
+    curved, straight = (LogitClassifier(name).fit(X, y) for name in ("adaptive", "map"))
+    assert curved.score(X, y) > 0.95 > 0.8 > straight.score(X, y) and curved.coef_.shape == (1, 2)
+    stored = pickle.dumps(straight)
+    assert len(stored) < X.nbytes / 10 and pickle.loads(stored).separation_ == "none"

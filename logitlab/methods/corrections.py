@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from logitlab.core.columns import as_array
 from logitlab.core.compiled import Array
 from logitlab.core.problem import Problem
 from logitlab.core.softmax import make_problem
@@ -46,8 +47,10 @@ def _smote(problem: Problem, counts: Array, rare: Array, rng: np.random.Generato
     extra = round(counts[rows].sum() * (int(each) if whole else each))
     if counts[rows].sum() < 2:
         raise InputError("correction=smote needs at least two rows of the rare class.")
-    if extra * problem.design.terms > MAX_SYNTHETIC_CELLS:
-        raise InputError(f"correction=smote would add {extra:,} rows, past the limit of {MAX_SYNTHETIC_CELLS:,} cells.")
+    if (problem.rows + extra) * problem.design.terms > MAX_SYNTHETIC_CELLS:
+        raise InputError(
+            f"correction=smote would make {problem.rows + extra:,} dense rows, past the limit of {MAX_SYNTHETIC_CELLS:,} cells."
+        )
     pool = np.repeat(rows, np.minimum(counts[rows], NEIGHBOURS + 1))  # a row's copies are its nearest neighbours
     points = problem.design.dense(pool)
     near = KDTree(points).query(problem.design.dense(rows), k=min(NEIGHBOURS + 1, len(pool)))[1][:, 1:]
@@ -62,7 +65,7 @@ def _smote(problem: Problem, counts: Array, rare: Array, rng: np.random.Generato
         return np.concatenate([values, (values / divisor)[seeds]])
 
     return make_problem(
-        between(problem.design.X),
+        between(as_array(problem.design.X)),
         inherited(problem.y),
         weights=None if problem.weights is None else inherited(problem.weights, counts),
         offset=None if problem.offset is None else between(problem.offset),
