@@ -147,6 +147,7 @@ def test_a_factor_that_is_not_exact_still_solves_and_agrees_with_itself():
     root = factor.draws(np.eye(problem.size))
     close(factor.variances, (root**2).sum(0))
     close(factor.row_variances(problem.design), ((standardised(X) @ root.T) ** 2).sum(1))
+    assert np.median(factor.variances / np.linalg.inv(hessian).diagonal()) == pytest.approx(1, abs=0.1)
 
 
 @pytest.mark.parametrize("kind", ["columns", "csr"])

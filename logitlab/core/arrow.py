@@ -2,15 +2,15 @@
 
 No row has two levels of one category, so that category's own block of X'WX is diagonal. With the widest category last
 the matrix is an arrow: a small core, a diagonal, and the border between them. Eliminating the diagonal leaves a system
-the size of the core. Where the core would itself be large, the sparse columns are taken as independent of all else,
-and conjugate gradients make solves exact again.
+the size of the core. Where the core would itself be large, each category and each other sparse column is taken as
+independent of all else, and conjugate gradients make solves exact again.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -21,15 +21,21 @@ from logitlab.core.precision import Precision
 
 _MOST_WORK = 2e10  # multiply-adds for an exact factor: about half a second
 _MOST_BORDER = 2**23  # cells; a factor holds a few arrays of this size
-_WORK_PER_CELL = 200  # past this many multiply-adds for each cell of a pass, a step is quicker by conjugate gradients
+_WORK_PER_CELL = 50  # past this many multiply-adds for each cell of a pass, a step is quicker by conjugate gradients
 _LEAST_CURVATURE = 1e-14  # of the largest: keeps a level with no rows and no prior from dividing by zero
+_TINY = 1e-300
+_MOST_CATEGORIES = 32  # that get a piece of their own in a factor that is not exact
 _MOST_PRODUCTS = 2000
 _TIGHT = 1e-10  # the relative residual of a solve that is an answer in itself
 
 
+def _core_size(design: Design) -> int:
+    return design.dense_columns + 1 + int(design.runs[-2])
+
+
 def _factor_work(design: Design) -> float:
-    tail = design.storage.exclusive
-    core = design.terms - tail
+    core = _core_size(design)
+    tail = design.terms - core
     return np.inf if tail * core > _MOST_BORDER else core**2 * (tail + core / 3)
 
 
@@ -51,7 +57,6 @@ class Arrow:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return self.design.gram(self.curvatures) + self.precision
 
-    @cached_property
     def factor(self) -> ArrowFactor:
         return ArrowFactor(self, _factor_work(self.design) <= _MOST_WORK)
 
@@ -59,55 +64,75 @@ class Arrow:
         """Newton's step, solved only as closely as the distance from the minimum deserves."""
         design = self.design
         if _factor_work(design) <= _WORK_PER_CELL * design.rows * design.work():
-            return self.factor.solve(-gradient, rough=True)
+            return self.factor().solve(-gradient, rough=True)
         return ArrowFactor(self, exact=False).solve(-gradient, rough=True)
+
+
+class _Parts(NamedTuple):
+    """X'WX over the stored terms: an arrow, less vector vector' for each of `vectors`."""
+
+    core: Array
+    border: Array
+    diagonal: Array
+    vectors: Array
+    centre: Array  # that each column is measured from, besides what a pass takes off
+
+
+def _sums(hessian: Arrow, width: int) -> tuple[Array, Array]:
+    design, dense = hessian.design, hessian.design.dense_columns + 1
+    gram, border = design.sums(np.zeros(design.terms), ABSENT, hessian.curvatures, None, width)[2:]
+    return np.tril(gram[:dense, :dense]), border
+
+
+def _exact_parts(hessian: Arrow) -> _Parts:
+    size, terms = _core_size(hessian.design), hessian.design.terms
+    gram, border = _sums(hessian, size)
+    dense, core = len(gram), np.zeros((size, size))
+    held, tail = border[: size - dense], border[size - dense :]
+    core[:dense, :dense], core[dense:] = gram, held[:, :size]
+    core += np.tril(core, -1).T
+    np.fill_diagonal(core[dense:, dense:], held[:, size])
+    return _Parts(core, tail[:, :size], tail[:, size], np.zeros((0, terms)), np.zeros(terms))
+
+
+def _independent_parts(hessian: Arrow) -> _Parts:
+    """Centring a category's levels ties them together. That matters when they cover most rows, as the intercept does."""
+    gram, border = _sums(hessian, 1)
+    edges, dense, total = hessian.design.runs, len(gram), max(gram[0, 0], _TINY)
+    centre, diagonal = border[:, 0] / total, border[:, 1] - border[:, 0] ** 2 / total
+    covered = np.add.reduceat(centre * border[:, 0] / np.maximum(border[:, 1], _TINY), edges[:-1])
+    categories = [run for run in np.argsort(-covered)[:_MOST_CATEGORIES] if covered[run] > 0.5]
+    vectors = np.zeros((len(categories), hessian.design.terms))
+    for vector, run in zip(vectors[:, dense:], categories):
+        levels = slice(edges[run], edges[run + 1])
+        vector[levels], diagonal[levels] = centre[levels] * total**0.5, border[levels, 1]
+    return _Parts(gram + np.tril(gram, -1).T, border[:, :0], diagonal, vectors, np.append(np.zeros(dense), centre))
 
 
 class ArrowFactor:
     """A `factor.Factor`. It works on the stored terms, where the Hessian is L (I + a few rank-one pieces) L'."""
 
     def __init__(self, hessian: Arrow, exact: bool) -> None:
-        self.exact, self._hessian, design, prior = exact, hessian, hessian.design, hessian.precision
-        self._place, self._scale = design.matrix.place, design.matrix.scale
-        self._shift = design.matrix.shift if exact else np.zeros(design.terms)
-        core, border, diagonal = self._exact_parts() if exact else self._independent_parts()
+        self.exact, self._hessian, matrix, prior = exact, hessian, hessian.design.matrix, hessian.precision
+        core, border, diagonal, vectors, self._centre = (_exact_parts if exact else _independent_parts)(hessian)
+        self._place, self._scale, self._shift = matrix.place, matrix.scale, matrix.shift - self._centre
         self._size = size = len(core)
 
         # The stored intercept differs from theta's, so a prior on that is one more rank-one piece.
         ridge = prior.diagonal[self._place] * self._scale**2
         intercept, ridge[0] = ridge[0], 0.0
-        diagonal = diagonal + ridge[size:]
-        self._diagonal = np.maximum(diagonal, _LEAST_CURVATURE * core[0, 0] * self._scale[size:] ** 2 + 1e-300)
+        least = _LEAST_CURVATURE * core[0, 0] * self._scale[size:] ** 2 + _TINY
+        self._diagonal = np.maximum(diagonal + ridge[size:], least)
         self._border = border / self._diagonal[:, None]
-        core[: border.shape[1], : border.shape[1]] -= border.T @ self._border
+        scaled = border / np.sqrt(self._diagonal)[:, None]
+        core[: border.shape[1], : border.shape[1]] -= scaled.T @ scaled
         self._core_root = linear.inverse_root(core + np.diag(ridge[:size]))
 
-        vectors, weights = np.vstack([prior.vectors, np.eye(1, design.terms)]), np.append(prior.weights, intercept)
-        self._axes, self._stretch = np.zeros((0, design.terms)), np.zeros(0)
-        if weights.any():
-            basis, parts = np.linalg.qr(self._forward(self._stored(vectors[weights != 0])).T)
-            values, turn = np.linalg.eigh(parts * weights[weights != 0] @ parts.T)
-            self._axes, self._stretch = (basis @ turn).T, np.maximum(1 + values, _LEAST_CURVATURE)
-
-    def _sums(self, width: int) -> tuple[Array, Array]:
-        design, dense = self._hessian.design, self._hessian.design.dense_columns + 1
-        gram, border = design.sums(np.zeros(design.terms), ABSENT, self._hessian.curvatures, None, width)[2:]
-        return np.tril(gram[:dense, :dense]), border
-
-    def _exact_parts(self) -> tuple[Array, Array, Array]:
-        size = self._place.size - self._hessian.design.storage.exclusive
-        gram, border = self._sums(size)
-        dense, core = len(gram), np.zeros((size, size))
-        core[:dense, :dense], core[dense:] = gram, border[: size - dense, :size]
-        core += np.tril(core, -1).T
-        core[range(dense, size), range(dense, size)] = border[: size - dense, size]
-        return core, border[size - dense :, :size], border[size - dense :, size]
-
-    def _independent_parts(self) -> tuple[Array, Array, Array]:
-        gram, border = self._sums(1)
-        centre = self._hessian.design.matrix.shift[len(gram) :]
-        diagonal = border[:, 1] - centre * (2 * border[:, 0] - centre * gram[0, 0])
-        return gram + np.tril(gram, -1).T, border[:, :0], diagonal
+        weights = np.concatenate([-np.ones(len(vectors)), prior.weights, [intercept]])
+        vectors = np.vstack([vectors, self._stored(prior.vectors), self._stored(np.eye(1, ridge.size))])[weights != 0]
+        basis, parts = np.linalg.qr(self._forward(vectors).T)
+        values, turn = np.linalg.eigh(parts * weights[weights != 0] @ parts.T)
+        self._axes, self._stretch = (basis @ turn).T, np.maximum(1 + values, _LEAST_CURVATURE)
 
     def _stored(self, contrasts: Array) -> Array:
         return contrasts[..., self._place] * self._scale + contrasts[..., :1] * self._shift
@@ -195,7 +220,7 @@ class ArrowFactor:
         """Of the design that the Hessian came from."""
         (core, border, diagonal), dense = self._inverse_arrow, design.dense_columns + 1
         if not self.exact:  # the pass does not centre the sparse columns, so its intercept takes in their variance
-            centre, core = design.matrix.shift[dense:], core.copy()
+            centre, core = self._centre[dense:], core.copy()
             core[0, 0] += centre**2 @ diagonal
             border = -(centre * diagonal)[:, None]
         table = np.empty((design.terms - dense, border.shape[1] + 1))

@@ -66,12 +66,17 @@ class Design:
 
     @cached_property
     def matrix(self) -> passes.Matrix:
-        cells, by_column, sparse, order, _ = self.storage
+        cells, by_column, sparse, order = self.storage
         place, scale, shift = np.zeros(self.terms, np.intp), np.ones(self.terms), np.zeros(self.terms)
         place[1:], scale[1:], shift[1:] = order + 1, self.scale[order], self.centre[order]
         dense = slice(1, self.dense_columns + 1)
         centre, shift[dense] = shift[dense].copy(), 0.0
         return passes.Matrix(cells, by_column, sparse, centre, place, scale, shift)
+
+    @cached_property
+    def runs(self) -> Array:
+        """Edges among the sparse columns, between which no row has two non-zero cells."""
+        return entries.exclusive_runs(self.storage.entries, self.centre.size - self.dense_columns)
 
     def work(self, pairs: bool = False) -> float:
         """The cost of a row in a pass, in dense cells read. With `pairs`, in one that also multiplies its cells."""

@@ -129,3 +129,20 @@ def add_many_products(entries: Entries, start: int, slopes: Array, z: Array) -> 
             target, source, value = z[i], slopes[columns[entry]], _value(values, entry)
             for k in range(target.size):
                 target[k] += value * source[k]
+
+
+@jit
+def exclusive_runs(entries: Entries, width: int) -> Array:
+    """Edges that cut the columns into runs, such as the levels of a category, in which no row has two entries."""
+    starts, columns, _ = entries
+    following = np.full(width, width)  # the nearest later column that shares a row
+    for i in range(starts.size - 1):
+        for entry in range(starts[i] + 1, starts[i + 1]):
+            following[columns[entry - 1]] = min(following[columns[entry - 1]], columns[entry])
+    edges, count = np.full(width + 1, width), width
+    for column in range(width - 1, -1, -1):
+        if following[column] < edges[count]:
+            count -= 1
+            edges[count] = column + 1
+    edges[count - 1] = 0
+    return edges[count - 1 :]

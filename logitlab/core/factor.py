@@ -67,4 +67,4 @@ class _DenseFactor:
 
 
 def factorise(hessian: Array | Arrow) -> Factor:
-    return hessian.factor if isinstance(hessian, Arrow) else _DenseFactor(hessian)
+    return hessian.factor() if isinstance(hessian, Arrow) else _DenseFactor(hessian)

@@ -22,7 +22,6 @@ class Storage(NamedTuple):
     by_column: bool
     entries: Entries
     order: Array  # the table's column at each stored position, the dense ones first
-    exclusive: int = 0  # no row has two entries among this many last columns
 
     @property
     def dense_columns(self) -> int:
@@ -80,12 +79,11 @@ def _split(X: Table) -> Storage:
             dense.append((as_array(select(part, np.flatnonzero(filled))), columns[filled]))
         if not filled.all():
             sparse.append((select(part, np.flatnonzero(~filled)), columns[~filled]))
-    sparse.sort(key=lambda pair: len(pair[1]))
+    sparse.sort(key=lambda pair: len(pair[1]))  # an arrow eliminates the last
     return Storage(
         *_as_cells(_side_by_side([part for part, _ in dense], rows)),
         _compressed([part for part, _ in sparse]),
         np.concatenate([columns for _, columns in dense + sparse]),
-        len(sparse[-1][1]) if sparse and isinstance(X, Columns) else 0,
     )
 
 
