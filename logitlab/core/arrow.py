@@ -26,7 +26,12 @@ _LEAST_CURVATURE = 1e-14  # of the largest: keeps a level with no rows and no pr
 _TINY = 1e-300
 _MOST_CATEGORIES = 32  # that get a piece of their own in a factor that is not exact
 _MOST_PRODUCTS = 2000
-_TIGHT = 1e-10  # the relative residual of a solve that is an answer in itself
+_TIGHT = 1e-20  # the share of its decrement left by a solve that is an answer in itself
+
+
+def closeness(decrement: float) -> float:
+    """The share of its decrement that a Newton step may leave. Far from the minimum, more care would be wasted."""
+    return min(max(decrement, 1e-6), 1e-2)
 
 
 def _core_size(design: Design) -> int:
@@ -96,7 +101,7 @@ def _exact_parts(hessian: Arrow) -> _Parts:
 
 
 def _independent_parts(hessian: Arrow) -> _Parts:
-    """Centring a category's levels ties them together. That matters when they cover most rows, as the intercept does."""
+    """Centring ties a category's levels together, which matters when between them they cover most rows."""
     gram, border = _sums(hessian, 1)
     edges, dense, total = hessian.design.runs, len(gram), max(gram[0, 0], _TINY)
     centre, diagonal = border[:, 0] / total, border[:, 1] - border[:, 0] ** 2 / total
@@ -176,7 +181,7 @@ class ArrowFactor:
         x, residual = np.zeros(right.size), right.copy()
         direction = self.draws(self.whiten(residual))
         left = float(residual @ direction)  # about the Newton decrement
-        enough = left * (np.clip(left**0.5, 1e-3, 0.1) if rough else _TIGHT) ** 2
+        enough = left * (closeness(left) if rough else _TIGHT)
         for _ in range(_MOST_PRODUCTS):
             if left <= enough:
                 break

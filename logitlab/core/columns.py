@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from logitlab.core.compiled import Array
+from logitlab.core import entries
+from logitlab.core.compiled import Array, frozen
 
 Table = Any  # a two-dimensional ndarray, a SciPy sparse matrix or Columns
 
@@ -34,11 +35,30 @@ def by_rows(X: Table) -> Table:
     return X
 
 
+def unsigned(indices: Array) -> Array:
+    """As kernels take them: see `entries.Entries`."""
+    return frozen(indices.view(np.uint32) if indices.dtype == np.int32 else indices, np.uint32)
+
+
+def _renumbered(columns: Array, width: int) -> Array:
+    numbers = np.full(width + 1, -1, np.int32)  # the extra entry is where a code of -1 lands
+    numbers[columns] = np.arange(len(columns))
+    return numbers
+
+
 def select(X: Table, columns: Array) -> Table:
     """Some columns, given in increasing order."""
     if len(columns) == X.shape[1]:
         return X
-    return X.select(columns) if isinstance(X, Columns | Indexed) else X[:, columns]
+    if isinstance(X, Columns | Indexed):
+        return X.select(columns)
+    if not is_sparse(X):
+        return X[:, columns]
+    X = by_rows(X)
+    kept = entries.picked(unsigned(X.indptr), unsigned(X.indices), frozen(X.data), _renumbered(columns, X.shape[1]))
+    chosen = type(X)(kept, shape=(X.shape[0], len(columns)))
+    chosen.has_canonical_format = True
+    return chosen
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +85,7 @@ class Indexed:
         return out
 
     def select(self, columns: Array) -> Indexed:
-        renumbered = np.full(self.width + 1, -1, np.int32)  # the extra entry is where a code of -1 lands
-        renumbered[columns] = np.arange(len(columns))
-        return Indexed(renumbered[self.codes], len(columns), self.values)
+        return Indexed(_renumbered(columns, self.width)[self.codes], len(columns), self.values)
 
 
 class Columns:

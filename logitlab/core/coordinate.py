@@ -9,72 +9,21 @@ from functools import partial
 import numpy as np
 
 from logitlab.core import linear, newton
-from logitlab.core.compiled import Array, jit_sums
-from logitlab.core.objective import penalised
+from logitlab.core.compiled import Array
+from logitlab.core.objective import Hessian, penalised
+from logitlab.core.precision import Precision
 from logitlab.core.problem import MAX_TERMS, Problem
+from logitlab.core.proximal import proximal_step
+from logitlab.core.shared import shared
 from logitlab.errors import InputError
 
-
-@jit_sums
-def _shift(beta: Array, slope: Array, hessian: Array, j: int, to: float) -> None:
-    change, row = to - beta[j], hessian[j]
-    beta[j] = to
-    for k in range(beta.size):
-        slope[k] += change * row[k]
+_LEAST_WORKING = 16
+_COPY_WORTH_ABOVE = 512  # terms; with no more, a working set of a quarter of them is not worth a copy of the columns
+_ROUNDING = 1e-9  # a gradient this near the penalty has not passed it
+_APPROACH_STEPS = 12
 
 
-@jit_sums
-def _solve_support(beta: Array, slope: Array, hessian: Array, l1: Array) -> None:
-    """Go to the exact minimum on the non-zero terms, or as far as the first sign change.
-
-    Coordinate descent alone crawls when columns are correlated.
-    """
-    support, size = np.empty(beta.size, np.intp), 0
-    for j in range(beta.size):
-        if beta[j] != 0.0 or (l1[j] == 0.0 and hessian[j, j] > 0.0):
-            support[size] = j
-            size += 1
-    matrix, right = np.empty((size, size)), np.empty(size)
-    for a in range(size):
-        j = support[a]
-        right[a] = -slope[j] - (l1[j] if beta[j] > 0.0 else -l1[j])
-        for b in range(size):
-            matrix[a, b] = hessian[j, support[b]]
-        matrix[a, a] *= 1.0 + 1e-11
-    move, reach, blocked = linear.solve(linear.factor(matrix, 0.0), right), 1.0, -1
-    for a in range(size):
-        j = support[a]
-        if not np.isfinite(move[a]):
-            return
-        if l1[j] > 0.0 and beta[j] * (beta[j] + reach * move[a]) < 0.0:
-            reach, blocked = -beta[j] / move[a], a
-    for a in range(size):
-        _shift(beta, slope, hessian, support[a], 0.0 if a == blocked else beta[support[a]] + reach * move[a])
-
-
-@jit_sums
-def proximal_step(theta: Array, gradient: Array, hessian: Array, l1: Array) -> Array:
-    """The step that minimises the quadratic model plus sum(l1 |theta|)."""
-    beta, slope, first = theta.copy(), gradient.copy(), 0.0
-    for sweep in range(2000):
-        moved = 0.0
-        for j in range(beta.size):
-            curvature = hessian[j, j]
-            pull = curvature * beta[j] - slope[j]
-            to = 0.0 if abs(pull) <= l1[j] or curvature <= 0.0 else (pull - np.sign(pull) * l1[j]) / curvature
-            if to != beta[j]:
-                moved += curvature * (to - beta[j]) ** 2
-                _shift(beta, slope, hessian, j, to)
-        first = max(first, moved)
-        if moved <= 1e-10 * first or moved < 1e-24:
-            break
-        if sweep % 12 == 11:
-            _solve_support(beta, slope, hessian, l1)
-    for j in range(beta.size):
-        beta[j] -= theta[j]
-    return beta
-
-
+@shared
 def null_model(problem: Problem) -> tuple[Array, Array]:
     """Theta with the intercept alone, and the gradient there."""
     theta = problem.intercept_only()
@@ -92,17 +41,17 @@ def penalty_grid(problem: Problem, l1_ratio: float, count: int) -> Array:
     return largest_penalty(problem, l1_ratio) * np.geomspace(1, span, count)
 
 
-def _widened(working: Array, needed: Array, gradient: Array) -> Array:
+def _widened(working: Array, needed: Array, gradient: Array, most: int) -> Array:
     """The working terms, those needed, and the next likeliest, so that the set is rebuilt only a few times."""
     priority = np.where(needed, np.finfo(float).max, np.abs(gradient))
     priority[working] = np.inf
     least = int((priority >= np.finfo(float).max).sum())
-    if least > MAX_TERMS:
-        raise InputError(f"More than {MAX_TERMS:,} terms would be active. Raise strategy.penalty or strategy.l1_ratio.")
-    size = min(max(least, 2 * len(working), 16), MAX_TERMS)
-    if 4 * size > gradient.size and gradient.size <= 512:
-        return np.arange(gradient.size)  # not worth a copy of the columns
-    return np.sort(np.argsort(-priority, kind="stable")[:size])
+    if least > most:
+        raise InputError(f"More than {most:,} terms would be active. Raise strategy.penalty or strategy.l1_ratio.")
+    size = min(max(least, 2 * len(working), _LEAST_WORKING), most)
+    if size >= gradient.size or (4 * size > gradient.size and gradient.size <= _COPY_WORTH_ABOVE):
+        return np.arange(gradient.size)
+    return np.sort(np.argpartition(-priority, size)[:size])
 
 
 def _placed(values: Array, terms: Array, size: int) -> Array:
@@ -111,8 +60,10 @@ def _placed(values: Array, terms: Array, size: int) -> Array:
     return out
 
 
-def _with_less_ridge(hessian: Array, old: Array, new: Array) -> Array | None:
+def _with_less_ridge(hessian: Hessian | None, old: Array, new: Array) -> Array | None:
     """After BFGS updates, taking ridge away can leave the matrix indefinite. It is then computed afresh."""
+    if not isinstance(hessian, np.ndarray):
+        return None
     if not old.any():
         return hessian
     lighter = hessian + np.diag(new - old)
@@ -135,14 +86,14 @@ def path(
         while True:
             needed[working] = False
             if part is None or needed.any():
-                working = _widened(working, needed, gradient)
+                working = _widened(working, needed, gradient, MAX_TERMS if problem.design.is_dense else problem.size)
                 part, hessian = problem.take(terms=working), None
             slopes = (working > 0).astype(np.float64)
-            ridge, lasso = np.diag(l2 * slopes), l1 * slopes
+            ridge, lasso = Precision(l2 * slopes), l1 * slopes
             solution = newton.minimise(
-                penalised(part.objective, ridge) if l2 else part.objective,
+                penalised(part.compact, ridge) if l2 else part.compact,
                 theta[working],
-                None if hessian is None else _with_less_ridge(hessian, carried * slopes, l2 * slopes),
+                _with_less_ridge(hessian, carried * slopes, l2 * slopes),
                 value_tolerance=value_tolerance,
                 confirm=problem.design.spiky,
                 inner=partial(proximal_step, l1=lasso),
@@ -152,10 +103,19 @@ def path(
             if part is problem:
                 break
             gradient = problem.objective(theta, False).gradient
-            needed = np.abs(gradient) > l1 * (1 + 1e-9)
+            needed = np.abs(gradient) > l1 * (1 + _ROUNDING)
             needed[working] = False
             if not needed.any():
                 break
         previous = l1
         steps = [(_placed(at, working, problem.size), value, slope) for at, value, slope in solution.path]
         yield solution._replace(theta=theta, path=steps)
+
+
+def solve(problem: Problem, penalty: float, l1_ratio: float) -> newton.Solution:
+    """At one penalty. A wide dense problem approaches it along the path, whose screening keeps its Hessians small."""
+    approach = np.empty(0)
+    if problem.design.is_dense and problem.size * 10 > problem.rows:
+        approach = penalty_grid(problem, l1_ratio, _APPROACH_STEPS)
+    *_, solution = path(problem, [*approach[approach > penalty], penalty], l1_ratio)
+    return solution

@@ -39,6 +39,28 @@ def compress(codes: Array, firsts: Array, values: Array) -> tuple[Array, Array, 
 
 
 @jit
+def counts(columns: Array, width: int) -> Array:
+    out = np.zeros(width, np.intp)
+    for column in columns:
+        out[column] += 1
+    return out
+
+
+@jit
+def picked(starts: Array, columns: Array, values: Array, renumbered: Array) -> tuple[Array, Array, Array]:
+    """The entries whose new column is not -1. It has no branch to mispredict, and takes a third of SciPy's time."""
+    new_starts, count = np.zeros(starts.size, np.int32), np.uintp(0)
+    new_columns, new_values = np.empty(columns.size, np.int32), np.empty(columns.size)
+    for i in range(starts.size - 1):
+        for entry in range(starts[i], starts[i + 1]):
+            column = renumbered[columns[entry]]
+            new_columns[count], new_values[count] = column, values[entry]
+            count += np.uintp(column >= 0)
+        new_starts[i + 1] = count
+    return new_values[:count], new_columns[:count], new_starts
+
+
+@jit
 def add_products(entries: Entries, start: int, size: int, slopes: Array, z: Array) -> None:
     """z += X @ slopes"""
     starts, columns, values = entries

@@ -8,7 +8,7 @@ import numpy as np
 
 from logitlab.core import newton, overlap
 from logitlab.core.compiled import ABSENT, Array, frozen, jit_sums
-from logitlab.core.objective import penalised
+from logitlab.core.objective import Hessian, penalised
 from logitlab.core.precision import Precision
 from logitlab.core.problem import Problem
 from logitlab.core.shared import shared
@@ -107,10 +107,17 @@ def warm_start(problem: Problem) -> tuple[Array, Array | None]:
 
 
 def mode(
-    problem: Problem, precision: Array | Precision | None = None, mean: Array | None = None, start: Array | None = None
+    problem: Problem,
+    precision: Array | Precision | None = None,
+    mean: Array | None = None,
+    start: Array | None = None,
+    hessian: Hessian | None = None,
 ) -> newton.Solution:
-    """The maximum of the likelihood, which must exist, or of the posterior under a Gaussian prior."""
-    objective, hessian = problem.compact if isinstance(precision, Precision) else problem.objective, None
+    """The maximum of the likelihood, which must exist, or of the posterior under a Gaussian prior.
+
+    With a `start` may come the likelihood's `hessian` near it.
+    """
+    objective = problem.compact if isinstance(precision, Precision) else problem.objective
     # A sample says little about rare levels, and a Hessian from their few cells costs little more than a gradient.
     worth_a_pilot = is_sampled(problem) and problem.design.is_dense
     if start is None:

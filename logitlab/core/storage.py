@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from logitlab.core import entries
-from logitlab.core.columns import Columns, Indexed, Table, as_array, by_rows, is_sparse, select
+from logitlab.core.columns import Columns, Indexed, Table, as_array, by_rows, is_sparse, select, unsigned
 from logitlab.core.compiled import ABSENT, Array, frozen
 from logitlab.core.entries import Entries
 
@@ -37,7 +37,7 @@ def _as_cells(X: Array) -> tuple[Array, bool]:
 def _non_zero_counts(part: Table) -> Array:
     if isinstance(part, Indexed):
         return np.bincount(part.codes.astype(np.intp) + 1, minlength=part.width + 1)[1:]
-    return np.bincount(part.indices, minlength=part.shape[1])
+    return entries.counts(unsigned(part.indices), part.shape[1])
 
 
 def _compressed(parts: list[Table]) -> Entries:
@@ -45,8 +45,6 @@ def _compressed(parts: list[Table]) -> Entries:
         return _NO_ENTRIES
     if is_sparse(parts[0]):
         starts, columns, values = parts[0].indptr, parts[0].indices, parts[0].data
-        if starts.dtype == columns.dtype == np.int32:
-            starts, columns = starts.view(np.uint32), columns.view(np.uint32)
         if (values == 1).all():
             values = ABSENT
     else:
@@ -55,7 +53,7 @@ def _compressed(parts: list[Table]) -> Entries:
             values = np.array([np.ones(len(part)) if part.values is None else part.values for part in parts], float)
         firsts = np.cumsum([0, *(part.width for part in parts[:-1])])
         starts, columns, values = entries.compress(np.array([part.codes for part in parts], np.int32), firsts, values)
-    return Entries(frozen(starts, np.uint32), frozen(columns, np.uint32), frozen(values))
+    return Entries(unsigned(starts), unsigned(columns), frozen(values))
 
 
 def _side_by_side(parts: list[Array], rows: int) -> Array:
