@@ -34,9 +34,9 @@ def _prefetch(typing_context: Any, address: Any) -> Any:
 
 
 @jit_inline
-def fetch_ahead(row: Array, rows: int) -> None:
+def fetch_ahead(row: Array, rows: int, ahead: int = _AHEAD) -> None:
     """Have memory deliver what follows these rows while they are worked on. The hardware's own guess stops too soon."""
-    first = np.intp(row.ctypes.data) + _AHEAD
+    first = np.intp(row.ctypes.data) + ahead
     for address in range(first, first + rows * row.size * row.itemsize, 64):
         _prefetch(address)
 
@@ -94,6 +94,7 @@ def add_transposed(cells: Array, by_column: bool, start: int, size: int, centre:
     for i in range(0, size, 4):
         a, b = cells[start + i], cells[min(start + i + 1, last)]
         c, d = cells[min(start + i + 2, last)], cells[min(start + i + 3, last)]
+        fetch_ahead(a, 2, (size - i // 2) * a.size * a.itemsize)  # memory is idle, so start on half of the next block
         ra, rb, rc, rd = r[i], r[i + 1], r[i + 2], r[i + 3]
         for j in range(centre.size):
             m = centre[j]

@@ -24,7 +24,7 @@ MAX_ITERATIONS = 300
 _EXACT_SLACK = 100.0  # an exact step roughly squares the error, so the last one may be this much longer
 _CONFIRM_BELOW = 1e-5  # the decrement under which `confirm` asks for exact Hessians
 _FAST_FALL = 0.06  # of the decrement in one step: steps are shrinking at least fourfold
-_LEAST_SHRINKAGE = 0.05  # never count on the next step being a smaller share of this one
+_LEAST_SHRINKAGE = 0.02  # never count on the next step being a smaller share of this one
 
 # In a nearly singular design, rounding stops the steps from shrinking before they are short.
 _FLAT = 1e-9  # a decrement that changes no conclusion
@@ -185,7 +185,7 @@ def minimise(
         bool(confirm),
         max_iterations,
     )
-    small = packed(objective) if inner is newton_step and l1 is None else None
+    small = packed(objective) if inner is newton_step and l1 is None and to_user is None else None
     if small is not None:
         start = np.empty((0, 0)) if hessian is None else np.array(hessian, np.float64, order="C")
         solution = _solve_packed(small, np.array(theta, np.float64), start, hessian is None, rules)

@@ -6,12 +6,20 @@ from itertools import islice
 
 import numpy as np
 
-from logitlab.core import newton, overlap
+from logitlab.core import linear, newton, overlap
 from logitlab.core.compiled import ABSENT, Array, frozen, jit_sums
 from logitlab.core.objective import Hessian, penalised
 from logitlab.core.precision import Precision
 from logitlab.core.problem import Problem
 from logitlab.core.shared import shared
+
+_GOLDEN = (5**0.5 - 1) / 2
+_STRIDE = 1024
+_PILOT_ABOVE = 6e5  # the work of a Hessian; under it, a pilot's own overhead is more than it saves
+_NOISE_ALLOWANCE = 1.3  # rows differ in curvature as well as in weight, which makes a sample count for fewer
+_DENOISE_ABOVE = 24  # terms; with fewer, the sample's Hessian is close enough or an exact one cheap enough
+_THIN_ABOVE = 2**18  # rows; with fewer, a pass runs from the cache
+_THIN_ROWS_PER_TERM = 2000  # from which an eighth of a Hessian costs less than the pass that it saves
 
 
 def _sample_size(problem: Problem) -> int:
@@ -28,22 +36,25 @@ def _spread_rows(y: Array, code: float, sizes: Array, wanted: int) -> tuple[Arra
 
     One row comes from each equal stretch, at a place set by the golden ratio so as to miss any period in the data.
     """
-    total = 0.0
+    shares, total = np.empty(_STRIDE), 0.0
     for i in range(y.size):
         total += (y[i] == code) * (sizes[i] if sizes.size else 1.0)
     rows, chances = np.empty(wanted + 2, np.intp), np.empty(wanted + 2)
     rate, reached, due, count = wanted / max(total, 1.0), 0.0, 0.5, 0
-    for i in range(y.size):
-        chance = (y[i] == code) * rate * (sizes[i] if sizes.size else 1.0)
-        if chance < 1.0:
-            reached += chance
-            if reached < due or chance == 0.0:
-                continue
-            stretch = np.floor(due) + 1.0
-            turns = stretch * 0.6180339887498949
-            due = stretch + (turns - np.floor(turns))
-        rows[count], chances[count] = i, min(chance, 1.0)
-        count += 1
+    for start in range(0, y.size, _STRIDE):
+        outcomes = y[start : start + _STRIDE]
+        for i in range(outcomes.size):  # a loop of its own has no branch on the outcome, which cannot be predicted
+            shares[i] = (outcomes[i] == code) * rate * (sizes[start + i] if sizes.size else 1.0)
+        for i in range(outcomes.size):
+            if shares[i] < 1.0:
+                reached += shares[i]
+                if reached < due or shares[i] == 0.0:
+                    continue
+                stretch = np.floor(due) + 1.0
+                turns = stretch * _GOLDEN
+                due = stretch + (turns - np.floor(turns))
+            rows[count], chances[count] = start + i, min(shares[i], 1.0)
+            count += 1
     return rows[:count], chances[:count]
 
 
@@ -82,20 +93,43 @@ def _rough_fit(pilot: Problem) -> Array:
     return at.theta
 
 
+@shared
 def pilot_trial(problem: Problem) -> overlap.Trial:
-    if "pilot" not in problem.memo:
-        pilot = _pilot(problem)
-        problem.memo["pilot"] = overlap.try_newton(pilot, None if pilot is problem else _rough_fit(pilot))
-    return problem.memo["pilot"]
+    pilot = _pilot(problem)
+    return overlap.try_newton(pilot, None if pilot is problem else _rough_fit(pilot))
+
+
+def _denoised(problem: Problem, theta: Array, hessian: Array) -> Array | None:
+    """What uncorrelated columns would give, if the sample's Hessian differs from that by no more than its own noise.
+
+    It is then the nearer to the Hessian of all the rows: the same in every direction but theta's and the intercept's.
+    """
+    weights = _sample(problem)[1]
+    noise = _NOISE_ALLOWANCE * np.sqrt(problem.size * (weights @ weights)) / problem.total  # Marchenko and Pastur
+    special = np.linalg.qr(np.column_stack([np.eye(problem.size, 1), theta]))[0]
+    within = special.T @ hessian @ special
+    level = (hessian.trace() - within.trace()) / (problem.size - 2)
+    plain = level * np.eye(problem.size) + special @ (within - level * np.eye(2)) @ special.T
+    margins = hessian - (1 - noise) ** 2 * plain, (1 + noise) ** 2 * plain - hessian
+    return plain if all(linear.cholesky(margin) is not None for margin in margins) else None
+
+
+def _sharpened(problem: Problem, theta: Array, hessian: Array) -> Array:
+    """A better Hessian than the sample's, where one costs less than the passes that it saves."""
+    if not is_sampled(problem) or problem.design.spiky:
+        return hessian
+    if problem.size > _DENOISE_ABOVE and (plain := _denoised(problem, theta, hessian)) is not None:
+        return plain
+    if problem.rows > max(_THIN_ABOVE, _THIN_ROWS_PER_TERM * problem.size):
+        return 0.2 * hessian + 0.8 * problem.thinned_hessian(theta, 8)  # in proportion to their rows
+    return hessian
 
 
 def warm_start(problem: Problem) -> tuple[Array, Array | None]:
     """Theta near the MLE, and an approximate Hessian of the likelihood there if one can be trusted."""
     if problem.classes == 2 and problem.rows > problem.size and (trial := pilot_trial(problem)).proved:
-        theta, hessian = trial.iterate.theta + trial.iterate.step, trial.iterate.hessian
-        if problem.rows > max(2**18, 2000 * problem.size) and not problem.design.spiky:
-            hessian = 0.2 * hessian + 0.8 * problem.thinned_hessian(theta, 8)  # a third of a pass, to save one
-        return theta, hessian
+        theta = trial.iterate.theta + trial.iterate.step
+        return theta, _sharpened(problem, theta, trial.iterate.hessian)
     pilot = _pilot(problem)
     if pilot is problem:
         return problem.base_rate(), None
@@ -118,12 +152,13 @@ def mode(
     With a `start` may come the likelihood's `hessian` near it.
     """
     objective = problem.compact if isinstance(precision, Precision) else problem.objective
+    hessian_work = problem.rows * problem.design.work(pairs=True) * (problem.classes - 1) ** 2
     # A sample says little about rare levels, and a Hessian from their few cells costs little more than a gradient.
-    worth_a_pilot = is_sampled(problem) and problem.design.is_dense
+    worth_a_pilot = problem.design.is_dense and is_sampled(problem) and hessian_work > _PILOT_ABOVE
     if start is None:
         start, hessian = warm_start(problem) if precision is None or worth_a_pilot else (problem.base_rate(), None)
     if precision is not None:
         objective, hessian = penalised(objective, precision, mean), None if hessian is None else hessian + precision
-    if is_sampled(problem) and not problem.design.spiky:
+    if worth_a_pilot and not problem.design.spiky:
         return newton.minimise(objective, start, hessian, to_user=problem.to_user)
-    return newton.minimise(objective, start, hessian, confirm=True)
+    return newton.minimise(objective, start, hessian, confirm=problem.design.spiky or not is_sampled(problem))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -47,7 +47,6 @@ class Problem:
     classes: int = 2
     layout: Layout | None = None  # None for a bare array, and for some of a design's terms
     before_rebalancing: Problem | None = None
-    memo: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)  # work that strategies share
 
     @classmethod
     def of(
