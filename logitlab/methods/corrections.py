@@ -48,9 +48,7 @@ def _smote(problem: Problem, counts: Array, rare: Array, rng: np.random.Generato
     if counts[rows].sum() < 2:
         raise InputError("correction=smote needs at least two rows of the rare class.")
     if (problem.rows + extra) * problem.design.terms > MAX_SYNTHETIC_CELLS:
-        raise InputError(
-            f"correction=smote would make {problem.rows + extra:,} dense rows, past the limit of {MAX_SYNTHETIC_CELLS:,} cells."
-        )
+        raise InputError(f"correction=smote would add {extra:,} rows, past the limit of {MAX_SYNTHETIC_CELLS:,} cells.")
     pool = np.repeat(rows, np.minimum(counts[rows], NEIGHBOURS + 1))  # a row's copies are its nearest neighbours
     points = problem.design.dense(pool)
     near = KDTree(points).query(problem.design.dense(rows), k=min(NEIGHBOURS + 1, len(pool)))[1][:, 1:]
