@@ -134,7 +134,7 @@ def test_adaptive_reads_as_one_effect_for_each_column(loans):
 @given(st.floats(-20, 20), st.integers(-7, 0), st.floats(0.1, 3))
 def test_limits_differ_in_print_from_each_other_and_from_one(estimate, power, width):
     values = np.exp(np.array([estimate, estimate - width, estimate + width]) * 10.0**power).round(12).tolist()
-    ratio, limits = with_limits(*values, 1.0)
+    ratio, limits = with_limits(*values, null=1.0)
     printed = [float(text.replace(",", "")) for text in (ratio, *limits.split(" to "))]
     assert printed[1] < printed[0] < printed[2] and printed == pytest.approx(values, rel=5e-3)
     assert all(np.sign(shown - 1) == np.sign(true - 1) for shown, true in zip(printed, values) if abs(true - 1) > 1e-9)

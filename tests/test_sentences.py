@@ -76,7 +76,7 @@ class Case:
         for clause in clauses.split("; "):
             if rule := re.fullmatch(r"(?:all ([\d,]+)|the one) \w+ with (.*) (?:are|is an?) (non-)?events?", clause):
                 condition = re.sub(r" = ([a-c])\b", r" = '\1'", rule[2]).replace(" = ", " == ")
-                rows = self.kept.query(condition.replace(" missing", ".isna()"))
+                rows = self.kept.query(condition.replace(" missing", ".isna()"), engine="python")
                 assert rows.w.sum() == number(rule[1] or "1") and (rows.y == (not rule[3])).all(), clause
             elif counted := re.search(r"perfectly in (all )?(?:a further )?([\d,]+) rows?$", clause):
                 assert (number(counted[2]) == len(self.kept)) == bool(counted[1]), clause
@@ -126,10 +126,13 @@ CLAIMS = {
         (int(some), int(slopes)) == (np.count_nonzero(c.rows.estimate[1:]), len(c.rows) - 1)
     ),
     r"Descent was cut at (\d+) steps.*": lambda c, steps: c.result["convergence"]["step"][-1] == int(steps) == 20,
-    r"Still moving: (.*)\.": lambda c, terms: (
+    r".* \(still moving: (.*)\); .*": lambda c, terms: (
         terms == "none by much" or (c.rows.note[[t for t in names(terms) if "more" not in t]] == "still moving").all()
     ),
-    r"Descent .* kept step (\d+), the best on validation.*": lambda c, step: (
+    r"Descent had not stopped by its limit of (\d+) steps.*": lambda c, steps: (
+        c.status == "iteration_limit" and c.result["convergence"]["step"][-1] == int(steps)
+    ),
+    r".* kept step (\d+), the best on validation.*": lambda c, step: (
         np.argmin(c.result["convergence"]["validation_log_loss"]) == int(step)
     ),
     rf"A sample size of {NUMBER} is far below the {NUMBER} rows.*": lambda c, size, needed: (
@@ -144,7 +147,9 @@ CLAIMS = {
         any(term.partition("[")[0].partition(":")[0] in name for name in names(terms)) for term in c.rows.term[1:]
     ),
     r"It was fitted by (.*)\.": lambda c, method: (method == "maximum likelihood") == (c.strategy == "mle"),
-    r"No intervals are given\.": lambda c: c.rows.lower.isna().all(),
+    r"No intervals are given\.|.*(?:no|No standard) (?:valid )?interval.*|For intervals, use .*": lambda c: (
+        c.rows.lower.isna().all()
+    ),
     r"The 95% intervals (.*)\.": lambda c, how: (
         c.rows.lower.notna().any() == (c.kind != "complete" or "Wald" not in how)
         and (
@@ -163,17 +168,17 @@ CLAIMS = {
 
 
 def sentences(text):
-    return re.split(r"(?<=\.) (?=[A-Z\d])", text)
+    return re.split(r"(?<=\.) (?=[A-Z\d]|\w+=)", text)
 
 
 def check(case):
     analysis, finding = case.model.analysis, case.result["finding"]
-    about_prior = (
-        [analysis.entry.prior.described, *analysis.fit.details.remarks(analysis.fit)] if analysis.entry.prior else []
-    )
+    details, prior = analysis.fit.details, analysis.entry.prior
+    # A strategy's own words need no claim here, though those that have one must meet it.
+    own = [details.outcome(analysis.fit), *details.remarks(analysis.fit), prior and prior.described]
     for sentence in sentences(finding) + sentences(case.model.methods):
         matches = [(claim, found) for pattern, claim in CLAIMS.items() if (found := re.fullmatch(pattern, sentence))]
-        assert matches or any(sentence in text for text in about_prior), f"unchecked: {sentence}"
+        assert matches or any(sentence in text for text in own if text), f"unchecked: {sentence}"
         assert all(claim(case, *found.groups()) for claim, found in matches), f"false: {sentence}"
     assert finding.startswith(case.result["headline"]) and not re.search(
         r"no_finite|stopped_early|iteration_limit|\bnan\b", finding

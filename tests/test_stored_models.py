@@ -54,7 +54,10 @@ def reloaded(model, folder):
 
 @pytest.mark.parametrize("path", SAMPLES, ids=lambda path: f"{path.parts[-3]}-{path.stem}")
 def test_a_stored_model_scores_as_it_did_and_can_be_saved_again(path, tmp_path):
-    expected, model = pd.read_csv(path.with_suffix(".csv"), converters={"note": str}), logitlab.load(path)
+    expected, model = (
+        pd.read_csv(path.with_suffix(".csv"), dtype={"note": object}).fillna({"note": ""}),
+        logitlab.load(path),
+    )
     for version in (model, reloaded(model, tmp_path)):
         scores = version.score(path.with_name("rows.csv"))
         assert list(scores) == list(expected) == version.scorer.outputs and list(scores.note) == list(expected.note)

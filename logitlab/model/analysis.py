@@ -16,7 +16,7 @@ from logitlab.data.encoding import Encoding
 from logitlab.errors import InputError
 from logitlab.methods.contracts import Fitted
 from logitlab.methods.encoded import Encoded
-from logitlab.methods.entry import Entry
+from logitlab.methods.entry import BASE_RATE, Entry
 from logitlab.metrics.scores import row_losses
 from logitlab.model import covariance
 from logitlab.model.coefficients import Coefficient, Group, coefficient_rows, groups_of
@@ -56,6 +56,10 @@ class Analysis:
     @property
     def names(self) -> list[str]:
         return [] if self.fit is None else self.fit.names
+
+    @property
+    def is_base_rate(self) -> bool:
+        return self.entry.name == BASE_RATE
 
     @property
     def _same_rows(self) -> bool:
@@ -115,8 +119,9 @@ class Analysis:
     @property
     def _has_curvature(self) -> bool:
         fit = self.fit
-        usable = fit is not None and fit.status == "converged" and fit.draws is None
-        return usable and not fit.parts and self.interval_note is None
+        if fit is None or fit.parts or fit.draws is not None:
+            return False
+        return fit.status == "converged" and self.interval_note is None
 
     def _spread(self) -> covariance.Spread | None:
         fit = self.learnt
@@ -152,7 +157,8 @@ class Analysis:
 
     @cached_property
     def table(self) -> list[TableRow]:
-        return [] if self.fit is None else table(self.estimates, self.groups)
+        rows = [] if self.fit is None else table(self.estimates, self.groups)
+        return [row for row in rows if row["kind"] == "intercept"] if self.is_base_rate else rows
 
     @cached_property
     def separation(self) -> Separation:
@@ -206,7 +212,7 @@ class Analysis:
 
     @cached_property
     def marginal_effects(self) -> list[MarginalEffect]:
-        if self.fit is None or len(self.data.classes) > 2 or self.status in _UNUSABLE:
+        if self.fit is None or len(self.data.classes) > 2 or self.status in _UNUSABLE or self.is_base_rate:
             return []
         return (
             []
@@ -217,7 +223,7 @@ class Analysis:
     @cached_property
     def effect_curves(self) -> list[EffectCurve]:
         """None where the risks are those of an arbitrary last step."""
-        if self.encoding is None or self.status in (*_UNUSABLE, "no_finite_mle"):
+        if self.encoding is None or self.status in (*_UNUSABLE, "no_finite_mle") or self.is_base_rate:
             return []
         return effect_curves(self.data, self.scorer)
 
@@ -240,7 +246,7 @@ class Analysis:
         return convergence(self.learnt)
 
     def influence_table(self) -> dict[str, Array] | None:
-        return self.influence and self.influence.table()
+        return None if self.influence is None else self.influence.table()
 
 
 def analyse(

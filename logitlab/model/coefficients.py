@@ -91,14 +91,14 @@ def coefficient_rows(data: Dataset, fit: Fit, structure: Structure, found: Infer
 
 
 def groups_of(fit: Fit, structure: Structure, classes: tuple[str, ...]) -> dict[str, Group]:
-    """By column. With one fit for each class, by class and column."""
+    """By column, or with more than two classes by class and column."""
     groups: dict[str, Group] = {}
-    for label, part in zip(classes, fit.parts or [fit]):
+    for k, label in enumerate(classes[-len(fit.estimates) :] if structure.groups else ()):
         for block in structure.groups:
             name = block.columns[0]
-            sd, lower, upper = map(float, part.group_sds[block.name])
+            sd, lower, upper = map(float, (fit.parts[k] if fit.parts else fit).group_sds[block.name])
             levels = structure.columns[structure.position[name]].levels or ()
-            effects = dict(zip(levels, part.estimates[0, block.terms].tolist()))
-            key = f"{label}: {name}" if fit.parts else name
+            effects = dict(zip(levels, fit.estimates[k, block.terms].tolist()))
+            key = name if len(classes) == 2 else f"{label}: {name}"
             groups[key] = {"sd": sd, "lower": lower, "upper": upper, "levels": effects}
     return groups

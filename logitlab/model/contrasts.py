@@ -12,8 +12,9 @@ from logitlab.data.encoding import NEW_GROUP
 from logitlab.data.frames import from_frame
 from logitlab.data.sheet import name_key
 from logitlab.errors import InputError, listing, suggestion
+from logitlab.model.changes import Baseline
 from logitlab.model.digits import value_text
-from logitlab.model.estimates import Change, Estimates
+from logitlab.model.estimates import Estimates
 from logitlab.model.scorer import Scorer
 
 
@@ -91,16 +92,18 @@ def contrast(estimates: Estimates, given: Mapping[str, Any]) -> dict[str | None,
     if not np.isfinite(sums).all():
         raise InputError("A term of the model is not finite at these values, as the logarithm of zero is not.")
     X, offset = scorer.design(rows)
-    offsets = (0.0, 0.0) if offset is None else (offset[0], offset[1])
-    shift = (offsets[1] - offsets[0]) * (scorer.recalibration or (0, 1))[1]
+    shift = 0.0 if offset is None else float(offset[1] - offset[0])
     found = np.array(estimates.of(sums))[..., 0]
-    found[[0, 2, 3]] += shift
+    found[[0, 2, 3]] += shift * scorer.slope  # the estimate and its limits
     risks = likelihood.risk(scorer.evaluate(rows)[0])[-found.shape[1] :]
-    ends: tuple[float, ...] = (np.nan, np.nan)
-    if len(scorer.classes) == 2 and scorer.has_intervals and np.isfinite(found[0, 0]):
-        ends = estimates.risk_change(Change(X[:1], X[1:], offsets, np.ones(1), np.flatnonzero(sums[0])))[2:]
+    change = None
+    if len(scorer.classes) == 2 and scorer.has_intervals:
+        baseline = Baseline(estimates, X[:1], None if offset is None else offset[:1], np.ones(1))
+        change = baseline.to(X[1:], np.flatnonzero(sums[0]), shift)
     if np.isnan(found[0]).any():
         notes.append("the data does not determine this contrast")
+    if estimates.own_method is None and scorer.root is not None and np.count_nonzero(sums) > 1:
+        notes.append("these are normal limits, from the stored covariance")
     if scorer.status == "no_finite_mle":
         notes.append("the MLE is infinite, so the risks are from its last iterate")
     partners = [partner for j in paired for partner in scorer.structure.partners(j)]
@@ -120,8 +123,8 @@ def contrast(estimates: Estimates, given: Mapping[str, Any]) -> dict[str | None,
             first_risk=first,
             second_risk=second,
             risk_difference=np.nan if np.isnan(estimate) else second - first,
-            difference_lower=ends[0],
-            difference_upper=ends[1],
+            difference_lower=np.nan if change is None else change.lower,
+            difference_upper=np.nan if change is None else change.upper,
             held=held_text(scorer, rows[0], held, 30),
             note="; ".join(notes),
         )

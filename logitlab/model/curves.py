@@ -122,7 +122,8 @@ def effect_curves(data: Dataset, scorer: Scorer) -> list[EffectCurve]:
         if axis is None:
             continue
         partners = scorer.structure.partners(j)
-        for partner in partners[:_MOST_PARTNERS] or [None]:
+        splits: list[int | None] = [*partners[:_MOST_PARTNERS]] or [None]
+        for partner in splits:
             lines = [
                 line
                 for label, row, rows in _splits(scorer, values, weights, partner)

@@ -31,11 +31,11 @@ def _digits_apart(values: Sequence[float]) -> int:
     return _MOST_DIGITS
 
 
-def with_limits(value: float, lower: float, upper: float, null: float) -> tuple[str, str]:
+def with_limits(value: float, lower: float, upper: float, *, null: float) -> tuple[str, str]:
     """A figure and its interval, which differ in print from each other and from the value that means no effect."""
-    digits = _digits_apart([value, lower, upper, null])
-    ends = [number_text(end, digits) for end in (lower, upper)]
-    return number_text(value, digits), " to ".join(ends) if all(ends) else ""
+    digits = _digits_apart([value, lower, upper])
+    figure, *ends = (number_text(one, max(digits, _digits_apart([one, null]))) for one in (value, lower, upper))
+    return figure, " to ".join(ends) if all(ends) else ""
 
 
 def p_text(p_value: float) -> str:

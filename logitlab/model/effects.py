@@ -7,9 +7,10 @@ import numpy as np
 
 from logitlab.core.columns import Table
 from logitlab.core.compiled import Array
+from logitlab.core.problem import rows_of
 from logitlab.data.dataset import Dataset
-from logitlab.model import products
-from logitlab.model.estimates import Change, Estimates
+from logitlab.model.changes import Baseline
+from logitlab.model.estimates import Estimates
 from logitlab.model.scorer import Scorer
 from logitlab.model.typical import some_rows
 
@@ -17,8 +18,11 @@ MOST_EFFECTS, MOST_LEVELS = 500, 200  # more are no longer read one by one
 _WORK = 4e7  # rows x effects x (terms + draws); past it, the mean is over a random sample of the rows
 _LEAST_ROWS = 1000
 _DRAWS = 400
-_STEP = 1e-5  # of a column's SD, for its derivative
-_SMOOTH_STEP = 0.25  # a smooth is straight between knots, so its slope at a point is mostly noise
+_STEP = 1e-5  # of a column's interquartile range, for its derivative
+_LEAST_STEP = 1e-12  # of a value, so that rounding does not swallow the step
+_SMOOTH_STEP = 0.2  # a smooth is straight between knots, so its slope at a point is mostly noise
+
+Value = Array | int
 
 
 class MarginalEffect(TypedDict):
@@ -30,43 +34,46 @@ class MarginalEffect(TypedDict):
     rows: int  # those averaged over
 
 
-def _changes(scorer: Scorer, data: Dataset, rows: Array, j: int) -> Iterator[tuple[str, Change]]:
+def _settings(scorer: Scorer, data: Dataset, j: int, x: Array) -> tuple[Value, dict[str, Value], Array | float]:
+    """The value to move from, those to move to by label, and what to divide the change in risk by."""
+    (name, levels), blocks = data.columns[j], scorer.structure.own_blocks(j)
+    if levels is not None:
+        reference = next((block.reference for block in blocks if block.reference), levels[0])
+        others = ((code, level) for code, level in enumerate(levels) if level != reference)
+        return levels.index(reference), {f"{name}: {level} vs {reference}": code for code, level in others}, 1.0
+    if (np.isin(data.values[:, j], (0, 1)) | np.isnan(data.values[:, j])).all():
+        return 0, {f"{name}: 1 vs 0": 1}, 1.0
+    if j in scorer.encoding.stepped:
+        return x, {}, 1.0
+    assert scorer.quartiles is not None
+    spread = np.ptp(scorer.quartiles[:, j]) or scorer.high[j] - scorer.low[j]
+    share = _SMOOTH_STEP if any(block.kind == "curve" for block in blocks) else _STEP
+    step = np.maximum(share * spread, _LEAST_STEP * np.abs(x))
+    low, high = np.maximum(x - step, scorer.low[j]), np.minimum(x + step, scorer.high[j])
+    return low, {f"{name}: per unit": high}, high - low
+
+
+def _effects_of(estimates: Estimates, data: Dataset, rows: Array, j: int) -> Iterator[MarginalEffect]:
     """Over the rows in which this column is known."""
-    (name, levels), everywhere = scorer.encoding.columns[j], data.values[:, j]
-    rows = rows[~np.isnan(everywhere[rows])]
+    scorer, rows = estimates.scorer, rows[~np.isnan(data.values[rows, j])]
     if not len(rows) or scorer.low[j] == scorer.high[j]:
         return
-    x, weights = everywhere[rows], data.w[rows] / data.w[rows].sum()
-    offset = 0.0 if data.offset is None else data.offset[rows]
+    known = np.asfortranarray(data.values[rows])
 
-    def design(value: Array | int) -> Table:
-        values = np.array(data.values[rows], order="F")
+    def design(value: Value) -> Table:
+        values = known.copy(order="F")
         values[:, j] = value
         return scorer.encoding.table(values)
 
-    def change(before: Table, after: Table, span: Array | float = 1.0) -> Change:
-        return Change(before, after, (offset, offset), weights / span, scorer.structure.terms_of(j))
-
-    if levels is not None:
-        reference = next((block.reference for block in scorer.structure.own_blocks(j) if block.reference), levels[0])
-        before = design(levels.index(reference))
-        for code, level in enumerate(levels):
-            if level != reference:
-                yield f"{name}: {level} vs {reference}", change(before, design(code))
-    elif (np.isin(everywhere, (0, 1)) | np.isnan(everywhere)).all():
-        yield f"{name}: 1 vs 0", change(design(0), design(1))
-    elif j not in scorer.encoding.stepped:  # a central difference that stays inside the column's range
-        smooth = any(block.kind == "curve" for block in scorer.structure.own_blocks(j))
-        step = (_SMOOTH_STEP if smooth else _STEP) * (x.std() or scorer.high[j] - scorer.low[j])
-        low, high = np.maximum(x - step, scorer.low[j]), np.minimum(x + step, scorer.high[j])
-        yield f"{name}: per unit", change(design(low), design(high), high - low)
-
-
-def _is_defined(estimates: Estimates, change: Change) -> bool:
-    """Not where it rests on a term that diverges or that the data cannot determine."""
-    before, after = (products.cells_of(X, change.terms) for X in (change.before, change.after))
-    moved = change.terms[(before != after).any(axis=0)]
-    return bool(np.isfinite(before).all() and np.isfinite(after).all()) and estimates.are_finite(moved)
+    first, others, span = _settings(scorer, data, j, known[:, j])
+    weights = data.w[rows] / data.w[rows].sum() / span
+    with np.errstate(invalid="ignore"):  # a term may be undefined at values that no row has together
+        baseline = Baseline(estimates, design(first), rows_of(data.offset, rows), weights, _DRAWS)
+    count = len(np.unique(data.units[rows]))
+    for label, value in others.items():
+        if (found := baseline.to(design(value), scorer.structure.terms_of(j))) is not None:
+            estimate, se, lower, upper = found
+            yield MarginalEffect(effect=label, estimate=estimate, se=se, lower=lower, upper=upper, rows=count)
 
 
 def marginal_effects(data: Dataset, estimates: Estimates) -> list[MarginalEffect]:
@@ -78,11 +85,4 @@ def marginal_effects(data: Dataset, estimates: Estimates) -> list[MarginalEffect
         return []
     cost = min(len(scorer.encoding.terms), MOST_EFFECTS) + (0 if scorer.predictor.draws is None else _DRAWS)
     rows = some_rows(data, max(_LEAST_ROWS, int(_WORK / sum(widths.values()) / cost)))
-    effects: list[MarginalEffect] = []
-    for j in widths:
-        for label, change in _changes(scorer, data, rows, j):
-            if _is_defined(estimates, change):
-                estimate, se, lower, upper = estimates.risk_change(change, _DRAWS)
-                figures = {"estimate": estimate, "se": se, "lower": lower, "upper": upper}
-                effects.append(MarginalEffect(effect=label, **figures, rows=len(change.weights)))  # type: ignore[typeddict-item]
-    return effects
+    return [effect for j in widths for effect in _effects_of(estimates, data, rows, j)]

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from logitlab.core.fit import Fit
 from logitlab.errors import listing
-from logitlab.methods.entry import BASE_RATE
 from logitlab.metrics.sample_size import shortfall
 from logitlab.model.analysis import Analysis
 from logitlab.model.data_summary import Dropped
@@ -58,7 +57,7 @@ def _outcome(analysis: Analysis, whole: Fit) -> str | None:
 
 def _set_by_assumption(analysis: Analysis) -> Iterator[str]:
     found = analysis.separation
-    if found["kind"] in _EXTENTS and analysis.status in _ENDED_WELL:
+    if found["kind"] in _EXTENTS and analysis.status in _ENDED_WELL and not analysis.is_base_rate:
         slopes = [term for term in found["terms"] if not term.endswith("Intercept")] or list(found["terms"])
         if analysis.entry.prior is not None:
             limiter, advice = (
@@ -127,8 +126,6 @@ def _sample_size(analysis: Analysis) -> str | None:
     data, structure = analysis.data, analysis.structure
     if len(data.classes) > 2 or analysis.status not in _ENDED_WELL or analysis.entry.correction != "none":
         return None
-    if analysis.entry.name == BASE_RATE:
-        return None
     problem = analysis.learnt.whole
     bends = sum(block.stop - block.start - 2 for block in structure.blocks if block.kind == "curve")
     slopes = structure.fixed_terms - 1 - bends - len(analysis.aliased)  # a shrunk curve counts as two
@@ -142,6 +139,8 @@ def _ordinary(analysis: Analysis) -> str:
         return f"{analysis.entry.label} is a column of risks, so nothing was fitted."
     if fit is None:
         return f"{analysis.entry.label} is not a logistic regression, so its fit gives risks and no coefficients."
+    if analysis.is_base_rate:
+        return "The base rate uses no predictor: it is the yardstick for models that do."
     if fit.parts:
         return f"The fit converged for each of the {len(fit.parts)} classes against the rest."
     return "The fit converged."
@@ -164,8 +163,9 @@ def finding(analysis: Analysis) -> Finding:
     if ended_well and outcome is None and (fit is None or fit.parts or not urgent):
         outcome = _ordinary(analysis)
     rest = [outcome if ended_well else None, None if serious else left_out]
-    if fit is not None:
-        rest += [*_separation(analysis), *_aliasing(analysis, fit), *fit.details.remarks(fit), _sample_size(analysis)]
+    if fit is not None and not analysis.is_base_rate:
+        rest += [*_separation(analysis), *_aliasing(analysis, fit), *fit.details.remarks(fit)]
+        rest += [None if fit.status == "failed" else analysis.interval_note, _sample_size(analysis)]
     sentences = [sentence for sentence in (*urgent, *rest) if sentence]
     return Finding(sentences[0], bool(urgent), " ".join(sentences))
 

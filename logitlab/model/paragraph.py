@@ -68,7 +68,7 @@ def _model(analysis: Analysis, fit: Fit) -> Iterator[str]:
             "a logistic regression of each class against the rest" if fit.parts else "a multinomial logistic regression"
         )
     names = []
-    for block in structure.blocks:
+    for block in () if analysis.is_base_rate else structure.blocks:
         first = structure.terms[block.start]
         if block.kind == "curve":
             names.append(f"{block.name} (a smooth curve)")

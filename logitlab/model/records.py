@@ -88,7 +88,7 @@ def fit_record(analysis: Analysis) -> FitRecord:
         "log_likelihood": analysis.log_likelihood,
         "details": analysis.details,
         "settings": analysis.entry.settings(),
-        "convergence": analysis.fit and convergence(analysis.fit),
+        "convergence": None if analysis.fit is None else convergence(analysis.fit),
     }
 
 
@@ -120,7 +120,7 @@ def failed_record(entry: Entry, error: str | None) -> FitRecord:
 def diagnostics(analysis: Analysis, validation: str | None) -> Diagnostics:
     return {
         "marginal_effects": analysis.marginal_effects,
-        "influence": analysis.influence and analysis.influence.summary(),
+        "influence": None if analysis.influence is None else analysis.influence.summary(),
         "term_tests": analysis.term_tests.rows,
         "term_tests_note": analysis.term_tests.note,
         "effect_curves": analysis.effect_curves,

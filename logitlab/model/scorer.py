@@ -81,6 +81,11 @@ class Scorer:
     def has_intervals(self) -> bool:
         return isinstance(self.predictor, Predictor) and self.predictor.has_intervals and not self.withheld
 
+    @property
+    def slope(self) -> float:
+        """What any recalibration multiplies the predictor's coefficients by."""
+        return 1.0 if self.recalibration is None else self.recalibration[1]
+
     def _names(self, intervals: bool) -> list[str]:
         kinds = ["probability", "lower", "upper"] if intervals else ["probability"]
         return kinds if len(self.classes) == 2 else [f"{kind}_{label}" for kind in kinds for label in self.classes]
@@ -109,6 +114,11 @@ class Scorer:
         offset = None if self.offset_column is None else frozen(values[:, count])
         return self.encoding.table(values[:, :count]), offset
 
+    def _group_sd(self, name: str) -> float:
+        """With more than two classes, the largest of theirs."""
+        keys = [name] if len(self.classes) == 2 else [f"{label}: {name}" for label in self.classes]
+        return max(self.group_sds.get(key, 0.0) for key in keys)
+
     def _read_column(self, sheet: Sheet, j: int, rows: Rows) -> None:
         name, is_offset = self.inputs[j], j == len(self.encoding.columns)
         at = sheet.find(name, "the model's offset" if is_offset else "the model needs it")
@@ -121,7 +131,7 @@ class Scorer:
             if j in self.encoding.grouping:
                 rows.notes.add(found.stray, lambda row: f"unseen {name} '{sheet.text(row, at)}', scored as a new group")
                 rows.values[found.stray, j] = NEW_GROUP
-                rows.added_variance[found.stray] += self.group_sds.get(name, 0.0) ** 2
+                rows.added_variance[found.stray] += self._group_sd(name) ** 2
             else:
                 fault = "not a finite number" if levels is None else "unseen level"
                 rows.notes.add(found.stray, lambda row: f"{fault} '{sheet.text(row, at)}' in {name}")
@@ -215,11 +225,6 @@ class Scorer:
         position = np.zeros(rows, np.int64)
         position[list(scores.notes)] = np.arange(1, len(texts))
         return pa.array([text or None for text in texts], pa.string()).take(position)
-
-    def score_to_csv(self, *arguments: Any) -> dict[str, int]:
-        from logitlab.model.predictions import write_predictions
-
-        return write_predictions(self, *arguments)
 
 
 def _with_added_variance(z: Array, limits: Array, variance: Array) -> Array:

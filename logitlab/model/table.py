@@ -17,6 +17,7 @@ Kind = Literal["intercept", "term", "reference", "basis", "contrast", "group"]
 
 _MOST_LEVELS_CROSSED = 6  # a curve's odds ratio is given at each level of a category up to this wide
 _MOST_CONTRASTS = 1000
+_LARGEST_LOG = 700  # past it, a finite odds ratio would print as 0 or infinity
 _UNDEFINED = (np.nan,) * len(Limits._fields)
 
 
@@ -143,10 +144,11 @@ def _block_lines(scorer: Scorer, block: Block) -> Iterator[Line]:
 
 def _row(line: Line, figures: tuple[float, ...], note: str, term: str | None = None) -> TableRow:
     estimate, se, lower, upper, p_value = figures
-    with np.errstate(over="ignore"):
-        ratios = np.exp([estimate, lower, upper]).tolist() if line.kind in ("term", "contrast") else [np.nan] * 3
-    estimate_text, interval = with_limits(estimate, lower, upper, 0.0)
-    ratio_text, ratio_interval = with_limits(*ratios, 1.0)
+    overflows = any(_LARGEST_LOG < abs(log) < np.inf for log in (estimate, lower, upper))
+    has_ratio = line.kind in ("term", "contrast") and not overflows
+    ratios = np.exp([estimate, lower, upper]).tolist() if has_ratio else [np.nan] * 3
+    estimate_text, interval = with_limits(estimate, lower, upper, null=0.0)
+    ratio_text, ratio_interval = with_limits(*ratios, null=1.0)
     if line.kind == "reference":
         estimate, ratios[0], ratio_text, note = 0.0, 1.0, "1", note or "reference"
     return {
@@ -183,7 +185,7 @@ def _contrast_figures(estimates: Estimates, lines: list[Line]) -> dict[int, Arra
         return {}
     sums = differences(estimates.scorer, *map(np.array, zip(*pairs.values())))
     finite = np.isfinite(sums).all(axis=1)
-    return dict(zip(np.array(list(pairs))[finite].tolist(), np.moveaxis(estimates.of(sums[finite]), -1, 0)))
+    return dict(zip(np.array(list(pairs))[finite].tolist(), np.moveaxis(np.array(estimates.of(sums[finite])), -1, 0)))
 
 
 def _class_rows(estimates: Estimates, lines: list[Line], contrasts: dict[int, Array], k: int) -> Iterator[TableRow]:
