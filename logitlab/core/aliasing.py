@@ -9,7 +9,6 @@ from logitlab.core import linear
 from logitlab.core.columns import Table, as_array
 from logitlab.core.compiled import Array, frozen
 from logitlab.core.design import Design
-from logitlab.core.problem import Problem
 
 # A column is aliased when earlier columns explain all but this share of its variance (1e-6 of its SD).
 TOLERANCE = 1e-12
@@ -45,15 +44,6 @@ def extremes(X: Table) -> tuple[Array, Array]:
     return ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)
 
 
-def _gram(design: Design, weights: Array | None = None) -> Array:
-    zeros = frozen(np.zeros(design.rows))
-    return 4 * Problem(design, zeros, weights).objective(np.zeros(design.terms), True).hessian
-
-
-def _transposed(design: Design, values: Array) -> Array:
-    return design.dense().T @ values
-
-
 def _independent(gram: Array, rows: int, tolerance: float) -> Array:
     kept = np.flatnonzero(linear.factor(gram, tolerance).diagonal())[:rows]
     while True:
@@ -73,7 +63,7 @@ def _independent_in_batches(design: Design, weights: Array | None = None) -> Arr
     batch, kept = max(design.rows, 256), np.zeros(1, np.intp)
     for first in range(1, design.terms, batch):
         terms = np.concatenate([kept, np.arange(first, min(first + batch, design.terms))])
-        kept = terms[_independent(_gram(design.take(terms=terms), weights), design.rows, TOLERANCE)]
+        kept = terms[_independent(design.take(terms=terms).gram(weights), design.rows, TOLERANCE)]
         if len(kept) == design.rows:
             break
     return kept
@@ -104,7 +94,7 @@ def _left_over(design: Design, gram: Array, kept: Array, others: Array) -> tuple
     directions[np.arange(len(others)), others] = 1
     directions[:, kept] = -gram[np.ix_(others, kept)] @ root.T @ root
     for at, direction in enumerate(directions):
-        direction[kept] -= _transposed(design, design.times(direction))[kept] @ root.T @ root  # refines the solve
+        direction[kept] -= design.transposed(design.times(direction))[kept] @ root.T @ root  # refines the solve
         left[:, at] = design.times(direction)
     return directions, left
 
@@ -131,7 +121,7 @@ def span(X: Table) -> Span:
     constant = np.flatnonzero(low[1:] == high[1:]) + 1
     varying = np.setdiff1d(np.arange(terms), constant)
     own = Design.of(X).take(terms=varying)
-    gram = _gram(own)
+    gram = own.gram()
     kept = _independent(gram, rows, _WELL_APART)
     others = np.setdiff1d(np.arange(own.terms), kept)
     faint, faint_columns, null = _faint_and_null(*_left_over(own, gram, kept, others))

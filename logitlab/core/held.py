@@ -82,7 +82,9 @@ def quick_solve(
         gain = -float(free @ step)
         step -= (contrast @ step) * along
         rise = value - peak.rise - gain / 2
-        if rise < -_GAIN_LEFT and gain < _GAIN_LEFT or not gain < 100 + 10 * abs(value - peak.rise):
+        if max(rise + 2 * _GAIN_LEFT, gain) < _GAIN_LEFT:  # a higher maximum than the peak
+            return None
+        if not gain < 100 + 10 * abs(value - peak.rise):
             return None
         settled = gain < _GAIN_LEFT * max(1.0, rise / 2)
         if root is not None:

@@ -1,56 +1,48 @@
 """Firth's objective: the loss minus half the log-determinant of X'WX. The problem must have no aliased terms."""
 
-from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from logitlab.core import likelihood, linear, newton, passes, pilot
-from logitlab.core.compiled import Array, frozen, over_rows
-from logitlab.core.design import or_absent
-from logitlab.core.objective import Point
+from logitlab.core import likelihood, linear, newton, pilot
+from logitlab.core.compiled import Array
+from logitlab.core.objective import Objective, Point
+from logitlab.core.steps import InnerStep, newton_step
 from logitlab.core.problem import Problem
-from logitlab.core.shared import shared
 
 _COUPLING_WORK = 2e6  # rows x terms x the rows whose coupling with all others the Hessian includes
-# Other maxima appear only where a row's log-odds are loose enough for its information to switch on or off.
-_LOOSE_VARIANCE = 2.0
-_LOOSE_BESIDE_OTHERS = 1.0
-_MOST_LOOSE = 200
+_LOOSE_VARIANCE = 2.0  # of a row's log-odds; a tighter row cannot move far enough to matter
+_MOST_LOOSE, _MOST_SWITCHES = 500, 8
+_SWITCHED_ON = np.arange(-6.0, 6.1, 0.75)[:, None]  # log-odds to try
+_SWITCHED_OFF = np.array([-12.0, -8.0, -5.0, -2.5, 2.5, 5.0, 8.0, 12.0])[:, None]  # changes in them to try
+_LEAST_SWITCH = 2.5
+# Foretold gains. In simulations no restart found a higher maximum below -0.05, but a profile limit can add about 1.
+_WORTH_A_TRY, _WITHIN_SIGHT = -0.15, -1.0
+_SEARCH_WORK = 1.5e8  # restarts x rows x terms^2, for the estimate and again for all of its limits
+_CALL_WORK = 3e5  # what an evaluation costs however small the data
+_RIVAL_STEPS = 30
+_MOST_STEPS = 80  # more mean a stiff problem, which needs other coordinates
+_ROUNDS = 5  # of restarts, each from the best maximum so far
 
 
-def _leverages(problem, theta, root):
-    matrix, weights, offset = problem.design.matrix, or_absent(problem.weights), or_absent(problem.offset)
-    out = np.empty(problem.rows)
-    pulls = over_rows(
-        lambda first, last: passes.leverage(matrix, first, last, theta, weights, offset, root, out),
-        problem.rows,
-        theta.size * (2 + theta.size / 8),
-    )
-    return out, sum(pulls)
-
-
-def _gram(design, weights):
-    return (
-        4
-        * Problem(design, frozen(np.zeros(design.rows)), frozen(weights))
-        .objective(np.zeros(design.terms), True)
-        .hessian
-    )
+class Switches(NamedTuple):
+    gains: Array  # foretold, the highest first
+    moves: Array  # of theta, one for each
+    root: Array  # of the covariance at that theta
 
 
 class Jeffreys:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.budget = int(np.clip(1e7 / (problem.rows * problem.size**3), 1, 8))  # restarts of each kind
 
     def __call__(self, theta: Array, with_hessian: bool) -> Point:
         value, gradient, information = self.problem.objective(theta, True)
         lower = linear.cholesky(information)
         if lower is None:
             return Point(np.inf, gradient, information)
-        root = linear.invert_lower(lower)
-        variances, pull = _leverages(self.problem, theta, root)
+        root = linear.invert_factor(lower)
+        variances, pull = self.problem.leverages(theta, root)
         hessian = information + self._penalty_hessian(theta, root, variances) if with_hessian else information
         return Point(value - float(np.log(lower.diagonal()).sum()), gradient + pull, hessian)
 
@@ -69,9 +61,9 @@ class Jeffreys:
         curvature = likelihood.curvature(z)
         weights = problem.w * curvature
         own = weights * variances * curvature
-        count = int(_COUPLING_WORK / (problem.rows * problem.size))
+        count = min(int(_COUPLING_WORK / (problem.rows * problem.size)), 20 + 3 * problem.size)
         if not count:
-            return _gram(problem.design, own)
+            return problem.design.gram(own)
         X, tilt = self._dense, 1 - 2 * likelihood.risk(z)
         rows = np.argsort(-weights * (variances * tilt) ** 2)[:count]
         pairs = (X[rows] @ root.T @ root @ X.T) ** 2 * weights * weights[rows, None]
@@ -81,72 +73,81 @@ class Jeffreys:
         cross = (X[rows].T * tilt[rows]) @ ((pairs * tilt) @ X)
         return (X.T * (own - degree * tilt**2 / 2)) @ X + (cross + cross.T) / 2
 
-    def loose_rows(self, theta: Array) -> tuple[Array, Array]:
-        """Rows that could hand their information to others, loosest first, and the cheapest move that raises each
-        one's log-odds by one. With none, there is no other maximum nearby.
+    def switches(self, theta: Array) -> Switches:
+        """Other maxima appear where a loose row's information switches on or off.
 
-        The rows of a rare level are loose too, but they move together, so none can take over from another.
+        So each such row's log-odds are moved over a grid, with its own share of the objective taken exactly and the
+        other rows' as a quadratic. The rows of a rare level are loose too, but have nothing to gain.
         """
         problem = self.problem
         root = linear.inverse_root(problem.objective(theta, True).hessian)
-        variances = _leverages(problem, theta, root)[0]
-        if variances.max() < _LOOSE_VARIANCE:
-            return np.zeros(0, np.intp), np.zeros((0, theta.size))
-        z = problem.log_odds(theta)
-        rows = np.flatnonzero((variances > _LOOSE_VARIANCE) & (z**2 < 25 * variances))
-        rows = rows[np.argsort(-variances[rows])[:_MOST_LOOSE]]
-        moves = problem.design.dense(rows) @ root.T @ root
-        weights, tilt = problem.w * likelihood.curvature(z), 1 - 2 * likelihood.risk(z)
-
-        def is_loose(row: int, move: Array) -> bool:
-            covariances = problem.design.times(move)
-            shares = weights * covariances**2 / variances[row]  # of the row's variance, by the row that accounts for it
-            shares[row] = 0
-            apart = variances[row] + variances - 2 * covariances * np.sign(tilt * tilt[row])
-            return bool(shares.sum() > 1e-6 and shares @ apart > _LOOSE_BESIDE_OTHERS * shares.sum())
-
-        loose = np.array([is_loose(row, move) for row, move in zip(rows, moves)], bool)
-        return rows[loose], moves[loose] / variances[rows[loose], None]
-
-    def other_starts(self, theta: Array) -> Iterator[Array]:
-        """Starts that may lead to a higher maximum than the one at theta. There are none for a well-pinned fit."""
-        rows, levers = self.loose_rows(theta)
+        variances = problem.design.squared_norms(root)
+        rows = np.flatnonzero(variances > _LOOSE_VARIANCE)
         if not len(rows):
-            return
-        problem = self.problem
-        z, base = problem.log_odds(theta), problem.base_rate()
-        yield from (base, base + 2.5 * (theta - base))
-        for row, lever in zip(rows[: self.budget], levers):
-            yield theta - z[row] * lever if abs(z[row]) > 3 else theta + (8 * problem.y[row] - 4) * 2 * lever
-        root = linear.inverse_root(problem.objective(theta, True).hessian)
-        yield from theta + 1.5 * np.random.default_rng(0).normal(size=(self.budget - 1, theta.size)) @ root
+            return Switches(np.zeros(0), np.zeros((0, theta.size)), root)
+        rows = rows[np.argsort(-variances[rows])[:_MOST_LOOSE]]
+        z, y, w, variance = problem.log_odds(theta)[rows], problem.y[rows], problem.w[rows], variances[rows]
+        others = np.maximum(1 - w * likelihood.curvature(z) * variance, 1e-9)  # one less the leverage
+        moved = np.concatenate([_SWITCHED_ON + 0 * z, z + _SWITCHED_OFF])
+        change = moved - z
+        loss = w * (likelihood.loss(moved, y) - likelihood.loss(z, y) - likelihood.score(z, y) * change)
+        penalty = np.log(others + w * likelihood.curvature(moved) * variance)
+        penalty -= (1 - others) * (1 - 2 * likelihood.risk(z)) * change
+        gains = np.where(np.abs(change) >= _LEAST_SWITCH, (penalty - others * change**2 / variance) / 2 - loss, -np.inf)
+        gain, change = gains.max(axis=0), change[gains.argmax(axis=0), np.arange(len(rows))]
+        best = np.argsort(-gain)[: (gain > _WITHIN_SIGHT).sum()]
+        moves = problem.design.dense(rows[best]) @ root.T @ root * (change / variance)[best, None]
+        return Switches(gain[best], moves, root)
+
+    def other_starts(self, theta: Array, centre: Array, scatter: float, searches: int) -> list[Array]:
+        """Starts that may lead to a higher maximum than the one at theta, likeliest first. A well-pinned fit has none.
+
+        Random ones lie `scatter` standard errors from `centre`. That many `searches` share the work allowed.
+        """
+        gains, moves, root = self.switches(theta)
+        problem, base = self.problem, self.problem.base_rate()
+        most = int(_SEARCH_WORK / searches / max(problem.rows * problem.size**2, _CALL_WORK))
+        starts = list(theta + moves[gains > _WORTH_A_TRY][:_MOST_SWITCHES])
+        if not starts or (gains[0] < 0 and most < 2 * _MOST_SWITCHES):
+            return starts[: min(most, 2)]
+        noise = scatter * np.random.default_rng(0).normal(size=(_MOST_SWITCHES, theta.size)) @ root
+        starts[2:2] = [base, base + 2.5 * (theta - base)]
+        return [*starts, centre, *(centre + noise), *(centre - noise)][:most]
 
 
 def best_of(
-    objective: Callable[[Array, bool], Point],
+    objective: Objective,
     solution: newton.Solution,
     starts: list[Array],
-    inner: newton.InnerStep = newton.newton_step,
+    inner: InnerStep = newton_step,
 ) -> newton.Solution:
     for start in starts:
         if np.isfinite(objective(start, False).value):
-            rival = newton.minimise(objective, start, inner=inner, value_tolerance=1e-4)
+            rival = newton.minimise(objective, start, inner=inner, value_tolerance=1e-4, max_iterations=_RIVAL_STEPS)
             if rival.value < solution.value - 1e-7:
-                solution = newton.minimise(objective, rival.theta, inner=inner)
+                solution = newton.minimise(objective, rival.theta, inner=inner, max_iterations=_MOST_STEPS)
     return solution
 
 
-@shared
-def maximise(problem: Problem) -> newton.Solution:
-    """The highest maximum found. Strategies that build on Firth's share it."""
-    objective = Jeffreys(problem)
+def _near(problem: Problem) -> tuple[Array, Array | None]:
     theta, hessian = pilot.warm_start(problem)
     if hessian is not None and pilot.is_sampled(problem):
         # Passes for the likelihood alone are the cheap way to get near.
         theta = newton.minimise(problem.objective, theta, hessian, value_tolerance=1.0).theta
         hessian = problem.objective(theta, True).hessian
-    solution, previous = newton.minimise(objective, theta, hessian, confirm=problem.design.spiky), None
-    while solution is not previous:
-        previous = solution
-        solution = best_of(objective, solution, list(objective.other_starts(solution.theta)))
+    return theta, hessian
+
+
+def maximise(problem: Problem, start: Array | None = None) -> newton.Solution:
+    """The highest maximum found."""
+    objective, (theta, hessian) = Jeffreys(problem), _near(problem) if start is None else (start, None)
+    solution = newton.minimise(objective, theta, hessian, confirm=problem.design.spiky, max_iterations=_MOST_STEPS)
+    solution = solution._replace(converged=solution.converged and bool(np.isfinite(solution.value)))
+    for _ in range(_ROUNDS):
+        if not solution.converged:
+            break
+        starts = objective.other_starts(solution.theta, solution.theta, 1.5, 3 * _ROUNDS)
+        previous, solution = solution, best_of(objective, solution, starts)
+        if solution is previous:
+            break
     return solution

@@ -14,8 +14,10 @@ from logitlab.core.compiled import Array
 from logitlab.core.held import Held, held_step, lever, quick_solve
 from logitlab.core.jeffreys import Jeffreys, best_of
 from logitlab.core.objective import Objective, Point
+from logitlab.core.steps import InnerStep, newton_step
 
 Z95 = 1.959963984540054
+_RIVAL_ROUNDS = 6
 _BEARS_ON = 0.2  # the correlation with a loose row's log-odds from which holding a contrast may change the maximum
 
 
@@ -63,13 +65,13 @@ class Profile:
         return self._root.T @ self._root
 
     @cached_property
-    def _loose_levers(self) -> Array:
+    def _switches(self) -> Array:
         if isinstance(self.objective, Jeffreys):
-            return self.objective.loose_rows(self.theta)[1]
+            return self.objective.switches(self.theta).moves
         return np.zeros((0, self.theta.size))
 
     def _has_rivals(self, contrast: Array) -> bool:
-        levers = self._loose_levers
+        levers = self._switches
         if not len(levers):
             return False
         variances = ((levers @ self._peak.hessian) * levers).sum(axis=1) * (contrast @ self._covariance @ contrast)
@@ -111,11 +113,16 @@ class Profile:
 
     def _quickly(self, contrast: Array, start: Array, root: float | None) -> Held | None:
         peak, covariance = Held(self.theta, self._peak.value), None if self.separated else self._covariance
-        found = quick_solve(self.objective, peak, contrast, start, covariance, root)
-        if found is not None and self._has_rivals(contrast):
+        for _ in range(_RIVAL_ROUNDS):
+            found = quick_solve(self.objective, peak, contrast, start, covariance, root)
+            if found is None:
+                return None
             solution = self._peak._replace(theta=found.theta, value=peak.rise + found.rise - 1e-5)
-            return found if self._searched(contrast, solution) is solution else None
-        return found
+            better = self._searched(contrast, solution)
+            if better is solution:
+                return found
+            start, covariance = better.theta, None
+        return None
 
     def _held_at(self, contrast: Array, level: float, near: newton.Solution) -> newton.Solution:
         """The best fit with the contrast held at `level`."""
@@ -123,8 +130,8 @@ class Profile:
         cold = self.base_rate + (level - contrast @ self.base_rate) * lever(self._cold_hessian, contrast)
         return self._from_either(self.objective, warm, cold, partial(held_step, contrast=contrast))
 
-    def _from_either(self, objective: Objective, warm: Array, cold: Array, inner: newton.InnerStep) -> newton.Solution:
-        solve = partial(newton.minimise, objective, value_tolerance=1e-10, separated=self.separated, inner=inner)
+    def _from_either(self, objective: Objective, warm: Array, cold: Array, inner: InnerStep) -> newton.Solution:
+        solve = partial(newton.minimise, objective, value_tolerance=1e-10, separated=self.separated, inner=inner, max_iterations=100)
         values = [objective(start, False).value for start in (warm, cold)]
         if not np.isfinite(min(values)):
             return newton.Solution(warm, np.inf, self._peak.hessian, False, [])
@@ -138,17 +145,18 @@ class Profile:
     def _cold_hessian(self) -> Array:
         return self.objective(self.base_rate, True).hessian
 
+    def _other_starts(self, theta: Array, scatter: float) -> list[Array]:
+        assert isinstance(self.objective, Jeffreys)
+        return self.objective.other_starts(theta, self.theta, scatter, 3 * theta.size)  # two limits and a test each
+
     def _searched(self, contrast: Array, solution: newton.Solution) -> newton.Solution:
         """Firth's held fit can have several maxima too, and stopping at a low one makes the interval too short."""
-        if not (isinstance(self.objective, Jeffreys) and self._has_rivals(contrast) and np.isfinite(solution.value)):
+        if not (self._has_rivals(contrast) and np.isfinite(solution.value)):
             return solution
         level, along = contrast @ solution.theta, lever(self._peak.hessian, contrast)
-        # Far from the peak the rival maxima lie far apart, so scatter more starts in proportion to the distance.
+        # Far from the peak the rival maxima lie far apart, so starts are scattered in proportion to the distance.
         reach = max(abs(level - contrast @ self.theta) / np.linalg.norm(self._root @ contrast), 1.0)
-        noise = np.random.default_rng(0).normal(size=(self.objective.budget, self.theta.size)) @ self._root
-        scattered = [self.theta, *(self.theta + reach * np.concatenate([noise, -noise]))]
-        starts = [*self.objective.other_starts(solution.theta), *scattered]
-        starts = [start + (level - contrast @ start) * along for start in starts]
+        starts = [start + (level - contrast @ start) * along for start in self._other_starts(solution.theta, reach)]
         return best_of(self.objective, solution, starts, partial(held_step, contrast=contrast))
 
     def _statistic_root(self, value: float) -> float:
@@ -176,7 +184,7 @@ class Profile:
             if doubts and root < Z95 and proposal > outside:  # that bound may have come from a poor local maximum
                 outside, doubts = math.inf, doubts - 1
             if outside - inside < 1e-10 * distance:
-                return distance
+                return distance if rivals or abs(root - Z95) < 0.01 else math.nan  # a jump means a failed solve
             ceiling = min(outside, 3 * distance)
             distance = proposal if inside < proposal < ceiling else (inside + ceiling) / 2
         return math.nan
@@ -211,8 +219,8 @@ class Profile:
         if not self.separated and np.isfinite(restricted(warm, False).value):
             solution = newton.minimise(restricted, warm, working, value_tolerance=1e-8)
         if solution is None or not solution.converged:
-            solution = self._from_either(restricted, warm, cold, newton.newton_step)
-        if isinstance(self.objective, Jeffreys) and len(self._loose_levers):
-            starts = [start @ free for start in self.objective.other_starts(free @ solution.theta)]
-            solution = best_of(restricted, solution, [cold, *starts])
+            solution = self._from_either(restricted, warm, cold, newton_step)
+        if len(self._switches):
+            starts = [start @ free for start in self._other_starts(free @ solution.theta, 1.5)]
+            solution = best_of(restricted, solution, starts)
         return 2 * (solution.value - self._peak.value)

@@ -31,7 +31,8 @@ class _Batch(NamedTuple):
     white: Array  # U
     adjusted: Array  # U, after the correction for the fit's pull on the residuals
     residuals: Array  # Pearson's
-    spread: Array  # their variance if the model is right: the sampling weight, or one
+    variance: Array  # of the outcome
+    spread: Array  # of the residuals, if the model is right: the sampling weight, or one
 
 
 def has_sampling_weights(problem: Problem) -> bool:
@@ -86,7 +87,7 @@ class Sandwich:
         factors = (np.sqrt(risks) * scale)[..., None] * (classes - risks[:, None])[..., 1:]
         by_class = (X @ root.reshape(-1, X.shape[1]).T).reshape(len(X), len(root), -1)
         residuals = (classes[problem.y[rows].astype(np.intp)] - risks) / np.sqrt(risks)
-        return factors @ by_class.swapaxes(1, 2), residuals * scale, np.ones_like(risks)
+        return factors @ by_class.swapaxes(1, 2), residuals * scale, risks
 
     def _adjusted(self, white: Array, variance: Array) -> Array:
         size, across = white.shape[1], white.swapaxes(1, 2)
@@ -115,28 +116,29 @@ class Sandwich:
                     residuals = residuals / np.sqrt(problem.counts[rows, None])
                 white = white.reshape(count, -1, white.shape[2])
                 adjusted = self._adjusted(white, variance.reshape(count, -1))
-                yield _Batch(white, adjusted, residuals.reshape(count, -1), spread.reshape(count, -1))
+                yield _Batch(white, adjusted, *(part.reshape(count, -1) for part in (residuals, variance, spread)))
 
     @cached_property
     def _sums(self) -> Array:
-        """The scores' products, their expectation if the model is right, and the information in the rows."""
-        sums = np.zeros((3, len(self.fit.root), len(self.fit.root)))
+        """The meat, and its expectation if the model is right."""
+        size = len(self.fit.root)
+        meat, expected = np.zeros((size, size)) if self.fit.sandwich else np.eye(size), np.zeros((size, size))
         for batch in self._batches():
             scores = np.einsum("gir,gi->gr", batch.adjusted, batch.residuals)
-            white = batch.white.reshape(-1, len(self.fit.root))
-            sums += [scores.T @ scores, (white.T * batch.spread.ravel()) @ white, white.T @ white]
-        return sums
+            white = batch.white.reshape(-1, size)
+            meat += scores.T @ scores
+            expected += (white.T * batch.spread.ravel()) @ white
+            if not self.fit.sandwich:
+                # What a penalty adds to the curvature, I - U'U, stays as uncertainty. A cell with no events has only
+                # small residuals, so each row also gets those of Firth's pseudo-rows.
+                pseudo = (white**2).sum(axis=1) / (2 * batch.variance.ravel())
+                meat += (white.T * (pseudo - 1)) @ white
+        return np.array([meat, expected])
 
     @cached_property
     def root(self) -> Array:
         """Like `fit.root`."""
-        meat, expected, information = self._sums
-        if not self.fit.sandwich:
-            # A penalty is there for sparse cells, whose residuals are all small, so the model's variance is a floor.
-            # What the penalty adds to the curvature stays as uncertainty.
-            values, vectors = np.linalg.eigh(meat - expected)
-            meat = expected + (vectors * np.maximum(values, 0)) @ vectors.T + np.eye(len(meat)) - information
-        values, vectors = np.linalg.eigh(meat)
+        values, vectors = np.linalg.eigh(self._sums[0])
         return (vectors * np.sqrt(np.maximum(values, 0))).T @ self.fit.root
 
     def degrees_of_freedom(self, contrasts: Array) -> Array:
@@ -162,5 +164,6 @@ class Sandwich:
             covariance = np.diag(np.concatenate([own[:, k] for *_, own in kept])) + half + half.T
             trace[k], squares[k] = covariance.trace(), (covariance**2).sum()
         df = np.maximum(trace**2 / np.maximum(squares, 1e-300), 1.0)
-        seen = trace >= _LEAST_SEEN * (targets * (expected @ targets)).sum(axis=0)
+        least = _LEAST_SEEN / 4 if has_sampling_weights(self.fit.problem) else _LEAST_SEEN  # CR2 is then not exact
+        seen = trace >= least * (targets * (expected @ targets)).sum(axis=0)
         return np.where(seen, df, np.nan) if self.fit.sandwich else df

@@ -1,6 +1,7 @@
-"""The MLE of a stiff problem: one whose Hessian loses the bulk of the rows beside a few extreme ones.
+"""Stiff problems: those whose Hessian loses the bulk of the rows beside a few extreme ones.
 
-Newton's steps come from a QR factorisation, which needs half the digits that the Hessian does.
+A QR factorisation needs half the digits that the Hessian does. It gives the MLE's steps, and whitened columns on which
+the ordinary solver and profiles work again.
 """
 
 from dataclasses import replace
@@ -8,39 +9,90 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitlab.core import likelihood, linear, newton, overlap
+from logitlab.core import likelihood, linear
 from logitlab.core.columns import as_array
 from logitlab.core.compiled import Array, frozen
 from logitlab.core.design import Design
+from logitlab.core.fit import Fit
+from logitlab.core.overlap import MAX_DENSE_CELLS
 from logitlab.core.problem import Problem
-from logitlab.core.profile import Coordinates, Profile
+from logitlab.core.profile import Coordinates
 
 _MAX_STEPS = 400  # an extreme row's log-odds creep out by one a step, until its weight no longer hides the others
 _ROUNDING = 1e-14  # of a column's size: a direction that the rows resolve less well than this is held still
 _SETTLED = 1e-8  # the leverage-weighted sum of squared changes in log-odds
+_SOUND_PIVOT = 1e-9  # of the Hessian's diagonal; a smaller one leaves the solver under seven digits
 
 
-class Maximum(NamedTuple):
-    problem: Problem  # centred and scaled on the rows that carry information
-    solution: newton.Solution
-    root: Array  # root' root is the covariance of theta
-    profile: Profile
+class Frame(NamedTuple):
+    """A problem in coordinates where its Hessian, at one point, is the identity but for the intercept."""
+
+    centred: Problem  # the user's columns, centred and scaled on the rows that carry information there
+    white: Problem
+    basis: Array  # takes theta of `white` to theta of `centred`
+    start: Array  # that point, as theta of `white`
+
+    def restated(self, fit: Fit) -> Fit:
+        """A fit to `white`, as one to the user's columns."""
+        assert fit.profile is not None
+        theta, inner = self.basis @ fit.theta, fit.profile.coordinates
+        coordinates = Coordinates(self.basis if inner is None else self.basis @ inner.basis, theta)
+        return replace(
+            fit,
+            problem=self.centred,
+            theta=theta,
+            path=[(self.basis @ at, value, gradient) for at, value, gradient in fit.path],
+            known_root=fit.root @ self.basis.T,
+            profile=replace(fit.profile, coordinates=coordinates),
+        )
+
+
+def is_affordable(problem: Problem) -> bool:
+    return problem.rows * problem.size <= MAX_DENSE_CELLS
+
+
+def is_stiff(hessian: Array) -> bool:
+    return linear.cholesky(hessian, _SOUND_PIVOT) is None
 
 
 def is_settled(problem: Problem, theta: Array) -> bool:
     """Whether a Newton step from here is accurate and moves no row. A small gain alone does not show that."""
     _, gradient, hessian = problem.objective(theta, True)
-    lower = linear.cholesky(hessian, 1e-9)
-    return lower is not None and np.abs(overlap.margins(problem, linear.solve(lower, gradient))).max() < 1e-3
+    lower = linear.cholesky(hessian, _SOUND_PIVOT)
+    return lower is not None and np.abs(problem.design.times(linear.solve(lower, gradient))).max() < 1e-3
 
 
-def _factored(cells: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """The weighted centre, an inverse root of the Hessian about it, and each row's leverage."""
-    centre = weights @ cells / weights.sum()
-    centre[0] = 0
+class _Factored(NamedTuple):
+    z: Array
+    weights: Array
+    centre: Array
+    centred: Array  # the rows, with the intercept's column
+    root: Array  # an inverse root of the Hessian of those
+    leverage: Array
+
+
+def _factored(problem: Problem, beta: Array) -> _Factored:
+    cells = np.column_stack([np.ones(problem.rows), as_array(problem.design.X)])
+    z = cells @ beta + (0 if problem.offset is None else problem.offset)
+    weights = np.maximum(problem.w * likelihood.curvature(z), np.finfo(float).tiny)
+    centre = np.append(0, weights @ cells[:, 1:] / weights.sum())
     floor = _ROUNDING * np.sqrt(weights @ cells**2) + np.finfo(float).tiny ** 0.25
-    columns, upper = np.linalg.qr(np.concatenate([(cells - centre) * np.sqrt(weights)[:, None], np.diag(floor)]))
-    return centre, np.linalg.inv(upper).T, (columns[: len(cells)] ** 2).sum(axis=1)
+    cells -= centre
+    columns, upper = np.linalg.qr(np.concatenate([cells * np.sqrt(weights)[:, None], np.diag(floor)]))
+    return _Factored(z, weights, centre, cells, np.linalg.inv(upper).T, (columns[: len(cells)] ** 2).sum(axis=1))
+
+
+def whitened(problem: Problem, beta: Array) -> Frame:
+    """At these coefficients, which are in the user's units."""
+    at = _factored(problem, beta)
+    slopes = at.root[1:, 1:]
+    directions = np.eye(len(beta))
+    directions[1:, 1:] = slopes
+    directions[:, 0] -= directions @ at.centre
+    design = Design.of(problem.design.X, frozen(at.weights))
+    white = replace(problem, design=Design.unscaled(at.centred[:, 1:] @ slopes.T), layout=None)
+    start = np.append(beta[0] + at.centre @ beta, np.linalg.solve(slopes.T, beta[1:]))
+    return Frame(replace(problem, design=design), white, design.from_user(directions).T, start)
 
 
 def _rate(problem: Problem, z: Array, change: Array) -> float:
@@ -51,35 +103,15 @@ def _rate(problem: Problem, z: Array, change: Array) -> float:
     return rate
 
 
-def maximise(problem: Problem) -> Maximum:
-    X = as_array(problem.design.X)
-    cells = np.column_stack([np.ones(problem.rows), X])
-    beta, trail = problem.design.to_user(problem.base_rate()), []
+def maximise(problem: Problem) -> tuple[Array, bool]:
+    """The MLE in the user's units, and whether it was reached with no direction held still."""
+    beta = problem.design.to_user(problem.base_rate())
     for _ in range(_MAX_STEPS):
-        z = cells @ beta + (0 if problem.offset is None else problem.offset)
-        weights = np.maximum(problem.w * likelihood.curvature(z), np.finfo(float).tiny)
-        centre, root, leverage = _factored(cells, weights)
-        gradient = (problem.w * likelihood.score(z, problem.y)) @ (cells - centre)
-        trail.append((beta, float(problem.w @ likelihood.loss(z, problem.y)), gradient))
-        step = -root.T @ (root @ gradient)
-        change = (cells - centre) @ step
-        step[0] -= centre @ step
-        beta = beta + _rate(problem, z, change) * step
-        if settled := bool(leverage @ change**2 < _SETTLED):
-            break
-    design = Design.of(X, frozen(weights))
-    # On whitened columns the Hessian at the maximum is the identity, so profiles need no special care.
-    slopes = root[1:, 1:]
-    white = replace(problem, design=Design.unscaled((X - centre[1:]) @ slopes.T), layout=None)
-    peak = np.append(beta[0] + centre @ beta, np.linalg.solve(slopes.T, beta[1:]))
-    basis = np.eye(len(beta))
-    basis[1:, 1:] = slopes
-    for directions in (root, basis):
-        directions[:, 0] -= directions @ centre
-    path = [(design.from_user(at), value, gradient / np.append(1, design.scale)) for at, value, gradient in trail]
-    theta, resolved = design.from_user(beta), bool(leverage.sum() > len(beta) - 0.01)  # no direction was held
-    solution = newton.Solution(theta, trail[-1][1], np.empty((0, 0)), settled and resolved, path)
-    profile = Profile(
-        white.objective, peak, white.base_rate(), coordinates=Coordinates(design.from_user(basis).T, theta)
-    )
-    return Maximum(replace(problem, design=design), solution, design.from_user(root), profile)
+        at = _factored(problem, beta)
+        step = -at.root.T @ (at.root @ ((problem.w * likelihood.score(at.z, problem.y)) @ at.centred))
+        change = at.centred @ step
+        step[0] -= at.centre @ step
+        beta = beta + _rate(problem, at.z, change) * step
+        if at.leverage @ change**2 < _SETTLED:
+            return beta, bool(at.leverage.sum() > len(beta) - 0.01)
+    return beta, False

@@ -96,7 +96,7 @@ def _straight_line(models: _Submodels, block: Block, lines: Mapping[str, Array])
 
 
 def term_tests(fit: Fit, method: str = "auto", lines: Mapping[str, Array] | None = None) -> TermTests:
-    """`lines` gives, for a spline whose basis has no straight line of its own, its column's values in the fit's rows."""
+    """`lines` gives, for a spline whose basis has no straight line of its own, its column in the fit's rows."""
     if reason := _why_none(fit, method):
         return TermTests([], reason)
     assert fit.profile is not None and fit.whole.layout is not None

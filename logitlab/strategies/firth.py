@@ -1,17 +1,21 @@
 """Firth's bias-reduced estimate, which is finite under separation too."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
-from logitlab.core import jeffreys
+from logitlab.core import jeffreys, newton, stiff
 from logitlab.core.fit import Details, Fit, hessian_at
 from logitlab.core.problem import Problem
 from logitlab.core.profile import Profile
 from logitlab.core.separation import identified
+from logitlab.core.shared import shared
 from logitlab.core.trace import ColdPath
+
+_WHITENINGS = 4  # each regains seven digits or more
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,22 +23,45 @@ class Penalised(Details):
     penalized_log_likelihood: float
 
 
+@shared
+def _solved(problem: Problem) -> tuple[stiff.Frame | None, newton.Solution]:
+    """The solution, which is for the frame's whitened columns if the problem needed those."""
+    frame, solution = None, jeffreys.maximise(problem)
+    for _ in range(_WHITENINGS if stiff.is_affordable(problem) else 0):
+        if solution.converged and not stiff.is_stiff(solution.hessian):
+            break
+        if frame is None:
+            frame = stiff.whitened(problem, problem.design.to_user(solution.theta))
+        else:
+            frame = stiff.whitened(problem, frame.centred.design.to_user(frame.basis @ solution.theta))
+        solution = jeffreys.maximise(frame.white, frame.start)
+    return frame, solution
+
+
+def built_on_firth(problem: Problem, build: Callable[[Fit], Fit] | None = None) -> Fit:
+    """Firth's fit or, with `build`, what that makes of it."""
+    reduced = identified(problem)
+    frame, solution = _solved(reduced)
+    working = reduced if frame is None else frame.white
+    objective, design = jeffreys.Jeffreys(working), reduced.design if frame is None else frame.centred.design
+    # The penalty is taken on working columns, which differs from the user's units by a constant.
+    constant = np.log(design.scale).sum() - (0 if frame is None else np.linalg.slogdet(frame.basis)[1])
+    fit = Fit(
+        "converged" if solution.converged else "failed",
+        working,
+        solution.theta,
+        ColdPath(objective, working.base_rate()),
+        Penalised(float(constant) - solution.value),
+        curvature=partial(hessian_at, working.objective, solution.theta),
+        profile=Profile(objective, solution.theta, working.base_rate(), penalised=True),
+    )
+    fit = fit if build is None else build(fit)
+    return replace(fit if frame is None else frame.restated(fit), source=problem)
+
+
 @dataclass(frozen=True)
 class Strategy:
     described: ClassVar[str] = "Firth's penalised likelihood"
 
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
-        reduced = identified(problem)
-        objective, solution = jeffreys.Jeffreys(reduced), jeffreys.maximise(reduced)
-        # The penalty is taken on standardised columns, which differs from the user's units by a constant.
-        penalised_log_likelihood = float(np.log(reduced.design.scale).sum()) - solution.value
-        return Fit(
-            "converged" if solution.converged else "failed",
-            reduced,
-            solution.theta,
-            ColdPath(objective, reduced.base_rate()),
-            Penalised(penalised_log_likelihood),
-            curvature=partial(hessian_at, reduced.objective, solution.theta),
-            profile=Profile(objective, solution.theta, reduced.base_rate(), penalised=True),
-            source=problem,
-        )
+        return built_on_firth(problem)

@@ -41,25 +41,28 @@ class Augmented:
         return (hessian - np.outer(hessian[-1], hessian[-1]) / hessian[-1, -1])[:-1, :-1]
 
 
+def _with_covariate(start: Fit) -> Fit:
+    real = start.problem
+    curvature = likelihood.curvature(real.log_odds(start.theta))
+    leverage = real.w * curvature * real.design.squared_norms(start.root)
+    objective = Augmented(real, replace(real, y=frozen(np.full(real.rows, 0.5)), weights=frozen(leverage)))
+    solution = newton.minimise(objective, np.append(start.theta, start.theta[0]))
+    theta, cold = solution.theta[:-1], np.append(real.base_rate(), real.base_rate()[0])
+    coordinates = Coordinates(np.eye(real.size, real.size + 1), theta)
+    return replace(
+        start,
+        status=start.status if solution.converged else "failed",
+        theta=theta,
+        path=ColdPath(objective, cold, real.size),
+        details=Details(),
+        curvature=partial(objective.curvature, solution.theta),
+        profile=Profile(objective, solution.theta, cold, coordinates=coordinates, penalised=True),
+    )
+
+
 @dataclass(frozen=True)
 class Strategy:
     described: ClassVar[str] = "Firth's penalised likelihood, with an added covariate (FLAC)"
 
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
-        start = firth.Strategy().fit(problem, rng)
-        real = start.problem
-        curvature = likelihood.curvature(real.log_odds(start.theta))
-        leverage = real.w * curvature * real.design.squared_norms(start.root)
-        objective = Augmented(real, replace(real, y=frozen(np.full(real.rows, 0.5)), weights=frozen(leverage)))
-        solution = newton.minimise(objective, np.append(start.theta, start.theta[0]))
-        theta, cold = solution.theta[:-1], np.append(real.base_rate(), real.base_rate()[0])
-        coordinates = Coordinates(np.eye(real.size, real.size + 1), theta)
-        return replace(
-            start,
-            status=start.status if solution.converged else "failed",
-            theta=theta,
-            path=ColdPath(objective, cold, real.size),
-            details=Details(),
-            curvature=partial(objective.curvature, solution.theta),
-            profile=Profile(objective, solution.theta, cold, coordinates=coordinates, penalised=True),
-        )
+        return firth.built_on_firth(problem, _with_covariate)

@@ -7,8 +7,8 @@ from typing import ClassVar
 import numpy as np
 
 from logitlab.core import newton, pilot, stiff
-from logitlab.core.fit import Details, Fit, Status, hessian_at
-from logitlab.core.overlap import MAX_DENSE_CELLS
+from logitlab.core.compiled import Array
+from logitlab.core.fit import Details, Fit, hessian_at
 from logitlab.core.problem import Problem
 from logitlab.core.profile import Profile
 from logitlab.core.separation import diagnose, identified
@@ -32,36 +32,36 @@ class Unsure(Details):
         )
 
 
-def _fit(status: Status, source: Problem, reduced: Problem, solution: newton.Solution) -> Fit:
-    separated = status == "no_finite_mle"
+def _at(problem: Problem, theta: Array, separated: bool = False) -> Fit:
     return Fit(
-        status,
-        reduced,
-        solution.theta,
-        solution.path if separated else ColdPath(reduced.objective, reduced.base_rate()),
-        LastIterate() if separated else Details(),
-        curvature=partial(hessian_at, reduced.objective, solution.theta),
-        profile=Profile(reduced.objective, solution.theta, reduced.base_rate(), separated),
+        "no_finite_mle" if separated else "converged",
+        problem,
+        theta,
+        ColdPath(problem.objective, problem.base_rate()),
+        curvature=partial(hessian_at, problem.objective, theta),
+        profile=Profile(problem.objective, theta, problem.base_rate(), separated),
         sandwich=True,
-        source=source,
     )
 
 
-def _finite_fit(source: Problem, reduced: Problem) -> tuple[Fit, bool]:
+def _last_iterate(problem: Problem) -> Fit:
+    tolerance = SEPARATED_TOLERANCE * min(1.0, problem.total / problem.rows)
+    start = pilot.warm_start(problem)[0]
+    solution = newton.minimise(problem.objective, start, value_tolerance=tolerance, separated=True)
+    return replace(_at(problem, solution.theta, separated=True), path=solution.path, details=LastIterate())
+
+
+def _maximum(problem: Problem) -> tuple[Fit, bool]:
     """The fit, and whether it reached the maximum."""
-    solution = pilot.mode(reduced)
-    fit = _fit("converged", source, reduced, solution)
-    if reduced.classes > 2:
-        return fit, solution.converged
-    if solution.converged and (pilot.pilot_trial(reduced).proved or stiff.is_settled(reduced, solution.theta)):
-        return fit, True
-    if reduced.rows * reduced.size > MAX_DENSE_CELLS:
-        return fit, False
-    found = stiff.maximise(reduced)
-    fit = _fit("converged", source, found.problem, found.solution)
-    return replace(
-        fit, path=found.solution.path, known_root=found.root, profile=found.profile
-    ), found.solution.converged
+    solution = pilot.mode(problem)
+    reached = solution.converged
+    if reached and problem.classes == 2:
+        reached = pilot.pilot_trial(problem).proved or stiff.is_settled(problem, solution.theta)
+    if reached or problem.classes > 2 or not stiff.is_affordable(problem):
+        return _at(problem, solution.theta), reached
+    beta, reached = stiff.maximise(problem)
+    frame = stiff.whitened(problem, beta)
+    return frame.restated(_at(frame.white, frame.start)), reached
 
 
 @dataclass(frozen=True)
@@ -72,12 +72,9 @@ class Strategy:
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
         reduced, diagnosis = identified(problem), diagnose(problem, needed=True)
         if diagnosis.is_separated:
-            tolerance = SEPARATED_TOLERANCE * min(1.0, problem.total / problem.rows)
-            start = pilot.warm_start(reduced)[0]
-            solution = newton.minimise(reduced.objective, start, value_tolerance=tolerance, separated=True)
-            return _fit("no_finite_mle", problem, reduced, solution)
-        fit, reached = _finite_fit(problem, reduced)
+            return replace(_last_iterate(reduced), source=problem)
+        fit, reached = _maximum(reduced)
         if reached and diagnosis.kind == "none":
-            return fit
-        unsure = replace(fit, status="unreliable", details=Unsure())
+            return replace(fit, source=problem)
+        unsure = replace(fit, status="unreliable", details=Unsure(), source=problem)
         return unsure.without_intervals("No interval holds without a maximum to build it on.")
