@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Literal, get_args
@@ -11,6 +11,7 @@ import numpy as np
 
 from logitlab.core import linear
 from logitlab.core.compiled import Array
+from logitlab.core.factor import Factor, factorise
 from logitlab.core.objective import Objective
 from logitlab.core.predictor import Predictor
 from logitlab.core.problem import Problem
@@ -70,7 +71,7 @@ class Fit:
     parts: tuple[Fit, ...] = ()  # one against the rest, for each class
     rebalanced: bool = False  # whether `problem` is a class correction's, and not the rows as given
     shifts: dict[str, float] = field(default_factory=dict)  # what was added to the intercept afterwards, by reason
-    group_sds: dict[str, tuple[float, float, float]] = field(default_factory=dict)  # with its limits, by block
+    group_sds: Mapping[str, tuple[float, float, float]] = field(default_factory=dict)  # with its limits, by block
     completed: tuple[Fit, ...] = ()  # after multiple imputation, the fits that this one pools
 
     @classmethod
@@ -145,9 +146,15 @@ class Fit:
             return self.known_root
         assert self.curvature is not None
         if self.status != "no_finite_mle":
-            return linear.inverse_root(self.curvature())
+            return linear.inverse_root(np.asarray(self.curvature()))
         basis = linear.complement(self.diagnosis.null_space)
         return linear.inverse_root(basis.T @ self.curvature() @ basis) @ basis.T
+
+    @cached_property
+    def factor(self) -> Factor:
+        """What `root` gives, for a fit with too many levels to hold one."""
+        assert self.curvature is not None
+        return factorise(self.curvature())
 
     def leading_slopes(self, thetas: Array) -> dict[str, Array]:
         """The largest slopes, per SD of their columns, along a sequence of thetas. Of parts, the first's."""

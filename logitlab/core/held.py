@@ -9,8 +9,9 @@ from logitlab.core import linear
 from logitlab.core.compiled import Array
 from logitlab.core.objective import Objective
 
-_GAIN_LEFT = 1e-6  # a Newton decrement; half of it is subtracted, so the value's error is a small part of that
-_ROOT_LEFT = 5e-4  # one more Newton step is taken, which squares it
+_GAIN_LEFT = 1e-6  # the error allowed in a Newton decrement, half of which is taken off the value
+_LEAST_DOUBT = 0.02
+_ROOT_LEFT = 1e-3  # one more Newton step is taken, which squares it
 _QUICK_STEPS, _STALE_AFTER = 20, 7
 
 
@@ -86,12 +87,15 @@ def quick_solve(
             return None
         if not gain < 100 + 10 * abs(value - peak.rise):
             return None
-        settled = gain < _GAIN_LEFT * max(1.0, rise / 2)
+        reached = math.sqrt(2 * max(rise, 0))
+        if not count:  # how far the start missed says how wrong the covariance, and so each foretold gain, can be
+            doubt = _LEAST_DOUBT + math.sqrt(max(gain, 0)) + (0 if root is None else abs(root - reached))
+        settled = gain * (1 if exact else min(doubt, 1)) < _GAIN_LEFT * max(1.0, rise / 2)
         if root is not None:
-            distance, reached = float(contrast @ (theta - peak.theta)), math.sqrt(2 * max(rise, 0))
+            distance = float(contrast @ (theta - peak.theta))
             settled = settled and abs(root - reached) < _ROOT_LEFT
             if slope * distance > 0 and reached > 0:
-                step += np.clip((root - reached) * reached / slope / distance, -0.5, 1.0) * distance * along
+                step += min(max((root - reached) * reached / slope / distance, -0.5), 1.0) * distance * along
             rise = root**2 / 2
         if settled:
             return Held(theta + step, rise)

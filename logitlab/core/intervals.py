@@ -19,6 +19,7 @@ METHODS = ("auto", "profile", "wald", "sandwich")
 WALD_WORK = 2e7  # rows x terms^2 above which `auto` uses Wald limits, if they agree with the profile
 MAX_SANDWICH_TERMS = 1000
 LEAST_CLUSTERS = 3
+MANY_LEVELS = 300  # a category with more gets normal limits under a prior, which cost no pass for each level
 
 Tracker = Callable[[list[int]], Iterable[int]]
 
@@ -63,6 +64,12 @@ def _p_values(statistics: Array, df: Array) -> Array:
 def _inference(method: str | None, se: Array, **given: Array) -> Inference:
     blank = {name: np.full(len(se), np.inf if name == "df" else np.nan) for name in Inference._fields[2:]}
     return Inference(method, se, **blank | given)
+
+
+def _placed(out: Inference, where: Array, found: Inference) -> Inference:
+    for values, part in zip(out[1:], found[1:]):
+        values[where] = part
+    return out._replace(method=found.method)
 
 
 def _symmetric(method: str, estimates: Array, se: Array, df: Array, tested: bool) -> Inference:
@@ -126,10 +133,6 @@ def covariance_root(fit: Fit, method: str = "auto", clusters: Array | None = Non
     return Sandwich(fit, clusters).root if is_robust(fit, method) else fit.root
 
 
-def sandwich_root(fit: Fit, clusters: Array | None) -> Array:
-    return covariance_root(fit, "sandwich", clusters)
-
-
 @shared
 def _overlap_profile(fit: Fit) -> Profile | None:
     """Under separation, a finite contrast has the profile of the overlapping rows alone, which is an ordinary one."""
@@ -164,12 +167,19 @@ def _profiled(fit: Fit, contrasts: Array, se: Array, signs: Array, request: _Req
     return _inference("profile", se, lower=out[0], upper=out[1], p_value=out[2])
 
 
+def _shift(fit: Fit, contrasts: Array) -> Array:
+    """What was added to each contrast of theta after the fit."""
+    return sum(fit.shifts.values()) * contrasts[:, :: fit.problem.design.terms].sum(axis=1)
+
+
 def _model_based(fit: Fit, contrasts: Array, signs: Array, request: _Request) -> Inference:
     if fit.limits is not None and request.method == "auto":
-        limits = fit.limits(contrasts, request.terms)
-        return _inference("posterior quantiles", limits.se, lower=limits.lower, upper=limits.upper)
+        limits, moved = fit.limits(contrasts, request.terms), _shift(fit, contrasts)
+        return _inference("posterior quantiles", limits.se, lower=limits.lower + moved, upper=limits.upper + moved)
     se, profile = np.full(len(contrasts), np.nan), fit.profile
-    if (signs == 0).any():
+    if profile is None:
+        se = np.linalg.norm(fit.factor.whiten(contrasts), axis=1)
+    elif (signs == 0).any():
         se[signs == 0] = np.linalg.norm(fit.root @ contrasts[signs == 0].T, axis=0)
     if profile is not None and request.method in ("auto", "profile"):
         large = request.method == "auto" and not profile.separated and fit.problem.rows * fit.theta.size**2 > WALD_WORK
@@ -213,17 +223,18 @@ def _pooled(fit: Fit, contrasts: Array, request: _Request) -> Inference:
         complete_df.append(np.minimum(found.df, max(fit.problem.total - fit.problem.size, 1)))
     pooled = pooling.rubin(np.array(estimates), np.array(variances), np.mean(complete_df, axis=0))
     own = on_theta(fit, contrasts) @ fit.theta
-    shifts = sum(fit.shifts.values()) - sum(fit.completed[0].shifts.values())
-    centre = pooled.estimate + shifts * contrasts[:, :: fit.whole.design.terms].sum(axis=1)
-    found = _symmetric(pooling.METHOD, centre, pooled.se, pooled.df, fit.completed[0].profile is not None)
+    found = _symmetric(pooling.METHOD, pooled.estimate, pooled.se, pooled.df, fit.completed[0].profile is not None)
     return found._replace(lower=np.minimum(found.lower, own), upper=np.maximum(found.upper, own), fmi=pooled.fmi)
+
+
+def _of_draws(draws: Array) -> Inference:
+    lower, upper = np.quantile(draws, [0.025, 0.975], axis=0)
+    return _inference("equal-tailed", draws.std(axis=0, ddof=1), lower=lower, upper=upper)
 
 
 def _from_draws(fit: Fit, contrasts: Array) -> Inference:
     assert fit.draws is not None
-    draws = fit.draws.reshape(-1, fit.problem.size) @ on_theta(fit, contrasts).T
-    lower, upper = np.quantile(draws, [0.025, 0.975], axis=0)
-    found = _inference("equal-tailed", draws.std(axis=0, ddof=1), lower=lower, upper=upper)
+    found = _of_draws(fit.draws.reshape(-1, fit.problem.size) @ on_theta(fit, contrasts).T)
     if not fit.completed:
         return found
     each = [np.reshape(one.draws, (-1, one.problem.size)) @ on_theta(one, contrasts).T for one in fit.completed]
@@ -260,10 +271,17 @@ def contrast(
     moving = on_theta(fit, contrasts).any(axis=1)
     if why_none(fit, method, clusters) or not moving.any():
         return out
-    found = _inferred(fit, contrasts[moving], _Request(method, clusters, p_values, track, terms))
-    for whole, values in zip(out[1:], found[1:]):
-        whole[moving] = values
-    return out._replace(method=found.method)
+    request = _Request(method, clusters, p_values, track, terms)
+    return _placed(out, moving, _inferred(fit, contrasts[moving].astype(np.float64), request))
+
+
+def _each_level(fit: Fit, at: Array) -> Inference:
+    """For the slopes at these places in theta, with no contrast written out."""
+    scale = np.append(1, fit.problem.design.scale)[at % fit.problem.design.terms]
+    if fit.draws is not None:
+        return _of_draws(fit.draws.reshape(-1, fit.problem.size)[:, at] / scale)
+    se = np.sqrt(fit.factor.variances[at]) / scale
+    return _symmetric("normal approximation", fit.theta[at] / scale, se, np.full(len(at), np.inf), tested=False)
 
 
 def infer(
@@ -275,16 +293,17 @@ def infer(
         names = dict.fromkeys(part.method for part in parts if part.method)
         return Inference(" or ".join(names) or None, *map(np.concatenate, list(zip(*parts))[1:]))
     check_method(fit, method)
-    whole = fit.whole
-    wanted = np.ones((whole.classes - 1, whole.design.terms), bool)
-    for block in whole.layout.blocks if whole.layout else ():
-        wanted[:, block.terms] = block.kind != "group"
+    whole, shape = fit.whole, (fit.whole.classes - 1, fit.whole.design.terms)
     out = _inference(None, np.full(whole.size, np.nan))
     if not why_none(fit, method, clusters):
-        at = np.flatnonzero(wanted)
-        each = (at[:, None] == np.arange(whole.size)).astype(np.float64)
-        found = contrast(fit, each, method, clusters, p_values=p_values, track=track)
-        for values, part in zip(out[1:], found[1:]):
-            values[at] = part
-        out = out._replace(method=found.method)
-    return Inference(out.method, *(values.reshape(wanted.shape) for values in out[1:]))
+        plain = fit.profile is None and fit.source is None and not fit.completed and not is_robust(fit, method)
+        written, levels = np.ones(shape, bool), np.zeros(shape, bool)
+        for block in whole.layout.blocks if whole.layout else ():
+            many = plain and block.stop - block.start > MANY_LEVELS
+            written[:, block.terms] = block.kind != "group" and not many
+            levels[:, block.terms] = block.kind != "group" and many
+        if levels.any():
+            out = _placed(out, levels.ravel(), _each_level(fit, np.flatnonzero(levels)))
+        each = np.flatnonzero(written)[:, None] == np.arange(whole.size)
+        out = _placed(out, written.ravel(), contrast(fit, each, method, clusters, p_values=p_values, track=track))
+    return Inference(out.method, *(values.reshape(shape) for values in out[1:]))

@@ -1,0 +1,126 @@
+"""Chained equations: each column's gaps are drawn in turn, given all the other columns and the outcome.
+
+Every draw is predictive mean matching on a bootstrap sample of the rows that have the value. The bootstrap carries the
+uncertainty of the imputation model, and matching gives only values that occur, whatever the column's distribution.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from itertools import pairwise
+
+import numpy as np
+
+from logitlab.core import linear
+from logitlab.core.compiled import Array
+from logitlab.data.dataset import Column, Dataset, check_size
+from logitlab.errors import InputError
+
+CYCLES = 10
+DONORS = 5
+MOST_LEVELS = 100  # a category with more is imputed, but helps to impute no other column
+MOST_TERMS = 1000
+_RIDGE = 0.1  # in rows; enough for a level that the bootstrap sample misses
+_LEAST_ROWS = 20  # with fewer, a donor is drawn at random
+_MOST_COUNTED = 100_000  # observations drawn from a table of counts
+_JITTER = 1e-9  # breaks ties in predictions at random, so that recipients do not all share five donors
+
+
+def _matched(predictors: Array, values: Array, donors: Array, recipients: Array, rng: np.random.Generator) -> Array:
+    """For each recipient, one of the donors whose predicted value is nearest. `values` are the donors' own."""
+    if len(donors) < _LEAST_ROWS:
+        return donors[rng.integers(len(donors), size=len(recipients))]
+    known, target = predictors[donors], _standardised(values)
+    gram = known.T @ known + _RIDGE * np.eye(known.shape[1])
+    slopes = linear.solve(linear.damped_cholesky(gram), target @ known)
+    offered = known @ slopes + _JITTER * rng.random(len(donors))
+    wanted = predictors[recipients] @ slopes + _JITTER * rng.random(len(recipients))
+    order = np.argsort(offered)
+    offered = offered[order]
+    # The nearest five are consecutive, and start where the next donor up is no nearer than the first.
+    first = np.searchsorted((offered[:-DONORS] + offered[DONORS:]) / 2, wanted)
+    return donors[order[first + rng.integers(DONORS, size=len(recipients))]]
+
+
+def _drawn_levels(predictors: Array, codes: Array, donors: Array, recipients: Array, rng: np.random.Generator) -> Array:
+    """A level is a run of two-way choices: which half of the levels, then which half of that half."""
+    present = np.unique(codes[donors])
+    drawn = np.full(len(recipients), present[0])
+    if len(present) > 1 and len(recipients):
+        upper = codes >= present[len(present) // 2]
+        goes_up = upper[_matched(predictors, upper[donors] * 1.0, donors, recipients, rng)]
+        for side in (False, True):
+            chosen = goes_up == side
+            drawn[chosen] = _drawn_levels(predictors, codes, donors[upper[donors] == side], recipients[chosen], rng)
+    return drawn
+
+
+def _standardised(values: Array) -> Array:
+    return (values - values.mean()) / (values.std() or 1)
+
+
+def _width(column: Column) -> int:
+    if column.levels is None:
+        return 1
+    return len(column.levels) - 1 if len(column.levels) <= MOST_LEVELS else 0
+
+
+class Chain:
+    """`partners` gives the columns that each one interacts with. Gaps in the `skipped` columns are left."""
+
+    def __init__(self, data: Dataset, partners: Mapping[int, Collection[int]], skipped: Collection[int]) -> None:
+        self.data, self.partners, gaps = data, partners, np.isnan(data.values)
+        self.incomplete = [j for j in range(len(data.columns)) if j not in skipped and gaps[:, j].any()]
+        self.gaps = {j: np.flatnonzero(gaps[:, j]) for j in self.incomplete}
+        self.known = {j: np.flatnonzero(~gaps[:, j] & (data.w > 0)) for j in self.incomplete}
+        for j in self.incomplete:
+            if not len(self.known[j]):
+                raise InputError(f"Column '{data.columns[j].name}' has no value in the training rows to impute from.")
+        self.outcome = (data.y[:, None] == np.arange(1, len(data.classes))).astype(np.float64)
+        further = [_standardised(data.offset)] if data.offset is not None else []
+        self.fixed = np.column_stack([np.ones(len(data.y)), self.outcome, *further])
+        widths = [_width(column) for column in data.columns]
+        edges = np.cumsum([self.fixed.shape[1], *widths])
+        self.terms = [np.arange(start, stop) for start, stop in pairwise(edges)]
+        self.width = int(edges[-1])
+        if self.width > MOST_TERMS:
+            raise InputError(
+                f"data.missing=multiple takes at most {MOST_TERMS:,} terms, and these columns make {self.width:,}. "
+                "Use fewer columns, or data.missing=indicator."
+            )
+        check_size(len(data.y), self.width, "The imputation model")
+
+    def _encoded(self, j: int, cells: Array) -> Array:
+        if self.data.columns[j].levels is None:
+            return _standardised(cells)[:, None]
+        return cells[:, None] == np.arange(1, len(self.terms[j]) + 1)
+
+    def _donors(self, j: int, rng: np.random.Generator) -> Array:
+        rows, counts = self.known[j], self.data.counts
+        if self.data.weights is None:
+            return rows[rng.integers(len(rows), size=len(rows))]
+        size = len(rows) if counts is None else max(len(rows), min(int(counts[rows].sum()), _MOST_COUNTED))
+        return rng.choice(rows, size, p=self.data.weights[rows] / self.data.weights[rows].sum())
+
+    def _predictors(self, j: int, design: Array) -> Array:
+        """If a column's effect depends on another, so does its difference between events and non-events."""
+        own = np.delete(design, self.terms[j], axis=1)
+        crossed = [design[:, self.terms[k]] * event[:, None] for k in self.partners.get(j, ()) for event in self.outcome.T]
+        return np.column_stack([own, *crossed]) if crossed else own
+
+    def _completed(self, rng: np.random.Generator) -> Array:
+        values = np.array(self.data.values, np.float64, order="F")
+        for j in self.incomplete:
+            values[self.gaps[j], j] = values[rng.choice(self.known[j], len(self.gaps[j])), j]
+        design = np.column_stack([self.fixed, *(self._encoded(j, cells) for j, cells in enumerate(values.T))])
+        for _ in range(CYCLES if len(self.incomplete) > 1 else 1):
+            for j in self.incomplete:
+                cells, gaps, donors = values[:, j], self.gaps[j], self._donors(j, rng)
+                if self.data.columns[j].levels is None:
+                    cells[gaps] = cells[_matched(self._predictors(j, design), cells[donors], donors, gaps, rng)]
+                else:
+                    cells[gaps] = _drawn_levels(self._predictors(j, design), cells, donors, gaps, rng)
+                design[:, self.terms[j]] = self._encoded(j, cells)
+        return values
+
+    def tables(self, count: int, rng: np.random.Generator) -> Iterator[Array]:
+        """Independent completions of the values."""
+        return (self._completed(rng) for _ in range(count))
