@@ -62,16 +62,14 @@ def _completed(train: Dataset, smooth: bool, key: Key) -> tuple[Encoding, list[P
 
 
 @dataclass(frozen=True)
-class Imputed:
-    """Only the training rows are imputed so. Other rows, whose outcome must not help, are filled as `impute` does."""
-
-    encoder: Encoder
+class ImputingEncoder(Encoder):
+    """Adds `missing=multiple`. Rows to score, whose outcome must not help, are still filled as by `impute`."""
 
     def fit(self, train: Dataset, key: Key) -> Encoded:
-        own = train.for_entry(self.encoder.formula, self.encoder.missing)
+        own = train.for_entry(self.formula, self.missing)
         if own.policy != "multiple" or not own.has_gaps:
-            return self.encoder.fit(train, key)
-        encoding, problems = _completed(own, self.encoder.smooth, key)
-        fits: list[Any] = [self.encoder.learner.fit(problem, (*key, at)) for at, problem in enumerate(problems)]
+            return super().fit(train, key)
+        encoding, problems = _completed(own, self.smooth, key)
+        fits: list[Any] = [self.learner.fit(problem, (*key, at)) for at, problem in enumerate(problems)]
         learnt: Any = pool(fits) if isinstance(fits[0], Fit) else Averaged(fits)
         return Encoded(encoding, learnt)
