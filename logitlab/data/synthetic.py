@@ -13,6 +13,7 @@ from logitlab.core.design import Design
 from logitlab.core.problem import Problem
 from logitlab.core.softmax import with_reference
 from logitlab.data.dataset import Column, Dataset, Truth, check_size
+from logitlab.data.normals import standard_normals
 from logitlab.errors import InputError
 from logitlab.settings import Settings, choice, count, flag, number
 
@@ -27,7 +28,7 @@ def intercept_for(prevalence: float, signal: float) -> float:
 
 
 def _normals(rows: int, p: int, rng: Rng, correlation: float = 0.0) -> Array:
-    X = rng.standard_normal((p, rows))
+    X = standard_normals(rng, p * rows).reshape(p, rows)
     if correlation:
         X *= np.sqrt(1 - correlation)
         X += np.sqrt(correlation) * rng.standard_normal(rows)

@@ -64,7 +64,7 @@ def _coefficient_metrics(fit: Fit, truth: Array | None, interval: str | None) ->
             "intercept_bias": np.mean(estimates[:, 0] - truth[:, 0]),
             "inflation": estimates[known] @ true / (true @ true),
         }
-    if interval and not fit.no_intervals and fit.status != "failed":
+    if interval and intervals.why_none(fit, interval, None) is None:
         found = intervals.infer(fit, interval, p_values=False)
         lower, upper = found.lower[known], found.upper[known]
         # A Wald interval for a diverging term tends to the whole line.
