@@ -1,4 +1,4 @@
-"""One Newton step of the scales toward their best evidence."""
+"""Steps of the scales toward their best evidence."""
 
 import numpy as np
 
@@ -9,6 +9,8 @@ _LONGEST = 1.0  # in log SD
 _MANY = 10  # terms under one scale, from which they are taken to be nearly independent, as levels are
 _LEAST_BEND = 0.25  # stands in for a law's curvature in its tail, where it has none
 _PRODUCTS = 30
+_LONGEST_LEAP = 5
+_WORTH_A_LEAP = 0.5  # in log posterior
 
 
 @jit
@@ -62,3 +64,26 @@ def ascend(index: Array, laws: Array, eta: Array, squares: Array, shares: Array)
         before, left = left, (residual**2 / diagonal).sum()
         direction = residual / diagonal + left / before * direction
     return slope, np.minimum(np.maximum(step, -_LONGEST), _LONGEST)
+
+
+@jit
+def leap(index: Array, laws: Array, eta: Array, squares: Array, shares: Array) -> Array:
+    """A long step of one scale to a higher peak, or no step.
+
+    Under heavy tails, a strong effect among very many null ones has a peak where it is shrunk like the rest, and a
+    higher one where it is free. For a scale with one term, the change in evidence is known in closed form.
+    """
+    members, step = _summed(index, np.ones(shares.size), eta.size), np.zeros(eta.size)
+    best, best_scale, best_length = _WORTH_A_LEAP, 0, 0.0
+    for j in range(shares.size):
+        scale = index[:, j].max()
+        if scale < 0 or members[scale] > 1 or shares[j] > 0.5:
+            continue
+        for length in range(1, _LONGEST_LEAP + 1):
+            added = np.exp(2.0 * length) - 1
+            gain = 0.5 * (squares[j] * added / (1 + shares[j] * added) - np.log1p(shares[j] * added))
+            gain += log_density(laws[scale], eta[scale] + length)[0] - log_density(laws[scale], eta[scale])[0]
+            if gain > best:
+                best, best_scale, best_length = gain, scale, float(length)
+    step[best_scale] = best_length
+    return step

@@ -13,7 +13,7 @@ import numpy as np
 
 from logitlab.core import newton, pilot
 from logitlab.core.arrow import Arrow, ArrowFactor
-from logitlab.core.ascent import ascend
+from logitlab.core.ascent import ascend, leap
 from logitlab.core.compiled import Array
 from logitlab.core.density import central_interval
 from logitlab.core.factor import Factor, factorise
@@ -134,25 +134,29 @@ def _expanded(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array, 
     return _Quadratic(problem, hierarchy, theta, gradient, hessian, 0.0 if tilt is None else tilt.skew)
 
 
-def _ascent(model: _Quadratic | _Spanned, eta: Array, jointly: bool) -> tuple[Array, Array, Array]:
-    """The mode, the slope of the log posterior of eta, and a step up it."""
+def _by_log_scale(model: _Quadratic | _Spanned, eta: Array, jointly: bool = False) -> tuple[Array, Array, Array]:
+    """The view, but that a term near its slab no longer answers to its scales."""
     hierarchy = model.hierarchy
     theta, squares, shares = model.under(eta)
     if jointly:
         shares = np.where(roles_of(model.problem).slope, model.problem.classes - 1.0, shares)
-    if hierarchy.has_slab:
-        response = np.append(0.0, hierarchy.sds(eta)[1:] / hierarchy.unbounded_sds(eta)[1:]) ** 2
-        squares, shares = squares * response, shares * response
-    return theta, *ascend(hierarchy.index, hierarchy.packed_laws, eta, squares, shares)
+    response = hierarchy.responses(eta)
+    return theta, squares * response, shares * response
 
 
 def _climbed(model: _Quadratic | _Spanned, eta: Array, jointly: bool, enough: float) -> tuple[Array, Array]:
     """The best eta, and the mode there."""
+    index, laws = model.hierarchy.index, model.hierarchy.packed_laws
     rate, last = 1.0, np.zeros(eta.size)
     for _ in range(_MOST_STEPS):
-        theta, slope, step = _ascent(model, eta, jointly)
+        theta, squares, shares = _by_log_scale(model, eta, jointly)
+        slope, step = ascend(index, laws, eta, squares, shares)
         if slope @ step < enough:
-            break
+            rate, last = 1.0, leap(index, laws, eta, squares, shares)
+            if not last.any():
+                break
+            eta, last = eta + last, np.zeros(eta.size)
+            continue
         if slope @ last < -0.5 * abs(slope @ step):  # the last step went well past the top
             rate /= 2
         last = rate * step
@@ -194,11 +198,7 @@ def mode_given(
         path = [(span.widened(theta), value, gradient) for theta, value, gradient in solution.path]
         return solution._replace(theta=span.widened(solution.theta), path=path)
     precision, centre = hierarchy.precision(problem, eta), hierarchy.centre(problem)
-    if start is None or hessian is None:
-        return pilot.mode(problem, precision, centre, start)
-    objective, large = penalised(problem.objective, precision, centre), _is_large(problem)
-    to_user = problem.to_user if large else None
-    return newton.minimise(objective, start, hessian + precision, confirm=not large, to_user=to_user)
+    return pilot.mode(problem, precision, centre, start, hessian)
 
 
 def mode(problem: Problem, hierarchy: Hierarchy, *, jointly: bool = False) -> Mode:
@@ -233,10 +233,11 @@ def scale_interval(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Ar
     """The 95% limits of one scale, with the others held."""
     direction = np.eye(1, eta.size, scale)[0]
 
-    def ascent(change: float) -> tuple[Array, Array, Array]:
+    def slope(change: float) -> float:
         moved = eta + change * direction
-        return _ascent(_expanded(problem, hierarchy, moved, theta, None), moved, jointly=False)
+        _, squares, shares = _by_log_scale(_expanded(problem, hierarchy, moved, theta, None), moved)
+        return ascend(hierarchy.index, hierarchy.packed_laws, moved, squares, shares)[0][scale]
 
     shares = _expanded(problem, hierarchy, eta, theta, None).under(eta).shares[(hierarchy.index == scale).any(axis=0)]
     guess = (1 + 2 * shares @ shares) ** -0.5
-    return np.exp(eta[scale] + central_interval(lambda change: ascent(change)[1][scale], guess))
+    return np.exp(eta[scale] + central_interval(slope, guess))

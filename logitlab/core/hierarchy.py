@@ -86,6 +86,10 @@ class Hierarchy:
             sds[1:] /= np.hypot(1, sds[1:] / self.slab[1:])
         return sds
 
+    def responses(self, eta: Array) -> Array:
+        """The slope of each term's log SD by the log of any of its scales: 1, until it nears its slab."""
+        return np.append(0.0, 1 / (1 + (self.unbounded_sds(eta)[1:] / self.slab[1:]) ** 2))
+
     def coefficient_sds(self, eta: Array) -> Array:
         """The prior SD of each coefficient as it is reported."""
         sds = self.sds(eta)

@@ -108,12 +108,12 @@ class Prior:
         design, roles = problem.design, roles_of(problem)
         mean, unit, free = np.zeros(design.terms), self._units(problem, roles), roles.slope.copy()
         for name, own in (self.terms or {}).items():
-            terms = _named(name, problem, roles)
+            terms = named_terms(name, problem)
             mean[terms], unit[terms], free[terms] = own["mean"], own["sd"], False
         if mean.any() and problem.classes > 2:
             raise InputError("A prior mean in prior.terms needs an outcome with two classes.")
         slab = np.full(design.terms, np.inf)
-        if self.family == "horseshoe":
+        if self.family == "horseshoe" or self.sd == "learn":  # on separated data, nothing else stops a scale growing
             slab[free] = weak_sds(problem)[free]
         if not isinstance(self.sd, str):
             unit[free] *= self.sd
@@ -201,8 +201,9 @@ def _checked_terms(terms: Any) -> dict[str, dict[str, float]]:
     return checked
 
 
-def _named(name: str, problem: Problem, roles: Roles) -> Array:
-    """The term of that name, or all the levels of that category."""
+def named_terms(name: str, problem: Problem) -> Array:
+    """A mask of the term of that name, or of all the levels of that category."""
+    roles = roles_of(problem)
     chosen = np.array([term == name for term in problem.names])
     if not chosen.any():
         for block in problem.layout.blocks if problem.layout else ():

@@ -30,8 +30,12 @@ def _log_prior(chain: Chain, scale: int, members: Array, change: float) -> float
     """Of a scale whose logarithm has moved. A slab acts as one more observation, and this holds its normaliser."""
     value = log_density(chain.laws[scale], chain.eta[scale] + change)[0]
     if chain.slab_precision.size:
+        growth, product = np.exp(2 * change), 1.0
         for j in members:
-            value += 0.5 * np.log1p(np.exp(2 * change) * chain.sds[j] ** 2 * chain.slab_precision[j])
+            product *= 1 + growth * chain.sds[j] ** 2 * chain.slab_precision[j]
+            if product > 1e200:
+                value, product = value + 0.5 * np.log(product), 1.0
+        value += 0.5 * np.log(product)
     return value
 
 

@@ -34,6 +34,7 @@ _STATES, _PAIRS = 40, 5
 _FULL_EFFORT = 150  # terms; with more, each state costs a large factorisation, so fewer states give the draws
 _LEAST_STATES = 10
 _DAMPING = 0.4
+_WIDENING = 1.1  # no prior fits every table: as they come, the draws' 95% intervals hold about 90% of effects
 
 
 def _first_bends(problem: Problem) -> Array:
@@ -75,9 +76,10 @@ def _effects(problem: Problem, hierarchy: Hierarchy) -> Effects:
 
 def _sampled(problem: Problem, hierarchy: Hierarchy, rng: np.random.Generator) -> tuple[Array, Array]:
     """Draws of eta and of theta."""
-    sampler, design = Sampler(problem, hierarchy, effects=_effects(problem, hierarchy)), problem.design
+    start, design = evidence.mode(problem, hierarchy), problem.design
+    sampler = Sampler(problem, hierarchy, start.eta, _effects(problem, hierarchy))
     effort = min(1.0, _FULL_EFFORT / problem.size)
-    sites = averaged_sites(problem, evidence.mode_given(problem, hierarchy, hierarchy.start).theta[None])
+    sites = averaged_sites(problem, start.solution.theta[None])
 
     def draw(states: int, pairs: int) -> tuple[Array, Array]:
         return sampler.draw(design.gram(sites[0]), design.transposed(sites[1]), states, pairs, rng)
@@ -127,6 +129,7 @@ class Strategy:
         if given is not problem:  # rebalancing makes a few events look like many, so it has no say in the scales
             thetas = _sampled(problem, replace(hierarchy, unit=hierarchy.sds(eta), scales=()), generator)[1]
         theta = thetas.mean(axis=0)
+        thetas = theta + _WIDENING * (thetas - theta)
         report = PriorReport(None, Posterior(problem, hierarchy, eta, theta, theta))
         group_sds = {
             name: tuple(np.exp(np.quantile(etas[:, scale], [0.5, 0.025, 0.975])).tolist())

@@ -10,7 +10,7 @@ import numpy as np
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
 from logitlab.core.limits import Posterior
-from logitlab.core.prior import Prior
+from logitlab.core.prior import Prior, named_terms
 from logitlab.core.problem import Problem
 from logitlab.core.profile import Z95
 from logitlab.core.roles import roles_of
@@ -52,17 +52,28 @@ class PriorReport:
         return np.flatnonzero(roles_of(self.problem).slope)
 
     @cached_property
+    def _named(self) -> Array:
+        """The terms that the user gave a prior of their own."""
+        named = np.zeros(self.problem.design.terms, bool)
+        for name in self.prior.terms or {} if self.prior else ():
+            named |= named_terms(name, self.problem)
+        return named
+
+    @cached_property
     def _mostly_prior(self) -> Array:
         """For each class and slope."""
         problem, slopes = self.problem, self._slopes
         prior = (self._sds[slopes] * problem.design.scale[slopes - 1]) ** 2 * (1 if problem.classes == 2 else 2)
         return self.posterior.factor.variances.reshape(problem.classes - 1, -1)[:, slopes] > _MOSTLY * prior
 
-    def _flagged(self, fit: Fit) -> tuple[list[str], list[str]]:
+    def _flagged(self, fit: Fit, left_out: Array | None = None) -> tuple[list[str], list[str]]:
         """The slopes that the data do not bound, and the others that they say little about."""
         names = np.array(fit.names).reshape(self.problem.classes - 1, -1)[:, self._slopes]
         unbounded = fit.diagnosis.signs[:, self._slopes] != 0
-        return names[unbounded].tolist(), names[self._mostly_prior & ~unbounded].tolist()
+        vague = self._mostly_prior & ~unbounded
+        if left_out is not None:
+            vague &= ~left_out[self._slopes]
+        return names[unbounded].tolist(), names[vague].tolist()
 
     def figures(self, fit: Fit) -> dict[str, Any]:
         """Each slope's prior SD in the user's units, and the terms whose size comes from the prior."""
@@ -81,7 +92,8 @@ class PriorReport:
             return
         yield from self._statement()
         own = "set it with prior.terms" if self.prior else "set it with strategy=map and prior.terms"
-        if vague := self._flagged(fit)[1]:  # the finding itself opens with those that the data do not bound
+        # The finding itself opens with the terms that the data do not bound.
+        if vague := self._flagged(fit, self._named)[1]:
             yield (
                 f"The data say less than the prior does about {_listed(vague)}, so a small estimate there does not "
                 f"show that there is no effect. Read the interval, add rows, or, if you expect an effect, {own}."
@@ -99,15 +111,14 @@ class PriorReport:
                 f"of {_odds_range(own['mean'], own['sd'])}."
             )
         learnt = prior is None or prior.sd == "learn"
-        named = {own["sd"] for own in (prior.terms or {}).values()} if prior else set()
-        free = [term for term in self._slopes.tolist() if hierarchy.unit[term] not in named]
-        if not free:
+        free = self._slopes[~self._named[self._slopes]]
+        if not len(free):
             return
         if prior is not None and prior.family != "normal":
             yield prior.described.replace("Slopes had", "Slopes have", 1)
             return
         spread = np.where(roles_of(self.problem).dummy, 1.0, roles_of(self.problem).spread)
-        order = np.array(free)[np.argsort(-(self._sds * spread)[free], kind="stable")]
+        order = free[np.argsort(-(self._sds * spread)[free], kind="stable")]
         examples = [
             f"SD {self._sds[term]:.2g} {self._per(term)} (95% on odds ratios of {_odds_range(0, self._sds[term])})"
             for term in dict.fromkeys([order[0], order[-1]])
@@ -117,4 +128,4 @@ class PriorReport:
             yield f"Each column's prior is centred on no effect, with a learnt width. {size.format(*examples)}."
         elif prior is not None:
             sd = self._sds[free[0]] / hierarchy.unit[free[0]] if prior.sd == "auto" else prior.sd
-            yield f"The prior is normal with SD {sd:.3g} {prior.unit_words}, such as {' and '.join(examples)}."
+            yield f"The prior is normal with SD {sd:.3g} {prior.unit_words}. That gives {' and '.join(examples)}."
