@@ -1,62 +1,60 @@
-"""The full posterior under the Gaussian prior, sampled by NUTS."""
+"""The full posterior, learnt scales included, sampled by NUTS."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
-from logitlab.core import linear
 from logitlab.core.compiled import Array
-from logitlab.core.fit import Details, Fit
+from logitlab.core.fit import Fit
+from logitlab.core.hierarchy import Hierarchy
 from logitlab.core.prior import Prior
 from logitlab.core.problem import Problem
 from logitlab.settings import count, number
-from logitlab.strategies.draws import arviz, psis_loo
-from logitlab.strategies.tuning import tuned
+from logitlab.strategies.bayesian.details import Posterior, Start
+from logitlab.strategies.bayesian.diagnostics import Mixing
+from logitlab.strategies.bayesian.loo import describes_given_rows, psis_loo
 
-MAX_RHAT, MIN_ESS = 1.01, 400
-
-
-def _diagnostics(problem: Problem, draws: Array, divergences: int) -> dict[str, Any]:
-    by_term = np.moveaxis(problem.to_user(draws).reshape(draws.shape), -1, 0)
-    with np.errstate(all="ignore"):
-        return {
-            "r_hat": float(np.max(arviz().rhat(by_term))),
-            "ess_bulk": float(np.min(arviz().ess(by_term, method="bulk"))),
-            "ess_tail": float(np.min(arviz().ess(by_term, method="tail", prob=(0.05, 0.95)))),
-            "divergences": divergences,
-        }
-
-
-def _trusted(found: dict[str, Any]) -> bool:
-    return (
-        found["r_hat"] <= MAX_RHAT and min(found["ess_bulk"], found["ess_tail"]) >= MIN_ESS and not found["divergences"]
-    )
+_CAREFUL_DRAWS, _CAREFUL_TUNE = 3, 5  # times as many
+_CAREFUL_ACCEPT, _AFTER_DIVERGENCES = 0.95, 0.99
 
 
 @dataclass(frozen=True, eq=False)
-class Sampling(Details):
+class Sampling(Posterior):
+    _statistics: dict[str, Array]
     r_hat: float
     ess_bulk: float
     ess_tail: float
     divergences: int
     careful_run: bool
-    prior_sd: float
-    tuning: dict[str, Any] | None = None
+
+    def sampler_statistics(self) -> dict[str, Array]:
+        return self._statistics
 
     def further_figures(self, fit: Fit) -> dict[str, Any]:
-        return {} if fit.draws is None or fit.rebalanced or fit.shifts else psis_loo(fit.problem, fit.draws)
+        loo = psis_loo(fit.problem, np.asarray(fit.draws)) if describes_given_rows(fit) else {}
+        return super().further_figures(fit) | loo
 
     def outcome(self, fit: Fit) -> str:
         figures = f"R-hat {self.r_hat:.3f}, bulk ESS {self.ess_bulk:,.0f}, tail ESS {self.ess_tail:,.0f}"
-        figures += f", {self.divergences} divergences"
+        figures += f", {self.divergences} {'divergence' if self.divergences == 1 else 'divergences'}"
         if fit.status == "unreliable":
+            step = "Raise strategy.target_accept to 0.999" if self.divergences else "Raise strategy.draws"
             return (
-                f"The posterior is unreliable even after a more careful run ({figures}). Raise "
-                "strategy.draws or tighten prior.sd."
+                f"The posterior is unreliable even after a more careful run ({figures}). {step}, or give the slopes "
+                "a tighter prior, such as prior.sd=1."
             )
         run = " on a second, more careful run" if self.careful_run else ""
         return f"The posterior was sampled well{run} ({figures})."
+
+
+def _mixing(problem: Problem, hierarchy: Hierarchy, chains: Any) -> Mixing:
+    """Of what is reported: the coefficients, and every scale but those of single columns."""
+    reported = [problem.to_user(chains.theta).reshape(chains.theta.shape)]
+    reported += [
+        chains.eta[..., place] for name, place in hierarchy.places.items() if name not in ("column_sd", "local")
+    ]
+    return Mixing.of(np.concatenate(reported, axis=2), chains.statistics["diverging"])
 
 
 @dataclass(frozen=True)
@@ -67,6 +65,9 @@ class Strategy:
     chains: int
     target_accept: float
     softmax: ClassVar[bool] = True
+    groups: ClassVar[bool] = True
+    wide: ClassVar[bool] = True  # `Start` has limits of its own
+    described: ClassVar[str] = "sampling the posterior with nutpie's No-U-Turn sampler"
 
     def __post_init__(self) -> None:
         count("strategy.draws", self.draws, 4, 10**6)
@@ -75,30 +76,26 @@ class Strategy:
         number("strategy.target_accept", self.target_accept, 0, 1, strict=True)
 
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
-        from logitlab.strategies.sampler import sample
+        from logitlab.strategies.bayesian.sampler import Run, sample
+        from logitlab.strategies.bayesian.whitening import whitened
 
-        prior, details = tuned(self.prior, problem, rng)
-        precision = prior.precision(problem)
-        mode = prior.mode(problem)
-        root = linear.inverse_root(prior.curvature(problem, mode.theta))
-        run = {"draws": int(self.draws), "tune": int(self.tune), "chains": int(self.chains)}
-        draws, divergences = sample(problem, precision, mode.theta, root, rng, target_accept=self.target_accept, **run)
-        found = _diagnostics(problem, draws, divergences)
-        careful = not _trusted(found)
+        run = Run(int(self.draws), int(self.tune), int(self.chains), self.target_accept)
+        start = Start.of(self.prior, problem, run.draws * run.chains, rng)
+        density = whitened(start)
+        chains = sample(density, run, rng)
+        mixing = _mixing(problem, start.hierarchy, chains)
+        careful = not mixing.trusted
         if careful:
-            # A skewed posterior is better whitened by its own draws than by the curvature at its mode.
-            flat = draws.reshape(-1, problem.size)
-            trust = len(flat) / (len(flat) + 10 * problem.size)
-            root = linear.damped_cholesky(trust * np.cov(flat.T) + (1 - trust) * root.T @ root).T
-            run |= {"draws": 2 * run["draws"], "tune": 5 * run["tune"]}
-            accept = max(self.target_accept, 0.99 if divergences else 0.9)
-            draws, divergences = sample(problem, precision, flat.mean(axis=0), root, rng, target_accept=accept, **run)
-            found = _diagnostics(problem, draws, divergences)
+            accept = max(run.target_accept, _AFTER_DIVERGENCES if mixing.divergences else _CAREFUL_ACCEPT)
+            run = Run(_CAREFUL_DRAWS * run.draws, _CAREFUL_TUNE * run.tune, run.chains, accept)
+            chains = sample(density, run, rng)
+            mixing = _mixing(problem, start.hierarchy, chains)
+        details = Sampling(start, chains.eta, chains.statistics, *mixing, careful)
         return Fit(
-            "converged" if _trusted(found) else "unreliable",
+            "converged" if mixing.trusted else "unreliable",
             problem,
-            draws.mean(axis=(0, 1)),
-            mode.path,
-            Sampling(**details, **found, careful_run=careful),
-            draws=draws,
+            chains.theta.mean(axis=(0, 1)),
+            details=details,
+            draws=chains.theta,
+            group_sds=details.group_sds(),
         )

@@ -1,0 +1,1 @@
+"""What `laplace` and `posterior` are built from."""

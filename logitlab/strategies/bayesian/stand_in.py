@@ -1,0 +1,120 @@
+"""Draws under a Gaussian stand-in for the likelihood, and how far the likelihood itself differs at each.
+
+A row's stand-in is a quadratic in z = x'theta, given by its `sites`: the curvature, and the slope at zero.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from logitlab.core import evidence, gibbs
+from logitlab.core.arrow import Arrow
+from logitlab.core.compiled import Array, frozen, jit_sums, or_absent
+from logitlab.core.factor import factorise
+from logitlab.core.likelihood import row_loss
+from logitlab.core.precision import Precision
+from logitlab.core.problem import Problem
+from logitlab.strategies.bayesian.details import Start
+from logitlab.strategies.bayesian.pointwise import products_by_block
+
+Draws = tuple[Array, Array]  # of eta and of theta, in rows
+
+_PILOT_STATES, _PILOT_DRAWS, _ROUNDS = 8, 64, 3
+_CLOSE = 0.1  # an SD of the log ratios, under which the stand-in needs no more work
+_DAMPING = 0.3
+_WIDENINGS = (0.6, 1.6)  # thicker tails, for about a tenth and then a half of the effective draws
+# A state is one value of the scales, and costs a factorisation.
+_MOST_STATES, _LEAST_STATES, _STATE_WORK = 500, 40, 1e9
+_ROW_NOISE = 0.02  # what sampling the rows may add to the SD of the log ratios
+_LEAST_ROWS = 1000
+
+
+@jit_sums
+def _add_remainders(
+    z: Array, first: int, y: Array, weights: Array, offset: Array, sites: Array, totals: Array, spreads: Array
+) -> None:
+    """Add each row's log-likelihood less its stand-in to each draw's total, and write its SD over the draws."""
+    remainders = np.empty(totals.size)
+    for i in range(first, first + len(z)):
+        row, outcome, curvature, slope = z[i - first], y[i], sites[0, i], sites[1, i]
+        weight, shift = weights[i] if weights.size else 1.0, offset[i] if offset.size else 0.0
+        for draw in range(row.size):
+            at = row[draw]
+            remainders[draw] = (0.5 * curvature * at - slope) * at - weight * row_loss(at + shift, outcome)
+        mean, squares = remainders.mean(), 0.0
+        for draw in range(row.size):
+            totals[draw] += remainders[draw] - mean
+            squares += (remainders[draw] - mean) ** 2
+        spreads[i] = np.sqrt(squares / row.size)
+
+
+def _remainders(problem: Problem, sites: Array, thetas: Array) -> tuple[Array, Array]:
+    totals, spreads = np.zeros(len(thetas)), np.empty(problem.rows)
+    columns = problem.y, or_absent(problem.weights), or_absent(problem.offset), frozen(sites)
+    for rows, z in products_by_block(problem.design, thetas):
+        _add_remainders(z, rows.start, *columns, totals, spreads)
+    return totals, spreads
+
+
+def _sampled_remainders(
+    problem: Problem, sites: Array, thetas: Array, spreads: Array, rng: np.random.Generator
+) -> Array:
+    """Most rows of a large table are all but quadratic, so each is read with a chance in proportion to its spread."""
+    chances = np.minimum(1, np.maximum(spreads * spreads.sum() / _ROW_NOISE**2, _LEAST_ROWS / problem.rows))
+    rows = np.flatnonzero(rng.random(problem.rows) < chances)
+    sample = problem.take(rows, weights=problem.w[rows] / chances[rows])
+    return _remainders(sample, sites[:, rows] / chances[rows], thetas)[0]
+
+
+class _ManyLevels:
+    """Serves as `gibbs.Sampler` does, where that would have too many terms. Eta is taken as normal about its mode."""
+
+    def __init__(self, start: Start) -> None:
+        self._start, self._eta = start, start.eta
+
+    def draw(self, hessian: Arrow, linear: Array, states: int, pairs: int, rng: np.random.Generator) -> Draws:
+        from scipy.special import ndtri
+
+        problem, prior = self._start.mode.problem, self._start.hierarchy
+        quadratic = evidence._Quadratic(problem, prior, np.zeros(problem.size), -linear, hessian)
+        if self._eta.size:
+            self._eta = evidence._climbed(quadratic, self._eta, False, 0.01)[0]
+        strata = np.tile(ndtri((np.arange(states) + 0.5) / states), (self._eta.size, 1))
+        etas = self._eta + (self._start.eta_root @ rng.permuted(strata, axis=1)).T
+        thetas = np.empty((states, 2, pairs, problem.size))
+        for eta, own in zip(etas, thetas):
+            precision = prior.precision(problem, eta)
+            factor = factorise(hessian + precision)
+            mean = factor.solve(linear + precision @ prior.centre(problem))
+            noise = factor.draws(rng.normal(size=(pairs, problem.size)))
+            own[:] = mean + noise, mean - noise
+        return np.repeat(etas, 2 * pairs, axis=0), thetas.reshape(-1, problem.size)
+
+
+def proposals(start: Start, count: int, rng: np.random.Generator) -> Iterator[tuple[Array, Array, Array]]:
+    """At least `count` draws of eta and of theta with their log importance ratios, from ever wider stand-ins."""
+    problem, design = start.mode.problem, start.mode.problem.design
+    many = problem.has_arrow
+    chain: Any = _ManyLevels(start) if many else gibbs.Sampler(problem, start.hierarchy, start.eta)
+
+    def draw(sites: Array, states: int, count: int) -> Draws:
+        hessian = Arrow(design, frozen(sites[0]), Precision(np.zeros(problem.size))) if many else design.gram(sites[0])
+        return chain.draw(hessian, design.transposed(sites[1]), states, -(-count // (2 * states)), rng)
+
+    sites = gibbs.averaged_sites(problem, start.mode.estimate[None])
+    pilot_states = 1 if many else _PILOT_STATES
+    pilot = draw(sites, pilot_states, _PILOT_DRAWS)[1]
+    log_ratios, spreads = _remainders(problem, sites, pilot)
+    is_close = log_ratios.std() < _CLOSE
+    for _ in range(0 if is_close else _ROUNDS):
+        sites = _DAMPING * sites + (1 - _DAMPING) * gibbs.averaged_sites(problem, pilot)
+        pilot = draw(sites, pilot_states, _PILOT_DRAWS)[1]
+
+    states = int(np.clip(_STATE_WORK / problem.size**3, _LEAST_STATES, _MOST_STATES)) if start.eta.size else 1
+    for widening in (0.0,) if is_close or many else _WIDENINGS:
+        wider = sites * np.exp(-widening / np.sqrt(problem.size))
+        if not is_close:
+            spreads = _remainders(problem, wider, pilot)[1]
+        etas, thetas = draw(wider, states, count)
+        yield etas, thetas, _sampled_remainders(problem, wider, thetas, spreads, rng)
