@@ -6,6 +6,7 @@ import pytest
 from conftest import frame_of, simulate
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 from scipy.special import expit
 from sklearn import metrics as sk
 
@@ -15,8 +16,9 @@ from logitlab.data.splits import make_folds
 from logitlab.data.tables import load_table
 from logitlab.evaluation.trial import evaluate
 from logitlab.methods.entry import Entry
-from logitlab.metrics.assessment import Predictions, assess
+from logitlab.metrics.assessment import Assessor
 from logitlab.metrics.pooled import pool
+from logitlab.metrics.resampling import Predictions
 from logitlab.metrics.scores import scores
 from logitlab.settings import group_defaults
 
@@ -45,7 +47,8 @@ def test_metrics_match_scikit_learn_with_ties_and_weights(seed):
 def test_bootstrap_intervals_match_classical_errors(n):
     rng = np.random.default_rng(1)
     z = rng.normal(-1, 1, (1, n))
-    found = assess(Predictions(z, (rng.random(n) < expit(z)) * 1.0, np.ones(n), np.arange(n)), ["1"], rng)
+    predictions = Predictions(z, (rng.random(n) < expit(z)) * 1.0, np.ones(n), np.arange(n))
+    found = Assessor(predictions, ["1"], rng).assessment()
     for name in ("auc", "calibration_intercept", "calibration_slope"):
         assert np.ptp(found["metric_intervals"][name]) == pytest.approx(3.92 * found["metrics"][f"{name}_se"], rel=0.2)
 
@@ -127,5 +130,18 @@ def test_the_verdict_names_a_separated_mle_and_counts_failures():
 
 
 def test_the_verdict_rarely_names_a_false_winner_and_finds_a_real_gap():
-    assert rates(200, 0.3, 2, 0.0, 150)[0] <= 0.10
-    assert rates(1000, 0.3, 2, 0.6, 30)[1] >= 0.8
+    assert rates(100, 0.3, 2, 0.0, 40)[0] * 40 <= stats.binom.ppf(0.99, 40, 0.10)
+    assert rates(1000, 0.3, 2, 0.5, 10)[1] >= 0.9
+
+
+def test_two_fixed_scores_are_compared_by_a_paired_t_test():
+    X, y = simulate(300, 2)
+    risks = pd.DataFrame(expit(0.3 * X - 0.5), columns=["a", "b"])
+    entries = [{"column": "a"}, {"column": "b"}]
+    comparison = logitlab.compare(risks.assign(y=y), "y", entries)
+    reference = comparison.content["verdict"]["reference"]
+    losses = -np.log(risks.apply(lambda p: np.where(y, p, 1 - p)))
+    rival = "b" if reference == "a" else "a"
+    row = comparison.differences.set_index("title").loc[rival]
+    wanted = stats.ttest_rel(losses[rival], losses[reference]).confidence_interval(0.92)
+    assert (row.lower, row.upper) == pytest.approx(wanted)

@@ -141,11 +141,12 @@ class _OfClass:
 
 def _on_certain_predictions(metrics: Mapping[str, Any]) -> Iterator[str]:
     if metrics.get("certain_predictions"):
-        wrong = metrics["certain_and_wrong"]
+        certain, wrong = metrics["certain_predictions"], metrics["certain_and_wrong"]
         consequence = ", which makes the log loss infinite" if wrong else ""
         yield (
-            f"{metrics['certain_predictions']:,.0f} predictions are exactly 0 or 1, and {wrong:,.0f} of those are "
-            f"wrong{consequence}. The calibration intercept and slope are fitted on the others."
+            f"Of the predictions, {certain:,.0f} {'is' if certain == 1 else 'are'} exactly 0 or 1, and {wrong:,.0f} of "
+            f"those {'is' if wrong == 1 else 'are'} wrong{consequence}. "
+            "The calibration intercept and slope are fitted on the others."
         )
 
 

@@ -82,6 +82,11 @@ class HeldOut:
     def losses(self) -> Array:
         return row_losses(self.predictions.log_odds, self.predictions.outcomes)
 
+    def loss_by_piece(self) -> Array:
+        """Scaled so that their plain mean is the log loss."""
+        weights = self.predictions.weights
+        return np.bincount(self.piece_of, weights * self.losses) * len(self.pieces) / weights.sum()
+
     @property
     def _refitted_at_random(self) -> bool:
         return self.at_random and self.entry.name != "column"

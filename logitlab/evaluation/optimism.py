@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +21,7 @@ from logitlab.metrics.pooled import pool_classes
 from logitlab.metrics.scores import row_losses, scores
 
 MOST_BLOCKS = 20  # resamples run in blocks that return sums, so that memory does not grow with their number
-_FOLLOWED_RISKS = 200_000  # over all resamples, for the plot
+_FOLLOWED_RISKS = 100_000  # over all resamples, for the plot
 _FEWEST_FOLLOWED = 200  # rows
 _FEWEST_IN_BIN = 5  # rows, so that no point of the plot is one person's
 _BIN_WIDTH = 0.25  # in log-odds
@@ -34,7 +36,7 @@ class Tally:
     left_out_loss: Array
     attempts: list[Attempt] = field(default_factory=list)
     pieces: list[Piece] = field(default_factory=list)  # the rows left out of the first resample
-    optimism: list[Array] = field(default_factory=list)  # of each metric
+    metrics: list[Array] = field(default_factory=list)  # each on the original rows and on the resample
     table_optimism: list[Array] = field(default_factory=list)  # of the confusion table
     moved: list[float] = field(default_factory=list)  # the mean absolute change in a row's risk
     followed: list[Array] = field(default_factory=list)  # some rows' risks
@@ -45,37 +47,41 @@ class Optimism:
     validation: Bootstrap
     entries: Sequence[Entry]
     apparent: Sequence[Array | None]  # each entry's log-odds from the fit to all the rows
-    thresholds: Array
+    cuts: Array  # the thresholds, as log-odds
 
     def blocks(self) -> list[range]:
         count = min(MOST_BLOCKS, len(self.validation))
         return [range(first, len(self.validation), count) for first in range(count)]
 
-    @property
+    @cached_property
     def _followed_rows(self) -> slice:
         wanted = max(_FOLLOWED_RISKS // len(self.validation), _FEWEST_FOLLOWED)
         return slice(None, None, math.ceil(len(self.validation.scored.data.y) / wanted))
 
-    def figures(self, entry: Entry, log_odds: Array, weights: Array) -> tuple[Metrics, Array]:
-        """The metrics, and the confusion table."""
+    @cached_property
+    def _outcomes(self) -> Array:
         data = self.validation.scored.data
-        by_class = pool_classes(log_odds, data.one_hot(data.y), to_population(entry, data.y, weights))
-        return scores(by_class, data.scored_classes), curves.confusion(by_class[0], self.thresholds)
+        return data.one_hot(data.y)
 
-    def _add_fit(self, tally: Tally, entry: Entry, log_odds: Array, share: Array, apparent: Array) -> None:
-        weights = self.validation.scored.data.w
-        own, own_table = self.figures(entry, log_odds, weights * share)
-        original, original_table = self.figures(entry, log_odds, weights)
-        tally.optimism.append(np.array([own[name] - original[name] for name in own]))
-        tally.table_optimism.append(own_table - original_table)
+    def figures(self, log_odds: Array, weights: Array) -> tuple[dict[str, Any], Array]:
+        """The metrics and the confusion table, under one weighting of the rows or under a stack of them."""
+        by_class = pool_classes(log_odds, self._outcomes, weights)
+        return scores(by_class, self.validation.scored.data.scored_classes), curves.confusion(by_class[0], self.cuts)
+
+    def _add_fit(self, tally: Tally, entry: Entry, log_odds: Array, share: Array, apparent_risks: Array) -> None:
+        data = self.validation.scored.data
+        weightings = np.array([to_population(entry, data.y, weights) for weights in (data.w, data.w * share)])
+        metrics, tables = self.figures(log_odds, weightings)
+        tally.metrics.append(np.array(list(metrics.values())))
+        tally.table_optimism.append(tables[:, 1] - tables[:, 0])
         risks = likelihood.risk(log_odds)
-        tally.moved.append(float(np.abs(risks - likelihood.risk(apparent)).mean(axis=0) @ weights / weights.sum()))
+        tally.moved.append(float((np.abs(risks - apparent_risks) @ data.w).mean() / data.w.sum()))
         tally.followed.append(risks[:, self._followed_rows].copy())
 
     def run(self, block: range) -> list[Tally]:
         units = self.validation.scored
         data, counts = units.data, 1.0 if units.counts is None else units.counts
-        outcomes = data.one_hot(data.y)
+        apparent_risks = [None if log_odds is None else likelihood.risk(log_odds) for log_odds in self.apparent]
         tallies = [Tally(np.zeros(len(data.y)), np.zeros(len(data.y))) for _ in self.entries]
         for index in block:
             split = self.validation.split(index)
@@ -83,13 +89,13 @@ class Optimism:
             left_out = (1 - 1 / counts) ** split.drawn
             rows, base = np.flatnonzero(left_out), base_log_odds(split.train)
             attempts = evaluate(self.entries, split.train, split.key, split.test)
-            for tally, entry, attempt, apparent in zip(tallies, self.entries, attempts, self.apparent):
+            for tally, entry, attempt, apparent in zip(tallies, self.entries, attempts, apparent_risks):
                 tally.attempts.append(attempt._replace(log_odds=None, fitted=None))
                 if attempt.log_odds is not None and apparent is not None:
                     self._add_fit(tally, entry, attempt.log_odds, split.drawn / counts, apparent)
                 unseen = base.repeat(len(rows), axis=1) if attempt.log_odds is None else attempt.log_odds[:, rows]
                 tally.left_out += left_out
-                tally.left_out_loss[rows] += left_out[rows] * row_losses(unseen, outcomes[:, rows])
+                tally.left_out_loss[rows] += left_out[rows] * row_losses(unseen, self._outcomes[:, rows])
                 if len(rows) and not tally.pieces:
                     tally.pieces.append(Piece(rows, left_out[rows], unseen, base))
         return tallies
@@ -109,8 +115,10 @@ class Optimism:
 
 def corrected_metrics(apparent: Metrics, tallies: Sequence[Tally]) -> Metrics:
     """A resample counts towards each metric that is finite in it."""
-    corrected = {}
-    for (name, value), gaps in zip(apparent.items(), np.transpose([row for one in tallies for row in one.optimism])):
+    corrected, (original, resampled) = {}, np.transpose([each for tally in tallies for each in tally.metrics])
+    with np.errstate(invalid="ignore"):
+        optimism = resampled - original
+    for (name, value), gaps in zip(apparent.items(), optimism):
         metric, finite = name.partition("[")[0], gaps[np.isfinite(gaps)]
         if metric == "unc":
             corrected[name] = value

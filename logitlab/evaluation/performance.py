@@ -1,7 +1,6 @@
 """Run a validation: every entry on the same splits, and what each scored."""
 
 import hashlib
-import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -10,41 +9,22 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from logitlab.core import likelihood
 from logitlab.core.compiled import Array
 from logitlab.data.dataset import Dataset
-from logitlab.errors import InputError
 from logitlab.evaluation import optimism, parts
 from logitlab.evaluation.execution import Engine, Progress
 from logitlab.evaluation.heldout import HeldOut, Piece, base_log_odds, predictions_for, to_population
+from logitlab.evaluation.losses import Losses
 from logitlab.evaluation.records import Evaluation, Performance
 from logitlab.evaluation.sentences import about_evaluation
 from logitlab.evaluation.trial import AlreadyFitted, Attempt, evaluate
-from logitlab.evaluation.validation import Bootstrap, Parts, RandomFolds, Units, Validation
+from logitlab.evaluation.validation import Bootstrap, Parts, RandomFolds, Validation
 from logitlab.methods.contracts import Method
 from logitlab.methods.entry import Entry
 from logitlab.metrics.assessment import Assessment, with_curve
-from logitlab.metrics.resampling import Predictions
-
-_BUNDLES = 20  # of rows, whose mean losses let runs on the same rows be ranked later
 
 T = TypeVar("T")
-
-
-class Losses(NamedTuple):
-    """An entry's held-out loss, as its independent units make it up."""
-
-    shares: Array  # each unit's share of the mean loss
-    masses: Array  # and of the weight
-
-    @classmethod
-    def of(cls, predictions: Predictions, losses: Array) -> "Losses":
-        weights = predictions.weights / predictions.weights.sum()
-        return cls(np.bincount(predictions.units, weights * losses), np.bincount(predictions.units, weights))
-
-    def by_bundle(self) -> Array:
-        shares = self.shares[self.masses > 0]
-        count = min(_BUNDLES, len(shares))
-        return np.bincount(np.arange(len(shares)) % count, shares) * count
 
 
 class Scored(NamedTuple):
@@ -72,16 +52,6 @@ def _trial(validation: Validation, methods: Sequence[Method], data: Dataset, ind
     return outcomes
 
 
-def _paired_error(units: Units, first: Losses, second: Losses) -> tuple[float, float]:
-    """The standard error of the gap between two mean losses, from each unit's own gap, and its degrees of freedom."""
-    counts = 1.0 if units.counts is None else units.counts[: len(first.masses)]
-    effective = 1 / float(np.sum(first.masses**2 / counts))
-    if effective <= 1 + 1e-9 or not np.isfinite(first.shares.sum() + second.shares.sum()):
-        return math.inf, 1.0
-    gaps = (first.shares - first.masses * first.shares.sum()) - (second.shares - second.masses * second.shares.sum())
-    return math.sqrt(np.sum(gaps**2 / counts) * effective / (effective - 1)), max(effective - 1, 1.0)
-
-
 @dataclass(frozen=True, eq=False)
 class Run:
     validation: Validation
@@ -105,12 +75,11 @@ class Run:
         extra: Evaluation = {"split": self._split(held_out)}
         if all(attempt.status == "failed" for attempt in attempts):
             return Scored(attempts, {"metrics": {}}, extra, None)
-        losses, weights = Losses.of(held_out.predictions, held_out.losses), held_out.predictions.weights
         if isinstance(validation, RandomFolds):
-            extra["fold_log_loss"] = (
-                np.bincount(held_out.piece_of, weights * held_out.losses) * len(pieces) / weights.sum()
-            )
+            losses = Losses.of(held_out.predictions, held_out.losses, held_out.piece_of // validation.folds)
+            extra["fold_log_loss"] = held_out.loss_by_piece()
         else:
+            losses = Losses.of(held_out.predictions, held_out.losses)
             extra["fold_log_loss"] = losses.by_bundle()
         if isinstance(validation, Parts):
             extra["parts"] = parts.each_part(validation, held_out, attempts, self.seed)
@@ -125,7 +94,7 @@ class Run:
         attempts = [attempt for tally in tallies for attempt in tally.attempts]
         held_out = HeldOut(entry, units, [piece for tally in tallies for piece in tally.pieces], at_random=True)
         extra: Evaluation = {"split": self._split(held_out), "resamples": len(attempts)}
-        if apparent is None or not any(tally.optimism for tally in tallies):
+        if apparent is None or not any(tally.metrics for tally in tallies):
             return Scored(attempts, {"metrics": {}}, extra, None)
         left_out = np.sum([tally.left_out for tally in tallies], axis=0)
         rows = np.flatnonzero(left_out)
@@ -133,8 +102,8 @@ class Run:
         weights = to_population(entry, data.y[rows], data.w[rows])
         losses = Losses.of(predictions_for(units, rows, apparent[:, rows], weights), row_losses)
         assessor, unpooled = held_out.assessor(self.seed, self.thresholds)
-        out_of_bag, out_of_bag_intervals = assessor.metrics(unpooled | {"log_loss": float(losses.shares.sum())})
-        metrics, table = job.figures(entry, apparent, data.w)
+        out_of_bag, out_of_bag_intervals = assessor.metrics(unpooled | {"log_loss": losses.mean})
+        metrics, table = job.figures(apparent, to_population(entry, data.y, data.w))
         extra |= {
             "fold_log_loss": losses.by_bundle(),
             "apparent": metrics,
@@ -156,7 +125,7 @@ class Run:
         validation, known = self.validation, [AlreadyFitted(attempt) for attempt in self.on_all_rows]
         if isinstance(validation, Bootstrap):
             apparent = [attempt.log_odds for attempt in evaluate(known, self.data, (), self.data)]
-            job = optimism.Optimism(validation, self.entries, apparent, with_curve(self.thresholds))
+            job = optimism.Optimism(validation, self.entries, apparent, likelihood.logit(with_curve(self.thresholds)))
             return map(partial(self._corrected, job), range(len(known)), self._in_order(job.run, job.blocks()))
         if validation.kind in ("test", "fresh"):
             return map(self._held_out, self.entries, zip(_trial(validation, known, self.data, 0)))
@@ -182,15 +151,13 @@ class Run:
         if scored.losses is not None:
             record["losses_id"] = _digest(scored.losses.shares)
             record["paired_errors"] = {
-                _digest(rival.losses.shares): _paired_error(validation.scored, scored.losses, rival.losses)
+                _digest(rival.losses.shares): scored.losses.paired_error(rival.losses, record["folds"])
                 for rival in rivals
                 if rival.losses is not None
             }
         return record | scored.extra
 
     def performances(self) -> list[Performance]:
-        if self.thresholds and len(self.data.classes) > 2:
-            raise InputError("eval.thresholds needs an outcome with two classes.")
         scored = list(self.progress(self._scored(), "Scoring", len(self.entries)))
         performances: list[Performance] = [
             {**one.assessment, "evaluation": self._record(one, scored)} for one in scored

@@ -1,15 +1,25 @@
-"""What result.json and comparison.json hold, and how a stored one is brought up to date.
+"""The parts of result.json and comparison.json that evaluation writes.
 
 In a file, arrays are lists, infinities are "inf" and "-inf", and NaN is null: read numbers through `files.real`.
 """
 
 from collections.abc import Mapping
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from logitlab.core.compiled import Array
 from logitlab.metrics.assessment import Assessment, Intervals, Metrics
 
+RESULT, COMPARISON, CALIBRATION = "logitlab result", "logitlab comparison", "logitlab calibration"
+VERSION = 2  # of all three
+
 Standing = Literal["best", "worse", "tied", "undecided", "not trusted"]
+
+
+class Stamp(TypedDict):
+    format: str
+    format_version: int
+    command: NotRequired[str]
+    versions: NotRequired[dict[str, str]]
 
 
 class Part(TypedDict):

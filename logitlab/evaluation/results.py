@@ -1,99 +1,76 @@
-"""result.json: everything that the terminal, the report and the tracker show about one strategy."""
+"""result.json: everything that the terminal, the report and the tracker show about one entry."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
-from typing import Any
-
-import numpy as np
 
 from logitlab.core import intervals
 from logitlab.data.dataset import Dataset
-from logitlab.data.encoding import most_terms
 from logitlab.data.splits import TooFewRows
 from logitlab.errors import InputError
 from logitlab.evaluation.execution import Engine, Progress
 from logitlab.evaluation.performance import Run
+from logitlab.evaluation.records import RESULT, VERSION, Evaluation, Performance, Stamp
 from logitlab.evaluation.scheme import Scheme
 from logitlab.evaluation.trial import Attempt, evaluate
 from logitlab.evaluation.validation import OtherRows, validation_for
-from logitlab.methods.encoded import Encoded
 from logitlab.methods.entry import Entry
-from logitlab.model.analysis import Analysis
-from logitlab.model.finding import brief, summary
+from logitlab.model.analysis import Analysis, analyse
+from logitlab.model.data_summary import DataRecord, describe_data
+from logitlab.model.records import Diagnostics, FitRecord, diagnostics, failed_record, fit_record
 from logitlab.settings import choice
 
-FORMAT, VERSION = "logitlab result", 2
 
-Result = dict[str, Any]
+class Result(Stamp, DataRecord, FitRecord, Performance):
+    """An entry of a comparison."""
 
-
-def _unevaluated(note: str) -> Any:
-    return {"metrics": {}, "evaluation": {"kind": None, "method": None, "note": note, "sentences": [note]}}
-
-
-UNEVALUATED = _unevaluated("There was no held-out evaluation.")
+    label: str
+    title: str
+    correction: str
 
 
-def check_supported(entries: Sequence[Entry], data: Dataset, interval: str) -> None:
-    choice("interval", interval, intervals.METHODS)
-    for entry in entries:
-        entry.check(len(data.classes), most_terms(data.columns, data.formula), data.offset is not None)
+class FitResult(Result, Diagnostics):
+    """A fit by itself."""
 
 
 def _tracked(progress: Progress, terms: list[int]) -> Iterable[int]:
     return progress(terms, "Intervals", len(terms))
 
 
-def analysis_of(entry: Entry, data: Dataset, attempt: Attempt, interval: str, progress: Progress) -> Analysis:
-    fitted = attempt.fitted
-    if not isinstance(fitted, Encoded) or fitted.fit is None:
-        raise InputError(str(attempt.error))
-    for part in fitted.fit.parts or [fitted.fit]:
-        intervals.check_method(part, interval)
-    return Analysis(data, entry, fitted.encoding, fitted.fit, interval, partial(_tracked, progress))
-
-
 def fit_all_rows(entry: Entry, data: Dataset, seed: int, interval: str, progress: Progress) -> tuple[Attempt, Analysis]:
-    check_supported([entry], data, interval)
+    choice("interval", interval, intervals.METHODS)
     (attempt,) = evaluate([entry], data, (seed, "all"))
-    return attempt, analysis_of(entry, data, attempt, interval, progress)
-
-
-def describe_data(data: Dataset) -> Result:
-    totals = np.bincount(data.y.astype(np.intp), data.weights, len(data.classes))
-    return {
-        "n_rows": data.n_rows,
-        "event": data.classes[1] if len(data.classes) == 2 else None,
-        "missing": data.missing,
-        "rows_dropped": data.rows_dropped,
-        "data": {
-            "name": data.name,
-            "target": data.target,
-            "fingerprint": data.fingerprint,
-            "class_totals": dict(zip(data.classes, totals.tolist())),
-            "imputed": data.impute,
-            "notes": data.notes,
-        },
-    }
+    if attempt.fitted is None:
+        raise InputError(str(attempt.error))
+    return attempt, analyse(data, entry, attempt.fitted, interval, partial(_tracked, progress))
 
 
 def result_of(
-    entry: Entry, data: Dataset, analysis: Analysis | None, evaluation: Result, error: str | None = None
+    entry: Entry, data: Dataset, analysis: Analysis | None, performance: Performance, error: str | None = None
 ) -> Result:
     """`analysis` is None for a fit that raised."""
-    result = {"format": FORMAT, "format_version": VERSION, "strategy": entry.name, "label": entry.label}
-    result |= {"title": entry.title, "correction": entry.correction_label, "status": "failed"} | describe_data(data)
-    if analysis is None:
-        result |= {
-            "finding": f"{entry.title} failed: {error}",
-            "brief": error,
-            "coefficients": [],
-            "settings": entry.settings(),
-        }
-        return result | {"separation": {"kind": None, "terms": {}}, "details": {}, "convergence": None} | evaluation
-    result |= {"status": analysis.fit.status, "log_likelihood": analysis.log_likelihood} | summary(analysis)
-    result |= {"interval_note": analysis.fit.no_intervals, "aliased": analysis.aliased, "details": analysis.details}
-    return result | {"brief": brief(analysis)} | evaluation | {"convergence": analysis.convergence}
+    return {
+        "format": RESULT,
+        "format_version": VERSION,
+        "label": entry.label,
+        "title": entry.title,
+        "correction": entry.correction_label,
+        **describe_data(data if analysis is None else analysis.data),
+        **(failed_record(entry, error) if analysis is None else fit_record(analysis)),
+        **performance,
+    }
+
+
+UNEVALUATED = {"metrics": {}, "evaluation": {"kind": None, "method": None, "note": None, "sentences": []}}
+
+
+def _with_diagnostics(analysis: Analysis, performance: Performance) -> FitResult:
+    method = performance["evaluation"]["method"] if performance["metrics"] else None
+    return {**result_of(analysis.entry, analysis.data, analysis, performance), **diagnostics(analysis, method)}
+
+
+def unevaluated_result(analysis: Analysis, note: str = "There was no held-out evaluation.") -> FitResult:
+    about: Evaluation = {"kind": None, "method": None, "note": note, "sentences": [note]}
+    return _with_diagnostics(analysis, {"metrics": {}, "evaluation": about})
 
 
 def fit_result(
@@ -104,16 +81,15 @@ def fit_result(
     engine: Engine,
     progress: Progress,
     test: Dataset | None = None,
-) -> Result:
+) -> FitResult:
     """Coefficients from all the rows; metrics from rows that the fit did not see."""
-    entry, data, evaluation = analysis.entry, analysis.data, UNEVALUATED
+    if scheme.kind is None:
+        return unevaluated_result(analysis)
+    data = analysis.data
     try:
-        if scheme.kind is not None:
-            fresh = scheme.kind == "folds" and data.truth is not None
-            validation = OtherRows.fresh(data, scheme, seed) if fresh else validation_for(scheme, data, test, seed)
-            run = Run(validation, data, [entry], [attempt], scheme.risk_thresholds, seed, engine, progress)
-            (evaluation,) = run.performances()
+        fresh = scheme.kind == "folds" and data.truth is not None
+        validation = OtherRows.fresh(data, scheme, seed) if fresh else validation_for(scheme, data, test, seed)
     except TooFewRows as error:
-        evaluation = _unevaluated(f"There are no held-out metrics. {error}")
-    result = result_of(entry, data, analysis, evaluation)
-    return result | {"marginal_effects": analysis.marginal_effects, "influence": analysis.influence_summary}
+        return unevaluated_result(analysis, f"There are no held-out metrics. {error}")
+    run = Run(validation, data, [analysis.entry], [attempt], scheme.risk_thresholds, seed, engine, progress)
+    return _with_diagnostics(analysis, run.performances()[0])

@@ -22,7 +22,8 @@ _NEARLY_CONSTANT = 0.5  # log-odds that span less are too close together for the
 # Entries that the data cannot separate are preferred in this order, which is that of their risks on real tables.
 _RECORD = (
     ("adaptive",),
-    ("map", "laplace", "posterior", "elastic_net"),
+    ("map", "laplace", "posterior"),
+    ("tuned", "elastic_net"),
     ("early_stopping", "flac", "flic"),
     ("firth",),
     ("mle", "capped"),
@@ -75,6 +76,8 @@ class Contender:
     @cached_property
     def distrust(self) -> list[str]:
         """What rules an entry out, whatever it scored."""
+        if self.is_base_rate:  # a failed fit is scored as the base rate anyway
+            return []
         about, reasons = self.result["evaluation"], []
         rarely = 0.05 if about["kind"] == "bootstrap" else 0.0  # among hundreds of resamples, a few are odd
         for status, words, tolerated in (
@@ -127,9 +130,11 @@ class Contender:
         """Its place in the order of preference. An outside method or a prior set by hand has none."""
         if self.result["correction"] != "none":
             return len(_RECORD)
-        if isinstance(self.result["settings"].get("prior.sd"), int | float):
+        sd = self.result["settings"].get("prior.sd")
+        if isinstance(sd, int | float):
             return None
-        return next((place for place, names in enumerate(_RECORD) if self.result["strategy"] in names), None)
+        name = "tuned" if sd == "auto" else self.result["strategy"]
+        return next((place for place, names in enumerate(_RECORD) if name in names), None)
 
 
 class Gap(NamedTuple):

@@ -1,6 +1,6 @@
 """The one evaluation path: learn everything on the training rows, then predict rows that the fit did not see."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -46,7 +46,7 @@ def _attempt(method: Method, train: Dataset, key: Key, test: Dataset | None) -> 
     return Attempt(fitted.status, fitted.separated, None, log_odds, fitted)
 
 
-def evaluate(methods: Sequence[Method], train: Dataset, key: Key, test: Dataset | None = None) -> list[Attempt]:
+def evaluate(methods: Iterable[Method], train: Dataset, key: Key, test: Dataset | None = None) -> list[Attempt]:
     attempts = []
     for method in methods:
         try:

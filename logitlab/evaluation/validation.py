@@ -63,8 +63,9 @@ class Units:
         data = self.data
         if data.counts is None or data.groups is not None or data.counts.max() <= 1:
             return None
+        columns = [*data.values.T, *data.others.values(), *(aside.values for aside in data.aside.values())]
         patterns = np.zeros(len(data.y))
-        for multiplier, cells in zip(pattern_mix(len(data.columns)), data.values.T):
+        for multiplier, cells in zip(pattern_mix(len(columns)), columns):
             patterns += multiplier * np.nan_to_num(cells, nan=np.pi)
         return data.counts if is_table_of_counts(data.y, data.counts, patterns, data.grouped) else None
 

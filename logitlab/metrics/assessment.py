@@ -10,6 +10,7 @@ import numpy as np
 
 from logitlab.core import likelihood
 from logitlab.core.compiled import Array
+from logitlab.errors import InputError
 from logitlab.metrics import curves, kernels
 from logitlab.metrics.pooled import Pooled, pool_classes
 from logitlab.metrics.resampling import NORMAL_95, RESAMPLES, Predictions, Reach, Resamples, resample
@@ -89,6 +90,10 @@ class Assessor:
         return resample(self.data, self.by_class, with_curve(self.thresholds), self.rng)
 
     @cached_property
+    def _resampled(self) -> dict[str, Array]:
+        return scores([one.pooled for one in self._resamples], self.labels)
+
+    @cached_property
     def _reach(self) -> Reach:
         return Reach(self.data.effective_units(), self.widening)
 
@@ -126,8 +131,7 @@ class Assessor:
     def metrics(self, instead: Mapping[str, float] | None = None) -> tuple[Metrics, Intervals]:
         """`instead` holds better estimates of some metrics, around which their intervals are then set."""
         metrics = scores(self.by_class, self.labels) | dict(instead or {})
-        resampled = scores([one.pooled for one in self._resamples], self.labels)
-        intervals = {name: self._interval(name, metrics[name], values) for name, values in resampled.items()}
+        intervals = {name: self._interval(name, metrics[name], values) for name, values in self._resampled.items()}
         if self.data.rows is not None and self._reach.units < _FEW_GROUPS:
             ungrouped = replace(self.data, units=self.data.rows, rows=None)
             for name, (lower, upper) in replace(self, data=ungrouped).metrics(instead)[1].items():
@@ -194,10 +198,12 @@ class Assessor:
         reliability = [self._reliability(*one) for one in zip(self.labels, self.by_class, self._resamples)]
         result: Assessment = {"metrics": metrics, "metric_intervals": intervals, "reliability": reliability}
         if len(self.by_class) > 1:
+            if len(self.thresholds):
+                raise InputError("eval.thresholds needs an outcome with two classes.")
             return result
         at, rate, curve = with_curve(self.thresholds), self.by_class[0].rate, slice(len(curves.THRESHOLDS))
-        table = curves.confusion(self.by_class[0], at) if table is None else table
-        resampled = curves.confusion(self._resamples[0].pooled, at)
+        table = curves.confusion(self.by_class[0], likelihood.logit(at)) if table is None else table
+        resampled = curves.confusion(self._resamples[0].pooled, likelihood.logit(at))
         benefit = curves.net_benefit(table[0], table[1], at)[curve]
         half = self._reach.half_width(curves.net_benefit(resampled[0], resampled[1], at))[curve]
         result["decision_curve"] = {
@@ -213,7 +219,3 @@ class Assessor:
                 for k, threshold in enumerate(self.thresholds, len(curves.THRESHOLDS))
             ]
         return result
-
-
-def assess(data: Predictions, labels: Sequence[str], rng: np.random.Generator) -> Assessment:
-    return Assessor(data, labels, rng).assessment()

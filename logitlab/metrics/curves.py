@@ -4,6 +4,7 @@ import numpy as np
 
 from logitlab.core import likelihood
 from logitlab.core.compiled import Array
+from logitlab.metrics import kernels
 from logitlab.metrics.pooled import Pooled
 
 THRESHOLDS = np.concatenate([np.arange(1, 10) / 1000, np.arange(1, 100) / 100])
@@ -20,16 +21,14 @@ def curve_places(pooled: Pooled) -> Array:
     return np.unique(np.minimum(np.concatenate([by_rank, by_value]), len(bounded) - 1))
 
 
-def confusion(pooled: Pooled, thresholds: Array) -> Array:
-    """The shares of true positives, false positives, false negatives and true negatives, as (4, ..., thresholds).
+def confusion(pooled: Pooled, cuts: Array) -> Array:
+    """The shares of true positives, false positives, false negatives and true negatives, as (4, ..., cuts).
 
-    A row is flagged if its risk is at least the threshold.
+    A row is flagged if its log-odds reach the cut.
     """
-    sides = np.stack([pooled.events, pooled.others])
-    running = np.zeros((*sides.shape[:-1], len(pooled.z) + 1))
-    np.cumsum(sides, axis=-1, out=running[..., 1:])
-    totals, below = running[..., -1:], running[..., np.searchsorted(pooled.z, likelihood.logit(thresholds))]
-    return np.concatenate([totals - below, below]) / totals.sum(axis=0)
+    events, others = np.atleast_2d(pooled.events, pooled.others)
+    tables = kernels.confusion(events, others, pooled.z.searchsorted(cuts))
+    return tables[:, 0] if pooled.events.ndim == 1 else tables
 
 
 def net_benefit(true_positives: Array | float, false_positives: Array | float, thresholds: Array) -> Array:

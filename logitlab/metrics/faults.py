@@ -52,7 +52,7 @@ def level_fault(ratio: Figure, intercept: Figure) -> Fault | None:
 
 
 def slope_fault(slope: Figure, auc: Figure) -> Fault | None:
-    if slope.upper < 0 or (slope.value == -math.inf and auc.upper < 0.5):
+    if slope.value < 0 and auc.upper < 0.5:
         return "reversed"
     if slope.upper < 1 and slope.value < 1 - MATERIAL:
         return "too_extreme"

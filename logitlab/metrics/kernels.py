@@ -202,3 +202,22 @@ def stacked_figures(z: Array, events: Array, others: Array) -> Array:
         for k, value in enumerate(figures(z, events[resample], others[resample])):
             out[k, resample] = value
     return out
+
+
+@jit
+def confusion(events: Array, others: Array, firsts: Array) -> Array:
+    """For weights as (resamples, predictions), and the first prediction that each threshold flags: the shares of true
+    positives, false positives, false negatives and true negatives, as (4, resamples, thresholds)."""
+    resamples, size = events.shape
+    tables, events_below, others_below = np.empty((4, resamples, firsts.size)), np.zeros(size + 1), np.zeros(size + 1)
+    for resample in range(resamples):
+        for i in range(size):
+            events_below[i + 1] = events_below[i] + events[resample, i]
+            others_below[i + 1] = others_below[i] + others[resample, i]
+        total = events_below[size] + others_below[size]
+        for k, first in enumerate(firsts):
+            tables[0, resample, k] = (events_below[size] - events_below[first]) / total
+            tables[1, resample, k] = (others_below[size] - others_below[first]) / total
+            tables[2, resample, k] = events_below[first] / total
+            tables[3, resample, k] = others_below[first] / total
+    return tables

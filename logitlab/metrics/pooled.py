@@ -36,20 +36,28 @@ class Pooled:
 
 @jit
 def _merge_ties(order: Array, z: Array, y: Array, w: Array) -> tuple[Array, Array, Array]:
-    distinct, events, others, last = np.empty(z.size), np.zeros(z.size), np.zeros(z.size), -1
+    distinct, events, others, last = np.empty(z.size), np.zeros(w.shape), np.zeros(w.shape), -1
     for i in order:
-        if w[i] > 0.0:
+        if w[0, i] > 0.0:
             if last < 0 or z[i] != distinct[last]:
                 last += 1
                 distinct[last] = z[i]
-            events[last] += w[i] * y[i]
-            others[last] += w[i] * (1.0 - y[i])
-    return distinct[: last + 1], events[: last + 1], others[: last + 1]
+            for k in range(len(w)):
+                events[k, last] += w[k, i] * y[i]
+                others[k, last] += w[k, i] * (1.0 - y[i])
+    return distinct[: last + 1], events[:, : last + 1], others[:, : last + 1]
 
 
 def pool(z: Array, y: Array, w: Array | None = None) -> Pooled:
-    """`y` may be a probability, which gives each metric's value on unlimited outcomes at these rows."""
-    return Pooled(*_merge_ties(np.argsort(z), frozen(z), frozen(y), frozen(np.ones(len(z)) if w is None else w)))
+    """`y` may be a probability, which gives each metric's value on unlimited outcomes at these rows.
+
+    `w` may stack several weightings, of which the first says which rows count at all.
+    """
+    w = np.ones(len(z)) if w is None else w
+    distinct, events, others = _merge_ties(np.argsort(z), frozen(z), frozen(y), frozen(w).reshape(-1, len(z)))
+    if w.ndim == 1:
+        return Pooled(distinct, events[0], others[0])
+    return Pooled(distinct, np.ascontiguousarray(events), np.ascontiguousarray(others))
 
 
 def pool_classes(log_odds: Array, outcomes: Array, w: Array | None = None) -> list[Pooled]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -96,7 +97,7 @@ class Reach:
     units: float  # the effective number that the figure rests on
     widening: float = 1.0  # for uncertainty that reweighting the rows cannot show
 
-    @property
+    @cached_property
     def quantile(self) -> float:
         """Student's, with half a degree of freedom given up, since a few units' figures are seldom normal."""
         from scipy.special import stdtrit

@@ -51,7 +51,7 @@ class Recalibration(NamedTuple):
     slope_se: float
 
 
-def recalibration(pooled: Pooled, with_errors: bool = True) -> Recalibration:
+def recalibration(pooled: Pooled) -> Recalibration:
     """Logistic fits of the outcome on the predicted log-odds, with errors that take the rows to be independent."""
     found, finite = _figures(pooled), np.isfinite(pooled.z)
     intercept, slope, level = found["calibration_intercept"], found["calibration_slope"], found["slope_model_intercept"]

@@ -1,0 +1,226 @@
+import json
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from conftest import REFERENCE, frame_of, needs_reference, simulate
+from scipy.special import expit
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.tree import DecisionTreeClassifier
+from statsmodels.stats.proportion import proportion_confint
+
+import logitlab
+from logitlab.errors import InputError
+
+KEY_NAMES = {"intercept": "calibration_intercept", "slope": "calibration_slope"}
+
+
+def known(name):
+    key = json.loads((REFERENCE / f"{name}.json").read_text())
+    return key, REFERENCE / key["file"]
+
+
+def results(table, formula, entries, **settings):
+    content = logitlab.compare(table, formula, entries, workers=1, **settings).content
+    return {result["title"]: result for result in content["results"]}
+
+
+def risks_by_statsmodels(train, test, columns):
+    fitted = sm.Logit(train.y, sm.add_constant(train[columns])).fit(disp=0)
+    return fitted.predict(sm.add_constant(test[columns], has_constant="add"))
+
+
+class Spy(ClassifierMixin, BaseEstimator):
+    """Notes the first column of the rows that it learns from and of those that it scores."""
+
+    seen = []  # noqa: RUF012
+
+    def fit(self, X, y):
+        self.learnt_, self.rate_ = set(X[:, 0]), np.mean(y)
+        return self
+
+    def predict_proba(self, X):
+        Spy.seen.append((self.learnt_, set(X[:, 0])))
+        return np.tile([1 - self.rate_, self.rate_], (len(X), 1))
+
+
+def splits_seen(table, formula, **settings):
+    Spy.seen.clear()
+    found = results(table, formula, [Spy()], **settings)["Spy"]
+    return Spy.seen[: found["evaluation"]["n_fits"]], found
+
+
+@needs_reference
+def test_each_centre_matches_r():
+    key, path = known("centres_heart")
+    result = logitlab.fit(path, key["formula"], "mle", centres="hospital").result
+    parts = result["evaluation"]["parts"]
+    assert [(part["name"], part["n"], part["events"]) for part in parts] == [
+        (centre["centre"], centre["n"], centre["events"]) for centre in key["centres"]
+    ]
+    for found, wanted in zip([*parts, result], [*key["centres"], key["all_rows"]]):
+        for name in ("auc", "intercept", "slope", "log_loss", "brier", "observed_expected"):
+            assert found["metrics"][KEY_NAMES.get(name, name)] == pytest.approx(wanted[name], abs=1e-7)
+        assert found["metrics"]["calibration_slope_se"] == pytest.approx(wanted["slope_se"], rel=1e-4)
+    assert result["evaluation"]["spread"]["observed_expected"]["p_value"] < 0.001
+
+
+@needs_reference
+def test_optimism_matches_rms():
+    key, path = known("optimism_birthwt")
+    result = logitlab.fit(path, key["formula"], "mle", bootstrap=500).result
+    for name in ("auc", "slope", "brier"):
+        ours = KEY_NAMES.get(name, name)
+        assert result["evaluation"]["apparent"][ours] == pytest.approx(key[name]["apparent"], abs=1e-7)
+        error = key[name]["resample_sd"] / np.sqrt(500)
+        assert result["metrics"][ours] == pytest.approx(key["second_run"][name]["corrected"], abs=3.5 * error)
+
+
+def test_a_test_set_is_scored_by_the_fit_to_all_rows():
+    table = frame_of(*simulate(500, 2))
+    train, test = table[:300], table[300:]
+    metrics = logitlab.fit(train, "y", "mle", test=test).metrics
+    risks = risks_by_statsmodels(train, test, ["x0", "x1"])
+    assert metrics["log_loss"] == pytest.approx(log_loss(test.y, risks))
+    assert metrics["auc"] == pytest.approx(roc_auc_score(test.y, risks))
+    lone = results(train, "y", ["mle"], test=test[test.y == 0])["mle"]
+    assert np.isnan(lone["metrics"]["auc"]) and "only one outcome" in lone["evaluation"]["note"]
+
+
+def test_no_later_row_informs_an_earlier_prediction_and_equal_times_stay_together():
+    table = frame_of(*simulate(300, 1)).assign(day=np.random.default_rng(0).choice([1, 2, 2, 2, 3, 5, 8, 13, 21], 300))
+    splits, found = splits_seen(table, "y ~ day + x0", time="day", folds=4)
+    assert len(splits) == 3 and all(max(learnt) < min(scored) for learnt, scored in splits)
+    assert all(learnt == set(table.day[table.day < min(scored)]) for learnt, scored in splits)
+    assert sum(part["n"] for part in found["evaluation"]["parts"]) == (table.day > max(splits[0][0])).sum()
+
+
+def test_periods_are_named_by_their_dates_and_are_not_predictors():
+    days = pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(300) // 10, unit="D")
+    table = frame_of(*simulate(300, 1)).assign(day=days.strftime("%Y-%m-%d"))
+    result = logitlab.fit(table.sample(frac=1, random_state=0), "y", "mle", time="day", folds=3).result
+    first, last = result["evaluation"]["parts"]
+    assert (first["name"], last["name"]) == ("2020-01-11 to 2020-01-20", "2020-01-21 to 2020-01-30")
+    assert [row["term"] for row in result["coefficients"]] == ["Intercept", "x0"]
+    risks = risks_by_statsmodels(table[:200], table[200:], ["x0"])
+    assert last["metrics"]["log_loss"] == pytest.approx(log_loss(table.y[200:], risks))
+
+
+def test_a_centre_with_one_outcome_is_reported():
+    table = frame_of(*simulate(200, 2)).assign(site=np.arange(200) % 4)
+    table.loc[table.site == 3, "y"] = 0
+    about = logitlab.fit(table, "y", "mle", centres="site").result["evaluation"]
+    part = about["parts"][3]
+    assert (part["n"], part["events"]) == (50, 0) and np.isnan(part["metrics"]["auc"])
+    assert part["metrics"]["log_loss"] > 0 and 0 < part["metric_intervals"]["observed_expected"][1] < 1
+    assert any("only one outcome" in sentence for sentence in about["sentences"])
+
+
+def test_like_centres_are_seldom_said_to_differ():
+    rng, p_values = np.random.default_rng(0), []
+    for _ in range(40):
+        x = rng.normal(size=300)
+        table = pd.DataFrame({"x": x, "y": (rng.random(300) < expit(x)) * 1, "site": np.arange(300) % 2})
+        spread = logitlab.fit(table, "y", "mle", centres="site").result["evaluation"]["spread"]
+        p_values += [one["p_value"] for one in spread.values()]
+    assert np.mean(np.array(p_values) < 0.05) <= 0.1
+
+
+def test_instability_is_the_standard_error_of_a_risk():
+    table = frame_of(*simulate(600, 3))
+    about = logitlab.fit(table, "y", "mle", bootstrap=200).result["evaluation"]
+    X = sm.add_constant(table.drop(columns="y"))
+    errors = sm.GLM(table.y, X, sm.families.Binomial()).fit().get_prediction(X).se
+    assert about["instability"] == pytest.approx(np.sqrt(2 / np.pi) * errors.mean(), rel=0.15)
+    band = about["stability"]
+    assert (band["lower"] < band["risk"]).all() and (band["risk"] < band["upper"]).all()
+    assert band["share"].min() * 600 >= 5 - 1e-9
+
+
+def test_the_bootstrap_does_not_crown_a_method_that_learns_its_rows_by_heart():
+    tree = {"label": "tree", "estimator": DecisionTreeClassifier(min_samples_leaf=2)}
+    comparison = logitlab.compare(frame_of(*simulate(300, 3)), "y", ["mle", tree], bootstrap=20)
+    assert comparison.best == "mle"
+    assert "corrects too little" in " ".join(comparison.content["results"][1]["evaluation"]["sentences"])
+
+
+def test_tuning_inside_a_resample_keeps_copies_together():
+    rng = np.random.default_rng(0)
+    noise = frame_of(rng.normal(size=(150, 15)), rng.integers(2, size=150))
+    found = results(noise, "y", ["mle", "map_tuned"], bootstrap=10)
+    assert found["map_tuned"]["evaluation"]["instability"] < found["mle"]["evaluation"]["instability"]
+
+
+def test_workers_change_no_bootstrap_number():
+    table = frame_of(*simulate(100, 2))
+    one, two = (logitlab.compare(table, "y", ["mle"], bootstrap=30, workers=k).summary for k in (1, 2))
+    pd.testing.assert_frame_equal(one, two, check_exact=True)
+
+
+def test_a_weighted_row_is_never_on_both_sides():
+    rng = np.random.default_rng(8)
+    table = frame_of(rng.normal(size=(150, 20)), rng.integers(2, size=150)).assign(w=10)
+    assert all(not learnt & scored for learnt, scored in splits_seen(table, "y", weights="w")[0])
+    lower, upper = results(table, "y", ["mle"], weights="w")["mle"]["metric_intervals"]["auc"]
+    assert lower < 0.5 < upper
+
+
+@pytest.mark.parametrize("settings", [{}, {"bootstrap": 100}])
+def test_a_table_of_counts_is_evaluated_as_its_observations(settings):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.integers(3, size=(3000, 3)), columns=list("abc"))
+    rows["y"] = (rng.random(3000) < expit(0.6 * rows.a - 0.4 * rows.b - 1)) * 1
+    totals = rows.groupby(list("abc")).y.agg(y="sum", n="size").reset_index()
+    forms = [(rows, {}), (rows.value_counts().reset_index(name="w"), {"weights": "w"}), (totals, {"trials": "n"})]
+    plain, *counted = (results(table, "y", ["mle"], **roles, **settings)["mle"] for table, roles in forms)
+    for result in counted:
+        for name in ("auc", "log_loss"):
+            assert result["metric_intervals"][name] == pytest.approx(plain["metric_intervals"][name], abs=0.006)
+
+
+def test_pooled_folds_give_no_backward_ranking():
+    table = frame_of(*simulate(103, 1)).assign(y=(np.arange(103) < 13) * 1)
+    table["score"] = expit(table.x0)
+    timid = {"name": "map", "label": "timid", "prior": {"sd": 1e-3}}
+    table["x0"] += 3 * table.y
+    found = results(table, "y ~ x0", [timid, {"column": "score"}])
+    assert found["base_rate"]["metrics"]["auc"] == 0.5 and np.isnan(found["base_rate"]["metrics"]["calibration_slope"])
+    assert found["timid"]["metrics"]["auc"] == pytest.approx(roc_auc_score(table.y, table.x0), abs=0.02)
+    assert found["timid"]["metrics"]["calibration_slope"] > 1
+    assert found["score"]["metrics"]["auc"] == pytest.approx(roc_auc_score(table.y, table.score))
+
+
+def test_thresholds_match_counting_and_wilson():
+    rng = np.random.default_rng(0)
+    risks = rng.beta(2, 5, 2000).round(3)
+    y = rng.random(2000) < risks
+    low, top = logitlab.calibrate(y * 1, risks, thresholds=[0.2, 0.999]).content["thresholds"]
+    flagged = risks >= 0.2
+    shares = {"sensitivity": flagged[y], "specificity": ~flagged[~y], "ppv": y[flagged], "npv": ~y[~flagged]}
+    for name, right in shares.items():
+        assert low[name] == pytest.approx(right.mean())
+        assert low["intervals"][name] == pytest.approx(
+            proportion_confint(right.sum(), len(right), method="wilson"), abs=0.004
+        )
+    assert low["net_benefit"] == pytest.approx(np.mean(flagged * np.where(y, 1, -0.25)))
+    assert top["sensitivity"] == 0 < top["intervals"]["sensitivity"][1] < 0.01 and np.isnan(top["ppv"])
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"time": "x0", "centres": "x1"}, "eval.time and eval.centres"),
+        ({"bootstrap": 1}, "eval.bootstrap"),
+        ({"bootstrap": 50, "repeats": 2}, "eval.repeats"),
+        ({"time": "x0", "folds": 0}, "number of periods"),
+        ({"thresholds": [10]}, "eval.thresholds"),
+        ({"centres": "same"}, "'same' has 1"),
+        ({"time": "same"}, "only one"),
+    ],
+)
+def test_a_validation_that_cannot_be_done_is_refused(settings, words):
+    with pytest.raises(InputError, match=re.escape(words)):
+        logitlab.compare(frame_of(*simulate(50, 2)).assign(same=1), "y ~ x0", ["mle"], **settings)
