@@ -17,7 +17,7 @@ from logitlab.errors import InputError, listing
 from logitlab.methods import outside, wrappers
 from logitlab.methods.contracts import Fitted, Learner, Method
 from logitlab.methods.corrections import CORRECTIONS
-from logitlab.methods.encoded import Encoder
+from logitlab.methods.imputed import ImputingEncoder
 from logitlab.settings import Settings, choice, flag, group_defaults, merged, number, options, root_defaults
 from logitlab.targets import instantiate, takes
 from logitlab.usage import check_in_option
@@ -125,7 +125,7 @@ class Entry:
     def method(self) -> Method:
         if self.name == "column":
             return self.strategy
-        encoder = Encoder(self.learner, self.formula, self.missing, self.has_curves)
+        encoder = ImputingEncoder(self.learner, self.formula, self.missing, self.has_curves)
         return outside.PlainColumns(encoder) if self.frame else encoder
 
     def fit(self, train: Dataset, key: Key) -> Fitted:

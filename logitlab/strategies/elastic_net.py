@@ -67,9 +67,7 @@ class Strategy:
         else:
             penalty = float(self.penalty)
             shown = np.geomspace(max(grid[0], penalty), penalty / 3, 40)
-        # A wide problem needs the warm starts, and the screening that comes with them.
-        approach = grid[grid > penalty][:: max(1, len(grid) // 12)] if problem.size * 10 > problem.rows else grid[:0]
-        *_, solution = coordinate.path(problem, [*approach, penalty], self.l1_ratio)
+        solution = coordinate.solve(problem, penalty, self.l1_ratio)
         nonzero, objective = int(np.count_nonzero(solution.theta[1:])), solution.value / problem.total
         return Fit(
             "converged" if solution.converged else "failed",
