@@ -92,5 +92,5 @@ def track(
 
     with closing(Tracker({"uri": uri, "experiment": experiment})) as tracker:
         if isinstance(fitted, Model):
-            return tracker.track(fitted.result or tasks.unevaluated_result(fitted), fitted).id
+            return tracker.track(tasks.result_of(fitted), fitted).id
         return tracker.track(fitted.content, getattr(fitted, "model", None)).id

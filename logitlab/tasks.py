@@ -49,12 +49,11 @@ def fit(spec: Spec, progress: Progress = silently, *, evaluated: bool) -> Model:
     return model
 
 
-def unevaluated_result(model: Model) -> Any:
-    from logitlab.evaluation.results import UNEVALUATED, result_of
+def result_of(model: Model) -> Any:
+    """Its result.json, without metrics if it was not validated."""
+    from logitlab.evaluation.results import unevaluated_result
 
-    analysis = model.analysis
-    result = result_of(analysis.entry, analysis.data, analysis, UNEVALUATED)
-    return result | {"command": model.command, "versions": versions()}
+    return model.result or unevaluated_result(model.analysis) | {"command": model.command, "versions": versions()}
 
 
 def compare(spec: Spec, progress: Progress = silently) -> Comparison:

@@ -27,9 +27,9 @@ def _fit_writers(model: Model) -> dict[str, Callable[[Path], None]]:
     if model.can_save:
         writers["model.json"] = model.save
     if analysis.fit is not None and analysis.fit.user_draws is not None:
-        from logitlab.strategies.draws import write_netcdf
+        from logitlab.strategies.bayesian import export
 
-        writers["draws.nc"] = lambda path: write_netcdf(path, analysis.fit.user_draws, analysis.names)
+        writers["draws.nc"] = lambda path: export.write(path, export.datasets(analysis.fit))
     small = analysis.data.n_rows * len(result["coefficients"]) <= MOST_INFLUENCE_CELLS
     if small and (table := analysis.influence_table()):
         writers["influence.csv"] = lambda path: files.write_columns(path, table)

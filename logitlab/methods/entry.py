@@ -182,7 +182,7 @@ class Entry:
     def check_data(self, data: Dataset) -> None:
         """Refuse what is not supported, before any fit. A fault in the data is then an error, not a row of failures."""
         data = data.for_entry(self.formula, self.missing).complete()
-        self.check(len(data.classes), most_terms(data.columns, data.formula), data.offset is not None)
+        self._check_shape(len(data.classes), most_terms(data.columns, data.formula), data.offset is not None)
         if not self.learns:
             return
         encoding, problem = prepare(data, self.has_curves)
@@ -198,13 +198,13 @@ class Entry:
             )
 
     def check_problem(self, problem: Problem) -> None:
-        self.check(problem.classes, problem.design.terms, problem.offset is not None)
+        self._check_shape(problem.classes, problem.design.terms, problem.offset is not None)
         if (numbers := problem.design.dense_columns) > MAX_TERMS and not getattr(self.strategy, "wide", False):
             raise InputError(
                 f"{numbers:,} columns of numbers is past the limit of {MAX_TERMS:,}. Use strategy=elastic_net."
             )
 
-    def check(self, classes: int, terms: int, has_offset: bool) -> None:
+    def _check_shape(self, classes: int, terms: int, has_offset: bool) -> None:
         joint = classes > 2 and self.multiclass == "softmax"
         size = terms * (classes - 1) if joint else terms
         is_wide = not self.learns or ((self.serves_groups or getattr(self.strategy, "wide", False)) and not joint)
