@@ -19,9 +19,11 @@ _MISSING_WORDS = "na n/a n.a. n.a <na> nan nat null (null) \\n missing (blank) #
 MISSING = frozenset(["", *_MISSING_WORDS.split(), ".", "..", "?", "-", "--", "–", "—"])
 MOST_CODES = 30  # more different words than this among numbers are no set of codes; Stata alone has 26
 _MISSING_NUMBER = MISSING | {"none"}  # "none" is a fine level, but no number
+_MOST_CODES_WITH_DIGITS = 4  # such as <0.5 and >100
 _TRIED_FIRST = 16  # cells, since Arrow is slow to fail on a whole column of words
 _TRIED_AS_LEVELS, _ROWS_SHOWN = 200, 5
 
+_ACCOUNTANTS_NEGATIVE = re.compile(r"\([\d.,]+\)|[\d.,]+-")
 _EXPONENT = r"(e[+-]?\d+)?"
 _NUMBER = {
     ".": rf"^[+-]?((\d+|[1-9]\d{{0,2}}(,\d{{2,3}})*,\d{{3}})(\.\d*)?|\.\d+){_EXPONENT}$",
@@ -157,6 +159,13 @@ def _is_level_elsewhere(sheet: Sheet, column: int, word: str) -> bool:
     return False
 
 
+def could_be_codes(words: list[str]) -> bool:
+    """Many different words, or several with digits, are values in another notation, and to drop them would mislead."""
+    with_digits = [word for word in words if re.search(r"\d", word)]
+    negatives = any(map(_ACCOUNTANTS_NEGATIVE.fullmatch, words))
+    return len(words) <= MOST_CODES and len(with_digits) <= _MOST_CODES_WITH_DIGITS and not negatives
+
+
 def stray_fault(sheet: Sheet, column: int, stray: Array, other_ways: Sequence[Way] = ()) -> Fault:
     rows, words, name = np.flatnonzero(stray), words_in(sheet, column, stray), sheet.names[column]
     cause = f"{sheet.where(rows[0], column)}: '{sheet.text(rows[0], column)}' is not a finite number"
@@ -165,7 +174,9 @@ def stray_fault(sheet: Sheet, column: int, stray: Array, other_ways: Sequence[Wa
         more = [f"{len(rows) - _ROWS_SHOWN:,} more"] if len(rows) > _ROWS_SHOWN else []
         cause += f", nor {'is' if len(rows) == 2 else 'are'} {listing([*shown, *more])}"
     ways = list(other_ways)
-    if len(words) <= MOST_CODES:
+    if any(map(_ACCOUNTANTS_NEGATIVE.fullmatch, words)):
+        return Fault(f"{cause}. Write a negative number with a minus before it.", ways)
+    if could_be_codes(words):
         ways.insert(0, as_missing([f"{name}:{w}" if _is_level_elsewhere(sheet, column, w) else w for w in words]))
     return Fault(f"{cause}. Correct {'it' if len(rows) == 1 else 'them'} if you can.", ways)
 
@@ -175,9 +186,3 @@ def strict_numbers(sheet: Sheet, column: int) -> Array:
     if stray.any():
         raise stray_fault(sheet, column, stray)
     return values
-
-
-def match_levels(sheet: Sheet, column: int, known: tuple[str, ...]) -> Numbers:
-    from logitlab.data import levels
-
-    return levels.match(sheet, column, known)

@@ -175,7 +175,7 @@ class Dataset:
 
     @property
     def n_rows(self) -> int:
-        return int(self.units[-1]) + 1
+        return int(self.units.max()) + 1 if self.grouped else len(self.y)
 
     @property
     def scored_classes(self) -> tuple[str, ...]:

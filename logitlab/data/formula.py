@@ -12,7 +12,6 @@ from formulaic.errors import FormulaicError
 from formulaic.parser.algos.tokenize import tokenize
 
 from logitlab.data import expressions
-from logitlab.data.dataset import Column
 from logitlab.data.expressions import ALIAS, GROUP, Term, alias, columns_in, function_of, named, tree, used_columns
 from logitlab.data.sheet import name_key, tidy
 from logitlab.errors import InputError, suggestion
@@ -209,9 +208,3 @@ class Typed:
             f"'{self.names[j]}' has no term, as '-' in a formula removes terms. For a difference, write I(a - b)."
             for j in unused
         ]
-
-
-def stepped_columns(text: str, columns: Sequence[Column]) -> set[int]:
-    from logitlab.data.encoding import Encoding
-
-    return Encoding(tuple(columns), text).stepped

@@ -21,7 +21,8 @@ def from_arrow(table: Any, source: str = "the data", rows_before: int = 0) -> Sh
     about = table.schema.pandas_metadata or {}
     stored = {column.get("field_name"): column for column in about.get("columns", [])}
     from_r = b"r" in (table.schema.metadata or {})
-    names, cells, index = [], [], []
+    names: list[str] = []
+    cells, index = [], []
     for name, column in zip(table.schema.names, table.columns):
         if name in about.get("index_columns", []):
             if name.startswith("__index_level_"):

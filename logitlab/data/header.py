@@ -85,10 +85,13 @@ def locate(source: str, rows: Rows, wanted: Sequence[str], header: bool | None) 
         return [f"x{j + 1}" for j in range(usual_width(rows))], _first_row_of_data(rows)
     names = [tidy(cell) for cell in rows[at]]
     if header is None and _looks_like_data(rows[at], rows[at + 1 :]):
+        fix = {"header": "false"}
+        if wanted and wanted[0] in names:
+            fix["target"] = f"x{names.index(wanted[0]) + 1}"
         raise Fault(
-            f"{source} seems to have no header, as it starts with a row like {', '.join(names[:6])[:80]}. Those "
-            "are taken as names only if data.header is set to true.",
-            [(f"to name its columns x1 to x{len(names)}, and the outcome by one of those", {"header": "false"})],
+            f"{source} seems to have no header, as its first row is like the others: {', '.join(names[:6])[:80]}. "
+            "To take that row as names all the same, set data.header to true.",
+            [(f"to name the columns x1 to x{len(names)}", fix)],
         )
     if wanted and not merit.matched:
         choices = suggestion(wanted[0], [name[:40] for name in names if name])

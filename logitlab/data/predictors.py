@@ -181,12 +181,12 @@ class Reader:
         name, words = self.sheet.names[j], cells.words_in(self.sheet, j, stray)
         most_levels = cells.MOST_CODES if stray.mean() > _COMMON_WORD else suspects.FEW_LEVELS
         few_values = len(cells.distinct(self.sheet, j)[0]) <= most_levels
-        ways = []
-        if len(words) > cells.MOST_CODES:
-            ways = [as_category(name)] if named else [leaving_out(name), as_category(name)]
+        ways = [] if named or cells.could_be_codes(words) else [leaving_out(name)]
         fault = cells.stray_fault(self.sheet, j, stray, ways)
         if few_values and not any(map(_STATA_CODE.fullmatch, words)):  # such as 0, 1, 2 and 3+
             return Fault(fault.cause, [as_category(name), *fault.ways])
+        if all(re.fullmatch(r"[A-Za-z]?\d+[A-Za-z]?", word) for word in words):  # such as 135, 136 and 136A
+            return Fault(fault.cause, [*fault.ways, as_category(name)])
         return fault
 
     def _look_over(self, j: int, values: Array, named: bool) -> None:

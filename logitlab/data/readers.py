@@ -113,12 +113,10 @@ def ragged_fault(sheet: Sheet) -> InputError:
 
 
 def read_blocks(
-    location: str | Path, wanted: Sequence[str], settings: Any = None, decimal: Any = None, *, keep_ragged: bool = False
+    location: str | Path, wanted: Sequence[str], settings: Settings, *, keep_ragged: bool = False
 ) -> Iterator[Sheet]:
     """Of the `data.*` settings, those that are absent have their defaults. `wanted` are names that the header has."""
     path = Path(location).expanduser()
-    if not isinstance(settings, dict):
-        settings = {"sheet": settings, "decimal": decimal}
     try:
         if not path.is_dir():
             path.open("rb").close()

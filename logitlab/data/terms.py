@@ -77,23 +77,23 @@ def _part(factor: Factor, reduced: bool) -> Part:
     return Indexed(factor.codes, width).select(np.delete(np.arange(width), factor.reference or 0))
 
 
+def _indexed(part: Part) -> Indexed | None:
+    """One column of numbers is an index too, with one level."""
+    if isinstance(part, Indexed):
+        return part
+    return Indexed(np.zeros(len(part), np.int32), 1, part[:, 0]) if part.shape[1] == 1 else None
+
+
 def _times(first: Part, second: Part) -> Part:
     """Every product of a column of each, with the first's changing fastest."""
     rows, width = len(first), first.shape[1] * second.shape[1]
-    if any(isinstance(part, Indexed) for part in (first, second)):
-        one, two = (
-            Indexed(np.zeros(rows, np.int32), 1, part[:, 0]) if _is_one_column(part) else part
-            for part in (first, second)
-        )
-        if isinstance(one, Indexed) and isinstance(two, Indexed):
+    if isinstance(first, Indexed) or isinstance(second, Indexed):
+        one, two = _indexed(first), _indexed(second)
+        if one is not None and two is not None:
             codes = np.where((one.codes < 0) | (two.codes < 0), -1, one.codes + one.width * two.codes)
             numbers = [part.values for part in (one, two) if part.values is not None]
             return Indexed(codes, width, np.prod(numbers, axis=0) if numbers else None)
     return (np.asarray(second)[:, :, None] * np.asarray(first)[:, None, :]).reshape(rows, width)
-
-
-def _is_one_column(part: Part) -> bool:
-    return not isinstance(part, Indexed) and part.shape[1] == 1
 
 
 def side_by_side(parts: Sequence[Part], rows: int) -> Table:
@@ -105,8 +105,8 @@ def side_by_side(parts: Sequence[Part], rows: int) -> Table:
             joined.extend(neighbours)
         else:
             arrays = [np.asarray(part) for part in neighbours]
-            joined.append(np.empty((rows, sum(array.shape[1] for array in arrays)), order="F"))
-            np.concatenate(arrays, axis=1, out=joined[-1])  # type: ignore[call-overload]
+            cells = np.empty((rows, sum(array.shape[1] for array in arrays)), order="F")
+            joined.append(np.concatenate(arrays, axis=1, out=cells))
     if any(isinstance(part, Indexed) for part in joined):
         return Columns(joined)
     return joined[0] if joined else np.empty((rows, 0), order="F")
@@ -187,7 +187,9 @@ class Expansion:
                 kind, stop = self._kind(term, products), start + len(labels)
                 line_first = len(term) == 1 and len(labels) > 1 and function_of(tree(term[0])) in ("s", "rcs", "poly")
                 first = self.factors[term[0]]
-                reference = first.levels[first.reference or 0] if kind == "levels" else None  # type: ignore[union-attr]
+                reference = None
+                if kind == "levels" and isinstance(first, Category):
+                    reference = first.levels[first.reference or 0]
                 yield Block(":".join(subjects), kind, start, stop, sources, subjects, line_first, reference), labels
                 start = stop
 

@@ -1,0 +1,164 @@
+"""Which rows of a table are fitted, with their outcome and the columns that are set aside."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from logitlab.core.compiled import Array
+from logitlab.data import cells, levels, outcome, times
+from logitlab.data.dataset import FILLING, Aside, Dataset
+from logitlab.data.faults import Fault, Faults, Way, leaving_out
+from logitlab.data.levels import Levels
+from logitlab.data.predictors import Reader
+from logitlab.data.readers import ragged_fault
+from logitlab.data.roles import Roles
+from logitlab.data.sheet import Sheet
+from logitlab.errors import InputError, listing
+from logitlab.settings import Settings
+
+_ASIDE_ROLES = {"risks": "a column of risks", "time": "eval.time", "centres": "eval.centres"}
+
+
+def gaps_of(read: Array | Levels) -> Array:
+    return read.codes < 0 if isinstance(read, Levels) else np.isnan(read)
+
+
+def _risks(sheet: Sheet, column: int) -> Array:
+    risks, stray = cells.numbers(sheet, column, percent=True)
+    if stray.any():
+        raise cells.stray_fault(sheet, column, stray)
+    if not cells.is_numeric(sheet.cells[column]):
+        risks = np.where(cells.has_percent_sign(sheet, column), risks / 100, risks)
+    outcome.require(sheet, column, (risks < 0) | (risks > 1), "a prediction must be a probability from 0 to 1")
+    return risks
+
+
+class Selection:
+    """A sheet on its way to a data set. Faults are gathered at each step, and `finish` raises them together."""
+
+    def __init__(self, sheet: Sheet, settings: Settings) -> None:
+        self.sheet, self.settings, self.faults = sheet, settings, Faults(sheet.source, settings)
+        if sheet.ragged:
+            self.faults.add(ragged_fault(sheet))
+        self.roles = Roles.read(sheet, settings, self.faults)
+        self.reader = Reader(sheet, settings, self.faults, self.roles.observations)
+        self.taken = set(self.roles.positions.values())
+        self._target = self.roles.positions["target"]
+        self._required = self.roles.gaps(sheet)  # by column, the gaps that cost their row under any policy
+        self._aside: dict[str, Array | Levels] = {}
+        self._outcome: Array | Levels = np.full(len(sheet), 0.5)  # levels, or else class codes or shares of events
+        self._classes: tuple[str, ...] | None = None
+        self._multiclass = False
+
+    def set_aside(self, kinds: Mapping[str, str]) -> None:
+        for name, kind in kinds.items():
+            with self.faults.collecting():
+                column = self.sheet.find(name, _ASIDE_ROLES[kind])
+                if column == self._target:
+                    raise InputError(f"'{name}' is the outcome, so it cannot also be {_ASIDE_ROLES[kind]}.")
+                self.taken.add(column)
+                if kind == "time":
+                    self._aside[name] = times.read(self.sheet, column, self.settings.get("dates"))
+                elif kind == "risks":
+                    self._aside[name] = _risks(self.sheet, column)
+                else:
+                    self._aside[name] = self.reader.category(column)
+                self._required[column] = gaps_of(self._aside[name])
+
+    def read_outcome(self, classes: tuple[str, ...] | None, multiclass: bool = False) -> None:
+        """Given the `classes` of a model, the table may hold only one of them."""
+        self._classes, self._multiclass, numbers = classes, multiclass, self.roles.numbers
+        with self.faults.collecting():
+            if self.roles.counted:
+                if "target" in numbers and "trials" in numbers:
+                    self._outcome = numbers["target"] / np.maximum(numbers["trials"], 1)
+                return
+            if classes is not None:
+                self._outcome = outcome.match_classes(self.sheet, self._target, classes)
+            elif multiclass:
+                self._outcome = self.reader.category(self._target)
+            else:
+                self._outcome = levels.read(self.sheet, self._target, own_gaps=False)
+            self._required[self._target] = gaps_of(self._outcome)
+
+    def _complete(self, gaps: Mapping[int, Array], policies: set[str]) -> Array:
+        complete = np.ones(len(self.sheet), bool)
+        for j, absent in gaps.items():
+            if "error" in policies:
+                others = f" (in all, {absent.sum():,} of its cells are)" if absent.sum() > 1 else ""
+                cause = f"{self.sheet.where(int(absent.argmax()), j)} is missing{others}."
+                self.faults.add(Fault(cause, [("to leave out rows with gaps", {"missing": "drop"})]))
+            if j in self._required or policies.isdisjoint(FILLING):
+                complete &= ~absent
+        return complete
+
+    def _too_few(self, cause: str, gaps: Mapping[int, Array]) -> Fault:
+        """Rows with gaps are gone, and what is left cannot be fitted."""
+        worst = sorted(gaps, key=lambda j: -gaps[j].sum())
+        counts = listing(f"{self.sheet.names[j]} ({gaps[j].sum():,})" for j in worst)
+        optional = [j for j in worst if j not in self._required]
+        ways: list[Way] = []
+        if optional and self.settings["missing"] == "drop":
+            if self.settings["formula"] is None and all(2 * gaps[j].sum() > len(self.sheet) for j in optional):
+                ways.append(leaving_out(*(self.sheet.names[j] for j in optional)))
+            ways.append(("to fill the gaps", {"missing": "impute"}))
+        return Fault(f"{cause} Missing values: {counts}.", ways)
+
+    def _classes_in(self, rows: Array, gaps: Mapping[int, Array]) -> tuple[Array, tuple[str, ...]]:
+        sheet, found, name = self.sheet, self._outcome, self.sheet.names[self._target]
+        if not len(rows):
+            if gaps and self.roles.mass.any():
+                raise self._too_few(f"{sheet.source} has no complete row.", gaps)
+            raise InputError(f"{sheet.source} has no row to use: each has no weight, no trials or an unseen level.")
+        if isinstance(found, Levels):
+            try:
+                return outcome.classes_of(sheet, self._target, found, rows, self.settings["event"], self._multiclass)
+            except outcome.OneClass as error:
+                if gaps and len(found.labels) > 1:
+                    raise self._too_few(f"{error} The other is only in rows with gaps.", gaps) from None
+                raise
+        y = found[rows]
+        if self._classes is None and (y.max() == 0 or y.min() == 1):
+            raise InputError(f"The outcome '{name}' has only one class: {'all' if y[0] else 'no'} trials are events.")
+        return y, self._classes or (f"not {name}", name)
+
+    def _with_dropped(self, data: Dataset, dropped: Array) -> Dataset:
+        """If the rows that went have another event rate, those that stay are not typical."""
+        data, events, mass = replace(data, rows_dropped=int(dropped.sum())), self._outcome, self.roles.mass
+        if not data.rows_dropped or len(data.classes) > 2:
+            return data
+        if isinstance(events, Levels):
+            events = levels.match(self.sheet, self._target, data.classes).values
+        known = dropped & ~np.isnan(events)
+        total = float(mass[known].sum())
+        return replace(
+            data, dropped_known=total, dropped_rate=float(mass[known] @ events[known] / total) if total else None
+        )
+
+    def finish(self, gaps: dict[int, Array], policies: set[str], usable: Array | bool = True) -> tuple[Dataset, Array]:
+        """The data set, as yet without predictors or weights, and its rows. `gaps` are the predictors'."""
+        sheet = self.sheet
+        gaps = {j: absent for j, absent in sorted((gaps | self._required).items()) if absent.any()}
+        complete = self._complete(gaps, policies) & usable
+        rows = np.flatnonzero(complete & (self.roles.mass > 0))
+        with self.faults.collecting():
+            y, classes = self._classes_in(rows, gaps)
+        self.faults.raise_any()
+        data = Dataset(
+            Path(sheet.source).name,
+            (),
+            np.empty((len(rows), 0)),
+            y,
+            classes,
+            sheet.names[self._target],
+            row_numbers=sheet.row_numbers[rows],
+            keeps_gaps=not policies.isdisjoint(FILLING),
+            missing={sheet.names[j]: int(absent.sum()) for j, absent in gaps.items()},
+            aside={
+                name: Aside(*read.among(rows)) if isinstance(read, Levels) else Aside(read[rows])
+                for name, read in self._aside.items()
+            },
+        )
+        return self._with_dropped(data, ~complete), rows

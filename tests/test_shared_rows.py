@@ -1,0 +1,137 @@
+"""Columns set aside, entries with their own formula or policy, a second table, and the rows that are dropped."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from logitlab import InputError
+from logitlab.data.encoding import prepare
+from logitlab.data.tables import load_like, load_table
+from logitlab.settings import group_defaults
+
+TABLE = pd.DataFrame(
+    {
+        "age": np.arange(30.0, 70),
+        "bili": np.where(np.arange(40) % 5 == 0, np.nan, np.arange(40) % 7 + 1.0),
+        "grade": [1, 2, 3, 4] * 10,
+        "site": ["Lyon", "Oslo"] * 20,
+        "score": np.linspace(0.1, 0.9, 40),
+        "died": ["yes", "no", "no", "no", "no"] * 4 + ["yes", "no"] * 10,
+    }
+)
+
+
+def settings(formula, **more):
+    return group_defaults("data", "file") | {"formula" if "~" in formula else "target": formula} | more
+
+
+def names(data):
+    return [column.name for column in data.columns]
+
+
+def test_a_column_set_aside_is_a_predictor_only_if_a_formula_names_it():
+    aside = {"Score": "risks", "site": "centres"}
+    data = load_table(TABLE, settings("died", groups="site"), aside=aside)
+    assert names(data) == ["age", "bili", "grade"]
+    part = data.take(np.array([0, 0, 1]))
+    assert part.aside["Score"].values.tolist() == TABLE.score[[1, 1, 2]].tolist()
+    assert [part.aside["site"].labels[code] for code in part.aside["site"].values] == ["Oslo", "Oslo", "Lyon"]
+    assert names(load_table(TABLE, settings("died ~ . + site"), aside=aside))[-1] == "site"
+
+
+def test_risks_lie_from_0_to_1():
+    with pytest.raises(InputError, match="row 1, column 'age': a prediction must be a probability"):
+        load_table(TABLE, settings("died"), aside={"age": "risks"})
+    data = load_table(TABLE.assign(score=["12%", "0.5"] * 20), settings("died ~ age"), aside={"score": "risks"})
+    assert data.aside["score"].values[:2].tolist() == [0.12, 0.5]
+
+
+MOMENTS = pd.to_datetime(["2023-12-13", "2023-02-01", "2024-01-02", "2023-02-01"] * 10)
+
+
+def times(column, **more):
+    return load_table(TABLE.assign(seen=column), settings("died ~ age", **more), aside={"seen": "time"}).aside["seen"]
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "%Y-%m-%d",
+        "%d/%m/%Y",
+        "%m/%d/%y",
+        "%d.%m.%Y %H:%M",
+        "%d %b %Y",
+        "%B %d, %Y",
+        "%d%b%Y",
+        "%Y-%m-%dT%H:%M:%SZ",
+        None,
+    ],
+)
+def test_dates_as_people_write_them(spelling):
+    codes, labels = times(MOMENTS.strftime(spelling) if spelling else MOMENTS)
+    assert codes[:4].tolist() == [1, 0, 2, 0] and labels == ["2023-02-01", "2023-12-13", "2024-01-02"]
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        *(MOMENTS.strftime(spelling) for spelling in ("%Y%m%d", "%b-%y", "%m.%Y", "%Y-%m", "%B %Y")),
+        MOMENTS.to_period("Q"),
+        ["Q4 2023", "Q1 2023", "Q1 2024", "Q1 2023"] * 10,
+        [10, 9, 10.5, 9] * 10,
+        pd.Categorical(["mid", "early", "late", "early"] * 10, ["early", "mid", "late"]),
+    ],
+)
+def test_other_times_keep_their_order(column):
+    assert times(column).values[:4].tolist() == [1, 0, 2, 0]
+
+
+def test_a_doubtful_date_is_never_guessed():
+    doubtful = ["01/02/2024", "02/01/2024"] * 20
+    with pytest.raises(InputError, match=r"(?s)row 1, column 'seen': '01/02/2024'.*data.dates=day_first"):
+        times(doubtful)
+    assert times(doubtful, dates="day_first").values[0] == 1 and times(doubtful, dates="month_first").values[0] == 0
+    for mixed in (["13/01/2024", "01/13/2024"], ["2024-01-05", "March"], ["2024-01-05", "2024-02-30"]):
+        with pytest.raises(InputError, match="row 2, column 'seen': a time must be"):
+            times(mixed * 20)
+
+
+def test_entries_get_their_own_columns_on_the_same_rows():
+    formulas = ["died ~ C(grade)", "Died ~ grade + log(bili)", None]
+    data = load_table(TABLE, settings("died ~ age"), formulas=formulas)
+    assert len(data.y) == 32 and names(data) == ["age"]
+    part = data.take(np.arange(10))
+    first, second = (part.for_entry(formula) for formula in formulas[:2])
+    assert prepare(first)[0].terms[1] == "C(grade)[T.2]" and prepare(second)[0].terms[1:] == ("grade", "log(bili)")
+    np.testing.assert_array_equal(second.values, TABLE.dropna()[["grade", "bili"]][:10])
+    np.testing.assert_array_equal(first.for_entry(formulas[1]).values, second.values)
+    with pytest.raises(InputError, match="share one outcome"):
+        load_table(TABLE, settings("died"), formulas=["site ~ age"])
+
+
+def test_if_one_entry_fills_gaps_all_keep_the_rows_and_the_others_train_without_them():
+    data = load_table(TABLE, settings("died ~ age + bili"), policies=["indicator", None])
+    dropping, filling = prepare(data), prepare(data.for_entry(missing="indicator"))
+    assert (len(data.y), dropping[1].rows, filling[1].rows) == (40, 32, 40)
+    assert filling[0].terms[-1] == "bili[missing]" and np.isfinite(dropping[0].design(data.values)).all()
+
+
+def test_dropped_rows_have_their_own_event_rate():
+    frame = TABLE.assign(w=np.arange(40) % 3 + 1, died=TABLE.died.mask(TABLE.index == 1))
+    data, gone = load_table(frame, settings("died", weights="w")), frame[frame.bili.isna()]
+    assert (data.rows_dropped, data.dropped_known) == (9, gone.w.sum())
+    assert data.dropped_rate == pytest.approx(np.average(gone.died == "yes", weights=gone.w))
+    counted = load_table(TABLE.assign(n=5), settings("grade ~ bili", trials="n"))
+    assert counted.dropped_rate == pytest.approx(TABLE.grade[TABLE.bili.isna()].mean() / 5)
+
+
+def test_a_second_table_is_read_with_the_levels_and_event_of_the_first():
+    later = pd.DataFrame({"SITE": ["oslo", "Rome", "Oslo"], "age": [50, 60, 999], "died": ["NO", "no", "no"]})
+    fixed = settings("died ~ age + site", event="no", missing_values=[999])
+    second = load_like(later, load_table(TABLE, fixed), fixed)
+    assert (second.values.tolist(), second.y.tolist(), second.rows_dropped) == ([[50, 1]], [1], 2)
+    assert "site has a level that was not fitted. They are left out" in second.notes[0]
+    pooled = settings("died ~ age + (1|site)")
+    assert load_like(later, load_table(TABLE, pooled), pooled).values[:, 1].tolist() == [1, -1, 1]
+    with pytest.raises(InputError, match="row 1, column 'died': the outcome must be one of 'no' and 'yes'"):
+        load_like(later.assign(died="maybe"), load_table(TABLE, pooled), pooled)
