@@ -85,7 +85,7 @@ def test_text_in_any_layout(saved, kind):
 def test_a_gap_in_spaced_text_never_shifts_the_cells(saved):
     gappy = CLEAN.assign(age=CLEAN.age.mask(CLEAN.index.isin(GAPS)))
     assert_clean(read(saved(gappy.to_csv(index=False, sep=" "))), CLEAN.drop(GAPS))
-    with pytest.raises(InputError, match="row 5 has 2 cells, but the header has 3.* rows 10 and 22"):
+    with pytest.raises(InputError, match=r"row 5 has 2 cells, but the header has 3.* rows 10 and 22"):
         read(saved(gappy.to_string(index=False, na_rep="")))
 
 
@@ -105,7 +105,7 @@ def test_an_archive_gives_its_one_table(tmp_path):
     assert_clean(read(tmp_path / "t.zip"))
     with zipfile.ZipFile(tmp_path / "t.zip", "a") as archive:
         archive.writestr("half.parquet", CLEAN[:30].to_parquet())
-    with pytest.raises(InputError, match="Choose one with data.sheet"):
+    with pytest.raises(InputError, match=r"Choose one with data.sheet"):
         read(tmp_path / "t.zip")
     assert_clean(read(tmp_path / "t.zip", sheet="half.parquet"), CLEAN[:30])
 
@@ -174,12 +174,12 @@ def test_a_declared_order_sets_the_reference(tmp_path):
 def test_cut_columns_are_fitted_and_scored_and_periods_are_dates(tmp_path):
     frame = CLEAN.assign(age=pd.cut(CLEAN.age, [0, 50, 65, 100]))
     model, peer = logitlab.fit(frame, "died", "mle"), smf.logit("died ~ age + dose", frame).fit(disp=0)
-    assert model.coefficients.term[1] == "age[T.(50, 65]]"
+    assert model.coefficients.term.iloc[1] == "age[T.(50, 65]]"
     np.testing.assert_allclose(model.predict(frame[:1]), peer.predict(frame[:1]), rtol=1e-6)
     monthly = CLEAN.assign(month=pd.period_range("2020-01", periods=3, freq="M").repeat(20))
     monthly.to_parquet(tmp_path / "t.parquet")
     for source in (monthly, tmp_path / "t.parquet"):
-        with pytest.raises(InputError, match="'month' .* holds dates"):
+        with pytest.raises(InputError, match=r"'month' .* holds dates"):
             read(source)
 
 
@@ -187,7 +187,7 @@ def test_cut_columns_are_fitted_and_scored_and_periods_are_dates(tmp_path):
 def test_a_name_given_twice_is_refused(saved, formula):
     twice = pd.concat([CLEAN, CLEAN.dose * 2], axis=1)
     for source in (twice, saved(twice)):
-        with pytest.raises(InputError, match="2 columns named '(dose|DOSE)'"):
+        with pytest.raises(InputError, match=r"2 columns named '(dose|DOSE)'"):
             read(source, formula)
 
 
@@ -236,7 +236,7 @@ def test_a_rows_risk_depends_on_that_row_alone(saved, tmp_path, fitted, scored):
 
 def test_true_and_1_are_one_level_and_percentages_are_not_mixed_with_shares(saved):
     assert len(levels_of(read(saved(CLEAN.assign(x=["TRUE", "0", "1", "FALSE", "0"] * 12))))) == 2
-    with pytest.raises(InputError, match="'0.07' has no % sign"):
+    with pytest.raises(InputError, match=r"'0.07' has no % sign"):
         read(saved(CLEAN.assign(x=["5%", "0.07"] * 30)))
     assert np.isnan(logitlab.fit(CLEAN, "died", "mle").predict(saved("age,dose\n50,5%\nTRUE,5\n"))).all()
 
@@ -308,8 +308,8 @@ def test_each_line_of_advice_works_when_it_is_pasted(cli, saved, tmp_path, kind)
     for line in lines:
         advice = pasted(line, tmp_path)
         assert advice == shlex.split(line.rpartition(", add ")[2])
-        result = cli(*words, *advice).result
-        assert result["n_rows"] >= 40 and not any("spare" in note for note in result["notes"])
+        run = cli(*words, *advice)
+        assert run.result["n_rows"] >= 40 and "'spare'" not in run.text
 
 
 def test_the_advice_of_a_note_works_too(cli, saved, tmp_path):

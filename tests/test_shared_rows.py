@@ -100,10 +100,10 @@ def test_entries_get_their_own_columns_on_the_same_rows():
     formulas = ["died ~ C(grade)", "Died ~ grade + log(bili)", None]
     data = load_table(TABLE, settings("died ~ age"), formulas=formulas)
     assert len(data.y) == 32 and names(data) == ["age"]
-    part = data.take(np.arange(10))
+    part = data.take(np.arange(20))
     first, second = (part.for_entry(formula) for formula in formulas[:2])
     assert prepare(first)[0].terms[1] == "C(grade)[T.2]" and prepare(second)[0].terms[1:] == ("grade", "log(bili)")
-    np.testing.assert_array_equal(second.values, TABLE.dropna()[["grade", "bili"]][:10])
+    np.testing.assert_array_equal(second.values, TABLE.dropna()[["grade", "bili"]][:20])
     np.testing.assert_array_equal(first.for_entry(formulas[1]).values, second.values)
     with pytest.raises(InputError, match="share one outcome"):
         load_table(TABLE, settings("died"), formulas=["site ~ age"])

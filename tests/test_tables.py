@@ -209,7 +209,7 @@ def test_bad_formulas(right, message, tmp_path, monkeypatch):
     ("change", "message"),
     [
         ({"formula": "1 + I(open('ran', 'w'))"}, "may not call open"),
-        ({"format_version": 2}, "Upgrade logitlab"),
+        ({"format_version": 99}, "Upgrade logitlab"),
         ({"low": []}, "damaged"),
         ({"format": 1}, "not a logitlab model"),
     ],
@@ -217,7 +217,9 @@ def test_bad_formulas(right, message, tmp_path, monkeypatch):
 def test_an_edited_model_is_refused(change, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     logitlab.fit(CLEAN, "died ~ dose").save("m.json")
-    (tmp_path / "m.json").write_text(json.dumps(json.loads((tmp_path / "m.json").read_text()) | change))
+    saved = json.loads((tmp_path / "m.json").read_text())
+    (saved["encoding"] if "formula" in change else saved).update(change)
+    (tmp_path / "m.json").write_text(json.dumps(saved))
     with pytest.raises(InputError, match=message):
         logitlab.load("m.json")
     assert not (tmp_path / "ran").exists()

@@ -8,7 +8,7 @@ trials: null
 offset: null
 groups: null
 missing: drop  # drop, impute, indicator, multiple or error
-imputations: null  # for missing=multiple
+imputations: 20  # for missing=multiple
 missing_values: null  # further codes for a missing value, such as [999,.a]; age:999 holds in one column
 literal: null  # spellings of a gap to keep as levels, such as [NA]
 exclude: null  # columns to leave out

@@ -67,8 +67,8 @@ def _folder_batches(folder: Path) -> Any:
     """Its Parquet files as one table. A subfolder such as year=2024 gives a column."""
     from pyarrow import dataset
 
-    parts = dataset.dataset(folder, format="parquet", partitioning="hive", exclude_invalid_files=False)
-    files = [name for name in parts.files if Path(name).suffix.lower() in (*PARQUET, "")]
+    found = (path for path in sorted(folder.rglob("*")) if path.suffix.lower() in (*PARQUET, "") and path.is_file())
+    files = [str(path) for path in found if not any(part[0] in "._" for part in path.relative_to(folder).parts)]
     if not files:
         raise InputError(f"{folder} is a folder with no Parquet file in it. Name a file in data.path.")
     options = {"format": "parquet", "partitioning": "hive", "partition_base_dir": str(folder)}

@@ -51,16 +51,17 @@ def likeliest(rows: Rows, wanted: Sequence[str]) -> tuple[Merit, int]:
 
 def _looks_like_data(row: list[str], below: Rows) -> bool:
     """Whether its cells are like those under them: numbers over numbers, and words that come again."""
-    below = [other for other in below[:SEARCH_ROWS] if len(other) == len(row) and other != row]
+    below = [other for other in below[:SEARCH_ROWS] if len(other) == len(row)]
     numbered = len(row) > 2 and row == [str(j) for j in range(len(row))]  # as pandas names an array's columns
     if not below or numbered:
         return False
     alike = unlike = 0
     for cell, under in zip(map(str.strip, row), zip(*below)):
         held = {text.strip() for text in under if text.strip().casefold() not in MISSING}
+        others = held - {cell} or held  # a header may come again, where files were joined
         if cell.casefold() in MISSING or not held:
             continue
-        if all(map(looks_like_number, held)):
+        if all(map(looks_like_number, others)):
             if not looks_like_number(cell):
                 return False
             alike += 1

@@ -23,7 +23,7 @@ _COUNTED = (  # R's ways to write events among totals
 )
 
 
-def split(formula: str) -> tuple[str, str]:
+def _split(formula: str) -> tuple[str, str]:
     left, tilde, right = formula.partition("~")
     if not (tilde and left.strip() and right.strip()):
         raise InputError(f"A formula looks like 'died ~ age + sex'; got '{formula}'.")
@@ -33,7 +33,7 @@ def split(formula: str) -> tuple[str, str]:
 def sides(settings: Settings) -> tuple[str, str | None]:
     """The outcome as it was written, and the formula's right-hand side if there is one."""
     target, formula = settings["target"], settings["formula"]
-    left, right = (target, None) if formula is None else split(str(formula))
+    left, right = (target, None) if formula is None else _split(str(formula))
     if left is None or (target is not None and name_key(target) != name_key(left)):
         raise InputError("Name the outcome with either data.target=died or data.formula='died ~ age + sex', not both.")
     return str(left), right

@@ -15,7 +15,7 @@ from logitlab.data.encoding import NEW_GROUP, grouping_columns
 from logitlab.data.levels import Levels
 from logitlab.data.predictors import Choice
 from logitlab.data.readers import open_table
-from logitlab.data.roles import counted_parts, sides, split
+from logitlab.data.roles import counted_parts, sides
 from logitlab.data.selection import Selection, gaps_of
 from logitlab.data.sheet import Sheet, name_key
 from logitlab.errors import InputError
@@ -28,7 +28,7 @@ _NOTHING: Mapping[str, str] = MappingProxyType({})
 def _own_side(formula: str, written_outcome: str) -> str | None:
     """An entry's right-hand side. It may leave out the outcome, or name only that."""
     left, tilde, right = formula.partition("~")
-    if name_key(split(formula)[0] if left.strip() and tilde else left or written_outcome) != name_key(written_outcome):
+    if name_key(left.replace("`", "")) not in ("", name_key(written_outcome)):
         raise InputError(f"Entries share one outcome, '{written_outcome}', but one has the formula '{formula}'.")
     return right if tilde else None
 
@@ -54,8 +54,7 @@ def from_sheet(
     """`only` gives the positions of the predictors, and `classes` are those of a model that has been fitted."""
     policy = choice("data.missing", settings["missing"], POLICIES)
     policies = {policy, *(choice("missing", own, POLICIES) for own in policies if own is not None)}
-    imputations = settings.get("imputations")
-    imputations = None if imputations is None else count("data.imputations", imputations, 2, MAX_IMPUTATIONS)
+    imputations = count("data.imputations", settings["imputations"], 2, MAX_IMPUTATIONS)
     table, (left, right) = Selection(sheet, settings), sides(settings)
     table.set_aside(aside)
     reader, choices = table.reader, dict[str | None, Choice]()
