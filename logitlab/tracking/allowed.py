@@ -13,7 +13,8 @@ Content = dict[str, Any]
 
 # For each place in a result, comparison or calibration, the keys that may be logged. A list's items share its place,
 # and a mapping is logged only if it has a row. `#` is any key that holds one number, `*` is any key, and `**` is
-# everything below. List nothing that can hold a cell's value, a row's number, a figure for each row, or free text.
+# everything below. List nothing that can hold a cell's value, a row's number, a figure for each row, or text that
+# may quote one.
 FIELDS = {
     "": "format format_version command versions settings strategy label title correction status target event n_rows "
     "missing rows_dropped data separation aliased coefficients interval interval_note log_likelihood details "
@@ -73,22 +74,12 @@ FIELDS = {
     "decision_curve": "threshold net_benefit lower upper treat_all",
 }
 # The keys of model.json that scoring needs, logged whole. Its other keys are a result's, and follow FIELDS.
-SCORING = (
-    "logitlab classes columns formula terms transform_state fill encoding offset low high quartiles predictor "
-    "level_sds df recalibration"
-)
+SCORING = "logitlab classes encoding offset low high quartiles predictor level_sds df recalibration"
 # What a study's run may hold. All of it is averaged over replicates.
 STUDY_FILES = ("report.html", "summary.csv", "*.png")
 
 _RISK_STEP = 0.125  # in log-odds: finer than a figure shows, and too coarse to give back a row's risk
-_OUTCOMES = {
-    "converged": "converged",
-    "no_finite_mle": "has no finite MLE, so its predictions come from the last iterate",
-    "stopped_early": "stopped early, at its best step on validation",
-    "iteration_limit": "was cut off at its limit of steps",
-    "unreliable": "failed its diagnostics, so its numbers are unreliable",
-    "failed": "failed, so do not use its numbers",
-}
+_EXTENTS = {"complete": "completely", "quasi": "quasi-completely"}
 
 
 class UnlistedField(Exception):
@@ -125,20 +116,16 @@ def _off_the_rows(curve: Content) -> Content:
 
 
 def _fit_sentences(fit: Content) -> Content:
-    separation = fit["separation"]
-    outcome = _OUTCOMES.get(fit["status"], f"ended as {fit['status']}")
-    sentences = [f"{fit.get('title', fit['strategy'])} {outcome}."]
-    if separation["kind"] in ("complete", "quasi"):
-        separation = separation | {
-            "explanation": f"the likelihood sets no finite size for {listing(separation['terms'])}"
-        }
-        extent = "completely" if separation["kind"] == "complete" else "quasi-completely"
-        sentences.append(f"The data is {extent} separated: {separation['explanation']}.")
+    """A headline names terms only. The rest of a finding may quote cells."""
+    separation, sentences = dict(fit["separation"]), [fit["headline"]]
+    if separation["kind"] in _EXTENTS:
+        separation["explanation"] = f"the likelihood sets no finite size for {listing(separation['terms'])}"
+        sentences.append(f"The data is {_EXTENTS[separation['kind']]} separated: {separation['explanation']}.")
     elif separation["kind"] == "none":
         sentences.append("The data is not separated.")
     if fit.get("aliased"):
         sentences.append(f"Aliased: {listing(fit['aliased'])}.")
-    brief = "" if fit["status"] == "converged" else sentences[0]
+    brief = "" if fit["status"] == "converged" else fit["headline"]
     return {"separation": separation, "finding": " ".join(sentences), "brief": brief}
 
 

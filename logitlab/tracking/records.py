@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from logitlab import files
+from logitlab.errors import InputError
+from logitlab.evaluation.comparison import summary_rows
 from logitlab.report.style import term_name
 from logitlab.tracking import allowed
 from logitlab.tracking.allowed import Content
@@ -99,8 +101,6 @@ def _fit(fit: Content, folder: Path, params: Content) -> Record:
 
 
 def _add_model(record: Record, model: Model, scratch: Path) -> None:
-    from logitlab.strategies.draws import write_netcdf
-
     model.save(scratch / "model.json")
     try:
         content = allowed.model(json.loads((scratch / "model.json").read_bytes()))
@@ -108,17 +108,21 @@ def _add_model(record: Record, model: Model, scratch: Path) -> None:
         record.notes.append(f"The model was left out: {error}.")
         return
     files.write_json(Path(record.folder, "model.json"), content)
-    kinds = ["probability", "lower", "upper"] if model.scorer.predictor.has_intervals else ["probability"]
-    suffixes = [""] if model.event is not None else [f"_{label}" for label in model.classes]
-    outputs = [kind + suffix for kind in kinds for suffix in suffixes]
-    record.signature = {"inputs": model.scorer.inputs, "outputs": [*outputs, "note"]}
-    if model._analysis is not None and (draws := model.analysis.fit.user_draws) is not None:
-        write_netcdf(Path(record.folder, "draws.nc"), draws, model.analysis.names)
+    record.signature = {"inputs": model.scorer.inputs, "outputs": model.scorer.outputs}
+
+
+def _add_posterior(record: Record, model: Model) -> None:
+    try:
+        fit = model.analysis.fit
+    except InputError:  # a loaded or recalibrated model has no chains; its model.json holds its draws
+        return
+    if fit is not None and fit.user_draws is not None:
+        from logitlab.strategies.draws import write_netcdf
+
+        write_netcdf(Path(record.folder, "draws.nc"), fit.user_draws, fit.names)
 
 
 def _comparison(comparison: Content, folder: Path, params: Content) -> Record:
-    from logitlab.evaluation.comparison import summary_rows
-
     results, verdict = comparison["results"], comparison["verdict"]
     files.write_json(folder / "comparison.json", comparison)
     files.write_csv(folder / "summary.csv", summary_rows(results))
@@ -176,8 +180,9 @@ def record_of(
     record = (_calibration if source["format"] == "logitlab calibration" else _fit)(result, folder, params)
     if result.get("coefficients"):
         files.write_csv(folder / "coefficients.csv", result["coefficients"])
-    if model is not None:
+    if model is not None and model.can_save:
         _add_model(record, model, scratch)
+        _add_posterior(record, model)
     return record
 
 
