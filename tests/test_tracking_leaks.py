@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import xarray
 from conftest import frame_of, simulate, strict_json
 
 import logitlab
@@ -95,6 +96,16 @@ def test_a_new_field_is_withheld_at_every_depth(cli, tmp_path):
     assert "SECRET" not in text and "1.23456789" not in text
     with pytest.raises(allowed.UnlistedField, match="donors"):
         allowed.model(strict_json("out/model.json") | {"donors": [1.0]})
+
+
+def test_only_the_posterior_of_the_draws_is_logged(cli, tmp_path):
+    frame = frame_of(*simulate(77, 2))
+    result = fitted(cli, frame, "strategy=laplace", "eval.folds=0")
+    record = staged(tmp_path, result, logitlab.fit(frame, "y", "laplace"))[0]
+    with xarray.open_datatree(Path(record.folder, "draws.nc"), engine="h5netcdf") as draws:
+        assert list(draws) == ["posterior"] and len(frame) not in draws["posterior"].sizes.values()
+    assert set(strict_json(Path(record.folder, "result.json"))["details"]) == set(result["details"])
+    assert not [key for key, _, _ in record.metrics if key.startswith("convergence/")]
 
 
 def test_a_trace_ends_at_the_step_that_was_kept(cli, tmp_path):

@@ -198,7 +198,7 @@ def test_passing_faults_are_retried_and_an_old_server_gets_what_it_can_hold(clie
         assert "<html>" not in str(failure.value)
         tracker.track(*fit)
         assert statuses(client, "faulty") == ["FINISHED"] * 2
-        assert run.id in tracker.ask("read")["results"][0]["link"] + tracker.ask("read")["results"][1]["link"]
+        assert any(run.id in result["link"] for _, result in tracker.ask("read")["results"])
 
 
 def test_a_slow_server_is_waited_for_and_a_hung_one_leaves_no_run_running(client, port, fit):

@@ -84,16 +84,20 @@ def _ask(job: Job, action: str) -> tuple[Tracker, Any]:
 
 
 def report(job: Job) -> None:
-    from logitlab.evaluation.results import VERSION
+    from logitlab.evaluation.stored import current
 
     tracker, found = _ask(job, "read")
-    found = found or {"results": [], "lost": []}
-    results = [result for result in found["results"] if result.get("format_version") in range(1, VERSION + 1)]
+    results, lost = [], found["lost"]
+    for name, stored in found["results"]:
+        try:
+            results.append(current(stored))
+        except InputError as error:
+            lost.append(f"{name}: {error}")
+    left_out = [f"Left out — {reason}" for reason in lost]
     if not results:
-        raise InputError(f"The experiment '{tracker.experiment}' has no finished fit to report on.")
-    left_out = [f"Left out — {reason}" for reason in found["lost"]]
-    if newer := len(found["results"]) - len(results):
-        left_out.append(f"Left out — runs from a newer logitlab: {newer}.")
+        raise InputError(
+            " ".join([f"The experiment '{tracker.experiment}' has no finished fit to report on.", *left_out[:1]])
+        )
     path = side_by_side(results, job.folder, job.provenance, left_out)
     extent = " (the newest; there are more)" if found["more"] else ""
     terminal.say(f"{len(results)} tracked runs{extent}.", *left_out)

@@ -20,7 +20,7 @@ FIELDS = {
     "missing rows_dropped data separation aliased coefficients interval interval_note log_likelihood details "
     "convergence marginal_effects groups term_tests metrics metric_intervals evaluation reliability decision_curve "
     "calibration_verdict faults prior_path headline needs_attention methods table term_tests_note effect_curves "
-    "thresholds bends",
+    "thresholds bends update",
     "versions": "*",
     "settings": "**",
     "missing": "#",
@@ -31,7 +31,9 @@ FIELDS = {
     "coefficients": "class term estimate se lower upper p_value odds_ratio or_lower or_upper df fmi truth note",
     "table": "# kind class against label term where note text",
     "table.text": "estimate se interval odds_ratio or_interval p_value",
-    "details": "# still_moving by_class tuning path prior_sds from_prior",
+    "details": "# still_moving by_class tuning path prior_sds from_prior prior_risks prior_and_posterior",
+    "details.prior_risks": "edges prior posterior intercept",
+    "details.prior_and_posterior": "terms quantiles prior posterior",
     "details.prior_sds": "#",
     "details.by_class": "*",
     "details.by_class.*": "#",
@@ -57,6 +59,7 @@ FIELDS = {
     "thresholds": "# intervals",
     "thresholds.intervals": "*",
     "bends": "#",
+    "update": "#",
     "evaluation": "# kind method split fold_log_loss losses_id paired_errors parts spread apparent "
     "out_of_bag stability",
     "evaluation.paired_errors": "*",
@@ -74,7 +77,7 @@ FIELDS = {
     "decision_curve": "threshold net_benefit lower upper treat_all",
 }
 # The keys of model.json that scoring needs, logged whole. Its other keys are a result's, and follow FIELDS.
-SCORING = "logitlab classes encoding offset low high quartiles predictor level_sds df recalibration"
+SCORING = "logitlab classes encoding offset low high quartiles percentiles predictor level_sds df recalibration"
 # What a study's run may hold. All of it is averaged over replicates.
 STUDY_FILES = ("report.html", "summary.csv", "*.png")
 

@@ -117,9 +117,9 @@ def _add_posterior(record: Record, model: Model) -> None:
     except InputError:  # a loaded or recalibrated model has no chains; its model.json holds its draws
         return
     if fit is not None and fit.user_draws is not None:
-        from logitlab.strategies.draws import write_netcdf
+        from logitlab.strategies.bayesian import export
 
-        write_netcdf(Path(record.folder, "draws.nc"), fit.user_draws, fit.names)
+        export.write(Path(record.folder, "draws.nc"), export.datasets(fit, rows=False))
 
 
 def _comparison(comparison: Content, folder: Path, params: Content) -> Record:

@@ -106,15 +106,12 @@ def _report_link(client: MlflowClient, run: Run) -> str:
     return f"{run.info.artifact_uri.replace(own, owner)}/report.html"
 
 
-def read_results(client: MlflowClient, experiment: str) -> dict[str, Any]:
-    """The newest fits' result.json, each with a `link` to its report, and the names of those that cannot be read."""
-    runs = retried(
-        client.search_runs,
-        [experiment],
-        "tags.`logitlab.kind` = 'fit' and attributes.status != 'RUNNING'",
-        max_results=MOST_RUNS + 1,
-        order_by=["attributes.start_time DESC"],
-    )
+def read_results(client: MlflowClient, experiment: str | None) -> dict[str, Any]:
+    """The newest fits as (name, result.json with a `link` to its report), and a line for each that cannot be read."""
+    query, newest = "tags.`logitlab.kind` = 'fit' and attributes.status != 'RUNNING'", ["attributes.start_time DESC"]
+    runs: list[Run] = []
+    if experiment is not None:
+        runs = retried(client.search_runs, [experiment], query, max_results=MOST_RUNS + 1, order_by=newest)
     results, lost = [], []
     for run in runs[:MOST_RUNS]:
         if run.info.status != "FINISHED":
@@ -123,7 +120,8 @@ def read_results(client: MlflowClient, experiment: str) -> dict[str, Any]:
         with tempfile.TemporaryDirectory() as folder:
             try:
                 path = Path(retried(client.download_artifacts, run.info.run_id, "result.json", folder))
-                results.append(json.loads(path.read_bytes()) | {"link": _report_link(client, run)})
+                result = json.loads(path.read_bytes()) | {"link": _report_link(client, run)}
+                results.append((run.info.run_name, result))
             except (OSError, ValueError, TypeError, MlflowException):
                 lost.append(f"{run.info.run_name}: its result.json cannot be read.")
     return {"results": results, "lost": lost, "more": len(runs) > MOST_RUNS}

@@ -50,9 +50,8 @@ class Session:
         run_id = runs.Writer(self._client, experiment, started, self._unfinished).log(self._record, self._model)
         return {"id": run_id, "notes": self._record.notes}
 
-    def read(self) -> dict[str, Any] | None:
-        experiment = self.open()["experiment"]
-        return None if experiment is None else runs.read_results(self._client, experiment)
+    def read(self) -> dict[str, Any]:
+        return runs.read_results(self._client, self.open()["experiment"])
 
     def abandon(self) -> None:
         """Called from another thread when a request hangs, so that no run is left RUNNING."""
