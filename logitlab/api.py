@@ -93,4 +93,4 @@ def track(
     with closing(Tracker({"uri": uri, "experiment": experiment})) as tracker:
         if isinstance(fitted, Model):
             return tracker.track(tasks.result_of(fitted), fitted).id
-        return tracker.track(fitted.content, getattr(fitted, "model", None)).id
+        return tracker.track(dict(fitted.content), getattr(fitted, "model", None)).id

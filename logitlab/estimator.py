@@ -22,7 +22,7 @@ from logitlab.core.problem import Problem, observation_counts
 from logitlab.core.separation import diagnose
 from logitlab.core.softmax import make_problem
 from logitlab.data.dataset import Column, Dataset
-from logitlab.data.encoding import prepare
+from logitlab.data.encoding import Encoding, prepare
 from logitlab.errors import InputError
 from logitlab.methods.corrections import class_weighted
 from logitlab.methods.entry import Entry
@@ -182,6 +182,7 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
 
     def _problem(self, X: Any, codes: Array, classes: Array, weights: Array | None, entry: Entry) -> Problem:
         """With an encoding, where the strategy or its prior needs the columns as more than an array."""
+        self._encoding: Encoding | None = None
         if entry.has_curves or self.prior_terms:
             Design.of(X)  # names the cell that is not finite, if there is one
             names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(X.shape[1])])
@@ -191,7 +192,7 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
             )
             self._encoding, problem = prepare(table, entry.has_curves)
             return problem
-        self._encoding, counts = None, observation_counts(weights)
+        counts = observation_counts(weights)
         if weights is not None and counts is None and not entry.learns_prior:
             counts = np.ones(len(weights))  # taken at face value, as scikit-learn takes them beside its C
         return make_problem(X, codes, len(classes), weights=weights, counts=counts)

@@ -25,7 +25,8 @@ def _tables(spec: Spec, evaluated: bool = True) -> tuple[Dataset, Dataset | None
     """The data, with every column that some entry or the validation needs, and the test table if there is one."""
     needs = lineup.needs(spec.entries, spec.scheme.aside if evaluated else {})
     settings = spec.data
-    if settings.get("target") and not settings["formula"] and all(one.formula for one in spec.entries if one.learns):
+    formulas = [entry.formula for entry in spec.entries if entry.learns]
+    if settings.get("target") and not settings["formula"] and formulas and all(formulas):
         settings = settings | {"formula": f"`{settings['target']}` ~ 1"}  # columns that no entry uses cost no rows
     data = sources.load_dataset(settings, keyed_rng(spec.seed, "data"), bool(spec["multiclass"]), needs)
     if not evaluated or spec.scheme.test is None:

@@ -65,7 +65,7 @@ class Job:
             return
         store = local_store(self.tracker.uri) or redacted(self.tracker.uri)
         try:
-            run = self.tracker.track(result, meanwhile=write, **logged)
+            run = self.tracker.track(dict(result), meanwhile=write, **logged)
         except TrackingError as error:
             message = f"Tracking in {store} failed: {error}."
             terminal.say(f"{message} The results are safe in {self.folder}.", look="yellow", console=terminal.err)

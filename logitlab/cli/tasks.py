@@ -20,16 +20,16 @@ MOST_INFLUENCE_CELLS = 2_000_000
 
 def _fit_writers(model: Model) -> dict[str, Callable[[Path], None]]:
     """By file name, for those that this fit has."""
-    analysis, result = model.analysis, model.result
+    analysis, result = model.analysis, tasks.result_of(model)
     writers = {"result.json": lambda path: files.write_json(path, result)}
     if result["coefficients"]:
         writers["coefficients.csv"] = lambda path: files.write_csv(path, result["coefficients"])
     if model.can_save:
         writers["model.json"] = model.save
-    if analysis.fit is not None and analysis.fit.user_draws is not None:
+    if (fitted := analysis.fit) is not None and fitted.user_draws is not None:
         from logitlab.strategies.bayesian import export
 
-        writers["draws.nc"] = lambda path: export.write(path, export.datasets(analysis.fit))
+        writers["draws.nc"] = lambda path: export.write(path, export.datasets(fitted))
     small = analysis.data.n_rows * len(result["coefficients"]) <= MOST_INFLUENCE_CELLS
     if small and (table := analysis.influence_table()):
         writers["influence.csv"] = lambda path: files.write_columns(path, table)
@@ -40,7 +40,7 @@ def fit(job: Job) -> None:
     job.out(["result.json", "coefficients.csv", "model.json", "report.html"])
     with terminal.working("Fitting"):
         model = tasks.fit(job.spec, terminal.progress, evaluated=True)
-    writers = _fit_writers(model)
+    result, writers = tasks.result_of(model), _fit_writers(model)
     names = [*writers, "report.html"]
     out = job.out(names)
 
@@ -48,13 +48,13 @@ def fit(job: Job) -> None:
         with out.writing(names):
             for name, writer in writers.items():
                 writer(out.path / name)
-            terminal.show_fit(model.result)
+            terminal.show_fit(result)
             from logitlab.report.pages import fit_page
 
-            files.write_text(out.path / "report.html", fit_page(model.result))
+            files.write_text(out.path / "report.html", fit_page(result))
         job.finish(out.existing(names))
 
-    job.publish(write, model.result, model=model, params=job.spec.params)
+    job.publish(write, result, model=model, params=job.spec.params)
 
 
 def _writer(job: Job, outcome: Reported, show: Callable[[Any], None]) -> Callable[[], None]:

@@ -50,7 +50,7 @@ def _pairs(table: Table) -> Iterator[tuple[tuple[Any, ...], Row, Row]]:
 
 
 def _rebalancing(plan: Plan, summary: list[Row]) -> list[str]:
-    ratios = {}
+    ratios: dict[tuple[Any, ...], list[float]] = {}
     for levels, row, _ in _pairs(_table(plan, summary, "observed_expected")):
         ratios.setdefault(levels, []).append(row["median"])
     gains = [row["median"] - plain["median"] for _, row, plain in _pairs(_table(plan, summary, "auc"))]

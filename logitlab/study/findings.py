@@ -14,9 +14,9 @@ from logitlab.study.replicate import METRICS, Row
 from logitlab.study.sentences import sentences_of
 from logitlab.study.theory import THEORIES
 
-_LOG_LOSS = {"metric": "log_loss"}
-_SLOPE = {"metric": "calibration_slope", "statistic": "median", "ideal": 1}
-_LEVEL = {"metric": "observed_expected", "statistic": "median", "ideal": 1, "log_y": True}
+_LOG_LOSS: Settings = {"metric": "log_loss"}
+_SLOPE: Settings = {"metric": "calibration_slope", "statistic": "median", "ideal": 1}
+_LEVEL: Settings = {"metric": "observed_expected", "statistic": "median", "ideal": 1, "log_y": True}
 
 
 def _default_figures(plan: Plan) -> list[Settings]:
