@@ -116,6 +116,13 @@ def test_a_damaged_file_gets_a_plain_message(saved, ending):
         read(saved(TEXT, f"t.{ending}"))
 
 
+def test_a_frame_needs_rows_and_columns():
+    with pytest.raises(InputError, match="has no rows"):
+        read(CLEAN[:0])
+    with pytest.raises(InputError, match="needs a list of values"):
+        read({"age": 50, "died": 1})
+
+
 def test_parquet_folders_and_indexes(tmp_path):
     for part in (0, 1):
         (tmp_path / f"t/arm={part}").mkdir(parents=True)
@@ -163,7 +170,7 @@ def test_valid_utf8_is_always_utf8(tmp_path_factory, mark):
 def test_a_declared_order_sets_the_reference(tmp_path):
     order, words = ["low", "medium", "high"], ["high", "low", "medium"] * 20
     declared = CLEAN.assign(risk=pd.Categorical(words, ["unused", *order]))
-    declared.to_parquet(tmp_path / "t.parquet")
+    declared.to_parquet(tmp_path / "t.parquet", row_group_size=1)
     plain = pl.from_pandas(CLEAN).with_columns(risk=pl.Series(words[::-1]))
     for source in (declared, tmp_path / "t.parquet", plain.cast({"risk": pl.Enum(order)})):
         assert list(levels_of(read(source))) == order
@@ -199,7 +206,8 @@ def test_a_file_with_no_header(saved):
     assert_clean(read(path, "x3", header=False))
     assert_clean(read(saved(CLEAN.to_string(index=False, header=False)), "x3", header=False))
     with pytest.raises(InputError, match="seems to have no header"):
-        read(saved("a,yes\nb,no\n" * 10), "yes")
+        read(saved("a,red,yes\nb,blue,no\n" * 10), "yes")
+    assert len(read(saved("smoker,died\n" + "smoker,died\nnever,lived\n" * 10), event="died").y) == 20
     assert_clean(read(saved(CLEAN.set_axis([2019, 2020, "died"], axis=1))))
     assert_clean(read(saved(CLEAN.set_axis([0, 1, 2], axis=1)), "2"))
 
@@ -232,6 +240,16 @@ def test_a_rows_risk_depends_on_that_row_alone(saved, tmp_path, fitted, scored):
     alone = [model.predict(saved(f"x,dose\n{cell},5\n"))[0] for cell in scored]
     assert np.isfinite(together).all() and together[0] != together[1]
     np.testing.assert_array_equal(alone, together)
+
+
+def test_a_decimal_mark_is_not_borrowed_from_other_rows(saved):
+    german = CLEAN.assign(age=CLEAN.age * 100).to_csv(index=False, sep=";", decimal=",")
+    model = logitlab.fit(saved(german), "died", "mle")
+    expected = model.predict(pd.DataFrame({"age": [5000, 5000, 5000], "dose": [5, 2.5, 3.25]}))
+    assert model.predict(saved("age;dose\n5.000;5\n")) == expected[0]
+    np.testing.assert_array_equal(model.predict(saved("age;dose\n5000;5\n5000;2,5\n5000;3.25\n")), expected)
+    with pytest.raises(InputError, match="row 2 has 3 cells"):
+        model.predict(saved("age,dose\n5000,2,5\n"))
 
 
 def test_true_and_1_are_one_level_and_percentages_are_not_mixed_with_shares(saved):

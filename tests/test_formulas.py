@@ -72,6 +72,11 @@ def test_comparisons_count_and_logic_stays_logical(right, expected):
     np.testing.assert_array_equal(design(right).iloc[:, 0], expected.astype(float))
 
 
+def test_columns_of_true_and_false_count_too():
+    frame = TABLE.assign(p=TABLE.a > 0, q=np.where(TABLE.flag, "yes", "no"))
+    np.testing.assert_array_equal(design("I(p + q)", frame).iloc[:, 0], frame.p + frame.flag)
+
+
 def test_a_category_acts_on_its_own_term(tmp_path):
     frame = TABLE.assign(grade=TABLE.grade / 2)
     X = design("C(grade) + grade:b + I(grade > 0.7)", frame)
@@ -109,6 +114,7 @@ def test_a_category_acts_on_its_own_term(tmp_path):
         ("factor(grade)", r"write C\(\)"),
         ("maximum(a, b, flag)", "takes two values"),
         ("rcs(flag, 4)", "too few different values"),
+        ("poly(a, +1000000000)", "more than 100 columns"),
         ("rcs(a, 2)", "3 knots or more"),
         ("s(log(a))", r"row \d+: the term"),
     ],

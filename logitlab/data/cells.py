@@ -24,6 +24,7 @@ _TRIED_FIRST = 16  # cells, since Arrow is slow to fail on a whole column of wor
 _TRIED_AS_LEVELS, _ROWS_SHOWN = 200, 5
 
 _ACCOUNTANTS_NEGATIVE = re.compile(r"\([\d.,]+\)|[\d.,]+-")
+_THOUSANDS = {".": ",", ",": "."}  # the mark that goes with each decimal one
 _EXPONENT = r"(e[+-]?\d+)?"
 _NUMBER = {
     ".": rf"^[+-]?((\d+|[1-9]\d{{0,2}}(,\d{{2,3}})*,\d{{3}})(\.\d*)?|\.\d+){_EXPONENT}$",
@@ -84,7 +85,12 @@ def _plain_numbers(sheet: Sheet, cells: Any) -> Array | None:
     return None
 
 
-def _written_numbers(sheet: Sheet, column: int, percent: bool) -> Numbers:
+def _parsed(text: Any, mark: str) -> Array:
+    plain = pc.replace_substring(text, _THOUSANDS[mark], "")
+    return np.asarray(pc.replace_substring(plain, ",", ".").cast(pa.float64()))
+
+
+def _written_numbers(sheet: Sheet, column: int, percent: bool, either_mark: bool) -> Numbers:
     values, position = distinct(sheet, column)
     text = pc.utf8_lower(pc.utf8_trim_whitespace(pc.utf8_normalize(values.cast(pa.string()), "NFKC")))
     gaps = _MISSING_NUMBER | {code.lower() for code in sheet.codes_for_gaps(column)}
@@ -106,9 +112,11 @@ def _written_numbers(sheet: Sheet, column: int, percent: bool) -> Numbers:
                 [("if it marks thousands", {"decimal": "point"}), ("if it marks decimals", {"decimal": "comma"})],
             )
         mark = "," if len(doubtful) else "."
-    plain = pc.replace_substring(text.filter(fits[mark]), "," if mark == "." else ".", "")
     parsed = np.full(len(text) + 1, np.nan)
-    parsed[:-1][fits[mark]] = np.asarray(pc.replace_substring(plain, ",", ".").cast(pa.float64()))
+    parsed[:-1][fits[mark]] = _parsed(text.filter(fits[mark]), mark)
+    if either_mark:
+        only_other = fits[_THOUSANDS[mark]] & ~fits[mark]
+        parsed[:-1][only_other] = _parsed(text.filter(only_other), _THOUSANDS[mark])
     stray = np.append(~missing, False) & ~np.isfinite(parsed)
     parsed[stray] = np.nan
     return Numbers(parsed[position], stray[position])
@@ -123,10 +131,10 @@ def _numeric_codes(codes: Iterable[str]) -> list[float]:
     return found
 
 
-def numbers(sheet: Sheet, column: int, percent: bool = False) -> Numbers:
-    """With `percent`, 5.7% is 5.7."""
+def numbers(sheet: Sheet, column: int, percent: bool = False, either_mark: bool = False) -> Numbers:
+    """With `percent`, 5.7% is 5.7. With `either_mark`, 1,5 is a number even among others with a decimal point."""
     values = _plain_numbers(sheet, sheet.cells[column])
-    values, stray = _written_numbers(sheet, column, percent) if values is None else (values, None)
+    values, stray = _written_numbers(sheet, column, percent, either_mark) if values is None else (values, None)
     if codes := _numeric_codes(sheet.codes_for_gaps(column)):
         values = np.where(np.isin(values, codes), np.nan, values)
     if stray is None:

@@ -18,6 +18,7 @@ from logitlab.errors import InputError
 MAX_CELLS = 500_000_000  # or 4 GB; a category takes one cell in each row
 FILLING = ("impute", "indicator", "multiple")  # the values of data.missing that keep a row with a gap
 POLICIES = ("drop", "error", *FILLING)
+TRUTH = dict.fromkeys(["1", "true", "yes", "y", "t"], True) | dict.fromkeys(["0", "false", "no", "n", "f"], False)
 
 
 def check_size(rows: int, columns: int, what: str) -> None:
@@ -39,6 +40,7 @@ class Spelling(NamedTuple):
     missing_values: tuple[str, ...] = ()  # as data.missing_values gave them
     percentages: tuple[str, ...] = ()  # columns in which 5.7% is 5.7
     flags: tuple[str, ...] = ()  # columns of 0 and 1, in which true is 1
+    decimal: str | None = None  # the mark, for a semicolon file whose own numbers do not show it
 
 
 class Aside(NamedTuple):

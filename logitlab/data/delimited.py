@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from logitlab.core.compiled import Array
 from logitlab.data import header
-from logitlab.data.cells import decimal_mark
+from logitlab.data.cells import decimal_mark, looks_like_number
 from logitlab.data.header import Rows, is_blank, usual_width
 from logitlab.data.sheet import Sheet, without_blank_rows
 from logitlab.errors import InputError
@@ -80,14 +80,21 @@ def _best_split(lines: list[str], wanted: Sequence[str]) -> Split:
     return max([*splits, spaced], key=evenness)
 
 
-def _fitted_names(names: list[str], below: Rows) -> tuple[list[str], bool]:
+def _are_row_names(cells: list[str], could_be_decimals: bool) -> bool:
+    """In 5,7 the first cell may be only half of a number, so then it takes a count of the rows."""
+    if could_be_decimals and all(map(looks_like_number, cells)):
+        return len(cells) > 2 and cells in ([str(first + row) for row in range(len(cells))] for first in (0, 1))
+    return len(set(cells)) == len(cells)
+
+
+def _fitted_names(names: list[str], below: Rows, could_be_decimals: bool) -> tuple[list[str], bool]:
     """A name for each cell of a row, and whether the first holds the rows' names, which R writes under no heading."""
     width = usual_width(below)
     if len(names) == width + 1 and names[0] == "#":
         return names[1:], False
     if not any(names[width:]) and all(is_blank(row[len(names) :]) for row in below):
         return (names + [""] * width)[:width], False  # a separator trails the header alone, or the rows alone
-    if width == len(names) + 1 and len({row[0] for row in below}) == len(below) and all(names):
+    if width == len(names) + 1 and all(names) and _are_row_names([row[0] for row in below], could_be_decimals):
         return ["", *names], True
     return names, False
 
@@ -178,7 +185,9 @@ def read(
     below = [row for row in split.rows[first:] if not is_blank(row)]
     if not below:
         raise InputError(f"{source} has a header but no rows.")
-    names, row_names = _fitted_names(names, below)
+    names, row_names = _fitted_names(
+        names, below, split.separator == "," and not lines[split.ends[first] - 1].startswith('"')
+    )
     decimal = decimal_mark(cell for row in below for cell in row[:200])
     index = frozenset([0] if row_names else [])
     blank = Sheet(source, names, [], np.arange(0), decimal, split.separator == ";", index=index)

@@ -14,7 +14,7 @@ import numpy as np
 from logitlab.core.columns import Columns, Indexed, Table, as_array
 from logitlab.core.compiled import Array
 from logitlab.core.layout import Block, Layout
-from logitlab.core.problem import Problem
+from logitlab.core.problem import MAX_SPARSE_TERMS, Problem
 from logitlab.core.shared import shared
 from logitlab.core.softmax import make_problem
 from logitlab.data.dataset import Column, Dataset, Spelling, check_size
@@ -23,7 +23,6 @@ from logitlab.data.factors import Rows
 from logitlab.data.terms import Expansion, are_flags, most_columns, side_by_side
 from logitlab.errors import InputError
 
-MAX_DESIGN_TERMS = 2_000_000  # what the most capable strategy can fit
 NEW_GROUP = -1.0
 
 
@@ -38,7 +37,7 @@ class Stored(TypedDict):
     indicators: list[int]
     smooth: bool
     flag_terms: list[int]
-    spelling: dict[str, list[str]]
+    spelling: dict[str, Any]
 
 
 @lru_cache(maxsize=64)
@@ -147,8 +146,8 @@ class Encoding:
     def _laid_out(self, values: Array, weights: Array | None, training: bool) -> tuple[Encoding, Table]:
         """With its terms and blocks, and the design of these rows."""
         width, cells = _size(self.columns, self.formula, self.smooth)
-        if width > MAX_DESIGN_TERMS:
-            raise InputError(f"The design would have {width:,} terms, past the limit of {MAX_DESIGN_TERMS:,}.")
+        if width > MAX_SPARSE_TERMS:
+            raise InputError(f"The design would have {width:,} terms, past the limit of {MAX_SPARSE_TERMS:,}.")
         check_size(len(values), cells + len(self.indicators), "The design")
         filled, terms = self.filled(values), ["Intercept"]
         if self._plain:
@@ -183,7 +182,7 @@ class Encoding:
             "indicators": list(self.indicators),
             "smooth": self.smooth,
             "flag_terms": [block.start for block in self.blocks if block.kind == "flag"],
-            "spelling": {key: list(names) for key, names in self.spelling._asdict().items()},
+            "spelling": self.spelling._asdict(),
         }
 
     @classmethod
@@ -195,7 +194,10 @@ class Encoding:
             load_state(saved["transform_state"]),
         )
         fill = None if saved["fill"] is None else np.array(saved["fill"], np.float64).reshape(len(columns))
-        spelling = Spelling(**{key: tuple(map(str, names)) for key, names in saved["spelling"].items()})
+        *lists, decimal = Spelling(**saved["spelling"])
+        spelling = Spelling._make(
+            [*(tuple(map(str, texts)) for texts in lists), decimal if decimal in (".", ",") else None]
+        )
         indicators = tuple(range(len(columns))[j] for j in saved["indicators"])
         given = cls(columns, saved["formula"], (), deepcopy(state), fill, indicators, bool(saved["smooth"]), spelling)
         if fill is not None and not np.isfinite(fill).all():

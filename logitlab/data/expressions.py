@@ -25,6 +25,7 @@ _WHOLE_FACTORS = ("C", "s", GROUP)
 _OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.Mod, ast.FloorDiv, ast.BitAnd, ast.BitOr)
 _COMPARISONS = (ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 _MOST_DEFAULT_COLUMNS = 7  # of any basis that is given no size
+_CUBIC_COLUMNS = 4  # that a spline has beside one for each knot
 _IN_OTHER_TOOLS = {
     "offset": "Set data.offset.",
     "factor": "For a category, write C().",
@@ -93,11 +94,14 @@ def widest(node: ast.AST) -> int:
     """At least as many columns as a factor of numbers gives."""
     if isinstance(node, ast.Call) and function_of(node) in SPLINES:
         options = [*node.args[1:], *(keyword.value for keyword in node.keywords if "bound" not in str(keyword.arg))]
-        knots = sum(len(item.elts) for item in options if isinstance(item, ast.List | ast.Tuple))
-        sizes = [
-            item.value for item in options if isinstance(item, ast.Constant) and isinstance(item.value, int | float)
-        ]
-        return max(_MOST_DEFAULT_COLUMNS, knots + int(min(max(sizes, default=0), 1e9)) + (4 if knots else 0))
+        knots, size = 0, 0.0
+        for option in options:
+            if isinstance(option, ast.List | ast.Tuple):
+                knots += len(option.elts) + _CUBIC_COLUMNS
+            else:
+                constants = (item.value for item in ast.walk(option) if isinstance(item, ast.Constant))
+                size = max([size, *(value for value in constants if isinstance(value, int | float))])
+        return max(knots + int(min(size, 1e9)), _MOST_DEFAULT_COLUMNS)
     return max(map(widest, ast.iter_child_nodes(node)), default=1)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from logitlab.core.compiled import Array
 from logitlab.data import curves, splines
-from logitlab.data.dataset import Column
+from logitlab.data.dataset import TRUTH, Column
 from logitlab.data.expressions import GROUP, MATHS, SCALINGS, SPLINES, function_of, label, tree
 from logitlab.errors import InputError, suggestion
 
@@ -140,10 +140,13 @@ class Rows:
         return (_ARITHMETIC | _LOGIC)[type(node.op)](*numbers)
 
     def _numbers(self, node: ast.AST, taker: str) -> Any:
-        """A comparison counts as 0 or 1."""
+        """A comparison counts as 0 or 1, and so does a column of true and false."""
         value = self._value(node)
         if isinstance(value, Category):
-            raise InputError(f"{value.name} is text or a category, so {taker} cannot take it.")
+            meanings = [TRUTH.get(level.casefold()) for level in value.levels]
+            if set(meanings) != {False, True}:
+                raise InputError(f"{value.name} is text or a category, so {taker} cannot take it.")
+            value = np.array(meanings)[value.codes]
         return value if isinstance(value, dict) else np.asarray(value, np.float64)
 
     def _compared(self, node: ast.AST, comparison: ast.cmpop, left: Any, right: Any) -> Array:

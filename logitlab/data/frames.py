@@ -73,6 +73,8 @@ def from_frame(frame: Any) -> Sheet:
         raise InputError(f"The data must be a pandas or Polars frame, or a file's path, not {type(frame).__name__}.")
     names, cells = [], []
     for name, values in frame.items():
+        if isinstance(values, str) or not hasattr(values, "__len__"):
+            raise InputError(f"Each column needs a list of values, but '{name}' is {values!r}.")
         names.append(tidy(name))
         cells.append(_from_pandas(values))
     own = len(names)

@@ -11,6 +11,7 @@ from logitlab.errors import InputError, suggestion
 
 SEARCH_ROWS = 100
 _WIDE = 200  # in a row of so many cells, only those that start like a word are tried as names
+_LEAST_RECURRING = 3  # since a column named smoker may well hold the word smoker
 
 Rows = list[list[str]]
 
@@ -49,13 +50,13 @@ def likeliest(rows: Rows, wanted: Sequence[str]) -> tuple[Merit, int]:
     return best
 
 
-def _looks_like_data(row: list[str], below: Rows) -> bool:
+def _looks_like_data(row: list[str], below: Rows, names_outcome: bool) -> bool:
     """Whether its cells are like those under them: numbers over numbers, and words that come again."""
     below = [other for other in below[:SEARCH_ROWS] if len(other) == len(row)]
     numbered = len(row) > 2 and row == [str(j) for j in range(len(row))]  # as pandas names an array's columns
     if not below or numbered:
         return False
-    alike = unlike = 0
+    numbers = alike = unlike = 0
     for cell, under in zip(map(str.strip, row), zip(*below)):
         held = {text.strip() for text in under if text.strip().casefold() not in MISSING}
         others = held - {cell} or held  # a header may come again, where files were joined
@@ -64,12 +65,13 @@ def _looks_like_data(row: list[str], below: Rows) -> bool:
         if all(map(looks_like_number, others)):
             if not looks_like_number(cell):
                 return False
-            alike += 1
+            numbers += 1
         elif cell in held:
             alike += 1
         elif 2 * len(held) <= len(below):  # a word unlike its column's few levels is a name
             unlike += 1
-    return alike > 0 and unlike <= alike // 10
+    enough = numbers > 0 or alike >= (_LEAST_RECURRING if names_outcome else 1)
+    return enough and unlike <= (numbers + alike) // 10
 
 
 def _first_row_of_data(rows: Rows) -> int:
@@ -85,7 +87,7 @@ def locate(source: str, rows: Rows, wanted: Sequence[str], header: bool | None) 
     if header is False:
         return [f"x{j + 1}" for j in range(usual_width(rows))], _first_row_of_data(rows)
     names = [tidy(cell) for cell in rows[at]]
-    if header is None and _looks_like_data(rows[at], rows[at + 1 :]):
+    if header is None and merit.matched < 2 and _looks_like_data(rows[at], rows[at + 1 :], merit.matched > 0):
         fix = {"header": "false"}
         if wanted and wanted[0] in names:
             fix["target"] = f"x{names.index(wanted[0]) + 1}"

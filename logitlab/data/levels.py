@@ -14,10 +14,9 @@ from logitlab.core.compiled import Array
 from logitlab.core.shared import shared
 from logitlab.data import cells
 from logitlab.data.cells import MISSING, Numbers
-from logitlab.data.dataset import Column, Spelling
+from logitlab.data.dataset import TRUTH, Column, Spelling
 from logitlab.data.sheet import Sheet, tidy
 
-TRUTH = dict.fromkeys(["1", "true", "yes", "y", "t"], True) | dict.fromkeys(["0", "false", "no", "n", "f"], False)
 DASHES = {"-", "--", "–", "—"}
 _GRADE = re.compile(r"\d?\++|\++\d|\+/?[-–]|±")  # beside such levels, a dash is the lowest grade
 _WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}")
@@ -160,18 +159,20 @@ def match(sheet: Sheet, column: int, known: Sequence[str]) -> Numbers:
     return Numbers(values, stray)
 
 
+@shared
+def _as_spelt(sheet: Sheet, spelling: Spelling) -> Sheet:
+    decimal = sheet.decimal or (spelling.decimal if sheet.semicolons else None)
+    return replace(sheet, missing_values=(*sheet.missing_values, *spelling.missing_values), decimal=decimal)
+
+
 def read_like(sheet: Sheet, position: int, column: Column, spelling: Spelling) -> Numbers:
     """A column of other rows, read as the training table's was: its numbers, or positions among its levels."""
-    sheet = _with_codes(sheet, spelling.missing_values) if spelling.missing_values else sheet
+    if spelling.missing_values or sheet.semicolons:
+        sheet = _as_spelt(sheet, spelling)
     if column.levels is not None:
         return match(sheet, position, column.levels)
-    values, stray = cells.numbers(sheet, position, column.name in spelling.percentages)
+    values, stray = cells.numbers(sheet, position, column.name in spelling.percentages, either_mark=True)
     if stray.any() and column.name in spelling.flags:
         truth = match(sheet, position, ("0", "1"))
         return Numbers(np.where(stray, truth.values, values), stray & truth.stray)
     return Numbers(values, stray)
-
-
-@shared
-def _with_codes(sheet: Sheet, codes: tuple[str, ...]) -> Sheet:
-    return replace(sheet, missing_values=(*sheet.missing_values, *codes))

@@ -6,8 +6,9 @@ import numpy as np
 
 from logitlab.core.compiled import Array
 from logitlab.data import levels
+from logitlab.data.dataset import TRUTH
 from logitlab.data.faults import Fault, Way, as_missing
-from logitlab.data.levels import TRUTH, Levels, level_key
+from logitlab.data.levels import Levels, level_key
 from logitlab.data.sheet import Sheet
 from logitlab.errors import InputError, listing
 

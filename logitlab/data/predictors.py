@@ -13,10 +13,10 @@ from logitlab.core.compiled import Array
 from logitlab.core.shared import shared
 from logitlab.data import cells, levels, suspects
 from logitlab.data.cells import Numbers
-from logitlab.data.dataset import Spelling
+from logitlab.data.dataset import TRUTH, Spelling
 from logitlab.data.expressions import usage, used_columns, with_numbers
 from logitlab.data.faults import Fault, Faults, as_category, as_missing, leaving_out
-from logitlab.data.levels import TRUTH, Levels
+from logitlab.data.levels import Levels
 from logitlab.data.remarks import Remarks
 from logitlab.data.sheet import Sheet
 from logitlab.errors import InputError
@@ -221,7 +221,7 @@ class Reader:
     @property
     def spelling(self) -> Spelling:
         percentages, flags = (tuple(self.sheet.names[j] for j in found) for found in (self._percentages, self._flags))
-        return Spelling(self.sheet.missing_values, percentages, flags)
+        return Spelling(self.sheet.missing_values, percentages, flags, self.sheet.decimal)
 
     def notes(self) -> list[str]:
         read = {use.column: found for use, found in self.read.items()}

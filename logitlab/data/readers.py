@@ -34,7 +34,7 @@ def _member(path: Path, chosen: str | None) -> str:
     """The table in an archive. data.sheet chooses among several."""
     with zipfile.ZipFile(path) as archive:
         files = [PurePosixPath(item.filename) for item in archive.infolist() if not item.is_dir()]
-    files = [file for file in files if not file.name.startswith(".")]
+    files = [file for file in files if not file.name.lower().startswith((".", "readme", "licen"))]
     if named := [file for file in files if chosen in (str(file), file.name)]:
         return str(named[0])
     tables = [str(file) for file in files if file.suffix.lower() in _TABLES] or list(map(str, files))

@@ -28,7 +28,7 @@ class Remarks:
         sheet, name = self.sheet, self.sheet.names[j]
         if codes := suspects.likely_codes(values, low, high):
             self._likely_codes[j] = codes
-        if j in sheet.value_labels:
+        if any(not isinstance(code, str) and code in values for code in sheet.value_labels.get(j, ())):
             doubt = f"Column '{name}' has labels for only some of its values, so it is fitted as a number."
             self.add(f"{doubt} For a category", {"categorical": [name]})
         if not named and suspects.ID_NAME.search(name) and high - low >= suspects.FEW_LEVELS:

@@ -40,6 +40,8 @@ class Selection:
 
     def __init__(self, sheet: Sheet, settings: Settings) -> None:
         self.sheet, self.settings, self.faults = sheet, settings, Faults(sheet.source, settings)
+        if not len(sheet):
+            raise InputError(f"{sheet.source} has no rows.")
         if sheet.ragged:
             self.faults.add(ragged_fault(sheet))
         self.roles = Roles.read(sheet, settings, self.faults)

@@ -16,9 +16,9 @@ _MOST_ADVISED_LEVELS = 1000
 _SAMPLE = 200
 _LEAST_GAP = 2
 
-# What pandas, R, readr and Spark call a column of row names once it has been through a file.
-_ROW_NAMES = re.compile(r"unnamed: ?0(\.\d+)*|row[ ._]?names?|__index_level_\d+__|level_0|\.\.\.1|_c0", re.IGNORECASE)
-_COUNTER_NAME = re.compile(r"unnamed: ?\d+|index|row[ ._]?(number|num|no|nr|index)?|", re.IGNORECASE)
+# What pandas, R and readr call a column of row names once it has been through a file.
+_ROW_NAMES = re.compile(r"unnamed: ?0(\.\d+)*|row[ ._]?names?|__index_level_\d+__|\.\.\.1", re.IGNORECASE)
+_COUNTER_NAME = re.compile(r"unnamed: ?\d+|index|level_0|_c0|row[ ._]?(number|num|no|nr|id|index)?|", re.IGNORECASE)
 _LEADING_COUNTER_NAME = re.compile(r"X(\.\d)?|(?i:obs)")
 ID_NAME = re.compile(r"(?i:(^|[ _.])id$)|[a-z](Id|ID)$")
 
