@@ -11,24 +11,14 @@ from logitlab.core import evidence, laws, limits, linear
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Details, Fit
 from logitlab.core.hierarchy import Hierarchy, Scales
-from logitlab.core.prior import Prior, weak_sds
+from logitlab.core.prior import Prior
 from logitlab.core.problem import MAX_TERMS, Problem
 from logitlab.core.roles import roles_of
 from logitlab.errors import InputError
 from logitlab.strategies.prior_report import PriorReport
 from logitlab.strategies.tuning import tuned
 
-_SLAB = 4  # times a weak prior's SD: far past any effect that data can measure
 _MOST_VALUES = 10**8  # in the draws, at 8 bytes each; a fit holds a few copies
-
-
-def _with_slab(hierarchy: Hierarchy, problem: Problem) -> Hierarchy:
-    """The default prior's tails have no variance, so on separated data a posterior would have none either."""
-    slab = hierarchy.slab
-    for scales in hierarchy.scales:
-        if scales.name == "column_sd":
-            slab = np.where(scales.index < 0, slab, _SLAB * weak_sds(problem))
-    return replace(hierarchy, slab=slab)
 
 
 def _check_size(problem: Problem, draws: int) -> None:
@@ -57,7 +47,7 @@ class Start:
     def of(cls, prior: Prior, problem: Problem, draws: int, rng: np.random.Generator) -> "Start":
         _check_size(problem, draws)
         prior, record = tuned(prior, problem, rng)
-        hierarchy = _with_slab(prior.on(problem), problem)
+        hierarchy = prior.on(problem)
         solution, eta = evidence.mode(problem, hierarchy)
         estimate = evidence.marginal_mode(problem, hierarchy, eta, solution.theta)
         return cls(prior, record.get("tuning"), limits.Posterior(problem, hierarchy, eta, solution.theta, estimate))
