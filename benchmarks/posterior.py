@@ -50,7 +50,7 @@ def _race(work: str, model: Any, target: float, runs: int, *arguments: Any, **se
 
     def ours(seed: int) -> Any:
         fit = logitlab.fit(*arguments, "posterior", seed=seed, **settings).analysis.fit
-        return export.datasets(fit, rows=False)["posterior"]
+        return export.inference_data(export.datasets(fit, rows=False)).posterior
 
     return Race(
         f"Posterior, time for 1,000 of least bulk ESS, {work}",

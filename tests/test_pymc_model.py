@@ -27,7 +27,7 @@ def table(rows=120):
             "x": rng.normal(50, 10, rows),
             "flag": rng.integers(2, size=rows),
             "kind": rng.choice(list("abc"), rows),
-            "site": [f"s{row % 35}" for row in range(rows)],
+            "site": [f"s{row % 32}" for row in range(rows)],
             "ward": rng.choice(list("pqrs"), rows),
             "shift": rng.normal(size=rows),
             "count": rng.integers(1, 4, rows),
@@ -140,9 +140,11 @@ def test_the_groups_of_rows_follow_from_the_coefficients():
 
 def test_the_file_is_whole_and_its_copy_holds_no_row(grouped, tmp_path):
     export.write(tmp_path / "draws.nc", export.datasets(grouped.analysis.fit))
-    export.copy_without_rows(tmp_path / "draws.nc", tmp_path / "copy.nc")
+    export.write(tmp_path / "copy.nc", export.datasets(grouped.analysis.fit, rows=False))
     whole, copy = (arviz.from_netcdf(tmp_path / name) for name in ("draws.nc", "copy.nc"))
     assert elpd(whole) == pytest.approx(elpd(grouped.inference_data))
+    assert whole.posterior.equals(grouped.inference_data.posterior)
+    assert whole.sample_stats["diverging"].dtype == bool
     assert copy.posterior.attrs["logitlab_format_version"] == 2
     np.testing.assert_array_equal(copy.posterior["coefficient"], whole.posterior["coefficient"])
     assert not any(hasattr(copy, name) for name in ("log_likelihood", "posterior_predictive", "observed_data"))

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
@@ -17,34 +16,35 @@ from logitlab.strategies.bayesian import pointwise
 from logitlab.strategies.bayesian.details import Posterior
 from logitlab.strategies.bayesian.loo import describes_given_rows
 
-Datasets = dict[str, xr.Dataset]
+# Variables by name, each with its dimensions. One that is named after its dimension labels it.
+Group = dict[str, tuple[tuple[str, ...], Array]]
+Datasets = dict[str, Group]
 
-FORMAT_VERSION = 2
-_WITHOUT_ROWS = ("posterior", "sample_stats")
+_ATTRIBUTES = {"logitlab_format_version": 2}
 # A group with a value for each observation under each draw takes 5 bytes a value, so large data gets fewer draws.
 _MOST_VALUES, _LEAST_DRAWS, _MOST_OBSERVATIONS = 20_000_000, 400, 100_000
 _SAMPLE = ("chain", "draw")
 
 
-def _by_draw(variables: dict[str, Any], **coordinates: Any) -> xr.Dataset:
-    dataset = xr.Dataset(variables, coordinates)
-    return dataset.assign_coords({name: np.arange(dataset.sizes[name]) for name in _SAMPLE})
+def _by_draw(name: str, draws: Array, dimension: str | None = None, labels: Any = ()) -> Group:
+    """From draws that begin with (chain, draw). Any further axes become the one dimension."""
+    group: Group = {axis: ((axis,), np.arange(size)) for axis, size in zip(_SAMPLE, draws.shape)}
+    if dimension is None:
+        return group | {name: (_SAMPLE, draws)}
+    values = draws.reshape(*draws.shape[:2], -1)
+    return group | {name: ((*_SAMPLE, dimension), values), dimension: ((dimension,), np.ravel(labels))}
 
 
 def of_coefficients(draws: Array, names: Sequence[str]) -> Datasets:
-    values = draws.reshape(*draws.shape[:2], -1)
-    posterior = _by_draw({"coefficient": ((*_SAMPLE, "term"), values)}, term=list(names))
-    return {"posterior": posterior.assign_attrs(logitlab_format_version=FORMAT_VERSION)}
+    return {"posterior": _by_draw("coefficient", draws, "term", names)}
 
 
-def _posterior(fit: Fit) -> xr.Dataset:
-    assert fit.user_draws is not None
-    draws, names = fit.user_draws, np.array(fit.names).reshape(fit.user_draws.shape[2:])
-    grouped = roles_of(fit.whole).level
-    posterior = of_coefficients(draws[..., ~grouped], names[:, ~grouped].ravel().tolist())["posterior"]
+def _posterior(fit: Fit) -> Group:
+    draws, grouped = np.asarray(fit.user_draws), roles_of(fit.whole).level
+    names = np.reshape(fit.names, draws.shape[2:])
+    posterior = _by_draw("coefficient", draws[..., ~grouped], "term", names[:, ~grouped])
     if grouped.any():
-        posterior["group_effect"] = (*_SAMPLE, "level"), draws[..., grouped].reshape(*draws.shape[:2], -1)
-        posterior.coords["level"] = names[:, grouped].ravel().tolist()
+        posterior |= _by_draw("group_effect", draws[..., grouped], "level", names[:, grouped])
     return posterior
 
 
@@ -63,21 +63,22 @@ def _of_rows(problem: Problem, draws: Array) -> Datasets:
         log_likelihood[:, rows] = pointwise.losses(scores, problem.y[rows]).T * -unit[rows]
         at_least = np.cumsum(pointwise.risks(scores)[::-1], axis=0)
         simulated[:, rows] = (rng.random(scores.shape[1:]) < at_least).sum(axis=0).T
-    numbers = {"observation": np.arange(problem.rows)}
+    numbers, shape = np.arange(problem.rows), (*draws.shape[:2], -1)
     return {
-        name: _by_draw({"y": ((*_SAMPLE, "observation"), values.reshape(*draws.shape[:2], -1))}, **numbers)
-        for name, values in (("log_likelihood", log_likelihood), ("posterior_predictive", simulated))
-    } | {"observed_data": xr.Dataset({"y": ("observation", problem.y.astype(codes))}, numbers)}
+        "log_likelihood": _by_draw("y", log_likelihood.reshape(shape), "observation", numbers),
+        "posterior_predictive": _by_draw("y", simulated.reshape(shape), "observation", numbers),
+        "observed_data": {"y": (("observation",), problem.y.astype(codes)), "observation": (("observation",), numbers)},
+    }
 
 
 def datasets(fit: Fit, rows: bool = True) -> Datasets:
+    """Without `rows`, nothing in them is about a single row."""
     groups = {"posterior": _posterior(fit)}
     if isinstance(fit.details, Posterior) and not fit.completed:
         for scales, draws in fit.details.scale_draws():
-            groups["posterior"][scales.name] = (*_SAMPLE, f"{scales.name}_of"), draws
-            groups["posterior"].coords[f"{scales.name}_of"] = list(scales.labels)
-        if statistics := fit.details.sampler_statistics():
-            groups["sample_stats"] = _by_draw({name: (_SAMPLE, values) for name, values in statistics.items()})
+            groups["posterior"] |= _by_draw(scales.name, draws, f"{scales.name}_of", scales.labels)
+        for name, values in fit.details.sampler_statistics().items():
+            groups.setdefault("sample_stats", {}).update(_by_draw(name, values))
     if rows and describes_given_rows(fit):
         groups |= _of_rows(fit.problem, np.asarray(fit.draws))
     return groups
@@ -88,16 +89,25 @@ def inference_data(groups: Datasets) -> Any:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # ArviZ 0.23 announces its successor on import
         import arviz
+        import xarray
 
-    tree = xr.DataTree.from_dict(groups)
+    tree = xarray.DataTree.from_dict({name: xarray.Dataset(group, attrs=_ATTRIBUTES) for name, group in groups.items()})
     return arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree
 
 
 def write(path: Path, groups: Datasets) -> None:
-    with replacing(path) as scratch:
-        xr.DataTree.from_dict(groups).to_netcdf(scratch, engine="h5netcdf")
+    """Without xarray, which takes longer to import than a small posterior takes to sample."""
+    import h5netcdf
+    import h5py
 
-
-def copy_without_rows(source: Path, target: Path) -> None:
-    with xr.open_datatree(source, engine="h5netcdf") as tree:
-        write(target, {name: tree[name].to_dataset() for name in _WITHOUT_ROWS if name in tree})
+    stored_as = {"U": h5py.string_dtype(), "b": np.int8}
+    with replacing(path) as scratch, h5netcdf.File(scratch, "w") as file:
+        for title, group in groups.items():
+            node = file.create_group(title)
+            node.attrs.update(_ATTRIBUTES)
+            node.dimensions = {name: len(values) for name, (axes, values) in group.items() if axes == (name,)}
+            for name, (axes, values) in group.items():
+                kind = stored_as.get(values.dtype.kind, values.dtype)
+                variable = node.create_variable(name, axes, kind, values.astype(kind, copy=False))
+                if values.dtype == bool:
+                    variable.attrs["dtype"] = "bool"  # as xarray marks it
