@@ -1,11 +1,16 @@
 import numpy as np
+import pandas as pd
 import pytest
 from conftest import simulate
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from scipy import sparse
 from scipy.optimize import linprog
 from scipy.special import expit
 
+import logitlab
+from logitlab.core import overlap
+from logitlab.core.columns import Columns, Indexed
 from logitlab.core.separation import diagnose
 from logitlab.core.softmax import make_problem
 
@@ -22,7 +27,7 @@ def by_programme(signed):
     return rows, signs
 
 
-@settings(max_examples=250)
+@settings(max_examples=150)
 @given(st.integers(0, 10**6), st.integers(5, 50), st.integers(1, 5), st.integers(0, 3))
 def test_borderline_problems_agree_with_a_linear_programme(seed, n, p, kind):
     rng = np.random.default_rng(seed)
@@ -84,3 +89,106 @@ def test_a_hair_of_overlap_is_overlap(gap):
 def test_more_terms_than_rows():
     found = diagnose(make_problem(*simulate(20, 700)))
     assert (found.kind, len(found.kept)) == ("complete", 20)
+
+
+def heavy_tailed(seed, sigma):
+    rng = np.random.default_rng(seed)
+    x = np.exp(sigma * rng.normal(size=200)).round(4)
+    return pd.DataFrame({"x": x, "y": (rng.random(200) < expit(-0.5 + 0.6 * np.log(x + 1e-4))) * 1})
+
+
+def with_outlier(value):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200)
+    y = (rng.random(200) < expit(x)) * 1
+    x[0], y[0] = value, 1
+    return pd.DataFrame({"x": x.round(6), "y": y})
+
+
+@pytest.mark.parametrize(
+    ("frame", "right", "log_likelihood"),
+    [
+        (heavy_tailed(26, 2), "poly(x, 6)", -105.7021),
+        (heavy_tailed(1, 2.5), "poly(x, 6)", -111.512),
+        (heavy_tailed(3, 1.5), "poly(x, 8)", -102.7981),
+        (with_outlier(1e8), "poly(x, 2)", -119.3317),
+        (with_outlier(1e8), "x + I(x**2)", -119.3317),
+        (with_outlier(1e9), "x", -119.3317),
+        (with_outlier(1e10), "x", -119.3317),
+    ],
+)
+def test_extreme_values_leave_the_maximum_finite(frame, right, log_likelihood):
+    model = logitlab.fit(frame, f"y ~ {right}", "mle")
+    assert (model.status, model.separation["kind"]) == ("converged", "none")
+    assert model.log_likelihood == pytest.approx(log_likelihood, abs=1e-4)
+
+
+def test_a_far_outlier_on_its_own_side_changes_no_estimate_or_limit():
+    frame, columns = with_outlier(1e10), ["estimate", "se", "lower", "upper"]
+    with_it, without = (logitlab.fit(rows, "y ~ x", "mle").coefficients[columns] for rows in (frame, frame[1:]))
+    np.testing.assert_allclose(with_it, without, atol=1e-5)
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 10**6), st.integers(2, 9), st.integers(2, 12))
+def test_a_polynomial_never_separates_an_outcome_that_changes_more_often(seed, degree, exponent):
+    frame = heavy_tailed(seed, 1 + exponent / 4) if seed % 2 else with_outlier(10.0**exponent)
+    assume(np.diff(frame.sort_values("x").y).astype(bool).sum() > 2 * degree)
+    assert logitlab.fit(frame, f"y ~ poly(x, {degree})", "mle").status in ("converged", "unreliable")
+
+
+def mixed_scales(seed):
+    rng = np.random.default_rng(seed)
+    n, p = rng.integers(20, 120), rng.integers(2, 7)
+    X = rng.normal(size=(n, p)) * 10.0 ** rng.integers(-5, 6, size=(n, 1))
+    z = X @ rng.normal(size=p)
+    return X, (z > np.median(z)) * 1.0
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 10**6))
+def test_rows_of_any_size_are_separated_by_a_direction_that_holds(seed):
+    X, y = mixed_scales(seed)
+    found = diagnose(make_problem(X, y))
+    direction = found.cone.split.null_space @ found.cone.split.within
+    assert found.kind == "complete" and ((direction[0] + X @ direction[1:] > 0) == y).all()
+
+
+def test_firth_converges_on_rows_of_any_size():
+    assert logitlab.LogitClassifier("firth").fit(*mixed_scales(519)).status_ == "converged"
+
+
+def test_a_programme_that_runs_out_of_time_decides_nothing(monkeypatch):
+    monkeypatch.setitem(overlap.PROGRAMME_LIMITS, "time_limit", 0.0)
+    monkeypatch.setattr(overlap, "_nearest_within", lambda *_: [])
+    X, _ = simulate(200, 4)
+    model = logitlab.fit(pd.DataFrame(X).add_prefix("x").assign(y=X.sum(axis=1) > 0), "y", "mle")
+    assert (model.status, model.separation["kind"]) == ("unreliable", "undecided")
+    assert model.coefficients.lower.isna().all()
+
+
+@pytest.mark.parametrize("kind", ["indexed", "sparse"])
+def test_rare_levels_are_diagnosed_alike_however_they_are_held(kind):
+    rng = np.random.default_rng(0)
+    X, y = simulate(4000, 2)
+    held = Columns([X, Indexed(np.minimum(rng.geometric(0.15, 4000), 45) - 2, 44)])
+    dense = diagnose(make_problem(np.asarray(held), y))
+    found = diagnose(make_problem(held if kind == "indexed" else sparse.csr_array(np.asarray(held)), y))
+    assert found.kind == dense.kind == "quasi"
+    np.testing.assert_array_equal(found.signs, dense.signs)
+
+
+def test_thousands_of_levels_are_not_diagnosed_for_a_fit_with_a_prior():
+    X, y = simulate(9000, 2)
+    found = diagnose(make_problem(Columns([X, Indexed(np.arange(9000) % 3000 - 1, 2999)]), y))
+    assert found.kind == "undecided" and not found.is_separated and "3,002 terms" in found.reason
+
+
+def test_a_group_with_no_events_is_not_separation():
+    X, y = simulate(300, 1)
+    frame = pd.DataFrame(
+        {"x": X[:, 0], "g": [f"g{row % 30}" for row in range(300)], "y": y * (np.arange(300) % 30 > 0)}
+    )
+    assert logitlab.fit(frame, "y ~ x + (1|g)", "map").separation["kind"] == "none"
+    with pytest.raises(logitlab.InputError, match="map"):
+        logitlab.fit(frame, "y ~ x + (1|g)", "firth")

@@ -1,22 +1,24 @@
 """Firth's objective: the loss minus half the log-determinant of X'WX. The problem must have no aliased terms."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from logitlab.core import likelihood, linear, newton, pilot
 from logitlab.core.compiled import Array
 from logitlab.core.objective import Objective, Point
-from logitlab.core.steps import InnerStep, newton_step
 from logitlab.core.problem import Problem
+from logitlab.core.steps import InnerStep, newton_step
 
 _COUPLING_WORK = 2e6  # rows x terms x the rows whose coupling with all others the Hessian includes
+_SATURATED = 1e100  # a variance this large means that the rows' weights have all but underflowed
 _LOOSE_VARIANCE = 2.0  # of a row's log-odds; a tighter row cannot move far enough to matter
 _MOST_LOOSE, _MOST_SWITCHES = 500, 8
 _SWITCHED_ON = np.arange(-6.0, 6.1, 0.75)[:, None]  # log-odds to try
 _SWITCHED_OFF = np.array([-12.0, -8.0, -5.0, -2.5, 2.5, 5.0, 8.0, 12.0])[:, None]  # changes in them to try
 _LEAST_SWITCH = 2.5
+_SCATTER = 1.5  # in standard errors
 # Foretold gains. In simulations no restart found a higher maximum below -0.05, but a profile limit can add about 1.
 _WORTH_A_TRY, _WITHIN_SIGHT = -0.15, -1.0
 _SEARCH_WORK = 1.5e8  # restarts x rows x terms^2, for the estimate and again for all of its limits
@@ -35,6 +37,7 @@ class Switches(NamedTuple):
 class Jeffreys:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
+        self.loosest = np.inf  # the largest variance of a row's log-odds, at the last theta evaluated
 
     def __call__(self, theta: Array, with_hessian: bool) -> Point:
         value, gradient, information = self.problem.objective(theta, True)
@@ -43,6 +46,9 @@ class Jeffreys:
             return Point(np.inf, gradient, information)
         root = linear.invert_factor(lower)
         variances, pull = self.problem.leverages(theta, root)
+        self.loosest = variances.max()
+        if not self.loosest < _SATURATED:
+            return Point(np.inf, gradient, information)
         hessian = information + self._penalty_hessian(theta, root, variances) if with_hessian else information
         return Point(value - float(np.log(lower.diagonal()).sum()), gradient + pull, hessian)
 
@@ -99,10 +105,10 @@ class Jeffreys:
         moves = problem.design.dense(rows[best]) @ root.T @ root * (change / variance)[best, None]
         return Switches(gain[best], moves, root)
 
-    def other_starts(self, theta: Array, centre: Array, scatter: float, searches: int) -> list[Array]:
+    def other_starts(self, theta: Array, searches: int, around: tuple[Array, Array] | None = None) -> list[Array]:
         """Starts that may lead to a higher maximum than the one at theta, likeliest first. A well-pinned fit has none.
 
-        Random ones lie `scatter` standard errors from `centre`. That many `searches` share the work allowed.
+        That many `searches` share the work allowed. Random starts lie about theta, and `around` a centre with a root.
         """
         gains, moves, root = self.switches(theta)
         problem, base = self.problem, self.problem.base_rate()
@@ -110,9 +116,11 @@ class Jeffreys:
         starts = list(theta + moves[gains > _WORTH_A_TRY][:_MOST_SWITCHES])
         if not starts or (gains[0] < 0 and most < 2 * _MOST_SWITCHES):
             return starts[: min(most, 2)]
-        noise = scatter * np.random.default_rng(0).normal(size=(_MOST_SWITCHES, theta.size)) @ root
+        noise = np.random.default_rng(0).normal(size=(_MOST_SWITCHES, theta.size))
         starts[2:2] = [base, base + 2.5 * (theta - base)]
-        return [*starts, centre, *(centre + noise), *(centre - noise)][:most]
+        if around is not None:
+            starts += [around[0], *(around[0] + np.concatenate([noise, -noise]) @ around[1])]
+        return [*starts, *(theta + _SCATTER * noise @ root)][:most]
 
 
 def best_of(
@@ -141,12 +149,14 @@ def _near(problem: Problem) -> tuple[Array, Array | None]:
 def maximise(problem: Problem, start: Array | None = None) -> newton.Solution:
     """The highest maximum found."""
     objective, (theta, hessian) = Jeffreys(problem), _near(problem) if start is None else (start, None)
-    solution = newton.minimise(objective, theta, hessian, confirm=problem.design.spiky, max_iterations=_MOST_STEPS)
+    spiky = problem.design.spiky or start is not None
+    stop: dict[str, Any] = {"confirm": True} if spiky else {"to_user": problem.to_user}
+    solution = newton.minimise(objective, theta, hessian, max_iterations=_MOST_STEPS, **stop)
     solution = solution._replace(converged=solution.converged and bool(np.isfinite(solution.value)))
+    if not solution.converged or objective.loosest < _LOOSE_VARIANCE:
+        return solution
     for _ in range(_ROUNDS):
-        if not solution.converged:
-            break
-        starts = objective.other_starts(solution.theta, solution.theta, 1.5, 3 * _ROUNDS)
+        starts = objective.other_starts(solution.theta, 3 * _ROUNDS)
         previous, solution = solution, best_of(objective, solution, starts)
         if solution is previous:
             break

@@ -4,6 +4,7 @@ Newton's method and a linear programme propose, and the rows dispose. A directio
 computed from the user's own values, are positive on the separated rows and zero on the rest.
 """
 
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,14 @@ from logitlab.core.aliasing import TIE, Span, chunks, extremes, span
 from logitlab.core.columns import Table
 from logitlab.core.compiled import Array, frozen, jit
 from logitlab.core.design import Design
+from logitlab.core.objective import packed
 from logitlab.core.problem import Problem
 
 MAX_DENSE_CELLS = 2**26  # of the one dense array that is needed: undecided rows x open directions
 PROGRAMME_LIMITS = {"time_limit": 5.0}  # seconds; HiGHS can cycle on badly scaled rows
 _ROUNDS = 12
+_FIRST_STEPS, _MOST_STEPS = 8, 40
+_LEVELLED = 1e-3  # a Newton decrement, in rows
 _RUNAWAY = 0.05  # a row whose margin the Newton step still raises by this much may be on its way to infinity
 # A polynomial of high degree can be flat to rounding across the bulk, and yet not at a row this many ranges away.
 _EXTRAPOLATION = 8.0
@@ -32,7 +36,6 @@ class Trial(NamedTuple):
 
     proved: bool  # the rows overlap and have full rank
     iterate: newton.Iterate
-    path: list[tuple[Array, float, Array]]
 
 
 class Split(NamedTuple):
@@ -61,19 +64,18 @@ def try_newton(problem: Problem, start: Array | None = None) -> Trial:
     The proof: if the exact Newton step improves no row's margin by 1 or more, positive weights exist that sum the
     signed rows to zero, so no direction can improve them all. One half leaves room for rounding.
     """
-    path, unit = [], problem.total / problem.rows
-    for at in newton.iterates(problem.objective, problem.base_rate() if start is None else start, exact_below=np.inf):
-        path.append((at.theta, at.value, at.gradient))
+    theta, flat = problem.base_rate() if start is None else start, _LEVELLED * problem.total / problem.rows
+    if packed(problem.objective) is not None:  # on small data, compiled steps cost less than checking each one
+        theta = newton.minimise(problem.objective, theta, value_tolerance=flat, max_iterations=_FIRST_STEPS).theta
+    for at in islice(newton.iterates(problem.objective, theta, exact_below=np.inf), _MOST_STEPS):
         lower = linear.cholesky(at.hessian, 1e-9)
-        if lower is None or len(path) > 40:
+        if lower is None:
             break
         if at.length < 0.5 and margins(problem, at.step).max() < 0.5:
-            if lower.diagonal().min() ** 2 > 1e-10 * at.hessian[0, 0]:
-                return Trial(True, at, path)
+            return Trial(bool(lower.diagonal().min() ** 2 > 1e-10 * at.hessian[0, 0]), at)
+        if at.decrement < flat or (at.value < 0.1 * problem.total and margins(problem, at.theta).min() > 0):
             break
-        if at.decrement < 1e-3 * unit or (at.value < 0.1 * problem.total and margins(problem, at.theta).min() > 0):
-            break
-    return Trial(False, at, path)
+    return Trial(False, at)
 
 
 def projected(X: Table, y: Array, null_space: Array, magnitude: Array) -> Array:
@@ -114,7 +116,7 @@ def _peel(problem: Problem) -> tuple[Array, Span | None, list[Array]]:
             break
         spanned = span(problem.design.X[rows])
         part = Problem(spanned.design, y)
-        proved, at, _ = try_newton(part)
+        proved, at = try_newton(part)
         if proved:
             return rows, spanned, guesses
         guesses += [at.theta @ spanned.to_user, at.step @ spanned.to_user]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -131,7 +132,9 @@ class Profile:
         return self._from_either(self.objective, warm, cold, partial(held_step, contrast=contrast))
 
     def _from_either(self, objective: Objective, warm: Array, cold: Array, inner: InnerStep) -> newton.Solution:
-        solve = partial(newton.minimise, objective, value_tolerance=1e-10, separated=self.separated, inner=inner, max_iterations=100)
+        solve = partial(
+            newton.minimise, objective, value_tolerance=1e-10, separated=self.separated, inner=inner, max_iterations=100
+        )
         values = [objective(start, False).value for start in (warm, cold)]
         if not np.isfinite(min(values)):
             return newton.Solution(warm, np.inf, self._peak.hessian, False, [])
@@ -147,7 +150,8 @@ class Profile:
 
     def _other_starts(self, theta: Array, scatter: float) -> list[Array]:
         assert isinstance(self.objective, Jeffreys)
-        return self.objective.other_starts(theta, self.theta, scatter, 3 * theta.size)  # two limits and a test each
+        searches = 3 * theta.size  # two limits and a test for each term
+        return self.objective.other_starts(theta, searches, (self.theta, scatter * self._root))
 
     def _searched(self, contrast: Array, solution: newton.Solution) -> newton.Solution:
         """Firth's held fit can have several maxima too, and stopping at a low one makes the interval too short."""
@@ -156,7 +160,11 @@ class Profile:
         level, along = contrast @ solution.theta, lever(self._peak.hessian, contrast)
         # Far from the peak the rival maxima lie far apart, so starts are scattered in proportion to the distance.
         reach = max(abs(level - contrast @ self.theta) / np.linalg.norm(self._root @ contrast), 1.0)
-        starts = [start + (level - contrast @ start) * along for start in self._other_starts(solution.theta, reach)]
+        if not (starts := self._other_starts(solution.theta, reach)):
+            return solution
+        # Starts return to the level by this fit's cheapest move and the peak's in turn. Each finds other maxima.
+        levers = cycle([lever(self.objective(solution.theta, True).hessian, contrast), along])
+        starts = [start + (level - contrast @ start) * move for start, move in zip(starts, levers)]
         return best_of(self.objective, solution, starts, partial(held_step, contrast=contrast))
 
     def _statistic_root(self, value: float) -> float:

@@ -112,6 +112,6 @@ def maximise(problem: Problem) -> tuple[Array, bool]:
         change = at.centred @ step
         step[0] -= at.centre @ step
         beta = beta + _rate(problem, at.z, change) * step
-        if at.leverage @ change**2 < _SETTLED:
+        if at.leverage @ np.clip(change, -1e100, 1e100) ** 2 < _SETTLED:
             return beta, bool(at.leverage.sum() > len(beta) - 0.01)
     return beta, False

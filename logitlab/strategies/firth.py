@@ -1,7 +1,7 @@
 """Firth's bias-reduced estimate, which is finite under separation too."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
@@ -46,17 +46,19 @@ def built_on_firth(problem: Problem, build: Callable[[Fit], Fit] | None = None) 
     objective, design = jeffreys.Jeffreys(working), reduced.design if frame is None else frame.centred.design
     # The penalty is taken on working columns, which differs from the user's units by a constant.
     constant = np.log(design.scale).sum() - (0 if frame is None else np.linalg.slogdet(frame.basis)[1])
+    cold = working.base_rate()
     fit = Fit(
         "converged" if solution.converged else "failed",
         working,
         solution.theta,
-        ColdPath(objective, working.base_rate()),
+        ColdPath(objective, cold),
         Penalised(float(constant) - solution.value),
         curvature=partial(hessian_at, working.objective, solution.theta),
-        profile=Profile(objective, solution.theta, working.base_rate(), penalised=True),
+        profile=Profile(objective, solution.theta, cold, penalised=True),
+        source=problem,
     )
     fit = fit if build is None else build(fit)
-    return replace(fit if frame is None else frame.restated(fit), source=problem)
+    return fit if frame is None else frame.restated(fit)
 
 
 @dataclass(frozen=True)

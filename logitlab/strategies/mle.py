@@ -32,36 +32,38 @@ class Unsure(Details):
         )
 
 
-def _at(problem: Problem, theta: Array, separated: bool = False) -> Fit:
+def _at(source: Problem, problem: Problem, theta: Array, separated: bool = False) -> Fit:
+    cold = problem.base_rate()
     return Fit(
         "no_finite_mle" if separated else "converged",
         problem,
         theta,
-        ColdPath(problem.objective, problem.base_rate()),
+        ColdPath(problem.objective, cold),
         curvature=partial(hessian_at, problem.objective, theta),
-        profile=Profile(problem.objective, theta, problem.base_rate(), separated),
+        profile=Profile(problem.objective, theta, cold, separated),
         sandwich=True,
+        source=source,
     )
 
 
-def _last_iterate(problem: Problem) -> Fit:
+def _last_iterate(source: Problem, problem: Problem) -> Fit:
     tolerance = SEPARATED_TOLERANCE * min(1.0, problem.total / problem.rows)
     start = pilot.warm_start(problem)[0]
     solution = newton.minimise(problem.objective, start, value_tolerance=tolerance, separated=True)
-    return replace(_at(problem, solution.theta, separated=True), path=solution.path, details=LastIterate())
+    return replace(_at(source, problem, solution.theta, separated=True), path=solution.path, details=LastIterate())
 
 
-def _maximum(problem: Problem) -> tuple[Fit, bool]:
+def _maximum(source: Problem, problem: Problem) -> tuple[Fit, bool]:
     """The fit, and whether it reached the maximum."""
     solution = pilot.mode(problem)
     reached = solution.converged
     if reached and problem.classes == 2:
         reached = pilot.pilot_trial(problem).proved or stiff.is_settled(problem, solution.theta)
     if reached or problem.classes > 2 or not stiff.is_affordable(problem):
-        return _at(problem, solution.theta), reached
+        return _at(source, problem, solution.theta), reached
     beta, reached = stiff.maximise(problem)
     frame = stiff.whitened(problem, beta)
-    return frame.restated(_at(frame.white, frame.start)), reached
+    return frame.restated(_at(source, frame.white, frame.start)), reached
 
 
 @dataclass(frozen=True)
@@ -72,9 +74,9 @@ class Strategy:
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
         reduced, diagnosis = identified(problem), diagnose(problem, needed=True)
         if diagnosis.is_separated:
-            return replace(_last_iterate(reduced), source=problem)
-        fit, reached = _maximum(reduced)
+            return _last_iterate(problem, reduced)
+        fit, reached = _maximum(problem, reduced)
         if reached and diagnosis.kind == "none":
-            return replace(fit, source=problem)
-        unsure = replace(fit, status="unreliable", details=Unsure(), source=problem)
+            return fit
+        unsure = replace(fit, status="unreliable", details=Unsure())
         return unsure.without_intervals("No interval holds without a maximum to build it on.")
