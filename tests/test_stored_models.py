@@ -8,12 +8,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import xarray
 from scipy.special import expit, logit
 from sklearn.ensemble import RandomForestClassifier
 
 import logitlab
-from logitlab import InputError, files
+from logitlab import InputError
+from logitlab.evaluation.stored import current
 from logitlab.model.data_summary import data_sentences
+from logitlab.report import pages
 
 STORED = Path(__file__).with_name("stored")
 SAMPLES = sorted(STORED.glob("*/models/*.json"))
@@ -65,17 +68,32 @@ def test_a_stored_model_scores_as_it_did_and_can_be_saved_again(path, tmp_path):
         assert version.finding.startswith(version.headline) and len(version.table) > 1
 
 
-def test_version_1_results_still_open():
-    import xarray
+@pytest.mark.parametrize("path", sorted(STORED.glob("1/model-*.json")), ids=lambda path: path.stem)
+def test_the_first_samples_give_their_risks(path):
+    rows = pd.read_csv(path.with_name("scored.csv"))
+    np.testing.assert_allclose(logitlab.load(path).score(rows).iloc[:, 0], rows[path.stem], rtol=1e-9)
 
-    from logitlab.report import pages
 
-    comparison = files.read_json(STORED / "1/comparison.json", "logitlab comparison", 2)
-    calibration = files.read_json(STORED / "1/calibration/result.json", "logitlab calibration", 2)
+@pytest.mark.parametrize("folder", sorted(STORED.iterdir()), ids=lambda path: path.name)
+def test_stored_results_and_draws_still_open(folder):
+    fit, comparison, calibration = (
+        current(json.loads((folder / name).read_text("utf-8")))
+        for name in ("result.json", "comparison.json", "calibration/result.json")
+    )
     assert data_sentences(calibration)[0].startswith("trial.csv: 150 rows. Event: y = 1")
-    assert "mle" in pages.comparison_page(comparison) and "Calibration" in pages.calibration_page(calibration)
-    with xarray.open_dataset(STORED / "1/draws.nc", group="posterior") as posterior:
-        assert posterior.coefficient.sel(term="age").shape == (1, 100)
+    assert "firth" in pages.fit_page(fit) and "mle" in pages.comparison_page(comparison)
+    assert "Calibration" in pages.calibration_page(calibration)
+    with xarray.open_dataset(folder / "draws.nc", group="posterior") as posterior:
+        assert posterior.coefficient.sel(term="age").size == 100
+
+
+def test_a_posterior_s_draws_reach_arviz_by_name_from_a_loaded_model_too(trial, tmp_path):
+    model = logitlab.fit(trial, "y ~ age + site", "laplace", draws=400)
+    for version in (model, reloaded(model, tmp_path)):
+        draws = version.inference_data.posterior["coefficient"].sel(term="site[T.west]")
+        assert float(draws.std(ddof=1)) == pytest.approx(model.coefficients.se["site[T.west]"])
+    with pytest.raises(InputError, match="no posterior draws"):
+        logitlab.fit(trial, "y ~ age").inference_data  # noqa: B018
 
 
 def test_a_loaded_or_unpickled_model_is_the_same_model(model, trial, tmp_path):
@@ -155,7 +173,7 @@ def test_a_stored_name_is_never_imported(trial, tmp_path, monkeypatch):
     assert len(model.score(trial)) == len(trial) and len(model.table) and "named_in_a_file" not in sys.modules
 
 
-@pytest.mark.parametrize("key", ["encoding", "predictor", "coefficients", "groups", "quartiles", "low", "classes"])
+@pytest.mark.parametrize("key", ["encoding", "predictor", "coefficients", "groups", "percentiles", "low", "classes"])
 @pytest.mark.parametrize("junk", ["text", 7, [[1.5]], {"a": None}])
 def test_a_damaged_model_gets_a_message(key, junk, tmp_path):
     path = tmp_path / "model.json"

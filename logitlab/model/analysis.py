@@ -28,7 +28,7 @@ from logitlab.model.influential import RowInfluence
 from logitlab.model.scorer import Scorer
 from logitlab.model.structure import Structure
 from logitlab.model.table import TableRow, table
-from logitlab.model.typical import quartiles
+from logitlab.model.typical import percentiles
 
 NO_COEFFICIENTS = "It is not a logistic regression, so it has no coefficients."
 _UNUSABLE = ("failed", "unreliable")
@@ -52,10 +52,6 @@ class Analysis:
     @property
     def status(self) -> Status:
         return self.learnt.status
-
-    @property
-    def names(self) -> list[str]:
-        return [] if self.fit is None else self.fit.names
 
     @property
     def is_base_rate(self) -> bool:
@@ -84,7 +80,7 @@ class Analysis:
     @cached_property
     def scorer(self) -> Scorer:
         sds = {name: group["sd"] for name, group in self.groups.items()}
-        scorer = replace(self.point_scorer, quartiles=quartiles(self.data), group_sds=sds)
+        scorer = replace(self.point_scorer, percentiles=percentiles(self.data), group_sds=sds)
         if (spread := self._spread()) is None:
             return replace(scorer, withheld=self.interval_note is not None)
         df = self.inference.df
@@ -234,16 +230,6 @@ class Analysis:
             return None
         possible = self._has_curvature or (fit.status == "no_finite_mle" and fit.diagnosis.kind == "quasi")
         return RowInfluence(self.data, fit) if possible and fit.problem.size <= covariance.MOST_FULL_TERMS else None
-
-    @property
-    def influence_summary(self) -> Any:
-        return self.influence and self.influence.summary()
-
-    @property
-    def convergence(self) -> Any:
-        from logitlab.model.convergence import convergence
-
-        return convergence(self.learnt)
 
     def influence_table(self) -> dict[str, Array] | None:
         return None if self.influence is None else self.influence.table()

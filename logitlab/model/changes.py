@@ -12,7 +12,7 @@ from logitlab.core.profile import Z95
 from logitlab.model import products
 from logitlab.model.estimates import TAILS, Estimates
 
-_STOPS = 7  # between two limits, as a change in risk need not grow with the change in log-odds
+_STOPS = 5  # between two limits, as a change in risk need not grow with the change in log-odds
 
 
 class RiskChange(NamedTuple):

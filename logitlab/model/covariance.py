@@ -7,7 +7,6 @@ import numpy as np
 
 from logitlab.core import linear
 from logitlab.core.compiled import Array
-from logitlab.core.factor import factorise
 from logitlab.core.fit import Fit
 from logitlab.core.layout import Layout
 from logitlab.core.predictor import Predictor
@@ -46,7 +45,7 @@ def spread_by_level(fit: Fit, layout: Layout) -> Spread | None:
     """Each level keeps its variance and its covariance with the other terms; given those, levels are independent."""
     levels, design = _many_levels(layout), fit.problem.design
     others = np.flatnonzero(~levels)
-    if fit.curvature is None or fit.whole is not fit.problem or fit.problem.classes > 2:
+    if fit.completed or fit.whole is not fit.problem or fit.problem.classes > 2:
         return None
     if len(others) * len(levels) > 2 * MOST_FULL_TERMS**2:
         return None
@@ -55,7 +54,7 @@ def spread_by_level(fit: Fit, layout: Layout) -> Spread | None:
     contrasts = np.zeros((len(others), len(levels)))
     contrasts[np.arange(len(others)), others] = 1 / scale[others]
     contrasts[0, 1:] = (centre - design.centre) / design.scale
-    factor = factorise(fit.curvature())
+    factor = fit.factor
     solved = factor.solve(contrasts)
     covariances = solved / scale
     covariances[:, 0] = solved @ contrasts[0]

@@ -12,7 +12,7 @@ from logitlab.data.dataset import Dataset
 from logitlab.model.contrasts import held_text, setting_text
 from logitlab.model.digits import power_of_ten, rounded
 from logitlab.model.scorer import Scorer
-from logitlab.model.typical import level_shares, quantiles, sample
+from logitlab.model.typical import QUARTILES, level_shares, quantiles, sample
 
 MOST_CURVES = 100
 _MOST_LEVELS, _MOST_LINES, _MOST_PARTNERS = 30, 6, 3
@@ -89,8 +89,8 @@ def _splits(scorer: Scorer, values: Array, weights: Array, partner: int | None) 
     if discrete:
         chosen = _commonest(level_shares(x, weights, len(levels or "01")), _MOST_LINES)
     else:
-        assert scorer.quartiles is not None
-        chosen = np.unique(scorer.quartiles[:, partner])
+        assert scorer.percentiles is not None
+        chosen = np.unique(scorer.percentiles[QUARTILES, partner])
     for value in chosen.tolist():
         row = scorer.typical.copy()
         row[partner] = value

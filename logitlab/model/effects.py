@@ -12,7 +12,7 @@ from logitlab.data.dataset import Dataset
 from logitlab.model.changes import Baseline
 from logitlab.model.estimates import Estimates
 from logitlab.model.scorer import Scorer
-from logitlab.model.typical import some_rows
+from logitlab.model.typical import QUARTILES, some_rows
 
 MOST_EFFECTS, MOST_LEVELS = 500, 200  # more are no longer read one by one
 _WORK = 4e7  # rows x effects x (terms + draws); past it, the mean is over a random sample of the rows
@@ -45,8 +45,8 @@ def _settings(scorer: Scorer, data: Dataset, j: int, x: Array) -> tuple[Value, d
         return 0, {f"{name}: 1 vs 0": 1}, 1.0
     if j in scorer.encoding.stepped:
         return x, {}, 1.0
-    assert scorer.quartiles is not None
-    spread = np.ptp(scorer.quartiles[:, j]) or scorer.high[j] - scorer.low[j]
+    assert scorer.percentiles is not None
+    spread = np.ptp(scorer.percentiles[QUARTILES, j]) or scorer.high[j] - scorer.low[j]
     share = _SMOOTH_STEP if any(block.kind == "curve" for block in blocks) else _STEP
     step = np.maximum(share * spread, _LEAST_STEP * np.abs(x))
     low, high = np.maximum(x - step, scorer.low[j]), np.minimum(x + step, scorer.high[j])

@@ -97,12 +97,13 @@ def _rebalancing(analysis: Analysis) -> Iterator[str]:
 
 def _separation(analysis: Analysis) -> Iterator[str]:
     found = analysis.separation
+    subject = "The completed table that was checked" if analysis.learnt.completed else "The data"
     if found["kind"] == "undecided":
         yield found["reason"]
     elif found["kind"] in _EXTENTS:
-        yield f"The data is {_EXTENTS[found['kind']]} separated: {found['explanation']}."
+        yield f"{subject} is {_EXTENTS[found['kind']]} separated: {found['explanation']}."
     elif found["kind"] == "none":
-        yield "The data is not separated."
+        yield f"{subject} is not separated."
     if analysis.status == "no_finite_mle":
         for sign, words in _DIVERGING.items():
             if terms := [term for term, own in found["terms"].items() if own == sign]:
@@ -168,9 +169,3 @@ def finding(analysis: Analysis) -> Finding:
         rest += [None if fit.status == "failed" else analysis.interval_note, _sample_size(analysis)]
     sentences = [sentence for sentence in (*urgent, *rest) if sentence]
     return Finding(sentences[0], bool(urgent), " ".join(sentences))
-
-
-def summary(analysis: Analysis) -> dict:
-    from logitlab.model.records import fit_record
-
-    return dict(fit_record(analysis))

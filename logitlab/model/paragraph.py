@@ -4,14 +4,16 @@ import sys
 from collections.abc import Iterator
 
 from logitlab.core.fit import Fit
+from logitlab.core.layout import Block
 from logitlab.data.dataset import Dataset
 from logitlab.errors import listing
 from logitlab.model.analysis import Analysis
 from logitlab.model.data_summary import Dropped, class_totals, filling_sentence, outcome_text
 from logitlab.model.digits import count_text, counted, percent
+from logitlab.model.structure import Structure
 from logitlab.provenance import versions
 
-_MOST_NAMED = 12
+_MOST_NAMED = 30
 _LIBRARIES = {"numpy": "NumPy", "scipy": "SciPy", "numba": "Numba"}
 _SAMPLERS = {"pymc": "PyMC", "nutpie": "nutpie"}
 _CORRECTIONS = {
@@ -60,6 +62,12 @@ def _missing_values(data: Dataset) -> Iterator[str]:
         yield "No value was missing."
 
 
+def _term_name(structure: Structure, block: Block) -> str:
+    """A spline as it was written, such as rcs(age, 4)."""
+    is_spline = block.name in structure.splines and block.kind != "curve"
+    return structure.terms[block.start].rpartition("[")[0] if is_spline else block.name
+
+
 def _model(analysis: Analysis, fit: Fit) -> Iterator[str]:
     data, structure = analysis.data, analysis.structure
     kind = "a logistic regression"
@@ -67,20 +75,16 @@ def _model(analysis: Analysis, fit: Fit) -> Iterator[str]:
         kind = (
             "a logistic regression of each class against the rest" if fit.parts else "a multinomial logistic regression"
         )
-    names = []
-    for block in () if analysis.is_base_rate else structure.blocks:
-        first = structure.terms[block.start]
-        if block.kind == "curve":
-            names.append(f"{block.name} (a smooth curve)")
-        elif len(block.factors) == 1 and block.kind != "levels" and block.stop - block.start > 1:
-            names.append(first.rpartition("[")[0] or block.name)
-        else:
-            names.append(block.name)
+    blocks = [] if analysis.is_base_rate else structure.blocks
+    names = [_term_name(structure, block) for block in blocks]
     on = f"on {listing(names, _MOST_NAMED)}" if names else "with no predictor"
-    extras = [
-        f"a partly pooled intercept for each of {block.stop - block.start:,} levels of {block.columns[0]}"
-        for block in structure.groups
-    ]
+    extras = []
+    if curves := [block.name for block in blocks if block.kind == "curve"]:
+        extras.append(f"a smooth curve for {'each of ' if len(curves) > 1 else ''}{listing(curves, _MOST_NAMED)}")
+    for block in structure.groups:
+        extras.append(
+            f"a partly pooled intercept for each of {block.stop - block.start:,} levels of {block.columns[0]}"
+        )
     if data.offset_column is not None:
         extras.append(f"{data.offset_column} as an offset")
     yield f"The model was {kind} {on}{', with ' + listing(extras) if extras else ''}."

@@ -20,6 +20,7 @@ from logitlab.data.levels import read_like
 from logitlab.data.sheet import Sheet
 from logitlab.model import products
 from logitlab.model.structure import Structure
+from logitlab.model.typical import MEDIAN
 
 FAR = 0.5  # a value is far out when it is beyond the training range by this share of that range
 _BLOCK_CELLS = 2**22
@@ -61,7 +62,7 @@ class Scorer:
     offset_column: str | None
     low: Array  # each column's training range
     high: Array
-    quartiles: Array | None = None  # (3, inputs)
+    percentiles: Array | None = None  # (PERCENTILES, inputs)
     level_sds: Array | None = None  # see `Spread`
     df: float | None = None  # of the t distribution behind the limits, if it is not the normal
     group_sds: dict[str, float] = field(default_factory=dict)
@@ -97,8 +98,8 @@ class Scorer:
     @cached_property
     def typical(self) -> Array:
         """One row of inputs: medians, commonest levels, and the average group. Version 1 files hold only ranges."""
-        if self.quartiles is not None:
-            row = self.quartiles[1].copy()
+        if self.percentiles is not None:
+            row = self.percentiles[MEDIAN].copy()
         else:
             discrete = [
                 bool(levels) or self.structure.is_flag(j) for j, (_, levels) in enumerate(self.encoding.columns)

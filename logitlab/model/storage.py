@@ -14,6 +14,7 @@ from logitlab.errors import InputError
 from logitlab.model.coefficients import Coefficient, Group
 from logitlab.model.explanation import Separation
 from logitlab.model.scorer import Scorer
+from logitlab.model.typical import PERCENTILES
 
 FORMAT, VERSION = "logitlab model", 2
 _WORDS = ("class", "term", "note")  # a coefficient's other keys hold numbers
@@ -47,7 +48,7 @@ def save(path: Path, scorer: Scorer, summary: Summary) -> None:
         "offset": scorer.offset_column,
         "low": scorer.low,
         "high": scorer.high,
-        "quartiles": scorer.quartiles,
+        "percentiles": scorer.percentiles,
         "predictor": _dump_predictor(scorer.predictor) | {"withheld": scorer.withheld},
         "level_sds": scorer.level_sds,
         "df": scorer.df,
@@ -57,7 +58,7 @@ def save(path: Path, scorer: Scorer, summary: Summary) -> None:
 
 
 def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
-    absent = dict.fromkeys(["quartiles", "level_sds", "df", "recalibration"])
+    absent = dict.fromkeys(["percentiles", "level_sds", "df", "recalibration"])
     first, stop, _ = saved["finding"].partition(". ")
     words = {"headline": first + stop.strip(), "notes": [], "groups": {}}
     predictor = saved["predictor"] | {"withheld": False}
@@ -93,9 +94,9 @@ def _scorer(saved: dict[str, Any], groups: dict[str, Group]) -> Scorer:
     columns, terms = len(encoding.columns), len(encoding.terms)
     low, high = (_array(saved[end], columns) for end in ("low", "high"))
     offset = None if saved["offset"] is None else str(saved["offset"])
-    quartiles = _optional(saved["quartiles"], 3, columns + (offset is not None))
+    percentiles = _optional(saved["percentiles"], len(PERCENTILES), columns + (offset is not None))
     for j, (_, levels) in enumerate(encoding.columns):
-        codes = [low[j], high[j], *([] if quartiles is None else quartiles[:, j])]
+        codes = [low[j], high[j], *([] if percentiles is None else percentiles[:, j])]
         if levels is not None and not all(code == int(code) and 0 <= code < len(levels) for code in codes):
             raise ValueError("a category's range is not among its levels")
     level_sds, line = _optional(saved["level_sds"], terms), _optional(saved["recalibration"], 2)
@@ -107,7 +108,7 @@ def _scorer(saved: dict[str, Any], groups: dict[str, Group]) -> Scorer:
         offset,
         low,
         high,
-        quartiles,
+        percentiles,
         level_sds,
         df=None if saved["df"] is None else float(_array(saved["df"])),
         group_sds={name: group["sd"] for name, group in groups.items()},
@@ -122,14 +123,26 @@ def _group(saved: dict[str, Any]) -> Group:
     return {"sd": sd, "lower": lower, "upper": upper, "levels": levels}
 
 
+def _coefficient(saved: dict[str, Any]) -> Coefficient:
+    if lacking := Coefficient.__required_keys__ - saved.keys():
+        raise KeyError(min(lacking))
+    row: Any = {key: str(value) if key in _WORDS else files.real(value) for key, value in saved.items()}
+    return row
+
+
 def _summary(saved: dict[str, Any]) -> Summary:
-    summary: Any = {key: saved[key] for key in Summary.__annotations__}
-    summary["groups"] = {name: _group(group) for name, group in saved["groups"].items()}
-    summary["coefficients"] = [
-        {key: value if key in _WORDS else files.real(value) for key, value in row.items()}
-        for row in saved["coefficients"]
-    ]
-    return summary
+    return {
+        "strategy": str(saved["strategy"]),
+        "target": str(saved["target"]),
+        "headline": str(saved["headline"]),
+        "finding": str(saved["finding"]),
+        "notes": list(map(str, saved["notes"])),
+        "interval": saved["interval"],
+        "separation": saved["separation"] | {"terms": dict(saved["separation"]["terms"])},
+        "coefficients": list(map(_coefficient, saved["coefficients"])),
+        "groups": {name: _group(group) for name, group in saved["groups"].items()},
+        "settings": dict(saved["settings"]),
+    }
 
 
 def load(path: Path) -> tuple[Scorer, Summary]:

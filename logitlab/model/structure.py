@@ -76,11 +76,17 @@ class Structure:
     def _main_effects(self) -> dict[str, Block]:
         return {block.name: block for block in self.blocks if len(block.factors) == 1}
 
+    @cached_property
+    def splines(self) -> set[str]:
+        """The factors that are a basis of several terms."""
+        mains = self._main_effects.items()
+        return {name for name, block in mains if block.kind != "levels" and block.stop - block.start > 1}
+
     def _vanishes(self, factor: str) -> str:
         main = self._main_effects.get(factor)
         if main is not None and main.reference is not None:
             return f"{main.columns[0]} = {main.reference}"
-        if main is not None and main.stop - main.start > 1:
+        if factor in self.splines:
             return f"the basis of {factor} is 0"
         if factor in self.position and (levels := self.columns[self.position[factor]].levels):
             return f"{factor} = {levels[0]}"

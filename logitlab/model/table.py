@@ -16,6 +16,7 @@ from logitlab.model.scorer import Scorer
 Kind = Literal["intercept", "term", "reference", "basis", "contrast", "group"]
 
 _MOST_LEVELS_CROSSED = 6  # a curve's odds ratio is given at each level of a category up to this wide
+_MOST_LEVELS_AT_MEDIANS = 30
 _MOST_CONTRASTS = 1000
 _LARGEST_LOG = 700  # past it, a finite odds ratio would print as 0 or infinity
 _UNDEFINED = (np.nan,) * len(Limits._fields)
@@ -83,8 +84,13 @@ def _settings(scorer: Scorer, column: int) -> list[Array]:
 
 
 def _ends(scorer: Scorer, column: int) -> tuple[float, float, str]:
-    if scorer.quartiles is not None and scorer.quartiles[0, column] < scorer.quartiles[2, column]:
-        return scorer.quartiles[0, column], scorer.quartiles[2, column], "upper against lower quartile"
+    """The quartiles or, where most rows have one value, the nearest pair that differ."""
+    if scorer.percentiles is not None:
+        fifth, lower, _, upper, ninety_fifth = scorer.percentiles[:, column]
+        if lower < upper:
+            return lower, upper, "upper against lower quartile"
+        if fifth < ninety_fifth:
+            return fifth, ninety_fifth, "95th against 5th percentile"
     return scorer.low[column], scorer.high[column], "greatest against least value"
 
 
@@ -105,18 +111,20 @@ def _round_step(scorer: Scorer, column: int) -> float | None:
 
 
 def _typical_lines(scorer: Scorer, block: Block, column: int) -> Iterator[Line]:
-    """A category's main effect holds where a number is 0, which few rows may be near. This is it at the median."""
+    """A main effect holds where the numbers it is crossed with are 0, which no row may be near. This is at medians."""
     structure, partners = scorer.structure, scorer.structure.partners(column)
-    numbers = [j for j in partners if structure.columns[j].levels is None and not structure.is_flag(j)]
-    levels = ("0", "1") if structure.is_flag(column) else structure.columns[column].levels or ()
-    reference = "0" if structure.is_flag(column) else block.reference
-    if not numbers or reference is None or len(levels) > _MOST_LEVELS_CROSSED:
+    if all(structure.columns[j].levels or structure.is_flag(j) for j in partners):
         return
-    first, where = _with(scorer.typical, column, levels.index(reference)), held_text(scorer, scorer.typical, partners)
-    for code, level in enumerate(levels):
-        if level != reference:
-            label = f"{scorer.inputs[column]}: {level} vs {reference}"
-            yield Line("contrast", label, where, pair=(first, _with(first, column, code)))
+    levels = ("0", "1") if structure.is_flag(column) else structure.columns[column].levels
+    if levels is None:
+        yield from _quartile_lines(scorer, column)
+    elif len(levels) <= _MOST_LEVELS_AT_MEDIANS:
+        reference, where = block.reference or levels[0], held_text(scorer, scorer.typical, partners)
+        first = _with(scorer.typical, column, levels.index(reference))
+        for code, level in enumerate(levels):
+            if level != reference:
+                label = f"{scorer.inputs[column]}: {level} vs {reference}"
+                yield Line("contrast", label, where, pair=(first, _with(first, column, code)))
 
 
 def _block_lines(scorer: Scorer, block: Block) -> Iterator[Line]:
@@ -130,15 +138,17 @@ def _block_lines(scorer: Scorer, block: Block) -> Iterator[Line]:
             yield from (Line("basis", structure.terms[term], term=term) for term in terms)
         return
     where = structure.where(block)
+    # Where a spline's basis is 0 is an accident of its coding, so an odds ratio there would mislead.
+    arbitrary = any(factor in structure.splines for factor in structure.crossed_with(block))
     if block.reference is not None:
-        yield Line("reference", f"{block.name}[{block.reference}]", where)
-    yield from (Line("term", structure.terms[term], where, term=term) for term in terms)
+        yield Line("reference", f"{block.name}[{block.reference}]", "" if arbitrary else where)
+    yield from (Line("basis" if arbitrary else "term", structure.terms[term], where, term=term) for term in terms)
     if column is None:
         return
-    if block.kind == "number" and block.name == scorer.inputs[column] and len(terms) == 1:
-        if (step := _round_step(scorer, column)) is not None:
-            yield Line("contrast", f"{block.name}: per {step:,.12g}", where, term=block.start, step=step)
-    elif where:
+    is_plain_number = block.kind == "number" and block.name == scorer.inputs[column]
+    if is_plain_number and not arbitrary and (step := _round_step(scorer, column)) is not None:
+        yield Line("contrast", f"{block.name}: per {step:,.12g}", where, term=block.start, step=step)
+    if where:
         yield from _typical_lines(scorer, block, column)
 
 

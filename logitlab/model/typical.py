@@ -6,6 +6,8 @@ from logitlab.core.compiled import Array
 from logitlab.data.dataset import Dataset
 from logitlab.model.digits import power_of_ten, rounded
 
+PERCENTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+QUARTILES, MEDIAN = slice(1, 4), 2  # their places
 _MOST_CELLS, _LEAST_ROWS = 2_000_000, 1000  # past this many cells, a sample of the rows says the same
 
 
@@ -34,21 +36,22 @@ def level_shares(codes: Array, weights: Array, levels: int) -> Array:
     return np.bincount(codes[present].astype(np.intp), weights[present], levels) / weights.sum()
 
 
-def _round_quartiles(x: Array, weights: Array) -> list[float]:
+def _round_percentiles(x: Array, weights: Array) -> list[float]:
     """To three digits, or to more where the spread is small beside the values."""
-    least, *found, greatest = quantiles(x, weights, [0, 0.25, 0.5, 0.75, 1])
-    spread = (found[2] - found[0]) or (greatest - least) or 1.0
+    least, *found, greatest = quantiles(x, weights, [0, *PERCENTILES, 1])
+    spread = np.ptp(found[QUARTILES]) or (greatest - least) or 1.0
     steps = (min(power_of_ten(spread) / 10, power_of_ten(abs(value) or 1) / 100) for value in found)
     return [min(max(rounded(value, step), least), greatest) for value, step in zip(found, steps)]
 
 
-def quartiles(data: Dataset) -> Array:
-    """As (3, the columns and any offset). A category has its commonest level in all three rows."""
+def percentiles(data: Dataset) -> Array:
+    """A row for each, over the columns and any offset. A category has its commonest level in every row."""
     values, weights = sample(data)
-    found = [
-        _round_quartiles(x, weights) if levels is None else [level_shares(x, weights, len(levels)).argmax()] * 3
-        for (_, levels), x in zip(data.columns, values.T)
-    ]
-    if data.offset_column is not None and data.offset is not None:
-        found.append(_round_quartiles(data.offset, data.w))
-    return np.array(found, np.float64).reshape(-1, 3).T
+    found = np.zeros((len(PERCENTILES), len(data.columns)))
+    for j, ((_, levels), x) in enumerate(zip(data.columns, values.T)):
+        found[:, j] = (
+            _round_percentiles(x, weights) if levels is None else level_shares(x, weights, len(levels)).argmax()
+        )
+    if data.offset_column is None or data.offset is None:
+        return found
+    return np.column_stack([found, _round_percentiles(data.offset, data.w)])
