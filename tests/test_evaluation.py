@@ -135,8 +135,9 @@ def test_the_verdict_rarely_names_a_false_winner_and_finds_a_real_gap():
 
 
 def test_two_fixed_scores_are_compared_by_a_paired_t_test():
-    X, y = simulate(300, 2)
-    risks = pd.DataFrame(expit(0.3 * X - 0.5), columns=["a", "b"])
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 2))
+    y, risks = (rng.random(300) < expit(X.sum(axis=1))) * 1, pd.DataFrame(expit(X), columns=["a", "b"])
     entries = [{"column": "a"}, {"column": "b"}]
     comparison = logitlab.compare(risks.assign(y=y), "y", entries)
     reference = comparison.content["verdict"]["reference"]

@@ -53,6 +53,8 @@ def varied_comparison(seed):
     z = rng.choice([0, 0.3, 1, 4]) * X[:, 0] + rng.choice([-2.5, -1, 0])
     y = rng.random(n) < expit(z)
     y[:6] = [0, 1] * 3
+    if p > 4:
+        X[:, -1] = y & (np.arange(n) < 12)  # a flag with only events
     risks = expit(rng.choice([-1, 0.3, 1, 3]) * z + rng.choice([-1, 0, 0, 1]))
     table = pd.DataFrame(X).add_prefix("x").assign(y=y.astype(int), site=np.arange(n) // 2 % 3, score=risks)
     menu = ["mle", "firth", "flic", {"name": "map", "label": "tight", "prior": {"sd": 0.05}}, {"column": "score"}, "map"]
