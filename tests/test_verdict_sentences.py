@@ -57,7 +57,14 @@ def varied_comparison(seed):
         X[:, -1] = y & (np.arange(n) < 12)  # a flag with only events
     risks = expit(rng.choice([-1, 0.3, 1, 3]) * z + rng.choice([-1, 0, 0, 1]))
     table = pd.DataFrame(X).add_prefix("x").assign(y=y.astype(int), site=np.arange(n) // 2 % 3, score=risks)
-    menu = ["mle", "firth", "flic", {"name": "map", "label": "tight", "prior": {"sd": 0.05}}, {"column": "score"}, "map"]
+    menu = [
+        "mle",
+        "firth",
+        "flic",
+        {"name": "map", "label": "tight", "prior": {"sd": 0.05}},
+        {"column": "score"},
+        "map",
+    ]
     entries = [menu[k] for k in rng.choice(len(menu), rng.integers(1, 4), replace=False)]
     validations = [{"folds": 3, "repeats": 1}] * 4 + [{"centres": "site"}, {"time": "x0", "folds": 3}, {"bootstrap": 4}]
     settings = validations[rng.integers(len(validations))]
@@ -85,6 +92,9 @@ class Said:
     def has_signal(self, title):
         return self.unseen[title]["metric_intervals"]["auc"][0] > 0.5
 
+    def is_flattered(self, title):
+        return self.results[title]["metrics"].get("auc", 0) > self.unseen[title]["metrics"].get("auc", 0) + 0.07
+
     def all_below_base_rate(self):
         return all(self.loss(title) > self.loss("base_rate") for title in self.models)
 
@@ -98,7 +108,8 @@ class Said:
 
     def reason_holds(self, title, reason):
         result, row = self.results[title], self.rows[title]
-        metrics, limits, about = result["metrics"], result.get("metric_intervals"), result["evaluation"]
+        figures = self.unseen[title] if self.is_flattered(title) else result
+        metrics, limits, about = figures["metrics"], figures.get("metric_intervals"), result["evaluation"]
         counts = {"separated": "n_no_finite_mle", "failed": "n_failed"}
         statuses = {"separated": "no_finite_mle", "failed": "failed"}
         checks = {
@@ -108,8 +119,12 @@ class Said:
             rf"under-predicts by {NUMBER}%": lambda size: (
                 limits["observed_expected"][0] > 1 and reads(size, 100 - 100 / metrics["observed_expected"])
             ),
-            r"over-predicts \S+fold": lambda: limits["observed_expected"][1] < 1 and metrics["observed_expected"] < 0.52,
-            r"under-predicts \S+fold": lambda: limits["observed_expected"][0] > 1 and metrics["observed_expected"] > 1.9,
+            r"over-predicts \S+fold": lambda: (
+                limits["observed_expected"][1] < 1 and metrics["observed_expected"] < 0.52
+            ),
+            r"under-predicts \S+fold": lambda: (
+                limits["observed_expected"][0] > 1 and metrics["observed_expected"] > 1.9
+            ),
             r"risks too extreme": lambda: limits["calibration_slope"][1] < 1,
             r"risks too close to the average": lambda: limits["calibration_slope"][0] > 1,
             r"ranks the rows backwards": lambda: limits["auc"][1] < 0.5,
@@ -155,7 +170,7 @@ class Said:
             r"Use (.+), though the choice matters little: (.+) (?:is|are) shown to be as good\.": lambda title, tied: (
                 named(tied) == self.among("tied") and self.is_sure(title, self.among("tied", "worse"))
             ),
-            r"Use (.+), though it is no sure choice: it is not shown to beat (.+)\.": self.unproven,
+            r"Use (.+), though it is no sure choice: the data cannot tell it from (.+)\.": self.unproven,
             r"Use (.+) only with caution: no sound entry beat the base rate, and it (?:was )?(.+)\.": lambda title, _: (
                 title == self.best
                 and self.verdict["command"] is None
@@ -191,6 +206,12 @@ class Said:
             ),
             rf"Rebalancing the classes gives (.+) AUC: at best {NUMBER}, against {FIGURE} without\.": (
                 self.rebalancing_gain
+            ),
+            r"Entries are ranked on the rows that each resample left out, .*": lambda: (
+                self.rows[self.best]["log_loss"] == pytest.approx(self.loss(self.best))
+            ),
+            r"The bootstrap corrects too little for (.+), whose .*": lambda titles: all(
+                map(self.is_flattered, named(titles))
             ),
             r"Shown to be as good: (.+)\.": lambda tied: named(tied) == self.among("tied"),
             r"Not shown to be worse, but with clear flaws — (.+)\.": lambda text: self.described(
@@ -251,7 +272,7 @@ def calibration_checks(result):
         return said == set(faults) and all(level_is(words, metrics["observed_expected"]) for words in levels)
 
     def is_close(interval):
-        return 0.8 <= interval[0] and interval[1] <= 1.25
+        return interval[0] >= 0.8 and interval[1] <= 1.25
 
     return {
         r"Miscalibrated: the risks are (.+)": lists_the_faults,
@@ -267,7 +288,8 @@ def calibration_checks(result):
         rf"The calibration slope is {FIGURE}": lambda *said: shows(said, result, "calibration_slope"),
         r"These outcomes give no finite calibration slope": lambda: not math.isfinite(metrics["calibration_slope"]),
         rf"High and low risks are (further|closer) .*, with a slope of {FIGURE}": lambda way, *said: (
-            shows(said, result, "calibration_slope") and (float(said[2]) < 1 if way == "further" else float(said[1]) > 1)
+            shows(said, result, "calibration_slope")
+            and (float(said[2]) < 1 if way == "further" else float(said[1]) > 1)
         ),
         rf"Higher risks go with fewer events, with an AUC of {FIGURE}": lambda *said: (
             shows(said, result, "auc") and float(said[2]) < 0.5

@@ -116,7 +116,7 @@ def of_model(
         if model.event is None:
             raise InputError("update needs a model of two classes.")
     data, log_odds = _scored_rows(model, source, settings)
-    result = calibrate(data, log_odds, "the model's risks", seed, thresholds)
+    result = calibrate(data, log_odds, "the model", seed, thresholds)
     if update is None:
         return result, None
     line = result["update"] = _line(result, update)

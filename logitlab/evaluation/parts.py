@@ -69,11 +69,13 @@ def _spread(figures: Array, scale: Callable[[Array], Array], widening: Array | f
 def spread_between(validation: Parts, parts: Sequence[Part]) -> dict[str, Spread]:
     weights, sizes = validation.scored.data.w, np.array([part["n"] for part in parts])
     learnt_from = np.array([weights[validation.training(index)].sum() for index in range(len(parts))])
+    # Calibration is that of a fit to other parts, whose chance errors add to a part's own. Between centres they are
+    # the same errors, mirrored; between periods they are independent.
+    widening = (1 + sizes / learnt_from) ** (1 if validation.kind == "centres" else 0.5)
     spreads = {}
     for name, scale in _SCALES.items():
         if name in parts[0]["metrics"]:
             figures = np.transpose([[part["metrics"][name], *part["metric_intervals"][name]] for part in parts])
-            # A part's calibration is set against a fit to the other parts, whose chance errors add to its own.
-            if spread := _spread(figures, scale, 1.0 if name == "auc" else 1 + sizes / learnt_from):
+            if spread := _spread(figures, scale, 1.0 if name == "auc" else widening):
                 spreads[name] = spread
     return spreads

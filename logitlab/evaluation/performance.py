@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -157,11 +157,11 @@ class Run:
             }
         return record | scored.extra
 
+    def _performance(self, scored: Scored, rivals: Sequence[Scored]) -> Performance:
+        performance = cast(Performance, {**scored.assessment, "evaluation": self._record(scored, rivals)})
+        performance["evaluation"]["sentences"] = about_evaluation(performance)
+        return performance
+
     def performances(self) -> list[Performance]:
         scored = list(self.progress(self._scored(), "Scoring", len(self.entries)))
-        performances: list[Performance] = [
-            {**one.assessment, "evaluation": self._record(one, scored)} for one in scored
-        ]
-        for performance in performances:
-            performance["evaluation"]["sentences"] = about_evaluation(performance)
-        return performances
+        return [self._performance(one, scored) for one in scored]

@@ -60,9 +60,6 @@ def result_of(
     }
 
 
-UNEVALUATED = {"metrics": {}, "evaluation": {"kind": None, "method": None, "note": None, "sentences": []}}
-
-
 def _with_diagnostics(analysis: Analysis, performance: Performance) -> FitResult:
     method = performance["evaluation"]["method"] if performance["metrics"] else None
     return {**result_of(analysis.entry, analysis.data, analysis, performance), **diagnostics(analysis, method)}

@@ -1,7 +1,8 @@
 """What there is to say about one entry's evaluation, made from the numbers in its record."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from logitlab.errors import listing
 from logitlab.evaluation.records import Evaluation, Performance
@@ -52,12 +53,18 @@ def _on_parts(about: Evaluation) -> Iterator[str]:
         yield "The overall intervals are for these centres; a new one may differ as they do from each other."
 
 
+def is_flattered(performance: Mapping[str, Any]) -> bool:
+    """Whether the bootstrap has left much of the optimism in."""
+    out_of_bag = performance["evaluation"].get("out_of_bag", performance)
+    return real(performance["metrics"].get("auc")) - real(out_of_bag["metrics"].get("auc")) > _FLATTERED_AUC
+
+
 def _on_bootstrap(performance: Performance) -> Iterator[str]:
     about = performance["evaluation"]
     apparent, corrected = real(about["apparent"]["auc"]), real(performance["metrics"]["auc"])
     out_of_bag = real(about["out_of_bag"]["metrics"]["auc"])
     yield f"The AUC is {apparent:.3f} on the rows that were fitted, and {corrected:.3f} after correction for optimism."
-    if corrected - out_of_bag > _FLATTERED_AUC:
+    if is_flattered(performance):
         yield (
             f"On the rows that each resample left out it is only {out_of_bag:.3f}. The bootstrap corrects too little "
             "for a method that fits its rows this closely, so check it with random folds."

@@ -11,7 +11,7 @@ import numpy as np
 from logitlab.core import likelihood
 from logitlab.core.compiled import Array
 from logitlab.evaluation.records import Difference, Standing
-from logitlab.evaluation.sentences import fits_of
+from logitlab.evaluation.sentences import fits_of, is_flattered
 from logitlab.files import real
 from logitlab.methods.entry import BASE_RATE
 from logitlab.metrics.faults import Fault, Figure, level_fault, slope_fault
@@ -92,20 +92,25 @@ class Contender:
         return reasons
 
     @cached_property
+    def figures(self) -> Mapping[str, Any]:
+        """Where its flaws are read from."""
+        return self.result["evaluation"]["out_of_bag"] if is_flattered(self.result) else self.result
+
+    @cached_property
     def level_fault(self) -> Fault | None:
         """With several classes, the first that any has."""
-        ratios = [name for name in self.result["metrics"] if name.startswith("observed_expected")]
+        ratios = [name for name in self.figures["metrics"] if name.startswith("observed_expected")]
         intercepts = (name.replace("observed_expected", "calibration_intercept", 1) for name in ratios)
         pairs = (
-            (Figure.of(self.result, ratio), Figure.of(self.result, other)) for ratio, other in zip(ratios, intercepts)
+            (Figure.of(self.figures, ratio), Figure.of(self.figures, other)) for ratio, other in zip(ratios, intercepts)
         )
         return next(filter(None, (level_fault(*pair) for pair in pairs)), None)
 
     @cached_property
     def miscalibration(self) -> list[str]:
-        if not self.result["metrics"]:
+        if not self.figures["metrics"]:
             return []
-        ratio, flaws = Figure.of(self.result, "observed_expected"), []
+        ratio, flaws = Figure.of(self.figures, "observed_expected"), []
         if self.level_fault and math.isnan(ratio.value):
             flaws.append("misjudges how common a class is")
         elif self.level_fault == "too_high":
@@ -115,12 +120,12 @@ class Contender:
             flaws.append(f"under-predicts{size}")
         curve = self.result["reliability"][0]
         lowest, highest = likelihood.logit(np.array([real(curve["predicted"][end]) for end in (0, -1)])).tolist()
-        slope = slope_fault(Figure.of(self.result, "calibration_slope"), Figure.of(self.result, "auc"))
+        slope = slope_fault(Figure.of(self.figures, "calibration_slope"), Figure.of(self.figures, "auc"))
         if slope == "too_timid":
             flaws.append("risks too close to the average")
         elif slope and highest - lowest > _NEARLY_CONSTANT:
             flaws.append("risks too extreme" if slope == "too_extreme" else "ranks the rows backwards")
-        near_zero = real(self.result["metrics"]["events_near_zero"])
+        near_zero = real(self.figures["metrics"]["events_near_zero"])
         if near_zero >= 1 and near_zero > 0.01 * curve["events"]:
             flaws.append(f"gave a near-zero risk to {near_zero:,.0f} of the events")
         return flaws

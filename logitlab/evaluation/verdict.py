@@ -1,13 +1,15 @@
 """Which entry to use, how sure that is, and why."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 from logitlab.errors import listing
 from logitlab.evaluation.records import Difference, Standing, Verdict, with_kind
+from logitlab.evaluation.sentences import is_flattered
 from logitlab.evaluation.standings import ALPHA, Contender, differences, preferred
 from logitlab.files import real
 from logitlab.metrics.faults import Figure
@@ -24,8 +26,17 @@ def _base_loss(ranked: Sequence[Contender]) -> float:
     return -sum(share * math.log(share) for share in shares if share > 0)
 
 
+def _listed(titles: Iterable[str]) -> str:
+    return listing(titles, _MOST_TITLES)
+
+
 def _titles(rows: Sequence[Difference]) -> str:
-    return listing((row["title"] for row in rows), _MOST_TITLES)
+    return _listed(row["title"] for row in rows)
+
+
+def _kinds(reasons: Sequence[str]) -> set[str]:
+    """The reasons without their sizes."""
+    return {re.sub(r" (by \d+%|\S+fold|to \S+ of the events)$", "", reason) for reason in reasons}
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +109,7 @@ class _Judgement:
             others = [row["title"] for row in undecided]
             if self.lead_is_unproven:
                 others.insert(0, "the base rate")
-            return f"Use {title}, though it is no sure choice: it is not shown to beat {listing(others, _MOST_TITLES)}."
+            return f"Use {title}, though it is no sure choice: the data cannot tell it from {_listed(others)}."
         if self.certainty == "tied":
             verb = "is" if len(tied) == 1 else "are"
             return f"Use {title}, though the choice matters little: {_titles(tied)} {verb} shown to be as good."
@@ -129,6 +140,8 @@ class _Judgement:
         if (self.useful and not self.lead_is_unproven) or not rankers:
             return
         top = max(rankers, key=lambda one: (one.shows_signal, one.auc.value))
+        if top.shows_signal and any(one.is_base_rate and one.auc.value >= top.auc.lower > 0.5 for one in self.ranked):
+            return  # over periods, a drifting event rate alone gives that AUC
         if top.shows_signal:
             yield f"The predictors do carry a signal: {top.title} has an AUC of {top.auc.text()}."
         else:
@@ -153,6 +166,12 @@ class _Judgement:
                 f"{before.text(3)} without."
             )
 
+    def _on_bootstrap(self) -> Iterator[str]:
+        if self.best.result["evaluation"]["kind"] == "bootstrap":
+            yield "Entries are ranked on the rows that each resample left out, not by their corrected figures."
+        if flattered := [one.title for one in self.models if is_flattered(one.result)]:
+            yield f"The bootstrap corrects too little for {_listed(flattered)}, whose corrected figures are too good."
+
     def _described(self, rows: Sequence[Difference]) -> str:
         by_reason: dict[str, list[Difference]] = {}
         for row in rows:
@@ -163,7 +182,7 @@ class _Judgement:
         if (tied := self.among("tied")) and self.certainty != "tied":
             yield f"Shown to be as good: {_titles(tied)}."
         close = (*self.among("tied"), *self.among("undecided"))
-        if flawed := [row for row in close if set(row["reasons"]) - set(self.best.miscalibration)]:
+        if flawed := [row for row in close if _kinds(row["reasons"]) - _kinds(self.best.miscalibration)]:
             yield f"Not shown to be worse, but with clear flaws — {self._described(flawed)}."
         if worse := self.among("worse"):
             yield f"Worse — {self._described(worse)}."
@@ -172,9 +191,10 @@ class _Judgement:
 
     def verdict(self) -> Verdict:
         on_choice = self._on_choice() if self.useful else ()
+        answer = [self._advice(), *on_choice, *self._on_signal()]
         usable = bool(self.useful) or self.best.is_base_rate
         return {
-            "sentences": [self._advice(), *on_choice, *self._on_signal(), *self._on_rebalancing(), *self._on_others()],
+            "sentences": [*answer, *self._on_rebalancing(), *self._on_others(), *self._on_bootstrap()],
             "best": self.best.title if usable else None,
             "reference": self.best.title,
             "certainty": self.certainty,
