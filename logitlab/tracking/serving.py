@@ -11,7 +11,7 @@ from mlflow.types.schema import AnyType, ColSpec, Schema
 from logitlab.settings import shipped
 
 # All that scoring imports. The sampler, the pages and the command line are not needed to serve.
-REQUIREMENTS = ("formulaic", "numba", "numpy", "pandas", "pyarrow", "pyyaml", "scipy", "threadpoolctl")
+REQUIREMENTS = ("filelock", "formulaic", "numba", "numpy", "pandas", "pyarrow", "pyyaml", "scipy", "threadpoolctl")
 _PACKAGE = Path(__file__).parents[1]
 
 
