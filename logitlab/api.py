@@ -93,4 +93,8 @@ def track(
     with closing(Tracker({"uri": uri, "experiment": experiment})) as tracker:
         if isinstance(fitted, Model):
             return tracker.track(tasks.result_of(fitted), fitted).id
+        if isinstance(fitted, Study):
+            with TemporaryDirectory() as folder:
+                attachments = {path.name: path.read_bytes() for path in fitted.save(folder)}
+            return tracker.track(dict(fitted.content), attachments=attachments).id
         return tracker.track(dict(fitted.content), getattr(fitted, "model", None)).id
