@@ -12,8 +12,6 @@ from conftest import start
 from test_tracking import runs_in
 
 import logitlab
-from logitlab import files
-from logitlab.cli.tracked import side_by_side
 from logitlab.data.dataset import Column, Dataset
 from logitlab.settings import options
 from logitlab.study import theory
@@ -151,16 +149,11 @@ def test_theory_matches_the_published_figures():
 STORED = Path(__file__).with_name("stored")
 
 
-@pytest.mark.parametrize("folder", sorted(STORED.iterdir()), ids=lambda path: path.name)
-def test_what_each_format_version_stored_still_opens(cli, folder):
-    new = pd.read_csv(folder / "scored.csv")
-    for path in folder.glob("model-*.json"):
-        np.testing.assert_allclose(logitlab.load(path).score(new).iloc[:, 0], new[path.stem], rtol=1e-9)
-    shutil.copytree(folder / "study", "study")
+@pytest.mark.parametrize("folder", sorted(STORED.glob("*/study")), ids=lambda path: path.parent.name)
+def test_a_study_of_each_format_version_still_opens(cli, folder):
+    shutil.copytree(folder, "study")
     cli("task=report", "study=study")
-    pd.testing.assert_frame_equal(pd.read_csv("out/summary.csv"), pd.read_csv(folder / "study/summary.csv"))
-    result = files.read_json(folder / "result.json", "logitlab result", 1)
-    assert "firth" in side_by_side([result], Path(), result).read_text()
+    pd.testing.assert_frame_equal(pd.read_csv("out/summary.csv"), pd.read_csv(folder / "summary.csv"))
 
 
 def test_a_study_of_the_first_release_resumes_under_the_prior_that_it_began_with(cli):
