@@ -146,3 +146,12 @@ def test_two_fixed_scores_are_compared_by_a_paired_t_test():
     row = comparison.differences.set_index("title").loc[rival]
     wanted = stats.ttest_rel(losses[rival], losses[reference]).confidence_interval(0.92)
     assert (row.lower, row.upper) == pytest.approx(wanted)
+
+
+def test_many_counted_rows_have_the_errors_of_the_observations_that_they_count():
+    rng = np.random.default_rng(0)
+    risks = rng.uniform(0.05, 0.4, 2000)
+    events = rng.binomial(40, risks)
+    found = logitlab.calibrate(events, risks, trials=np.full(2000, 40))
+    for name in ("auc", "calibration_intercept", "calibration_slope"):
+        assert np.ptp(found.metric_intervals[name]) == pytest.approx(3.92 * found.metrics[f"{name}_se"], rel=0.15)

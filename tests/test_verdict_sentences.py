@@ -186,10 +186,11 @@ class Said:
             rf"Its \S+ log loss is {NUMBER}, against {NUMBER} for the base rate\.": lambda own, base: (
                 reads(own, self.loss(self.best)) and reads(base, self.loss("base_rate"))
             ),
-            rf"(.+) scored {NUMBER}, which is lower only by noise, and (.+) (shows no|has the) .*": (
+            rf"(.+) scored {NUMBER}, too small a lead to go by, and (.+) (shows no|has the) .*": (
                 lambda leader, loss, title, why: (
                     reads(loss, self.loss(leader))
-                    and self.rows[leader]["mean"] <= 0 <= self.rows[leader]["upper"]
+                    and self.rows[leader]["mean"] <= 0
+                    and (self.rows[leader]["upper"] >= 0 or -self.rows[leader]["mean"] <= 0.005 * self.loss(leader))
                     and (why == "has the" or not self.rows[title]["reasons"])
                 )
             ),

@@ -168,9 +168,14 @@ class Gap(NamedTuple):
         return self.mean - half, self.mean + half
 
 
+def _is_close(one: Contender, leader: Contender) -> bool:
+    gap = Gap.between(one, leader)
+    return gap.mean <= gap.se or gap.limits(ALPHA)[1] <= NEGLIGIBLE * leader.loss
+
+
 def preferred(leader: Contender, eligible: Sequence[Contender]) -> Contender:
-    """Among the entries within a standard error of the leader: one with no calibration fault, then the best record."""
-    close = [one for one in eligible if (gap := Gap.between(one, leader)).mean <= gap.se]
+    """Of those tied with the leader or within a standard error: one with no calibration fault, then by record."""
+    close = [one for one in eligible if _is_close(one, leader)]
     close = [one for one in close if not one.miscalibration] or close
     first = min(close, key=lambda one: one.loss)
     if first.record is None:

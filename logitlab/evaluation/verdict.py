@@ -128,7 +128,7 @@ class _Judgement:
                 why = "shows no calibration fault"
             else:
                 why = "has the better record on other tables"
-            yield f"{leader.title} scored {leader.loss:.4g}, which is lower only by noise, and {best.title} {why}."
+            yield f"{leader.title} scored {leader.loss:.4g}, too small a lead to go by, and {best.title} {why}."
         if best.miscalibration:
             yield f"{best.title} has flaws of its own: {'; '.join(best.miscalibration)}."
         if best.distrust and all(one.result["strategy"] != "map" for one in self.models):

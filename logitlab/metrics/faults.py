@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 import numpy as np
 
 from logitlab.core import likelihood
+from logitlab.core.compiled import Array
 from logitlab.files import real
 from logitlab.metrics.pooled import Pooled, pool
 from logitlab.metrics.resampling import Predictions
@@ -17,6 +18,7 @@ Fault = Literal["too_high", "too_low", "too_extreme", "too_timid", "bent", "reve
 MATERIAL = 0.1  # in log-odds, or in the slope: a tenth of the odds
 MATERIAL_RATIO = 1.05  # of observed to expected, which is what that is at a risk of one half
 BEND_LEVEL = 0.005  # stricter than the intervals, as it is a third look at the same rows
+_LANDMARKS, _MOST_DIGITS = (0, 0.5, 1), 6  # what readers set a slope, an AUC or a ratio against
 _BEND_SHAPES = 4
 _LEAST_INFORMATION = 10.0  # about as many events; with fewer, the test's chi-square does not hold
 
@@ -37,7 +39,8 @@ class Figure(NamedTuple):
         """With more digits where a limit would otherwise print as the value that it excludes."""
         if math.isnan(self.lower):
             return f"{self.value:.{digits}f}"
-        while digits < 6 and any(end != round(end, digits) in (0, 0.5, 1) for end in self[1:]):
+        limits = [end for end in (self.lower, self.upper) if end not in _LANDMARKS]
+        while digits < _MOST_DIGITS and any(round(end, digits) in _LANDMARKS for end in limits):
             digits += 1
         return f"{self.value:.{digits}f} ({self.lower:.{digits}f} to {self.upper:.{digits}f})"
 
@@ -102,7 +105,7 @@ def bend_of(data: Predictions, k: int) -> Bend:
     waves -= straight @ np.linalg.lstsq(straight * root, waves * root)[0]
     score = residuals @ waves
 
-    def statistic(covariance: np.ndarray) -> float:
+    def statistic(covariance: Array) -> float:
         return float(score @ np.linalg.pinv(covariance, 1e-9, hermitian=True) @ score)
 
     chi2 = statistic(waves.T * variances @ waves)

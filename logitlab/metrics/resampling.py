@@ -66,27 +66,39 @@ def _cells(pooled: Pooled, thresholds: Array) -> tuple[Array, Array]:
     return starts, np.add.reduceat(pooled.z * pooled.weights, starts) / np.add.reduceat(pooled.weights, starts)
 
 
+def _reweighting(data: Predictions, rng: np.random.Generator) -> tuple[Array, Array | float, Array]:
+    """Each row's unit, the share of its weight that follows the unit's factor, and the factors as (units, resamples).
+
+    The weight of a unit of k observations has 1/k of the relative variance of one.
+    """
+    count, counts = int(data.units.max()) + 1, data.unit_counts
+    if count > _MOST_UNITS:
+        bundles = (rng.permutation(count) % _MOST_UNITS)[data.units]
+        following = 1.0 if counts is None else counts[data.units] ** -0.5
+        return bundles, following, rng.standard_exponential((_MOST_UNITS, RESAMPLES))
+    shapes = 1.0 if counts is None else counts[:count, None]
+    return data.units, 1.0, rng.standard_gamma(shapes, (count, RESAMPLES)) / shapes
+
+
 def resample(
     data: Predictions, by_class: Sequence[Pooled], thresholds: Array, rng: np.random.Generator
 ) -> list[Resamples]:
     """Each class's pooled predictions under the same reweightings of the units."""
     from scipy import sparse
 
-    units, count = data.units, int(data.units.max()) + 1
-    counts = None if data.unit_counts is None else data.unit_counts[:count, None]
-    if count > _MOST_UNITS and counts is None:
-        units, count = (rng.permutation(count) % _MOST_UNITS)[units], _MOST_UNITS
-    shape = count, RESAMPLES
-    factors = rng.standard_exponential(shape) if counts is None else rng.standard_gamma(counts, shape) / counts
-    factors += _ROUNDING
-    masses = np.bincount(units, data.weights, count)
-    factors *= masses.sum() / np.einsum("u,ur->r", masses, factors)
+    units, following, factors = _reweighting(data, rng)
+
+    def reweighted(weights: Array, cells: Array, size: int) -> Array:
+        moving = sparse.csr_array((weights * following, (cells, units)), (size, len(factors))) @ factors
+        return np.ascontiguousarray(moving.T) + np.bincount(cells, weights * (1 - following + _ROUNDING), size)
+
     resamples = []
     for z, y, pooled in zip(data.log_odds, data.outcomes, by_class):
         starts, cell_z = _cells(pooled, thresholds)
-        places = np.maximum(np.searchsorted(pooled.z[starts], z, side="right") - 1, 0), units
-        sides = (sparse.csr_array((data.weights * share, places), (len(starts), count)) for share in (y, 1 - y))
-        resamples.append(Resamples(Pooled(cell_z, *((side @ factors).T.copy() for side in sides)), starts))
+        cells = np.maximum(np.searchsorted(pooled.z[starts], z, side="right") - 1, 0)
+        events, others = (reweighted(data.weights * share, cells, len(starts)) for share in (y, 1 - y))
+        scale = pooled.total / (events.sum(axis=1) + others.sum(axis=1))[:, None]
+        resamples.append(Resamples(Pooled(cell_z, events * scale, others * scale), starts))
     return resamples
 
 
@@ -117,7 +129,7 @@ class Reach:
 
     def plain(self, value: float, resampled: Array, floor: float = -math.inf) -> list[float]:
         half = float(self.half_width(resampled))
-        return [math.nan, math.nan] if math.isnan(half + value) else [max(value - half, floor), value + half]
+        return [max(value - half, floor), value + half] if math.isfinite(half + value) else [math.nan, math.nan]
 
     def positive(self, value: float, resampled: Array) -> list[float]:
         """Symmetric in the logarithm, as a mean loss is skewed."""
