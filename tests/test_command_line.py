@@ -153,7 +153,7 @@ def test_a_sweep_survives_a_bad_job_and_ranks_only_like_with_like(cli):
     run = cli("-m", "prior.sd=0.1,2.5,-1", "data=separable,balanced", "eval.test_rows=2000", status=2)
     page = Path("out/report.html").read_text()
     assert "2 of the sweep's jobs" in run.error and len(list(Path("out").glob("*/result.json"))) == 4
-    assert "There are 2 such sets" in page and "map sd=2.5 has the best" in page
+    assert "There are 2 such sets" in page and "Use map sd=2.5" in page
 
 
 def test_an_input_is_never_overwritten(cli, t20):

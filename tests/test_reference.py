@@ -100,7 +100,7 @@ def test_map_and_elastic_net(cli, name):
 )
 def test_posterior_within_monte_carlo_error(name, strategy):
     known, _ = load(name)
-    model, exact = fitted(known, strategy), known["posterior"]["importance"]
+    model, exact = fitted(known, strategy, prior_sd=2.5, standardize=True), known["posterior"]["importance"]
     error = np.array(exact["sd"]) / np.sqrt(model.details.get("ess_tail", 2000))
     assert model.status == "converged"
     for ours, theirs, errors in (
