@@ -1,7 +1,7 @@
 """A Gaussian approximation to the likelihood under the exact prior, corrected by importance sampling."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
 
@@ -40,32 +40,10 @@ class Importance(Posterior):
 
 def _thinnest_tail(values: Array, weights: Array) -> float:
     """Of quantities in rows: the fewest effective draws beyond a weighted 95% limit."""
-    ascending = weights[np.argsort(values)]
-    ordered = np.concatenate([ascending, ascending[:, ::-1]])
+    order, outer = np.argsort(values), len(weights) // 4  # a tail that holds more draws than these is not thin
+    ordered = weights[np.concatenate([order[:, :outer], order[:, : -outer - 1 : -1]])]
     tails = np.clip(_TAIL - (np.cumsum(ordered, axis=1) - ordered), 0, ordered)
     return float(_TAIL**2 / np.einsum("qd,qd->q", tails, tails).max())
-
-
-class _Check(NamedTuple):
-    pareto_k: float
-    importance_ess: float
-    tail_draws: float
-
-    def holds(self, wanted: int) -> bool:
-        """For twice `wanted` proposals."""
-        return (
-            (self.pareto_k <= PARETO_LIMIT or self.importance_ess > _EVEN * 2 * wanted)
-            and self.importance_ess >= min(MIN_ESS, wanted / 10)
-            and self.tail_draws >= min(_LEAST_TAIL_DRAWS, wanted / 50)
-        )
-
-
-def _weighed(problem: Problem, thetas: Array, log_ratios: Array) -> tuple[Array, _Check]:
-    log_weights, pareto_k = smoothed(log_ratios)
-    weights = np.exp(log_weights - log_weights.max())
-    weights /= weights.sum()
-    reported = np.ascontiguousarray(problem.to_user(thetas)[:, 0, ~roles_of(problem).level].T)
-    return weights, _Check(float(pareto_k), float(1 / (weights @ weights)), _thinnest_tail(reported, weights))
 
 
 def _resampled(weights: Array, wanted: int, rng: np.random.Generator) -> Array:
@@ -91,15 +69,22 @@ class Strategy:
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
         wanted, rng = int(self.draws), np.random.default_rng(rng.integers(2**63))
         start = Start.of(self.prior, problem, 2 * wanted, rng)
-        for draws in proposals(start, 2 * wanted, rng):
-            etas, thetas, log_ratios = draws
-            weights, check = _weighed(problem, thetas, log_ratios)
-            if reliable := check.holds(wanted) and start.mode.factor.exact:
-                break
-        if check.importance_ess < _USELESS:
+        etas, thetas, log_ratios = proposals(start, 2 * wanted, rng)
+        log_weights, pareto_k = smoothed(log_ratios)
+        weights = np.exp(log_weights - log_weights.max())
+        weights /= weights.sum()
+        ess = float(1 / (weights @ weights))
+        tail_draws = _thinnest_tail(problem.to_user(thetas)[:, 0, ~roles_of(problem).level].T.copy(), weights)
+        reliable = (
+            (pareto_k <= PARETO_LIMIT or ess > _EVEN * len(weights))
+            and ess >= min(MIN_ESS, wanted / 10)
+            and tail_draws >= min(_LEAST_TAIL_DRAWS, wanted / 50)
+            and start.mode.factor.exact  # otherwise the proposals are not the stand-in's, and the ratios are wrong
+        )
+        if ess < _USELESS:
             weights = np.full(len(weights), 1 / len(weights))
         chosen = _resampled(weights, wanted, rng)
-        details = Importance(start, etas[None, chosen], *check)
+        details = Importance(start, etas[None, chosen], float(pareto_k), ess, tail_draws)
         return Fit(
             "converged" if reliable else "unreliable",
             problem,

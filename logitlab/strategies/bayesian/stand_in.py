@@ -3,7 +3,6 @@
 A row's stand-in is a quadratic in z = x'theta, given by its `sites`: the curvature, and the slope at zero.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -20,14 +19,15 @@ from logitlab.strategies.bayesian.pointwise import products_by_block
 
 Draws = tuple[Array, Array]  # of eta and of theta, in rows
 
-_PILOT_STATES, _PILOT_DRAWS, _ROUNDS = 8, 64, 3
-_CLOSE = 0.1  # an SD of the log ratios, under which the stand-in needs no more work
-_DAMPING = 0.3
-_WIDENINGS = (0.6, 1.6)  # thicker tails, for about a tenth and then a half of the effective draws
 # A state is one value of the scales, and costs a factorisation.
-_MOST_STATES, _LEAST_STATES, _STATE_WORK = 500, 40, 1e9
-_ROW_NOISE = 0.02  # what sampling the rows may add to the SD of the log ratios
-_LEAST_ROWS = 1000
+_STATES, _STATES_WITH_GROUPS = 125, 500  # a group's SD is reported with limits
+_LEAST_STATES, _STATE_WORK = 40, 1e9
+_PILOT, _PILOT_OF_LEVELS = (8, 64), (1, 256)  # states and draws, from which the stand-in is refitted
+_ROUNDS, _DAMPING = 3, 0.3
+_CLOSE = 0.1  # an SD of the log ratios, under which the stand-in needs no more work
+_WIDENING, _ROW_WIDENING = 0.6, 0.25  # on small real tables these put the most effective draws in the tails
+_ROW_NOISE = 0.03  # what sampling the rows may add to the SD of the log ratios, along each term
+_LEAST_ROWS, _MOST_NOISY_TERMS = 250, 25
 
 
 @jit_sums
@@ -61,7 +61,8 @@ def _sampled_remainders(
     problem: Problem, sites: Array, thetas: Array, spreads: Array, rng: np.random.Generator
 ) -> Array:
     """Most rows of a large table are all but quadratic, so each is read with a chance in proportion to its spread."""
-    chances = np.minimum(1, np.maximum(spreads * spreads.sum() / _ROW_NOISE**2, _LEAST_ROWS / problem.rows))
+    variance = _ROW_NOISE**2 * min(problem.size, _MOST_NOISY_TERMS)
+    chances = np.minimum(1, np.maximum(spreads * spreads.sum() / variance, _LEAST_ROWS / problem.rows))
     rows = np.flatnonzero(rng.random(problem.rows) < chances)
     sample = problem.take(rows, weights=problem.w[rows] / chances[rows])
     return _remainders(sample, sites[:, rows] / chances[rows], thetas)[0]
@@ -92,8 +93,15 @@ class _ManyLevels:
         return np.repeat(etas, 2 * pairs, axis=0), thetas.reshape(-1, problem.size)
 
 
-def proposals(start: Start, count: int, rng: np.random.Generator) -> Iterator[tuple[Array, Array, Array]]:
-    """At least `count` draws of eta and of theta with their log importance ratios, from ever wider stand-ins."""
+def _widened(start: Start, sites: Array) -> Array:
+    """Weaker sites give thicker tails. The likelihood is least Gaussian in the rows whose log-odds are least sure."""
+    problem = start.mode.problem
+    variances = start.mode.factor.row_variances(problem.design)
+    return sites * np.exp(-_WIDENING / np.sqrt(problem.size)) / (1 + _ROW_WIDENING * variances)
+
+
+def proposals(start: Start, count: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+    """At least `count` draws of eta and of theta, and the log of each one's importance ratio."""
     problem, design = start.mode.problem, start.mode.problem.design
     many = problem.has_arrow
     chain: Any = _ManyLevels(start) if many else gibbs.Sampler(problem, start.hierarchy, start.eta)
@@ -103,18 +111,17 @@ def proposals(start: Start, count: int, rng: np.random.Generator) -> Iterator[tu
         return chain.draw(hessian, design.transposed(sites[1]), states, -(-count // (2 * states)), rng)
 
     sites = gibbs.averaged_sites(problem, start.mode.estimate[None])
-    pilot_states = 1 if many else _PILOT_STATES
-    pilot = draw(sites, pilot_states, _PILOT_DRAWS)[1]
+    pilot_size = _PILOT_OF_LEVELS if many else _PILOT
+    pilot = draw(sites, *pilot_size)[1]
     log_ratios, spreads = _remainders(problem, sites, pilot)
-    is_close = log_ratios.std() < _CLOSE
-    for _ in range(0 if is_close else _ROUNDS):
-        sites = _DAMPING * sites + (1 - _DAMPING) * gibbs.averaged_sites(problem, pilot)
-        pilot = draw(sites, pilot_states, _PILOT_DRAWS)[1]
-
-    states = int(np.clip(_STATE_WORK / problem.size**3, _LEAST_STATES, _MOST_STATES)) if start.eta.size else 1
-    for widening in (0.0,) if is_close or many else _WIDENINGS:
-        wider = sites * np.exp(-widening / np.sqrt(problem.size))
-        if not is_close:
-            spreads = _remainders(problem, wider, pilot)[1]
-        etas, thetas = draw(wider, states, count)
-        yield etas, thetas, _sampled_remainders(problem, wider, thetas, spreads, rng)
+    if log_ratios.std() > _CLOSE:
+        for _ in range(_ROUNDS):
+            sites = _DAMPING * sites + (1 - _DAMPING) * gibbs.averaged_sites(problem, pilot)
+            pilot = draw(sites, *pilot_size)[1]
+        if not many:  # over hundreds of levels, any widening would leave few effective draws
+            sites = _widened(start, sites)
+        spreads = _remainders(problem, sites, pilot)[1]
+    most = _STATES_WITH_GROUPS if "group_sd" in start.hierarchy.places else _STATES
+    states = int(np.clip(_STATE_WORK / problem.size**3, _LEAST_STATES, most)) if start.eta.size else 1
+    etas, thetas = draw(sites, states, count)
+    return etas, thetas, _sampled_remainders(problem, sites, thetas, spreads, rng)
