@@ -63,7 +63,8 @@ def _independent_in_batches(design: Design, weights: Array | None = None) -> Arr
     batch, kept = max(design.rows, 256), np.zeros(1, np.intp)
     for first in range(1, design.terms, batch):
         terms = np.concatenate([kept, np.arange(first, min(first + batch, design.terms))])
-        kept = terms[_independent(design.take(terms=terms).gram(weights), design.rows, TOLERANCE)]
+        part = design if len(terms) == design.terms else design.take(terms=terms)
+        kept = terms[_independent(part.gram(weights), design.rows, TOLERANCE)]
         if len(kept) == design.rows:
             break
     return kept

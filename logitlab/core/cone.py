@@ -124,7 +124,7 @@ def _opposed(signed: Array, target: Array) -> Array | None:
     result = optimize.linprog(target, -signed, np.zeros(len(signed)), bounds=(-1, 1), options=PROGRAMME_LIMITS)
     if not result.success:
         raise Undecided(result.message)
-    length = np.linalg.norm(result.x)
+    length = float(np.linalg.norm(result.x))
     return result.x / length if result.fun < -10 * _SQUARE * max(length, 1) else None
 
 

@@ -134,7 +134,7 @@ def covariance_root(fit: Fit, method: str = "auto", clusters: Array | None = Non
 
 
 @shared
-def _overlap_profile(fit: Fit) -> Profile | None:
+def _overlap_profile(fit: Fit) -> Profile:
     """Under separation, a finite contrast has the profile of the overlapping rows alone, which is an ordinary one."""
     assert fit.profile is not None and fit.diagnosis.separated is not None
     if fit.problem.classes > 2 or fit.diagnosis.kind == "complete":
@@ -237,8 +237,8 @@ def _from_draws(fit: Fit, contrasts: Array) -> Inference:
     found = _of_draws(fit.draws.reshape(-1, fit.problem.size) @ on_theta(fit, contrasts).T)
     if not fit.completed:
         return found
-    each = [np.reshape(one.draws, (-1, one.problem.size)) @ on_theta(one, contrasts).T for one in fit.completed]
-    means, variances = np.mean(each, axis=1), np.var(each, axis=1, ddof=1)
+    each = [np.asarray(one.draws).reshape(-1, one.problem.size) @ on_theta(one, contrasts).T for one in fit.completed]
+    means, variances = np.array([(draws.mean(axis=0), draws.var(axis=0, ddof=1)) for draws in each]).swapaxes(0, 1)
     return found._replace(fmi=pooling.rubin(means, variances, np.inf).fmi)
 
 
@@ -268,7 +268,7 @@ def contrast(
 ) -> Inference:
     """Each row of `contrasts` weighs the user's coefficients, class by class, aliased terms included."""
     out = _inference(None, np.full(len(contrasts), np.nan))
-    moving = on_theta(fit, contrasts).any(axis=1)
+    moving = np.count_nonzero(on_theta(fit, contrasts), axis=1) > 0
     if why_none(fit, method, clusters) or not moving.any():
         return out
     request = _Request(method, clusters, p_values, track, terms)

@@ -43,7 +43,7 @@ def total_root(pooled: Fit, roots: Sequence[Array]) -> Array:
     within = [_carried(root, fit, pooled) / count**0.5 for root, fit in zip(roots, fits)]
     thetas = np.array([_carried(fit.theta, fit, pooled) for fit in fits])
     between = (thetas - thetas.mean(axis=0)) * ((1 + 1 / count) / (count - 1)) ** 0.5
-    return np.linalg.qr(np.concatenate([*within, between]), mode="r")
+    return np.asarray(np.linalg.qr(np.concatenate([*within, between]), mode="r"))
 
 
 def pool(fits: Sequence[Fit]) -> Fit:
@@ -63,7 +63,7 @@ def pool(fits: Sequence[Fit]) -> Fit:
     if lender.draws is None:
         return pooled
     # Every table gives each chain the same number of draws, and together as many as one table had.
-    share = -(-min(np.shape(fit.draws)[1] for fit in fits) // len(fits))
-    thinned = (np.asarray(fit.draws)[:, :: np.shape(fit.draws)[1] // share][:, :share] for fit in fits)
-    mixed = np.stack([_carried(draws, fit, lender) for draws, fit in zip(thinned, fits)], axis=2)
+    each = [_carried(fit.draws, fit, lender) for fit in fits if fit.draws is not None]
+    fewest = min(draws.shape[1] for draws in each)
+    mixed = np.stack([draws[:, : fewest : len(fits)] for draws in each], axis=2)
     return replace(pooled, draws=mixed.reshape(len(mixed), -1, lender.problem.size))

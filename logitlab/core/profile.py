@@ -110,7 +110,7 @@ class Profile:
         step = abs(float(contrast @ self._covariance @ self._at_peak.gradient))
         if sign and 0 < step < wald / 10:
             return 2 * step * math.log(wald / step)
-        return min(wald, max(abs(contrast @ self.theta), float(np.linalg.norm(contrast))))
+        return min(wald, max(abs(float(contrast @ self.theta)), float(np.linalg.norm(contrast))))
 
     def _quickly(self, contrast: Array, start: Array, root: float | None) -> Held | None:
         peak, covariance = Held(self.theta, self._peak.value), None if self.separated else self._covariance

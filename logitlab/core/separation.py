@@ -15,8 +15,8 @@ from logitlab.core.problem import Problem
 from logitlab.core.shared import shared
 
 KINDS = ("none", "undecided", "quasi", "complete")  # from the mildest
-# rank^2 x terms, as for 1,000 terms. Past it the diagnosis would cost more than a fit that does not need it.
-_INCIDENTAL_WORK = 1e9
+# rank^2 x terms, past which the diagnosis would cost more than a fit that does not need it. Levels are cheap to fit.
+_DENSE_WORK, _SPARSE_WORK = 5000**3, 500**3
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +115,9 @@ def _diagnosis(problem: Problem) -> Diagnosis:
         return Diagnosis("none", kept, problem.design, problem.classes)
     beaten = cone.separated[: problem.rows * (problem.classes - 1)].reshape(problem.rows, -1)
     kind = "complete" if beaten.all() else "quasi"
-    return Diagnosis(kind, kept, problem.design, problem.classes, cone, beaten.any(axis=1), None, terms[independent])
+    return Diagnosis(
+        kind, kept, problem.design, problem.classes, cone, beaten.sum(axis=1) > 0, None, terms[independent]
+    )
 
 
 def _undecided(problem: Problem, kept: Array, cause: str) -> Diagnosis:
@@ -126,7 +128,8 @@ def _undecided(problem: Problem, kept: Array, cause: str) -> Diagnosis:
 def diagnose(problem: Problem, needed: bool = False) -> Diagnosis:
     """Unless the fit itself `needed` it, a very wide design is left undecided at once."""
     size = len(_unheld_terms(problem)) * (problem.classes - 1)
-    if not needed and min(problem.rows, size) ** 2 * size > _INCIDENTAL_WORK:
+    most = _DENSE_WORK if problem.design.is_dense else _SPARSE_WORK
+    if not needed and min(problem.rows, size) ** 2 * size > most:
         cause = f"checking {size:,} terms would take longer than the fit, which does not depend on it"
         return _undecided(problem, np.arange(problem.design.terms), cause)
     return _diagnosis(problem)

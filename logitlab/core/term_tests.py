@@ -57,7 +57,7 @@ class _Submodels:
         design = self.fit.problem.design
         direction = np.linalg.lstsq(design.gram(), design.transposed(values - values.mean()), rcond=None)[0]
         direction[0] = 0
-        return direction / max(np.linalg.norm(direction), 1.0)
+        return direction / max(float(np.linalg.norm(direction)), 1.0)
 
     @cached_property
     def directions(self) -> Array:
