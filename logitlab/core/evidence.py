@@ -38,7 +38,8 @@ class _Tolerance(NamedTuple):
 
 
 _STATISTICAL = _Tolerance(0.01, 0.1)  # a tenth of a standard error of the scales
-_EXACT = _Tolerance(1e-15, 1e-7)
+_JOINT = _Tolerance(1e-15, 1e-7)  # an exact mode, of the slopes and their scales together
+_START = _Tolerance(1.0, 1.0)
 
 
 class Mode(NamedTuple):
@@ -164,17 +165,23 @@ def _climbed(model: _Quadratic | _Spanned, eta: Array, jointly: bool, enough: fl
     return eta, theta
 
 
+def best_scales(problem: Problem, hierarchy: Hierarchy, eta: Array, hessian: Hessian, linear: Array) -> Array:
+    """From eta, the best under the log-likelihood linear'theta - theta' hessian theta / 2."""
+    model = _Quadratic(problem, hierarchy, np.zeros(problem.size), -linear, hessian)
+    return _climbed(model, eta, False, _STATISTICAL.gain)[0] if eta.size else eta
+
+
 def _is_large(problem: Problem) -> bool:
     design = problem.design
     plain = design.is_dense and not design.spiky and not roles_of(problem).level.any()
     return problem.rows >= _MANY_ROWS and plain and pilot.is_sampled(problem)
 
 
-def _learnt(problem: Problem, hierarchy: Hierarchy, jointly: bool) -> tuple[Array, Array | None, Array | None]:
-    """Eta, with a theta and a Hessian of the likelihood to start from, where there are any."""
-    eta, tolerance = hierarchy.start, _EXACT if jointly else _STATISTICAL
+def _learnt(problem: Problem, hierarchy: Hierarchy, tolerance: _Tolerance) -> tuple[Array, Array, Array | None]:
+    """Eta, theta near its mode there, and the likelihood's Hessian if that is a matrix."""
+    eta, jointly = hierarchy.start, tolerance is _JOINT
     if has_span(problem, hierarchy):
-        return _climbed(_Spanned(problem, hierarchy), eta, jointly, tolerance.gain)[0], None, None
+        return *_climbed(_Spanned(problem, hierarchy), eta, jointly, tolerance.gain), None
     design, roles = problem.design, roles_of(problem)
     theta, working = pilot.warm_start(problem) if _is_large(problem) else (problem.base_rate(), None)
     reach = np.tile(np.where(roles.dummy, 1 / np.append(1.0, design.scale), 1.0), problem.classes - 1)
@@ -209,10 +216,15 @@ def mode(problem: Problem, hierarchy: Hierarchy, *, jointly: bool = False) -> Mo
     if not hierarchy.scales:
         return Mode(mode_given(problem, hierarchy, np.empty(0)), np.empty(0))
     source = problem if jointly else problem.as_given
-    eta, start, hessian = _learnt(source, hierarchy, jointly)
-    if source is not problem:
-        start = hessian = None
-    return Mode(mode_given(problem, hierarchy, eta, start, hessian), eta)
+    eta, *near = _learnt(source, hierarchy, _JOINT if jointly else _STATISTICAL)
+    return Mode(mode_given(problem, hierarchy, eta, *(near if source is problem else ())), eta)
+
+
+def rough_mode(problem: Problem, hierarchy: Hierarchy) -> tuple[Array, Array]:
+    """Eta and theta, near enough to start a sampler."""
+    if not hierarchy.scales:
+        return np.empty(0), mode_given(problem, hierarchy, np.empty(0)).theta
+    return _learnt(problem, hierarchy, _START)[:2]
 
 
 def marginal_mode(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array) -> Array:

@@ -23,7 +23,7 @@ PREDICTOR_SD = LogNormal(0.7, 0.5)  # of the log-odds across rows, if every colu
 COLUMN_SD = InverseChi(2)  # as a multiple of the shared SD: rarely far below it, and at times far above
 GROUP_SD = HalfT(3, 1.5)
 BEND_SD = LogNormal(0.3, 1.5)
-DUMMY_WIDTH = 2.0  # a step from 0 to 1 counts as two SDs of a number, as it is in a balanced column
+DUMMY_WIDTH = 1.7  # a step from 0 to 1 counts as this many SDs of a number; in a balanced column it is two
 WEAK_SD = 2.5  # for each SD of a number, or for a step from 0 to 1: wider than nearly any real effect
 _EXPECTED_EFFECTS = 5  # how many slopes the horseshoe expects to be far from zero, up to half of them
 
@@ -125,23 +125,6 @@ class Prior:
         at_zero = not self.standardize or "Intercept" in (self.terms or {})
         intercept_at = np.zeros(design.terms - 1) if at_zero else np.where(roles.level[1:], 0.0, design.mean)
         return Hierarchy(mean, unit, slab, intercept_at, tuple(scales), self._pooled(problem, free))
-
-    def _learnt(self, problem: Problem) -> Any:
-        from logitlab.core import evidence
-
-        return evidence.mode(problem, self.on(problem))
-
-    def precision(self, problem: Problem) -> Array:
-        return np.asarray(self.on(problem).precision(problem, self._learnt(problem).eta))
-
-    def mode(self, problem: Problem) -> Any:
-        return self._learnt(problem).solution
-
-    def curvature(self, problem: Problem, theta: Array) -> Array:
-        return problem.objective(theta, True).hessian + self.precision(problem)
-
-    def narrowed(self, problem: Problem) -> Any:
-        return problem, np.asarray
 
     def _units(self, problem: Problem, roles: Roles) -> Array:
         unit = np.ones(problem.design.terms)

@@ -5,6 +5,7 @@ its ranks as easily as its values. A column bends in proportion to its effect. A
 same way.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -26,15 +27,15 @@ from logitlab.strategies.prior_report import PriorReport
 _PRIOR = Prior("learn", "numbers", None)
 _RANK_SHARE = 0.5  # of a number's main effect that lies along its ranks
 _RANK_SD = 0.7  # of what the ranks add beyond that, beside the main effect's SD
-_WAVE_SD = LogNormal(0.28, 0.7)  # likewise, of the waves: one scale for the whole table
-_COMMON_SD = 0.5  # of the effect that all rare conditions share, beside the SD of one
+_WAVE_SD = LogNormal(0.35, 0.5)  # likewise, of the waves: one scale for the whole table
+_COMMON_SD = 1.2  # of the effect that all rare conditions share, beside the shared SD of one
 
-_ROUNDS, _ROUND_STATES = 4, 4  # of refitting the likelihood's stand-in
-_STATES, _PAIRS = 40, 5
-_FULL_EFFORT = 150  # terms; with more, each state costs a large factorisation, so fewer states give the draws
-_LEAST_STATES = 10
+_DRAWS, _ROUND_DRAWS = 400, 60
+_ROUNDS = 4  # of refitting the likelihood's stand-in
+_EFFORT = 5000  # states of the scales times terms: the more terms, the dearer a state, and the less each scale matters
+_STATES = 100, 50, 40, 25, 20, 10  # each divides the pairs of draws
 _DAMPING = 0.4
-_WIDENING = 1.1  # no prior fits every table: as they come, the draws' 95% intervals hold about 90% of effects
+_WIDENING = 0.1  # no prior fits every table: as they come, the draws' 95% intervals hold about 90% of effects
 
 
 def _first_bends(problem: Problem) -> Array:
@@ -43,7 +44,7 @@ def _first_bends(problem: Problem) -> Array:
 
 
 def _hierarchy(problem: Problem) -> Hierarchy:
-    """The default prior, but that a column's bends share its scales."""
+    """The default prior, but that a column's bends share its scales, and that no slab is needed."""
     plain, roles = _PRIOR.on(problem), roles_of(problem)
     scaled, waves, unit = roles.slope | roles.bend, roles.bend.copy(), plain.unit.copy()
     waves[_first_bends(problem)], unit[_first_bends(problem)] = False, _RANK_SD
@@ -53,7 +54,7 @@ def _hierarchy(problem: Problem) -> Hierarchy:
         *one_scale("bend_sd", _WAVE_SD, waves),
         *(one for one in plain.scales if one.name == "group_sd"),
     ]
-    return replace(plain, unit=unit, scales=tuple(scales))
+    return replace(plain, unit=unit, slab=np.full(len(unit), np.inf), scales=tuple(scales))
 
 
 def _effects(problem: Problem, hierarchy: Hierarchy) -> Effects:
@@ -76,20 +77,20 @@ def _effects(problem: Problem, hierarchy: Hierarchy) -> Effects:
 
 def _sampled(problem: Problem, hierarchy: Hierarchy, rng: np.random.Generator) -> tuple[Array, Array]:
     """Draws of eta and of theta."""
-    start, design = evidence.mode(problem, hierarchy), problem.design
-    sampler = Sampler(problem, hierarchy, start.eta, _effects(problem, hierarchy))
-    effort = min(1.0, _FULL_EFFORT / problem.size)
-    sites = averaged_sites(problem, start.solution.theta[None])
+    (eta, theta), design = evidence.rough_mode(problem, hierarchy), problem.design
+    sampler = Sampler(problem, hierarchy, eta, _effects(problem, hierarchy))
+    states = next((count for count in _STATES if count * problem.size <= _EFFORT), _STATES[-1])
+    sites = averaged_sites(problem, theta[None])
 
-    def draw(states: int, pairs: int) -> tuple[Array, Array]:
-        return sampler.draw(design.gram(sites[0]), design.transposed(sites[1]), states, pairs, rng)
+    def draw(states: int, draws: int) -> tuple[Array, Array]:
+        pairs = math.ceil(draws / (2 * states))
+        etas, thetas = sampler.draw(design.gram(sites[0]), design.transposed(sites[1]), states, pairs, rng)
+        return etas, thetas + _WIDENING * (thetas - thetas.mean(axis=0))
 
-    states = max(2, round(_ROUND_STATES * effort))
     for done in range(_ROUNDS):
-        fresh = averaged_sites(problem, draw(states, 24 // states)[1])
+        fresh = averaged_sites(problem, draw(max(2, states // 10), _ROUND_DRAWS)[1])
         sites = fresh + _DAMPING * (sites - fresh) if done else fresh
-    states = max(_LEAST_STATES, round(_STATES * effort))
-    return draw(states, round(_STATES * _PAIRS / states))
+    return draw(states, _DRAWS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +130,6 @@ class Strategy:
         if given is not problem:  # rebalancing makes a few events look like many, so it has no say in the scales
             thetas = _sampled(problem, replace(hierarchy, unit=hierarchy.sds(eta), scales=()), generator)[1]
         theta = thetas.mean(axis=0)
-        thetas = theta + _WIDENING * (thetas - theta)
         report = PriorReport(None, Posterior(problem, hierarchy, eta, theta, theta))
         group_sds = {
             name: tuple(np.exp(np.quantile(etas[:, scale], [0.5, 0.025, 0.975])).tolist())

@@ -154,12 +154,3 @@ def prior_path(prior: Prior, problem: Problem, rng: np.random.Generator) -> tupl
     ridge = _Ridge(prior, problem)
     thetas = np.array([ridge.widened(solution.theta) for solution in ridge.path(ridge.problem, ridge.sds)])
     return ridge.sds, thetas, tune(prior, problem, rng)[1]
-
-
-def sd_grid(problem: Problem, prior: Prior) -> Array:
-    return _Ridge(replace(prior, sd="auto", family="normal", df=None), problem).sds
-
-
-def ridge_path(problem: Problem, prior: Prior, sds: Array) -> Iterator[newton.Solution]:
-    ridge = _Ridge(replace(prior, sd="auto", family="normal", df=None), problem)
-    return (found._replace(theta=ridge.widened(found.theta)) for found in ridge.path(ridge.problem, ridge.sds))
