@@ -16,12 +16,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import logitlab
-from benchmarks.common import Race, duration, logistic_data, run, timed
+from benchmarks.common import Race, duration, logistic_data, run, sized, timed
 
 PEERS = Path(__file__).with_name("peers")
 STUDY = """
 data: {name: equal_slopes, n: 1000, p: 10, intercept: -2.5, coefficient: 0.3}
 strategies: [mle, map]
+prior: {sd: 2.5, standardize: true}
 intervals: false
 test_rows: 5000
 test_outcomes: drawn
@@ -36,7 +37,7 @@ def mixed_frame(n: int) -> pd.DataFrame:
 
 
 def scoring() -> Iterator[Race]:
-    frame = mixed_frame(1_000_000)
+    frame = mixed_frame(sized(1_000_000))
     training = frame[:5000]
     encoder = make_column_transformer((OneHotEncoder(drop="first"), ["site", "sex"]), remainder=StandardScaler())
     with tempfile.TemporaryDirectory() as name:
@@ -49,16 +50,16 @@ def scoring() -> Iterator[Race]:
         )
         ours = timed(
             lambda: run(folder, "-m", "logitlab", "task=predict", "model=model.json", "data.path=new.csv", "out=."),
-            least=5,
+            least=3,
         )
-        theirs = timed(lambda: run(folder, str(PEERS / "score.py")), least=5)
+        theirs = timed(lambda: run(folder, str(PEERS / "score.py")), least=3)
     yield Race(
         "Scoring 1,000,000 x 10, file to file", ours, "pandas, scikit-learn", theirs, 2, "ours adds intervals and notes"
     )
 
 
 def study() -> Iterator[Race]:
-    replicates = 10_000
+    replicates = sized(10_000)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "study.yaml").write_text(STUDY)
@@ -71,7 +72,7 @@ def study() -> Iterator[Race]:
         ours,
         "scikit-learn loop",
         theirs,
-        5,
+        8,
         "ours includes its report",
     )
 
@@ -90,8 +91,8 @@ def main_command() -> Iterator[Race]:
         ours(folder)
         run(folder, str(PEERS / "track.py"))
         total, theirs = (
-            timed(lambda: ours(folder), least=5),
-            timed(lambda: run(folder, str(PEERS / "track.py")), least=5),
+            timed(lambda: ours(folder), least=3),
+            timed(lambda: run(folder, str(PEERS / "track.py")), least=3),
         )
     note = f"result printed after {duration(float(np.median(printed[1:])))}"
     yield Race("The main command, warm", total, "import Hydra and MLflow, log a run", theirs, 0.5, note)

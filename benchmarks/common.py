@@ -2,15 +2,28 @@
 
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit
 
 ACCURACY = 1e-6
+UNIT_RIDGE = {"prior_sd": 1.0, "standardize": False}  # scikit-learn's C=1
+R_PRELUDE = """
+library <- function(name) suppressMessages(base::library(deparse(substitute(name)), character.only = TRUE))
+numbers <- function(name) readBin(name, double(), file.size(name) / 8)
+seconds <- function(work) system.time(work)[["elapsed"]]
+"""
+
+Peers = dict[str, Callable[[float], np.ndarray]]  # each gives coefficients at a tolerance
+
+smoke = False  # set by the runner, to check that suites run and not to time them
 
 
 class Race(NamedTuple):
@@ -28,6 +41,10 @@ class Timing(NamedTuple):
     large: str
 
 
+def sized(count: int) -> int:
+    return min(count // 4, 5000) if smoke else count
+
+
 def logistic_data(n: int, p: int, intercept: float = -1.0, seed: int = 20) -> tuple[np.ndarray, np.ndarray]:
     rng = np.random.default_rng([seed, n, p])
     X = rng.standard_normal((n, p))
@@ -39,9 +56,10 @@ def outcomes(X: np.ndarray, rng: np.random.Generator, intercept: float = -1.0) -
     return (rng.random(len(X)) < expit(intercept + 1.5 * z / z.std())).astype(np.int64)
 
 
-def timed(work: Callable[[], Any], budget: float = 1.5, least: int = 3) -> float:
+def timed(work: Callable[[], Any], budget: float = 1.0, least: int = 3) -> float:
     """The median time, of as many runs as fit the budget. A pause first lets another library's threads go idle."""
-    time.sleep(0.3)
+    budget, least = (0, 1) if smoke else (budget, least)
+    time.sleep(0.2)
     times: list[float] = []
     while len(times) < least or (sum(times) < budget and len(times) < 500):
         start = time.perf_counter()
@@ -52,6 +70,17 @@ def timed(work: Callable[[], Any], budget: float = 1.5, least: int = 3) -> float
 
 def gap(found: np.ndarray, reference: np.ndarray) -> float:
     return float(np.max(np.abs(found - reference) / np.maximum(1, np.abs(reference))))
+
+
+def checked(found: np.ndarray, reference: np.ndarray, allowed: float = ACCURACY) -> str:
+    """A note of the error, which must be allowed."""
+    error = gap(found, reference)
+    assert error <= allowed, f"off by {error}"
+    return f"error {error:.0e}"
+
+
+def coefficients(model: Any) -> np.ndarray:
+    return np.append(model.intercept_, model.coef_)
 
 
 def reference_fit(X: Any, y: np.ndarray, ridge: float) -> np.ndarray:
@@ -69,24 +98,38 @@ def reference_fit(X: Any, y: np.ndarray, ridge: float) -> np.ndarray:
     return np.append(theta[0] - theta[1:] @ (mean / sd), theta[1:] / sd)
 
 
-def fastest(peers: dict[str, Callable[[float], np.ndarray]], reference: np.ndarray) -> tuple[str, float]:
+def fastest(peers: Peers, reference: np.ndarray) -> tuple[str, float]:
     """Each peer runs at the loosest tolerance that is accurate enough. One that never is drops out."""
     best = ("no peer was accurate enough", np.inf)
     for name, fit in peers.items():
         previous = np.inf
-        for tolerance in (1e-4, 1e-6, 1e-7, 1e-8, 1e-10, 1e-12):
+        for tolerance in (1e-4, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10, 1e-11, 1e-12):
             start = time.perf_counter()
             error = gap(fit(tolerance), reference)
-            if time.perf_counter() - start > 0.5 + 1.5 * best[1]:
+            seconds = time.perf_counter() - start
+            if seconds > 0.2 + 1.3 * best[1]:
                 break  # a tighter tolerance would only be slower
-            if error == previous and time.perf_counter() - start > 2:
-                break  # it has hit its iteration limit
-            previous = error
             if error <= ACCURACY:
-                seconds = timed(lambda: fit(tolerance), least=2)  # noqa: B023
+                seconds = min(seconds, timed(partial(fit, tolerance), least=1))
                 best = min(best, (name, seconds), key=lambda entry: entry[1])
                 break
+            if error == previous > 1e3 * ACCURACY and seconds > 2:
+                break  # it has hit its iteration limit
+            previous = error
     return best
+
+
+def in_r(script: str, **inputs: Any) -> np.ndarray:
+    """The numbers that the script prints. It finds a frame as NAME.csv, and an array through numbers("NAME")."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, values in inputs.items():
+            if isinstance(values, pd.DataFrame):
+                values.to_csv(Path(folder, f"{name}.csv"), index=False)
+            else:
+                np.asarray(values, np.float64).tofile(Path(folder, name))
+        Path(folder, "peer.R").write_text(R_PRELUDE + script)
+        output = subprocess.run(["Rscript", "peer.R"], cwd=folder, check=True, stdout=subprocess.PIPE, text=True)
+    return np.array(output.stdout.split(), float)
 
 
 def run(folder: Path, *arguments: str) -> None:

@@ -1,50 +1,57 @@
-"""The lasso path, beside glmnet in R."""
+"""The elastic net, beside glmnet in R."""
 
-import shutil
-import subprocess
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
+from typing import Any
 
 import numpy as np
-from glum import GeneralizedLinearRegressor
 
 import logitlab
-from benchmarks.common import ACCURACY, Race, gap, logistic_data, timed
+from benchmarks.common import Race, checked, coefficients, in_r, logistic_data, sized, timed
+from benchmarks.tables import MANY_LEVELS, level_frame, one_hot, word_counts
 
 GLMNET = """
-suppressMessages(library(glmnet)); glmnet.control(fdev = 0, devmax = 1)
-y <- readBin("y", double(), 1e7); X <- matrix(readBin("X", double(), 1e8), length(y))
-lambda <- readBin("lambda", double(), 1e3)
-path <- function(thresh) as.matrix(coef(glmnet(X, y, "binomial", lambda = lambda, thresh = thresh, maxit = 1e8)))
-tight <- path(1e-22); writeBin(as.vector(tight), "tight")
-for (thresh in 10^-(7:20)) if (max(abs(path(thresh) - tight)) <= 1e-6) break
-seconds <- function(thresh) median(replicate(3, system.time(path(thresh))[["elapsed"]]))
-cat(seconds(thresh), seconds(1e-7))
+library(glmnet); glmnet.control(fdev = 0, devmax = 1)
+y <- numbers("y"); lambda <- numbers("penalties"); X <- {matrix}
+path <- function(thresh) glmnet(X, y, "binomial", alpha = {alpha}, lambda = lambda, thresh = thresh, maxit = 1e6)
+solution <- function(thresh) as.vector(as.matrix(coef(path(thresh))))
+tight <- solution(1e-20)
+for (thresh in 10^-(7:20)) if (max(abs(solution(thresh) - tight) / pmax(1, abs(tight))) <= 1e-6) break
+took <- function(thresh) median(replicate(3, seconds(path(thresh))))
+cat(took(thresh), took(1e-7), sprintf("%.17g", tight))
 """
+DENSE = 'matrix(numbers("X"), length(y))'
+SPARSE = """sparseMatrix(i = numbers("rows"), p = numbers("starts"), x = numbers("values"), index1 = FALSE,
+  dims = c(length(y), length(numbers("starts")) - 1))"""
+
+
+def _against_glmnet(work: str, seconds: float, ours: np.ndarray, script: str, **inputs: Any) -> Race:
+    accurate, default, *tight = in_r(script, **inputs)
+    note = f"{checked(ours.ravel(), np.array(tight))}; glmnet at its looser default: {default:.2g} s"
+    return Race(work, seconds, "glmnet", accurate, 2, note)
 
 
 def path() -> Iterator[Race]:
-    X, y = logistic_data(10_000, 200)
-    found, work = logitlab.penalty_path(X, y), "Lasso path of 100 penalties, 10,000 x 200"
-    ours, seconds = np.column_stack([found.intercepts, found.coefficients]), timed(lambda: logitlab.penalty_path(X, y))
-    if shutil.which("Rscript"):
-        with tempfile.TemporaryDirectory() as folder:
-            for name, values in (("X", X.T), ("y", y), ("lambda", found.penalties)):
-                values.astype(np.float64).tofile(Path(folder, name))
-            output = subprocess.run(["Rscript", "-e", GLMNET], cwd=folder, check=True, capture_output=True, text=True)
-            error = gap(ours, np.fromfile(Path(folder, "tight")).reshape(ours.shape))
-        assert error <= ACCURACY, error
-        accurate, default = map(float, output.stdout.split())
-        yield Race(
-            work, seconds, "glmnet", accurate, 2, f"error {error:.0e}; glmnet at its looser default: {default:.2g} s"
-        )
-    model = GeneralizedLinearRegressor(
-        family="binomial",
-        l1_ratio=1,
-        alpha=list(found.penalties),
-        alpha_search=True,
-        scale_predictors=True,
-        gradient_tol=1e-7,
-    )
-    yield Race(work, seconds, "glum", timed(lambda: model.fit(X, y), least=1), 2)
+    X, y = logistic_data(sized(10_000), 200)
+    found, seconds = logitlab.penalty_path(X, y), timed(lambda: logitlab.penalty_path(X, y))
+    ours, script = np.column_stack([found.intercepts, found.coefficients]), GLMNET.format(matrix=DENSE, alpha=1)
+    work = "Lasso path of 100 penalties, 10,000 x 200"
+    yield _against_glmnet(work, seconds, ours, script, X=X.T, y=y, penalties=found.penalties)
+
+
+def _sparse_race(shape: str, X: Any, y: np.ndarray, share: float) -> Race:
+    """At this share of the least penalty that leaves no term."""
+    penalty = share * logitlab.penalty_path(X, y, 0.5, 1).penalties[0]
+
+    def ours() -> np.ndarray:
+        return coefficients(logitlab.LogitClassifier("elastic_net", penalty=penalty, l1_ratio=0.5).fit(X, y))
+
+    found, columns = ours(), X.tocsc()
+    work = f"Elastic net, {shape}, {np.count_nonzero(found[1:]):,} terms chosen"
+    inputs = {"rows": columns.indices, "starts": columns.indptr, "values": columns.data, "penalties": [penalty]}
+    return _against_glmnet(work, timed(ours), found, GLMNET.format(matrix=SPARSE, alpha=0.5), y=y, **inputs)
+
+
+def sparse_net() -> Iterator[Race]:
+    yield _sparse_race("sparse 50,000 x 20,000", *word_counts(sized(50_000), 20_000, 30), 0.1)
+    frame = level_frame(sized(300_000), 6, MANY_LEVELS)
+    yield _sparse_race("one-hot 300,000 x 3,300", one_hot(frame), frame.y.to_numpy(), 0.03)

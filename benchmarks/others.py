@@ -10,16 +10,17 @@ from typing import Any
 
 import logitlab
 from benchmarks.commands import mixed_frame
-from benchmarks.common import Timing, duration, logistic_data, run, timed
+from benchmarks.common import Timing, duration, logistic_data, run, sized, timed
 from logitlab import LogitClassifier
 
 SMALL, LARGE = 1_000, 100_000
+FIXED = {"prior_sd": 2.5, "standardize": True}
 
 
 def scaling() -> Iterator[Timing]:
     times, memory = [], []
     for n in (1_000_000, 10_000_000):
-        X, y = logistic_data(n, 50)
+        X, y = logistic_data(sized(n), 50)
         times.append(duration(timed(lambda: LogitClassifier().fit(X, y))))  # noqa: B023
         tracemalloc.start()
         LogitClassifier().fit(X, y)
@@ -31,11 +32,12 @@ def scaling() -> Iterator[Timing]:
 
 
 def library() -> Iterator[Timing]:
-    frames = [mixed_frame(n) for n in (SMALL, LARGE)]
+    frames = [mixed_frame(sized(n)) for n in (SMALL, LARGE)]
     quick = ["mle", "map", "map_tuned", "early_stopping", "firth", "flic"]
     works: dict[str, Callable[[Any], Any]] = {
-        "`logitlab.fit`, MAP": lambda frame: logitlab.fit(frame, "y"),
-        "The same with a formula and a spline": lambda frame: logitlab.fit(frame, "y ~ . + bs(x0, df=4) - x0"),
+        "`logitlab.fit`, MAP with the learnt prior": lambda frame: logitlab.fit(frame, "y"),
+        "`logitlab.fit`, MAP with a fixed prior": lambda frame: logitlab.fit(frame, "y", **FIXED),
+        "The same with a formula and a spline": lambda frame: logitlab.fit(frame, "y ~ . + bs(x0, df=4) - x0", **FIXED),
         "MLE with profile intervals": lambda frame: logitlab.fit(frame, "y", "mle", interval="profile").coefficients,
         "Firth with profile intervals": lambda frame: (
             logitlab.fit(frame, "y", "firth", interval="profile").coefficients
@@ -43,9 +45,11 @@ def library() -> Iterator[Timing]:
         "`prior_sd='auto'`": lambda frame: logitlab.fit(frame, "y", prior_sd="auto"),
         "Elastic net, tuned": lambda frame: logitlab.fit(frame, "y", "elastic_net"),
         "Early stopping": lambda frame: logitlab.fit(frame, "y", "early_stopping"),
-        "Laplace": lambda frame: logitlab.fit(frame, "y", "laplace"),
-        "Softmax MAP, 6 classes": lambda frame: logitlab.fit(frame, "site", multiclass="softmax"),
-        "`logitlab.compare`, the default set without the posterior": lambda frame: logitlab.compare(frame, "y", quick),
+        "Laplace, learnt prior": lambda frame: logitlab.fit(frame, "y", "laplace"),
+        "Laplace, fixed prior": lambda frame: logitlab.fit(frame, "y", "laplace", **FIXED),
+        "Adaptive": lambda frame: logitlab.fit(frame, "y", "adaptive"),
+        "Softmax MAP, 6 classes, fixed prior": lambda frame: logitlab.fit(frame, "site", multiclass="softmax", **FIXED),
+        "`logitlab.compare`, six point fits": lambda frame: logitlab.compare(frame, "y", quick),
     }
     for work, call in works.items():
         call(frames[0])
@@ -62,7 +66,7 @@ def command_line() -> Iterator[Timing]:
             return duration(timed(lambda: run(folder, "-m", "logitlab", *words), least=1))
 
         for n in (SMALL, LARGE):
-            frame = mixed_frame(n)
+            frame = mixed_frame(sized(n))
             frame.to_csv(folder / f"{n}.csv", index=False)
             frame.to_csv(folder / f"{n}.txt", index=False, sep=";", decimal=",")
             frame.to_parquet(folder / f"{n}.parquet")
@@ -73,6 +77,7 @@ def command_line() -> Iterator[Timing]:
         yield Timing(
             "Command: a tracked fit to a CSV", *(command(f"data.path={n}.csv", "data.target=y") for n in (SMALL, LARGE))
         )
+        command("task=compare", "data=imbalanced", "eval.repeats=1")  # so that every kernel is compiled
         yield Timing("Command: the default comparison, 1,000 x 10", command("task=compare", "data=imbalanced"), "")
         yield Timing("Command: `--help`", command("--help"), "")
         mistyped = [sys.executable, "-m", "logitlab", "prior.sdd=1"]

@@ -1,6 +1,6 @@
-"""MAP, MLE and Firth through LogitClassifier.fit, with its input checks and its diagnosis."""
+"""MAP, MLE and Firth through LogitClassifier.fit, with its input checks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -12,14 +12,20 @@ from glum import GeneralizedLinearRegressor
 from scipy import optimize, sparse
 from sklearn.linear_model import LogisticRegression
 
-from benchmarks.common import ACCURACY, Race, fastest, gap, logistic_data, outcomes, reference_fit, timed
+from benchmarks.common import (
+    UNIT_RIDGE,
+    Peers,
+    Race,
+    checked,
+    coefficients,
+    fastest,
+    logistic_data,
+    outcomes,
+    reference_fit,
+    sized,
+    timed,
+)
 from logitlab import LogitClassifier
-
-Peers = dict[str, Callable[[float], np.ndarray]]
-
-
-def coefficients(model: Any) -> np.ndarray:
-    return np.append(model.intercept_, model.coef_)
 
 
 def _peers(X: Any, y: np.ndarray, ridge: float) -> Peers:
@@ -34,7 +40,7 @@ def _peers(X: Any, y: np.ndarray, ridge: float) -> Peers:
         options = {"alpha": ridge / len(y), "l1_ratio": 0, "solver": solver, "gradient_tol": tolerance, "max_iter": 100}
         return coefficients(GeneralizedLinearRegressor(family="binomial", **options).fit(doubles(), y))
 
-    peers = {f"scikit-learn {name}": partial(scikit, name) for name in ("newton-cholesky", "lbfgs", "newton-cg")}
+    peers = {f"scikit-learn {name}": partial(scikit, name) for name in ("lbfgs", "newton-cholesky", "newton-cg")}
     peers |= {f"glum {name}": partial(glum, name) for name in ("irls-ls", "lbfgs")}
     if not ridge:
         peers["statsmodels"] = lambda tolerance: sm.Logit(y, sm.add_constant(X)).fit(disp=0, tol=tolerance).params
@@ -43,11 +49,12 @@ def _peers(X: Any, y: np.ndarray, ridge: float) -> Peers:
 
 def _race(work: str, X: Any, y: np.ndarray, strategy: str, peers: Peers, reference: np.ndarray, target: float) -> Race:
     def ours() -> np.ndarray:
-        return coefficients(LogitClassifier(strategy, prior_sd=1.0, standardize=False).fit(X, y))
+        model = LogitClassifier(strategy, **(UNIT_RIDGE if strategy == "map" else {})).fit(X, y)
+        assert strategy != "mle" or model.separation_ == "none"
+        return coefficients(model)
 
-    error = gap(ours(), reference)
-    assert error <= ACCURACY, f"{work}: off by {error}"
-    return Race(work, timed(ours), *fastest(peers, reference), target, f"error {error:.0e}")
+    note = checked(ours(), reference)
+    return Race(work, timed(ours), *fastest(peers, reference), target, note)
 
 
 def _likelihood_race(work: str, X: Any, y: np.ndarray, target: float, ridge: float = 1.0) -> Race:
@@ -55,16 +62,16 @@ def _likelihood_race(work: str, X: Any, y: np.ndarray, target: float, ridge: flo
 
 
 def plain() -> Iterator[Race]:
-    for n, p, target in ((10_000, 20, 2), (100_000, 200, 3), (1_000_000, 50, 8)):
-        yield _likelihood_race(f"MAP, {n:,} x {p}", *logistic_data(n, p), target)
-    yield _likelihood_race("MLE with its diagnosis, 1,000,000 x 50", *logistic_data(1_000_000, 50), 4, ridge=0)
+    for n, p, target in ((10_000, 20, 2), (100_000, 200, 4), (1_000_000, 50, 10)):
+        yield _likelihood_race(f"MAP, {n:,} x {p}", *logistic_data(sized(n), p), target)
+    yield _likelihood_race("MLE with its diagnosis, 1,000,000 x 50", *logistic_data(sized(1_000_000), 50), 4, ridge=0)
 
 
 def awkward() -> Iterator[Race]:
     def race(kind: str, X: Any, y: np.ndarray) -> Race:
         return _likelihood_race(f"MAP, 1,000,000 x 50, {kind}", X, y, 3)
 
-    rng, (X, y) = np.random.default_rng(21), logistic_data(1_000_000, 50, seed=21)
+    rng, (X, y) = np.random.default_rng(21), logistic_data(sized(1_000_000), 50, seed=21)
     yield race("0.1% events", X, outcomes(X, rng, -8.0))
     order = np.argsort(y)
     yield race("sorted by outcome", X[order], y[order])
@@ -75,7 +82,7 @@ def awkward() -> Iterator[Race]:
     mixed = 0.2 * X + rng.standard_normal((len(X), 1))
     mixed, y_mixed = (mixed + 10) * np.geomspace(1e-2, 1e3, 50), outcomes(mixed, rng)
     peers = _peers(mixed, y_mixed, 1.0)
-    del peers["scikit-learn newton-cg"]  # on these columns it takes minutes, and still misses
+    del peers["scikit-learn newton-cg"], peers["scikit-learn lbfgs"], peers["glum lbfgs"]  # none is ever accurate here
     work = "MAP, 1,000,000 x 50, correlated and badly scaled"
     yield _race(work, mixed, y_mixed, "map", peers, reference_fit(mixed, y_mixed, 1.0), 3)
     yield race("Fortran order", np.asfortranarray(X), y)
@@ -83,9 +90,15 @@ def awkward() -> Iterator[Race]:
     yield race("data frame", pd.DataFrame({f"x{j}": X[:, j] for j in range(50)}), y)
 
 
+def default_prior() -> Iterator[Race]:
+    X, y = logistic_data(sized(1_000_000), 50)
+    learnt, fixed = (timed(partial(LogitClassifier(**prior).fit, X, y), 2) for prior in ({}, UNIT_RIDGE))
+    yield Race("MAP with the learnt prior, 1,000,000 x 50", learnt, "logitlab with a fixed prior", fixed, 1 / 1.5)
+
+
 def firth() -> Iterator[Race]:
     for n, p in ((2_500, 12), (100_000, 20)):
-        X, y = logistic_data(n, p)
+        X, y = logistic_data(sized(n), p)
 
         def peer(backend: str, tolerance: float) -> np.ndarray:
             return coefficients(FirthLogisticRegression(backend=backend, gtol=tolerance, xtol=tolerance).fit(X, y))  # noqa: B023
@@ -95,7 +108,7 @@ def firth() -> Iterator[Race]:
 
 
 def diagnosis() -> Iterator[Race]:
-    X, y = logistic_data(100_000, 20)
+    X, y = logistic_data(sized(100_000), 20)
     X[:, -1] = np.random.default_rng(0).random(len(X)) < 0.002
     y[X[:, -1] == 1] = 1
 
