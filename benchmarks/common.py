@@ -42,7 +42,7 @@ class Timing(NamedTuple):
 
 
 def sized(count: int) -> int:
-    return min(count // 4, 5000) if smoke else count
+    return count // 20 if smoke and count >= 100 else count
 
 
 def logistic_data(n: int, p: int, intercept: float = -1.0, seed: int = 20) -> tuple[np.ndarray, np.ndarray]:
@@ -128,7 +128,9 @@ def in_r(script: str, **inputs: Any) -> np.ndarray:
             else:
                 np.asarray(values, np.float64).tofile(Path(folder, name))
         Path(folder, "peer.R").write_text(R_PRELUDE + script)
-        output = subprocess.run(["Rscript", "peer.R"], cwd=folder, check=True, stdout=subprocess.PIPE, text=True)
+        output = subprocess.run(
+            ["Rscript", "peer.R"], cwd=folder, check=True, stdout=subprocess.PIPE, text=True, timeout=120
+        )
     return np.array(output.stdout.split(), float)
 
 

@@ -9,15 +9,19 @@ import logitlab
 from benchmarks.common import Race, checked, coefficients, in_r, logistic_data, sized, timed
 from benchmarks.tables import MANY_LEVELS, level_frame, one_hot, word_counts
 
+# glmnet gets the loosest threshold at which the two agree.
 GLMNET = """
-library(glmnet); glmnet.control(fdev = 0, devmax = 1)
-y <- numbers("y"); lambda <- numbers("penalties"); X <- {matrix}
-path <- function(thresh) glmnet(X, y, "binomial", alpha = {alpha}, lambda = lambda, thresh = thresh, maxit = 1e6)
-solution <- function(thresh) as.vector(as.matrix(coef(path(thresh))))
-tight <- solution(1e-20)
-for (thresh in 10^-(7:20)) if (max(abs(solution(thresh) - tight) / pmax(1, abs(tight))) <= 1e-6) break
+library(glmnet); glmnet.control(fdev = 0, devmax = 1); options(warn = -1)
+y <- numbers("y"); lambda <- numbers("penalties"); ours <- numbers("ours"); X <- {matrix}
+path <- function(thresh) {{
+  glmnet(X, y, "binomial", alpha = {alpha}, lambda = lambda, thresh = thresh, maxit = 2000 * length(lambda))
+}}
+for (thresh in 10^-(7:20)) {{
+  fit <- path(thresh); stopifnot(fit$jerr == 0); found <- as.vector(as.matrix(coef(fit)))
+  if (max(abs(found - ours) / pmax(1, abs(ours))) <= 1e-6) break
+}}
 took <- function(thresh) median(replicate(3, seconds(path(thresh))))
-cat(took(thresh), took(1e-7), sprintf("%.17g", tight))
+cat(took(thresh), took(1e-7), sprintf("%.17g", found))
 """
 DENSE = 'matrix(numbers("X"), length(y))'
 SPARSE = """sparseMatrix(i = numbers("rows"), p = numbers("starts"), x = numbers("values"), index1 = FALSE,
@@ -25,8 +29,8 @@ SPARSE = """sparseMatrix(i = numbers("rows"), p = numbers("starts"), x = numbers
 
 
 def _against_glmnet(work: str, seconds: float, ours: np.ndarray, script: str, **inputs: Any) -> Race:
-    accurate, default, *tight = in_r(script, **inputs)
-    note = f"{checked(ours.ravel(), np.array(tight))}; glmnet at its looser default: {default:.2g} s"
+    accurate, default, *theirs = in_r(script, ours=ours, **inputs)
+    note = f"{checked(ours.ravel(), np.array(theirs))}; glmnet at its looser default: {default:.2g} s"
     return Race(work, seconds, "glmnet", accurate, 2, note)
 
 
@@ -52,6 +56,6 @@ def _sparse_race(shape: str, X: Any, y: np.ndarray, share: float) -> Race:
 
 
 def sparse_net() -> Iterator[Race]:
-    yield _sparse_race("sparse 50,000 x 20,000", *word_counts(sized(50_000), 20_000, 30), 0.1)
-    frame = level_frame(sized(300_000), 6, MANY_LEVELS)
+    yield _sparse_race("sparse 50,000 x 20,000", *word_counts(sized(50_000), sized(20_000), 30), 0.1)
+    frame = level_frame(sized(300_000), 6, tuple(map(sized, MANY_LEVELS)))
     yield _sparse_race("one-hot 300,000 x 3,300", one_hot(frame), frame.y.to_numpy(), 0.03)

@@ -70,7 +70,7 @@ def _estimator(X: Any, y: Any) -> np.ndarray:
 
 
 def _level_races(widths: tuple[int, ...], target: float) -> Iterator[Race]:
-    frame = level_frame(sized(300_000), 6, widths)
+    frame = level_frame(sized(300_000), 6, tuple(map(sized, widths)))
     X, y = one_hot(frame), frame.y.to_numpy()
 
     def glum(tolerance: float) -> np.ndarray:
@@ -94,7 +94,7 @@ def levels() -> Iterator[Race]:
 
 
 def sparse_map() -> Iterator[Race]:
-    X, y = word_counts(sized(50_000), 20_000, 30)
+    X, y = word_counts(sized(50_000), sized(20_000), 30)
     reference = _reference(X, y)
     work, note = "MAP, sparse 50,000 x 20,000, 30 cells a row", checked(_estimator(X, y), reference)
     yield Race(work, timed(lambda: _estimator(X, y)), *fastest(_scikit_peers(X, y), reference), 2, note)
@@ -103,8 +103,9 @@ def sparse_map() -> Iterator[Race]:
 def many_rows() -> Iterator[Timing]:
     times, memory = [], []
     for factor in (1, 10):
-        frame = level_frame(sized(1_000_000 * factor), 6, (10, 40, 250, 2700 * factor))
-        logitlab.fit(frame[:20_000], "y")
+        frame = level_frame(sized(1_000_000 * factor), 6, (10, 40, 250, sized(2700 * factor)))
+        if factor == 1:
+            logitlab.fit(frame, "y")  # loads the kernels
         tracemalloc.start()
         times.append(duration(timed(partial(logitlab.fit, frame, "y"), 0, 1)))
         memory.append(f"{tracemalloc.get_traced_memory()[1] / 1e6:,.0f} MB")
