@@ -72,7 +72,7 @@ def test_every_pass_matches_numpy(kind, rows):
     close(variances, ((Z @ lower.T) ** 2).sum(1))
     close(design.squared_norms(lower), variances)
     close(pull, Z.T @ (w * expit(z) * expit(-z) * variances * (expit(z) - 0.5)))
-    close(design.times_all(lower[:3]), lower[:3] @ Z.T)
+    close(np.vstack([z for _, z in design.times_each(design.stored_slopes(lower), 5, rows, 999)]), Z[5:] @ lower.T)
     some, terms = np.arange(rows)[::-1][: rows * 3 // 4], np.delete(np.arange(design.terms), [1, 5, 34, 40])
     close(design.take(some, terms).gram(), Z[some][:, terms].T @ Z[some][:, terms])
     close(pickle.loads(pickle.dumps(design)).dense(), Z)

@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from logitlab.core import likelihood, pilot
+from logitlab.core.compiled import frozen
+from logitlab.core.design import Design
 from logitlab.core.problem import Problem
 from logitlab.core.softmax import SoftmaxProblem, make_problem
 
@@ -49,15 +51,14 @@ def test_the_fused_pass_matches_numpy(n, order, dtype):
     np.testing.assert_allclose(problem.design.squared_norms(lower), ((Z @ lower.T) ** 2).sum(1), rtol=1e-8)
 
 
-def test_pytensor_differentiates_the_same_loss_to_the_same_gradient():
-    import pytensor
-    import pytensor.tensor as pt
-
-    problem, theta = Problem.of(*simulate(50, 3)), pt.vector()
-    total = likelihood.bernoulli_loss(pt.softplus)(problem.design.dense() @ theta, problem.y).sum()
-    at = np.array([0.3, -1, 2, 0.5])
-    value, gradient = pytensor.function([theta], [total, pt.grad(total, theta)], mode="FAST_COMPILE")(at)
-    np.testing.assert_allclose([value, *gradient], np.hstack(problem.objective(at, False)[:2]))
+@pytest.mark.parametrize("rows", [1, 2, 3, 511, 512, 513, 1500])
+@pytest.mark.parametrize("size", [0, 1, 40, 600])
+def test_the_summed_loss_keeps_its_relative_accuracy(rows, size):
+    z = size * np.random.default_rng(rows).uniform(0.9, 1.1, rows) * (-1.0) ** np.arange(rows)
+    for y in (z > 0, np.full(rows, 0.3)):
+        problem = Problem(Design.unscaled(np.empty((rows, 0))), frozen(y), offset=frozen(z))
+        expected = (y * np.logaddexp(0, -z) + (1 - y) * np.logaddexp(0, z)).sum()
+        assert problem.objective(np.zeros(1), False).value == pytest.approx(expected, rel=1e-14, abs=0)
 
 
 def test_the_categorical_family_with_two_classes_is_the_binary_one():

@@ -77,6 +77,21 @@ def total(values: Array, size: int) -> float:
 
 
 @jit_sums
+def total_log1p(values: Array, size: int) -> float:
+    """The sum of log(1 + t) for t in [0, 1], as the log of one product. It overwrites the values.
+
+    Halves are folded together as (1 + a)(1 + b) - 1, which keeps the digits of small values.
+    """
+    while size > 1:
+        half = size // 2
+        size -= half
+        low, high = values[:half], values[size : size + half]
+        for i in range(half):
+            low[i] += high[i] + low[i] * high[i]
+    return np.log1p(values[0])
+
+
+@jit_sums
 def add_transposed(cells: Array, by_column: bool, start: int, size: int, centre: Array, r: Array, out: Array) -> None:
     """out += [1, X - centre]' r"""
     out[0] += total(r, size)

@@ -21,7 +21,6 @@ from logitlab.core.storage import Storage, laid_out
 
 _ENTRY_WORK = 6  # reading a sparse cell costs about as much as this many dense ones
 _ROW_WORK = 8  # and so do a row's exponential and logarithm
-_PANEL_ROWS = 2048  # centred at a time, for a product with several thetas
 _READS_PER_SUM = 64  # each range of rows holds sums of its own, so it should read many cells for each of them
 
 
@@ -78,11 +77,15 @@ class Design:
         """Edges among the sparse columns, between which no row has two non-zero cells."""
         return entries.exclusive_runs(self.storage.entries, self.centre.size - self.dense_columns)
 
-    def work(self, pairs: bool = False) -> float:
-        """The cost of a row in a pass, in dense cells read. With `pairs`, in one that also multiplies its cells."""
+    @cached_property
+    def _work(self) -> tuple[float, float]:
         dense, sparse = self.dense_columns + 1, self.storage.entries.columns.size / max(self.rows, 1)
         once = _ROW_WORK + dense + _ENTRY_WORK * sparse
-        return once + dense * (1 + dense / 8) + sparse * (dense + _ENTRY_WORK * sparse / 2) if pairs else once
+        return once, once + dense * (1 + dense / 8) + sparse * (dense + _ENTRY_WORK * sparse / 2)
+
+    def work(self, pairs: bool = False) -> float:
+        """The cost of a row in a pass, in dense cells read. With `pairs`, in one that also multiplies its cells."""
+        return self._work[pairs]
 
     def take(self, rows: Array | None = None, terms: Array | None = None) -> Design:
         """Copy some rows or terms (in increasing order, the intercept first), keeping these coordinates."""
@@ -125,11 +128,6 @@ class Design:
             if not self.is_dense:
                 entries.add_many_products(matrix.entries, start, slopes[dense:], z)
             yield rows, z
-
-    def times_all(self, thetas: Array) -> Array:
-        """As (thetas, rows)."""
-        blocks = self.times_each(self.stored_slopes(thetas), 0, self.rows, _PANEL_ROWS)
-        return np.concatenate([z.T for _, z in blocks], axis=1)
 
     def sums(
         self, theta: Array, y: Array, weights: Array | None, offset: Array | None, width: int = 0

@@ -1,37 +1,14 @@
 """The one likelihood: a row's loss, score and curvature from its log-odds.
 
-No form subtracts nearly equal numbers, so each keeps its relative accuracy for log-odds out to ±700. The losses are
-written over a function that is passed in, which makes the compiled kernels and the PyMC graph the same expression.
+No form subtracts nearly equal numbers, so each keeps its relative accuracy for log-odds out to ±700.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from logitlab.core.compiled import Array, frozen, jit, jit_inline
 from logitlab.core.elementary import exp_minus_abs, log1p_unit
-
-
-def bernoulli_loss(softplus: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
-    def loss(z: Any, y: Any) -> Any:
-        return y * softplus(-z) + (1 - y) * softplus(z)
-
-    return loss
-
-
-def categorical_loss(log_softmax: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
-    """Scores and one-hot outcomes have a class on each index of their first axis."""
-
-    def loss(scores: Any, one_hot: Any) -> Any:
-        return -(one_hot * log_softmax(scores)).sum(axis=0)
-
-    return loss
-
-
-@jit_inline
-def _softplus(z: float) -> float:
-    return (0.0 if z < 0.0 else z) + log1p_unit(exp_minus_abs(z))
 
 
 @jit_inline
@@ -46,7 +23,15 @@ def row_complement(z: float) -> float:
     return (1.0 if z < 0.0 else tail) * (1.0 / (1.0 + tail))
 
 
-row_loss = jit_inline(bernoulli_loss(_softplus))
+@jit_inline
+def row_miss(z: float, y: float) -> float:
+    """How far z lies on the wrong side of zero. The loss is this plus log(1 + exp(-|z|))."""
+    return y * (-z if z < 0.0 else 0.0) + (1.0 - y) * (0.0 if z < 0.0 else z)
+
+
+@jit_inline
+def row_loss(z: float, y: float) -> float:
+    return row_miss(z, y) + log1p_unit(exp_minus_abs(z))
 
 
 @jit_inline
@@ -114,7 +99,9 @@ def log_softmax(scores: Array) -> Array:
     return shifted - np.log1p(others)
 
 
-class_loss = categorical_loss(log_softmax)
+def class_loss(scores: Array, one_hot: Array) -> Array:
+    """Scores and one-hot outcomes have a class on each index of their first axis."""
+    return -(one_hot * log_softmax(scores)).sum(axis=0)
 
 
 def class_score(log_probabilities: Array, one_hot: Array) -> Array:

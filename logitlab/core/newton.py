@@ -161,6 +161,7 @@ def minimise(
     value_tolerance: float | None = None,
     separated: bool = False,
     confirm: bool = False,
+    always_exact: bool = False,
     max_iterations: int = MAX_ITERATIONS,
     to_user: Callable[[Array], Array] | None = None,
     inner: InnerStep = newton_step,
@@ -169,7 +170,7 @@ def minimise(
     """Find the minimum or, with `value_tolerance`, come that near its value. If `separated`, it may lie at infinity.
 
     `confirm` stops only on an exact Hessian. Where a few rows carry a column, one small step can saturate them, and
-    an old Hessian would then make the steps look finished.
+    an old Hessian would then make the steps look finished. `always_exact` is for Hessians that cost little.
 
     With `to_user`, it may also stop on the size of the step in the user's units. On large data that saves passes,
     since a millionth of a standard error is then far more than any coefficient needs.
@@ -179,7 +180,7 @@ def minimise(
     if not isinstance(hessian, np.ndarray):
         hessian = None  # an arrow costs nothing until it is used, so an old one saves nothing
     rules = _Rules(
-        np.inf if separated else _CONFIRM_BELOW if confirm else -np.inf,
+        np.inf if separated or always_exact else _CONFIRM_BELOW if confirm else -np.inf,
         -np.inf if value_tolerance is None else float(value_tolerance),
         bool(separated),
         bool(confirm),

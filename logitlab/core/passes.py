@@ -12,8 +12,9 @@ import numpy as np
 from logitlab.core import blocks, entries
 from logitlab.core.blocks import BLOCK, PADDED
 from logitlab.core.compiled import Array, jit, jit_pasted, jit_sums
+from logitlab.core.elementary import exp_minus_abs
 from logitlab.core.entries import Entries
-from logitlab.core.likelihood import row_complement, row_curvature, row_loss, row_risk, row_score
+from logitlab.core.likelihood import row_complement, row_curvature, row_loss, row_miss, row_risk, row_score
 
 
 class Matrix(NamedTuple):
@@ -167,57 +168,37 @@ def sums(
     """
     slopes = _stored_slopes(theta, matrix.place, matrix.scale, matrix.shift)
     value, gradient, dense = 0.0, np.zeros(theta.size), matrix.centre.size + 1
-    z, w, losses = np.zeros(PADDED), np.empty(PADDED), np.empty(PADDED)
-    scores, roots = np.empty(PADDED), np.empty(PADDED)
+    work = np.empty((5, PADDED))
+    z, w, losses, scores, tails = work[0], work[1], work[2], work[3], work[4]
     panel = blocks.new_panel(dense if width else 0)
     gram, border = np.zeros((panel.shape[0], panel.shape[0])), np.zeros((theta.size - dense if width else 0, width + 1))
     for start in range(first, last, BLOCK):
         size = min(BLOCK, last - start)
         _log_odds(matrix, start, size, slopes, offset, z)
         _load(weights, start, size, 1.0, w)
-        if y.size:
-            outcomes = y[start : start + size]
+        outcomes = y[start : start + size]
+        if not y.size:
+            for i in range(size):
+                scores[i] = w[i] * z[i]
+        elif weights.size:
             for i in range(size):
                 at, outcome, weight = z[i], outcomes[i], w[i]
-                losses[i] = weight * row_loss(at, outcome)
-                scores[i] = weight * row_score(at, outcome)
-                roots[i] = weight * row_curvature(at)
+                losses[i], scores[i] = weight * row_loss(at, outcome), weight * row_score(at, outcome)
             value += blocks.total(losses, size)
-        else:
+        else:  # one logarithm serves the block
             for i in range(size):
-                scores[i], roots[i] = w[i] * z[i], w[i]
+                at, outcome = z[i], outcomes[i]
+                losses[i], tails[i], scores[i] = row_miss(at, outcome), exp_minus_abs(at), row_score(at, outcome)
+            value += blocks.total(losses, size) + blocks.total_log1p(tails, size)
         _add_transposed(matrix, start, size, scores, gradient)
         if width:
             for i in range(size):
-                roots[i] = np.sqrt(roots[i])
-            blocks.fill_panel(matrix.cells, matrix.by_column, start, size, matrix.centre, roots, panel)
+                w[i] = np.sqrt(w[i] * (row_curvature(z[i]) if y.size else 1.0))
+            blocks.fill_panel(matrix.cells, matrix.by_column, start, size, matrix.centre, w, panel)
             blocks.add_gram(panel, size, gram)
             if border.size:
                 entries.add_border(matrix.entries, start, size, panel, dense, border)
     return value, _standard_gradient(gradient, matrix.place, matrix.scale, matrix.shift), gram, border
-
-
-@jit_pasted
-def likelihood(
-    old: tuple, first: int, last: int, theta: Array, y: Array, weights: Array, offset: Array, hessian: bool
-) -> tuple[float, Array, Array]:
-    """For callers that have yet to move to `sums`."""
-    terms, none = theta.size, np.zeros(0, np.uint32)
-    sparse = Entries(none, none, np.zeros(0))
-    matrix = Matrix(old[0], True, sparse, old[2], np.arange(terms), np.ones(terms), np.zeros(terms))
-    return sums(matrix, first, last, theta, y, weights, offset, 0)[:3]
-
-
-def leverage(
-    matrix: Matrix, first: int, last: int, theta: Array, weights: Array, offset: Array, root: Array, out: Array
-) -> Array:
-    """For callers that have yet to move to `Problem.leverages`."""
-    slopes, dense = root.T[matrix.place] / matrix.scale[:, None], matrix.centre.size + 1
-    slopes[0] -= matrix.shift @ slopes
-    covariance = slopes @ slopes.T
-    border = np.column_stack([covariance[dense:], covariance.diagonal()[dense:]])
-    lower = np.flip(np.linalg.qr(slopes[:dense].T[:, ::-1], mode="r")).copy()
-    return variances(matrix, first, last, theta, weights, offset, lower, np.ascontiguousarray(border), out)
 
 
 @jit

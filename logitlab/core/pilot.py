@@ -2,20 +2,19 @@
 start and a Hessian. It never supplies an answer: solvers still converge on all the rows.
 """
 
-from itertools import islice
-
 import numpy as np
 
 from logitlab.core import linear, newton, overlap
-from logitlab.core.compiled import ABSENT, Array, frozen, jit_sums
+from logitlab.core.compiled import Array
 from logitlab.core.objective import Hessian, penalised
 from logitlab.core.precision import Precision
 from logitlab.core.problem import Problem
 from logitlab.core.shared import shared
 
 _GOLDEN = (5**0.5 - 1) / 2
-_STRIDE = 1024
 _PILOT_ABOVE = 6e5  # the work of a Hessian; under it, a pilot's own overhead is more than it saves
+_ROUGH_STEPS = 5
+_CHEAP_HESSIAN = 8  # passes
 _NOISE_ALLOWANCE = 1.3  # rows differ in curvature as well as in weight, which makes a sample count for fewer
 _DENOISE_ABOVE = 24  # terms; with fewer, the sample's Hessian is close enough or an exact one cheap enough
 _THIN_ABOVE = 2**18  # rows; with fewer, a pass runs from the cache
@@ -30,41 +29,30 @@ def is_sampled(problem: Problem) -> bool:
     return problem.rows >= 4 * _sample_size(problem)
 
 
-@jit_sums
-def _spread_rows(y: Array, code: float, sizes: Array, wanted: int) -> tuple[Array, Array]:
-    """About `wanted` rows of one class, with chances in proportion to `sizes` (if any), and those chances.
+def _spread(rows: Array, sizes: Array | None, wanted: int) -> tuple[Array, Array]:
+    """About `wanted` of these rows, with chances in proportion to their `sizes` (if any), and those chances.
 
-    One row comes from each equal stretch, at a place set by the golden ratio so as to miss any period in the data.
+    One comes from each equal stretch, at a place set by the golden ratio so as to miss any period in the data.
     """
-    shares, total = np.empty(_STRIDE), 0.0
-    for i in range(y.size):
-        total += (y[i] == code) * (sizes[i] if sizes.size else 1.0)
-    rows, chances = np.empty(wanted + 2, np.intp), np.empty(wanted + 2)
-    rate, reached, due, count = wanted / max(total, 1.0), 0.0, 0.5, 0
-    for start in range(0, y.size, _STRIDE):
-        outcomes = y[start : start + _STRIDE]
-        for i in range(outcomes.size):  # a loop of its own has no branch on the outcome, which cannot be predicted
-            shares[i] = (outcomes[i] == code) * rate * (sizes[start + i] if sizes.size else 1.0)
-        for i in range(outcomes.size):
-            if shares[i] < 1.0:
-                reached += shares[i]
-                if reached < due or shares[i] == 0.0:
-                    continue
-                stretch = np.floor(due) + 1.0
-                turns = stretch * _GOLDEN
-                due = stretch + (turns - np.floor(turns))
-            rows[count], chances[count] = start + i, min(shares[i], 1.0)
-            count += 1
-    return rows[:count], chances[:count]
+    if wanted >= len(rows):
+        return rows, np.ones(len(rows))
+    places = np.arange(wanted) + (0.5 + np.arange(wanted) * _GOLDEN) % 1
+    if sizes is None:
+        chosen = (places * (len(rows) / wanted)).astype(np.intp)
+        return rows[chosen[np.diff(chosen, prepend=-1) > 0]], np.array(wanted / len(rows))
+    chances = np.minimum(sizes[rows] * (wanted / sizes[rows].sum()), 1.0)
+    reached = np.cumsum(np.where(chances < 1, chances, 0.0))
+    chosen = np.union1d(np.searchsorted(reached, places[places < reached[-1]]), np.flatnonzero(chances == 1))
+    return rows[chosen], chances[chosen]
 
 
 @shared
 def _sample(problem: Problem) -> tuple[Array, Array]:
     """Rows and their weights. Sampling by class copes with rare events and sorted rows, and favouring remote rows
     with rare levels and outliers."""
-    sizes, rows, weights = frozen(problem.design.remoteness()) if problem.design.spiky else ABSENT, [], []
+    sizes, rows, weights = problem.design.remoteness() if problem.design.spiky else None, [], []
     for code, total in enumerate(problem.class_totals):
-        chosen, chances = _spread_rows(problem.y, float(code), sizes, _sample_size(problem) // problem.classes)
+        chosen, chances = _spread(np.flatnonzero(problem.y == code), sizes, _sample_size(problem) // problem.classes)
         shares = problem.w[chosen] / chances
         rows.append(chosen)
         weights.append(shares / shares.sum() * total)
@@ -82,21 +70,23 @@ def _pilot(problem: Problem) -> Problem:
     return problem.take(rows, weights=weights)
 
 
-def _rough_fit(pilot: Problem) -> Array:
-    """Within the sample's own noise of its fit. Starting as if the columns were uncorrelated often needs no Hessian."""
-    diagonal = np.eye(pilot.size) * (pilot.class_totals.prod() / pilot.total)
-    noise = pilot.size * pilot.total / pilot.rows
-    steps = islice(newton.iterates(pilot.objective, pilot.base_rate(), diagonal), 6)
-    for at in steps:
-        if at.decrement < 0.1 * noise:
-            break
-    return at.theta
+def _rough_fit(pilot: Problem, is_sample: bool) -> Array | None:
+    """Near enough to the fit for a proof, by steps that are cheaper than a proof's own."""
+    if is_sample:  # within the sample's own noise; starting as if the columns were uncorrelated often needs no Hessian
+        hessian = np.eye(pilot.size) * (pilot.class_totals.prod() / pilot.total)
+        enough = 0.1 * pilot.size * pilot.total / pilot.rows
+    elif pilot.pack() is not None:
+        hessian, enough = None, 1e-3 * pilot.total / pilot.rows
+    else:
+        return None
+    start = pilot.base_rate()
+    return newton.minimise(pilot.objective, start, hessian, value_tolerance=enough, max_iterations=_ROUGH_STEPS).theta
 
 
 @shared
 def pilot_trial(problem: Problem) -> overlap.Trial:
     pilot = _pilot(problem)
-    return overlap.try_newton(pilot, None if pilot is problem else _rough_fit(pilot))
+    return overlap.try_newton(pilot, _rough_fit(pilot, pilot is not problem))
 
 
 def _denoised(problem: Problem, theta: Array, hessian: Array) -> Array | None:
@@ -152,13 +142,17 @@ def mode(
     With a `start` may come the likelihood's `hessian` near it.
     """
     objective = problem.compact if isinstance(precision, Precision) else problem.objective
-    hessian_work = problem.rows * problem.design.work(pairs=True) * (problem.classes - 1) ** 2
-    # A sample says little about rare levels, and a Hessian from their few cells costs little more than a gradient.
-    worth_a_pilot = problem.design.is_dense and is_sampled(problem) and hessian_work > _PILOT_ABOVE
+    design, hessian_work = problem.design, problem.design.work(pairs=True) * (problem.classes - 1) ** 2
+    # A sample says little about rare levels, so it is no start for them.
+    worth_a_pilot = design.is_dense and is_sampled(problem) and problem.rows * hessian_work > _PILOT_ABOVE
     if start is None:
         start, hessian = warm_start(problem) if precision is None or worth_a_pilot else (problem.base_rate(), None)
     if precision is not None:
         objective, hessian = penalised(objective, precision, mean), None if hessian is None else hessian + precision
     if worth_a_pilot and not problem.design.spiky:
         return newton.minimise(objective, start, hessian, to_user=problem.to_user)
-    return newton.minimise(objective, start, hessian, confirm=problem.design.spiky or not is_sampled(problem))
+    # Updates are slow to learn the curvature of many levels, each of which changes in its own way.
+    cheap = not design.is_dense and hessian_work < _CHEAP_HESSIAN * design.work()
+    return newton.minimise(
+        objective, start, hessian, confirm=design.spiky or not is_sampled(problem), always_exact=cheap
+    )

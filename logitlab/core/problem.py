@@ -207,11 +207,6 @@ class Problem:
         level = Problem(Design.unscaled(np.empty((self.rows, 0))), self.y, self.weights, frozen(z))
         return float(newton.minimise(level.objective, level.base_rate()).theta[0])
 
-    def losses(self, thetas: Array) -> Array:
-        """Each row's loss under each theta, as (thetas, rows), before weighting."""
-        z = self.design.times_all(thetas)
-        return likelihood.loss(z if self.offset is None else z + self.offset, self.y)
-
 
 @dataclass(frozen=True, eq=False)
 class _Likelihood:

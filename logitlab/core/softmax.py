@@ -52,11 +52,6 @@ class SoftmaxProblem(Problem):
     def pack(self) -> None:
         return None
 
-    def losses(self, thetas: Array) -> Array:
-        by_class = thetas.reshape(len(thetas), self.classes - 1, -1).swapaxes(0, 1)
-        scores = np.array([self.design.times_all(block) for block in by_class])
-        return likelihood.class_loss(with_reference(scores), self.one_hot[:, None])
-
     def against_rest(self, code: int) -> Problem:
         return Problem(
             self.design, frozen(self.y == code), self.weights, None, self.groups, self.counts, 2, self.layout
