@@ -183,3 +183,9 @@ def test_no_effect_is_given_where_the_mle_is_infinite(loans):
     figures = ["odds_ratio", "lower", "upper"]
     found, expected = (model.contrast(region=("north", "west"))[figures].tolist() for model in (quasi, rest))
     assert found == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_contrast_keeps_terms_whose_units_differ_by_many_powers(loans):
+    model = logitlab.fit(loans.assign(balance=loans.balance * 100), "y ~ balance + I(balance ** 4)", "mle")
+    expected = np.diff(model.log_odds({"balance": [1e5, 2e5]})[0])[0]
+    assert model.contrast(balance=(1e5, 2e5)).log_odds_ratio == pytest.approx(expected)

@@ -10,6 +10,7 @@ from scipy.special import expit
 
 import logitlab
 from logitlab import InputError
+from logitlab.core import separation
 from logitlab.model.data_summary import data_sentences, describe_data
 from logitlab.model.records import fit_record
 
@@ -21,6 +22,7 @@ STRATEGIES = [
     ("flic", {}),
     ("map", {}),
     ("map", {"prior_sd": 2.5}),
+    ("adaptive", {}),
     ("elastic_net", {"penalty": 0.02}),
     ("capped", {"max_iter": 20}),
     ("early_stopping", {"max_iter": 100}),
@@ -49,7 +51,9 @@ class Case:
         self.settings = dict(settings)
         if rng.random() < 0.4:
             frame.loc[rng.random(n) < rng.choice([0.03, 0.15, 0.4]) * (1 + frame.y * rng.integers(2)), "x"] = np.nan
-            self.settings["missing"] = str(rng.choice(["drop", "drop", "impute", "indicator"]))
+            self.settings["missing"] = str(rng.choice(["drop", "drop", "impute", "indicator", "multiple"]))
+            if self.settings["missing"] == "multiple":
+                self.settings["imputations"] = 3
         if rng.random() < 0.2:
             frame["w"], self.settings["weights"] = rng.integers(1, 5, n), "w"
         if rng.random() < 0.15:
@@ -88,12 +92,18 @@ class Case:
         return all(self.rows.estimate[term] == float(sign) for term in names(terms) if not term.endswith("more"))
 
     def unbounded_without_a_penalty(self, terms):
-        if self.corrected:
+        if self.corrected or "imputations" in self.settings:
             return self.kind in ("quasi", "complete")
         about_data = {key: value for key, value in self.settings.items() if key in ("missing", "weights")}
         estimates = logitlab.fit(self.frame, str(self.formula), "mle", **about_data).coefficients.estimate
         named = [term for term in names(terms) if not term.endswith("more")]
         return np.isfinite(self.rows.estimate[named]).all() and not np.isfinite(estimates[named]).any()
+
+    def terms(self, named, smooth):
+        typed = self.formula.removeprefix("y ~ ").replace("g * flag", "g + flag + g:flag").split(" + ")
+        indicators = list(self.rows.index[self.rows.term.str.endswith("[missing]")])
+        bent = set(self.rows.term.str.extract(r"^s\((\w+)\)")[0].dropna())
+        return names(named) == typed + indicators and set(names(smooth) if smooth else ()) == bent
 
     def analysed(self, rows, observations, events, share):
         counts = [number(rows), number(observations or rows), number(events)]
@@ -109,8 +119,10 @@ CLAIMS = {
         not np.isfinite(c.rows.estimate).all()
     ),
     r"The data was separated, so that some estimates were infinite\.": lambda c: c.status == "no_finite_mle",
-    r"The data is not separated\.": lambda c: c.kind == "none" and c.status != "no_finite_mle",
-    r"The data is (quasi-)?completely separated: (.*)\.": Case.explained,
+    r"The (?:data|resampled data|completed table .*) is not separated\.": lambda c: (
+        c.kind == "none" and c.status != "no_finite_mle"
+    ),
+    r"The (?:data|resampled data|completed table .*) is (quasi-)?completely separated: (.*)\.": Case.explained,
     r"Diverging to ([+-]inf): (.*)\.": Case.diverging,
     r"Not finite, and of no fixed sign: (.*)\.": lambda c, terms: c.rows.estimate[names(terms)].isna().all(),
     r"Predictions come from the last iterate\.": lambda c: c.status == "no_finite_mle",
@@ -143,15 +155,14 @@ CLAIMS = {
     r"Missing predictors were filled in .*?(, and each column with gaps got a term.*)?": lambda c, indicator: (
         c.has_gaps and not c.drops and bool(indicator) == ("x[missing]" in c.rows.index)
     ),
-    r"The model was a logistic regression on (.*)\.": lambda c, terms: all(
-        any(term.partition("[")[0].partition(":")[0] in name for name in names(terms)) for term in c.rows.term[1:]
-    ),
+    r"Missing predictors were imputed (\d+) times .*": lambda c, times: int(times) == 3 and c.has_gaps,
+    r"The model was a logistic regression on (.*?)(?:, with a smooth curve for (?:each of )?(.*))?\.": Case.terms,
     r"It was fitted by (.*)\.": lambda c, method: (method == "maximum likelihood") == (c.strategy == "mle"),
     r"No intervals are given\.|.*(?:no|No standard) (?:valid )?interval.*|For intervals, use .*": lambda c: (
         c.rows.lower.isna().all()
     ),
     r"The 95% intervals (.*)\.": lambda c, how: (
-        c.rows.lower.notna().any() == (c.kind != "complete" or "Wald" not in how)
+        c.rows.lower.notna().any()
         and (
             "Wald" not in how
             or np.allclose((c.rows.upper - c.rows.estimate - 1.959964 * c.rows.se).dropna(), 0, atol=1e-3)
@@ -211,3 +222,16 @@ def test_rows_that_were_dropped_and_differ_lead_the_finding():
         "50 of 200 rows (25%) were left out for missing values, with an event rate of 40% against 10%"
     )
     assert "not typical" in headline and "data.missing=multiple" in headline
+
+
+def test_an_undecided_diagnosis_claims_nothing_either_way(t20, monkeypatch):
+    def give_up(*arguments):
+        raise separation.Undecided("it ran out of time")
+
+    monkeypatch.setattr(separation, "_is_proved", lambda problem: False)
+    monkeypatch.setattr(separation, "find_cone", give_up)
+    for strategy in ("map", "mle"):
+        model = logitlab.fit(t20, "y", strategy)
+        assert model.separation["kind"] == "undecided" and "it ran out of time" in model.finding
+        assert not re.search("is not separated|completely separated|no finite", model.finding)
+        assert ("do not rely" in model.headline) == (strategy == "mle")

@@ -58,6 +58,11 @@ class Analysis:
         return self.entry.name == BASE_RATE
 
     @property
+    def resampled(self) -> bool:
+        """Whether the fit saw other rows than the data's, and not merely other weights."""
+        return self.entry.correction in ("undersample", "smote")
+
+    @property
     def _same_rows(self) -> bool:
         return self.entry.correction == "none"
 
@@ -160,7 +165,7 @@ class Analysis:
     def separation(self) -> Separation:
         if self.fit is None:
             return {"kind": None, "terms": {}}
-        return separation_of(self.data, self.fit, self.structure, self.entry.correction in ("undersample", "smote"))
+        return separation_of(self.data, self.fit, self.structure, self.resampled)
 
     @property
     def aliased(self) -> list[str]:
@@ -210,11 +215,9 @@ class Analysis:
     def marginal_effects(self) -> list[MarginalEffect]:
         if self.fit is None or len(self.data.classes) > 2 or self.status in _UNUSABLE or self.is_base_rate:
             return []
-        return (
-            []
-            if self.separation["kind"] == "complete" and self.status == "no_finite_mle"
-            else marginal_effects(self.data, self.estimates)
-        )
+        if self.status == "no_finite_mle" and self.separation["kind"] == "complete":
+            return []
+        return marginal_effects(self.data, self.estimates)
 
     @cached_property
     def effect_curves(self) -> list[EffectCurve]:

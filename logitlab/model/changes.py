@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from logitlab.core import likelihood
-from logitlab.core.columns import Table
+from logitlab.core.columns import Table, as_array, select
 from logitlab.core.compiled import Array
+from logitlab.core.design import Design
 from logitlab.core.profile import Z95
-from logitlab.model import products
 from logitlab.model.estimates import TAILS, Estimates
 
 _STOPS = 5  # between two limits, as a change in risk need not grow with the change in log-odds
@@ -33,18 +33,18 @@ class Baseline:
     def __init__(
         self, estimates: Estimates, X: Table, offset: Array | None, weights: Array, most_draws: int | None = None
     ) -> None:
-        self._estimates, self._X, self._weights = estimates, X, weights
+        self._estimates, self._design, self._weights = estimates, Design.unscaled(X), weights
         predictor = estimates.scorer.predictor
         self._drawn = predictor.draws is not None
         if self._drawn:
             every = max(1, len(predictor.draws) // (most_draws or len(predictor.draws)))
-            self._coefficients = np.ascontiguousarray(predictor.draws[::every, 0].T)
+            self._coefficients = predictor.draws[::every, 0]
         else:
-            self._coefficients = predictor.coefficients.T
-        self._z = products.times(X, self._coefficients) + (0.0 if offset is None else offset[:, None])
+            self._coefficients = predictor.coefficients
+        self._z = self._design.times_all(self._coefficients) + (0.0 if offset is None else offset)
 
     def _summed_risk(self, z: Array) -> Array:
-        return self._weights @ likelihood.risk(z)
+        return likelihood.risk(z) @ self._weights
 
     @cached_property
     def _risk(self) -> Array:
@@ -53,12 +53,12 @@ class Baseline:
     def to(self, X: Table, terms: Array, shift: float = 0.0) -> RiskChange | None:
         """`terms` may differ, and `shift` is added to the offset. None if some term that differs is not finite."""
         with np.errstate(invalid="ignore"):
-            cells = products.cells_of(X, terms) - products.cells_of(self._X, terms)
+            cells = as_array(select(X, terms - 1)) - as_array(select(self._design.X, terms - 1))
         moved = cells.any(axis=0)
         move = Move(terms[moved], cells[:, moved])
         if not (np.isfinite(cells).all() and self._estimates.are_finite(move.terms)):
             return None
-        z = move.cells @ self._coefficients[move.terms] + shift
+        z = self._coefficients[:, move.terms] @ move.cells.T + shift
         z += self._z
         changes = self._summed_risk(z) - self._risk
         estimate = float(changes.mean())
@@ -74,10 +74,8 @@ class Baseline:
         The coefficients are moved until the change in log-odds is at each of its limits. What the change in risk owes
         to all else is near normal, and is added in quadrature. In a large sample this is the delta method.
         """
-        before, middle, after = (
-            self._weights * likelihood.curvature(at[:, 0]) for at in (self._z, (self._z + z) / 2, z)
-        )
-        gradient = products.weighted_sum(self._X, after - before)
+        before, middle, after = (self._weights * likelihood.curvature(at[0]) for at in (self._z, (self._z + z) / 2, z))
+        gradient = self._design.transposed(after - before)
         gradient[move.terms] += after @ move.cells
         sums = np.zeros(len(gradient))
         sums[move.terms] = middle @ move.cells
@@ -93,9 +91,11 @@ class Baseline:
         path /= variance
         slope = gradient @ path
         rest = np.sqrt(max(gradient @ self._estimates.covariance_times(gradient) - slope**2 * variance, 0.0))
-        steps = np.outer(path, np.linspace(lower, upper, _STOPS) - centre)
-        common = products.times(self._X, steps)
-        passed = self._summed_risk(z + common + move.cells @ steps[move.terms]) - self._summed_risk(self._z + common)
+        steps = np.outer(np.linspace(lower, upper, _STOPS) - centre, path)
+        common = self._design.times_all(steps)
+        passed = self._summed_risk(z + common + steps[:, move.terms] @ move.cells.T) - self._summed_risk(
+            self._z + common
+        )
         ends = np.array([min(passed.min(), estimate), max(passed.max(), estimate)])
         # The rest scales the effect, so it fades as a limit nears zero, and does not carry the limit across.
         fading = np.minimum(np.abs(ends) / abs(estimate), 1) if estimate else 1.0

@@ -10,25 +10,26 @@ from logitlab.core.intervals import Inference
 from logitlab.data.dataset import Dataset
 from logitlab.model.structure import Structure
 
-Coefficient = TypedDict(
-    "Coefficient",
-    {
-        "class": NotRequired[str],
-        "term": str,
-        "estimate": float,
-        "se": float,
-        "lower": float,
-        "upper": float,
-        "p_value": float,
-        "odds_ratio": float,
-        "or_lower": float,
-        "or_upper": float,
-        "df": NotRequired[float],
-        "fmi": NotRequired[float],
-        "truth": NotRequired[float],
-        "note": str,
-    },
-)
+_OfClass = TypedDict("_OfClass", {"class": NotRequired[str]})
+
+
+class Figures(TypedDict):
+    estimate: float
+    se: float
+    lower: float
+    upper: float
+    p_value: float
+    odds_ratio: float
+    or_lower: float
+    or_upper: float
+
+
+class Coefficient(_OfClass, Figures):
+    term: str
+    note: str
+    df: NotRequired[float]
+    fmi: NotRequired[float]
+    truth: NotRequired[float]
 
 
 class Group(TypedDict):

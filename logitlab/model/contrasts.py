@@ -17,6 +17,8 @@ from logitlab.model.digits import value_text
 from logitlab.model.estimates import Estimates
 from logitlab.model.scorer import Scorer
 
+_ROUNDING = 1e-14  # of a cell: what is left when a term that did not move is subtracted from itself
+
 
 class Contrast(TypedDict):
     odds_ratio: float
@@ -48,8 +50,10 @@ def held_text(scorer: Scorer, row: Array, columns: Iterable[int], most: int = 8)
 def differences(scorer: Scorer, first: Array, second: Array) -> Array:
     """For pairs of rows of inputs, the weights on the terms that give the second's log-odds less the first's."""
     X = as_array(scorer.design(np.concatenate([first, second]))[0])
+    before, after = X[: len(first)], X[len(first) :]
     with np.errstate(invalid="ignore"):
-        return np.column_stack([np.zeros(len(first)), X[len(first) :] - X[: len(first)]])
+        moved = np.where(np.abs(after - before) < _ROUNDING * np.abs(before), 0.0, after - before)
+    return np.column_stack([np.zeros(len(first)), moved])
 
 
 def _position(scorer: Scorer, name: str) -> int:

@@ -13,7 +13,6 @@ from logitlab.model.coefficients import Coefficient
 from logitlab.model.scorer import Scorer
 
 TAILS = (0.025, 0.975)
-_ROUNDING = 1e-12  # a weight this small beside the largest is what subtraction left of a zero
 
 
 class Limits(NamedTuple):
@@ -59,7 +58,6 @@ class Estimates:
 
     def of(self, sums: Array) -> Limits:
         """Each row of `sums` weights the terms. The results are (classes, sums)."""
-        sums = np.where(np.abs(sums) > _ROUNDING * np.abs(sums).max(axis=1, keepdims=True), sums, 0.0)
         found = np.full((len(Limits._fields), self._by_term.shape[1], len(sums)), np.nan)
         several = []
         for at, weights in enumerate(sums):

@@ -7,7 +7,7 @@ from logitlab.core.fit import Fit
 from logitlab.errors import listing
 from logitlab.metrics.sample_size import shortfall
 from logitlab.model.analysis import Analysis
-from logitlab.model.data_summary import Dropped
+from logitlab.model.data_summary import Dropped, class_totals
 
 _NOTABLE_SHARE = 0.05  # of rows left out; fewer can hardly move a risk
 _LARGE_SHARE = 0.25  # this many matter even if their event rate is the same
@@ -31,6 +31,13 @@ class Finding(NamedTuple):
     text: str  # begins with the headline
 
 
+def _diagnosed(analysis: Analysis) -> str:
+    """The rows that were checked for separation."""
+    if analysis.learnt.completed:
+        return "the completed table that was checked"
+    return "the resampled data" if analysis.resampled else "the data"
+
+
 def _worst_part(analysis: Analysis, fit: Fit) -> tuple[Fit, str]:
     """The fit whose status stands for the whole, and words that say which it is."""
     for label, part in zip(analysis.data.classes, fit.parts):
@@ -47,7 +54,7 @@ def _outcome(analysis: Analysis, whole: Fit) -> str | None:
         )
     finite = "strategy=map" if whole.problem.classes > 2 and not whole.parts else "strategy=firth or strategy=map"
     if whole.status == "no_finite_mle":
-        return f"There is no finite maximum-likelihood estimate, as the data is separated: use {finite}."
+        return f"There is no finite maximum-likelihood estimate, as {_diagnosed(analysis)} is separated: use {finite}."
     fit, which = _worst_part(analysis, whole)
     if whole.parts and whole.status == "converged":
         return None
@@ -55,23 +62,20 @@ def _outcome(analysis: Analysis, whole: Fit) -> str | None:
     return own and which + own
 
 
-def _set_by_assumption(analysis: Analysis) -> Iterator[str]:
+def _set_by_assumption(analysis: Analysis) -> str | None:
     found = analysis.separation
-    if found["kind"] in _EXTENTS and analysis.status in _ENDED_WELL and not analysis.is_base_rate:
-        slopes = [term for term in found["terms"] if not term.endswith("Intercept")] or list(found["terms"])
-        if analysis.entry.prior is not None:
-            limiter, advice = (
-                "prior",
-                "quote the interval and not the estimate, or say what size is plausible with prior.terms",
-            )
-        elif analysis.interval_note is None:
-            limiter, advice = "penalty", "quote the interval and not the estimate"
-        else:
-            limiter, advice = "strategy", "do not quote that size; for intervals, use strategy=map"
-        yield (
-            f"The estimates are finite, but the data is separated, so only the {limiter} limits the size of "
-            f"{listing(slopes, 4)}: {advice}."
-        )
+    if found["kind"] not in _EXTENTS or analysis.status not in _ENDED_WELL or analysis.is_base_rate:
+        return None
+    slopes = [term for term in found["terms"] if not term.endswith("Intercept")] or list(found["terms"])
+    has_prior = analysis.entry.prior is not None
+    limiter = "prior" if has_prior or analysis.learnt.draws is not None else "strategy"
+    advice = "do not quote that size" if analysis.interval_note else "quote the interval and not the estimate"
+    if has_prior:
+        advice += ", or say what size is plausible with prior.terms"
+    return (
+        f"The estimates are finite, but {_diagnosed(analysis)} is separated, so only the {limiter} limits the size of "
+        f"{listing(slopes, 4)}: {advice}."
+    )
 
 
 def _left_out(analysis: Analysis) -> tuple[str | None, bool]:
@@ -88,16 +92,19 @@ def _left_out(analysis: Analysis) -> tuple[str | None, bool]:
     return f"{dropped.clause}{consequence}{advice}.", True
 
 
-def _rebalancing(analysis: Analysis) -> Iterator[str]:
+def _rebalancing(analysis: Analysis) -> str | None:
     entry = analysis.entry
-    if entry.correction != "none" and not entry.repair:
-        remedy = "set repair=true to correct the intercept back, or " if entry.multiclass != "softmax" else ""
-        yield f"Rebalancing the classes miscalibrates the risks: {remedy}fit with correction=none."
+    if entry.correction == "none" or entry.repair or entry.population_prevalence is not None:
+        return None
+    if len(set(class_totals(analysis.data).values())) == 1:
+        return None
+    remedy = "" if entry.multiclass == "softmax" else "set repair=true to correct the intercept back, or "
+    return f"Rebalancing the classes miscalibrates the risks: {remedy}fit with correction=none."
 
 
 def _separation(analysis: Analysis) -> Iterator[str]:
     found = analysis.separation
-    subject = "The completed table that was checked" if analysis.learnt.completed else "The data"
+    subject = _diagnosed(analysis).capitalize()
     if found["kind"] == "undecided":
         yield found["reason"]
     elif found["kind"] in _EXTENTS:
@@ -151,21 +158,31 @@ def brief(analysis: Analysis) -> str:
     """Only what is particular to the strategy, for a table of several."""
     fit = analysis.fit
     own = [] if fit is None else [_outcome(analysis, fit), *fit.details.remarks(fit)]
-    return " ".join(filter(None, [*own, *_rebalancing(analysis)]))
+    return " ".join(filter(None, [*own, _rebalancing(analysis)]))
+
+
+def _particulars(analysis: Analysis, fit: Fit) -> Iterator[str | None]:
+    yield from _separation(analysis)
+    yield from _aliasing(analysis, fit)
+    yield from fit.details.remarks(fit)
+    if fit.status != "failed":
+        yield analysis.interval_note
+    yield _sample_size(analysis)
 
 
 def finding(analysis: Analysis) -> Finding:
     fit = analysis.fit
     outcome = None if fit is None else _outcome(analysis, fit)
-    ended_well = analysis.status in _ENDED_WELL
     left_out, serious = _left_out(analysis)
-    urgent = [None if ended_well else outcome, *_set_by_assumption(analysis), left_out if serious else None]
-    urgent = list(filter(None, [*urgent, *_rebalancing(analysis)]))
-    if ended_well and outcome is None and (fit is None or fit.parts or not urgent):
-        outcome = _ordinary(analysis)
-    rest = [outcome if ended_well else None, None if serious else left_out]
+    urgent: list[str | None] = []
+    rest: list[str | None] = []
+    (rest if analysis.status in _ENDED_WELL else urgent).append(outcome)
+    urgent.append(_set_by_assumption(analysis))
+    (urgent if serious else rest).append(left_out)
+    urgent.append(_rebalancing(analysis))
+    if outcome is None and (fit is None or not any(urgent)):
+        rest.insert(0, _ordinary(analysis))
     if fit is not None and not analysis.is_base_rate:
-        rest += [*_separation(analysis), *_aliasing(analysis, fit), *fit.details.remarks(fit)]
-        rest += [None if fit.status == "failed" else analysis.interval_note, _sample_size(analysis)]
+        rest += _particulars(analysis, fit)
     sentences = [sentence for sentence in (*urgent, *rest) if sentence]
-    return Finding(sentences[0], bool(urgent), " ".join(sentences))
+    return Finding(sentences[0], any(urgent), " ".join(sentences))

@@ -19,10 +19,10 @@ if TYPE_CHECKING:
     from logitlab.model.curves import EffectCurve
     from logitlab.model.estimates import Estimates
     from logitlab.model.explanation import Separation
+    from logitlab.model.finding import Finding
     from logitlab.model.scorer import Scorer
     from logitlab.model.storage import Summary
 
-_COEFFICIENT_COLUMNS = ("term", "estimate", "se", "lower", "upper", "p_value", "odds_ratio", "or_lower", "or_upper")
 _TABLE_HEADINGS = {
     "class": "class",
     "label": "term",
@@ -101,9 +101,9 @@ class Model:
 
     @cached_property
     def _summary(self) -> Summary:
-        from logitlab.model.records import summary
+        from logitlab.model.records import outcome
 
-        return summary(self.analysis)
+        return {**outcome(self.analysis, self._finding), "notes": self.notes}
 
     @cached_property
     def _estimates(self) -> Estimates:
@@ -135,21 +135,18 @@ class Model:
         return self._summary["separation"] if self._analysis is None else self._analysis.separation
 
     @cached_property
-    def _words(self) -> tuple[str, str]:
-        if self._analysis is None:
-            return self._summary["headline"], self._summary["finding"]
+    def _finding(self) -> Finding:
         from logitlab.model.finding import finding
 
-        found = finding(self._analysis)
-        return found.headline, found.text
+        return finding(self.analysis)
 
     @property
     def headline(self) -> str:
-        return self._words[0]
+        return self._summary["headline"] if self._analysis is None else self._finding.headline
 
     @property
     def finding(self) -> str:
-        return self._words[1]
+        return self._summary["finding"] if self._analysis is None else self._finding.text
 
     @property
     def notes(self) -> list[str]:
@@ -163,8 +160,10 @@ class Model:
 
     @property
     def coefficients(self) -> pd.DataFrame:
+        from logitlab.model.coefficients import Figures
+
         rows = self._summary["coefficients"] if self._analysis is None else self._analysis.coefficients
-        frame = _frame(rows, (*_COEFFICIENT_COLUMNS, "note"))
+        frame = _frame(rows, ("term", *Figures.__annotations__, "note"))
         return frame if "class" in frame else frame.set_axis(frame["term"].tolist())
 
     @property

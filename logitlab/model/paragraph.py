@@ -103,7 +103,7 @@ def _fitting(analysis: Analysis, fit: Fit) -> Iterator[str]:
         yield "The fit did not converge."
     elif fit.status == "unreliable":
         yield "The fit failed its own checks."
-    method = analysis.interval_method
+    method = analysis.interval_method if analysis.estimates.has_limits else None
     yield (
         "No intervals are given." if method is None else f"The 95% intervals {_INTERVALS.get(method, f'are {method}')}."
     )

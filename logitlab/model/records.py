@@ -5,39 +5,27 @@ from typing import Any, TypedDict
 from logitlab.core.term_tests import TermTest
 from logitlab.methods.entry import Entry
 from logitlab.model.analysis import Analysis
-from logitlab.model.coefficients import Coefficient, Group
 from logitlab.model.convergence import Convergence, convergence
 from logitlab.model.curves import EffectCurve
 from logitlab.model.effects import MarginalEffect
-from logitlab.model.explanation import Separation
-from logitlab.model.finding import brief, finding
+from logitlab.model.finding import Finding, brief, finding
 from logitlab.model.influential import InfluenceSummary
 from logitlab.model.paragraph import methods_paragraph
-from logitlab.model.storage import Summary
+from logitlab.model.storage import Outcome
 from logitlab.model.table import TableRow
-from logitlab.settings import Settings
 
 
-class FitRecord(TypedDict):
+class FitRecord(Outcome):
     """For every entry of a comparison, and for a fit."""
 
     status: str
-    strategy: str
-    target: str | None
-    headline: str
     needs_attention: bool
-    finding: str
     brief: str
-    interval: str | None
     interval_note: str | None
-    separation: Separation
     aliased: list[str]
-    coefficients: list[Coefficient]
     table: list[TableRow]
-    groups: dict[str, Group]
     log_likelihood: float | None
     details: dict[str, Any]
-    settings: Settings
     convergence: Convergence | None
 
 
@@ -52,14 +40,12 @@ class Diagnostics(TypedDict):
     methods: str
 
 
-def summary(analysis: Analysis) -> Summary:
-    words = finding(analysis)
+def outcome(analysis: Analysis, words: Finding) -> Outcome:
     return {
         "strategy": analysis.entry.name,
         "target": analysis.data.target,
         "headline": words.headline,
         "finding": words.text,
-        "notes": list(analysis.data.notes),
         "interval": analysis.interval_method,
         "separation": analysis.separation,
         "coefficients": analysis.coefficients,
@@ -72,22 +58,14 @@ def fit_record(analysis: Analysis) -> FitRecord:
     words = finding(analysis)
     return {
         "status": analysis.status,
-        "strategy": analysis.entry.name,
-        "target": analysis.data.target,
-        "headline": words.headline,
+        **outcome(analysis, words),
         "needs_attention": words.needs_attention,
-        "finding": words.text,
         "brief": brief(analysis),
-        "interval": analysis.interval_method,
         "interval_note": analysis.interval_note,
-        "separation": analysis.separation,
         "aliased": analysis.aliased,
-        "coefficients": analysis.coefficients,
         "table": analysis.table,
-        "groups": analysis.groups,
         "log_likelihood": analysis.log_likelihood,
         "details": analysis.details,
-        "settings": analysis.entry.settings(),
         "convergence": None if analysis.fit is None else convergence(analysis.fit),
     }
 
@@ -98,7 +76,7 @@ def failed_record(entry: Entry, error: str | None) -> FitRecord:
     return {
         "status": "failed",
         "strategy": entry.name,
-        "target": None,
+        "target": "",
         "headline": headline,
         "needs_attention": True,
         "finding": f"{headline} The cause: {error}",

@@ -11,6 +11,7 @@ import pyarrow as pa
 from logitlab.core import likelihood
 from logitlab.core.columns import Table
 from logitlab.core.compiled import Array, frozen
+from logitlab.core.design import Design
 from logitlab.core.intervals import quantile
 from logitlab.core.predictor import Predictor
 from logitlab.core.profile import Z95
@@ -18,7 +19,6 @@ from logitlab.data.dataset import Column
 from logitlab.data.encoding import NEW_GROUP, Encoding
 from logitlab.data.levels import read_like
 from logitlab.data.sheet import Sheet
-from logitlab.model import products
 from logitlab.model.structure import Structure
 from logitlab.model.typical import MEDIAN
 
@@ -171,14 +171,14 @@ class Scorer:
     def _limits(self, X: Table, offset: Array | None, z: Array) -> Array:
         if self.level_sds is None or self.root is None:
             return self.widened.interval(X, offset, z)
-        variance = (products.times(X, self.root.T) ** 2).sum(axis=1)
-        variance += products.times(X, self.level_sds[:, None] ** 2, power=2)[:, 0]
+        design = Design.unscaled(X)
+        variance = (design.times_all(self.root) ** 2).sum(axis=0) + design.times(self.level_sds**2)  # cells are 0 or 1
         return likelihood.risk(z + np.multiply.outer([-Z95, Z95], np.sqrt(variance[None])))
 
     def _block(self, values: Array, intervals: bool) -> tuple[Array, Array | None]:
         X, offset = self.design(values)
         with np.errstate(all="ignore"):
-            if self.encoding.formula is None or (finite := products.finite_rows(X)).all():
+            if self.encoding.formula is None or (finite := _finite_rows(X)).all():
                 z = self.predictor.log_odds(X, offset)
             else:  # an outside classifier would refuse the whole block for one such row
                 z = np.full((len(self._names(False)), len(values)), np.nan)
@@ -226,6 +226,10 @@ class Scorer:
         position = np.zeros(rows, np.int64)
         position[list(scores.notes)] = np.arange(1, len(texts))
         return pa.array([text or None for text in texts], pa.string()).take(position)
+
+
+def _finite_rows(X: Table) -> Array:
+    return np.isfinite(Design.unscaled(X).times(np.ones(1 + X.shape[1])))
 
 
 def _with_added_variance(z: Array, limits: Array, variance: Array) -> Array:

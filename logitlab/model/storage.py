@@ -20,19 +20,22 @@ FORMAT, VERSION = "logitlab model", 2
 _WORDS = ("class", "term", "note")  # a coefficient's other keys hold numbers
 
 
-class Summary(TypedDict):
-    """What a model says of itself, beside what it needs for scoring."""
+class Outcome(TypedDict):
+    """What both model.json and result.json say of a fit."""
 
     strategy: str
     target: str
     headline: str
     finding: str
-    notes: list[str]
     interval: str | None
     separation: Separation
     coefficients: list[Coefficient]
     groups: dict[str, Group]
     settings: dict[str, Any]
+
+
+class Summary(Outcome):
+    notes: list[str]
 
 
 def _dump_predictor(predictor: Predictor) -> dict[str, Any]:

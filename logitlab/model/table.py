@@ -1,13 +1,13 @@
 """The table for a reader: an odds ratio for each thing that can change, and its text."""
 
 from collections.abc import Iterator
-from typing import Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
 import numpy as np
 
 from logitlab.core.compiled import Array
 from logitlab.core.layout import Block
-from logitlab.model.coefficients import Group
+from logitlab.model.coefficients import Figures, Group
 from logitlab.model.contrasts import differences, held_text
 from logitlab.model.digits import number_text, p_text, power_of_ten, value_text, with_limits
 from logitlab.model.estimates import Estimates, Limits
@@ -31,27 +31,16 @@ class Texts(TypedDict):
     p_value: str
 
 
-TableRow = TypedDict(
-    "TableRow",
-    {
-        "kind": Kind,
-        "class": str | None,
-        "against": str | None,
-        "label": str,
-        "term": str | None,
-        "where": str,
-        "note": str,
-        "estimate": float,
-        "se": float,
-        "lower": float,
-        "upper": float,
-        "p_value": float,
-        "odds_ratio": float,
-        "or_lower": float,
-        "or_upper": float,
-        "text": Texts,
-    },
-)
+_OfClass = TypedDict("_OfClass", {"class": str | None, "against": str | None})
+
+
+class TableRow(_OfClass, Figures):
+    kind: Kind
+    label: str
+    term: str | None  # its row of the coefficients
+    where: str
+    note: str
+    text: Texts
 
 
 class Line(NamedTuple):
@@ -161,31 +150,10 @@ def _row(line: Line, figures: tuple[float, ...], note: str, term: str | None = N
     ratio_text, ratio_interval = with_limits(*ratios, null=1.0)
     if line.kind == "reference":
         estimate, ratios[0], ratio_text, note = 0.0, 1.0, "1", note or "reference"
-    return {
-        "kind": line.kind,
-        "class": None,
-        "against": None,
-        "label": line.label,
-        "term": term,
-        "where": line.where,
-        "note": note,
-        "estimate": estimate,
-        "se": se,
-        "lower": lower,
-        "upper": upper,
-        "p_value": p_value,
-        "odds_ratio": ratios[0],
-        "or_lower": ratios[1],
-        "or_upper": ratios[2],
-        "text": {
-            "estimate": estimate_text,
-            "se": number_text(se),
-            "interval": interval,
-            "odds_ratio": ratio_text,
-            "or_interval": ratio_interval,
-            "p_value": p_text(p_value),
-        },
-    }
+    texts = estimate_text, number_text(se), interval, ratio_text, ratio_interval, p_text(p_value)
+    row: Any = {"kind": line.kind, "class": None, "against": None, "label": line.label, "term": term}
+    row |= {"where": line.where, "note": note, "text": dict(zip(Texts.__annotations__, texts))}
+    return row | dict(zip(Figures.__annotations__, (estimate, se, lower, upper, p_value, *ratios)))
 
 
 def _contrast_figures(estimates: Estimates, lines: list[Line]) -> dict[int, Array]:
