@@ -20,7 +20,7 @@ MISSING = frozenset(["", *_MISSING_WORDS.split(), ".", "..", "?", "-", "--", "â€
 MOST_CODES = 30  # more different words than this among numbers are no set of codes; Stata alone has 26
 _MISSING_NUMBER = MISSING | {"none"}  # "none" is a fine level, but no number
 _MOST_CODES_WITH_DIGITS = 4  # such as <0.5 and >100
-_TRIED_FIRST = 16  # cells, since Arrow is slow to fail on a whole column of words
+_TRIED_FIRST, _LONG_COLUMN = 16, 2000  # cells, since Arrow is slow to fail on a long column of words
 _TRIED_AS_LEVELS, _ROWS_SHOWN = 200, 5
 
 _ACCOUNTANTS_NEGATIVE = re.compile(r"\([\d.,]+\)|[\d.,]+-")
@@ -52,9 +52,9 @@ def looks_like_number(text: str) -> bool:
 def decimal_mark(texts: Iterable[str]) -> str | None:
     """The mark that these cells show, if some can be read only one way and none only the other."""
     point, comma = (re.compile(_NUMBER[mark], re.IGNORECASE) for mark in ".,")
-    marked = {text.strip(" %") for text in texts if "." in text or "," in text}
-    readings = {(bool(point.match(text)), bool(comma.match(text))) for text in marked}
-    by_point, by_comma = (True, False) in readings, (False, True) in readings
+    marked = [text.strip(" %") for text in texts if "." in text or "," in text]
+    by_point = any(point.match(text) and not comma.match(text) for text in marked)
+    by_comma = any(comma.match(text) and not point.match(text) for text in marked if "," in text or text.count(".") > 1)
     return None if by_point == by_comma else "." if by_point else ","
 
 
@@ -80,7 +80,8 @@ def _plain_numbers(sheet: Sheet, cells: Any) -> Array | None:
         return np.asarray(cells.cast(pa.float64(), safe=False))
     if cells.type == pa.string() and sheet.decimal != ",":
         with suppress(pa.ArrowInvalid):
-            cells[:_TRIED_FIRST].cast(pa.float64())
+            if len(cells) > _LONG_COLUMN:
+                cells[:_TRIED_FIRST].cast(pa.float64())
             return np.asarray(cells.cast(pa.float64()))
     return None
 

@@ -63,7 +63,10 @@ def _spaced(lines: list[str]) -> Split:
 def _best_split(lines: list[str], wanted: Sequence[str]) -> Split:
     """Spaces come last, as names and levels have them too."""
     start = "".join(lines)[: 2**16]
-    splits = [_split(lines, mark) for mark in ",;\t|" if mark in ",;" or mark in start]
+    marks = [mark for mark in ",;\t|" if mark == "," or mark in start]
+    if ";" not in marks and "," not in start.partition("\n")[0]:
+        marks.append(";")  # as for one column with decimal commas
+    splits = [_split(lines, mark) for mark in marks]
     merits = [header.likeliest(split.rows, wanted)[0] for split in splits]
     merit = max(merits)
     if merit.matched > 0:
