@@ -115,6 +115,7 @@ def test_a_category_acts_on_its_own_term(tmp_path):
         ("maximum(a, b, flag)", "takes two values"),
         ("rcs(flag, 4)", "too few different values"),
         ("poly(a, +1000000000)", "more than 100 columns"),
+        ("numeric(a)", "Cannot work out"),
         ("rcs(a, 2)", "3 knots or more"),
         ("s(log(a))", r"row \d+: the term"),
     ],
@@ -229,7 +230,12 @@ def test_an_encoding_survives_json_and_scores_each_row_alone():
     loaded = Encoding.load(json.loads(json.dumps(encoding.dump(), allow_nan=False)))
     assert loaded.layout == encoding.layout
     np.testing.assert_allclose(loaded.design(data.values[5:6]), encoding.design(data.values)[5:6])
-    for damage in ({"transform_state": {"items": []}}, {"terms": ["Intercept"]}, {"fill": [0]}, {"indicators": [99]}):
+    for damage in (
+        {"transform_state": {"items": []}},
+        {"terms": ["Intercept"]},
+        {"fill": [9] * 6},
+        {"indicators": [99]},
+    ):
         with pytest.raises((ValueError, LookupError)):
             Encoding.load(encoding.dump() | damage)
 

@@ -152,9 +152,8 @@ class Encoding:
         filled, terms = self.filled(values), ["Intercept"]
         if self._plain:
             terms += [column.name for column in self.columns]
-            return replace(
-                self, terms=tuple(terms), blocks=_plain_blocks(self.columns, bytes(are_flags(filled)))
-            ), filled
+            plain = _plain_blocks(self.columns, bytes(are_flags(filled)))
+            return replace(self, terms=tuple(terms), blocks=plain), filled
         expansion, blocks = Expansion(self._terms, Rows(self.columns, filled, self.state, weights, training)), []
 
         def add(side: slice) -> None:
@@ -188,32 +187,29 @@ class Encoding:
     @classmethod
     def load(cls, saved: Mapping[str, Any]) -> Encoding:
         """What `dump` gave. If that is damaged, this raises a ValueError, a LookupError or a TypeError."""
-        columns, terms, state = (
-            load_columns(saved),
-            tuple(map(str, saved["terms"])),
-            load_state(saved["transform_state"]),
-        )
+        columns, state = load_columns(saved), load_state(saved["transform_state"])
         fill = None if saved["fill"] is None else np.array(saved["fill"], np.float64).reshape(len(columns))
-        *lists, decimal = Spelling(**saved["spelling"])
-        spelling = Spelling._make(
-            [*(tuple(map(str, texts)) for texts in lists), decimal if decimal in (".", ",") else None]
-        )
         indicators = tuple(range(len(columns))[j] for j in saved["indicators"])
+        spelling, terms = _load_spelling(saved["spelling"]), tuple(map(str, saved["terms"]))
         given = cls(columns, saved["formula"], (), deepcopy(state), fill, indicators, bool(saved["smooth"]), spelling)
-        if fill is not None and not np.isfinite(fill).all():
-            raise ValueError("a value that fills gaps is not finite")
+        for (name, levels), value in zip(columns, [] if fill is None else fill):
+            if not (np.isfinite(value) if levels is None else NEW_GROUP <= value < len(levels)):
+                raise ValueError(f"what fills the gaps of {name} is not a value of it")
         unknown = np.array([[np.nan if column.levels is None else 0.0 for column in columns]])
         encoding = given._laid_out(unknown, None, training=False)[0]
         if len(encoding.terms) != len(terms) or dump_state(encoding.state) != dump_state(state):
             raise ValueError("its columns and knots do not give its terms")
-        flags = set(saved["flag_terms"])
-        blocks = (
-            block._replace(kind="flag" if block.start in flags else "number")
-            if block.kind in ("flag", "number")
-            else block
-            for block in encoding.blocks
-        )
+        flags, blocks = set(saved["flag_terms"]), list(encoding.blocks)
+        for place, block in enumerate(blocks):
+            if block.kind in ("flag", "number"):  # which only the training rows could show
+                blocks[place] = block._replace(kind="flag" if block.start in flags else "number")
         return replace(encoding, terms=terms, blocks=tuple(blocks))
+
+
+def _load_spelling(saved: Mapping[str, Any]) -> Spelling:
+    *lists, decimal = Spelling(**saved)
+    missing_values, percentages, flags = (tuple(map(str, texts)) for texts in lists)
+    return Spelling(missing_values, percentages, flags, decimal if decimal in (".", ",") else None)
 
 
 def load_columns(saved: Mapping[str, Any]) -> tuple[Column, ...]:

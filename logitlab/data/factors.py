@@ -114,7 +114,7 @@ class Rows:
                 return _as_factor(self._value(node), len(self.values))
         except InputError:
             raise
-        except (ValueError, TypeError, LookupError, ArithmeticError):
+        except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError):
             raise InputError(
                 f"Cannot work out {self._shown(node)}. Check its arguments; a spline also needs more different values "
                 "than it has columns, and is written like rcs(age, 4), bs(age, df=4), cr(age, df=3) or poly(age, 2)."
