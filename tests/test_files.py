@@ -110,10 +110,16 @@ def test_an_archive_gives_its_one_table(tmp_path):
     assert_clean(read(tmp_path / "t.zip", sheet="half.parquet"), CLEAN[:30])
 
 
-@pytest.mark.parametrize("ending", ["dta", "sav", "xpt", "sas7bdat", "parquet", "feather", "xlsx", "zip"])
+@pytest.mark.parametrize("ending", ["dta", "sav", "xpt", "sas7bdat", "parquet", "xlsx", "zip"])
 def test_a_damaged_file_gets_a_plain_message(saved, ending):
     with pytest.raises(InputError, match=r"^Cannot read .*damaged"):
         read(saved(TEXT, f"t.{ending}"))
+
+
+@pytest.mark.parametrize("ending", ["csv", "csv.gz", "zip", "xlsx", "parquet", "dta"])
+def test_a_file_that_is_not_there(tmp_path, ending):
+    with pytest.raises(InputError, match=r"No such file or directory. Check data.path"):
+        read(tmp_path / f"t.{ending}")
 
 
 def test_a_frame_needs_rows_and_columns():

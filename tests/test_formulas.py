@@ -39,10 +39,14 @@ def dataset(right, frame=TABLE, **settings):
     return load_table(frame, group_defaults("data", "file") | {"formula": f"y ~ {right}"} | settings)
 
 
+def cells_of(encoding, values):
+    return np.asarray(encoding.table(values))
+
+
 def design(right, frame=TABLE, smooth=False, **settings):
     data = dataset(right, frame, **settings)
     encoding = prepare(data, smooth)[0]
-    return pd.DataFrame(encoding.design(data.values), columns=encoding.terms[1:])
+    return pd.DataFrame(cells_of(encoding, data.values), columns=encoding.terms[1:])
 
 
 FACTORS = ["a", "log(b)", "site", "sex", "C(grade, Treatment(2))", "poly(b, 2)", "bs(a, df=4)", "I(a > 0)"]
@@ -174,7 +178,7 @@ def test_a_group_has_every_level_and_none_for_a_new_one():
     (site,) = encoding.grouping  # grade is a slope too, so an unseen value of it cannot be scored
     values = data.values[:2].copy()
     values[0, site] = -1
-    assert encoding.design(values)[:, 2:5].sum(axis=1).tolist() == [0, 1]
+    assert cells_of(encoding, values)[:, 2:5].sum(axis=1).tolist() == [0, 1]
 
 
 # From rcspline.eval in R's Hmisc 5.2.
@@ -214,6 +218,13 @@ def test_smooth_takes_each_plain_number_as_a_curve():
     )
 
 
+@pytest.mark.parametrize(
+    ("right", "smooth"), [("site * a", True), ("site + s(a) + site:a", False), ("site + rcs(a, 3) + site:a", False)]
+)
+def test_a_curve_holds_its_line_so_an_interaction_keeps_its_reference(right, smooth):
+    assert [term for term in design(right, smooth=smooth) if ":" in term] == ["site[T.Oslo]:a", "site[T.York]:a"]
+
+
 def test_an_indicator_follows_each_column_that_had_gaps_in_training():
     frame = TABLE.assign(a=TABLE.a.mask(TABLE.index < 20), site=TABLE.site.mask(TABLE.index >= 190))
     X = design("a + b + site + (1|sex)", frame, missing="indicator")
@@ -229,7 +240,7 @@ def test_an_encoding_survives_json_and_scores_each_row_alone():
     encoding = prepare(data, smooth=True)[0]
     loaded = Encoding.load(json.loads(json.dumps(encoding.dump(), allow_nan=False)))
     assert loaded.layout == encoding.layout
-    np.testing.assert_allclose(loaded.design(data.values[5:6]), encoding.design(data.values)[5:6])
+    np.testing.assert_allclose(cells_of(loaded, data.values[5:6]), cells_of(encoding, data.values)[5:6])
     for damage in (
         {"transform_state": {"items": []}},
         {"terms": ["Intercept"]},
@@ -251,5 +262,5 @@ def test_a_released_formula_scores_as_it_did(model):
         levels.read_like(sheet, sheet.find(column.name, ""), column, encoding.spelling) for column in encoding.columns
     ]
     intercept, *slopes = model["coefficients"]
-    risks = expit(intercept + encoding.design(np.column_stack([found.values for found in read])) @ slopes)
+    risks = expit(intercept + cells_of(encoding, np.column_stack([found.values for found in read])) @ slopes)
     np.testing.assert_allclose(risks, model["risks"], rtol=1e-12)

@@ -78,6 +78,7 @@ def test_dates_as_people_write_them(spelling):
         *(MOMENTS.strftime(spelling) for spelling in ("%Y%m%d", "%b-%y", "%m.%Y", "%Y-%m", "%B %Y")),
         MOMENTS.to_period("Q"),
         ["Q4 2023", "Q1 2023", "Q1 2024", "Q1 2023"] * 10,
+        MOMENTS.to_period("Q").astype(str),
         [10, 9, 10.5, 9] * 10,
         pd.Categorical(["mid", "early", "late", "early"] * 10, ["early", "mid", "late"]),
     ],
@@ -113,7 +114,7 @@ def test_if_one_entry_fills_gaps_all_keep_the_rows_and_the_others_train_without_
     data = load_table(TABLE, settings("died ~ age + bili"), policies=["indicator", None])
     dropping, filling = prepare(data), prepare(data.for_entry(missing="indicator"))
     assert (len(data.y), dropping[1].rows, filling[1].rows) == (40, 32, 40)
-    assert filling[0].terms[-1] == "bili[missing]" and np.isfinite(dropping[0].design(data.values)).all()
+    assert filling[0].terms[-1] == "bili[missing]" and np.isfinite(dropping[0].table(data.values)).all()
 
 
 def test_dropped_rows_have_their_own_event_rate():

@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from logitlab.core.columns import Columns, Indexed, Table, as_array
+from logitlab.core.columns import Columns, Indexed, Table
 from logitlab.core.compiled import Array
 from logitlab.core.layout import Block, Layout
 from logitlab.core.problem import MAX_SPARSE_TERMS, Problem
@@ -66,9 +66,9 @@ def _size(columns: tuple[Column, ...], formula: str | None, smooth: bool) -> tup
     return most_columns(_terms(columns, formula, smooth), columns)
 
 
-def most_terms(columns: Sequence[Column], formula: str | None, smooth: bool = False) -> int:
+def most_terms(columns: Sequence[Column], formula: str | None) -> int:
     """An upper bound on the design's width, found without building it."""
-    return 1 + _size(tuple(columns), formula, smooth)[0]
+    return 1 + _size(tuple(columns), formula, False)[0]
 
 
 def grouping_columns(columns: Sequence[Column], formula: str | None) -> set[int]:
@@ -129,9 +129,6 @@ class Encoding:
 
     def filled(self, values: Array) -> Array:
         return values if self.fill is None else np.where(np.isnan(values), self.fill, values)
-
-    def design(self, values: Array) -> Array:
-        return as_array(self.table(values))
 
     def table(self, values: Array) -> Table:
         """The design without its intercept. Give it the values with their gaps."""

@@ -1,4 +1,4 @@
-"""Files that are not text: workbooks, Parquet and Arrow, and those of Stata, SPSS and SAS."""
+"""Files that are not text: workbooks, Parquet, and those of Stata, SPSS and SAS."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ from logitlab.errors import InputError, listing
 from logitlab.settings import choice
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-PARQUET, ARROW = (".parquet", ".pq"), (".feather", ".arrow")
+PARQUET = (".parquet", ".pq")
 STATISTICAL = {  # the maker, and pyreadstat's name for the format
     ".dta": ("Stata", "dta"),
     ".sav": ("SPSS", "sav"),
@@ -78,24 +78,17 @@ def _folder_batches(folder: Path) -> Any:
     return dataset.dataset(files, schema, **options).to_batches(batch_size=_BLOCK_ROWS)
 
 
-def columnar(source: str, file: BinaryIO | Path, suffix: str) -> Iterator[Sheet]:
-    from pyarrow import parquet
+def parquet(source: str, file: BinaryIO | Path) -> Iterator[Sheet]:
+    from pyarrow.parquet import ParquetFile
 
     done = 0
     try:
-        if isinstance(file, Path):
-            batches = _folder_batches(file)
-        elif suffix in ARROW:
-            batches = pa.ipc.open_file(file).read_all().to_batches(_BLOCK_ROWS)
-        else:
-            batches = parquet.ParquetFile(file).iter_batches(_BLOCK_ROWS)
-        for batch in batches:
+        for batch in _folder_batches(file) if isinstance(file, Path) else ParquetFile(file).iter_batches(_BLOCK_ROWS):
             yield from_arrow(batch, source, done)
             done += len(batch)
     except (pa.ArrowException, OSError):
         doubt = "its files differ in their columns' types, or one" if isinstance(file, Path) else "it"
-        kind = "Arrow" if suffix in ARROW else "Parquet"
-        raise InputError(f"Cannot read {source} as {kind}: {doubt} is damaged or of another kind.") from None
+        raise InputError(f"Cannot read {source} as Parquet: {doubt} is damaged or of another kind.") from None
 
 
 def statistical(source: str, file: BinaryIO, suffix: str, beside: Path) -> Sheet:

@@ -13,7 +13,7 @@ from formulaic.parser.algos.tokenize import tokenize
 
 from logitlab.data import expressions
 from logitlab.data.expressions import ALIAS, GROUP, Term, alias, columns_in, function_of, named, tree, used_columns
-from logitlab.data.sheet import name_key, tidy
+from logitlab.data.sheet import Finder, tidy
 from logitlab.errors import InputError, suggestion
 
 MAX_LENGTH, MAX_FORMULA_TERMS = 100_000, 20_000
@@ -28,11 +28,7 @@ def _aliased(text: str, names: Sequence[str]) -> str:
     """Column j becomes vj__, and (1|site) becomes a call."""
     if len(text) > MAX_LENGTH:
         raise InputError(f"The formula is longer than the limit of {MAX_LENGTH:,} characters.")
-    exact: dict[str, list[int]] = {}
-    loose: dict[str, list[int]] = {}
-    for j, name in enumerate(names):
-        exact.setdefault(name, []).append(j)
-        loose.setdefault(name_key(name), []).append(j)
+    matches = Finder(names)
     written = (name for name in sorted(names, key=len, reverse=True) if re.search(r"[^\W\d]", name))
     bare = "|".join(re.sub(r"(\\ |_)+", r"[\\s_]+", re.escape(name)) for name in written) or "(?!)"
 
@@ -40,7 +36,7 @@ def _aliased(text: str, names: Sequence[str]) -> str:
         if match["string"]:
             return match[0]
         name = tidy(match["patsy"] or match["ticked"] or match["bare"] or "")
-        found = exact.get(name) or loose.get(name_key(name))
+        found = matches(name)
         if not found:
             raise InputError(f"The formula names '{name}', which is not a column. {suggestion(name, names)}")
         if len(found) > 1:

@@ -61,7 +61,7 @@ class Reader:
     def choose(self, right: str | None, taken: set[int], outcome: set[int]) -> Choice:
         """The predictors of a formula's right-hand side or, with none, every column that is not `taken`."""
         if right is None:
-            return self.only(self._spare(taken), named=())
+            return self.plain(self._spare(taken))
         from logitlab.data.formula import Typed, written
 
         typed, names = Typed.of(right, self.sheet.names), self.sheet.names
@@ -77,9 +77,9 @@ class Reader:
             self.remarks.add(note)
         return Choice(uses, written(with_numbers(terms, both_ways), names))
 
-    def only(self, columns: list[int], named: Sequence[int]) -> Choice:
+    def plain(self, columns: list[int]) -> Choice:
         uses = [Use(j) for j in columns]
-        self._read_all(uses, named)
+        self._read_all(uses, named=())
         return Choice(uses)
 
     def _spare(self, taken: set[int]) -> list[int]:

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import os
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -25,7 +26,7 @@ from logitlab.settings import Settings, choice, flag
 
 MAX_UNPACKED_BYTES = 2**32  # of a compressed file that is not text, and so is unpacked whole
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_TYPED = (*formats.PARQUET, *formats.ARROW, *formats.STATISTICAL)
+_TYPED = (*formats.PARQUET, *formats.STATISTICAL)
 _TABLES = (".csv", ".tsv", ".tab", ".dat", ".data", *formats.WORKBOOKS, *_TYPED)
 _DECIMAL_MARKS = {"point": ".", "comma": ","}
 
@@ -57,7 +58,7 @@ def _from_archive(path: Path, member: str) -> Any:
 def _blocks(path: Path, wanted: Sequence[str], settings: Settings) -> Iterator[Sheet]:
     source, suffix, sheet = str(path), path.suffix.lower(), settings.get("sheet")
     has_header = None if settings.get("header") is None else flag("data.header", settings["header"])
-    opened: Callable[[], Any] = partial(path.open, "rb")
+    opened: Callable[[], Any] = partial(pa.OSFile, source)
     packed = suffix in (*_OPENERS, ".zip") and not path.is_dir()
     if packed and suffix == ".zip":
         member = _member(path, sheet)
@@ -68,9 +69,9 @@ def _blocks(path: Path, wanted: Sequence[str], settings: Settings) -> Iterator[S
     if has_header is False and (suffix in _TYPED or path.is_dir()):
         raise InputError(f"{path} names its own columns, so data.header does not apply.")
     if path.is_dir():
-        yield from formats.columnar(source, path, suffix)
+        yield from formats.parquet(source, path)
     elif suffix not in (*formats.WORKBOOKS, *_TYPED):
-        yield from delimited.read(source, opened if packed else _native(path), wanted, has_header)
+        yield from delimited.read(source, opened, wanted, has_header)
     else:
         with opened() as file:
             file = _unpacked(source, file) if packed else file
@@ -79,12 +80,7 @@ def _blocks(path: Path, wanted: Sequence[str], settings: Settings) -> Iterator[S
             elif suffix in formats.STATISTICAL:
                 yield formats.statistical(source, file, suffix, path)
             else:
-                yield from formats.columnar(source, file, suffix)
-
-
-def _native(path: Path) -> Callable[[], Any]:
-    """Arrow reads its own files without Python's lock, and unpacks .zst and .lz4 itself."""
-    return partial(pa.input_stream, str(path))
+                yield from formats.parquet(source, file)
 
 
 def _unpacked(source: str, file: Any) -> io.BytesIO:
@@ -118,21 +114,14 @@ def read_blocks(
     """Of the `data.*` settings, those that are absent have their defaults. `wanted` are names that the header has."""
     path = Path(location).expanduser()
     try:
-        if not path.is_dir():
-            path.open("rb").close()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check data.path.") from None
-
-    def checked() -> Iterator[Sheet]:
-        try:
-            for block in _blocks(path, wanted, settings):
-                if block.ragged and not keep_ragged:
-                    raise ragged_fault(block)
-                yield _with_settings(block, settings)
-        except (OSError, EOFError, zipfile.BadZipFile, lzma.LZMAError, zlib.error):
-            raise InputError(f"Cannot read {path}: it is damaged, cut short, or not what its name says.") from None
-
-    return checked()
+        for block in _blocks(path, wanted, settings):
+            if block.ragged and not keep_ragged:
+                raise ragged_fault(block)
+            yield _with_settings(block, settings)
+    except (OSError, EOFError, zipfile.BadZipFile, lzma.LZMAError, zlib.error) as error:
+        if code := getattr(error, "errno", None):
+            raise InputError(f"Cannot read {path}: {os.strerror(code)}. Check data.path.") from None
+        raise InputError(f"Cannot read {path}: it is damaged, cut short, or not what its name says.") from None
 
 
 def _read_whole(location: str | Path, wanted: Sequence[str], settings: Settings, keep_ragged: bool) -> Sheet:

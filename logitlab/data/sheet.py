@@ -24,6 +24,20 @@ def name_key(name: object) -> str:
     return re.sub(r"[ _]+", " ", tidy(name)).casefold()
 
 
+class Finder:
+    """The positions that a typed name stands for. Its exact spelling comes first."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._exact: dict[str, list[int]] = {}
+        self._loose: dict[str, list[int]] = {}
+        for position, name in enumerate(names):
+            self._exact.setdefault(name, []).append(position)
+            self._loose.setdefault(name_key(name), []).append(position)
+
+    def __call__(self, name: object) -> list[int]:
+        return self._exact.get(tidy(name)) or self._loose.get(name_key(name), [])
+
+
 @dataclass(frozen=True, eq=False)
 class Sheet:
     source: str
@@ -43,17 +57,8 @@ class Sheet:
         return len(self.row_numbers)
 
     @cached_property
-    def _positions(self) -> list[dict[str, list[int]]]:
-        exact: dict[str, list[int]] = {}
-        loose: dict[str, list[int]] = {}
-        for position, name in enumerate(self.names):
-            exact.setdefault(name, []).append(position)
-            loose.setdefault(name_key(name), []).append(position)
-        return [exact, loose]
-
-    def matches(self, name: object) -> list[int]:
-        exact, loose = self._positions
-        return exact.get(tidy(name)) or loose.get(name_key(name), [])
+    def matches(self) -> Finder:
+        return Finder(self.names)
 
     def find(self, name: object, role: str) -> int:
         found = self.matches(name)

@@ -60,7 +60,7 @@ def from_sheet(
     reader, choices = table.reader, dict[str | None, Choice]()
     outcome_columns = {j for role, j in table.roles.positions.items() if role in ("target", "failures")}
     if only is not None:
-        choices[None] = reader.only(only, named=only)
+        choices[None] = reader.plain(only)
     for formula in dict.fromkeys([None, *formulas]):
         if formula not in choices:
             with table.faults.collecting():

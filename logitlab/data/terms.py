@@ -36,6 +36,12 @@ def _is_multiplier(factor: str) -> bool:
     return isinstance(tree(factor), ast.Constant)
 
 
+def _line_of(factor: str) -> str:
+    """s(x) and rcs(x) hold x itself, so x:site beside them leaves out the reference, as it does beside x."""
+    node = tree(factor)
+    return ast.unparse(node.args[0]) if isinstance(node, ast.Call) and function_of(node) in ("s", "rcs") else factor
+
+
 def _merged(codings: Iterable[Coding]) -> list[Coding]:
     """A product with a reduced factor, and the same product without it, are one product with all of its levels."""
     kept: list[Coding] = []
@@ -62,6 +68,7 @@ def _codings(terms: tuple[Term, ...], with_reference: frozenset[str]) -> list[li
         products = (tuple(itertools.chain(*chosen)) for chosen in itertools.product(*choices))
         new = [product for product in products if frozenset(product) not in spanned]
         spanned.update(map(frozenset, new))
+        spanned.update(frozenset((_line_of(name), reduced) for name, reduced in product) for product in new)
         codings.append(_merged(new))
     return codings
 
@@ -72,8 +79,6 @@ def _part(factor: Factor, reduced: bool) -> Part:
     width = len(factor.levels)
     if not reduced:
         return Indexed(factor.codes, width)
-    if factor.reference == 0:
-        return Indexed(factor.codes - 1, width - 1)
     return Indexed(factor.codes, width).select(np.delete(np.arange(width), factor.reference or 0))
 
 

@@ -20,11 +20,10 @@ _DAY_AND_MONTH = re.compile(r"(\d{1,2})[-/. ]+(\d{1,2})[-/. ]+(\d{4}|\d{2})\b(.*
 _MONTH_AND_YEAR = re.compile(r"(0\d|1[0-2]|[1-9](?=[-/]))[-/.]((?:19|20)\d\d)")
 _REWRITTEN = (
     (_MONTH_AND_YEAR, r"\2-\1-01"),
-    (re.compile(r"q([1-4])[-/ ]*(\d{4})", re.IGNORECASE), r"\2Q\1"),
-    (re.compile(r"(\d{4})[-/ ]*q([1-4])", re.IGNORECASE), r"\1Q\2"),
     (re.compile(r"(\d{4})m(\d\d?)", re.IGNORECASE), r"\1-\2-01"),  # Stata's months
     (re.compile(r"([a-z]{3})-(\d\d)", re.IGNORECASE), r"1-\1-\2"),  # Excel's months
 )
+_QUARTER = re.compile(r"(?=.*q(?P<quarter>[1-4]))(q.[-/ ]*)?(?P<year>\d{4})([-/ ]*q.)?", re.IGNORECASE)
 _HAS_YEAR = re.compile(r"(?<!\d)\d{4}(?!\d)|\d{8}|\d[-/ ]?[a-z]{3,}[-/ ]?\d\d|[a-z]{3}\.? \d+, ?\d\d", re.IGNORECASE)
 
 
@@ -54,16 +53,17 @@ def _unambiguous(text: str, day_first: bool) -> str | None:
         if len(found[3]) == 2:
             year += 2000 if year <= _LAST_SHORT_YEAR else 1900
         return f"{year}-{month:02}-{day:02}{found[4]}" if month <= 12 else None
+    if found := _QUARTER.fullmatch(text):
+        return f"{found['year']}-{3 * int(found['quarter']) - 2:02}-01"
     for pattern, template in _REWRITTEN:
         if found := pattern.fullmatch(text):
             return found.expand(template)
     return text if _HAS_YEAR.search(text) else None
 
 
-def _written_dates(sheet: Sheet, column: int, stated: str | None) -> Array:
+def _written_dates(sheet: Sheet, column: int, found: Levels, stated: str | None) -> Array:
     import pandas as pd
 
-    found = levels.read(sheet, column, own_gaps=False)
     day_first = _day_is_first(sheet, column, found, stated)
     texts = [*(_unambiguous(label, day_first) for label in found.labels), None]
     moments = pd.to_datetime(texts, format="mixed", errors="coerce", utc=True).tz_localize(None).to_numpy()[found.codes]
@@ -88,12 +88,11 @@ def read(sheet: Sheet, column: int, stated: str | None) -> Levels:
         return _ranked(np.asarray(raw.cast(pa.timestamp("us"), safe=False)))
     if pa.types.is_duration(raw.type):
         return levels.of_numbers(np.asarray(raw) / np.timedelta64(1, "D"))
-    values, stray = cells.numbers(sheet, column)
     if cells.is_numeric(raw):
         return levels.of_numbers(cells.strict_numbers(sheet, column))
-    written = levels.read(sheet, column, own_gaps=False)
+    (values, stray), written = cells.numbers(sheet, column), levels.read(sheet, column, own_gaps=False)
     if stray.sum() <= np.isfinite(values).sum() and not all(map(_MONTH_AND_YEAR.fullmatch, written.labels)):
         return levels.of_numbers(cells.strict_numbers(sheet, column))
     if pa.types.is_dictionary(raw.type) and raw.type.ordered and not all(map(_HAS_YEAR.search, written.labels)):
         return written  # such as spring, summer and autumn, in their declared order
-    return _ranked(_written_dates(sheet, column, stated))
+    return _ranked(_written_dates(sheet, column, written, stated))
