@@ -299,7 +299,7 @@ def calibration_checks(result):
             bend["p_value"] < 0.005 and reads(risk, 100 * bend["risk"]) and reads(rate, 100 * bend["rate"])
         ),
         r"Some outcomes that were called impossible happened": lambda: metrics["certain_and_wrong"] > 0,
-        rf"Of the predictions, {NUMBER} (?:is|are) exactly 0 or 1, and {NUMBER} of those (?:is|are) wrong(.*)": (
+        rf"{NUMBER} prediction(?: is|s are) exactly 0 or 1, and {NUMBER} of those (?:is|are) wrong(.*)": (
             lambda certain, wrong, rest: (
                 reads(certain, metrics["certain_predictions"])
                 and reads(wrong, metrics["certain_and_wrong"])

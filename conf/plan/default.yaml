@@ -2,5 +2,3 @@ prevalence: null  # the expected share of events
 parameters: null  # candidate slopes: one for each number, and for each level but the first
 auc: null  # the AUC that you expect,
 r2: null  # or else the Cox-Snell R²
-shrinkage: 0.9  # the least calibration slope to accept
-margin: 0.05  # on the overall risk

@@ -144,8 +144,8 @@ def _on_certain_predictions(metrics: Mapping[str, Any]) -> Iterator[str]:
         certain, wrong = metrics["certain_predictions"], metrics["certain_and_wrong"]
         consequence = ", which makes the log loss infinite" if wrong else ""
         yield (
-            f"Of the predictions, {certain:,.0f} {'is' if certain == 1 else 'are'} exactly 0 or 1, and {wrong:,.0f} of "
-            f"those {'is' if wrong == 1 else 'are'} wrong{consequence}. "
+            f"{certain:,.0f} {'prediction is' if certain == 1 else 'predictions are'} exactly 0 or 1, and {wrong:,.0f} "
+            f"of those {'is' if wrong == 1 else 'are'} wrong{consequence}. "
             "The calibration intercept and slope are fitted on the others."
         )
 

@@ -11,6 +11,7 @@ from logitlab.core.compiled import Array
 from logitlab.metrics.resampling import Predictions
 
 _BUNDLES = 20  # of units, whose mean losses let runs on the same rows be ranked later
+_FEWEST_IN_BUNDLE = 5  # so that a stored loss is no one row's
 
 
 class Losses(NamedTuple):
@@ -32,7 +33,7 @@ class Losses(NamedTuple):
 
     def by_bundle(self) -> Array:
         shares = self.shares.mean(axis=0)[self.masses > 0]
-        count = min(_BUNDLES, len(shares))
+        count = min(_BUNDLES, math.ceil(len(shares) / _FEWEST_IN_BUNDLE))
         return np.bincount(np.arange(len(shares)) % count, shares) * count
 
     def paired_error(self, other: Losses, folds: int | None) -> tuple[float, float]:

@@ -12,6 +12,7 @@ import numpy as np
 from logitlab.core import likelihood
 from logitlab.core.compiled import Array
 from logitlab.data.dataset import Dataset
+from logitlab.errors import InputError
 from logitlab.evaluation import optimism, parts
 from logitlab.evaluation.execution import Engine, Progress
 from logitlab.evaluation.heldout import HeldOut, Piece, base_log_odds, predictions_for, to_population
@@ -93,7 +94,9 @@ class Run:
         entry, apparent, units, data = self.entries[position], job.apparent[position], self.validation.scored, self.data
         attempts = [attempt for tally in tallies for attempt in tally.attempts]
         held_out = HeldOut(entry, units, [piece for tally in tallies for piece in tally.pieces], at_random=True)
-        extra: Evaluation = {"split": self._split(held_out), "resamples": len(attempts)}
+        if not held_out.pieces:
+            raise InputError("Too few resamples left out a row. Raise eval.bootstrap.")
+        extra: Evaluation = {"split": self._split(held_out)}
         if apparent is None or not any(tally.metrics for tally in tallies):
             return Scored(attempts, {"metrics": {}}, extra, None)
         left_out = np.sum([tally.left_out for tally in tallies], axis=0)
@@ -149,9 +152,9 @@ class Run:
         if isinstance(validation, RandomFolds):
             record["repeats"] = len(validation.repeats)
         if scored.losses is not None:
-            record["losses_id"] = _digest(scored.losses.shares)
+            record["losses_id"] = _digest(scored.extra["fold_log_loss"])
             record["paired_errors"] = {
-                _digest(rival.losses.shares): scored.losses.paired_error(rival.losses, record["folds"])
+                _digest(rival.extra["fold_log_loss"]): scored.losses.paired_error(rival.losses, record["folds"])
                 for rival in rivals
                 if rival.losses is not None
             }

@@ -19,8 +19,6 @@ class Plan:
     parameters: int | None
     auc: float | None
     r2: float | None  # Cox and Snell's
-    shrinkage: float
-    margin: float
 
 
 class PlanResult(TypedDict):
@@ -32,7 +30,6 @@ class PlanResult(TypedDict):
     n_criteria: list[int]
     criteria: list[str]
     r2_cox_snell: float
-    max_r2: float
     finding: str
     sentences: list[str]  # one for each criterion
 
@@ -58,9 +55,7 @@ def plan(settings: Plan) -> PlanResult:
     prevalence = number("plan.prevalence", settings.prevalence, 0, 1, strict=True)
     parameters = count("plan.parameters", settings.parameters, 1, 10**7)
     r2 = _anticipated_r2(settings, prevalence)
-    shrinkage = number("plan.shrinkage", settings.shrinkage, r2, 1, strict=True)
-    margin = number("plan.margin", settings.margin, 1e-6, 0.5)
-    needed = sample_size.rows_needed(prevalence, parameters, r2, shrinkage, margin)
+    needed = sample_size.rows_needed(prevalence, parameters, r2)
     rows = max(needed)
     events = math.ceil(round(rows * prevalence, 6))
     return {
@@ -72,14 +67,13 @@ def plan(settings: Plan) -> PlanResult:
         "n_criteria": list(needed),
         "criteria": list(needed._fields),
         "r2_cox_snell": r2,
-        "max_r2": sample_size.largest_r2(prevalence),
         "finding": (
             f"Collect at least {rows:,} rows, with about {events:,} events ({events / parameters:,.1f} for each "
             f"parameter). That is the largest of Riley's three criteria, at a Cox-Snell R² of {r2:.3g}."
         ),
         "sentences": [
-            f"{needed.shrinkage:,} rows keep the expected calibration slope at {shrinkage:g} or more.",
+            f"{needed.shrinkage:,} rows keep the expected calibration slope at {sample_size.SHRINKAGE:g} or more.",
             f"{needed.r2_gap:,} rows keep the optimism of Nagelkerke's R² within {sample_size.R2_GAP:g}.",
-            f"{needed.overall_risk:,} rows estimate the overall risk to within {margin:g}.",
+            f"{needed.overall_risk:,} rows estimate the overall risk to within {sample_size.MARGIN:g}.",
         ],
     }

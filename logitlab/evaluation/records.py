@@ -3,8 +3,7 @@
 In a file, arrays are lists, infinities are "inf" and "-inf", and NaN is null: read numbers through `files.real`.
 """
 
-from collections.abc import Mapping
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from logitlab.core.compiled import Array
 from logitlab.metrics.assessment import Assessment, Intervals, Metrics
@@ -73,7 +72,6 @@ class Evaluation(TypedDict, total=False):
     paired_errors: dict[str, tuple[float, float]]  # by a rival's `losses_id`: the gap's standard error, and its df
     parts: list[Part]
     spread: dict[str, Spread]
-    resamples: int
     apparent: Metrics
     out_of_bag: Assessment
     instability: float
@@ -106,10 +104,3 @@ class Verdict(TypedDict):
     command: str | None
     differences: list[Difference]
     caption: str  # of the differences
-
-
-def with_kind(about: Mapping[str, Any]) -> dict[str, Any]:
-    """Version 1 had only random folds and fresh samples, and did not name them."""
-    if about["method"] is None:
-        return {"kind": None, **about}
-    return {"kind": "folds" if about["folds"] else "fresh", **about}

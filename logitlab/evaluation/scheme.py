@@ -61,11 +61,6 @@ class Scheme:
         return checked_thresholds(self.thresholds)
 
     @property
-    def named(self) -> bool:
-        """Whether anything was asked for beyond random folds."""
-        return bool(self._chosen or self.risk_thresholds)
-
-    @property
     def aside(self) -> dict[str, str]:
         """The columns to read that are not predictors, each with its kind."""
         return {str(getattr(self, kind)): kind for kind in self._chosen if kind in ("time", "centres")}

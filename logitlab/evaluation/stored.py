@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from logitlab.errors import InputError
 from logitlab.evaluation.diagnosis import diagnose
-from logitlab.evaluation.records import CALIBRATION, COMPARISON, RESULT, VERSION, Performance, with_kind
+from logitlab.evaluation.records import CALIBRATION, COMPARISON, RESULT, VERSION, Performance
 from logitlab.evaluation.sentences import about_evaluation
 from logitlab.evaluation.verdict import verdict
 from logitlab.files import strict
@@ -14,7 +14,9 @@ Content = dict[str, Any]
 
 
 def _result_from_1(result: Content) -> Content:
-    result["evaluation"] = with_kind(result["evaluation"])
+    about = result["evaluation"]
+    kind = about["method"] and ("folds" if about["folds"] else "fresh")
+    result["evaluation"] = about | {"kind": kind}
     result["evaluation"]["sentences"] = about_evaluation(cast(Performance, result))
     headline = result["finding"].partition(". ")[0].rstrip(".") + "."
     sound = result["status"] in ("converged", "stopped_early")

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from logitlab.errors import listing
-from logitlab.evaluation.records import Difference, Standing, Verdict, with_kind
+from logitlab.evaluation.records import Difference, Standing, Verdict
 from logitlab.evaluation.sentences import is_flattered
 from logitlab.evaluation.standings import ALPHA, Contender, differences, preferred
 from logitlab.files import real
@@ -208,9 +208,8 @@ class _Judgement:
 
 
 def verdict(results: Sequence[Mapping[str, Any]]) -> Verdict:
-    """The results must share their rows and split. They may be fresh, or read back from JSON of any version."""
-    contenders = (Contender({**result, "evaluation": with_kind(result["evaluation"])}) for result in results)
-    ranked = sorted(contenders, key=lambda one: one.loss)
+    """The results must share their rows and split. They may be fresh, or read back through `stored.current`."""
+    ranked = sorted(map(Contender, results), key=lambda one: one.loss)
     judgement = _Judgement(ranked)
     if judgement.models and math.isfinite(ranked[0].loss):
         return judgement.verdict()

@@ -42,16 +42,14 @@ def r2_from_auc(auc: float, prevalence: float) -> float:
     return -math.expm1(-2 * (_entropy(prevalence) - loss))
 
 
-def rows_needed(
-    prevalence: float, parameters: int, r2: float, shrinkage: float = SHRINKAGE, margin: float = MARGIN
-) -> Criteria:
+def rows_needed(prevalence: float, parameters: int, r2: float) -> Criteria:
     def to_shrink_by(factor: float) -> int:
         return math.ceil(parameters / ((factor - 1) * math.log1p(-r2 / factor)))
 
     return Criteria(
-        to_shrink_by(shrinkage),
+        to_shrink_by(SHRINKAGE),
         to_shrink_by(r2 / (r2 + R2_GAP * largest_r2(prevalence))),
-        math.ceil((1.96 / margin) ** 2 * prevalence * (1 - prevalence)),
+        math.ceil((1.96 / MARGIN) ** 2 * prevalence * (1 - prevalence)),
     )
 
 
