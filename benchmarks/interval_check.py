@@ -33,7 +33,7 @@ def measured(split: Split, strategy: str) -> Iterator[dict[str, object]]:
 
 if __name__ == "__main__":
     strategy = sys.argv[1] if len(sys.argv) > 1 else "map"
-    tables = [table for listed in TABLES.values() for table in listed]
+    tables = TABLES["first"] + TABLES["held_out"]
     found = pd.DataFrame([row for table in tables for row in measured(Split.of(table), strategy)])
     print(f"{len(tables)} tables, {DRAWS} samples of each size")
     print(found.groupby(["rows", "metric"]).mean().round(3))

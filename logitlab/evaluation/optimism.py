@@ -12,7 +12,7 @@ from logitlab.core import likelihood
 from logitlab.core.compiled import Array
 from logitlab.evaluation.heldout import Piece, base_log_odds, to_population
 from logitlab.evaluation.records import Stability
-from logitlab.evaluation.trial import Attempt, evaluate
+from logitlab.evaluation.trial import Ending, evaluate
 from logitlab.evaluation.validation import Bootstrap
 from logitlab.methods.entry import Entry
 from logitlab.metrics import curves
@@ -34,7 +34,7 @@ class Tally:
 
     left_out: Array  # for each row, the share of it that the resamples left out, summed
     left_out_loss: Array
-    attempts: list[Attempt] = field(default_factory=list)
+    attempts: list[Ending] = field(default_factory=list)
     pieces: list[Piece] = field(default_factory=list)  # the rows left out of the first resample
     metrics: list[Array] = field(default_factory=list)  # each on the original rows and on the resample
     table_optimism: list[Array] = field(default_factory=list)  # of the confusion table
@@ -90,7 +90,7 @@ class Optimism:
             rows, base = np.flatnonzero(left_out), base_log_odds(split.train)
             attempts = evaluate(self.entries, split.train, split.key, split.test)
             for tally, entry, attempt, apparent in zip(tallies, self.entries, attempts, apparent_risks):
-                tally.attempts.append(attempt._replace(log_odds=None, fitted=None))
+                tally.attempts.append(attempt.ending())
                 if attempt.log_odds is not None and apparent is not None:
                     self._add_fit(tally, entry, attempt.log_odds, split.drawn / counts, apparent)
                 unseen = base.repeat(len(rows), axis=1) if attempt.log_odds is None else attempt.log_odds[:, rows]

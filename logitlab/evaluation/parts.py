@@ -10,7 +10,7 @@ from logitlab.core.compiled import Array
 from logitlab.core.seeds import keyed_rng
 from logitlab.evaluation.heldout import HeldOut
 from logitlab.evaluation.records import Part, Spread
-from logitlab.evaluation.trial import Attempt
+from logitlab.evaluation.trial import Ending
 from logitlab.evaluation.validation import Parts
 from logitlab.metrics.assessment import Assessor
 from logitlab.metrics.resampling import NORMAL_95
@@ -23,7 +23,7 @@ _SCALES: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def each_part(validation: Parts, held_out: HeldOut, attempts: Sequence[Attempt], seed: int) -> list[Part]:
+def each_part(validation: Parts, held_out: HeldOut, attempts: Sequence[Ending], seed: int) -> list[Part]:
     data, parts = validation.scored.data, list[Part]()
     for index, (name, piece, attempt) in enumerate(zip(validation.names, held_out.pieces, attempts)):
         own = held_out.predictions.take(np.flatnonzero(held_out.piece_of == index))

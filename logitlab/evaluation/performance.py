@@ -19,7 +19,7 @@ from logitlab.evaluation.heldout import HeldOut, Piece, base_log_odds, predictio
 from logitlab.evaluation.losses import Losses
 from logitlab.evaluation.records import Evaluation, Performance
 from logitlab.evaluation.sentences import about_evaluation
-from logitlab.evaluation.trial import AlreadyFitted, Attempt, evaluate
+from logitlab.evaluation.trial import AlreadyFitted, Attempt, Ending, evaluate
 from logitlab.evaluation.validation import Bootstrap, Parts, RandomFolds, Validation
 from logitlab.methods.contracts import Method
 from logitlab.methods.entry import Entry
@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 
 class Scored(NamedTuple):
-    attempts: Sequence[Attempt]
+    attempts: Sequence[Ending]
     assessment: Assessment
     extra: Evaluation  # the part of the record that depends on the kind of validation
     losses: Losses | None
@@ -42,14 +42,14 @@ def _digest(*arrays: Array | None) -> str:
     return digest.hexdigest()[:16]
 
 
-def _trial(validation: Validation, methods: Sequence[Method], data: Dataset, index: int) -> list[tuple[Attempt, Piece]]:
+def _trial(validation: Validation, methods: Sequence[Method], data: Dataset, index: int) -> list[tuple[Ending, Piece]]:
     """A failed fit is not dropped: it is scored as the training rows' base rate."""
     split = validation.split(index)
     train = split.train or data
     base, outcomes = base_log_odds(train), []
     for attempt in evaluate(methods, train, split.key, split.test):
         log_odds = base.repeat(len(split.rows), axis=1) if attempt.log_odds is None else attempt.log_odds
-        outcomes.append((attempt._replace(log_odds=None, fitted=None), Piece(split.rows, split.test.w, log_odds, base)))
+        outcomes.append((attempt.ending(), Piece(split.rows, split.test.w, log_odds, base)))
     return outcomes
 
 
@@ -70,7 +70,7 @@ class Run:
         by_argument = dict(self.progress(finished, "Validating", len(arguments)))
         return zip(*(by_argument[argument] for argument in arguments))
 
-    def _held_out(self, entry: Entry, outcomes: Sequence[tuple[Attempt, Piece]]) -> Scored:
+    def _held_out(self, entry: Entry, outcomes: Sequence[tuple[Ending, Piece]]) -> Scored:
         validation, (attempts, pieces) = self.validation, zip(*outcomes)
         held_out = HeldOut(entry, validation.scored, pieces, isinstance(validation, RandomFolds))
         extra: Evaluation = {"split": self._split(held_out)}

@@ -15,14 +15,29 @@ from logitlab.methods.contracts import Fitted, Method
 _LONGEST_MESSAGE = 500
 
 
+class Ending(NamedTuple):
+    """What is kept of an attempt once it has been scored."""
+
+    status: Status
+    separated: bool
+    error: str | None
+
+
 class Attempt(NamedTuple):
     """Every attempted fit leaves one."""
 
     status: Status
-    separated: bool = False
     error: str | None = None
     log_odds: Array | None = None
     fitted: Fitted | None = None
+
+    @property
+    def separated(self) -> bool:
+        """Found when it is read, since the diagnosis can cost more than the fit."""
+        return self.fitted is not None and self.fitted.separated
+
+    def ending(self) -> Ending:
+        return Ending(self.status, self.separated, self.error)
 
 
 class AlreadyFitted(NamedTuple):
@@ -39,11 +54,11 @@ class AlreadyFitted(NamedTuple):
 def _attempt(method: Method, train: Dataset, key: Key, test: Dataset | None) -> Attempt:
     fitted = method.fit(train, key)
     if fitted.status == "failed":
-        return Attempt("failed", fitted.separated, "did not converge", fitted=fitted)
+        return Attempt("failed", "did not converge", fitted=fitted)
     log_odds = None if test is None else fitted.log_odds(test)
     if log_odds is not None and np.isnan(log_odds).any():
         raise InputError("some of its risks are not numbers")
-    return Attempt(fitted.status, fitted.separated, None, log_odds, fitted)
+    return Attempt(fitted.status, None, log_odds, fitted)
 
 
 def evaluate(methods: Iterable[Method], train: Dataset, key: Key, test: Dataset | None = None) -> list[Attempt]:
