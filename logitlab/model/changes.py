@@ -11,6 +11,7 @@ from logitlab.core.compiled import Array
 from logitlab.core.design import Design
 from logitlab.core.profile import Z95
 from logitlab.model.estimates import TAILS, Estimates
+from logitlab.model.scorer import times_all
 
 _STOPS = 5  # between two limits, as a change in risk need not grow with the change in log-odds
 
@@ -41,7 +42,7 @@ class Baseline:
             self._coefficients = predictor.draws[::every, 0]
         else:
             self._coefficients = predictor.coefficients
-        self._z = self._design.times_all(self._coefficients) + (0.0 if offset is None else offset)
+        self._z = times_all(self._design, self._coefficients) + (0.0 if offset is None else offset)
 
     def _summed_risk(self, z: Array) -> Array:
         return likelihood.risk(z) @ self._weights
@@ -92,7 +93,7 @@ class Baseline:
         slope = gradient @ path
         rest = np.sqrt(max(gradient @ self._estimates.covariance_times(gradient) - slope**2 * variance, 0.0))
         steps = np.outer(np.linspace(lower, upper, _STOPS) - centre, path)
-        common = self._design.times_all(steps)
+        common = times_all(self._design, steps)
         passed = self._summed_risk(z + common + steps[:, move.terms] @ move.cells.T) - self._summed_risk(
             self._z + common
         )

@@ -172,7 +172,7 @@ class Scorer:
         if self.level_sds is None or self.root is None:
             return self.widened.interval(X, offset, z)
         design = Design.unscaled(X)
-        variance = (design.times_all(self.root) ** 2).sum(axis=0) + design.times(self.level_sds**2)  # cells are 0 or 1
+        variance = (times_all(design, self.root) ** 2).sum(axis=0) + design.times(self.level_sds**2)  # cells are 0 or 1
         return likelihood.risk(z + np.multiply.outer([-Z95, Z95], np.sqrt(variance[None])))
 
     def _block(self, values: Array, intervals: bool) -> tuple[Array, Array | None]:
@@ -226,6 +226,12 @@ class Scorer:
         position = np.zeros(rows, np.int64)
         position[list(scores.notes)] = np.arange(1, len(texts))
         return pa.array([text or None for text in texts], pa.string()).take(position)
+
+
+def times_all(design: Design, coefficients: Array) -> Array:
+    """As (sets of coefficients, rows)."""
+    ((_, products),) = design.times_each(design.stored_slopes(coefficients), 0, design.rows, design.rows)
+    return products.T
 
 
 def _finite_rows(X: Table) -> Array:
