@@ -173,7 +173,7 @@ class Fit:
         shift[:: self.problem.design.terms] = intercepts
         draws = None if self.draws is None else self.draws + shift
         shifts = self.shifts if reason is None else self.shifts | {reason: intercepts}
-        return replace(self, theta=self.theta + shift, draws=draws, sandwich=False, shifts=shifts)
+        return replace(self, theta=self.theta + shift, draws=draws, shifts=shifts)
 
     def without_intervals(self, reason: str) -> Fit:
         return replace(self, no_intervals=reason, parts=tuple(part.without_intervals(reason) for part in self.parts))
