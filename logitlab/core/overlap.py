@@ -14,13 +14,12 @@ from logitlab.core.aliasing import TIE, Span, chunks, extremes, span
 from logitlab.core.columns import Table
 from logitlab.core.compiled import Array, frozen, jit
 from logitlab.core.design import Design
-from logitlab.core.objective import packed
 from logitlab.core.problem import Problem
 
 MAX_DENSE_CELLS = 2**26  # of the one dense array that is needed: undecided rows x open directions
 PROGRAMME_LIMITS = {"time_limit": 5.0}  # seconds; HiGHS can cycle on badly scaled rows
 _ROUNDS = 12
-_FIRST_STEPS, _MOST_STEPS = 8, 40
+_MOST_STEPS = 40
 _LEVELLED = 1e-3  # a Newton decrement, in rows
 _RUNAWAY = 0.05  # a row whose margin the Newton step still raises by this much may be on its way to infinity
 # A polynomial of high degree can be flat to rounding across the bulk, and yet not at a row this many ranges away.
@@ -65,8 +64,6 @@ def try_newton(problem: Problem, start: Array | None = None) -> Trial:
     signed rows to zero, so no direction can improve them all. One half leaves room for rounding.
     """
     theta, flat = problem.base_rate() if start is None else start, _LEVELLED * problem.total / problem.rows
-    if packed(problem.objective) is not None:  # on small data, compiled steps cost less than checking each one
-        theta = newton.minimise(problem.objective, theta, value_tolerance=flat, max_iterations=_FIRST_STEPS).theta
     for at in islice(newton.iterates(problem.objective, theta, exact_below=np.inf), _MOST_STEPS):
         lower = linear.cholesky(at.hessian, 1e-9)
         if lower is None:
