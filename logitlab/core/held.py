@@ -11,7 +11,7 @@ from logitlab.core.objective import Objective
 
 _GAIN_LEFT = 1e-6  # the error allowed in a Newton decrement, half of which is taken off the value
 _LEAST_DOUBT = 0.02
-_ROOT_LEFT = 3e-5  # likewise in the statistic's root, before a last Newton step
+_ROOT_LEFT = 1e-4  # likewise in the statistic's root, before a last Newton step
 _QUICK_STEPS, _STALE_AFTER = 20, 7
 
 
@@ -90,7 +90,7 @@ def quick_solve(
         reached = math.sqrt(2 * max(rise, 0))
         if not count:  # how far the start missed says how wrong the covariance, and so each foretold gain, can be
             doubt = _LEAST_DOUBT + math.sqrt(max(gain, 0)) + (0 if root is None else abs(root - reached))
-        doubt = 1.0 if exact else min(doubt, 1.0)
+        doubt = 1.0 if exact or count > 2 else min(doubt, 1.0)
         settled = gain * doubt < _GAIN_LEFT * max(1.0, rise / 2)
         if root is not None:
             distance = float(contrast @ (theta - peak.theta))

@@ -160,4 +160,6 @@ def maximise(problem: Problem, start: Array | None = None) -> newton.Solution:
         previous, solution = solution, best_of(objective, solution, starts)
         if solution is previous:
             break
-    return solution
+    # The solver trusts a fresh Hessian to be exact, and so stops a step early where loose rows were left out of it.
+    polished = newton.minimise(objective, solution.theta, solution.hessian, max_iterations=_MOST_STEPS)
+    return polished if polished.converged else solution
