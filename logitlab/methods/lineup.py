@@ -63,6 +63,11 @@ def check_honoured(entries: Sequence[Entry], changes: Changes) -> None:
             )
     if changes.get("repair") and not any(entry.repair for entry in entries):
         raise InputError("repair applies only after a class correction. Set correction, or leave repair out.")
+    policies = {entry.missing or changes.get("data.missing") for entry in entries}
+    if "data.imputations" in changes and "multiple" not in policies:
+        raise InputError("data.imputations applies only to data.missing=multiple.")
+    if "data.dates" in changes and "eval.time" not in changes:
+        raise InputError("data.dates applies only to the column that eval.time names.")
     if changes.get("smote_amount") == "whole" and all(entry.correction != "smote" for entry in entries):
         raise InputError("smote_amount applies only to correction=smote.")
 
