@@ -72,8 +72,12 @@ def _odds_ratios(structure: Structure, estimate: Array, lower: Array, upper: Arr
 
 def coefficient_rows(data: Dataset, fit: Fit, structure: Structure, found: Inference) -> list[Coefficient]:
     estimates = fit.estimates
-    columns = {"estimate": estimates} | {name: getattr(found, name) for name in ("se", "lower", "upper", "p_value")}
-    columns |= _odds_ratios(structure, estimates, found.lower, found.upper)
+    # A limit that was stretched to hold the estimate must not miss it by rounding.
+    lower, upper = (
+        np.where(np.isclose(end, estimates, 1e-12, 0), estimates, end) for end in (found.lower, found.upper)
+    )
+    columns = {"estimate": estimates, "se": found.se, "lower": lower, "upper": upper, "p_value": found.p_value}
+    columns |= _odds_ratios(structure, estimates, lower, upper)
     if np.isfinite(found.df).any():
         columns["df"] = found.df
     if not np.isnan(found.fmi).all():

@@ -120,7 +120,7 @@ def _corrections(analysis: Analysis) -> Iterator[str]:
 
 def _software(analysis: Analysis, text: str) -> str:
     known = versions()
-    used = _LIBRARIES | {package: name for package, name in _SAMPLERS.items() if name in text}
+    used = _LIBRARIES | (_SAMPLERS if any(name in text for name in _SAMPLERS.values()) else {})
     libraries = [f"{name} {known[package]}" for package, name in used.items() if package in known]
     if analysis.fit is None and (estimator := getattr(analysis.entry.strategy, "estimator", None)) is not None:
         package = type(estimator).__module__.partition(".")[0]
