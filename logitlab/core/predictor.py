@@ -16,6 +16,7 @@ from logitlab.core.profile import Z95
 from logitlab.core.softmax import with_reference
 
 _ROWS_AT_ONCE = 16  # with every draw: few enough for the cache, and for BLAS to stay on one thread
+_DELTA_ROWS = 256
 
 
 @jit_sums
@@ -94,14 +95,17 @@ class Predictor:
             return self._over_draws(self._quantiles, Design.unscaled(X), offset)
         assert self.spread is not None
         design = Design.unscaled(X, self.centre)
-        if len(log_odds) == 1:
-            variance = design.squared_norms(self.spread)[None]
-        else:  # the delta method, on each class's log-odds against the rest
-            by_class = self.spread.reshape(len(self.spread), len(self.coefficients), -1)
-            effects, risks = np.einsum("rkt,nt->knr", by_class, design.dense()), likelihood.risk(log_odds)
-            variance = np.empty_like(log_odds)
-            for k in range(len(risks)):
-                slopes = -risks / np.maximum(likelihood.risk(-log_odds[k]), 1e-300)
-                slopes[k] = 1
-                variance[k] = (np.einsum("kn,knr->nr", slopes[1:], effects) ** 2).sum(axis=1)
+        variance = design.squared_norms(self.spread)[None] if len(log_odds) == 1 else self._by_delta(design, log_odds)
         return likelihood.risk(log_odds + np.multiply.outer([-Z95, Z95], np.sqrt(variance)))
+
+    def _by_delta(self, design: Design, log_odds: Array) -> Array:
+        """The variance of each class's log-odds against the rest, by the delta method."""
+        assert self.spread is not None
+        classes = np.arange(len(log_odds))
+        slopes, variance = design.stored_slopes(self.spread.reshape(-1, design.terms)), np.empty_like(log_odds)
+        for rows, z in design.times_each(slopes, 0, design.rows, _DELTA_ROWS):
+            effects, others = z.reshape(len(z), len(self.spread), len(classes) - 1), likelihood.risk(-log_odds[:, rows])
+            pulls = -likelihood.risk(log_odds[:, rows]) / np.maximum(others, 1e-300)[:, None]
+            pulls[classes, classes] = 1
+            variance[:, rows] = ((effects @ pulls[:, 1:].T) ** 2).sum(axis=1).T
+        return variance
