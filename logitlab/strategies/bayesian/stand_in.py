@@ -78,9 +78,7 @@ class _ManyLevels:
         from scipy.special import ndtri
 
         problem, prior = self._start.mode.problem, self._start.hierarchy
-        quadratic = evidence._Quadratic(problem, prior, np.zeros(problem.size), -linear, hessian)
-        if self._eta.size:
-            self._eta = evidence._climbed(quadratic, self._eta, False, 0.01)[0]
+        self._eta = evidence.best_scales(problem, prior, self._eta, hessian, linear)
         strata = np.tile(ndtri((np.arange(states) + 0.5) / states), (self._eta.size, 1))
         etas = self._eta + (self._start.eta_root @ rng.permuted(strata, axis=1)).T
         thetas = np.empty((states, 2, pairs, problem.size))
@@ -93,11 +91,11 @@ class _ManyLevels:
         return np.repeat(etas, 2 * pairs, axis=0), thetas.reshape(-1, problem.size)
 
 
-def _widened(start: Start, sites: Array) -> Array:
-    """Weaker sites give thicker tails. The likelihood is least Gaussian in the rows whose log-odds are least sure."""
+def _slack(start: Start) -> Array:
+    """The share of each row's stand-in to leave out, for thicker tails. It is largest where log-odds are least sure."""
     problem = start.mode.problem
     variances = start.mode.factor.row_variances(problem.design)
-    return sites * np.exp(-_WIDENING / np.sqrt(problem.size)) / (1 + _ROW_WIDENING * variances)
+    return 1 - np.exp(-_WIDENING / np.sqrt(problem.size)) / (1 + _ROW_WIDENING * variances)
 
 
 def proposals(start: Start, count: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
@@ -114,14 +112,20 @@ def proposals(start: Start, count: int, rng: np.random.Generator) -> tuple[Array
     pilot_size = _PILOT_OF_LEVELS if many else _PILOT
     pilot = draw(sites, *pilot_size)[1]
     log_ratios, spreads = _remainders(problem, sites, pilot)
-    if log_ratios.std() > _CLOSE:
+    is_close = log_ratios.std() < _CLOSE
+    if not is_close:
         for _ in range(_ROUNDS):
             sites = _DAMPING * sites + (1 - _DAMPING) * gibbs.averaged_sites(problem, pilot)
             pilot = draw(sites, *pilot_size)[1]
-        if not many:  # over hundreds of levels, any widening would leave few effective draws
-            sites = _widened(start, sites)
         spreads = _remainders(problem, sites, pilot)[1]
+
     most = _STATES_WITH_GROUPS if "group_sd" in start.hierarchy.places else _STATES
     states = int(np.clip(_STATE_WORK / problem.size**3, _LEAST_STATES, most)) if start.eta.size else 1
-    etas, thetas = draw(sites, states, count)
-    return etas, thetas, _sampled_remainders(problem, sites, thetas, spreads, rng)
+    if is_close or many:  # over hundreds of levels, any slack would leave few effective draws
+        etas, thetas = draw(sites, states, count)
+        left_out = 0.0
+    else:
+        slack = sites * _slack(start)
+        etas, thetas = draw(sites - slack, states, count)
+        left_out = np.vecdot(design.transposed(slack[1]) - thetas @ design.gram(slack[0]) / 2, thetas)
+    return etas, thetas, left_out + _sampled_remainders(problem, sites, thetas, spreads, rng)
