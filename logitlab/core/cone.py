@@ -89,16 +89,17 @@ class Cone:
             while not np.isnan(signs[term]):
                 try:
                     witness = _opposed(signed, signs[term] * along[term])
-                    if witness is None:
-                        break
-                    further = self.contradicting(change @ witness, rows, strict=False)
-                    if len(further):
-                        rows = np.concatenate([rows, further])
-                        signed = np.concatenate([signed, unit_rows(self._signed(further) @ change)])
-                    else:
-                        signs[signs * (along @ witness) < -_SQUARE] = np.nan
-                except Undecided:
-                    signs[term] = np.nan
+                except Undecided:  # no sign is claimed that was not shown, and no more time is spent
+                    signs[term:][moves[term:]] = np.nan
+                    return signs
+                if witness is None:
+                    break
+                further = self.contradicting(change @ witness, rows, strict=False)
+                if len(further):
+                    rows = np.concatenate([rows, further])
+                    signed = np.concatenate([signed, unit_rows(self._signed(further) @ change)])
+                else:
+                    signs[signs * (along @ witness) < -_SQUARE] = np.nan
         return signs
 
 

@@ -139,11 +139,8 @@ def _overlap_profile(fit: Fit) -> Profile:
     assert fit.profile is not None and fit.diagnosis.separated is not None
     if fit.problem.classes > 2 or fit.diagnosis.kind == "complete":
         return fit.profile
-    rows, theta, null = (
-        fit.problem.take(np.flatnonzero(~fit.diagnosis.separated)),
-        fit.profile.theta,
-        fit.diagnosis.null_space,
-    )
+    rows = fit.problem.take(np.flatnonzero(~fit.diagnosis.separated))
+    theta, null = fit.profile.theta, fit.diagnosis.null_space
     kept = independent_terms(Design.of(rows.design.X))
     dropped = np.setdiff1d(np.arange(theta.size), kept)
     if len(dropped) != null.shape[1]:
@@ -167,14 +164,10 @@ def _profiled(fit: Fit, contrasts: Array, se: Array, signs: Array, request: _Req
     return _inference("profile", se, lower=out[0], upper=out[1], p_value=out[2])
 
 
-def _shift(fit: Fit, contrasts: Array) -> Array:
-    """What was added to each contrast of theta after the fit."""
-    return sum(fit.shifts.values()) * contrasts[:, :: fit.problem.design.terms].sum(axis=1)
-
-
 def _model_based(fit: Fit, contrasts: Array, signs: Array, request: _Request) -> Inference:
     if fit.limits is not None and request.method == "auto":
-        limits, moved = fit.limits(contrasts, request.terms), _shift(fit, contrasts)
+        limits = fit.limits(contrasts, request.terms)  # about the estimate before any shift of its intercept
+        moved = sum(fit.shifts.values()) * contrasts[:, :: fit.problem.design.terms].sum(axis=1)
         return _inference("posterior quantiles", limits.se, lower=limits.lower + moved, upper=limits.upper + moved)
     se, profile = np.full(len(contrasts), np.nan), fit.profile
     if profile is None:
@@ -191,6 +184,8 @@ def _model_based(fit: Fit, contrasts: Array, signs: Array, request: _Request) ->
 
 
 def _robust(fit: Fit, contrasts: Array, signs: Array, request: _Request) -> Inference:
+    from scipy.special import ndtri
+
     sandwich, estimates = Sandwich(fit, request.clusters), contrasts @ fit.theta
     se, df = np.full((2, len(contrasts)), np.nan)
     if (finite := signs == 0).any():
@@ -200,14 +195,12 @@ def _robust(fit: Fit, contrasts: Array, signs: Array, request: _Request) -> Infe
     name = "design-based"
     if request.method == "sandwich":
         name = "sandwich" if fit.problem.groups is None else "clustered sandwich"
-    if fit.sandwich or request.method != "auto" or fit.status == "no_finite_mle":
+    if fit.sandwich or request.method != "auto":
         return _symmetric(name, estimates, se, df, fit.profile is not None)
     # A penalised fit's limits are skewed for a reason, so they are stretched by the design effect (Rao and Scott).
     plain = _model_based(fit, contrasts, signs, request._replace(p_values=fit.profile is not None))
     effect = se / np.linalg.norm(fit.root @ contrasts.T, axis=0)
     lower, upper = (estimates + (end - estimates) * effect * quantile(df) / Z95 for end in (plain.lower, plain.upper))
-    from scipy.special import ndtri
-
     p_value = _p_values(ndtri(plain.p_value / 2) / effect, df)
     return _inference(name, plain.se * effect, lower=lower, upper=upper, p_value=p_value, df=df)
 

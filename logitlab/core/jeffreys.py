@@ -19,7 +19,7 @@ _SWITCHED_ON = np.arange(-6.0, 6.1, 0.75)[:, None]  # log-odds to try
 _SWITCHED_OFF = np.array([-12.0, -8.0, -5.0, -2.5, 2.5, 5.0, 8.0, 12.0])[:, None]  # changes in them to try
 _LEAST_SWITCH = 2.5
 _SCATTER = 1.5  # in standard errors
-# Foretold gains. In simulations no restart found a higher maximum below -0.05, but a profile limit can add about 1.
+# Foretold gains. Below the first, restarts found nothing in simulations; the second can rise to it at a profile limit.
 _WORTH_A_TRY, _WITHIN_SIGHT = -0.15, -1.0
 _SEARCH_WORK = 1.5e8  # restarts x rows x terms^2, for the estimate and again for all of its limits
 _CALL_WORK = 3e5  # what an evaluation costs however small the data
