@@ -68,10 +68,7 @@ class Hierarchy:
     @property
     def start(self) -> Array:
         """The likeliest eta before the data are seen."""
-        return laws.modes(self.packed_laws)
-
-    def log_density(self, eta: Array) -> float:
-        return sum(laws.log_density(law, value)[0] for law, value in zip(self.packed_laws, eta))
+        return self.packed_laws[:, 1].copy()
 
     def unbounded_sds(self, eta: Array) -> Array:
         return self.unit * np.exp(np.append(eta, 0.0)[self.index].sum(axis=0))

@@ -1,4 +1,7 @@
-"""What a learnt scale is expected to be before the data are seen. Densities are of its logarithm, eta."""
+"""What a learnt scale is expected to be before the data are seen. Densities are of its logarithm, eta.
+
+For kernels, a law is packed as its kind, the mode of eta, and its shape.
+"""
 
 import math
 from dataclasses import dataclass
@@ -42,11 +45,6 @@ class InverseChi:
 
 
 Law = LogNormal | HalfT | InverseChi
-
-
-def modes(laws: Array) -> Array:
-    """Of eta, for packed laws in rows."""
-    return laws[:, 1].copy()
 
 
 @jit

@@ -28,8 +28,9 @@ from logitlab.core.roles import roles_of
 _MOST_LOOSENED = 300  # terms of one column; the SD of so many levels is learnt too well to need it
 _FAR_ROW = 4.0  # in SDs of a number
 _STRAIGHT = 0.1  # in log-odds: if a standard error moves no row this far, skew moves a limit by under 3%
-_MOST_WORK = 1e8  # cells in one pass for each contrast; past it, only the least certain are followed
+_MOST_WORK = 3e7  # cells in one pass for each contrast; past it, only the least certain are followed
 _LEAST_FOLLOWED = 20
+_LEAST_REACH = 0.25  # standard errors that an interval always extends past a shrunk estimate
 
 
 class Limits(NamedTuple):
@@ -121,7 +122,7 @@ class Posterior:
         if np.abs(aside * self._reach).max() > _STRAIGHT / 10:
             trials = (self.theta + share * aside for share in (1.0, 0.5, 0.25, 0.0))
             origin = min(trials, key=lambda theta: loosened.objective(theta, False).value)
-        return central_interval(lambda at: -loosened.objective(origin + at * lever, False).gradient @ lever, se)
+        return central_interval(lambda at: -float(loosened.objective(origin + at * lever, False).gradient @ lever), se)
 
     def _each(self, contrasts: Array, terms: Array | None) -> Iterator[tuple[int, _Loosened, Array]]:
         """Each contrast's place, its loosened posterior, and its covariance with theta there."""
@@ -146,5 +147,6 @@ class Posterior:
         cells = self.problem.rows * self.problem.design.work() * (self.problem.classes - 1)
         for _, place, loosened, covariance in skewed[: max(int(_MOST_WORK / cells), _LEAST_FOLLOWED)]:
             distances[place] = self._followed(loosened, contrasts[place], covariance / se[place] ** 2, se[place])
-        estimates = contrasts @ self.estimate
-        return Limits(se, estimates + np.minimum(distances[:, 0], 0), estimates + np.maximum(distances[:, 1], 0))
+        estimates, least = contrasts @ self.estimate, _LEAST_REACH * se
+        below, above = np.minimum(distances[:, 0], -least), np.maximum(distances[:, 1], least)
+        return Limits(se, estimates + below, estimates + above)

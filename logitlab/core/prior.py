@@ -117,14 +117,15 @@ class Prior:
             slab[free] = weak_sds(problem)[free]
         if not isinstance(self.sd, str):
             unit[free] *= self.sd
+        pooled = self._pooled(problem, free)
         scales = [
-            *self._slope_scales(problem, roles, unit, free),
+            *self._slope_scales(problem, unit, free, pooled),
             *scales_of("bend_sd", BEND_SD, roles.bend, roles.owner, roles.owners),
             *scales_of("group_sd", GROUP_SD, roles.level, roles.owner, roles.owners),
         ]
         at_zero = not self.standardize or "Intercept" in (self.terms or {})
         intercept_at = np.zeros(design.terms - 1) if at_zero else np.where(roles.level[1:], 0.0, design.mean)
-        return Hierarchy(mean, unit, slab, intercept_at, tuple(scales), self._pooled(problem, free))
+        return Hierarchy(mean, unit, slab, intercept_at, tuple(scales), pooled)
 
     def _units(self, problem: Problem, roles: Roles) -> Array:
         unit = np.ones(problem.design.terms)
@@ -136,13 +137,16 @@ class Prior:
         unit[0] = self.intercept_sd or np.inf
         return unit
 
-    def _slope_scales(self, problem: Problem, roles: Roles, unit: Array, free: Array) -> list[Scales]:
+    def _slope_scales(self, problem: Problem, unit: Array, free: Array, pooled: tuple[slice, ...]) -> list[Scales]:
         if not free.any():
             return []
-        scales = []
+        scales, roles = [], roles_of(problem)
         if isinstance(self.sd, str):
-            variance = float(((unit[free] * roles.spread[free]) ** 2).sum()) or 1.0
-            scales = one_scale("shared_sd", self._shared_law(problem, int(free.sum()), variance), free)
+            variance = float(((unit[free] * roles.spread[free]) ** 2).sum())
+            for block in pooled:
+                others = problem.design.mean[block.start - 1 : block.stop - 1].sum()
+                variance += unit[block.start] ** 2 * others * (1 - others)  # the reference level's
+            scales = one_scale("shared_sd", self._shared_law(problem, int(free.sum()), variance or 1.0), free)
         if self.family != "normal":
             law = HalfT(1, 1.0) if self.df is None else InverseChi(self.df)
             return scales + scales_of("local", law, free, np.arange(len(free)), problem.names)

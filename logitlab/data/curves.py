@@ -1,8 +1,8 @@
 """The basis of `s(x)`: the line, then bends that a prior shrinks toward it.
 
 The bends follow the ranks of x, so they have detail where the rows are, whatever the skew. The first is what the
-ranks, at an SD of 1, add to the line. The others are ever shorter and lower waves, so that one prior SD serves them
-all. On the training rows every bend is uncorrelated with the line, which makes the line's coefficient the overall
+ranks, at an SD of 1, add to the line. The second is a bowl, near to x squared if x is normal. The others are ever
+shorter and lower waves, so that one prior SD serves them all. On the training rows every bend is uncorrelated with the line, which makes the line's coefficient the overall
 trend. Beyond the training range the curve is flat.
 """
 
@@ -12,9 +12,10 @@ import numpy as np
 
 from logitlab.core.compiled import Array, frozen, jit, jit_sums
 
-_FEWEST_WAVES, _MOST_WAVES = 3, 8
+_FEWEST_WAVES, _MOST_WAVES = 4, 9  # with the bowl
+_BOWL = 0.8  # makes it about as high as the longest wave
 MOST_BENDS = 1 + _MOST_WAVES
-_KNOTS_PER_WAVE = 5
+_KNOTS_PER_WAVE = 4
 _NEAR_TIE = 0.01  # of the median gap between knots: the curve would jump between two that are closer
 _NEGLIGIBLE = 1e-9  # a bend this small is rounding, as when evenly spread values are their own ranks
 
@@ -50,7 +51,7 @@ def _knots_and_ranks(ordered: Array, shares: Array, wanted: int) -> tuple[Array,
             distinct, before = distinct + 1, reached
     count, due = 0, 0.0
     for k in range(distinct):
-        passed = ends[k] * wanted + 1e-6
+        passed = np.arccos(max(1 - 2 * ends[k], -1.0)) / np.pi * wanted + 1e-6  # closer together in the tails
         if distinct <= wanted or passed >= due or k + 1 == distinct:
             values[count], ranks[count] = values[k], ranks[k]
             count, due = count + 1, np.floor(passed) + 1
@@ -62,8 +63,9 @@ def _bends(knots: Array, ranks: Array, waves: int, x: Array, shares: Array) -> A
     table = np.empty((1 + waves, knots.size))
     for k in range(knots.size):
         table[0, k] = ranks[k]
-        for wave in range(1, waves + 1):
-            table[wave, k] = np.cos(np.pi * (wave + 1) * ranks[k]) * (2 / (wave + 1)) ** 1.5
+        table[1, k] = -_BOWL * np.log(4 * ranks[k] * (1 - ranks[k]))
+        for wave in range(2, waves + 1):
+            table[wave, k] = np.cos(np.pi * wave * ranks[k]) * (2 / wave) ** 1.5
     rows, means = _evaluated(knots, table, x), np.zeros(2 + waves)
     for b in range(len(rows)):
         for i in range(x.size):
@@ -89,7 +91,7 @@ def learn(x: Array, weights: Array | None = None) -> Curve:
         order = order[weights[order] > 0]
     ordered = frozen(x[order])
     shares = np.full(len(x), 1 / total) if weights is None else weights[order] / total
-    waves = min(max(int(total**0.25), _FEWEST_WAVES), _MOST_WAVES)
+    waves = min(max(1 + int(total**0.25), _FEWEST_WAVES), _MOST_WAVES)
     knots, ranks = _knots_and_ranks(ordered, shares, _KNOTS_PER_WAVE * waves)
     if len(knots) > 2:
         gaps = np.diff(knots)

@@ -32,8 +32,8 @@ _COMMON_SD = 1.2  # of the effect that all rare conditions share, beside the sha
 
 _DRAWS, _ROUND_DRAWS = 400, 60
 _ROUNDS = 4  # of refitting the likelihood's stand-in
-_EFFORT = 5000  # states of the scales times terms: the more terms, the dearer a state, and the less each scale matters
-_STATES = 100, 50, 40, 25, 20, 10  # each divides the pairs of draws
+_EFFORT = 4000  # states of the scales times terms: the more terms, the dearer a state, and the less each scale matters
+_STATES = 50, 40, 25, 20, 10  # each divides the pairs of draws
 _DAMPING = 0.4
 _WIDENING = 0.1  # no prior fits every table: as they come, the draws' 95% intervals hold about 90% of effects
 
