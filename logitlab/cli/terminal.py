@@ -1,6 +1,5 @@
 """What the terminal shows. Users' text is never read as markup."""
 
-import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,23 +12,24 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from logitlab.cli.console import printable
+from logitlab.model.digits import p_text, percent
 from logitlab.report import style
-from logitlab.report.style import figure_text, range_text
+from logitlab.report.style import Result, figure_text, metric_text
 
 MOST_ROWS = 40
+_LEADING = {"log_loss": "Log loss", "auc": "AUC", "calibration_slope": "Slope", "observed_expected": "O/E"}
+_ON_THE_PAGE = ("mcb", "dsc", "unc", "ece")  # too fine for a first look
 _LOG_EVERY = 15  # seconds between progress lines, where there is no terminal to redraw
 
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
-def _text(value: object, look: str = "") -> Text:
-    return Text(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(value)), style=look)
-
-
 def say(*lines: object, look: str = "", console: Console = out) -> None:
+    """Never wrapped, so that advice can be pasted."""
     for line in lines:
-        console.print(_text(line, look), soft_wrap=True)
+        console.print(Text(printable(str(line)), style=look), soft_wrap=True)
 
 
 @contextmanager
@@ -53,12 +53,16 @@ def progress(items: Iterable[Any], description: str, total: int) -> Iterator[Any
 
 
 def _table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Without its empty columns. With no rows, there is no table."""
+    if not rows:
+        return
     shown = [j for j in range(len(headings)) if any(row[j] not in ("", "–") for row in rows)]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for j in shown:
-        table.add_column(headings[j], justify="right" if j else "left", no_wrap=bool(j), overflow="fold")
+        is_words = not j or not headings[j]
+        table.add_column(headings[j], justify="left" if is_words else "right", no_wrap=not is_words, overflow="fold")
     for row in rows[:MOST_ROWS]:
-        table.add_row(*(_text(row[j]) for j in shown))
+        table.add_row(*(Text(printable(row[j])) for j in shown))
     say("")
     say(title, look="bold")
     (out if out.is_terminal else Console(width=200)).print(table)
@@ -66,89 +70,91 @@ def _table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -
         say(f"… and {len(rows) - MOST_ROWS:,} more in the files.")
 
 
-def show_metrics(result: dict[str, Any], title: str) -> None:
+def _show_data(result: Result) -> None:
+    from logitlab.model.data_summary import data_sentences
+
+    say(*data_sentences(result), "")
+
+
+def _show_metrics(result: Result, title: str) -> None:
+    apparent = {"metrics": result.get("evaluation", {}).get("apparent", {})}
     rows = [
-        (name, figure_text(result["metrics"][key], 4), range_text(*result["metric_intervals"][key]))
+        (name, *metric_text(result, key), metric_text(apparent, key)[0])
         for key, name in style.METRIC_NAMES.items()
-        if key in result["metrics"]
+        if key in result["metrics"] and key not in _ON_THE_PAGE
     ]
-    if rows:
-        _table(title, ("Metric", "Value", "95% interval"), rows)
-
-
-def show_fit(result: dict[str, Any]) -> None:
-    say(*style.data_sentences(result), "")
-    say(f"{result['title']}: {result['status']}", look="bold")
-    say(result["finding"])
+    _table(title, ("Metric", "Value", "95% interval", "Apparent"), rows)
     rows = [
-        (
-            style.term_name(row),
-            figure_text(row["estimate"], 4),
-            figure_text(row["se"]),
-            range_text(row["lower"], row["upper"]),
-            figure_text(row["odds_ratio"], 4),
-            figure_text(row["p_value"], 2),
-            row["note"],
-        )
-        for row in result["coefficients"]
+        (percent(row["threshold"]), *(figure_text(row[key]) for key in style.THRESHOLD_NAMES))
+        for row in result.get("thresholds", ())
     ]
-    limits = f"intervals: {result['interval']}" if result["interval"] else result["interval_note"]
-    _table(f"Coefficients ({limits})", ("Term", "Estimate", "SE", "95% interval", "Odds ratio", "p", ""), rows)
-    show_metrics(result, f"Held out: {result['evaluation']['method']}")
-    say(*result["evaluation"]["sentences"])
-    if "loo_log_loss" in result["details"]:
-        say(
-            f"PSIS-LOO log loss {result['details']['loo_log_loss']:.4g}; rows with Pareto k above 0.7: "
-            f"{result['details']['loo_rows_high_k']}."
-        )
+    _table("Acting at a threshold", ("Threshold", *style.THRESHOLD_NAMES.values()), rows)
 
 
-def show_comparison(group: dict[str, Any]) -> None:
+def _term_row(row: Result) -> tuple[str, ...]:
+    text, classes = row["text"], style.comparing(row)
+    notes = [row["where"] and f"where {row['where']}", row["note"], text["interval"] if row["kind"] == "group" else ""]
+    figures = (text[key] for key in ("odds_ratio", "or_interval", "p_value", "estimate", "se"))
+    return (f"{classes}: {row['label']}" if classes else row["label"], *figures, "; ".join(filter(None, notes)))
+
+
+def show_fit(result: Result) -> None:
+    about = result["evaluation"]
+    _show_data(result)
+    say(result["headline"], look="bold yellow" if result["needs_attention"] else "bold")
+    say(*filter(None, [style.after_headline(result)]))
+    _table(
+        f"Coefficients (intervals: {result['interval']})" if result["interval"] else "Coefficients",
+        ("Term", "Odds ratio", "95% interval", "p", "Log-odds", "SE", ""),
+        [_term_row(row) for row in result["table"] if row["kind"] != "basis"],
+    )
+    rows = [
+        (test["term"], figure_text(test["chi2"]), figure_text(test["df"]), p_text(test["p_value"]))
+        for test in result["term_tests"]
+    ]
+    if not {test["term"] for test in result["term_tests"]} <= {row["label"] for row in result["table"]}:
+        _table("Tests of whole terms", ("Term", "Chi-squared", "df", "p"), rows)
+    _show_metrics(result, f"{style.scored_on(result)}: {about['method']}")
+    rows = [
+        (part["name"], figure_text(part["n"]), *(metric_text(part, key)[0] for key in _LEADING))
+        for part in about.get("parts", ())
+    ]
+    _table("Each centre" if about["kind"] == "centres" else "Each period", ("", "Rows", *_LEADING.values()), rows)
+    if sentences := [*about["sentences"], *style.loo_sentences(result["details"])]:
+        say("", *sentences)
+
+
+def show_comparison(group: Result) -> None:
     results, verdict = {result["title"]: result for result in group["results"]}, group["verdict"]
-    say(*style.data_sentences(group["results"][0]), "")
-    say(verdict["sentences"][0], look="bold")
+    first = group["results"][0]
+    _show_data(group if "data" in group else first)
+    say(verdict["sentences"][0], look="bold yellow" if verdict["certainty"] in ("caution", "none") else "bold")
     say(*verdict["sentences"][1:])
     if verdict["command"]:
         say(f"To fit it: {verdict['command']}")
     rows = []
     for row in verdict["differences"]:
-        metrics, about = results[row["title"]]["metrics"], results[row["title"]]["evaluation"]
-        figures = (
-            figure_text(metrics.get(key), 4 if key == "log_loss" else 3)
-            for key in ("log_loss", "auc", "calibration_slope", "observed_expected")
-        )
-        rows.append(
-            (
-                row["title"] + " †" * bool(about["n_no_finite_mle"]),
-                row["standing"],
-                *figures,
-                str(about["n_separated"]),
-                str(about["n_failed"]),
-            )
-        )
-    if rows:
-        _table(
-            f"Held out: {about['method']}",
-            ("Strategy", "Standing", "Log loss", "AUC", "Slope", "O/E", "Separated", "Failed"),
-            rows,
-        )
-        say(
-            *filter(
-                None,
-                [
-                    about["note"],
-                    "† No finite MLE: predictions come from the last iterate." * any("†" in row[0] for row in rows),
-                ],
-            )
-        )
+        result = results[row["title"]]
+        about, figures = result["evaluation"], (metric_text(result, key)[0] for key in _LEADING)
+        name = f"{row['title']} †" if about["n_no_finite_mle"] else row["title"]
+        rows.append((name, row["standing"], *figures, str(about["n_separated"] or ""), str(about["n_failed"] or "")))
+    title = f"{style.scored_on(first)}: {first['evaluation']['method']}"
+    _table(title, ("Strategy", "Standing", *_LEADING.values(), "Separated", "Failed"), rows)
+    if first["evaluation"]["note"]:
+        say(first["evaluation"]["note"])
+    if any(result["evaluation"]["n_no_finite_mle"] for result in results.values()):
+        say("† No finite MLE: predictions come from the last iterate.")
 
 
-def show_calibration(result: dict[str, Any]) -> None:
-    say(*style.data_sentences(result), "", result["finding"])
-    show_metrics(result, f"Predictions in {result['title']}")
+def show_calibration(result: Result) -> None:
+    verdict, evidence = style.verdict_and_evidence(result)
+    _show_data(result)
+    say(verdict, look="bold red" if result["calibration_verdict"] == "miscalibrated" else "bold")
+    say(evidence)
+    _show_metrics(result, f"Predictions in {result['title']}")
 
 
-def show_study(study: dict[str, Any]) -> None:
+def show_study(study: Result) -> None:
     say(study["spec"]["title"], look="bold")
     say(
         *study["answer"],

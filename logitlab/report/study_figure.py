@@ -1,105 +1,81 @@
-"""A simulation's figure: one metric against one factor, with a panel for each setting of the others."""
+"""A study's figure: one metric against one factor, with a panel for each setting of the others."""
 
-import math
-from itertools import cycle
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
-from logitlab.report.canvas import WIDTH, grid, log_axis, shortened
-from logitlab.report.figures import DASHES
+from logitlab.core.compiled import Array
+from logitlab.report.axis import Axis, Scale, numbers
+from logitlab.report.panel import Panel
+from logitlab.report.style import CHOSEN, GREY, Look, Result
 
 MOST_PANELS = 24
-_MARKERS = "osD^vP<>X*hp"
+_MOST_NAMED = 7  # levels of a number that each get a tick
+_LINE_GAP = 0.008  # of a panel's height: about the width of a line
+_MARKER_GAP = 0.013  # of its width: enough to see each marker
 
 
-def _panel(panel: Any, spec: dict[str, Any], points: list[dict[str, Any]], styles: dict[str, dict[str, Any]]) -> None:
-    levels = list(dict.fromkeys(point["x"] for point in points))
-    numeric = not spec["even_x"] and all(
-        isinstance(level, int | float) and not isinstance(level, bool) for level in levels
+def _x_axis(spec: Result, levels: Sequence[Any]) -> tuple[Axis, Array]:
+    """The axis, and where on it each level is."""
+    numeric = all(isinstance(level, int | float) and not isinstance(level, bool) for level in levels)
+    names = [f"{level:,.10g}" if numeric else str(level).replace("_", " ") for level in levels]
+    if numeric and not spec["even_x"] and len(levels) > 1:
+        scale: Scale = "log" if spec["log_x"] and min(levels) > 0 else "linear"
+        axis = Axis.around(spec["x_label"], levels, scale=scale, start=0.08, end=0.92)
+        if len(levels) <= _MOST_NAMED and np.diff(np.sort(axis.place(levels))).min() > 0.9 / _MOST_NAMED:
+            axis = Axis.around(axis.label, levels, scale=scale, start=0.08, end=0.92, named=dict(zip(levels, names)))
+        return axis, numbers(levels)
+    axis = Axis(spec["x_label"], -0.5, len(levels) - 0.5, named=dict(enumerate(names)), start=0, end=1)
+    return axis, np.arange(len(levels))
+
+
+def _y_axis(spec: Result) -> Axis:
+    value, mcse, theory, published = (
+        numbers([point[key] for point in spec["points"]]) for key in ("value", "mcse", "theory", "published")
     )
-    place = {level: level if numeric else position for position, level in enumerate(levels)}
-    if spec["ideal"] is not None and not spec["log_y"]:
-        panel.axhline(spec["ideal"], color="#999999", linewidth=0.8)
-    for name, style in styles.items():
-        line = sorted((point for point in points if point["series"] == name), key=lambda point: place[point["x"]])
-        x = [place[point["x"]] for point in line]
-        value, mcse, theory, published = (
-            np.array([point[key] for point in line], float) for key in ("value", "mcse", "theory", "published")
-        )
-        finite = np.where(np.isfinite(value), value, np.nan)
-        panel.plot(x, finite, **style)
-        panel.vlines(
-            x,
-            finite - 2 * np.nan_to_num(mcse, posinf=0),
-            finite + 2 * np.nan_to_num(mcse, posinf=0),
-            color=style["color"],
-            linewidth=0.8,
-        )
-        off_top = (value > (spec["y_range"] or [0, 1e300])[1]).nonzero()[0]
-        off_bottom = (value < (spec["y_range"] or [-1e300])[0]).nonzero()[0]
-        for rows, height, marker in ((off_top, 1, 6), (off_bottom, 0, 7)):
-            if len(rows):
-                panel.plot(
-                    [x[i] for i in rows],
-                    [height] * len(rows),
-                    marker=marker,
-                    linestyle="",
-                    color=style["color"],
-                    transform=panel.get_xaxis_transform(),
-                    clip_on=False,
-                )
-        if np.isfinite(theory).any():
-            panel.plot(x, theory, color="black", linewidth=1, linestyle=DASHES[2])
-        if np.isfinite(published).any():
-            panel.plot(
-                x,
-                published,
-                **style | {"linestyle": "", "markerfacecolor": "none", "markersize": 8, "markeredgewidth": 0.8},
-            )
-    if numeric and spec["log_x"] and min(levels) > 0:
-        log_axis(panel, "x")
-    if len(levels) <= 7 or not numeric:
-        panel.set_xticks(list(place.values()), [f"{level:g}" if numeric else str(level) for level in levels])
-    panel.set_xlabel(spec["x"] or "")
+    reach = 0 if spec["log_y"] else 2 * np.nan_to_num(mcse, posinf=0)
+    shown = spec["y_range"] or (value - reach, value + reach, published, spec["ideal"], theory[np.isfinite(value)])
+    return Axis.around(spec["label"][0].upper() + spec["label"][1:], *shown, scale="log" if spec["log_y"] else "linear")
 
 
-def draw(spec: dict[str, Any], colours: dict[str, str]) -> Figure:
-    points = spec["points"]
-    titles = list(dict.fromkeys(point["panel"] for point in points))[:MOST_PANELS]
-    looks = dict(zip(colours, zip(cycle(DASHES), cycle(_MARKERS))))
-    styles: dict[str, dict[str, Any]] = {
-        name: {"color": colours[name], "linestyle": looks[name][0], "marker": looks[name][1], "markersize": 3.5}
-        for name in dict.fromkeys(point["series"] for point in points)
-    }
-    keys = {shortened(name, 28): Line2D([], [], **style) for name, style in styles.items()}
-    if any(math.isfinite(point["theory"]) for point in points):
-        keys["theory"] = Line2D([], [], color="black", linewidth=1, linestyle=DASHES[2])
-    if any(math.isfinite(point["published"]) for point in points):
-        keys["published"] = Line2D(
-            [], [], color="black", linestyle="", marker="o", markerfacecolor="none", markersize=8
-        )
-    columns = 2 if len(titles) == 4 else min(len(titles), 3)
-    width, across = (WIDTH, 4) if columns > 1 else (7.0, 3)
-    figure, panels = grid(len(titles), columns, 3.1, width, top=0.1 + 0.2 * math.ceil(len(keys) / across))
-    for panel, title in zip(panels, titles):
-        _panel(panel, spec, [point for point in points if point["panel"] == title], styles)
-        panel.set_title(shortened(title, 44))
-    values = np.array([point["value"] for point in points], float)
-    positive = values[np.isfinite(values) & (values > 0)]
-    logarithmic = spec["log_y"] and len(positive)
-    ends = (
-        (positive.min() / 1.3, positive.max() * 1.3)
-        if logarithmic
-        else [end([limit for panel in panels for limit in panel.get_ylim()]) for end in (min, max)]
+def _nudges(heights: Array) -> Array:
+    """How far to move each of the lines at one level, so that none lies under another."""
+    nudges, order = np.zeros(len(heights)), np.argsort(heights)[: np.isfinite(heights).sum()]
+    room = heights[order] - _LINE_GAP * np.arange(len(order))
+    nudges[order] = (np.maximum.accumulate(room) + np.minimum.accumulate(room[::-1])[::-1]) / 2 - room
+    return nudges
+
+
+def _panel(spec: Result, title: str, y: Axis, looks: Mapping[str, Look]) -> Panel:
+    points = {(point["series"], point["x"]): point for point in spec["points"] if point["panel"] == title}
+    levels = list(dict.fromkeys(level for _, level in points))
+    axis, x = _x_axis(spec, levels)
+    levels, x = [levels[at] for at in np.argsort(x)], np.sort(x)
+    value, mcse, theory, published = (
+        numbers([[points.get((name, level), {}).get(key) for level in levels] for name in looks])
+        for key in ("value", "mcse", "theory", "published")
     )
-    for index, panel in enumerate(panels):
-        panel.set_ylim(spec["y_range"] or ends)
-        if logarithmic:
-            log_axis(panel, "y")
-        if not index % columns:
-            panel.set_ylabel(spec["label"][0].upper() + spec["label"][1:])
-    figure.legend(list(keys.values()), list(keys), loc="upper center", ncols=across, handlelength=3)
-    return figure
+    panel = Panel(axis, y, title)
+    if spec["ideal"] is not None:
+        panel.level(spec["ideal"])
+    finite, reach = np.where(np.isfinite(value), value, np.nan), 2 * np.nan_to_num(mcse, posinf=0)
+    nudges = np.apply_along_axis(_nudges, 0, y.place(finite))
+    step = min(_MARKER_GAP, 0.5 * np.diff(axis.place(x)).min() / len(looks)) if len(x) > 1 else 0.6 / len(looks)
+    for at, (name, look) in enumerate(looks.items()):
+        shift = step * (at - (len(looks) - 1) / 2)
+        panel.line(x, finite[at], look, name, (shift, nudges[at]))
+        panel.whiskers(x, finite[at] - reach[at], finite[at] + reach[at], look, shift)
+        panel.dots(x, value[at], look, shift, name)
+        panel.dots(x, published[at], look._replace(marker="ring"), shift)
+    if any(np.isfinite(point["theory"]) for point in spec["points"]):
+        panel.line(x, np.fmax.reduce(theory), CHOSEN, "theory")
+    if any(np.isfinite(point["published"]) for point in spec["points"]):
+        panel.key["published"] = GREY._replace(marker="ring", width=0)
+    return panel
+
+
+def panels(spec: Result, looks: Mapping[str, Look]) -> list[Panel]:
+    titles = list(dict.fromkeys(point["panel"] for point in spec["points"]))[:MOST_PANELS]
+    y, shown = _y_axis(spec), {point["series"]: looks[point["series"]] for point in spec["points"]}
+    return [_panel(spec, title, y, shown) for title in titles]
