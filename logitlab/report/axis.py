@@ -14,6 +14,7 @@ from logitlab.model.digits import power_of_ten, rounded
 Scale = Literal["linear", "log", "logit"]
 
 _ROOM = 0.15  # of an axis, for each tick: enough for five characters on a phone
+_MOST_CHARACTERS = 30  # in all the ticks of one axis
 _TINY = 1e-300
 
 
@@ -30,9 +31,8 @@ def stretched(values: Any, scale: Scale) -> Array:
     return logs if scale == "log" else logs - np.log(np.maximum(1 - values, _TINY))
 
 
-def _multiples(low: float, high: float) -> list[float]:
-    """Of a round step. There are fewer if they are long to write."""
-    most = 6 if 0.05 < high - low < 5000 else 4
+def _multiples(low: float, high: float, most: int) -> list[float]:
+    """Of the least round step that makes at most this many steps."""
     unit = power_of_ten((high - low) / most)
     step = next(unit * factor for factor in (1, 2, 2.5, 5, 10) if (high - low) / (unit * factor) <= most)
     return [rounded(count * step, step) for count in range(math.ceil(low / step), math.floor(high / step) + 1)]
@@ -45,6 +45,7 @@ class Axis:
     high: float
     scale: Scale = "linear"
     percent: bool = False
+    whole: bool = False  # only whole numbers get a tick
     named: Mapping[float, str] | None = None  # ticks, in place of round numbers
     start: float = 0.03  # the share of the panel before `low`
     end: float = 0.97
@@ -82,7 +83,9 @@ class Axis:
             small = [digit / 10**power for digit in (1, 3, 2, 5, 4) for power in range(1, 8)]
             return self._apart([0.5, *(risk for share in small for risk in (share, 1 - share))])
         if self.scale == "linear" or self.high < 3 * self.low:
-            return _multiples(self.low, self.high)
+            values = [value for value in _multiples(self.low, self.high, 6) if not (self.whole and value % 1)]
+            fits = sum(len(self._text(value)) for value in values) <= _MOST_CHARACTERS
+            return values if fits else _multiples(self.low, self.high, 4)
         powers = sorted(range(math.floor(math.log10(self.low)), math.floor(math.log10(self.high)) + 1), key=abs)
         return self._apart(digit * 10.0**power for digit in (1, 5, 2, 3) for power in powers)
 

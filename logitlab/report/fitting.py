@@ -10,7 +10,7 @@ from logitlab.report.panel import Panel
 from logitlab.report.risks import in_sets
 from logitlab.report.style import CHOSEN, MAIN, Look, Result
 
-_MANY_STEPS = 60  # past this, the early steps show only on a log scale
+_MANY_STEPS = 35  # past this, the early steps show only on a log scale
 _WIDE_RANGE = 100  # as a ratio; the same for values
 _LEAST_GRADIENT = 1e-12  # anything shorter is rounding
 _NAMED_ROWS = 5
@@ -18,8 +18,7 @@ _NAMED_ROWS = 5
 
 def _step_axis(traces: Sequence[Result]) -> Axis:
     last = max(trace["step"][-1] for trace in traces) + 1
-    named = {step: str(step) for step in range(1, last + 1)} if last <= 6 else None
-    return Axis.around("Step (the start is 1)", 1, last, scale="log" if last > _MANY_STEPS else "linear", named=named)
+    return Axis.around("Step (the start is 1)", 1, last, scale="log" if last > _MANY_STEPS else "linear", whole=True)
 
 
 def _positive_axis(label: str, *lines: Sequence[float]) -> Axis:

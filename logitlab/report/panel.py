@@ -15,6 +15,7 @@ from logitlab.report.style import GREY, GUIDE, Look
 
 SPREAD_ROOM = 0.19  # the `start` of a y axis that has the data's spread under it
 _FAR = 100  # panels; a browser draws nothing for coordinates that are much larger
+_TEXT_WIDTH, _TEXT_HEIGHT = 0.12, 0.05  # of a panel, for a few digits
 _SLACK = 1e-6  # rounding must not push a value off its axis
 
 
@@ -97,8 +98,11 @@ class Panel:
             self.marks.append(Mark("dots", across[which], up[which], look._replace(marker=marker), name))
 
     def text(self, x: Any, y: Any, text: str) -> None:
+        """Left out where it would run into another."""
         across, up = self._placed(x, y)
-        self.marks.append(Mark("text", across, up, GREY, text))
+        others = (mark for mark in self.marks if mark.kind == "text")
+        if all(abs(mark.x - across) > _TEXT_WIDTH or abs(mark.y - up) > _TEXT_HEIGHT for mark in others):
+            self.marks.append(Mark("text", across, up, GREY, text))
 
     def spread(self, edges: Any, heights: Any) -> None:
         """A histogram under the y axis."""

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import expit
 
+from logitlab.core.compiled import Array
 from logitlab.report import strips, style
 from logitlab.report.axis import Axis, numbers, stretched
 from logitlab.report.panel import SPREAD_ROOM, Panel, runs
@@ -19,6 +19,10 @@ _FEW_POINTS = 12  # too few to call a curve
 _DIAGONAL = style.GUIDE._replace(dashes=(5, 3))
 
 
+def _risks(log_odds: Array) -> Array:
+    return 1 / (1 + np.exp(-log_odds))
+
+
 def _risk_axis(curves: Sequence[Result]) -> Axis:
     """One that holds nearly all the predictions, and the event rate."""
     ends = []
@@ -28,7 +32,7 @@ def _risk_axis(curves: Sequence[Result]) -> Axis:
     logits = stretched(ends, "logit").clip(-12, 12)
     rate = logits[-1]  # one wild strategy must not squeeze the others into a corner
     low, high = max(logits.min() - 0.6, min(rate, 0) - 5.5), min(logits.max() + 0.6, max(rate, 0) + 5.5)
-    low, high = expit([low, high])
+    low, high = _risks(numbers([low, high]))
     return Axis("Predicted risk", low, high, "logit", percent=True)
 
 
@@ -51,7 +55,7 @@ def _reliability_panel(curve: Result, axis: Axis, look: Look, title: str) -> Pan
     edges = numbers(curve["edges"])
     middles = np.clip((edges[:-1] + edges[1:]) / 2, axis.low, axis.high)
     first, last = np.floor(stretched([axis.low, axis.high], "logit") / _BIN)
-    bins = expit(_BIN * np.arange(first, last + 2))
+    bins = _risks(_BIN * np.arange(first, last + 2))
     panel.spread(bins, np.sqrt(np.histogram(middles, bins, weights=curve["shares"])[0]))
     return panel
 
@@ -112,8 +116,11 @@ def effects(curves: Sequence[Result]) -> list[Panel | strips.Ladder]:
         if curve["kind"] == "levels":
             drawn.append(strips.level_effects(curve, risk, key, curve["column"]))
             continue
-        panel = Panel(Axis.around("", curve["x"]), replace(risk, start=SPREAD_ROOM), curve["column"])
-        panel.spread(curve["spread"]["edges"], curve["spread"]["shares"])
+        x, edges = numbers(curve["x"]), numbers(curve["spread"]["edges"])
+        if (np.diff(edges) == 1).all() and not (x % 1).any():  # each whole number has a bar, to be centred on it
+            edges -= 0.5
+        panel = Panel(Axis.around("", x, whole=not (x % 1).any()), replace(risk, start=SPREAD_ROOM), curve["column"])
+        panel.spread(edges, curve["spread"]["shares"])
         for line, (name, look) in zip(curve["lines"], key.items()):
             panel.band(curve["x"], line["lower"], line["upper"], look)
             panel.line(curve["x"], line["risk"], look._replace(marker=""), name)

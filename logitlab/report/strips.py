@@ -79,7 +79,7 @@ def odds_ratio(rows: Sequence[tuple[Result, Look, str]], title: str = "") -> Pan
     return panel
 
 
-def has_odds_ratio(row: Result) -> bool:
+def _has_odds_ratio(row: Result) -> bool:
     return row["kind"] in ("term", "contrast") and any(figure is not None for figure in _limits(row))
 
 
@@ -87,7 +87,7 @@ def forest(results: Sequence[Result], looks: Mapping[str, Look]) -> dict[str, li
     """A strip for each term that the results have, kept apart by the classes that its odds ratio is between."""
     terms: dict[tuple[str, str], list[tuple[Result, Look, str]]] = {}
     for result in results:
-        for row in filter(has_odds_ratio, style.reader_rows(result)):
+        for row in filter(_has_odds_ratio, style.reader_rows(result)):
             if ": per " not in row["label"]:  # a round step would draw its term again
                 label = f"{row['label']} where {row['where']}" if row["where"] else row["label"]
                 entry = (row, looks[result["title"]], result["title"])
