@@ -20,7 +20,7 @@ from logitlab.metrics.scores import row_losses, scores
 
 # Where every row also trains the fits that score the others, rows' errors are correlated, and their spread understates
 # the error of the mean by up to the root of 2. `python -m benchmarks.interval_check` measures what this factor covers.
-SHARED_TRAINING = 1.2
+SHARED_TRAINING = 1.3
 _CONSTANT = 1e-6  # log-odds that span less differ only by a solver's tolerance
 
 
