@@ -247,7 +247,7 @@ def test_a_curve_bends_only_where_the_data_do_and_is_flat_beyond_them(formula, s
         return np.log(risks / (1 - risks))
 
     grid = np.linspace(-1.5, 1.5, 31)
-    assert log_odds(grid, 0.0) == pytest.approx(1.5 * np.sin(2 * grid), abs=0.45)
+    assert log_odds(grid, 0.0) == pytest.approx(1.5 * np.sin(2 * grid), abs=0.5)
     assert log_odds(0.0, grid) - log_odds(0.0, grid).mean() == pytest.approx(0.5 * grid, abs=0.2)
     edge, far = log_odds([frame.x0.max(), 1e9], 0.0)
     assert far == pytest.approx(edge)

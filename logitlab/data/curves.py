@@ -2,8 +2,8 @@
 
 The bends follow the ranks of x, so they have detail where the rows are, whatever the skew. The first is what the
 ranks, at an SD of 1, add to the line. The second is a bowl, near to x squared if x is normal. The others are ever
-shorter and lower waves, so that one prior SD serves them all. On the training rows every bend is uncorrelated with the line, which makes the line's coefficient the overall
-trend. Beyond the training range the curve is flat.
+shorter and lower waves, so that one prior SD serves them all. On the training rows every bend is uncorrelated with
+the line, which makes the line's coefficient the overall trend. Beyond the training range the curve is flat.
 """
 
 from typing import TypedDict
@@ -13,7 +13,7 @@ import numpy as np
 from logitlab.core.compiled import Array, frozen, jit, jit_sums
 
 _FEWEST_WAVES, _MOST_WAVES = 4, 9  # with the bowl
-_BOWL = 0.8  # makes it about as high as the longest wave
+_BOWL = 1.2  # an SD of about 1, above the longest wave's: real tables bend most in their tails
 MOST_BENDS = 1 + _MOST_WAVES
 _KNOTS_PER_WAVE = 4
 _NEAR_TIE = 0.01  # of the median gap between knots: the curve would jump between two that are closer
