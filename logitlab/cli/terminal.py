@@ -99,6 +99,8 @@ def _term_row(row: Result) -> tuple[str, ...]:
 
 
 def show_fit(result: Result) -> None:
+    from logitlab.evaluation.diagnosis import diagnose
+
     about = result["evaluation"]
     _show_data(result)
     say(result["headline"], look="bold yellow" if result["needs_attention"] else "bold")
@@ -120,6 +122,8 @@ def show_fit(result: Result) -> None:
         for part in about.get("parts", ())
     ]
     _table("Each centre" if about["kind"] == "centres" else "Each period", ("", "Rows", *_LEADING.values()), rows)
+    if result["metrics"] and (found := diagnose(result))["faults"]:
+        say("", style.verdict_and_evidence(found)[0], look="yellow")
     if sentences := [*about["sentences"], *style.loo_sentences(result["details"])]:
         say("", *sentences)
 

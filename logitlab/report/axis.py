@@ -54,7 +54,7 @@ class Axis:
     def around(cls, label: str, *values: Any, scale: Scale = "linear", **options: Any) -> "Axis":
         """One that holds every value that its scale can show."""
         joined = np.concatenate([numbers(part).ravel() for part in values])
-        shown = joined[np.isfinite(joined) & ((joined > 0) | (scale == "linear"))]
+        shown = joined[np.isfinite(joined) & ((joined > _TINY) | (scale == "linear"))]
         low, high = (float(shown.min()), float(shown.max())) if len(shown) else (1.0, 1.0)
         if math.isclose(low, high, rel_tol=1e-7, abs_tol=_TINY):
             low, high = low - (abs(low) or 1) / 10, high + (abs(high) or 1) / 10

@@ -17,6 +17,7 @@ from logitlab.report.style import GREY, MAIN, Look, Result, figure_text
 MOST_TERMS = 300  # on a page; coefficients.csv has them all
 MOST_LEVELS = 16  # of a group
 _LARGEST_LOG = 700  # of an odds ratio that a float can hold
+_BEYOND = 3  # times the widest difference that matters, for those that do not
 _TAIL = 0.1  # of the axis, behind an infinite estimate's arrow
 
 
@@ -110,7 +111,8 @@ def differences(rows: Sequence[Result], looks: Mapping[str, Look]) -> list[Panel
     def widest(among: Iterable[Result]) -> float:
         return max((upper for row in among if 0 < (upper := real(row["upper"])) < math.inf), default=math.inf)
 
-    high = min(widest(rows), 3 * widest(row for row in rows if row["standing"] in ("tied", "undecided")))
+    close = widest(row for row in rows if row["standing"] in ("tied", "undecided"))
+    high = min(widest(rows), _BEYOND * close, _BEYOND * widest(row for row in rows if not row["base_rate"]))
     high = 1.0 if math.isinf(high) else 1.05 * high
     axis = Axis("", max(-high, min([-0.1 * high, *(1.05 * real(row["lower"]) for row in rows)])), high)
     return [strip(axis, 0, [Interval((row["mean"], row["lower"], row["upper"]), looks[row["title"]])]) for row in rows]

@@ -1,6 +1,7 @@
 """A study's figure: one metric against one factor, with a panel for each setting of the others."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from logitlab.report.style import CHOSEN, GREY, Look, Result
 
 MOST_PANELS = 24
 _MOST_NAMED = 7  # levels of a number that each get a tick
+_MARGIN = 0.08  # of a panel's width, for the markers that are set beside the outermost levels
 _LINE_GAP = 0.008  # of a panel's height: about the width of a line
 _MARKER_GAP = 0.013  # of its width: enough to see each marker
 
@@ -22,9 +24,9 @@ def _x_axis(spec: Result, levels: Sequence[Any]) -> tuple[Axis, Array]:
     names = [f"{level:,.10g}" if numeric else str(level).replace("_", " ") for level in levels]
     if numeric and not spec["even_x"] and len(levels) > 1:
         scale: Scale = "log" if spec["log_x"] and min(levels) > 0 else "linear"
-        axis = Axis.around(spec["x_label"], levels, scale=scale, start=0.08, end=0.92)
+        axis = Axis.around(spec["x_label"], levels, scale=scale, start=_MARGIN, end=1 - _MARGIN)
         if len(levels) <= _MOST_NAMED and np.diff(np.sort(axis.place(levels))).min() > 0.9 / _MOST_NAMED:
-            axis = Axis.around(axis.label, levels, scale=scale, start=0.08, end=0.92, named=dict(zip(levels, names)))
+            axis = replace(axis, named=dict(zip(levels, names)))
         return axis, numbers(levels)
     axis = Axis(spec["x_label"], -0.5, len(levels) - 0.5, named=dict(enumerate(names)), start=0, end=1)
     return axis, np.arange(len(levels))
@@ -61,7 +63,8 @@ def _panel(spec: Result, title: str, y: Axis, looks: Mapping[str, Look]) -> Pane
         panel.level(spec["ideal"])
     finite, reach = np.where(np.isfinite(value), value, np.nan), 2 * np.nan_to_num(mcse, posinf=0)
     nudges = np.apply_along_axis(_nudges, 0, y.place(finite))
-    step = min(_MARKER_GAP, 0.5 * np.diff(axis.place(x)).min() / len(looks)) if len(x) > 1 else 0.6 / len(looks)
+    room = min(2 * _MARGIN, 0.5 * np.diff(axis.place(x)).min(initial=1))
+    step = min(_MARKER_GAP, room / len(looks)) if len(x) > 1 else 0.6 / len(looks)
     for at, (name, look) in enumerate(looks.items()):
         shift = step * (at - (len(looks) - 1) / 2)
         panel.line(x, finite[at], look, name, (shift, nudges[at]))

@@ -1,0 +1,169 @@
+"""What a reader sees, as far as that can be told without a browser."""
+
+import json
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+import pytest
+from bs4 import BeautifulSoup
+from conftest import frame_of, simulate
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import expit
+
+import logitlab
+from logitlab.cli import terminal
+from logitlab.evaluation.stored import current
+from logitlab.report import pages, risks, study_figure, style
+from logitlab.report.axis import Axis
+
+
+def soup(html):
+    return BeautifulSoup(html, "html.parser")
+
+
+def written():
+    return soup(Path("out/report.html").read_text("utf-8"))
+
+
+def texts(page, selector):
+    return [" ".join(found.get_text(" ").split()) for found in page.select(selector)]
+
+
+@pytest.fixture(scope="module")
+def table():
+    frame = frame_of(*simulate(300, 3))
+    return frame.assign(site=np.resize(["north", "south", "west"], 300), ward=np.resize(list("abcdefg"), 300))
+
+
+@pytest.fixture(scope="module")
+def study():
+    twins = [{"name": "mle", "label": f"copy {number}"} for number in range(4)]
+    design = {"data": {"name": "balanced", "p": 2}, "factors": {"n": [60, 120]}, "strategies": twins}
+    return logitlab.run_experiment(design | {"replicates": 3, "test_rows": 200, "question": "Why?"}, workers=1).content
+
+
+@given(st.floats(-1e9, 1e9), st.floats(-5, 9), st.sampled_from(["linear", "log"]))
+def test_an_axis_has_ticks_that_differ_and_read_as_their_places(low, power, scale):
+    low = abs(low) + 1e-6 if scale == "log" else low
+    axis = Axis.around("", low, low + 10**power, scale=scale)
+    places, names = zip(*axis.ticks)
+    assert 2 <= len(set(names)) == len(names) <= 8 and all(0 <= place <= 1 for place in places)
+    assert axis.place([float(name.replace(",", "")) for name in names]) == pytest.approx(places, abs=0.005)
+
+
+@pytest.mark.parametrize("ends", [(0.002, 0.2), (0.016, 0.054), (0.0001, 0.99), (0.35, 0.65), (0.9, 0.999)])
+def test_an_axis_of_risks_has_at_least_three_ticks(ends):
+    assert len(Axis("", *ends, "logit", percent=True).ticks) >= 3
+
+
+def test_no_two_entries_look_alike():
+    corrected = [f"{name}{how}" for name in "abcdef" for how in ("", " (weight)", " (smote)", " (undersample)")]
+    for titles in (corrected, [f"map sd={sd}" for sd in range(60)], ["mle", "lasso", "map", "base_rate"]):
+        assert len({(look.colour, look.marker) for look in style.looks(titles).values()}) == len(titles)
+
+
+def test_separable_data_opens_with_what_to_do_and_draws_nothing_where_no_row_is(cli):
+    for strategy, tone in (("map", "warn"), ("mle", "bad")):
+        run = cli(f"strategy={strategy}", "data=separable", "eval.test_rows=2000")
+        page = written()
+        assert texts(page, f".lead.{tone} .first")[0] == run.result["headline"] and run.result["headline"] in run.text
+        assert "no_finite_mle" not in page.get_text() + run.text and "inf" not in " ".join(texts(page, ".scores"))
+    assert "Average marginal effects" not in texts(page, "h2")
+    curve = {"predicted": expit([-5, -4.9, -4.8, *np.linspace(3, 4, 12)]), "class": "1", "rate": 0.5}
+    curve |= dict.fromkeys(("observed", "lower", "upper"), [0.0] * 3 + [1.0] * 12)
+    curve |= {"edges": expit([-5, 0, 4]), "shares": [0.5, 0.5]}
+    (panel,) = risks.reliability([{"title": "mle", "reliability": [curve]}], {"mle": style.MAIN})
+    middle = panel.x.place(0.5)
+    lines = [mark.x for mark in panel.marks if mark.kind == "line" and mark.look == style.MAIN]
+    assert len(lines) == 2 and not any(x.min() < middle < x.max() for x in lines)
+
+
+def test_a_fit_s_page_holds_its_table_tests_curves_and_validation(cli, table):
+    table.to_csv("d.csv", index=False)
+    words = ("data.path=d.csv", "data.formula=y ~ rcs(x0, 3) + x1 * site", "strategy=mle")
+    run = cli(*words, "eval.bootstrap=20", "eval.thresholds=[0.3]")
+    page, result = written(), run.result
+    cells = texts(page, "td")
+    for row in result["table"]:
+        assert f"{row['text']['odds_ratio']} {row['text']['or_interval']}".strip() in cells
+    assert result["methods"] in texts(page, "p") and "x0 (nonlinear)" in texts(page, "th")
+    assert {"x0", "x1", "site"} <= set(texts(page, ".panel .name")) and "site = west" in texts(page, ".key .item")
+    assert {"Before and after the correction", "How far a risk would move", "Acting at a threshold"} <= set(
+        texts(page, "h3")
+    )
+    assert "Held-out" not in " ".join(texts(page, "h2")) + run.text and "Apparent" in run.text
+    run = cli(*words, "eval.centres=ward")
+    assert texts(written(), ".ladder > div").count("g") == 3 and "Each centre" in run.text
+
+
+def test_a_posterior_s_page_shows_its_prior_and_its_groups(cli, table):
+    table.to_csv("d.csv", index=False)
+    result = cli("data.path=d.csv", "data.formula=y ~ x0 + (1|ward)", "strategy=laplace", "eval.folds=0").result
+    page = written()
+    assert texts(page, ".term .name") == ["x0"] and texts(page, ".key .item").count("prior") == 2
+    assert f"SD of {style.figure_text(result['groups']['ward']['sd'])}" in page.get_text()
+
+
+def test_a_classifier_with_no_coefficients_has_a_page(table, capsys):
+    from sklearn.naive_bayes import GaussianNB
+
+    result = logitlab.fit(table, "y ~ x0 + x1", GaussianNB(), folds=3, repeats=1).result
+    terminal.show_fit(result)
+    headings = texts(soup(pages.fit_page(result)), "h2")
+    assert "Held-out performance" in headings and "Odds ratios" not in headings and "AUC" in capsys.readouterr().out
+
+
+def test_odds_ratios_against_a_class_and_against_the_rest_are_kept_apart(table):
+    found = logitlab.compare(table, "site ~ x0", ["mle"], multiclass=["softmax", "ovr"], folds=2, repeats=1)
+    page = soup(found.html())
+    keys = {
+        forest.find_previous("h3").get_text(): texts(forest.find_previous(class_="key"), ".item")
+        for forest in page.select(".forest")
+    }
+    assert keys["west against north"] == ["mle softmax"] and keys["west against the rest"] == ["mle ovr"]
+
+
+def test_every_line_of_a_large_comparison_is_in_its_panel_s_key_under_its_whole_name(table):
+    stem = "事前分布を強くしたロジスティック回帰モデル" * 2
+    entries = [{"name": "mle", "label": f"{stem}{number}{stem}"} for number in range(5)]
+    found = logitlab.compare(table, "y ~ x0", entries, corrections=["none", "weight"], folds=2, repeats=1)
+    page, drawn = soup(found.html()), set()
+    for panel in page.select(".panel:has(.key)"):
+        assert set(texts(panel, ".strokes title")) == set(texts(panel, ".item"))
+        drawn |= set(texts(panel, ".item"))
+    assert drawn >= {result["title"] for result in found.content["results"]} - {"base_rate"}
+    assert len(texts(page, ".differences .ticks span")) >= 3
+
+
+def test_a_miscalibrated_model_looks_different():
+    rng = np.random.default_rng(0)
+    z = rng.normal(-1, 1.5, 8000)
+    y = rng.random(len(z)) < expit(z)
+    good, bad = (soup(logitlab.calibrate(y, expit(z + shift)).html()) for shift in (0, 1))
+    assert good.select(".lead.good") and texts(bad, ".lead.bad .first")[0].startswith("Miscalibrated")
+
+
+def test_a_result_of_version_1_shows_its_coefficients():
+    result = current(json.loads((Path(__file__).parent / "stored/1/result.json").read_bytes()))
+    assert "1.228 0.338 to 4.60" in texts(soup(pages.fit_page(result)), "td")
+
+
+def test_a_study_opens_with_its_answer_and_then_a_figure(study):
+    page = soup(pages.study_page(study)[0])
+    assert texts(page, "p")[0] == " ".join(study["answer"]) and page.find(string="Why?").find_previous("figure")
+    assert all(page.get_text().count(sentence) == 1 for sentence in study["answer"])
+
+
+def test_equal_lines_do_not_hide_each_other_and_their_points_keep_their_values(study):
+    (panel,) = study_figure.panels(study["figures"][0], style.looks(study["series"]))
+    lines, dots = ([mark for mark in panel.marks if mark.name and mark.kind == kind] for kind in ("line", "dots"))
+    assert len(lines) == 4 and np.diff(np.sort([line.y for line in lines], axis=0), axis=0).min() > 0.005
+    assert len({mark.x[0] for mark in dots}) == 4 and len({mark.y[0] for mark in dots}) == 1
+
+
+def test_the_user_s_matplotlib_settings_change_nothing(study):
+    with matplotlib.rc_context({"font.size": 20, "axes.facecolor": "black", "text.usetex": True, "savefig.dpi": 9}):
+        theirs = pages.study_page(study)
+    assert theirs == pages.study_page(study)
