@@ -20,6 +20,7 @@ from logitlab.report.style import Result, figure_text, metric_text
 MOST_ROWS = 40
 _LEADING = {"log_loss": "Log loss", "auc": "AUC", "calibration_slope": "Slope", "observed_expected": "O/E"}
 _ON_THE_PAGE = ("mcb", "dsc", "unc", "ece")  # too fine for a first look
+_ROOMY = 100  # columns; in fewer, standard errors would fold the names
 _LOG_EVERY = 15  # seconds between progress lines, where there is no terminal to redraw
 
 out = Console(markup=False, highlight=False, emoji=False)
@@ -92,10 +93,11 @@ def _show_metrics(result: Result, title: str) -> None:
 
 
 def _term_row(row: Result) -> tuple[str, ...]:
-    text, classes = row["text"], style.comparing(row)
+    text, label = row["text"], f"{row['class']}: {row['label']}" if row["against"] else row["label"]
     notes = [row["where"] and f"where {row['where']}", row["note"], text["interval"] if row["kind"] == "group" else ""]
-    figures = (text[key] for key in ("odds_ratio", "or_interval", "p_value", "estimate", "se"))
-    return (f"{classes}: {row['label']}" if classes else row["label"], *figures, "; ".join(filter(None, notes)))
+    figures = [text[key] for key in ("odds_ratio", "or_interval", "p_value", "estimate")]
+    figures.append("" if out.is_terminal and out.width < _ROOMY else text["se"])
+    return (label, *figures, "; ".join(filter(None, notes)))
 
 
 def show_fit(result: Result) -> None:
@@ -105,8 +107,9 @@ def show_fit(result: Result) -> None:
     _show_data(result)
     say(result["headline"], look="bold yellow" if result["needs_attention"] else "bold")
     say(*filter(None, [style.after_headline(result)]))
+    title = next((f"Each class against {row['against']}" for row in result["table"] if row["against"]), "Coefficients")
     _table(
-        f"Coefficients (intervals: {result['interval']})" if result["interval"] else "Coefficients",
+        f"{title} (intervals: {result['interval']})" if result["interval"] else title,
         ("Term", "Odds ratio", "95% interval", "p", "Log-odds", "SE", ""),
         [_term_row(row) for row in result["table"] if row["kind"] != "basis"],
     )
@@ -122,7 +125,7 @@ def show_fit(result: Result) -> None:
         for part in about.get("parts", ())
     ]
     _table("Each centre" if about["kind"] == "centres" else "Each period", ("", "Rows", *_LEADING.values()), rows)
-    if result["metrics"] and (found := diagnose(result))["faults"]:
+    if result["metrics"] and result["status"] != "no_finite_mle" and (found := diagnose(result))["faults"]:
         say("", style.verdict_and_evidence(found)[0], look="yellow")
     if sentences := [*about["sentences"], *style.loo_sentences(result["details"])]:
         say("", *sentences)

@@ -87,12 +87,12 @@ class Axis:
             fits = sum(len(self._text(value)) for value in values) <= _MOST_CHARACTERS
             return values if fits else _multiples(self.low, self.high, 4)
         powers = sorted(range(math.floor(math.log10(self.low)), math.floor(math.log10(self.high)) + 1), key=abs)
-        return self._apart(digit * 10.0**power for digit in (1, 5, 2, 3) for power in powers)
+        return self._apart(digit * 10.0**power for digit in (1, 5, 2, 3, 7, 1.5) for power in powers)
 
     def _text(self, value: float) -> str:
         if self.percent:
             return f"{100 * value + 0.0:.8g}%"
-        return f"{value + 0.0:,.10g}" if abs(value) < 1e7 else f"{value:.4g}"
+        return f"{value + 0.0:,.10g}"
 
     @cached_property
     def ticks(self) -> list[tuple[float, str]]:

@@ -16,6 +16,10 @@ _LEAST_GRADIENT = 1e-12  # anything shorter is rounding
 _NAMED_ROWS = 5
 
 
+def _moved(result: Result) -> bool:
+    return result["convergence"] is not None and len(result["convergence"]["step"]) > 1
+
+
 def _step_axis(traces: Sequence[Result]) -> Axis:
     last = max(trace["step"][-1] for trace in traces) + 1
     return Axis.around("Step (the start is 1)", 1, last, scale="log" if last > _MANY_STEPS else "linear", whole=True)
@@ -44,8 +48,9 @@ def _slopes(axis: Axis, x: Sequence[float], slopes: Mapping[str, Sequence[float]
 
 
 def convergence(result: Result) -> list[Panel]:
-    if (trace := result["convergence"]) is None:
+    if not _moved(result):
         return []
+    trace = result["convergence"]
     axis, steps = _step_axis([trace]), [step + 1 for step in trace["step"]]
     if "validation_log_loss" in trace:
         loss = _loss(axis, steps, "Validation log loss", trace["validation_log_loss"])
@@ -60,7 +65,7 @@ def convergence(result: Result) -> list[Panel]:
 
 def convergence_overlay(results: Sequence[Result], looks: Mapping[str, Look]) -> list[Panel]:
     panels = []
-    for title, members in in_sets([result for result in results if result["convergence"]]):
+    for title, members in in_sets([result for result in results if _moved(result)]):
         traces = {result["title"]: result["convergence"] for result in members}
         gradients = {name: np.fmax(numbers(trace["gradient_norm"]), _LEAST_GRADIENT) for name, trace in traces.items()}
         lengths = {name: numbers(trace["coefficient_norm"]) for name, trace in traces.items()}

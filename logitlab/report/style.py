@@ -74,7 +74,7 @@ STATUS_WORDS = {
     "failed": "failed",
 }
 ENDED_WELL = ("converged", "stopped_early")
-_MOST_DIGITS = 5  # to tell the ends of an interval apart
+_MOST_DIGITS = 6  # to tell the ends of an interval apart
 _NOISE = 1e-7  # a metric this small is zero but for rounding
 
 
@@ -101,12 +101,8 @@ def figure_text(value: Any, digits: int = 3) -> str:
 def range_text(lower: Any, upper: Any, digits: int = 3) -> str:
     if math.isnan(real(lower)) and math.isnan(real(upper)):
         return ""
-    while (
-        digits < _MOST_DIGITS
-        and lower != upper
-        and number_text(real(lower), digits) == number_text(real(upper), digits)
-    ):
-        digits += 1
+    apart = (more for more in range(digits, _MOST_DIGITS) if figure_text(lower, more) != figure_text(upper, more))
+    digits = next(apart, digits)
     return f"{figure_text(lower, digits)} to {figure_text(upper, digits)}"
 
 
@@ -121,7 +117,7 @@ def metric_text(scored: Result, name: str) -> tuple[str, str]:
 
 def scored_on(result: Result) -> str:
     """A heading for the metrics."""
-    return "Corrected for optimism" if result["evaluation"]["kind"] == "bootstrap" else "Held-out performance"
+    return "Performance" if result["evaluation"]["kind"] == "bootstrap" else "Held-out performance"
 
 
 def term_name(row: Result) -> str:
