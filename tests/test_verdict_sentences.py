@@ -81,6 +81,7 @@ class Said:
         self.rows = {row["title"]: row for row in self.verdict["differences"]}
         self.results = {result["title"]: result for result in content["results"]}
         self.unseen = {title: one["evaluation"].get("out_of_bag", one) for title, one in self.results.items()}
+        self.shown = self.results | {title: one for title, one in self.unseen.items() if self.is_flattered(title)}
         self.models = {title for title, one in self.results.items() if title != "base_rate" and one["metrics"]}
 
     def loss(self, title):
@@ -90,7 +91,7 @@ class Said:
         return {title for title, row in self.rows.items() if row["standing"] in standings} - {"base_rate"}
 
     def has_signal(self, title):
-        return self.unseen[title]["metric_intervals"]["auc"][0] > 0.5
+        return self.shown[title]["metric_intervals"]["auc"][0] > 0.5
 
     def is_flattered(self, title):
         return self.results[title]["metrics"].get("auc", 0) > self.unseen[title]["metrics"].get("auc", 0) + 0.07
@@ -108,7 +109,7 @@ class Said:
 
     def reason_holds(self, title, reason):
         result, row = self.results[title], self.rows[title]
-        figures = self.unseen[title] if self.is_flattered(title) else result
+        figures = self.shown[title]
         metrics, limits, about = figures["metrics"], figures.get("metric_intervals"), result["evaluation"]
         counts = {"separated": "n_no_finite_mle", "failed": "n_failed"}
         statuses = {"separated": "no_finite_mle", "failed": "failed"}
@@ -130,8 +131,8 @@ class Said:
             r"ranks the rows backwards": lambda: limits["auc"][1] < 0.5,
             rf"gave a near-zero risk to {NUMBER} of the events": lambda n: reads(n, metrics["events_near_zero"]),
             rf"ranks worse, AUC {NUMBER} against {NUMBER}": lambda own, best: (
-                reads(own, self.unseen[title]["metrics"]["auc"])
-                and reads(best, self.unseen[self.best]["metrics"]["auc"])
+                reads(own, self.shown[title]["metrics"]["auc"])
+                and reads(best, self.shown[self.best]["metrics"]["auc"])
                 and float(own) < float(best)
             ),
             rf"log loss higher by {NUMBER}": lambda gap: reads(gap, row["mean"]) and row["lower"] > 0,
@@ -148,15 +149,15 @@ class Said:
         return all(title in self.among(*standings) and self.reason_holds(title, reason) for title, reason in listed)
 
     def rebalancing_gain(self, gain, after, *before):
-        aucs = {title: self.unseen[title]["metrics"]["auc"] for title in self.models}
+        aucs = {title: self.shown[title]["metrics"]["auc"] for title in self.models}
 
         def figure(title):
-            return aucs[title], self.unseen[title]["metric_intervals"]["auc"]
+            return aucs[title], self.shown[title]["metric_intervals"]["auc"]
 
         plain = max((title for title in aucs if self.results[title]["correction"] == "none"), key=figure)
         best = max(auc for title, auc in aucs.items() if self.results[title]["correction"] != "none")
-        higher = best > self.unseen[plain]["metric_intervals"]["auc"][1]
-        return reads(after, best) and shows(before, self.unseen[plain], "auc") and higher == (gain == "a higher")
+        higher = best > self.shown[plain]["metric_intervals"]["auc"][1]
+        return reads(after, best) and shows(before, self.shown[plain], "auc") and higher == (gain == "a higher")
 
     def checks(self):
         rebalanced = all(self.results[title]["correction"] != "none" for title in self.models)
@@ -197,10 +198,10 @@ class Said:
             r"(.+) has flaws of its own: (.+)\.": lambda title, flaws: self.reason_holds(title, flaws),
             r"Compare it with map or firth, .*": lambda: self.verdict["certainty"] == "caution",
             rf"The predictors do carry a signal: (.+) has an AUC of {FIGURE}\.": lambda title, *auc: (
-                shows(auc, self.unseen[title], "auc") and float(auc[1]) > 0.5
+                shows(auc, self.shown[title], "auc") and float(auc[1]) > 0.5
             ),
             rf"These rows show no clear signal: the highest AUC is {FIGURE}, for (.+)\.": lambda *said: (
-                shows(said[:3], self.unseen[said[3]], "auc") and not any(map(self.has_signal, self.models))
+                shows(said[:3], self.shown[said[3]], "auc") and not any(map(self.has_signal, self.models))
             ),
             r"Every entry rebalances the classes, .* corrections=none, or with corrections=weight\+repair .*": (
                 lambda: rebalanced

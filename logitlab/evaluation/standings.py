@@ -19,12 +19,17 @@ from logitlab.metrics.faults import Fault, Figure, level_fault, slope_fault
 ALPHA = 0.04  # one-sided; either of two equal entries may lead, so one is named a winner twice as often
 NEGLIGIBLE = 0.005  # of the log loss: a gap shown to be smaller is a tie, however steady it is
 _NEARLY_CONSTANT = 0.5  # log-odds that span less are too close together for their slope to matter
+_MATERIAL_AUC = 0.02
+# Shares that chance alone gives a sound method: of resamples that are separated or fail, of fits that fail their
+# diagnostics, and of events at a near-zero risk.
+_ODD_RESAMPLES, _ODD_DIAGNOSTICS, _ODD_EVENTS = 0.05, 0.2, 0.01
 # Entries that the data cannot separate are preferred in this order, which is that of their risks on real tables.
 _RECORD = (
     ("adaptive",),
     ("map", "laplace", "posterior"),
     ("tuned", "elastic_net"),
-    ("early_stopping", "flac", "flic"),
+    ("early_stopping",),
+    ("flac", "flic"),
     ("firth",),
     ("mle", "capped"),
 )
@@ -66,8 +71,7 @@ class Contender:
 
     @cached_property
     def auc(self) -> Figure:
-        """On rows that the fit did not see, which under the bootstrap is not the headline."""
-        return Figure.of(self.result["evaluation"].get("out_of_bag", self.result), "auc")
+        return Figure.of(self.figures, "auc")
 
     @property
     def shows_signal(self) -> bool:
@@ -79,11 +83,11 @@ class Contender:
         if self.is_base_rate:  # a failed fit is scored as the base rate anyway
             return []
         about, reasons = self.result["evaluation"], []
-        rarely = 0.05 if about["kind"] == "bootstrap" else 0.0  # among hundreds of resamples, a few are odd
+        rarely = _ODD_RESAMPLES if about["kind"] == "bootstrap" else 0.0
         for status, words, tolerated in (
             ("no_finite_mle", "separated", rarely),
             ("failed", "failed", rarely),
-            ("unreliable", "unreliable", 0.2),
+            ("unreliable", "unreliable", _ODD_DIAGNOSTICS),
         ):
             if about["n_fits"] > 1 and about[f"n_{status}"] > tolerated * about["n_fits"]:
                 reasons.append(f"{words}{fits_of(about, about[f'n_{status}'])}")
@@ -93,7 +97,7 @@ class Contender:
 
     @cached_property
     def figures(self) -> Mapping[str, Any]:
-        """Where its flaws are read from."""
+        """The headline ones, unless the bootstrap has left them too good."""
         return self.result["evaluation"]["out_of_bag"] if is_flattered(self.result) else self.result
 
     @cached_property
@@ -120,13 +124,13 @@ class Contender:
             flaws.append(f"under-predicts{size}")
         curve = self.result["reliability"][0]
         lowest, highest = likelihood.logit(np.array([real(curve["predicted"][end]) for end in (0, -1)])).tolist()
-        slope = slope_fault(Figure.of(self.figures, "calibration_slope"), Figure.of(self.figures, "auc"))
+        slope = slope_fault(Figure.of(self.figures, "calibration_slope"), self.auc)
         if slope == "too_timid":
             flaws.append("risks too close to the average")
         elif slope and highest - lowest > _NEARLY_CONSTANT:
             flaws.append("risks too extreme" if slope == "too_extreme" else "ranks the rows backwards")
         near_zero = real(self.figures["metrics"]["events_near_zero"])
-        if near_zero >= 1 and near_zero > 0.01 * curve["events"]:
+        if near_zero >= 1 and near_zero > _ODD_EVENTS * curve["events"]:
             flaws.append(f"gave a near-zero risk to {near_zero:,.0f} of the events")
         return flaws
 
@@ -202,7 +206,7 @@ def _reasons(one: Contender, best: Contender) -> Iterator[str]:
     yield from one.miscalibration
     if one.result["metrics"] and math.isinf(one.loss):
         yield "called an outcome impossible that then happened"
-    if not one.is_base_rate and one.auc.upper < best.auc.value and one.auc.value < best.auc.value - 0.02:
+    if not one.is_base_rate and one.auc.upper < best.auc.value and one.auc.value < best.auc.value - _MATERIAL_AUC:
         yield f"ranks worse, AUC {one.auc.value:.2f} against {best.auc.value:.2f}"
 
 
