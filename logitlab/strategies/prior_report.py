@@ -27,9 +27,9 @@ def _listed(names: Sequence[str]) -> str:
 
 def _odds_range(mean: float, sd: float) -> str:
     """Where a normal prior puts 95% of an odds ratio, with digits enough to tell the ends apart."""
-    digits = int(np.clip(2 - np.floor(np.log10(min(Z95 * sd, 1.0))), 2, 12))
-    low, high = np.exp(np.clip([mean - Z95 * sd, mean + Z95 * sd], -700, 700))
-    return f"{float(f'{low:.{digits}g}'):.12g} to {float(f'{high:.{digits}g}'):.12g}"
+    digits = int(np.clip(2 - np.floor(np.log10(Z95 * sd)), 3, 12))
+    ends = np.exp(np.clip([mean - Z95 * sd, mean + Z95 * sd], -700, 700))
+    return " to ".join(f"{end:#.{digits}g}".rstrip(".") for end in ends)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,8 +95,8 @@ class PriorReport:
         # The finding itself opens with the terms that the data do not bound.
         if vague := self._flagged(fit, self._named)[1]:
             yield (
-                f"The data say less than the prior does about {_listed(vague)}, so a small estimate there does not "
-                f"show that there is no effect. Read the interval, add rows, or, if you expect an effect, {own}."
+                f"The data say less than the prior does about {_listed(vague)}, so the prior sets much of the size, and "
+                f"pulls it toward no effect. Read the interval, add rows or, if you know a likely size, {own}."
             )
 
     def _per(self, term: int) -> str:
