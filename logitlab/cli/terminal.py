@@ -85,11 +85,11 @@ def _show_metrics(result: Result, title: str) -> None:
         if key in result["metrics"] and key not in _ON_THE_PAGE
     ]
     _table(title, ("Metric", "Value", "95% interval", "Apparent"), rows)
-    rows = [
+    thresholds = [
         (percent(row["threshold"]), *(figure_text(row[key]) for key in style.THRESHOLD_NAMES))
         for row in result.get("thresholds", ())
     ]
-    _table("Acting at a threshold", ("Threshold", *style.THRESHOLD_NAMES.values()), rows)
+    _table("Acting at a threshold", ("Threshold", *style.THRESHOLD_NAMES.values()), thresholds)
 
 
 def _term_row(row: Result) -> tuple[str, ...]:
@@ -117,14 +117,14 @@ def show_fit(result: Result) -> None:
         (test["term"], figure_text(test["chi2"]), figure_text(test["df"]), p_text(test["p_value"]))
         for test in result["term_tests"]
     ]
-    if not {test["term"] for test in result["term_tests"]} <= {row["label"] for row in result["table"]}:
+    if {term for term, *_ in rows} - {row["label"] for row in result["table"]}:  # else they repeat the table
         _table("Tests of whole terms", ("Term", "Chi-squared", "df", "p"), rows)
     _show_metrics(result, f"{style.scored_on(result)}: {about['method']}")
-    rows = [
+    parts = [
         (part["name"], figure_text(part["n"]), *(metric_text(part, key)[0] for key in _LEADING))
         for part in about.get("parts", ())
     ]
-    _table("Each centre" if about["kind"] == "centres" else "Each period", ("", "Rows", *_LEADING.values()), rows)
+    _table("Each centre" if about["kind"] == "centres" else "Each period", ("", "Rows", *_LEADING.values()), parts)
     if result["metrics"] and result["status"] != "no_finite_mle" and (found := diagnose(result))["faults"]:
         say("", style.verdict_and_evidence(found)[0], look="yellow")
     if sentences := [*about["sentences"], *style.loo_sentences(result["details"])]:

@@ -87,7 +87,8 @@ class Axis:
             fits = sum(len(self._text(value)) for value in values) <= _MOST_CHARACTERS
             return values if fits else _multiples(self.low, self.high, 4)
         powers = sorted(range(math.floor(math.log10(self.low)), math.floor(math.log10(self.high)) + 1), key=abs)
-        return self._apart(digit * 10.0**power for digit in (1, 5, 2, 3, 7, 1.5) for power in powers)
+        digits = (1,) if self.high > 1000 * self.low else (1, 5, 2, 3, 7, 1.5)
+        return self._apart(digit * 10.0**power for digit in digits for power in powers)
 
     def _text(self, value: float) -> str:
         if self.percent:

@@ -6,6 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from logitlab.errors import listing
 from logitlab.evaluation.diagnosis import diagnose
 from logitlab.files import real, strict
 from logitlab.model.data_summary import data_sentences
@@ -26,7 +27,7 @@ def _templates() -> Environment:
     environment.filters |= {"figure": style.figure_text, "percent": percent, "p": lambda value: p_text(real(value))}
     environment.filters["metric_name"] = style.METRIC_NAMES.get
     environment.globals |= {"style": style, "strips": strips, "risks": risks, "fitting": fitting}
-    environment.globals |= {"data_sentences": data_sentences, "diagnose": diagnose}
+    environment.globals |= {"data_sentences": data_sentences, "diagnose": diagnose, "listing": listing}
     return environment
 
 

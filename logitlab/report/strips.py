@@ -17,6 +17,7 @@ from logitlab.report.style import GREY, MAIN, Look, Result, figure_text
 MOST_TERMS = 300  # on a page; coefficients.csv has them all
 MOST_LEVELS = 16  # of a group
 _LARGEST_LOG = 700  # of an odds ratio that a float can hold
+_PLAUSIBLE = (-1, 4)  # of a slope or a ratio; a tiny centre's limits may be far wider
 _BEYOND = 3  # times the widest difference that matters, for those that do not
 _TAIL = 0.1  # of the axis, behind an infinite estimate's arrow
 
@@ -111,7 +112,7 @@ def differences(rows: Sequence[Result], looks: Mapping[str, Look]) -> list[Panel
     def widest(among: Iterable[Result]) -> float:
         return max((upper for row in among if 0 < (upper := real(row["upper"])) < math.inf), default=math.inf)
 
-    close = widest(row for row in rows if row["standing"] in ("tied", "undecided"))
+    close = widest(row for row in rows if row["standing"] in ("tied", "undecided") and not row["reasons"])
     high = min(widest(rows), _BEYOND * close, _BEYOND * widest(row for row in rows if not row["base_rate"]))
     high = 1.0 if math.isinf(high) else 1.05 * high
     axis = Axis("", max(-high, min([-0.1 * high, *(1.05 * real(row["lower"]) for row in rows)])), high)
@@ -130,7 +131,7 @@ def parts(result: Result) -> list[Ladder]:
         ]
         if rows:
             figures = numbers([interval.figures for _, interval in rows])
-            axis = Axis.around("", figures[:, 0], figures.clip(-1, 4), ideal)  # a tiny part's limits may be huge
+            axis = Axis.around("", figures[:, 0], figures.clip(*_PLAUSIBLE), ideal)
             ladders.append(Ladder(style.METRIC_NAMES[metric], [strip(axis, ideal, [one], name) for name, one in rows]))
     return ladders
 
