@@ -130,6 +130,9 @@ CLAIMS = {
     r"Aliased \(.*\) and (left out|shared out by the strategy): (.*)\.": lambda c, action, terms: (
         c.rows.estimate[names(terms)].isna().all() == (action == "left out")
     ),
+    r"There are more terms than rows, so (\d+) \w+ aliased .*": lambda c, count: (
+        c.model.analysis.fit.whole.rows < len(c.rows) and int(count) == len(c.result["aliased"])
+    ),
     rf"(?:Before that, )?{DROPPED}.*": Case.dropped,
     r"Rebalancing the classes miscalibrates the risks.*": lambda c: (
         c.corrected and "repair" not in c.settings["correction"]

@@ -48,7 +48,7 @@ def _basis_terms(structure: Structure) -> list[int]:
 def _notes(fit: Fit, structure: Structure) -> Array:
     estimates = fit.estimates
     notes = np.full(estimates.shape, "", object)
-    notes[:, [block.start for block in structure.blocks if block.kind == "curve"]] = "overall trend"
+    notes[:, [block.start for block in structure.curves]] = "overall trend"
     notes[:, _basis_terms(structure)] = "basis"
     if fit.status == "no_finite_mle":
         notes[np.isinf(estimates)], notes[np.isnan(estimates)] = "diverges", "undetermined"
@@ -58,7 +58,7 @@ def _notes(fit: Fit, structure: Structure) -> Array:
             if name in own:
                 notes[row:].flat[at] = own[name]
     aliased = fit.diagnosis.aliased
-    if fit.whole.rows > structure.fixed_terms or np.isnan(estimates[:, aliased]).any():
+    if fit.whole.rows >= structure.straight_terms or np.isnan(estimates[:, aliased]).any():
         notes[:, aliased] = "aliased"
     return notes
 

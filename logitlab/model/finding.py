@@ -123,7 +123,7 @@ def _aliasing(analysis: Analysis, fit: Fit) -> Iterator[str]:
         return
     first = fit.parts[0] if fit.parts else fit
     action = "shared out by the strategy" if first.whole is first.problem else "left out"
-    if fit.whole.rows < analysis.structure.fixed_terms:
+    if fit.whole.rows < analysis.structure.straight_terms:
         verbs = ("is", "was") if len(aliased) == 1 else ("are", "were")
         yield f"There are more terms than rows, so {len(aliased):,} {verbs[0]} aliased and {verbs[1]} {action}."
     else:
@@ -135,8 +135,7 @@ def _sample_size(analysis: Analysis) -> str | None:
     if len(data.classes) > 2 or analysis.status not in _ENDED_WELL or analysis.entry.correction != "none":
         return None
     problem = analysis.learnt.whole
-    bends = sum(block.stop - block.start - 2 for block in structure.blocks if block.kind == "curve")
-    slopes = structure.fixed_terms - 1 - bends - len(analysis.aliased)  # a shrunk curve counts as two
+    slopes = structure.straight_terms - 1 - len(analysis.aliased) + len(structure.curves)  # a smooth counts as two
     log_likelihood = analysis.log_likelihood * problem.total / data.w.sum()  # sampling weights have no scale
     return shortfall(problem.class_totals[1], problem.total, slopes, log_likelihood)
 

@@ -20,6 +20,9 @@ class Structure:
         self.groups = [block for block in encoding.layout.blocks if block.kind == "group"]
         self.blocks = [block for block in encoding.layout.blocks if block.kind != "group"]
         self.fixed_terms = self.groups[0].start if self.groups else len(self.terms)
+        self.curves = [block for block in self.blocks if block.kind == "curve"]
+        # Without the bends of smooths, which a prior holds whatever the rows say.
+        self.straight_terms = self.fixed_terms - sum(block.stop - block.start - 1 for block in self.curves)
         self._using: dict[int, list[Block]] = defaultdict(list)
         for block in self.blocks:
             for j in self.columns_of(block):
