@@ -75,9 +75,8 @@ def check_in_option(group: str, name: str, keys: Iterable[str]) -> None:
     for key in keys:
         if key not in group_defaults(group, name):
             owners = [f"{group}={other}" for other in options(f"conf/{group}") if key in group_defaults(group, other)]
-            advice = (
-                f"It belongs to {' or '.join(owners[:3])}." if owners else suggestion(key, group_defaults(group, name))
-            )
+            own = sorted(group_defaults(group, name).keys() - {"name", "_target_"})
+            advice = f"It belongs to {' or '.join(owners[:3])}." if owners else suggestion(key, own)
             raise InputError(f"{group}.{key} is not a setting of {group}={name}. {advice}")
 
 
@@ -102,5 +101,9 @@ def _keys_by_keyword() -> dict[str, str]:
 
 def from_keywords(keywords: dict[str, Any]) -> Changes:
     """None leaves a setting at its default. A keyword that nothing else claims is the strategy's own."""
-    keys = _keys_by_keyword()
+    keys, strategy = _keys_by_keyword(), keywords.get("strategy")
+    if isinstance(strategy, str | None):  # a user's own class may take anything
+        known = sorted({*keys, *under("strategy", dict.fromkeys(known_keys()))})
+        for name in keywords.keys() - known:
+            raise InputError(f"{name} is not a setting. {suggestion(name, known)}")
     return {keys.get(name, f"strategy.{name}"): value for name, value in keywords.items() if value is not None}

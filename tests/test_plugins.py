@@ -187,3 +187,11 @@ def test_a_stored_study_imports_nothing_that_it_names(cli, mine):
     assert Path("out/summary.csv").read_text() == Path("study/summary.csv").read_text()
     assert "other settings" in cli("--config-dir=mine", "experiment=study.yaml", "out=study", status=2).error
     assert not Path("sprung").exists()
+
+
+def test_entries_with_and_without_group_intercepts_compare(table):
+    entries = ["map", unpenalised(), {"name": "mle", "formula": "y ~ x"}]
+    found = logitlab.compare(table, "y ~ x + (1|site)", entries, repeats=1)
+    assert not figures(found).n_failed.any() and len(figures(found)) == 4 and "<html" in found.html()
+    default = logitlab.compare(table[:100], "y ~ s(x) + (1|site)", folds=2, repeats=1)
+    assert {"map", "adaptive"} <= set(default.differences.title) and "mle" not in set(default.differences.title)

@@ -48,6 +48,13 @@ def test_a_setting_that_would_be_ignored_is_refused(strategy, settings, name):
         LogitClassifier(strategy, **settings).fit(FRAME[["x0"]], FRAME.y)
 
 
+def test_a_mistyped_keyword_gets_its_near_name():
+    with pytest.raises(InputError, match="Did you mean prior_sd"):
+        logitlab.fit(FRAME, "y", prior_sdd=1)
+    with pytest.raises(InputError, match="Did you mean folds"):
+        logitlab.compare(FRAME, "y", fold=3)
+
+
 def test_a_shared_setting_reaches_the_entries_that_have_it():
     found = logitlab.compare(
         FRAME, "y", ["lasso", "elastic_net", "map", "map_tuned"], l1_ratio=0.2, prior_sd=0.3, repeats=1

@@ -7,10 +7,10 @@ from typing import Any
 
 from logitlab.data.dataset import Dataset
 from logitlab.data.sources import Needs
-from logitlab.errors import InputError, listing, suggestion
+from logitlab.errors import InputError, listing
 from logitlab.methods.entry import SHARED, Entry, as_mapping, open_settings
 from logitlab.settings import Settings, as_list
-from logitlab.usage import Changes, keyword_of, known_keys, under
+from logitlab.usage import Changes, under
 
 DEFAULT_STRATEGIES = ("mle", "map", "map_tuned", "adaptive", "posterior", "early_stopping", "firth", "flic")
 
@@ -20,8 +20,7 @@ def _with_options(strategies: Sequence[Any], options: Settings) -> list[Settings
     entries = list(map(as_mapping, strategies))
     taken = [options.keys() & open_settings(entry) for entry in entries]
     for key in set(options).difference(*taken):
-        near = "" if f"strategy.{key}" in known_keys() else suggestion(key, map(keyword_of, sorted(known_keys())))
-        raise InputError(f"None of the strategies can take the setting strategy.{key}. {near}".strip())
+        raise InputError(f"None of the strategies can take the setting strategy.{key}.")
     return [{key: options[key] for key in sorted(keys)} | entry for entry, keys in zip(entries, taken)]
 
 

@@ -12,8 +12,16 @@ from logitlab.core.problem import Problem
 @dataclass(frozen=True)
 class Strategy:
     softmax: ClassVar[bool] = True
+    groups: ClassVar[bool] = True
     wide: ClassVar[bool] = True
     described: ClassVar[str] = "maximum likelihood with the intercept alone"
 
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
-        return Fit("converged", problem, problem.intercept_only(), no_intervals="The base rate uses no predictor.")
+        blocks = problem.layout.blocks if problem.layout else ()
+        return Fit(
+            "converged",
+            problem,
+            problem.intercept_only(),
+            no_intervals="The base rate uses no predictor.",
+            group_sds={block.name: (0.0, 0.0, 0.0) for block in blocks if block.kind == "group"},
+        )

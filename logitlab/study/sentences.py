@@ -37,7 +37,7 @@ def _against_ideal(figure: Settings, points: list[Point]) -> Iterator[str]:
     if distance(best) > _MUCH_BETTER * distance(worst) and len({point["series"] for point in points}) > 1:
         sentence += ", and no other strategy does much better there"
     elif gives(metric, best["value"]) != gives(metric, worst["value"]):
-        sentence += f", while {best['series']} does best there, with {gives(metric, best['value'])}"
+        sentence += f", while {best['series']} does best there and gives {gives(metric, best['value'])}"
     yield f"At worst, with {worst['place']}, {sentence}." if worst["place"] else f"At worst, {sentence}."
     if len(finite) < len(points):
         infinite = Counter(point["series"] for point in points if math.isinf(point["value"]))

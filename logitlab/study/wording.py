@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from logitlab.errors import listing
 
+_ABOUT_RIGHT = 0.1  # for a calibration slope
+
 
 def _rows(value: Any) -> str:
     return f"{value:,g} rows" if value < 1e6 else f"{value:,.0f} rows"
@@ -82,14 +84,9 @@ def risks_off(observed_expected: float) -> str:
 
 
 def _spread(slope: float) -> str:
-    kind = (
-        "about the right spread"
-        if abs(slope - 1) <= 0.05
-        else "too extreme"
-        if slope < 1
-        else "too close to the average"
-    )
-    return f"risks {'with' if kind.startswith('about') else 'that are'} {kind} (calibration slope {slope:.2f})"
+    if abs(slope - 1) <= _ABOUT_RIGHT:
+        return f"about the right spread of risks (calibration slope {slope:.2f})"
+    return f"risks that are too {'extreme' if slope < 1 else 'close to the average'} (calibration slope {slope:.2f})"
 
 
 class Metric(NamedTuple):
