@@ -77,7 +77,7 @@ FIELDS = {
     "decision_curve": "threshold net_benefit lower upper treat_all",
 }
 # The keys of model.json that scoring needs, logged whole. Its other keys are a result's, and follow FIELDS.
-SCORING = "logitlab classes encoding offset low high quartiles percentiles predictor level_sds df recalibration"
+SCORING = "logitlab classes encoding offset low high percentiles predictor level_sds df recalibration"
 # What a study's run may hold. All of it is averaged over replicates.
 STUDY_FILES = ("report.html", "summary.csv", "*.png")
 
