@@ -159,7 +159,8 @@ def test_a_study_opens_with_its_answer_and_then_a_figure(study):
 def test_equal_lines_do_not_hide_each_other_and_their_points_keep_their_values(study):
     (panel,) = study_figure.panels(study["figures"][0], style.looks(study["series"]))
     lines, dots = ([mark for mark in panel.marks if mark.name and mark.kind == kind] for kind in ("line", "dots"))
-    assert len(lines) == 4 and np.diff(np.sort([line.y for line in lines], axis=0), axis=0).min() > 0.005
+    halfway = [np.interp(0.5, line.x, line.y) for line in lines]
+    assert len(lines) == 4 and np.diff(np.sort(halfway)).min() > 0.007
     assert len({mark.x[0] for mark in dots}) == 4 and len({mark.y[0] for mark in dots}) == 1
 
 

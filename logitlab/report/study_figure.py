@@ -14,7 +14,7 @@ from logitlab.report.style import CHOSEN, GREY, Look, Result
 MOST_PANELS = 24
 _MOST_NAMED = 7  # levels of a number that each get a tick
 _MARGIN = 0.08  # of a panel's width, for the markers that are set beside the outermost levels
-_LINE_GAP = 0.008  # of a panel's height: about the width of a line
+_LINE_GAP = 0.009  # of a panel's height: about the width of a line
 _MARKER_GAP = 0.013  # of its width: enough to see each marker
 
 
@@ -62,11 +62,13 @@ def _panel(spec: Result, title: str, y: Axis, looks: Mapping[str, Look]) -> Pane
     if spec["ideal"] is not None:
         panel.level(spec["ideal"])
     finite, reach = np.where(np.isfinite(value), value, np.nan), 2 * np.nan_to_num(mcse, posinf=0)
-    nudges = np.apply_along_axis(_nudges, 0, y.place(finite))
     room = min(2 * _MARGIN, 0.5 * np.diff(axis.place(x)).min(initial=1))
     step = min(_MARKER_GAP, room / len(looks)) if len(x) > 1 else 0.6 / len(looks)
-    for at, (name, look) in enumerate(looks.items()):
-        shift = step * (at - (len(looks) - 1) / 2)
+    shifts, heights = step * (np.arange(len(looks)) - (len(looks) - 1) / 2), y.place(finite)
+    if len(x) > 1:  # moving a sloping line sideways also moves it toward the one above or below
+        heights -= shifts[:, None] * np.nan_to_num(np.gradient(heights, axis.place(x), axis=1))
+    nudges = np.apply_along_axis(_nudges, 0, heights)
+    for at, ((name, look), shift) in enumerate(zip(looks.items(), shifts)):
         panel.line(x, finite[at], look, name, (shift, nudges[at]))
         panel.whiskers(x, finite[at] - reach[at], finite[at] + reach[at], look, shift)
         panel.dots(x, value[at], look, shift, name)
