@@ -51,8 +51,8 @@ def is_affordable(problem: Problem) -> bool:
     return problem.rows * problem.size <= MAX_DENSE_CELLS
 
 
-def is_stiff(hessian: Array) -> bool:
-    return linear.cholesky(hessian, _SOUND_PIVOT) is None
+def is_stiff(hessian: Array, least_pivot: float = _SOUND_PIVOT) -> bool:
+    return linear.cholesky(hessian, least_pivot) is None
 
 
 def is_settled(problem: Problem, theta: Array) -> bool:

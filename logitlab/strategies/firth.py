@@ -11,11 +11,12 @@ from logitlab.core import jeffreys, newton, stiff
 from logitlab.core.fit import Details, Fit, hessian_at
 from logitlab.core.problem import Problem
 from logitlab.core.profile import Profile
-from logitlab.core.separation import identified
+from logitlab.core.separation import diagnose, identified
 from logitlab.core.shared import shared
 from logitlab.core.trace import ColdPath
 
 _WHITENINGS = 4  # each regains seven digits or more
+_COLLINEAR = 1e-4  # of a column's variance; on separated data, such columns make the search for limits crawl
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,16 +25,19 @@ class Penalised(Details):
 
 
 @shared
-def _solved(problem: Problem) -> tuple[stiff.Frame | None, newton.Solution]:
+def _solved(problem: Problem, separated: bool) -> tuple[stiff.Frame | None, newton.Solution]:
     """The solution, which is for the frame's whitened columns if the problem needed those."""
-    frame, solution = None, jeffreys.maximise(problem)
-    for _ in range(_WHITENINGS if stiff.is_affordable(problem) else 0):
+    frame, affordable = None, stiff.is_affordable(problem)
+    if affordable and problem.design.is_dense and separated and stiff.is_stiff(problem.design.gram(), _COLLINEAR):
+        frame = stiff.whitened(problem, problem.design.to_user(problem.base_rate()))
+    solution = jeffreys.maximise(problem) if frame is None else jeffreys.maximise(frame.white, frame.start)
+    for _ in range(_WHITENINGS if affordable else 0):
         if solution.converged and not stiff.is_stiff(solution.hessian):
             break
-        if frame is None:
-            frame = stiff.whitened(problem, problem.design.to_user(solution.theta))
-        else:
-            frame = stiff.whitened(problem, frame.centred.design.to_user(frame.basis @ solution.theta))
+        design = problem.design if frame is None else frame.centred.design
+        frame = stiff.whitened(
+            problem, design.to_user(solution.theta if frame is None else frame.basis @ solution.theta)
+        )
         solution = jeffreys.maximise(frame.white, frame.start)
     return frame, solution
 
@@ -41,7 +45,7 @@ def _solved(problem: Problem) -> tuple[stiff.Frame | None, newton.Solution]:
 def built_on_firth(problem: Problem, build: Callable[[Fit], Fit] | None = None) -> Fit:
     """Firth's fit or, with `build`, what that makes of it."""
     reduced = identified(problem)
-    frame, solution = _solved(reduced)
+    frame, solution = _solved(reduced, diagnose(problem, needed=True).is_separated)
     working = reduced if frame is None else frame.white
     objective, design = jeffreys.Jeffreys(working), reduced.design if frame is None else frame.centred.design
     # The penalty is taken on working columns, which differs from the user's units by a constant.
