@@ -76,7 +76,7 @@ class Cone:
         """For each row c of `contrasts`: 0 if c'd is always 0, its sign if that never changes, else NaN."""
         along = contrasts @ self.split.null_space
         along[np.abs(along) <= TIE * (np.abs(contrasts) @ np.abs(self.split.null_space))] = 0
-        moves = along.any(axis=1)
+        moves = np.count_nonzero(along, axis=1) > 0
         signs = np.where(moves, np.where(along @ self.split.within < 0, -1.0, 1.0), 0.0)
         if not moves.any():
             return signs

@@ -103,7 +103,9 @@ class Chain:
     def _predictors(self, j: int, design: Array) -> Array:
         """If a column's effect depends on another, so does its difference between events and non-events."""
         own = np.delete(design, self.terms[j], axis=1)
-        crossed = [design[:, self.terms[k]] * event[:, None] for k in self.partners.get(j, ()) for event in self.outcome.T]
+        crossed = [
+            design[:, self.terms[k]] * event[:, None] for k in self.partners.get(j, ()) for event in self.outcome.T
+        ]
         return np.column_stack([own, *crossed]) if crossed else own
 
     def _completed(self, rng: np.random.Generator) -> Array:
