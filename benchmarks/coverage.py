@@ -1,6 +1,6 @@
 """How often the 95% intervals under a learnt or tuned prior hold the true slope.
 
-python -m benchmarks.coverage map adaptive      # in about a minute
+python -m benchmarks.coverage map adaptive      # in about two minutes
 """
 
 import sys

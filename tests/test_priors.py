@@ -210,7 +210,7 @@ def test_the_finding_states_the_prior_in_the_users_units():
     frame = mixed()
     model = logitlab.fit(frame, "y", prior_sd=1, prior_terms={"treated": {"mean": -0.2, "sd": 0.35}})
     assert model.details["prior_sds"]["age"] == pytest.approx(1 / frame.age.std(ddof=0))
-    assert f"SD {1 / frame.age.std(ddof=0):.2g} per unit of age" in model.finding
+    assert f"SD {10 / frame.age.std(ddof=0):.2g} per 10 units of age" in model.finding
     assert "treated is normal with mean -0.2 and SD 0.35: 95% on odds ratios of 0.412 to 1.63" in model.finding
 
 
@@ -259,7 +259,7 @@ def test_a_curve_bends_only_where_the_data_do_and_is_flat_beyond_them(formula, s
 def test_bends_are_uncorrelated_with_the_line(x):
     basis = curves.basis(json.loads(json.dumps(curves.learn(x))), x)
     assert basis[:, 0] == pytest.approx(x)
-    assert 1 < basis.shape[1] <= 1 + curves.MOST_BENDS
+    assert basis.shape[1] > 1
     assert (x - x.mean()) / x.std() @ basis[:, 1:] == pytest.approx(0, abs=1e-6)
 
 

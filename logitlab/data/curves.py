@@ -14,7 +14,6 @@ from logitlab.core.compiled import Array, frozen, jit, jit_sums
 
 _FEWEST_WAVES, _MOST_WAVES = 4, 9  # with the bowl
 _BOWL = 1.2  # an SD of about 1, above the longest wave's: real tables bend most in their tails
-MOST_BENDS = 1 + _MOST_WAVES
 _KNOTS_PER_WAVE = 4
 _NEAR_TIE = 0.01  # of the median gap between knots: the curve would jump between two that are closer
 _NEGLIGIBLE = 1e-9  # a bend this small is rounding, as when evenly spread values are their own ranks

@@ -2,7 +2,7 @@
 
 from collections import UserDict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -29,8 +29,8 @@ HEAVY_TAILS = "Under a Student t prior the mode says little about the spread. Fo
 
 @dataclass(frozen=True, eq=False)
 class Mode(Details):
-    _prior: Prior
     _report: PriorReport
+    _columns: str  # those on which the prior is a plain ridge penalty
     prior_sd: float | None  # the shared one, if each column has its own
     objective: float
     tuning: Tuning | None = None
@@ -48,12 +48,11 @@ class Mode(Details):
         if self.tuning:
             yield f"The prior SD, {self.prior_sd:.3g}, was tuned for log loss by {self.tuning['method']}."
         if self.sklearn_C is not None:
-            columns = _COLUMNS[self._prior.standardize]
             yield (
-                f"On {columns} this prior is scikit-learn's C={self.sklearn_C:.4g} and glmnet's "
+                f"On {self._columns} this prior is scikit-learn's C={self.sklearn_C:.4g} and glmnet's "
                 f"lambda={self.glmnet_lambda:.4g} (alpha=0)."
             )
-        if self._prior.intercept_sd is not None:
+        if self._report.prior and self._report.prior.intercept_sd is not None:
             yield (
                 "The intercept is shrunk too, which pulls the mean risk toward one half; glmnet and "
                 "scikit-learn's default solver leave it free."
@@ -101,17 +100,16 @@ class Strategy:
         sd = None if isinstance(prior.sd, str) else prior.sd
         if "shared_sd" in hierarchy.places:
             sd = float(np.exp(eta[0]))
-        details: dict[str, Any] = {}
-        is_ridge = eta.size == (prior.sd == "auto") and not prior.terms and prior.intercept_sd is None
-        if is_ridge and sd is not None:
-            details = {"sklearn_C": sd**2, "glmnet_lambda": 1 / (problem.total * sd**2)}
-        report = PriorReport(prior, posterior)
+        details = Mode(PriorReport(prior, posterior), _COLUMNS[prior.standardize], sd, solution.value, tuning)
+        has_one_sd = all(scales.name == "shared_sd" for scales in hierarchy.scales) and not prior.terms
+        if sd is not None and has_one_sd and prior.intercept_sd is None:  # neither library penalises the intercept
+            details = replace(details, sklearn_C=sd**2, glmnet_lambda=1 / (problem.total * sd**2))
         return Fit(
             "converged" if solution.converged else "failed",
             problem,
             theta,
             solution.path if has_span(problem, hierarchy) else ColdPath(posterior.objective, problem.base_rate()),
-            Mode(prior, report, sd, solution.value, tuning, **details),
+            details,
             curvature=posterior.curvature,
             limits=posterior.limits,
             group_sds=_GroupSds(posterior),

@@ -95,13 +95,24 @@ class PriorReport:
         # The finding itself opens with the terms that the data do not bound.
         if vague := self._flagged(fit, self._named)[1]:
             yield (
-                f"The data say less than the prior does about {_listed(vague)}, so the prior sets much of the size, and "
-                f"pulls it toward no effect. Read the interval, add rows or, if you know a likely size, {own}."
+                f"The data say less than the prior does about {_listed(vague)}, so the prior sets much of the "
+                "size, and pulls it toward no effect. Read the interval, add rows or, if you know what size is "
+                f"plausible, {own}."
             )
 
-    def _per(self, term: int) -> str:
-        name = self.problem.names[term]
-        return f"for {name}" if roles_of(self.problem).dummy[term] else f"per unit of {name}"
+    def _examples(self, terms: Array) -> list[str]:
+        """The widest prior and the tightest, with a number's given for a round step of about its SD."""
+        roles = roles_of(self.problem)
+        spreads = np.where(roles.dummy, 1.0, roles.spread)[terms]
+        decades = 10 ** np.floor(np.log10(spreads))
+        steps = np.round(spreads / decades) * decades
+        sds, examples = self._sds[terms] * steps, []
+        for at in dict.fromkeys([sds.argmax(), sds.argmin()]):
+            name = self.problem.names[terms[at]]
+            step = "unit" if steps[at] == 1 else f"{steps[at]:,.12g} units"
+            per = f"for {name}" if roles.dummy[terms[at]] else f"per {step} of {name}"
+            examples.append(f"SD {sds[at]:.2g} {per} (95% on odds ratios of {_odds_range(0, sds[at])})")
+        return examples
 
     def _statement(self) -> Iterator[str]:
         prior, hierarchy = self.prior, self.posterior.hierarchy
@@ -117,14 +128,9 @@ class PriorReport:
         if prior is not None and prior.family != "normal":
             yield prior.described.replace("Slopes had", "Slopes have", 1)
             return
-        spread = np.where(roles_of(self.problem).dummy, 1.0, roles_of(self.problem).spread)
-        order = free[np.argsort(-(self._sds * spread)[free], kind="stable")]
-        examples = [
-            f"SD {self._sds[term]:.2g} {self._per(term)} (95% on odds ratios of {_odds_range(0, self._sds[term])})"
-            for term in dict.fromkeys([order[0], order[-1]])
-        ]
+        examples = self._examples(free)
         if learnt:
-            size = "The widest has {}, and the tightest {}" if len(examples) > 1 else "It has {}"
+            size = "The widest has {}, and the tightest {}" if len(examples) > 1 else "The widest has {}"
             yield f"Each column's prior is centred on no effect, with a learnt width. {size.format(*examples)}."
         elif prior is not None:
             sd = self._sds[free[0]] / hierarchy.unit[free[0]] if prior.sd == "auto" else prior.sd
