@@ -19,7 +19,7 @@ from logitlab.core.gibbs import Effects, Sampler, averaged_sites
 from logitlab.core.hierarchy import Hierarchy
 from logitlab.core.laws import LogNormal
 from logitlab.core.limits import Posterior
-from logitlab.core.prior import COLUMN_SD, Prior, one_scale, scales_of
+from logitlab.core.prior import COLUMN_SD, WEAK_SD, Prior, one_scale, scales_of
 from logitlab.core.problem import Problem
 from logitlab.core.roles import roles_of
 from logitlab.strategies.prior_report import PriorReport
@@ -44,7 +44,7 @@ def _first_bends(problem: Problem) -> Array:
 
 
 def _hierarchy(problem: Problem) -> Hierarchy:
-    """The default prior, but that a column's bends share its scales, and that no slab is needed."""
+    """The default prior, but that a column's bends share its scales."""
     plain, roles = _PRIOR.on(problem), roles_of(problem)
     scaled, waves, unit = roles.slope | roles.bend, roles.bend.copy(), plain.unit.copy()
     waves[_first_bends(problem)], unit[_first_bends(problem)] = False, _RANK_SD
@@ -54,7 +54,7 @@ def _hierarchy(problem: Problem) -> Hierarchy:
         *one_scale("bend_sd", _WAVE_SD, waves),
         *(one for one in plain.scales if one.name == "group_sd"),
     ]
-    return replace(plain, unit=unit, slab=np.full(len(unit), np.inf), scales=tuple(scales))
+    return replace(plain, unit=unit, slab=np.where(roles.bend, WEAK_SD, plain.slab), scales=tuple(scales))
 
 
 def _effects(problem: Problem, hierarchy: Hierarchy) -> Effects:
@@ -128,7 +128,7 @@ class Strategy:
         etas, thetas = _sampled(given, hierarchy, generator)
         eta = np.median(etas, axis=0)
         if given is not problem:  # rebalancing makes a few events look like many, so it has no say in the scales
-            thetas = _sampled(problem, replace(hierarchy, unit=hierarchy.sds(eta), scales=()), generator)[1]
+            thetas = _sampled(problem, replace(hierarchy, unit=hierarchy.unbounded_sds(eta), scales=()), generator)[1]
         theta = thetas.mean(axis=0)
         report = PriorReport(None, Posterior(problem, hierarchy, eta, theta, theta))
         group_sds = {
