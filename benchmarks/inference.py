@@ -62,8 +62,8 @@ def profiles() -> Iterator[Race | Timing]:
 
 
 def groups() -> Iterator[Race]:
-    rng, X = np.random.default_rng(5), logistic_data(sized(50_000), 10)[0]
-    site = rng.integers(sized(500), size=len(X))
+    rng, X = np.random.default_rng(5), logistic_data(50_000, 10)[0]
+    site = rng.integers(500, size=len(X))
     z = -1 + X @ rng.normal(0, 0.3, 10) + rng.normal(0, 0.5, 500)[site]
     frame = _frame(X, (rng.random(len(X)) < expit(z)).astype(int)).assign(site=[f"s{code}" for code in site])
     formula = "y ~ " + " + ".join(frame.columns[:10]) + " + (1|site)"

@@ -35,7 +35,7 @@ def _against_glmnet(work: str, seconds: float, ours: np.ndarray, script: str, **
 
 
 def path() -> Iterator[Race]:
-    X, y = logistic_data(sized(10_000), 200)
+    X, y = logistic_data(sized(10_000), sized(200))
     found, seconds = logitlab.penalty_path(X, y), timed(lambda: logitlab.penalty_path(X, y))
     ours, script = np.column_stack([found.intercepts, found.coefficients]), GLMNET.format(matrix=DENSE, alpha=1)
     work = "Lasso path of 100 penalties, 10,000 x 200"

@@ -60,11 +60,10 @@ def test_a_thinned_hessian_is_near_the_whole_one():
     np.testing.assert_allclose(problem.thinned_hessian(theta, 8), whole, atol=0.05 * whole.max())
 
 
-def test_one_narrow_direction_is_not_taken_for_noise():
-    X, y = simulate(40_000, 40)
-    problem = Problem.of(X - 0.8 * X.mean(axis=1, keepdims=True), y)
-    theta, hessian = pilot.warm_start(problem)
-    assert np.linalg.eigvals(np.linalg.solve(hessian, problem.objective(theta, True).hessian)).real.min() > 0.5
+@pytest.mark.parametrize(("curvature", "is_noise"), [(0.3, False), (0.9, True), (1.1, True), (3, False)])
+def test_one_direction_that_stands_out_is_not_taken_for_noise(curvature, is_noise):
+    hessian = np.diag([*np.ones(40), curvature])
+    assert (pilot._denoised(Problem.of(*simulate(40_000, 40)), np.eye(41)[1], hessian) is not None) == is_noise
 
 
 def test_confirming_sees_through_a_hessian_that_is_far_too_stiff():
