@@ -74,7 +74,7 @@ def main() -> None:
     print("Twice as strong: found |\n|---:|---:|---:|---:|---:|---:|")
     for n, prevalence, rivals in SETTINGS:
         false = rates(n, prevalence, rivals, 0.0, 1000)[0]
-        found = (f"{rates(n, prevalence, rivals, lead, 200)[1]:.0%}" for lead in (0.5, 1.0))
+        found = (f"{rates(n, prevalence, rivals, lead, sets)[1]:.0%}" for lead, sets in ((0.5, 1000), (1.0, 200)))
         print(f"| {n:,} | {prevalence:.0%} | {rivals} | {false:.1%} | {' | '.join(found)} |", flush=True)
     print("\n| Rows | Noise: a winner | Noise: a signal | Near-identical fits: a winner | Near-identical fits: tied |")
     print("|---:|---:|---:|---:|---:|")

@@ -134,7 +134,7 @@ def test_the_verdict_rarely_names_a_false_winner_and_finds_a_real_gap():
     assert rates(1000, 0.3, 2, 0.5, 10)[1] >= 0.9
 
 
-def test_two_fixed_scores_are_compared_by_a_paired_t_test():
+def test_two_fixed_scores_get_the_bootstrap_interval_of_their_difference():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(300, 2))
     y, risks = (rng.random(300) < expit(X.sum(axis=1))) * 1, pd.DataFrame(expit(X), columns=["a", "b"])
@@ -144,8 +144,17 @@ def test_two_fixed_scores_are_compared_by_a_paired_t_test():
     losses = -np.log(risks.apply(lambda p: np.where(y, p, 1 - p)))
     rival = "b" if reference == "a" else "a"
     row = comparison.differences.set_index("title").loc[rival]
-    wanted = stats.ttest_rel(losses[rival], losses[reference]).confidence_interval(0.92)
-    assert (row.lower, row.upper) == pytest.approx(wanted)
+    wanted = stats.bootstrap([losses[rival] - losses[reference]], np.mean, confidence_level=0.92, random_state=0)
+    assert (row.lower, row.upper) == pytest.approx(wanted.confidence_interval, abs=0.015)
+
+
+def test_a_few_disastrous_predictions_do_not_hide_a_large_gap():
+    y = np.arange(400) % 2
+    sound = np.where(y, 0.9, 0.1)
+    rash = np.where(np.isin(np.arange(400), [1, 3]), 1e-30, sound)
+    table = pd.DataFrame({"y": y, "sound": sound, "rash": rash})
+    rows = logitlab.compare(table, "y", [{"column": "sound"}, {"column": "rash"}]).differences.set_index("title")
+    assert rows.standing["rash"] == "worse"
 
 
 def test_many_counted_rows_have_the_errors_of_the_observations_that_they_count():

@@ -30,6 +30,10 @@ def _percent(share: float) -> str:
     return f"{100 * share:.3g}%" if share < 0.9995 else f"{100 * share:.6g}%"
 
 
+def _is_close(figure: Figure) -> bool:
+    return figure.lower >= 1 / CLOSE and figure.upper <= CLOSE
+
+
 def level_words(ratio: float) -> str:
     """How far the mean risk is from the event rate, given observed over expected."""
     if ratio == 0 or math.isinf(ratio):
@@ -89,12 +93,11 @@ class _OfClass:
     @property
     def has_close_level(self) -> bool:
         intercept = self.figure("calibration_intercept")
-        in_ratio = self.ratio.lower >= 1 / CLOSE and self.ratio.upper <= CLOSE
-        return in_ratio and intercept.lower >= -_CLOSE_INTERCEPT and intercept.upper <= _CLOSE_INTERCEPT
+        return _is_close(self.ratio) and intercept.lower >= -_CLOSE_INTERCEPT and intercept.upper <= _CLOSE_INTERCEPT
 
     @property
     def has_close_slope(self) -> bool:
-        return self.is_constant or (self.slope.lower >= 1 / CLOSE and self.slope.upper <= CLOSE)
+        return self.is_constant or _is_close(self.slope)
 
     @property
     def subject(self) -> str:
@@ -124,7 +127,7 @@ class _OfClass:
             yield from map(self._evidence_for, self.faults)
             return
         level = f"observed over expected events is {self.ratio.text()}"
-        if self.has_close_level or math.isnan(self.ratio.lower):
+        if _is_close(self.ratio) or math.isnan(self.ratio.lower):
             yield level
         else:
             low, high = level_words(self.ratio.lower), level_words(self.ratio.upper)

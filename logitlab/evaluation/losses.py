@@ -12,6 +12,11 @@ from logitlab.metrics.resampling import Predictions
 
 _BUNDLES = 20  # of units, whose mean losses let runs on the same rows be ranked later
 _FEWEST_IN_BUNDLE = 5  # so that a stored loss is no one row's
+LEAST_LOSS = 1e-12  # stands in for a loss of zero, which has no logarithm
+
+
+def relative(losses: Array, mean: float) -> Array:
+    return losses / max(mean, LEAST_LOSS)
 
 
 class Losses(NamedTuple):
@@ -37,7 +42,7 @@ class Losses(NamedTuple):
         return np.bincount(np.arange(len(shares)) % count, shares) * count
 
     def paired_error(self, other: Losses, folds: int | None) -> tuple[float, float]:
-        """The standard error of the gap between two mean losses, and its degrees of freedom.
+        """The standard error of the log of the ratio of two mean losses, and its degrees of freedom.
 
         Each unit also trains the fits that score the others, which adds the variance that refitting gives its gap, and
         at most doubles the whole. Repeats show that variance: their training sets differ by one fold in `folds - 1`.
@@ -45,7 +50,7 @@ class Losses(NamedTuple):
         effective = 1 / float(np.sum(self.masses**2 / self.counts))
         if math.isclose(effective, 1) or math.isinf(self.mean + other.mean):
             return math.inf, 1.0
-        gaps = (self.shares - self.masses * self.mean) - (other.shares - other.masses * other.mean)
+        gaps = relative(self.shares, self.mean) - self.masses - (relative(other.shares, other.mean) - other.masses)
         variance = float(np.sum(gaps.mean(axis=0) ** 2 / self.counts)) * effective / (effective - 1)
         if folds and len(gaps) > 1:
             variance += min(variance, (folds - 1) * float(np.sum(gaps.var(axis=0, ddof=1) / self.counts)))

@@ -120,6 +120,8 @@ def corrected_metrics(apparent: Metrics, tallies: Sequence[Tally]) -> Metrics:
         optimism = resampled - original
     for (name, value), gaps in zip(apparent.items(), optimism):
         metric, finite = name.partition("[")[0], gaps[np.isfinite(gaps)]
+        if metric == "events_near_zero":  # a count, which the rows that were left out give as it is
+            continue
         if metric == "unc":
             corrected[name] = value
         elif not len(finite):

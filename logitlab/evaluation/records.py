@@ -69,7 +69,7 @@ class Evaluation(TypedDict, total=False):
     failure: str | None
     fold_log_loss: Array  # in each random fold, or else in disjoint bundles of rows
     losses_id: str
-    paired_errors: dict[str, tuple[float, float]]  # by a rival's `losses_id`: the gap's standard error, and its df
+    paired_errors: dict[str, tuple[float, float]]  # by a rival's `losses_id`: the SE and df of the log of their ratio
     parts: list[Part]
     spread: dict[str, Spread]
     apparent: Metrics

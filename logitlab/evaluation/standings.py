@@ -10,6 +10,7 @@ import numpy as np
 
 from logitlab.core import likelihood
 from logitlab.core.compiled import Array
+from logitlab.evaluation.losses import LEAST_LOSS, relative
 from logitlab.evaluation.records import Difference, Standing
 from logitlab.evaluation.sentences import fits_of, is_flattered
 from logitlab.files import real
@@ -20,6 +21,8 @@ ALPHA = 0.04  # one-sided; either of two equal entries may lead, so one is named
 NEGLIGIBLE = 0.005  # of the log loss: a gap shown to be smaller is a tie, however steady it is
 _NEARLY_CONSTANT = 0.5  # log-odds that span less are too close together for their slope to matter
 _MATERIAL_AUC = 0.02
+_MATERIAL_LEVEL = 1.1  # of observed to expected events; a smaller miss is no reason to choose another entry
+_BOUNDLESS = 20.0  # a limit this far out in the logarithm is no limit
 # Shares that chance alone gives a sound method: of resamples that are separated or fail, of fits that fail their
 # diagnostics, and of events at a near-zero risk.
 _ODD_RESAMPLES, _ODD_DIAGNOSTICS, _ODD_EVENTS = 0.05, 0.2, 0.01
@@ -108,7 +111,7 @@ class Contender:
         pairs = (
             (Figure.of(self.figures, ratio), Figure.of(self.figures, other)) for ratio, other in zip(ratios, intercepts)
         )
-        return next(filter(None, (level_fault(*pair) for pair in pairs)), None)
+        return next(filter(None, (level_fault(*pair, _MATERIAL_LEVEL) for pair in pairs)), None)
 
     @cached_property
     def miscalibration(self) -> list[str]:
@@ -147,34 +150,44 @@ class Contender:
 
 
 class Gap(NamedTuple):
+    """How much higher one loss is than another. Its error is that of the log of their ratio, since a few disastrous
+    predictions would give the plain difference an error as large as itself."""
+
     mean: float
+    reference: float  # the other loss
     se: float
     df: float
 
     @classmethod
     def between(cls, one: Contender, other: Contender) -> "Gap":
-        """Entries of one comparison have the error from each row's own difference. Separate runs have only their
-        folds' means, whose error is widened for the overlap of the training sets (Nadeau and Bengio)."""
-        if math.isinf(one.loss):
-            return cls(math.inf, 0.0, 1.0)
-        about, gaps = one.result["evaluation"], one.losses - other.losses
+        """Entries of one comparison have the error from each row's own losses. Separate runs have only their folds'
+        means, whose error is widened for the overlap of the training sets (Nadeau and Bengio)."""
+        about, gap = one.result["evaluation"], cls(one.loss - other.loss, max(other.loss, LEAST_LOSS), 0.0, 1.0)
+        if one is other or math.isinf(one.loss):
+            return gap
         if paired := about.get("paired_errors", {}).get(other.result["evaluation"].get("losses_id")):
-            return cls(float(gaps.mean()), real(paired[0]), real(paired[1]))
+            return gap._replace(se=real(paired[0]), df=real(paired[1]))
+        gaps = relative(one.losses, one.loss) - relative(other.losses, other.loss)
         if len(gaps) < 2:
-            return cls(float(gaps.mean()), math.inf, 1.0)
+            return gap._replace(se=math.inf)
         overlap = 1 / (about["folds"] - 1) if about["folds"] else 0
-        return cls(float(gaps.mean()), math.sqrt(gaps.var(ddof=1) * (1 / len(gaps) + overlap)), len(gaps) - 1)
+        return gap._replace(se=math.sqrt(gaps.var(ddof=1) * (1 / len(gaps) + overlap)), df=len(gaps) - 1)
 
     def limits(self, alpha: float) -> tuple[float, float]:
         from scipy.special import stdtrit
 
         half = float(stdtrit(self.df, 1 - alpha)) * self.se
-        return self.mean - half, self.mean + half
+        if not half < _BOUNDLESS:
+            return -self.reference, math.inf
+        if not half:
+            return self.mean, self.mean
+        own = self.reference + self.mean
+        return self.mean + own * math.expm1(-half), self.mean + own * math.expm1(half)
 
 
 def _is_close(one: Contender, leader: Contender) -> bool:
     gap = Gap.between(one, leader)
-    return gap.mean <= gap.se or gap.limits(ALPHA)[1] <= NEGLIGIBLE * leader.loss
+    return gap.mean <= gap.se * leader.loss or gap.limits(ALPHA)[1] <= NEGLIGIBLE * leader.loss
 
 
 def preferred(leader: Contender, eligible: Sequence[Contender]) -> Contender:
@@ -219,7 +232,7 @@ def differences(ranked: Sequence[Contender], best: Contender) -> list[Difference
     rows = list[Difference]()
     for one in ranked:
         alpha = ALPHA if beats_all or one.is_base_rate else ALPHA / len(rivals)
-        gap = Gap(0.0, 0.0, 1.0) if one is best else Gap.between(one, best)
+        gap = Gap.between(one, best)
         (lower, upper), standing = gap.limits(alpha), _standing(one, best, alpha, signal)
         rows.append(
             {

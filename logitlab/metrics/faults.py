@@ -45,9 +45,11 @@ class Figure(NamedTuple):
         return f"{self.value:.{digits}f} ({self.lower:.{digits}f} to {self.upper:.{digits}f})"
 
 
-def level_fault(ratio: Figure, intercept: Figure) -> Fault | None:
-    """`ratio` is observed over expected. Where nearly every row is an event it hardly moves, but the intercept does."""
-    if 1 / MATERIAL_RATIO < ratio.value < MATERIAL_RATIO and not abs(intercept.value) > MATERIAL:
+def level_fault(ratio: Figure, intercept: Figure, least: float = 1.01) -> Fault | None:
+    """`ratio` is observed over expected, and must be off by `least`. Where nearly every row is an event it hardly
+    moves, so short of MATERIAL_RATIO the intercept decides."""
+    enough = least if abs(intercept.value) > MATERIAL else max(least, MATERIAL_RATIO)
+    if 1 / enough < ratio.value < enough:
         return None
     if ratio.upper < 1:
         return "too_high"
