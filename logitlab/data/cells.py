@@ -21,7 +21,8 @@ MOST_CODES = 30  # more different words than this among numbers are no set of co
 _MISSING_NUMBER = MISSING | {"none"}  # "none" is a fine level, but no number
 _MOST_CODES_WITH_DIGITS = 4  # such as <0.5 and >100
 _TRIED_FIRST, _LONG_COLUMN = 16, 2000  # cells, since Arrow is slow to fail on a long column of words
-_TRIED_AS_LEVELS, _ROWS_SHOWN = 200, 5
+_TRIED_AS_LEVELS = 200  # of a column's different values
+_ROWS_SHOWN = 5
 
 _ACCOUNTANTS_NEGATIVE = re.compile(r"\([\d.,]+\)|[\d.,]+-")
 _THOUSANDS = {".": ",", ",": "."}  # the mark that goes with each decimal one
@@ -91,6 +92,25 @@ def _parsed(text: Any, mark: str) -> Array:
     return np.asarray(pc.replace_substring(plain, ",", ".").cast(pa.float64()))
 
 
+def _column_mark(sheet: Sheet, column: int, text: Any, fits: dict[str, Array]) -> str:
+    """The decimal mark that the column shows, or else the file. `fits` masks the values that each mark can read."""
+    by_point, by_comma = (fits["."] & ~fits[","]).sum(), (fits[","] & ~fits["."]).sum()
+    if by_point or by_comma:
+        return "," if by_comma > by_point else "."
+    if sheet.decimal is not None:
+        return sheet.decimal
+    doubtful = np.flatnonzero(fits["."] & np.asarray(pc.match_substring(text, ",")))
+    if not len(doubtful):
+        return "."
+    if sheet.semicolons:
+        return ","
+    row = int(np.argmax(distinct(sheet, column)[1] == doubtful[0]))
+    raise Fault(
+        f"{sheet.where(row, column)}: the comma in '{sheet.text(row, column)}' could mark decimals or thousands.",
+        [("if it marks thousands", {"decimal": "point"}), ("if it marks decimals", {"decimal": "comma"})],
+    )
+
+
 def _written_numbers(sheet: Sheet, column: int, percent: bool, either_mark: bool) -> Numbers:
     values, position = distinct(sheet, column)
     text = pc.utf8_lower(pc.utf8_trim_whitespace(pc.utf8_normalize(values.cast(pa.string()), "NFKC")))
@@ -101,18 +121,7 @@ def _written_numbers(sheet: Sheet, column: int, percent: bool, either_mark: bool
     if pc.any(pc.match_substring_regex(text, "[ '’−]")).as_py():
         text = pc.replace_substring(pc.replace_substring_regex(text, r"[ '’](\d{3})", r"\1"), "−", "-")
     fits = {mark: np.asarray(pc.match_substring_regex(text, pattern)) & ~missing for mark, pattern in _NUMBER.items()}
-    by_point, by_comma = (fits["."] & ~fits[","]).sum(), (fits[","] & ~fits["."]).sum()
-    mark = "," if by_comma > by_point else "." if by_point else sheet.decimal
-    if mark is None:
-        doubtful = np.flatnonzero(fits["."] & np.asarray(pc.match_substring(text, ",")))
-        if len(doubtful) and not sheet.semicolons:
-            row = int(np.argmax(position == doubtful[0]))
-            raise Fault(
-                f"{sheet.where(row, column)}: the comma in '{sheet.text(row, column)}' could mark decimals or "
-                "thousands.",
-                [("if it marks thousands", {"decimal": "point"}), ("if it marks decimals", {"decimal": "comma"})],
-            )
-        mark = "," if len(doubtful) else "."
+    mark = _column_mark(sheet, column, text, fits)
     parsed = np.full(len(text) + 1, np.nan)
     parsed[:-1][fits[mark]] = _parsed(text.filter(fits[mark]), mark)
     if either_mark:
@@ -123,25 +132,24 @@ def _written_numbers(sheet: Sheet, column: int, percent: bool, either_mark: bool
     return Numbers(parsed[position], stray[position])
 
 
-def _numeric_codes(codes: Iterable[str]) -> list[float]:
-    """Each also as single precision stores it."""
-    found = []
-    for code in codes:
+def _without_codes(sheet: Sheet, column: int, values: Array) -> Array:
+    """NaN for each of data.missing_values, also as single precision stores it."""
+    codes = []
+    for code in sheet.codes_for_gaps(column):
         with suppress(ValueError), np.errstate(over="ignore"):
-            found += [float(code), float(np.float32(code))]
-    return found
+            codes += [float(code), float(np.float32(code))]
+    return np.where(np.isin(values, codes), np.nan, values) if codes else values
 
 
 def numbers(sheet: Sheet, column: int, percent: bool = False, either_mark: bool = False) -> Numbers:
     """With `percent`, 5.7% is 5.7. With `either_mark`, 1,5 is a number even among others with a decimal point."""
     values = _plain_numbers(sheet, sheet.cells[column])
-    values, stray = _written_numbers(sheet, column, percent, either_mark) if values is None else (values, None)
-    if codes := _numeric_codes(sheet.codes_for_gaps(column)):
-        values = np.where(np.isin(values, codes), np.nan, values)
-    if stray is None:
-        stray = np.isinf(values)
-        values = np.where(stray, np.nan, values) if stray.any() else values
-    return Numbers(values, stray)
+    if values is None:
+        values, stray = _written_numbers(sheet, column, percent, either_mark)
+        return Numbers(_without_codes(sheet, column, values), stray)
+    values = _without_codes(sheet, column, values)
+    stray = np.isinf(values)
+    return Numbers(np.where(stray, np.nan, values) if stray.any() else values, stray)
 
 
 def has_percent_sign(sheet: Sheet, column: int) -> Array:
@@ -190,8 +198,8 @@ def stray_fault(sheet: Sheet, column: int, stray: Array, other_ways: Sequence[Wa
     return Fault(f"{cause}. Correct {'it' if len(rows) == 1 else 'them'} if you can.", ways)
 
 
-def strict_numbers(sheet: Sheet, column: int) -> Array:
-    values, stray = numbers(sheet, column)
+def strict_numbers(sheet: Sheet, column: int, percent: bool = False) -> Array:
+    values, stray = numbers(sheet, column, percent)
     if stray.any():
         raise stray_fault(sheet, column, stray)
     return values

@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -60,7 +60,7 @@ class Truth(NamedTuple):
     draw: Callable[[int, np.random.Generator], tuple[Array, Array]]  # fresh rows and their (1 or classes, rows) risks
 
 
-def stacked(cells: Mapping[Column, Array], columns: Sequence[Column], rows: int) -> Array:
+def _stacked(cells: Mapping[Column, Array], columns: Sequence[Column], rows: int) -> Array:
     values = np.empty((rows, len(columns)), order="F")
     for place, column in enumerate(columns):
         values[:, place] = cells[column]
@@ -120,7 +120,14 @@ class Dataset:
         return self.others | dict(zip(self.columns, self.values.T))
 
     def values_of(self, columns: tuple[Column, ...]) -> Array:
-        return self.values if columns == self.columns else stacked(self._by_column(), columns, len(self.y))
+        return self.values if columns == self.columns else _stacked(self._by_column(), columns, len(self.y))
+
+    def with_predictors(self, own: Predictors, cells: Mapping[Column, Array]) -> Dataset:
+        """`cells` has every column. Those that are not among these predictors are kept for other formulas."""
+        used = set(own.columns)
+        others = {column: values for column, values in cells.items() if column not in used}
+        values = self.values if own.columns == self.columns else _stacked(cells, own.columns, len(self.y))
+        return replace(self, columns=own.columns, formula=own.formula, values=values, others=others)
 
     def for_entry(self, formula: str | None = None, missing: str | None = None) -> Dataset:
         """The same rows, with the formula and the policy that an entry of a comparison names for itself."""
@@ -128,12 +135,11 @@ class Dataset:
 
     @shared
     def _for_entry(self, formula: str | None, missing: str | None) -> Dataset:
-        columns, right = (self.columns, self.formula) if formula is None else self.formulas[formula]
-        if (columns, right, missing or self.policy) == (self.columns, self.formula, self.policy):
+        own = Predictors(self.columns, self.formula)
+        chosen, policy = own if formula is None else self.formulas[formula], missing or self.policy
+        if (chosen, policy) == (own, self.policy):
             return self
-        others = {column: cells for column, cells in self._by_column().items() if column not in columns}
-        changes: dict[str, Any] = {"columns": columns, "formula": right, "policy": missing or self.policy}
-        return replace(self, values=self.values_of(columns), others=others, **changes)
+        return replace(self.with_predictors(chosen, self._by_column()), policy=policy)
 
     def complete(self) -> Dataset:
         """The rows to train on. An entry that drops rows with gaps has them only because another entry fills them."""
@@ -185,7 +191,8 @@ class Dataset:
 
     def one_hot(self, y: Array) -> Array:
         """Class codes as (1 or classes, rows), to match predictions."""
-        return (y == np.arange(len(self.classes))[len(self.classes) == 2 :, None]).astype(np.float64)
+        codes = np.arange(len(self.classes))[-len(self.scored_classes) :]
+        return (y == codes[:, None]).astype(np.float64)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
@@ -15,7 +16,7 @@ import pyarrow.compute as pc
 from logitlab.core.compiled import Array
 from logitlab.data import header
 from logitlab.data.cells import decimal_mark, looks_like_number
-from logitlab.data.header import Rows, is_blank, usual_width
+from logitlab.data.header import Grid, is_blank, usual_width
 from logitlab.data.sheet import Sheet, without_blank_rows
 from logitlab.errors import InputError
 
@@ -23,15 +24,16 @@ ALIGNED = "runs of spaces"
 _BLOCK_BYTES = 2**23
 _SAMPLE_LINES = 4 * header.SEARCH_ROWS
 _ALIGNED_BLOCK_ROWS = 2**16
+_SAMPLE_CHARACTERS, _SAMPLE_COLUMNS = 2**16, 200  # enough to show the separator and the decimal mark
 
-Ragged = list[tuple[int, int]]
+Block = tuple[list[Any], Array, list[tuple[int, int]]]  # a sheet's `cells`, `row_numbers` and `ragged`
 
 
 class Split(NamedTuple):
     """The first lines, cut at one separator."""
 
     separator: str
-    rows: Rows
+    rows: Grid
     ends: list[int]  # the line on which each row ends
 
 
@@ -43,12 +45,10 @@ def _records(lines: Any, separator: str) -> Any:
 
 def _split(lines: list[str], separator: str) -> Split:
     reader, rows, ends = _records(lines, separator), [], []
-    try:
+    with suppress(csv.Error):  # split at the wrong separator, a whole line is one oversized cell
         for row in reader:
             rows.append(row)
             ends.append(reader.line_num)
-    except csv.Error:  # split at the wrong separator, a whole line is one oversized cell
-        pass
     return Split(separator, rows, ends)
 
 
@@ -62,7 +62,7 @@ def _spaced(lines: list[str]) -> Split:
 
 def _best_split(lines: list[str], wanted: Sequence[str]) -> Split:
     """Spaces come last, as names and levels have them too."""
-    start = "".join(lines)[: 2**16]
+    start = "".join(lines)[:_SAMPLE_CHARACTERS]
     marks = [mark for mark in ",;\t|" if mark == "," or mark in start]
     if ";" not in marks and "," not in start.partition("\n")[0]:
         marks.append(";")  # as for one column with decimal commas
@@ -72,7 +72,8 @@ def _best_split(lines: list[str], wanted: Sequence[str]) -> Split:
     if merit.matched > 0:
         return splits[merits.index(merit)]
     spaced = _spaced(lines)
-    width, (by_spaces, at) = usual_width(spaced.rows), header.likeliest(spaced.rows, wanted)
+    width = usual_width(spaced.rows)
+    by_spaces, at = header.likeliest(spaced.rows, wanted)
     if width > 1 and by_spaces.matched > 0 and abs(len(spaced.rows[at]) - width) <= 1:
         return spaced
 
@@ -90,7 +91,7 @@ def _are_row_names(cells: list[str], could_be_decimals: bool) -> bool:
     return len(set(cells)) == len(cells)
 
 
-def _fitted_names(names: list[str], below: Rows, could_be_decimals: bool) -> tuple[list[str], bool]:
+def _fitted_names(names: list[str], below: Grid, could_be_decimals: bool) -> tuple[list[str], bool]:
     """A name for each cell of a row, and whether the first holds the rows' names, which R writes under no heading."""
     width = usual_width(below)
     if len(names) == width + 1 and names[0] == "#":
@@ -111,8 +112,7 @@ class _Text:
     skipped_lines: int
     width: int
 
-    def blocks(self) -> Iterator[tuple[list[Any], Array, Ragged]]:
-        """The columns, the rows' numbers, and the rows that had another number of cells."""
+    def blocks(self) -> Iterator[Block]:
         try:
             with self.opened() as file:
                 yield from self._aligned(file) if self.separator == ALIGNED else self._separated(file)
@@ -121,7 +121,7 @@ class _Text:
                 raise InputError(f"{self.source} mixes encodings of its text. Save it again as UTF-8.") from None
             raise InputError(f"Cannot split {self.source} into rows. Look for a quotation mark left open.") from None
 
-    def _aligned(self, file: BinaryIO) -> Iterator[tuple[list[Any], Array, Ragged]]:
+    def _aligned(self, file: BinaryIO) -> Iterator[Block]:
         lines = (line.lstrip("\ufeff") for line in io.TextIOWrapper(file, self.encoding))
         records = enumerate(_records(islice(lines, self.skipped_lines, None), ALIGNED), self.skipped_lines + 1)
         while block := list(islice(records, _ALIGNED_BLOCK_ROWS)):
@@ -130,10 +130,11 @@ class _Text:
             ragged = [(number, len(row)) for number, row in block if row and len(row) != self.width]
             yield [pa.array(cells, pa.string()) for cells in columns], np.fromiter(kept, int), ragged
 
-    def _separated(self, file: BinaryIO) -> Iterator[tuple[list[Any], Array, Ragged]]:
+    def _separated(self, file: BinaryIO) -> Iterator[Block]:
         from pyarrow import csv as arrow_csv
 
-        keys, done, skipped, ragged = [str(j) for j in range(self.width)], self.skipped_lines, [], []
+        keys, done = [str(j) for j in range(self.width)], self.skipped_lines
+        skipped, ragged = [], []
 
         def misshapen(row: Any) -> str:
             skipped.append(row.number)
@@ -178,6 +179,19 @@ def _decoded_start(source: str, opened: Callable[[], BinaryIO]) -> tuple[str, st
     return decoded.unicode_markup, decoded.original_encoding or "utf-8", whole
 
 
+def _without_final_blanks(sheets: Iterator[Sheet], ends_in_quotes: bool) -> Iterator[Sheet]:
+    """In a file of one column, a blank line is a missing value. At the very end it is no row, unless written as ""."""
+    last = next(sheets, None)
+    if last is None:
+        return
+    for following in sheets:
+        yield last
+        last = following
+    lengths = np.asarray(pc.binary_length(pc.utf8_trim_whitespace(last.cells[0])))
+    size = len(np.trim_zeros(lengths, "b")) + (1 if ends_in_quotes else 0)
+    yield replace(last, cells=[last.cells[0][:size]], row_numbers=last.row_numbers[:size])
+
+
 def read(
     source: str, opened: Callable[[], BinaryIO], wanted: Sequence[str], has_header: bool | None
 ) -> Iterator[Sheet]:
@@ -188,23 +202,15 @@ def read(
     below = [row for row in split.rows[first:] if not is_blank(row)]
     if not below:
         raise InputError(f"{source} has a header but no rows.")
-    names, row_names = _fitted_names(
-        names, below, split.separator == "," and not lines[split.ends[first] - 1].startswith('"')
-    )
-    decimal = decimal_mark(cell for row in below for cell in row[:200])
+    could_be_decimals = split.separator == "," and not lines[split.ends[first] - 1].startswith('"')
+    names, row_names = _fitted_names(names, below, could_be_decimals)
+    decimal = decimal_mark(cell for row in below for cell in row[:_SAMPLE_COLUMNS])
     index = frozenset([0] if row_names else [])
     blank = Sheet(source, names, [], np.arange(0), decimal, split.separator == ";", index=index)
-    file, last = (
-        _Text(source, opened, encoding, split.separator, split.ends[first - 1] if first else 0, len(names)),
-        None,
-    )
-    for columns, numbers, ragged in file.blocks():
-        if last is not None:
-            yield last
-        last = without_blank_rows(replace(blank, cells=columns, row_numbers=numbers, ragged=ragged))
-    if last is not None and len(names) == 1:  # blank lines at the very end are not rows, unless written as ""
-        size = len(np.trim_zeros(np.asarray(pc.binary_length(pc.utf8_trim_whitespace(last.cells[0]))), "b"))
-        size += whole and [line.strip() for line in text[-4096:].splitlines()][-1:] == ['""']
-        last = replace(last, cells=[last.cells[0][:size]], row_numbers=last.row_numbers[:size])
-    if last is not None:
-        yield last
+    skipped_lines = split.ends[first - 1] if first else 0
+    blocks = _Text(source, opened, encoding, split.separator, skipped_lines, len(names)).blocks()
+    sheets = (replace(blank, cells=cells, row_numbers=numbers, ragged=ragged) for cells, numbers, ragged in blocks)
+    if len(names) > 1:
+        return map(without_blank_rows, sheets)
+    last_line = text[-_SAMPLE_CHARACTERS:].splitlines()[-1].strip()
+    return _without_final_blanks(sheets, ends_in_quotes=whole and last_line == '""')

@@ -19,7 +19,7 @@ from logitlab.core.shared import shared
 from logitlab.core.softmax import make_problem
 from logitlab.data.dataset import Column, Dataset, Spelling, check_size
 from logitlab.data.expressions import GROUP, Term, alias, columns_in, usage
-from logitlab.data.factors import Rows
+from logitlab.data.factors import Evaluator
 from logitlab.data.terms import Expansion, are_flags, most_columns, side_by_side
 from logitlab.errors import InputError
 
@@ -122,10 +122,10 @@ class Encoding:
         return not self.indicators and _is_plain(self.columns, self.formula, self.smooth)
 
     @cached_property
-    def _sides(self) -> tuple[slice, slice]:
+    def _sides(self) -> tuple[tuple[Term, ...], tuple[Term, ...]]:
         """The terms before the indicators, and the groups that come after them."""
         fixed = sum(not term[0].startswith(GROUP) for term in self._terms)
-        return slice(fixed), slice(fixed, None)
+        return self._terms[:fixed], self._terms[fixed:]
 
     def filled(self, values: Array) -> Array:
         return values if self.fill is None else np.where(np.isnan(values), self.fill, values)
@@ -134,11 +134,13 @@ class Encoding:
         """The design without its intercept. Give it the values with their gaps."""
         if self._plain:
             return self.filled(values)
-        return self._joined(Expansion(self._terms, Rows(self.columns, self.filled(values), self.state)), values)
+        rows = Evaluator(self.columns, self.filled(values), self.state)
+        fixed, groups = (Expansion(side, rows) for side in self._sides)
+        return self._joined(fixed, groups, values)
 
-    def _joined(self, expansion: Expansion, values: Array) -> Table:
-        fixed, groups = map(expansion.parts, self._sides)
-        return side_by_side([*fixed, np.isnan(values[:, list(self.indicators)]), *groups], len(values))
+    def _joined(self, fixed: Expansion, groups: Expansion, values: Array) -> Table:
+        indicators = np.isnan(values[:, list(self.indicators)])
+        return side_by_side([*fixed.parts(), indicators, *groups.parts()], len(values))
 
     def _laid_out(self, values: Array, weights: Array | None, training: bool) -> tuple[Encoding, Table]:
         """With its terms and blocks, and the design of these rows."""
@@ -151,20 +153,16 @@ class Encoding:
             terms += [column.name for column in self.columns]
             plain = _plain_blocks(self.columns, bytes(are_flags(filled)))
             return replace(self, terms=tuple(terms), blocks=plain), filled
-        expansion, blocks = Expansion(self._terms, Rows(self.columns, filled, self.state, weights, training)), []
-
-        def add(side: slice) -> None:
-            for block, labels in expansion.described(side, len(terms)):
-                blocks.append(block)
-                terms.extend(labels)
-
-        add(self._sides[0])
+        rows = Evaluator(self.columns, filled, self.state, weights, training)
+        fixed, groups = (Expansion(side, rows) for side in self._sides)
+        blocks: list[Block] = []
+        fixed.describe(terms, blocks)
         for j in self.indicators:
             name = f"{self.columns[j].name}[missing]"
             blocks.append(Block(name, "flag", len(terms), len(terms) + 1, (), (name,)))
             terms.append(name)
-        add(self._sides[1])
-        return replace(self, terms=tuple(terms), blocks=tuple(blocks)), self._joined(expansion, values)
+        groups.describe(terms, blocks)
+        return replace(self, terms=tuple(terms), blocks=tuple(blocks)), self._joined(fixed, groups, values)
 
     def dump(self) -> Stored:
         return {
@@ -243,8 +241,9 @@ def _typical(column: Column, cells: Array, weights: Array | None) -> float:
         return float(np.bincount(cells.astype(np.intp), weights).argmax())
     if weights is None:
         return float(np.median(cells))
-    sides = (sign * np.quantile(sign * cells, 0.5, weights=weights, method="inverted_cdf") for sign in (1, -1))
-    return float(sum(sides) / 2)
+    lower = np.quantile(cells, 0.5, weights=weights, method="inverted_cdf")
+    upper = -np.quantile(-cells, 0.5, weights=weights, method="inverted_cdf")
+    return float((lower + upper) / 2)
 
 
 def _require_finite(data: Dataset, terms: Sequence[str], X: Table) -> None:
@@ -270,12 +269,10 @@ def _prepare(data: Dataset, smooth: bool) -> tuple[Encoding, Problem]:
     fill, indicators = None, []
     if data.impute or data.keeps_gaps:
         grouping = grouping_columns(data.columns, data.formula)
-        fill = np.array(
-            [
-                NEW_GROUP if j in grouping else _typical(column, cells, data.weights)
-                for j, (column, cells) in enumerate(zip(data.columns, data.values.T))
-            ]
-        )
+        fill = np.full(len(data.columns), NEW_GROUP)
+        for j, column in enumerate(data.columns):
+            if j not in grouping:
+                fill[j] = _typical(column, data.values[:, j], data.weights)
         if data.policy == "indicator":
             indicators = [j for j, cells in enumerate(data.values.T) if j not in grouping and np.isnan(cells).any()]
     blank = Encoding(data.columns, data.formula, (), {}, fill, tuple(indicators), smooth, data.spelling)

@@ -5,9 +5,12 @@ aliases, numbers, arithmetic and the functions listed here, and `factors` works 
 """
 
 import ast
+import operator
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+
+import numpy as np
 
 from logitlab.errors import InputError, listing, suggestion
 
@@ -18,12 +21,34 @@ SCALINGS = ("center", "scale", "standardize")
 FUNCTIONS = (*MATHS, *SPLINES, *SCALINGS, "I", "C", "Treatment")
 GROUP = "group__"  # (1|site) is held as group__(site)
 ALIAS = re.compile(r"\bv(\d+)__")
+OPERATORS = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.Pow: np.power,
+    ast.Mod: np.mod,
+    ast.FloorDiv: np.floor_divide,
+    ast.USub: np.negative,
+    ast.UAdd: np.positive,
+    ast.BitAnd: np.logical_and,
+    ast.BitOr: np.logical_or,
+    ast.Invert: np.logical_not,
+    ast.Not: np.logical_not,
+}
+COMPARISONS = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+C_USAGE = "C() takes a column's name, and optionally Treatment('reference level')."
 
 _BARE = re.compile(rf"(?<!\bC\()(?<!{GROUP}\()\bv(\d+)__")  # a column outside C() and (1|...)
 _CALLS = {*FUNCTIONS, GROUP, "numeric", "contr.treatment", *(f"np.{name}" for name in MATHS)}
 _WHOLE_FACTORS = ("C", "s", GROUP)
-_OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.Mod, ast.FloorDiv, ast.BitAnd, ast.BitOr)
-_COMPARISONS = (ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 _MOST_DEFAULT_COLUMNS = 7  # of any basis that is given no size
 _CUBIC_COLUMNS = 4  # that a spline has beside one for each knot
 _IN_OTHER_TOOLS = {
@@ -36,6 +61,10 @@ _IN_OTHER_TOOLS = {
 }
 
 Term = tuple[str, ...]  # the factors whose product it is
+
+
+def no_such_column(name: str, names: Sequence[str]) -> InputError:
+    return InputError(f"The formula names '{name}', which is not a column. {suggestion(name, names)}")
 
 
 def alias(position: int) -> str:
@@ -90,6 +119,12 @@ def function_of(node: ast.AST) -> str | None:
     return node.func.id if isinstance(node.func, ast.Name) else ast.unparse(node.func)
 
 
+def argument_of(factor: str, functions: Sequence[str]) -> str:
+    """What the factor is one of these functions of, or else the factor itself."""
+    node = tree(factor)
+    return ast.unparse(node.args[0]) if isinstance(node, ast.Call) and function_of(node) in functions else factor
+
+
 def widest(node: ast.AST) -> int:
     """At least as many columns as a factor of numbers gives."""
     if isinstance(node, ast.Call) and function_of(node) in SPLINES:
@@ -120,7 +155,7 @@ def _check_call(node: ast.Call, names: Sequence[str]) -> None:
         raise InputError(f"A formula may not call {named(function, names)}(). {advice}")
     on_a_column = bool(node.args) and isinstance(node.args[0], ast.Name)
     if function in ("C", GROUP, "numeric") and not (on_a_column and all(k.arg == "contrasts" for k in node.keywords)):
-        raise InputError("C() takes a column's name, and optionally Treatment('reference level').")
+        raise InputError(C_USAGE)
     if any(not keyword.arg or keyword.arg.startswith("_") for keyword in node.keywords):
         raise InputError(f"{function}() has an option that is not allowed.")
     if widest(node) > MAX_BASIS:
@@ -139,15 +174,15 @@ def _check(node: ast.AST, names: Sequence[str], option: bool) -> None:
     elif isinstance(node, ast.Name):
         column = ALIAS.fullmatch(node.id)
         if column is None or int(column[1]) >= len(names):
-            raise InputError(f"The formula names '{node.id}', which is not a column. {suggestion(node.id, names)}")
-    elif isinstance(node, ast.BinOp) and isinstance(node.op, _OPERATORS) and not option:
+            raise no_such_column(node.id, names)
+    elif isinstance(node, ast.BinOp) and type(node.op) in OPERATORS and not option:
         if isinstance(node.op, ast.Pow) and isinstance(node.right, ast.BinOp) and not columns_in(ast.unparse(node)):
             raise InputError("A formula may not raise a number to a large power.")
         _check(node.left, names, option)
         _check(node.right, names, option)
     elif isinstance(node, ast.UnaryOp):
         _check(node.operand, names, option)
-    elif isinstance(node, ast.Compare) and all(isinstance(op, _COMPARISONS) for op in node.ops):
+    elif isinstance(node, ast.Compare) and all(type(op) in COMPARISONS for op in node.ops):
         if any(isinstance(getattr(side, "op", None), ast.BitAnd | ast.BitOr) for side in node.comparators[:-1]):
             raise InputError("Put each comparison that & or | joins in brackets, as in I((age > 60) & (dose > 5)).")
         for side in (node.left, *node.comparators):

@@ -5,7 +5,7 @@ import operator
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial, reduce
+from functools import cache, cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,29 +13,20 @@ import numpy as np
 from logitlab.core.compiled import Array
 from logitlab.data import curves, splines
 from logitlab.data.dataset import TRUTH, Column
-from logitlab.data.expressions import GROUP, MATHS, SCALINGS, SPLINES, function_of, label, tree
+from logitlab.data.expressions import (
+    C_USAGE,
+    COMPARISONS,
+    GROUP,
+    MATHS,
+    OPERATORS,
+    SCALINGS,
+    SPLINES,
+    function_of,
+    label,
+    tree,
+)
 from logitlab.errors import InputError, suggestion
 
-_ARITHMETIC = {
-    ast.Add: np.add,
-    ast.Sub: np.subtract,
-    ast.Mult: np.multiply,
-    ast.Div: np.divide,
-    ast.Pow: np.power,
-    ast.Mod: np.mod,
-    ast.FloorDiv: np.floor_divide,
-    ast.USub: np.negative,
-    ast.UAdd: np.positive,
-}
-_LOGIC = {ast.BitAnd: np.logical_and, ast.BitOr: np.logical_or, ast.Invert: np.logical_not, ast.Not: np.logical_not}
-_COMPARISONS = {
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-}
 _MOST_REPEATED_ROWS = 10**7  # up to here, knots are placed as if each count were so many rows
 
 
@@ -46,13 +37,13 @@ class Category(NamedTuple):
     reference: int | None = 0  # None where every level has a term
 
 
-class Numbers(NamedTuple):
+class Numeric(NamedTuple):
     cells: Array  # (rows, columns)
     suffixes: Sequence[str] = ("",)
     reference: int | None = None  # the column to leave out, where the columns sum to 1
 
 
-Factor = Category | Numbers
+Factor = Category | Numeric
 
 
 @cache
@@ -75,12 +66,12 @@ def _as_factor(value: Any, rows: int) -> Factor:
     if isinstance(value, dict):
         spans_intercept = metadata is not None and metadata.spans_intercept
         suffixes = [f"[{key}]" for key in value]
-        return Numbers(np.column_stack(list(value.values())), suffixes, 0 if spans_intercept else None)
+        return Numeric(np.column_stack(list(value.values())), suffixes, 0 if spans_intercept else None)
     cells = np.asarray(value, np.float64)
     if cells.ndim < 2:
-        return Numbers(np.broadcast_to(cells, rows)[:, None])
+        return Numeric(np.broadcast_to(cells, rows)[:, None])
     keys = getattr(metadata, "column_names", None) or range(cells.shape[1])
-    return Numbers(cells, [f"[{key}]" for key in keys])
+    return Numeric(cells, [f"[{key}]" for key in keys])
 
 
 def _level_values(levels: tuple[str, ...]) -> list[Any]:
@@ -95,8 +86,8 @@ def _no_such_level(category: Category, level: Any) -> InputError:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
-    """Rows in which to work out factors. Knots and scalings that `state` lacks are learnt from them, and put in it."""
+class Evaluator:
+    """Works out factors in some rows. Knots and scalings that `state` lacks are learnt from them, and put in it."""
 
     columns: Sequence[Column]
     values: Array
@@ -104,11 +95,15 @@ class Rows:
     weights: Array | None = None
     training: bool = False
 
+    @cached_property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
     def factor(self, expression: str) -> Factor:
         node = tree(expression)
         if isinstance(node, ast.Name):
             column = self._value(node)
-            return column if isinstance(column, Category) else Numbers(column[:, None])
+            return column if isinstance(column, Category) else Numeric(column[:, None])
         try:
             with np.errstate(all="ignore"):
                 return _as_factor(self._value(node), len(self.values))
@@ -121,7 +116,7 @@ class Rows:
             ) from None
 
     def _shown(self, node: ast.AST) -> str:
-        return label(ast.unparse(node), [column.name for column in self.columns])
+        return label(ast.unparse(node), self.names)
 
     def _value(self, node: Any) -> Any:
         if isinstance(node, ast.Name):
@@ -137,7 +132,7 @@ class Rows:
             return node.value
         operands = [node.left, node.right] if isinstance(node, ast.BinOp) else [node.operand]
         numbers = [self._numbers(operand, self._shown(node) if self.training else "arithmetic") for operand in operands]
-        return (_ARITHMETIC | _LOGIC)[type(node.op)](*numbers)
+        return OPERATORS[type(node.op)](*numbers)
 
     def _numbers(self, node: ast.AST, taker: str) -> Any:
         """A comparison counts as 0 or 1, and so does a column of true and false."""
@@ -150,7 +145,7 @@ class Rows:
         return value if isinstance(value, dict) else np.asarray(value, np.float64)
 
     def _compared(self, node: ast.AST, comparison: ast.cmpop, left: Any, right: Any) -> Array:
-        compare = _COMPARISONS[type(comparison)]
+        compare = COMPARISONS[type(comparison)]
         if not isinstance(left, Category) and not isinstance(right, Category):
             if self.training and (isinstance(left, str) or isinstance(right, str)):
                 raise InputError(f"{self._shown(node)} compares numbers with text. Remove the quotation marks.")
@@ -193,7 +188,7 @@ class Rows:
             return 0
         (call,) = contrasts
         if not isinstance(call, ast.Call) or function_of(call) not in ("Treatment", "contr.treatment"):
-            raise InputError("C() takes a column's name, and optionally Treatment('reference level').")
+            raise InputError(C_USAGE)
         given = [*call.args, *(keyword.value for keyword in call.keywords)]
         level = ast.literal_eval(given[0]) if given else category.levels[0]
         if str(level) in category.levels:
@@ -203,7 +198,8 @@ class Rows:
         raise _no_such_level(category, level)
 
     def _learnt(self, function: str, node: ast.Call) -> Any:
-        x, state = self._numbers(node.args[0], f"{function}()"), self.state.setdefault(ast.unparse(node), {})
+        x = self._numbers(node.args[0], f"{function}()")
+        state = self.state.setdefault(ast.unparse(node), {})
         options = [ast.literal_eval(option) for option in node.args[1:]]
         keywords = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in node.keywords}
         if self.training and not isinstance(x, dict) and not np.isfinite(x).all():

@@ -4,7 +4,6 @@ import ast
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 
 from formulaic import Formula
@@ -14,9 +13,11 @@ from formulaic.parser.algos.tokenize import tokenize
 from logitlab.data import expressions
 from logitlab.data.expressions import ALIAS, GROUP, Term, alias, columns_in, function_of, named, tree, used_columns
 from logitlab.data.sheet import Finder, tidy
-from logitlab.errors import InputError, suggestion
+from logitlab.errors import InputError
 
 MAX_LENGTH, MAX_FORMULA_TERMS = 100_000, 20_000
+_HIGHEST_POWER = 99  # any sum is past the limit long before
+_REPEATS_IN_A_POWER = 10  # an allowance, as (a + b + c)**2 lists each term several times
 _STRING = r""""[^"]*"|'[^']*'"""
 _QUOTED = rf"""Q\((?P<q>["'])(?P<patsy>.*?)(?P=q)\)|`(?P<ticked>[^`]*)`|(?P<string>{_STRING})"""
 _DOT = r"(?<![\w.)])\.(?![\w.])"
@@ -38,7 +39,7 @@ def _aliased(text: str, names: Sequence[str]) -> str:
         name = tidy(match["patsy"] or match["ticked"] or match["bare"] or "")
         found = matches(name)
         if not found:
-            raise InputError(f"The formula names '{name}', which is not a column. {suggestion(name, names)}")
+            raise expressions.no_such_column(name, names)
         if len(found) > 1:
             raise InputError(f"The table has {len(found)} columns named '{name}'. Rename or remove one.")
         return alias(found[0])
@@ -51,10 +52,12 @@ def _aliased(text: str, names: Sequence[str]) -> str:
 def _check_expansion(text: str) -> None:
     """Refuse a formula whose products would take formulaic minutes just to list."""
     for product in re.split(r"[+-](?![^()]*\))", text):
-        sizes = [part.count("+") + 2 for part in re.split(r"(?<!\*)[*:](?!\*)", product)]
-        power = re.search(r"\)\s*(?:\*\*|\^)\s*(\d+)\s*$", product)
-        crossed = math.prod(sizes) if "*" in product else math.prod(size - 1 for size in sizes)
-        if (sizes[-1] - 1) ** min(int(power[1]), 99) > 10 * MAX_FORMULA_TERMS if power else crossed > MAX_FORMULA_TERMS:
+        sizes = [part.count("+") + 1 for part in re.split(r"(?<!\*)[*:](?!\*)", product)]  # the terms of each sum
+        if power := re.search(r"\)\s*(?:\*\*|\^)\s*(\d+)\s*$", product):
+            terms = sizes[-1] ** min(int(power[1]), _HIGHEST_POWER) // _REPEATS_IN_A_POWER
+        else:
+            terms = math.prod(size + 1 for size in sizes) if "*" in product else math.prod(sizes)
+        if terms > MAX_FORMULA_TERMS:
             raise InputError(f"The formula expands past the limit of {MAX_FORMULA_TERMS:,} terms.")
 
 
@@ -72,8 +75,7 @@ def _words(aliased: str, names: Sequence[str]) -> list[str]:
             raise InputError(f"Cannot read the formula at '{word}'. Put arithmetic inside I(), as in I(age / 10).")
         if kind == "name" and not ALIAS.fullmatch(word):
             phrase = re.search(rf"(?<![\w.]){re.escape(word)}( +[^\W\d]\w*)*", aliased)
-            word = named(phrase[0] if phrase else word, names)
-            raise InputError(f"The formula names '{word}', which is not a column. {suggestion(word, names)}")
+            raise expressions.no_such_column(named(phrase[0] if phrase else word, names), names)
         if kind == "operator" and "|" in word:
             raise InputError(
                 "In a formula, '|' is only for an intercept for each level of one column, as in (1|site). Write "
@@ -115,11 +117,8 @@ def _check_arithmetic(words: list[str], names: Sequence[str]) -> None:
             meant = f"{left} {operator.replace(':', '*')} {right}"
         else:
             continue
-        raise InputError(
-            named(
-                f"In a formula, {left}{operator}{right} combines terms and is not arithmetic. Write I({meant}).", names
-            )
-        )
+        message = f"In a formula, {left}{operator}{right} combines terms and is not arithmetic. Write I({meant})."
+        raise InputError(named(message, names))
 
 
 def _terms(aliased: str, names: Sequence[str], typed: bool) -> tuple[Term, ...]:
@@ -169,24 +168,13 @@ def written(terms: Sequence[Term], names: Sequence[str]) -> str:
     return named(" + ".join(["1", *(":".join(map(factor, term)) for term in terms)]), _tickable(names), "`")
 
 
-@dataclass(frozen=True)
 class Typed:
     """A right-hand side as the user typed it, against a table's columns."""
 
-    aliased: str
-    names: Sequence[str]
-
-    @classmethod
-    def of(cls, text: str, names: Sequence[str]) -> "Typed":
-        return cls(_aliased(text, _tickable(names)), names)
-
-    @property
-    def has_dot(self) -> bool:
-        return bool(re.search(_DOT, re.sub(_STRING, "", self.aliased)))
-
-    @property
-    def named_columns(self) -> list[int]:
-        return columns_in(self.aliased)
+    def __init__(self, text: str, names: Sequence[str]) -> None:
+        self.names, self.aliased = names, _aliased(text, _tickable(names))
+        self.has_dot = bool(re.search(_DOT, re.sub(_STRING, "", self.aliased)))
+        self.named_columns = columns_in(self.aliased)
 
     def terms(self, spare: Sequence[int]) -> tuple[Term, ...]:
         """A dot stands for the `spare` columns, less those that have a term such as s(x) or (1|x) in their place."""

@@ -12,8 +12,9 @@ from logitlab.errors import InputError, suggestion
 SEARCH_ROWS = 100
 _WIDE = 200  # in a row of so many cells, only those that start like a word are tried as names
 _LEAST_RECURRING = 3  # since a column named smoker may well hold the word smoker
+_ALIKE_PER_UNLIKE = 10  # since a row of data may hold a rare level
 
-Rows = list[list[str]]
+Grid = list[list[str]]  # rows of cells
 
 
 class Merit(NamedTuple):
@@ -28,13 +29,15 @@ def is_blank(row: Sequence[str]) -> bool:
     return not "".join(row).strip()
 
 
-def usual_width(rows: Rows) -> int:
+def usual_width(rows: Grid) -> int:
     widths = Counter(len(row) for row in rows if not is_blank(row))
     return widths.most_common(1)[0][0] if widths else 0
 
 
-def likeliest(rows: Rows, wanted: Sequence[str]) -> tuple[Merit, int]:
-    keys, best = {name_key(name) for name in wanted}, (Merit(), 0)
+def likeliest(rows: Grid, wanted: Sequence[str]) -> tuple[Merit, int]:
+    """The merit and the position of the row that looks most like the header."""
+    keys = {name_key(name) for name in wanted}
+    best = Merit(), 0
     widths = [0 if is_blank(row) else len(row) for row in rows[: 2 * SEARCH_ROWS]]
     for index, row in enumerate(rows[:SEARCH_ROWS]):
         filled = [cell for cell in row if cell.strip()]
@@ -50,7 +53,7 @@ def likeliest(rows: Rows, wanted: Sequence[str]) -> tuple[Merit, int]:
     return best
 
 
-def _looks_like_data(row: list[str], below: Rows, names_outcome: bool) -> bool:
+def _looks_like_data(row: list[str], below: Grid, names_outcome: bool) -> bool:
     """Whether its cells are like those under them: numbers over numbers, and words that come again."""
     below = [other for other in below[:SEARCH_ROWS] if len(other) == len(row)]
     numbered = len(row) > 2 and row == [str(j) for j in range(len(row))]  # as pandas names an array's columns
@@ -71,21 +74,18 @@ def _looks_like_data(row: list[str], below: Rows, names_outcome: bool) -> bool:
         elif 2 * len(held) <= len(below):  # a word unlike its column's few levels is a name
             unlike += 1
     enough = numbers > 0 or alike >= (_LEAST_RECURRING if names_outcome else 1)
-    return enough and unlike <= (numbers + alike) // 10
+    return enough and unlike <= (numbers + alike) // _ALIKE_PER_UNLIKE
 
 
-def _first_row_of_data(rows: Rows) -> int:
-    width = usual_width(rows)
-    return next(at for at, row in enumerate(rows) if len(row) == width and not is_blank(row))
-
-
-def locate(source: str, rows: Rows, wanted: Sequence[str], header: bool | None) -> tuple[list[str], int]:
+def locate(source: str, rows: Grid, wanted: Sequence[str], header: bool | None) -> tuple[list[str], int]:
     """The columns' names, and the position of the first row after them. `header` is data.header."""
     merit, at = likeliest(rows, wanted)
     if merit.matched < 0:
         raise InputError(f"{source} is empty.")
     if header is False:
-        return [f"x{j + 1}" for j in range(usual_width(rows))], _first_row_of_data(rows)
+        width = usual_width(rows)
+        first = next(at for at, row in enumerate(rows) if len(row) == width and not is_blank(row))
+        return [f"x{j + 1}" for j in range(width)], first
     names = [tidy(cell) for cell in rows[at]]
     if header is None and merit.matched < 2 and _looks_like_data(rows[at], rows[at + 1 :], merit.matched > 0):
         fix = {"header": "false"}

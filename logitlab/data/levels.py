@@ -37,6 +37,10 @@ class Levels(NamedTuple):
         return Levels(recode[codes], [label for label, kept in zip(self.labels, used) if kept])
 
 
+def gaps_of(read: Array | Levels) -> Array:
+    return read.codes < 0 if isinstance(read, Levels) else np.isnan(read)
+
+
 def label_of(value: Any) -> str:
     """1, 1.0 and "1,0" are one level."""
     text = tidy(value)

@@ -83,7 +83,8 @@ def classes_of(
     sheet: Sheet, column: int, found: Levels, rows: Array, event: Any, multiclass: bool
 ) -> tuple[Array, tuple[str, ...]]:
     """Class codes for these rows, and their labels. With two classes the event comes second."""
-    codes, labels = found = found.among(rows)
+    found = found.among(rows)
+    codes, labels = found
     meanings = _meanings(sheet, column, labels)
     if len(labels) < 2 or (meanings is not None and len(set(meanings)) < 2):
         raise OneClass(
@@ -101,12 +102,5 @@ def classes_of(
 def match_classes(sheet: Sheet, column: int, classes: tuple[str, ...]) -> Array:
     """Codes among a model's classes, and NaN where the outcome is missing."""
     codes, stray = levels.match(sheet, column, classes)
-    require(sheet, column, stray, f"the outcome must be one of {_quoted(list(classes))}")
+    sheet.require(column, stray, f"the outcome must be one of {_quoted(list(classes))}")
     return codes
-
-
-def require(sheet: Sheet, column: int, wrong: Array, rule: str) -> None:
-    if wrong.any():
-        row, count = int(wrong.argmax()), int(wrong.sum())
-        more = f" In all, {count:,} rows break this rule." if count > 1 else ""
-        raise InputError(f"{sheet.where(row, column)}: {rule}, but it is {sheet.text(row, column)}.{more}")

@@ -61,14 +61,17 @@ class Reader:
     def choose(self, right: str | None, taken: set[int], outcome: set[int]) -> Choice:
         """The predictors of a formula's right-hand side or, with none, every column that is not `taken`."""
         if right is None:
-            return self.plain(self._spare(taken))
+            uses = [Use(j) for j in self._spare(taken)]
+            self._read_all(uses, named=())
+            return Choice(uses)
         from logitlab.data.formula import Typed, written
 
-        typed, names = Typed.of(right, self.sheet.names), self.sheet.names
+        typed, names = Typed(right, self.sheet.names), self.sheet.names
         terms = typed.terms(self._spare(taken) if typed.has_dot else [])
-        used, (wrapped, grouping, bare) = used_columns(terms), usage(terms)
+        used = used_columns(terms)
         if both := outcome.intersection(used):
             raise InputError(f"The outcome '{names[both.pop()]}' is on both sides of the formula.")
+        wrapped, grouping, bare = usage(terms)
         as_levels = wrapped | grouping
         both_ways = {j for j in (as_levels & bare) - self.categorical if self._numbers(j) is not None}
         uses = [Use(j, "both ways" if j in both_ways else "as levels" if j in as_levels else "as it is") for j in used]
@@ -76,11 +79,6 @@ class Reader:
         for note in typed.notes(terms):
             self.remarks.add(note)
         return Choice(uses, written(with_numbers(terms, both_ways), names))
-
-    def plain(self, columns: list[int]) -> Choice:
-        uses = [Use(j) for j in columns]
-        self._read_all(uses, named=())
-        return Choice(uses)
 
     def _spare(self, taken: set[int]) -> list[int]:
         spare = []
@@ -103,11 +101,9 @@ class Reader:
         if self._is_empty(j, found):
             return "is empty"
         values = None if found is None else found.values
-        return (
-            None
-            if declared or not suspects.identifies_the_rows(self.sheet, j, values, self.observations)
-            else _IDENTIFIES
-        )
+        if not declared and suspects.identifies_the_rows(self.sheet, j, values, self.observations):
+            return _IDENTIFIES
+        return None
 
     def _is_empty(self, j: int, found: Numbers | None) -> bool:
         if found is not None:
@@ -205,7 +201,8 @@ class Reader:
         self.remarks.on_numbers(j, values, low, high, named)
 
     def category(self, j: int) -> Levels:
-        sheet, found = self.sheet, levels.read(self.sheet, j, keep_case=j in self.categorical)
+        sheet = self.sheet
+        found = levels.read(sheet, j, keep_case=j in self.categorical)
         among_codes = found.labels and all(map(_TWO_LETTERS.fullmatch, found.labels))
         if among_codes and not sheet.typed and "NA" in levels.gap_words(sheet, j):
             self.faults.add(

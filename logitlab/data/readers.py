@@ -86,7 +86,8 @@ def _blocks(path: Path, wanted: Sequence[str], settings: Settings) -> Iterator[S
 def _unpacked(source: str, file: Any) -> io.BytesIO:
     whole = io.BytesIO()
     while block := file.read(2**24):
-        if whole.tell() + whole.write(block) > MAX_UNPACKED_BYTES:
+        whole.write(block)
+        if whole.tell() > MAX_UNPACKED_BYTES:
             raise InputError(f"{source} holds more than {MAX_UNPACKED_BYTES >> 30} GB. Unpack it first.")
     whole.seek(0)
     return whole
@@ -100,7 +101,8 @@ def _with_settings(sheet: Sheet, settings: Settings) -> Sheet:
 
 
 def ragged_fault(sheet: Sheet) -> InputError:
-    (row, cells), others = sheet.ragged[0], [number for number, _ in sheet.ragged[1:]]
+    row, cells = sheet.ragged[0]
+    others = [number for number, _ in sheet.ragged[1:]]
     more = f" Nor do the cells fit in {'row' if len(others) == 1 else 'rows'} {listing(others)}." if others else ""
     return InputError(
         f"{sheet.source}, row {row} has {cells} {'cell' if cells == 1 else 'cells'}, but the header has "

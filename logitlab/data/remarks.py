@@ -84,7 +84,7 @@ class Remarks:
             for code, rows in counts.items():
                 found.append(f"{code} in {name} ({rows:,} {'row' if rows == 1 else 'rows'})")
                 codes.append(f"{name}:{code}" if self._is_ordinary_elsewhere(code, read) else code)
-        doubt = (
-            "stands apart, and is fitted as a number" if len(found) == 1 else "stand apart, and are fitted as numbers"
-        )
+        doubt = "stand apart, and are fitted as numbers"
+        if len(found) == 1:
+            doubt = "stands apart, and is fitted as a number"
         self.add(f"{listing(found)} {doubt}. If that is a code for a missing value", {"missing_values": codes})

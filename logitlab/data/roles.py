@@ -1,7 +1,7 @@
 """The columns that say what happened in a row and how much it counts: outcome, totals, weights, offset and groups."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from logitlab.core.compiled import Array
 from logitlab.data import cells, levels
 from logitlab.data.dataset import Dataset
 from logitlab.data.faults import Faults
-from logitlab.data.outcome import require
 from logitlab.data.sheet import Sheet, name_key
 from logitlab.errors import InputError, listing
 from logitlab.settings import Settings
@@ -65,59 +64,48 @@ def _positions(sheet: Sheet, settings: Settings, faults: Faults) -> dict[str, in
 def _checked_numbers(sheet: Sheet, role: str, column: int) -> Array:
     values = cells.strict_numbers(sheet, column)
     if role == "weights":
-        require(sheet, column, (values < 0) | (values > MAX_WEIGHT), f"a weight must be from 0 to {MAX_WEIGHT:g}")
+        sheet.require(column, (values < 0) | (values > MAX_WEIGHT), f"a weight must be from 0 to {MAX_WEIGHT:g}")
     elif role != "offset":
-        require(sheet, column, (values < 0) | (values % 1 > 0), "a count must be a whole number, zero or more")
+        sheet.require(column, (values < 0) | (values % 1 > 0), "a count must be a whole number, zero or more")
     return values
 
 
-@dataclass(frozen=True, eq=False)
 class Roles:
-    positions: dict[str, int]
-    numbers: dict[str, Array]  # NaN where missing; "target" is here only if it counts events
-    mass: Array  # the observations in each row
-
-    @classmethod
-    def read(cls, sheet: Sheet, settings: Settings, faults: Faults) -> "Roles":
-        positions, numbers = _positions(sheet, settings, faults), {}
-        counted = "trials" in positions or "failures" in positions
-        for role, column in positions.items():
-            if role != "groups" and (counted or role != "target"):
-                with faults.collecting():
+    def __init__(self, sheet: Sheet, settings: Settings, faults: Faults) -> None:
+        self.names, self.positions = sheet.names, _positions(sheet, settings, faults)
+        self.counted = "trials" in self.positions or "failures" in self.positions
+        self.gaps: dict[int, Array] = {}  # by column
+        self.groups: levels.Levels | None = None
+        numbers: dict[str, Array] = {}  # NaN where missing; "target" is here only if it counts events
+        for role, column in self.positions.items():
+            with faults.collecting():
+                if role == "groups":
+                    self.groups = levels.read(sheet, column)
+                    self.gaps[column] = levels.gaps_of(self.groups)
+                elif self.counted or role != "target":
                     numbers[role] = _checked_numbers(sheet, role, column)
+                    self.gaps[column] = np.isnan(numbers[role])
         if {"target", "failures"} <= set(numbers):
             numbers["trials"] = numbers["target"] + numbers["failures"]
         elif {"target", "trials"} <= set(numbers):
-            rule = f"the events cannot exceed '{sheet.names[positions['trials']]}'"
+            rule = f"the events cannot exceed '{sheet.names[self.positions['trials']]}'"
             with faults.collecting():
-                require(sheet, positions["target"], numbers["target"] > numbers["trials"], rule)
+                sheet.require(self.positions["target"], numbers["target"] > numbers["trials"], rule)
+        self.numbers = numbers
         mass = numbers.get("weights", 1.0) * numbers.get("trials", np.ones(len(sheet)))
-        return cls(positions, numbers, np.where(np.isnan(mass), 0.0, mass))
+        self.mass = np.where(np.isnan(mass), 0.0, mass)  # the observations in each row
+        self.observations = max(float(self.mass.sum()), len(sheet))
 
-    @property
-    def counted(self) -> bool:
-        return "trials" in self.positions or "failures" in self.positions
-
-    @property
-    def observations(self) -> float:
-        return max(float(self.mass.sum()), len(self.mass))
-
-    def gaps(self, sheet: Sheet) -> dict[int, Array]:
-        found = {
-            column: np.isnan(self.numbers[role]) for role, column in self.positions.items() if role in self.numbers
-        }
-        if "groups" in self.positions:
-            found[self.positions["groups"]] = levels.read(sheet, self.positions["groups"]).codes < 0
-        return found
-
-    def given_to(self, data: Dataset, sheet: Sheet, rows: Array) -> Dataset:
+    def given_to(self, data: Dataset, rows: Array) -> Dataset:
         """The data set of these rows with their weights, offset and groups. Totals become two weighted rows."""
-        weights, offset = (self.numbers[role][rows] if role in self.numbers else None for role in ("weights", "offset"))
-        data = replace(data, weights=weights, offset=offset)
-        if offset is not None:
-            data = replace(data, offset_column=sheet.names[self.positions["offset"]])
-        if "groups" in self.positions:
-            data = replace(data, groups=levels.read(sheet, self.positions["groups"]).among(rows).codes)
+        if "weights" in self.numbers:
+            data = replace(data, weights=self.numbers["weights"][rows])
+        if "offset" in self.numbers:
+            data = replace(
+                data, offset=self.numbers["offset"][rows], offset_column=self.names[self.positions["offset"]]
+            )
+        if self.groups is not None:
+            data = replace(data, groups=self.groups.among(rows).codes)
         if not self.counted:
             return data
         events, trials = self.numbers["target"][rows], self.numbers["trials"][rows]

@@ -10,7 +10,7 @@ from logitlab.core.compiled import Array
 from logitlab.data import cells, levels, outcome, times
 from logitlab.data.dataset import FILLING, Aside, Dataset
 from logitlab.data.faults import Fault, Faults, Way, leaving_out
-from logitlab.data.levels import Levels
+from logitlab.data.levels import Levels, gaps_of
 from logitlab.data.predictors import Reader
 from logitlab.data.readers import ragged_fault
 from logitlab.data.roles import Roles
@@ -21,57 +21,53 @@ from logitlab.settings import Settings
 _ASIDE_ROLES = {"risks": "a column of risks", "time": "eval.time", "centres": "eval.centres"}
 
 
-def gaps_of(read: Array | Levels) -> Array:
-    return read.codes < 0 if isinstance(read, Levels) else np.isnan(read)
-
-
 def _risks(sheet: Sheet, column: int) -> Array:
-    risks, stray = cells.numbers(sheet, column, percent=True)
-    if stray.any():
-        raise cells.stray_fault(sheet, column, stray)
+    risks = cells.strict_numbers(sheet, column, percent=True)
     if not cells.is_numeric(sheet.cells[column]):
         risks = np.where(cells.has_percent_sign(sheet, column), risks / 100, risks)
-    outcome.require(sheet, column, (risks < 0) | (risks > 1), "a prediction must be a probability from 0 to 1")
+    sheet.require(column, (risks < 0) | (risks > 1), "a prediction must be a probability from 0 to 1")
     return risks
 
 
 class Selection:
     """A sheet on its way to a data set. Faults are gathered at each step, and `finish` raises them together."""
 
-    def __init__(self, sheet: Sheet, settings: Settings) -> None:
+    def __init__(self, sheet: Sheet, settings: Settings, aside: Mapping[str, str]) -> None:
         self.sheet, self.settings, self.faults = sheet, settings, Faults(sheet.source, settings)
         if not len(sheet):
             raise InputError(f"{sheet.source} has no rows.")
         if sheet.ragged:
             self.faults.add(ragged_fault(sheet))
-        self.roles = Roles.read(sheet, settings, self.faults)
+        self.roles = Roles(sheet, settings, self.faults)
         self.reader = Reader(sheet, settings, self.faults, self.roles.observations)
         self.taken = set(self.roles.positions.values())
         self._target = self.roles.positions["target"]
-        self._required = self.roles.gaps(sheet)  # by column, the gaps that cost their row under any policy
+        self._required = dict(self.roles.gaps)  # by column, the gaps that cost their row under any policy
         self._aside: dict[str, Array | Levels] = {}
         self._outcome: Array | Levels = np.full(len(sheet), 0.5)  # levels, or else class codes or shares of events
         self._classes: tuple[str, ...] | None = None
         self._multiclass = False
-
-    def set_aside(self, kinds: Mapping[str, str]) -> None:
-        for name, kind in kinds.items():
+        for name, kind in aside.items():
             with self.faults.collecting():
-                column = self.sheet.find(name, _ASIDE_ROLES[kind])
-                if column == self._target:
-                    raise InputError(f"'{name}' is the outcome, so it cannot also be {_ASIDE_ROLES[kind]}.")
-                self.taken.add(column)
-                if kind == "time":
-                    self._aside[name] = times.read(self.sheet, column, self.settings.get("dates"))
-                elif kind == "risks":
-                    self._aside[name] = _risks(self.sheet, column)
-                else:
-                    self._aside[name] = self.reader.category(column)
-                self._required[column] = gaps_of(self._aside[name])
+                self._set_aside(name, kind)
+
+    def _set_aside(self, name: str, kind: str) -> None:
+        column = self.sheet.find(name, _ASIDE_ROLES[kind])
+        if column == self._target:
+            raise InputError(f"'{name}' is the outcome, so it cannot also be {_ASIDE_ROLES[kind]}.")
+        self.taken.add(column)
+        if kind == "time":
+            self._aside[name] = times.read(self.sheet, column, self.settings.get("dates"))
+        elif kind == "risks":
+            self._aside[name] = _risks(self.sheet, column)
+        else:
+            self._aside[name] = self.reader.category(column)
+        self._required[column] = gaps_of(self._aside[name])
 
     def read_outcome(self, classes: tuple[str, ...] | None, multiclass: bool = False) -> None:
         """Given the `classes` of a model, the table may hold only one of them."""
-        self._classes, self._multiclass, numbers = classes, multiclass, self.roles.numbers
+        self._classes, self._multiclass = classes, multiclass
+        numbers = self.roles.numbers
         with self.faults.collecting():
             if self.roles.counted:
                 if "target" in numbers and "trials" in numbers:
@@ -128,16 +124,16 @@ class Selection:
 
     def _with_dropped(self, data: Dataset, dropped: Array) -> Dataset:
         """If the rows that went have another event rate, those that stay are not typical."""
-        data, events, mass = replace(data, rows_dropped=int(dropped.sum())), self._outcome, self.roles.mass
+        data = replace(data, rows_dropped=int(dropped.sum()))
         if not data.rows_dropped or len(data.classes) > 2:
             return data
+        events, mass = self._outcome, self.roles.mass
         if isinstance(events, Levels):
             events = levels.match(self.sheet, self._target, data.classes).values
         known = dropped & ~np.isnan(events)
         total = float(mass[known].sum())
-        return replace(
-            data, dropped_known=total, dropped_rate=float(mass[known] @ events[known] / total) if total else None
-        )
+        rate = float(mass[known] @ events[known] / total) if total else None
+        return replace(data, dropped_known=total, dropped_rate=rate)
 
     def finish(self, gaps: dict[int, Array], policies: set[str], usable: Array | bool = True) -> tuple[Dataset, Array]:
         """The data set, as yet without predictors or weights, and its rows. `gaps` are the predictors'."""

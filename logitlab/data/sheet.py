@@ -85,6 +85,13 @@ class Sheet:
     def text(self, row: int, column: int) -> str:
         return tidy(self.cells[column][row].as_py())[:60]
 
+    def require(self, column: int, wrong: Array, rule: str) -> None:
+        """Refuse the column if any of its rows is `wrong`."""
+        if wrong.any():
+            row, count = int(wrong.argmax()), int(wrong.sum())
+            more = f" In all, {count:,} rows break this rule." if count > 1 else ""
+            raise InputError(f"{self.where(row, column)}: {rule}, but it is {self.text(row, column)}.{more}")
+
 
 def without_blank_rows(sheet: Sheet) -> Sheet:
     """In a file with one column, a blank line is a missing value, so it stays."""

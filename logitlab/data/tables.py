@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from logitlab.core.compiled import Array
 from logitlab.data import cells, levels
-from logitlab.data.dataset import POLICIES, Column, Dataset, Predictors, stacked
+from logitlab.data.dataset import POLICIES, Column, Dataset, Predictors
 from logitlab.data.encoding import NEW_GROUP, grouping_columns
-from logitlab.data.levels import Levels
+from logitlab.data.levels import Levels, gaps_of
 from logitlab.data.predictors import Choice
 from logitlab.data.readers import open_table
 from logitlab.data.roles import counted_parts, sides
-from logitlab.data.selection import Selection, gaps_of
+from logitlab.data.selection import Selection
 from logitlab.data.sheet import Sheet, name_key
 from logitlab.errors import InputError
 from logitlab.settings import Settings, choice, count
@@ -33,64 +32,24 @@ def _own_side(formula: str, written_outcome: str) -> str | None:
     return right if tilde else None
 
 
-def _with_predictors(data: Dataset, cells_of: dict[Column, Array], own: Predictors, **more: Any) -> Dataset:
-    used = set(own.columns)
-    others = {column: values for column, values in cells_of.items() if column not in used}
-    values = stacked(cells_of, own.columns, len(data.y))
-    return replace(data, columns=own.columns, formula=own.formula, values=values, others=others, **more)
-
-
-def from_sheet(
-    sheet: Sheet,
-    settings: Settings,
-    multiclass: bool = False,
-    only: list[int] | None = None,
-    *,
-    classes: tuple[str, ...] | None = None,
-    aside: Mapping[str, str] = _NOTHING,
-    formulas: Iterable[str | None] = (),
-    policies: Iterable[str | None] = (),
-) -> Dataset:
-    """`only` gives the positions of the predictors, and `classes` are those of a model that has been fitted."""
-    policy = choice("data.missing", settings["missing"], POLICIES)
-    policies = {policy, *(choice("missing", own, POLICIES) for own in policies if own is not None)}
-    imputations = count("data.imputations", settings["imputations"], 2, MAX_IMPUTATIONS)
-    table, (left, right) = Selection(sheet, settings), sides(settings)
-    table.set_aside(aside)
-    reader, choices = table.reader, dict[str | None, Choice]()
-    outcome_columns = {j for role, j in table.roles.positions.items() if role in ("target", "failures")}
-    if only is not None:
-        choices[None] = reader.plain(only)
-    for formula in dict.fromkeys([None, *formulas]):
-        if formula not in choices:
-            with table.faults.collecting():
-                side = right if formula is None else _own_side(formula, left)
-                choices[formula] = reader.choose(side, table.taken, outcome_columns)
-    gaps = {use.column: gaps_of(read) for use, read in reader.read.items()}
-    table.read_outcome(classes, multiclass)
-    data, rows = table.finish(gaps, policies)
-
-    columns, cells_of, notes = {}, {}, reader.notes()
-    for use, read in reader.read.items():
-        name = sheet.names[use.column]
-        if isinstance(read, Levels):
-            codes, labels = read.among(rows)
-            columns[use], values = Column(name, tuple(labels)), np.where(codes < 0, np.nan, codes)
-            if len(labels) == 1:
-                notes.append(f"Column '{name}' has one level only, so it has no term.")
-        else:
-            columns[use], values = Column(name), read if len(rows) == len(read) else read[rows]
-        cells_of[columns[use]] = values
-    chosen = {key: Predictors(tuple(columns[use] for use in uses), formula) for key, (uses, formula) in choices.items()}
-    data = _with_predictors(data, cells_of, chosen.pop(None), formulas=chosen, notes=tuple(notes))
-    data = replace(data, policy=policy, imputations=imputations, spelling=reader.spelling)
-    return table.roles.given_to(data, sheet, rows)
-
-
 def _opened(source: Any, settings: Settings) -> Sheet:
-    written = [] if source is None else [sides(settings)[0]]
-    wanted = [name for left in written for name in (left, *counted_parts(left).values())]
+    wanted = []
+    if source is not None:
+        outcome = sides(settings)[0]
+        wanted = [outcome, *counted_parts(outcome).values()]
     return open_table(source, wanted, settings, keep_ragged=True)
+
+
+def _choices(table: Selection, formulas: Iterable[str | None]) -> dict[str | None, Choice]:
+    """The predictors of each entry's own formula, and under None those of the table's settings."""
+    left, right = sides(table.settings)
+    outcome_columns = {j for role, j in table.roles.positions.items() if role in ("target", "failures")}
+    choices = {}
+    for formula in dict.fromkeys([None, *formulas]):
+        with table.faults.collecting():
+            side = right if formula is None else _own_side(formula, left)
+            choices[formula] = table.reader.choose(side, table.taken, outcome_columns)
+    return choices
 
 
 def load_table(
@@ -108,7 +67,54 @@ def load_table(
     `formulas` and `policies` are those that the entries of a comparison have for themselves; all get the same rows.
     """
     sheet = _opened(source, settings)
-    return from_sheet(sheet, settings, multiclass, aside=aside, formulas=formulas, policies=policies)
+    policy = choice("data.missing", settings["missing"], POLICIES)
+    policies = {policy, *(choice("missing", own, POLICIES) for own in policies if own is not None)}
+    imputations = count("data.imputations", settings["imputations"], 2, MAX_IMPUTATIONS)
+    table = Selection(sheet, settings, aside)
+    choices, reader = _choices(table, formulas), table.reader
+    table.read_outcome(None, multiclass)
+    data, rows = table.finish({use.column: gaps_of(read) for use, read in reader.read.items()}, policies)
+
+    columns, cells_of, notes = {}, {}, reader.notes()
+    for use, read in reader.read.items():
+        name = sheet.names[use.column]
+        if isinstance(read, Levels):
+            codes, labels = read.among(rows)
+            columns[use], values = Column(name, tuple(labels)), np.where(codes < 0, np.nan, codes)
+            if len(labels) == 1:
+                notes.append(f"Column '{name}' has one level only, so it has no term.")
+        else:
+            columns[use], values = Column(name), read if len(rows) == len(read) else read[rows]
+        cells_of[columns[use]] = values
+    chosen = {key: Predictors(tuple(columns[use] for use in uses), formula) for key, (uses, formula) in choices.items()}
+    data = data.with_predictors(chosen[None], cells_of)
+    own = {formula: predictors for formula, predictors in chosen.items() if formula is not None}
+    data = replace(
+        data, formulas=own, notes=tuple(notes), policy=policy, imputations=imputations, spelling=reader.spelling
+    )
+    return table.roles.given_to(data, rows)
+
+
+def from_sheet(
+    sheet: Sheet,
+    settings: Settings,
+    multiclass: bool = False,
+    only: list[int] | None = None,
+    *,
+    classes: tuple[str, ...] | None = None,
+    aside: Mapping[str, str] = _NOTHING,
+) -> Dataset:
+    return outcomes_of(sheet, settings, classes, aside)
+
+
+def outcomes_of(
+    sheet: Sheet, settings: Settings, classes: tuple[str, ...] | None = None, aside: Mapping[str, str] = _NOTHING
+) -> Dataset:
+    """A data set with no predictors, to judge risks by. `classes` are those of the model that gave them."""
+    table = Selection(sheet, settings, aside)
+    table.read_outcome(classes)
+    data, rows = table.finish({}, {settings["missing"]})
+    return table.roles.given_to(replace(data, policy=settings["missing"]), rows)
 
 
 def _only_grouping(sets: Sequence[Predictors]) -> set[Column]:
@@ -120,8 +126,7 @@ def _only_grouping(sets: Sequence[Predictors]) -> set[Column]:
 def load_like(source: Any, data: Dataset, settings: Settings, *, aside: Mapping[str, str] = _NOTHING) -> Dataset:
     """A second table with the columns, levels and classes of the first. A row with an unseen level is left out."""
     sheet = _opened(source, settings)
-    table = Selection(sheet, settings | {"exclude": None, "categorical": None})
-    table.set_aside(aside)
+    table = Selection(sheet, settings | {"exclude": None, "categorical": None}, aside)
     own = Predictors(data.columns, data.formula)
     grouping, usable = _only_grouping([own, *data.formulas.values()]), np.ones(len(sheet), bool)
     cells_of, gaps, notes = {}, {}, []
@@ -142,6 +147,6 @@ def load_like(source: Any, data: Dataset, settings: Settings, *, aside: Mapping[
     policies = {"impute" if data.keeps_gaps else data.policy}
     table.read_outcome(data.classes)
     second, rows = table.finish(gaps, policies, usable)
-    cells_of = {column: values[rows] for column, values in cells_of.items()}
+    second = second.with_predictors(own, {column: values[rows] for column, values in cells_of.items()})
     same = {key: getattr(data, key) for key in ("formulas", "policy", "imputations", "spelling")}
-    return table.roles.given_to(_with_predictors(second, cells_of, own, notes=tuple(notes), **same), sheet, rows)
+    return table.roles.given_to(replace(second, notes=tuple(notes), **same), rows)

@@ -3,7 +3,7 @@
 import ast
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache, reduce
 from typing import NamedTuple
 
@@ -13,8 +13,8 @@ from logitlab.core.columns import Columns, Indexed, Table
 from logitlab.core.compiled import Array
 from logitlab.core.layout import Block, Kind
 from logitlab.data.dataset import Column
-from logitlab.data.expressions import GROUP, SPLINES, Term, columns_in, function_of, label, tree, widest
-from logitlab.data.factors import Category, Factor, Numbers, Rows
+from logitlab.data.expressions import GROUP, SPLINES, Term, argument_of, columns_in, function_of, label, tree, widest
+from logitlab.data.factors import Category, Evaluator, Factor, Numeric
 from logitlab.errors import InputError
 
 MAX_CROSSED = 8  # categories in one interaction, whose coding takes 2 ** this many steps
@@ -38,8 +38,7 @@ def _is_multiplier(factor: str) -> bool:
 
 def _line_of(factor: str) -> str:
     """s(x) and rcs(x) hold x itself, so x:site beside them leaves out the reference, as it does beside x."""
-    node = tree(factor)
-    return ast.unparse(node.args[0]) if isinstance(node, ast.Call) and function_of(node) in ("s", "rcs") else factor
+    return argument_of(factor, ("s", "rcs"))
 
 
 def _merged(codings: Iterable[Coding]) -> list[Coding]:
@@ -74,7 +73,7 @@ def _codings(terms: tuple[Term, ...], with_reference: frozenset[str]) -> list[li
 
 
 def _part(factor: Factor, reduced: bool) -> Part:
-    if isinstance(factor, Numbers):
+    if isinstance(factor, Numeric):
         return factor.cells[:, 1:] if reduced else factor.cells
     width = len(factor.levels)
     if not reduced:
@@ -129,8 +128,8 @@ def are_flags(cells: Array) -> Array:
 class Expansion:
     """A formula's terms worked out in some rows."""
 
-    def __init__(self, terms: tuple[Term, ...], rows: Rows) -> None:
-        self.terms, self.names = terms, [column.name for column in rows.columns]
+    def __init__(self, terms: tuple[Term, ...], rows: Evaluator) -> None:
+        self.terms, self.names = terms, rows.names
         self.factors = {name: rows.factor(name) for name in dict.fromkeys(itertools.chain(*terms))}
         with_reference = frozenset(name for name, factor in self.factors.items() if factor.reference is not None)
         with np.errstate(all="ignore"):
@@ -146,8 +145,8 @@ class Expansion:
             parts.append(np.power(_part(self.factors[name], False), 2**unreduced))
         return Product(coding, reduce(_times, parts))
 
-    def parts(self, terms: slice) -> list[Part]:
-        return [product.part for products in self.products[terms] for product in products]
+    def parts(self) -> list[Part]:
+        return [product.part for products in self.products for product in products]
 
     def _labels(self, name: str, reduced: bool) -> list[str]:
         factor, shown = self.factors[name], label(name, self.names)
@@ -161,10 +160,7 @@ class Expansion:
 
     def _subject(self, name: str) -> str:
         """A spline or a group goes by what it is a function of."""
-        node = tree(name)
-        if isinstance(node, ast.Call) and function_of(node) in (*SPLINES, GROUP):
-            name = ast.unparse(node.args[0])
-        return label(name, self.names)
+        return label(argument_of(name, (*SPLINES, GROUP)), self.names)
 
     def _kind(self, term: Term, products: list[Product]) -> Kind:
         function, parts = function_of(tree(term[0])), [product.part for product in products]
@@ -178,25 +174,23 @@ class Expansion:
         flags = all(cells is None or are_flags(cells.reshape(len(cells), -1)).all() for cells in numbers)
         return "flag" if flags else "number"
 
-    def described(self, terms: slice, start: int) -> Iterator[tuple[Block, list[str]]]:
-        """The block and the labels of each of these terms that has any columns."""
-        for term, products in zip(self.terms[terms], self.products[terms]):
-            labels = [
-                ":".join(reversed(chosen))
-                for product in products
-                for chosen in itertools.product(*(self._labels(*factor) for factor in reversed(product.coding)))
-            ]
-            if labels:
-                subjects = tuple(map(self._subject, term))
-                sources = tuple(self.names[j] for j in columns_in(" ".join(term)))
-                kind, stop = self._kind(term, products), start + len(labels)
-                line_first = len(term) == 1 and len(labels) > 1 and function_of(tree(term[0])) in ("s", "rcs", "poly")
-                first = self.factors[term[0]]
-                reference = None
-                if kind == "levels" and isinstance(first, Category):
-                    reference = first.levels[first.reference or 0]
-                yield Block(":".join(subjects), kind, start, stop, sources, subjects, line_first, reference), labels
-                start = stop
+    def _block(self, term: Term, products: list[Product], start: int, stop: int) -> Block:
+        subjects = tuple(map(self._subject, term))
+        sources = tuple(self.names[j] for j in columns_in(" ".join(term)))
+        kind, first = self._kind(term, products), self.factors[term[0]]
+        line_first = len(term) == 1 and stop - start > 1 and function_of(tree(term[0])) in ("s", "rcs", "poly")
+        reference = first.levels[first.reference or 0] if kind == "levels" and isinstance(first, Category) else None
+        return Block(":".join(subjects), kind, start, stop, sources, subjects, line_first, reference)
+
+    def describe(self, labels: list[str], blocks: list[Block]) -> None:
+        """Append a label for each column, and a block for each term that has any."""
+        for term, products in zip(self.terms, self.products):
+            start = len(labels)
+            for product in products:
+                slowest_first = (self._labels(*factor) for factor in reversed(product.coding))
+                labels.extend(":".join(reversed(chosen)) for chosen in itertools.product(*slowest_first))
+            if len(labels) > start:
+                blocks.append(self._block(term, products, start, len(labels)))
 
 
 def most_columns(terms: Sequence[Term], columns: Sequence[Column]) -> tuple[int, int]:

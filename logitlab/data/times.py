@@ -10,7 +10,6 @@ from logitlab.core.compiled import Array
 from logitlab.data import cells, levels
 from logitlab.data.faults import Fault
 from logitlab.data.levels import Levels
-from logitlab.data.outcome import require
 from logitlab.data.sheet import Sheet
 from logitlab.settings import choice
 
@@ -68,7 +67,7 @@ def _written_dates(sheet: Sheet, column: int, found: Levels, stated: str | None)
     texts = [*(_unambiguous(label, day_first) for label in found.labels), None]
     moments = pd.to_datetime(texts, format="mixed", errors="coerce", utc=True).tz_localize(None).to_numpy()[found.codes]
     rule = "a time must be a number or a date, with day and month in one order throughout"
-    require(sheet, column, np.isnat(moments) & (found.codes >= 0), rule)
+    sheet.require(column, np.isnat(moments) & (found.codes >= 0), rule)
     return moments
 
 
@@ -76,7 +75,8 @@ def _ranked(moments: Array) -> Levels:
     absent = np.isnat(moments)
     known, codes = np.unique(moments.astype("datetime64[us]"), return_inverse=True)
     known = known[~np.isnat(known)]
-    unit: Any = next((unit for unit in "Ds" if (known.astype(f"datetime64[{unit}]") == known).all()), "us")
+    exact_units = (unit for unit in ("D", "s", "us") if (known.astype(f"datetime64[{unit}]") == known).all())
+    unit: Any = next(exact_units)
     labels = [label.replace("T", " ") for label in np.datetime_as_string(known, unit).tolist()]
     return Levels(np.where(absent, -1, codes), labels)
 
@@ -90,8 +90,10 @@ def read(sheet: Sheet, column: int, stated: str | None) -> Levels:
         return levels.of_numbers(np.asarray(raw) / np.timedelta64(1, "D"))
     if cells.is_numeric(raw):
         return levels.of_numbers(cells.strict_numbers(sheet, column))
-    (values, stray), written = cells.numbers(sheet, column), levels.read(sheet, column, own_gaps=False)
-    if stray.sum() <= np.isfinite(values).sum() and not all(map(_MONTH_AND_YEAR.fullmatch, written.labels)):
+    values, stray = cells.numbers(sheet, column)
+    written = levels.read(sheet, column, own_gaps=False)
+    mostly_numbers = stray.sum() <= np.isfinite(values).sum()
+    if mostly_numbers and not all(map(_MONTH_AND_YEAR.fullmatch, written.labels)):
         return levels.of_numbers(cells.strict_numbers(sheet, column))
     if pa.types.is_dictionary(raw.type) and raw.type.ordered and not all(map(_HAS_YEAR.search, written.labels)):
         return written  # such as spring, summer and autumn, in their declared order
