@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 
 import logitlab
 from benchmarks.common import Race, logistic_data, run, timed
+from logitlab.core.prior import COLUMN_SD, GROUP_SD, PREDICTOR_SD, WEAK_SD
 from logitlab.strategies.bayesian import export
 
 PEER = Path(__file__).with_name("peers") / "posterior.py"
@@ -39,17 +40,39 @@ def _seconds_per_thousand(sample: Callable[[int], Any], runs: int) -> float:
     return float(np.median(costs))
 
 
-def _race(work: str, model: Any, target: float, runs: int, *arguments: Any, **settings: Any) -> Race:
-    """With no `model`, the peer samples the fit's own `pymc_model`. Both sides are compiled beforehand."""
-    first = logitlab.fit(*arguments, "posterior", **settings)
-    compiled = nutpie.compile_pymc_model(model or first.pymc_model)
+def _plain_model(frame: pd.DataFrame, sd: float | None) -> Any:
+    """As a PyMC user would write it: under a fixed prior of this SD, or else under the default one."""
+    X = frame.filter(regex="^x").to_numpy()
+    p = X.shape[1]
+    with pm.Model() as model:
+        sds = sd
+        if sd is None:
+            shared = pm.LogNormal("shared_sd", np.log(PREDICTOR_SD.median / p**0.5), PREDICTOR_SD.spread, shape=1)
+            own = pm.InverseGamma("column_variance", COLUMN_SD.df / 2, COLUMN_SD.df / 2, shape=p)
+            sds = (1 / (shared**2 * own) + WEAK_SD**-2) ** -0.5
+        intercept, slopes = pm.Flat("intercept", shape=1), pm.Normal("slopes", 0, sds, shape=p)
+        pm.Deterministic("coefficient", pm.math.concatenate([intercept, slopes]))
+        z = intercept + pm.math.dot((X - X.mean(axis=0)) / X.std(axis=0), slopes)
+        if "site" in frame:
+            codes, sites = pd.factorize(frame["site"])
+            group_sd = pm.HalfStudentT("group_sd", nu=GROUP_SD.df, sigma=GROUP_SD.scale, shape=1)
+            z += (group_sd * pm.Normal("site", shape=len(sites)))[codes]
+        pm.Bernoulli("y", logit_p=z, observed=frame["y"])
+    return model
+
+
+def _race(work: str, frame: pd.DataFrame, formula: str, sd: float | None, target: float, runs: int) -> Race:
+    """Both sides are compiled beforehand."""
+    settings = {} if sd is None else {"prior_sd": sd, "standardize": True}
+    logitlab.fit(frame, formula, "posterior", **settings)
+    compiled = nutpie.compile_pymc_model(_plain_model(frame, sd))
 
     def plain(seed: int) -> Any:
         with threadpool_limits(1, "blas"):
             return nutpie.sample(compiled, chains=4, seed=seed + 1, progress_bar=False).posterior
 
     def ours(seed: int) -> Any:
-        fit = logitlab.fit(*arguments, "posterior", seed=seed, **settings).analysis.fit
+        fit = logitlab.fit(frame, formula, "posterior", seed=seed, **settings).analysis.fit
         return export.inference_data(export.datasets(fit, rows=False)).posterior
 
     return Race(
@@ -64,23 +87,16 @@ def _race(work: str, model: Any, target: float, runs: int, *arguments: Any, **se
 
 def sampling() -> Iterator[Race]:
     for n, p, runs in ((1_000, 10, 3), (20_000, 30, 1)):
-        frame = _table(n, p)
-        X = frame.drop(columns="y").to_numpy()
-        with pm.Model() as model:
-            intercept, slopes = pm.Flat("intercept", shape=1), pm.Normal("slopes", 0, 2.5, shape=p)
-            pm.Deterministic("coefficient", pm.math.concatenate([intercept, slopes]))
-            z = intercept + pm.math.dot((X - X.mean(axis=0)) / X.std(axis=0), slopes)
-            pm.Bernoulli("y", logit_p=z, observed=frame["y"])
-        yield _race(f"fixed prior, {n:,} x {p}", model, 6, runs, frame, "y", prior_sd=2.5, standardize=True)
+        yield _race(f"fixed prior, {n:,} x {p}", _table(n, p), "y", 2.5, 6, runs)
 
 
 def learnt() -> Iterator[Race]:
-    yield _race("default prior, 1,000 x 10", None, 3, 3, _table(1_000, 10), "y")
+    yield _race("default prior, 1,000 x 10", _table(1_000, 10), "y", None, 3, 3)
     frame, rng = _table(3_000, 5), np.random.default_rng(0)
     site = rng.integers(100, size=len(frame))
     risks = expit(frame["x0"] - frame["x1"] / 2 + rng.normal(-1, 0.6, 100)[site])
     frame = frame.assign(site=[f"s{code}" for code in site], y=(rng.random(len(frame)) < risks).astype(int))
-    yield _race("3,000 x 5 in 100 groups", None, 3, 1, frame, "y ~ x0 + x1 + x2 + x3 + x4 + (1|site)")
+    yield _race("3,000 x 5 in 100 groups", frame, "y ~ x0 + x1 + x2 + x3 + x4 + (1|site)", None, 3, 1)
 
 
 def command() -> Iterator[Race]:

@@ -56,16 +56,17 @@ def _baseline(parameters: Parameters, by_class: tuple[str, ...]) -> Any:
     return parameters.class_mixing(0.5) @ baseline.reshape((-1, 1)) + parameters.prior.mean[0]
 
 
-def _scores(problem: Problem, intercepts: Any, slopes: Any) -> Any:
-    """As (classes - 1, rows). A category stays an index vector."""
-    X, scores, first = problem.design.X, intercepts + np.zeros(problem.rows), 0
+def _scores(problem: Problem, intercept: Any, slopes: Any) -> Any:
+    """Of one class. A category stays an index vector."""
+    X, first = problem.design.X, 0
+    scores = intercept + (np.zeros(problem.rows) if problem.offset is None else problem.offset)
     for part in X.parts if isinstance(X, Columns) else [as_array(X)]:
-        own, first = slopes[:, first : first + part.shape[1]], first + part.shape[1]
+        own, first = slopes[first : first + part.shape[1]], first + part.shape[1]
         if isinstance(part, Indexed):
-            scores += own[:, part.codes] * np.where(part.codes < 0, 0, 1.0 if part.values is None else part.values)
+            scores += own[part.codes] * np.where(part.codes < 0, 0, 1.0 if part.values is None else part.values)
         elif part.shape[1]:
-            scores += own @ np.asarray(part, np.float64).T
-    return scores if problem.offset is None else scores + problem.offset
+            scores += pt.dot(np.asarray(part, np.float64), own)
+    return scores
 
 
 def build(parameters: Parameters, names: list[str]) -> Any:
@@ -84,10 +85,11 @@ def build(parameters: Parameters, names: list[str]) -> Any:
                 model.add_coord(dim, labels[:, chosen].ravel().tolist())
                 pm.Deterministic(name, coefficients[:, np.flatnonzero(chosen)].ravel(), dims=dim)
 
-        scores, observed = _scores(problem, intercepts, slopes), problem.y.astype(np.int64)
+        scores = [_scores(problem, intercepts[k, 0], slopes[k]) for k in range(problem.classes - 1)]
+        observed = problem.y.astype(np.int64)
         if by_class:
-            scores = pt.concatenate([np.zeros((1, problem.rows)), scores]).T
-            y = pm.Categorical("y", logit_p=scores, observed=observed, dims="observation")
+            every_class = pt.stack([np.zeros(problem.rows), *scores], axis=1)
+            y = pm.Categorical("y", logit_p=every_class, observed=observed, dims="observation")
         else:
             y = pm.Bernoulli("y", logit_p=scores[0], observed=observed, dims="observation")
         if problem.weights is not None:  # `y` counts each row once

@@ -61,8 +61,9 @@ def whitened(start: Start) -> Density:
 
     link = model.to_theta[:, order].tocoo()
     matrix = problem.design.matrix
+    columns = matrix.cells if matrix.by_column else matrix.cells.T  # thousands of passes repay a copy in this order
     return Density(
-        matrix=matrix._replace(cells=frozen(matrix.cells)),
+        matrix=matrix._replace(cells=frozen(columns), by_column=True),
         y=frozen(problem.y),
         weights=or_absent(problem.weights),
         offset=or_absent(problem.offset),
