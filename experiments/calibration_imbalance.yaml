@@ -14,7 +14,7 @@ strategies:
   - map
   - {name: map, label: map_shrunk_intercept, prior: {intercept_sd: 1.0}}
   - adaptive
-  - {name: laplace, draws: 1000}
+  - {name: posterior, draws: 500}
   - early_stopping
   - firth
   - flic

@@ -5,6 +5,7 @@ question: >-
 replicates: 50
 test_rows: 4000
 intervals: false
+recommend: false
 data: {n: 100, p: 3, prevalence: 0.4}
 factors:
   data: [separable, quasi_separable]

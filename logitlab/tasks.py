@@ -115,7 +115,7 @@ def _summarised(store: Store, **further: Any) -> Study:
     plan, command, tables = stored(store.folder)
     summary = simulation.summarise(store)
     content = findings.describe(plan, summary, tables) | {"command": command, "versions": versions()}
-    rows = ({key: value for key, value in row.items() if key != "gap_mcse"} for row in summary)
+    rows = ({key: value for key, value in row.items() if not key.startswith("_")} for row in summary)
     return Study(content | further, tuple(rows))
 
 

@@ -69,6 +69,7 @@ def test_each_strategy_on_separable_data(cli, strategy):
         ("task=compare strategies=[lasso] strategy.l1_ratio=0.2", "strategy.l1_ratio"),
         ("task=plan data.n=3", "data.n applies only to"),
         ("firth", "name=value"),
+        ("task=compare strategies=[{name:map,label:日本}]", "double quotes"),
     ],
 )
 def test_bad_settings_get_a_short_error(cli, words, message):

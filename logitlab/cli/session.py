@@ -11,7 +11,7 @@ from typing import Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException, MissingConfigException
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -102,6 +102,9 @@ def _explained(error: Exception) -> InputError:
     if isinstance(error, MissingConfigException) and error.options:
         group, _, name = str(error.missing_cfg_file).partition("/")
         return InputError(f"{group}={name} is not known. {suggestion(name, error.options)}")
+    if isinstance(error, OverrideParseException):
+        text = arguments.restored(error.override.lstrip("+"))[:200]
+        return InputError(f'Cannot read {text}. Inside brackets or braces, put text in "double quotes".')
     advice = " For several values, add -m." if "sweep" in str(error).lower() else ""
     return InputError(f"Cannot read the settings: {str(error).splitlines()[0][:300].rstrip('.')}.{advice}")
 

@@ -78,16 +78,21 @@ def _rebalancing(plan: Plan, summary: list[Row]) -> list[str]:
     return [f"Rebalancing the classes makes the risks {harm}.", f"{ranking}.", advice]
 
 
+def _is_sound(row: Row) -> bool:
+    """A last iterate is nothing to recommend, however it scores."""
+    return max(row["n_fits"] - row["n_finite"], row["_n_no_finite_mle"]) <= _MOST_FAILED * row["n_fits"]
+
+
 def _leaders(rows: dict[str, Row]) -> list[str]:
     """The series with the least mean log loss, and then those that Monte Carlo error cannot tell from it."""
-    sound = {name: row for name, row in rows.items() if row["n_finite"] >= (1 - _MOST_FAILED) * row["n_fits"]} or rows
+    sound = {name: row for name, row in rows.items() if _is_sound(row)} or rows
     ranked = sorted(sound, key=lambda name: np.nan_to_num(sound[name]["mean"], nan=math.inf))
     best = sound[ranked[0]]
     return [
         name
         for name in ranked
         if sound[name]["mean"] - best["mean"]
-        <= max(_NEGLIGIBLE * best["mean"], 2 * np.nan_to_num(sound[name]["gap_mcse"]))
+        <= max(_NEGLIGIBLE * best["mean"], 2 * np.nan_to_num(sound[name]["_gap_mcse"]))
     ] or ranked[:1]
 
 

@@ -47,6 +47,7 @@ def _points(plan: Plan, summary: list[Row], figure: Settings, x: str | None) -> 
     rows = [row for row in summary if row["metric"] == figure["metric"] and all(row[k] == v for k, v in where.items())]
     rows = [row for row in rows if row["strategy"] in (figure["strategies"] or ())] or rows
     theory = THEORIES.get(figure["theory"], lambda _: math.nan)
+    mles = {entry.label for entry in plan.scenarios[0].entries if entry.name == "mle"}  # what the theories are of
     return [
         {
             "panel": wording.place({name: row[name] for name in panels}, names),
@@ -55,7 +56,7 @@ def _points(plan: Plan, summary: list[Row], figure: Settings, x: str | None) -> 
             "x": row[x] if x else "all",
             "value": row[figure["statistic"]],
             "mcse": row["mcse" if figure["statistic"] == "mean" else "median_mcse"],
-            "theory": theory(data[tuple(row[name] for name in levels)]),
+            "theory": theory(data[tuple(row[name] for name in levels)]) if row["strategy"] in mles else math.nan,
             "published": row.get("published", math.nan),
         }
         for row in rows
@@ -146,11 +147,9 @@ def describe(plan: Plan, summary: list[Row], tables: list[Settings]) -> dict[str
         counts |= {key: total + row[key] for key, total in counts.items()}
     settings = [scenario.data for scenario in plan.scenarios]
     figures = _figures(plan, summary)
-    fixed = {
-        key: value
-        for key, value in settings[0].items()
-        if value is not None and all(one.get(key) == value for one in settings)
-    }
+    shown = ("name", "path", "target", "formula") if tables else settings[0].keys() - {"exact"}
+    fixed = {key: value for key, value in settings[0].items() if key in shown and value is not None}
+    fixed = {key: value for key, value in fixed.items() if all(one.get(key) == value for one in settings)}
     return {
         "format": "logitlab study",
         "name": plan.name,

@@ -37,12 +37,12 @@ def _against_ideal(figure: Settings, points: list[Point]) -> Iterator[str]:
     if distance(best) > _MUCH_BETTER * distance(worst) and len({point["series"] for point in points}) > 1:
         sentence += ", and no other strategy does much better there"
     elif gives(metric, best["value"]) != gives(metric, worst["value"]):
-        sentence += f", while {best['series']} does best there and gives {gives(metric, best['value'])}"
+        sentence += f", while {best['series']} comes nearest there, with {gives(metric, best['value'])}"
     yield f"At worst, with {worst['place']}, {sentence}." if worst["place"] else f"At worst, {sentence}."
     if len(finite) < len(points):
         infinite = Counter(point["series"] for point in points if math.isinf(point["value"]))
         counts = listing(f"{count} for {name}" for name, count in infinite.items())
-        yield f"That leaves out the scenarios where it is infinite: {counts}."
+        yield f"The {figure['label']} is infinite in some scenarios, which are left out above: {counts}."
     if figure["tolerance"] is not None:
         near = Counter({point["series"]: 0 for point in points})
         near.update(point["series"] for point in points if distance(point) <= figure["tolerance"])
@@ -61,7 +61,7 @@ def _frontier(points: list[Point]) -> Iterator[str]:
     else:
         yield "Most data sets have a finite MLE in every scenario."
     agreeing = sum(abs(point["value"] - point["theory"]) < 0.5 for point in points)
-    yield f"That is the side of the frontier that theory predicts in {agreeing} of {len(points)} scenarios."
+    yield f"Theory predicts rightly whether most have a finite MLE in {agreeing} of the {len(points)} scenarios."
 
 
 def _against_theory(figure: Settings, points: list[Point]) -> Iterator[str]:
@@ -72,7 +72,7 @@ def _against_theory(figure: Settings, points: list[Point]) -> Iterator[str]:
     yield from _against_ideal(figure | {"ideal": 1 if figure["ideal"] is None else figure["ideal"]}, points)
     if paired:
         gap = float(np.median([abs(point["value"] - point["theory"]) for point in paired]))
-        yield f"In the {len(paired)} scenarios where theory gives a figure, the median gap from it is {gap:.1g}."
+        yield f"Where theory gives a figure, the median gap from it is {gap:.1g}."
 
 
 def _lines(points: list[Point]) -> dict[tuple[str, str], list[Point]]:
@@ -92,6 +92,11 @@ def _growth(figure: Settings, points: list[Point], names: Mapping[str, str]) -> 
             yield _with(panel, f"{series} gives {growth}, by then adding {gain:.2g} with each tenfold rise")
 
 
+def _move(line: list[Point]) -> str:
+    first, last = number(line[0]["value"]), number(line[-1]["value"])
+    return f"{f'stays at {first}' if first == last else f'goes from {first} to {last}'} for {line[0]['series']}"
+
+
 def _trend(figure: Settings, points: list[Point], names: Mapping[str, str]) -> Iterator[str]:
     def change(line: list[Point]) -> float:
         return abs(gap) if math.isfinite(gap := line[-1]["value"] - line[0]["value"]) else 0.0
@@ -109,12 +114,10 @@ def _trend(figure: Settings, points: list[Point], names: Mapping[str, str]) -> I
         yield _with(place, f"the {figure['label']} {'ranges between' if many else 'is'} {values}")
         return
     start, end = (wording.level(figure["x"], x, names) for x in ends)
-    moves = [
-        f"from {number(line[0]['value'])} to {number(line[-1]['value'])} for {line[0]['series']}" for line in shown
-    ]
+    moves = list(map(_move, shown))
     if many:
         moves = [f"{moves[0]}, which ends lowest,", f"{moves[1]}, which ends highest"]
-    yield _with(place, f"going from {start} to {end} takes the {figure['label']} {listing(moves)}")
+    yield _with(place, f"from {start} to {end} the {figure['label']} {listing(moves)}")
 
 
 def sentences_of(figure: Settings, points: list[Point], names: Mapping[str, str]) -> list[str]:

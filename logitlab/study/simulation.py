@@ -76,6 +76,7 @@ def _gap_errors(losses: Array) -> list[float]:
 
 
 def summarise(store: Store) -> list[Row]:
+    """The rows of summary.csv. Keys that start with an underscore serve the answer, and are not written."""
     summary = []
     for scenario, table in zip(store.plan.scenarios, store.by_scenario()):
         columns = {name: table[name].to_numpy() for name in table.column_names}
@@ -103,6 +104,6 @@ def summarise(store: Store) -> list[Row]:
                         | counts
                         | found
                         | {"n_unreliable": int((status == "unreliable").sum())}
-                        | {"gap_mcse": gap_error if metric == "log_loss" else math.nan}
+                        | {"_gap_mcse": gap_error, "_n_no_finite_mle": int((status == "no_finite_mle").sum())}
                     )
     return summary
