@@ -5,7 +5,7 @@ question: >-
 replicates: 1000
 test_rows: 5000
 intervals: false
-separated: exclude
+separated: exclude_all
 data: {name: equal_slopes}
 factors:
   n: [2500, 5000]
@@ -22,9 +22,14 @@ notes:
     The published intercepts imply the same: they lie at -log 2 = -0.69, where exact balance gives -0.84.
   - The share of events is nominal. The intercept and the shared slope of each scenario are the original study's.
   - >-
-    map_tuned stands for their ridge. They tuned it by 10-fold cross-validation, and we by approximate leave-one-out;
-    both tune after resampling. With few events the tuned penalty is very variable and depends on such details, so
-    these medians are not a like-for-like replication, as the MLE's are.
+    map_tuned stands for their ridge, and is tuned after resampling as theirs was. They used glmnet's 10-fold
+    cross-validation, and we approximate leave-one-out. With about 25 events glmnet's picks a somewhat stronger penalty,
+    which is why their ridge slopes at 2,500 rows and 1% events are up to 0.15 above ours. With 6 predictors there,
+    glmnet on their grid of penalties gave us median slopes of 1.07 ± 0.03 without a correction (published 1.11) and
+    1.15 ± 0.05 after undersampling (published 1.22).
+  - >-
+    As in the publication, separated training sets are left out for the ridge too. That matters with 2,500 rows, 24
+    predictors and 1% events, where undersampling separates two sets in three, and those left have the weakest signal.
 figures:
   - {title: "What happens to the risks?", metric: observed_expected, x: event_fraction, statistic: median, ideal: 1, log_y: true, even_x: true, where: {n: 5000, p: 12}}
   - {title: "The calibration intercept, beside the published one", metric: calibration_intercept, x: p, statistic: median, ideal: 0, tolerance: 0.1, log_x: true, y_range: [-7.5, 0.5]}

@@ -140,7 +140,7 @@ def plan_of(name: str, spec: Settings, conventions: Conventions | None = None) -
     checked_seed(spec["seed"])
     count("test_rows", spec["test_rows"], 100, 10**7)
     flag("intervals", spec["intervals"])
-    choice("separated", spec["separated"], ["include", "exclude"])
+    choice("separated", spec["separated"], ["include", "exclude", "exclude_all"])
     choice("test_outcomes", spec["test_outcomes"], ["expected", "drawn"])
     try:
         levels = {str(factor): list(dict.fromkeys(as_list(values))) for factor, values in spec["factors"].items()}

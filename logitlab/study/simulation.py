@@ -92,7 +92,8 @@ def summarise(store: Store) -> list[Row]:
                 "n_separated": int(columns["separated"][own].sum()),
                 "n_failed": int((status == "failed").sum()),
             }
-            kept = (status != "no_finite_mle") | (store.plan.spec["separated"] == "include")
+            left_out = {"exclude": status == "no_finite_mle", "exclude_all": columns["separated"][own]}
+            kept = ~left_out.get(store.plan.spec["separated"], np.zeros(len(status), bool))
             for metric in METRICS:
                 values = columns[metric][own]
                 if metric == "log_loss" or not np.isnan(values).all():
