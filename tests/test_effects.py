@@ -189,3 +189,10 @@ def test_a_contrast_keeps_terms_whose_units_differ_by_many_powers(loans):
     model = logitlab.fit(loans.assign(balance=loans.balance * 100), "y ~ balance + I(balance ** 4)", "mle")
     expected = np.diff(model.log_odds({"balance": [1e5, 2e5]})[0])[0]
     assert model.contrast(balance=(1e5, 2e5)).log_odds_ratio == pytest.approx(expected)
+
+
+def test_a_class_that_a_level_rules_out_keeps_its_name():
+    coats = ["black and white", "brown", "grey"]
+    frame = pd.DataFrame({"coat": coats * 6 + coats[1:] * 4, "farm": ["a"] * 18 + ["b"] * 8})
+    model = logitlab.fit(frame, "coat ~ farm", "mle", multiclass="softmax")
+    assert model.separation["explanation"] == "no row with farm = b is black and white"

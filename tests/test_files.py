@@ -343,3 +343,9 @@ def test_the_advice_of_a_note_works_too(cli, saved, tmp_path):
     advice = [word for line in lines for word in pasted(line, tmp_path)]
     assert advice == ["data.missing_values=[age:999]", "data.literal=[?]"]
     assert cli(*words, *advice).result["n_rows"] == 57
+
+
+def test_a_file_that_is_not_text_gets_one_message(saved, caplog):
+    with pytest.raises(InputError, match="is not text"):
+        read(saved(bytes(range(256)) * 5))
+    assert not caplog.records

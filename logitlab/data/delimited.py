@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -173,6 +174,7 @@ def _decoded_start(source: str, opened: Callable[[], BinaryIO]) -> tuple[str, st
     whole = len(sample) < _BLOCK_BYTES
     if not whole and b"\0" not in sample:
         sample = sample[: max(sample.rfind(b"\n"), sample.rfind(b"\r")) + 1]  # never half a character
+    logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it warns of what the message below says better
     decoded = UnicodeDammit(sample, user_encodings=["utf-8", "windows-1252"])
     if decoded.unicode_markup is None or "\0" in decoded.unicode_markup:
         raise InputError(f"{source} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV, Excel or Parquet.")

@@ -72,9 +72,9 @@ class Analysis:
         if self.encoding is None:
             raise InputError(f"{self.entry.label} is a column of risks, so it has no model to score other rows with.")
         data = self.data
-        predictor = (
-            self.learnt if self.fit is None else covariance.with_fewer_draws(self.fit.predictor, self.encoding.layout)
-        )
+        predictor = self.learnt
+        if self.fit is not None:
+            predictor = covariance.with_fewer_draws(self.fit.predictor, self.encoding.layout)
         ranges = np.fmin.reduce(data.values), np.fmax.reduce(data.values)
         return Scorer(self.encoding, predictor, data.classes, self.status, data.offset_column, *ranges)
 
@@ -88,12 +88,12 @@ class Analysis:
         scorer = replace(self.point_scorer, percentiles=percentiles(self.data), group_sds=sds)
         if (spread := self._spread()) is None:
             return replace(scorer, withheld=self.interval_note is not None)
-        df = self.inference.df
+        df = float(np.fmin.reduce(self.inference.df, axis=None))
         return replace(
             scorer,
             predictor=replace(scorer.predictor, centre=spread.centre, spread=spread.root),
             level_sds=spread.level_sds,
-            df=float(df[np.isfinite(df)].min()) if np.isfinite(df).any() else None,
+            df=df if np.isfinite(df) else None,
         )
 
     @cached_property
@@ -168,6 +168,10 @@ class Analysis:
         return separation_of(self.data, self.fit, self.structure, self.resampled)
 
     @property
+    def _predicts_perfectly(self) -> bool:
+        return self.status == "no_finite_mle" and self.separation["kind"] == "complete"
+
+    @property
     def aliased(self) -> list[str]:
         return [] if self.fit is None else [self.structure.terms[j] for j in self.fit.diagnosis.aliased]
 
@@ -177,12 +181,7 @@ class Analysis:
         fit, data = self.fit, self.data
         if fit is None:
             return np.nan
-        if (
-            fit.status == "no_finite_mle"
-            and self.separation["kind"] == "complete"
-            and self._same_rows
-            and not fit.parts
-        ):
+        if self._predicts_perfectly and self._same_rows and not fit.parts:
             return 0.0
         at_estimate = fit.predictor if fit.parts else Predictor(fit.predictor.coefficients)
         X = fit.whole.design.X if self._same_rows else self.point_scorer.encoding.table(data.values)
@@ -215,13 +214,11 @@ class Analysis:
     def marginal_effects(self) -> list[MarginalEffect]:
         if self.fit is None or len(self.data.classes) > 2 or self.status in _UNUSABLE or self.is_base_rate:
             return []
-        if self.status == "no_finite_mle" and self.separation["kind"] == "complete":
-            return []
-        return marginal_effects(self.data, self.estimates)
+        return [] if self._predicts_perfectly else marginal_effects(self.data, self.estimates)
 
     @cached_property
     def effect_curves(self) -> list[EffectCurve]:
-        """None where the risks are those of an arbitrary last step."""
+        """There are none where the risks are those of an arbitrary last step."""
         if self.encoding is None or self.status in (*_UNUSABLE, "no_finite_mle") or self.is_base_rate:
             return []
         return effect_curves(self.data, self.scorer)

@@ -94,9 +94,8 @@ class Baseline:
         rest = np.sqrt(max(gradient @ self._estimates.covariance_times(gradient) - slope**2 * variance, 0.0))
         steps = np.outer(np.linspace(lower, upper, _STOPS) - centre, path)
         common = times_all(self._design, steps)
-        passed = self._summed_risk(z + common + steps[:, move.terms] @ move.cells.T) - self._summed_risk(
-            self._z + common
-        )
+        own = steps[:, move.terms] @ move.cells.T
+        passed = self._summed_risk(z + common + own) - self._summed_risk(self._z + common)
         ends = np.array([min(passed.min(), estimate), max(passed.max(), estimate)])
         # The rest scales the effect, so it fades as a limit nears zero, and does not carry the limit across.
         fading = np.minimum(np.abs(ends) / abs(estimate), 1) if estimate else 1.0

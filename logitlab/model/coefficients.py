@@ -1,6 +1,6 @@
 """One row for each fitted term, and the intercepts of groups."""
 
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
@@ -56,18 +56,16 @@ def _notes(fit: Fit, structure: Structure) -> Array:
         own = part.details.term_notes(part)
         for at, name in enumerate(part.names if own else ()):
             if name in own:
-                notes[row:].flat[at] = own[name]
+                notes.flat[row * len(structure.terms) + at] = own[name]
     aliased = fit.diagnosis.aliased
     if fit.whole.rows >= structure.straight_terms or np.isnan(estimates[:, aliased]).any():
         notes[:, aliased] = "aliased"
     return notes
 
 
-def _odds_ratios(structure: Structure, estimate: Array, lower: Array, upper: Array) -> dict[str, Array]:
+def odds_ratios(log_odds: Any) -> Array:
     with np.errstate(over="ignore"):
-        ratios = np.exp([estimate, lower, upper])
-    ratios[..., _basis_terms(structure)] = np.nan
-    return dict(zip(("odds_ratio", "or_lower", "or_upper"), ratios))
+        return np.exp(log_odds)
 
 
 def coefficient_rows(data: Dataset, fit: Fit, structure: Structure, found: Inference) -> list[Coefficient]:
@@ -77,7 +75,9 @@ def coefficient_rows(data: Dataset, fit: Fit, structure: Structure, found: Infer
         np.where(np.isclose(end, estimates, 1e-12, 0), estimates, end) for end in (found.lower, found.upper)
     )
     columns = {"estimate": estimates, "se": found.se, "lower": lower, "upper": upper, "p_value": found.p_value}
-    columns |= _odds_ratios(structure, estimates, lower, upper)
+    ratios = odds_ratios([estimates, lower, upper])
+    ratios[..., _basis_terms(structure)] = np.nan
+    columns |= dict(zip(("odds_ratio", "or_lower", "or_upper"), ratios))
     if np.isfinite(found.df).any():
         columns["df"] = found.df
     if not np.isnan(found.fmi).all():
@@ -98,7 +98,7 @@ def coefficient_rows(data: Dataset, fit: Fit, structure: Structure, found: Infer
 def groups_of(fit: Fit, structure: Structure, classes: tuple[str, ...]) -> dict[str, Group]:
     """By column, or with more than two classes by class and column."""
     groups: dict[str, Group] = {}
-    for k, label in enumerate(classes[-len(fit.estimates) :] if structure.groups else ()):
+    for k, label in enumerate(classes[-len(fit.estimates) :]):
         for block in structure.groups:
             name = block.columns[0]
             sd, lower, upper = map(float, (fit.parts[k] if fit.parts else fit).group_sds[block.name])

@@ -1,6 +1,6 @@
 """One set of values against another, through whatever splines and interactions the model has."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
 import numpy as np
@@ -8,15 +8,16 @@ import numpy as np
 from logitlab.core import likelihood
 from logitlab.core.columns import as_array
 from logitlab.core.compiled import Array
-from logitlab.data.encoding import NEW_GROUP
 from logitlab.data.frames import from_frame
-from logitlab.data.sheet import name_key
+from logitlab.data.sheet import Finder
 from logitlab.errors import InputError, listing, suggestion
 from logitlab.model.changes import Baseline
-from logitlab.model.digits import value_text
+from logitlab.model.coefficients import odds_ratios
 from logitlab.model.estimates import Estimates
+from logitlab.model.labels import conditions
 from logitlab.model.scorer import Scorer
 
+_MOST_HELD = 30  # columns that are named
 _ROUNDING = 1e-14  # of a cell: what is left when a term that did not move is subtracted from itself
 
 
@@ -36,15 +37,10 @@ class Contrast(TypedDict):
     note: str
 
 
-def setting_text(scorer: Scorer, column: int, value: float) -> str:
-    levels = scorer.encoding.columns[column].levels if column < len(scorer.encoding.columns) else None
-    if levels is not None and value == NEW_GROUP:
-        return f"an average {scorer.inputs[column]}"
-    return f"{scorer.inputs[column]} = {value_text(value) if levels is None else levels[int(value)]}"
-
-
-def held_text(scorer: Scorer, row: Array, columns: Iterable[int], most: int = 8) -> str:
-    return listing((setting_text(scorer, j, row[j]) for j in columns), most)
+def held_text(scorer: Scorer, row: Array, moved: Sequence[int | None], partners: list[int], most: int = 8) -> str:
+    """Where the columns that are not `moved` stand. The `partners` come first, since the effect depends on them."""
+    held = [j for j in dict.fromkeys([*partners, *range(len(row))]) if j not in moved]
+    return conditions(scorer.columns, row, held, most)
 
 
 def differences(scorer: Scorer, first: Array, second: Array) -> Array:
@@ -57,12 +53,10 @@ def differences(scorer: Scorer, first: Array, second: Array) -> Array:
 
 
 def _position(scorer: Scorer, name: str) -> int:
-    keys = [name_key(known) for known in scorer.inputs]
-    if name in scorer.inputs:
-        return scorer.inputs.index(name)
-    if keys.count(name_key(name)) == 1:
-        return keys.index(name_key(name))
-    raise InputError(f"The model has no column '{name}'. {suggestion(name, scorer.inputs)}")
+    found = Finder(scorer.inputs)(name)
+    if len(found) != 1:
+        raise InputError(f"The model has no column '{name}'. {suggestion(name, scorer.inputs)}")
+    return found[0]
 
 
 def _two_rows(scorer: Scorer, given: Mapping[str, Any]) -> tuple[Array, list[int], list[str]]:
@@ -78,7 +72,7 @@ def _two_rows(scorer: Scorer, given: Mapping[str, Any]) -> tuple[Array, list[int
         read = scorer.read(from_frame({scorer.inputs[j]: pair}), [j])
         own = list(dict.fromkeys(note for texts in read.notes.values() for note in texts))
         if read.unusable.any() or read.added_variance.any():
-            levels = scorer.encoding.columns[j].levels if j < len(scorer.encoding.columns) else None
+            levels = scorer.columns[j].levels
             choices = "" if levels is None else f" Its levels are {listing(levels, 14)}."
             raise InputError(f"Cannot use {name}={value!r}: {own[0].removesuffix(', scored as a new group')}.{choices}")
         rows[:, j] = read.values[:, j]
@@ -111,12 +105,10 @@ def contrast(estimates: Estimates, given: Mapping[str, Any]) -> dict[str | None,
     if scorer.status == "no_finite_mle":
         notes.append("the MLE is infinite, so the risks are from its last iterate")
     partners = [partner for j in paired for partner in scorer.structure.partners(j)]
-    held = [j for j in dict.fromkeys([*partners, *range(len(scorer.inputs))]) if j not in paired]
     labels = [None] if len(scorer.classes) == 2 else scorer.classes[-found.shape[1] :]
     contrasts: dict[str | None, Contrast] = {}
     for label, (estimate, se, lower, upper, p_value), (first, second) in zip(labels, found.T.tolist(), risks.tolist()):
-        with np.errstate(over="ignore"):
-            ratio, least, most = np.exp([estimate, lower, upper]).tolist()
+        ratio, least, most = odds_ratios([estimate, lower, upper]).tolist()
         contrasts[label] = Contrast(
             odds_ratio=ratio,
             lower=least,
@@ -129,7 +121,7 @@ def contrast(estimates: Estimates, given: Mapping[str, Any]) -> dict[str | None,
             risk_difference=np.nan if np.isnan(estimate) else second - first,
             difference_lower=np.nan if change is None else change.lower,
             difference_upper=np.nan if change is None else change.upper,
-            held=held_text(scorer, rows[0], held, 30),
+            held=held_text(scorer, rows[0], paired, partners, _MOST_HELD),
             note="; ".join(notes),
         )
     return contrasts

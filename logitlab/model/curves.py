@@ -8,11 +8,12 @@ import numpy as np
 
 from logitlab.core import likelihood
 from logitlab.core.compiled import Array
-from logitlab.data.dataset import Dataset
-from logitlab.model.contrasts import held_text, setting_text
+from logitlab.data.dataset import Column, Dataset
+from logitlab.model.contrasts import held_text
 from logitlab.model.digits import power_of_ten, rounded
+from logitlab.model.labels import condition
 from logitlab.model.scorer import Scorer
-from logitlab.model.typical import QUARTILES, level_shares, quantiles, sample
+from logitlab.model.typical import QUARTILES, level_shares, levels_in, quantiles, sample
 
 MOST_CURVES = 100
 _MOST_LEVELS, _MOST_LINES, _MOST_PARTNERS = 30, 6, 3
@@ -57,13 +58,12 @@ def _commonest(shares: Array, most: int) -> Array:
     return np.sort(np.argsort(-shares, kind="stable")[: min(most, np.count_nonzero(shares))])
 
 
-def _axis(levels: tuple[str, ...] | None, x: Array, weights: Array) -> Axis | None:
+def _axis(column: Column, x: Array, weights: Array) -> Axis | None:
     """None for a column that does not vary."""
     known = ~np.isnan(x)
     if not known.any() or not np.ptp(x[known]):
         return None
-    if levels is not None or np.isin(x[known], (0, 1)).all():
-        levels = levels or ("0", "1")
+    if levels := levels_in(column, x):
         shares = level_shares(x, weights, len(levels))
         codes = _commonest(shares, _MOST_LEVELS)
         return Axis(codes, [levels[code] for code in codes], {"edges": None, "shares": shares[codes]})
@@ -84,17 +84,14 @@ def _splits(scorer: Scorer, values: Array, weights: Array, partner: int | None) 
     if partner is None:
         yield "", scorer.typical, everywhere
         return
-    x, levels = values[:, partner], scorer.encoding.columns[partner].levels
-    discrete = levels is not None or np.isin(x[~np.isnan(x)], (0, 1)).all()
-    if discrete:
-        chosen = _commonest(level_shares(x, weights, len(levels or "01")), _MOST_LINES)
+    column, x = scorer.columns[partner], values[:, partner]
+    if levels := levels_in(column, x):
+        chosen = _commonest(level_shares(x, weights, len(levels)), _MOST_LINES)
     else:
         assert scorer.percentiles is not None
         chosen = np.unique(scorer.percentiles[QUARTILES, partner])
     for value in chosen.tolist():
-        row = scorer.typical.copy()
-        row[partner] = value
-        yield setting_text(scorer, partner, value), row, x == value if discrete else everywhere
+        yield condition(column, value), scorer.typical_but(partner, value), x == value if levels else everywhere
 
 
 def _lines(scorer: Scorer, column: int, axis: Axis, label: str, row: Array, seen: Array) -> Iterator[CurveLine]:
@@ -118,7 +115,7 @@ def effect_curves(data: Dataset, scorer: Scorer) -> list[EffectCurve]:
     values, weights = sample(data)
     curves: list[EffectCurve] = []
     for j in scorer.structure.predictors[:MOST_CURVES]:
-        axis = _axis(data.columns[j].levels, values[:, j], weights)
+        axis = _axis(data.columns[j], values[:, j], weights)
         if axis is None:
             continue
         partners = scorer.structure.partners(j)
@@ -129,14 +126,13 @@ def effect_curves(data: Dataset, scorer: Scorer) -> list[EffectCurve]:
                 for label, row, rows in _splits(scorer, values, weights, partner)
                 for line in _lines(scorer, j, axis, label, row, values[rows, j])
             ]
-            others = [k for k in dict.fromkeys([*partners, *range(len(scorer.inputs))]) if k not in (j, partner)]
             curves.append(
                 {
                     "column": scorer.inputs[j],
                     "kind": "number" if axis.names is None else "levels",
                     "x": axis.names or axis.points.tolist(),
                     "lines": lines,
-                    "held": held_text(scorer, scorer.typical, others),
+                    "held": held_text(scorer, scorer.typical, (j, partner), partners),
                     "spread": axis.spread,
                 }
             )

@@ -73,8 +73,8 @@ class Dropped(NamedTuple):
     kept_rows: int
     rate: float | None
     kept_rate: float
-    known: float  # the observations behind `rate`
-    kept_known: float
+    known: float = 0  # the observations behind `rate`
+    kept_known: float = 0
 
     @classmethod
     def of(cls, data: Dataset) -> "Dropped":
@@ -129,7 +129,7 @@ def data_sentences(result: Mapping[str, Any]) -> list[str]:
     on_gaps = []
     if result["rows_dropped"]:
         dropped_rate = None if event is None else data.get("dropped_rate")
-        dropped = Dropped(result["rows_dropped"], result["n_rows"], dropped_rate, rate, 0, 0)
+        dropped = Dropped(result["rows_dropped"], result["n_rows"], dropped_rate, rate)
         on_gaps.append(f"{dropped.clause}.")
     if result["missing"]:
         most_first = sorted(result["missing"].items(), key=lambda item: -item[1])

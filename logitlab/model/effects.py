@@ -1,6 +1,6 @@
 """Average marginal effects: the mean change in risk for each column, through any interactions and splines."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TypedDict
 
 import numpy as np
@@ -11,8 +11,9 @@ from logitlab.core.problem import rows_of
 from logitlab.data.dataset import Dataset
 from logitlab.model.changes import Baseline
 from logitlab.model.estimates import Estimates
+from logitlab.model.labels import against_reference
 from logitlab.model.scorer import Scorer
-from logitlab.model.typical import QUARTILES, some_rows
+from logitlab.model.typical import QUARTILES, levels_in, some_rows
 
 MOST_EFFECTS, MOST_LEVELS = 500, 200  # more are no longer read one by one
 _WORK = 4e7  # rows x effects x (terms + draws); past it, the mean is over a random sample of the rows
@@ -34,15 +35,12 @@ class MarginalEffect(TypedDict):
     rows: int  # those averaged over
 
 
-def _settings(scorer: Scorer, data: Dataset, j: int, x: Array) -> tuple[Value, dict[str, Value], Array | float]:
+def _moves(scorer: Scorer, data: Dataset, j: int, x: Array) -> tuple[Value, Mapping[str, Value], Array | float]:
     """The value to move from, those to move to by label, and what to divide the change in risk by."""
-    (name, levels), blocks = data.columns[j], scorer.structure.own_blocks(j)
-    if levels is not None:
-        reference = next((block.reference for block in blocks if block.reference), levels[0])
-        others = ((code, level) for code, level in enumerate(levels) if level != reference)
-        return levels.index(reference), {f"{name}: {level} vs {reference}": code for code, level in others}, 1.0
-    if (np.isin(data.values[:, j], (0, 1)) | np.isnan(data.values[:, j])).all():
-        return 0, {f"{name}: 1 vs 0": 1}, 1.0
+    name, blocks = scorer.inputs[j], scorer.structure.own_blocks(j)
+    if levels := levels_in(data.columns[j], data.values[:, j]):
+        reference = next((block.reference for block in blocks if block.reference), None)
+        return *against_reference(name, levels, reference), 1.0
     if j in scorer.encoding.stepped:
         return x, {}, 1.0
     assert scorer.percentiles is not None
@@ -55,7 +53,8 @@ def _settings(scorer: Scorer, data: Dataset, j: int, x: Array) -> tuple[Value, d
 
 def _effects_of(estimates: Estimates, data: Dataset, rows: Array, j: int) -> Iterator[MarginalEffect]:
     """Over the rows in which this column is known."""
-    scorer, rows = estimates.scorer, rows[~np.isnan(data.values[rows, j])]
+    scorer = estimates.scorer
+    rows = rows[~np.isnan(data.values[rows, j])]
     if not len(rows) or scorer.low[j] == scorer.high[j]:
         return
     known = np.asfortranarray(data.values[rows])
@@ -65,7 +64,7 @@ def _effects_of(estimates: Estimates, data: Dataset, rows: Array, j: int) -> Ite
         values[:, j] = value
         return scorer.encoding.table(values)
 
-    first, others, span = _settings(scorer, data, j, known[:, j])
+    first, others, span = _moves(scorer, data, j, known[:, j])
     weights = data.w[rows] / data.w[rows].sum() / span
     with np.errstate(invalid="ignore"):  # a term may be undefined at values that no row has together
         baseline = Baseline(estimates, design(first), rows_of(data.offset, rows), weights, _DRAWS)

@@ -56,6 +56,12 @@ class Estimates:
     def are_finite(self, terms: Array) -> bool:
         return bool(np.isfinite(self._by_term[0][:, terms]).all())
 
+    def of_term(self, term: int, weight: float) -> Limits:
+        """A multiple of one coefficient, for each class."""
+        estimate, se, lower, upper, p_value = self._by_term[..., term]
+        lower, upper = (lower, upper) if weight > 0 else (upper, lower)
+        return Limits(estimate * weight, se * abs(weight), lower * weight, upper * weight, p_value)
+
     def of(self, sums: Array) -> Limits:
         """Each row of `sums` weights the terms. The results are (classes, sums)."""
         found = np.full((len(Limits._fields), self._by_term.shape[1], len(sums)), np.nan)
@@ -65,7 +71,7 @@ class Estimates:
             with np.errstate(invalid="ignore"):
                 found[0, :, at] = (self._by_term[0][:, terms] * weights[terms]).sum(axis=1)
             if len(terms) == 1 and terms[0] < self.scorer.structure.fixed_terms:
-                found[..., at] = _scaled(self._by_term[..., terms[0]], weights[terms[0]])
+                found[..., at] = self.of_term(terms[0], weights[terms[0]])
             elif len(terms) and self.has_limits and self._left_out.isdisjoint(terms.tolist()):
                 several.append(at)
         if several:
@@ -95,9 +101,3 @@ class Estimates:
         root, level_sds = self.scorer.root, self.scorer.level_sds
         assert root is not None
         return root @ weights @ root + (0.0 if level_sds is None else level_sds**2 * weights)
-
-
-def _scaled(one_term: Array, weight: float) -> Array:
-    estimate, se, lower, upper, p_value = one_term
-    lower, upper = (lower, upper) if weight > 0 else (upper, lower)
-    return np.array([estimate * weight, se * abs(weight), lower * weight, upper * weight, p_value])

@@ -12,9 +12,11 @@ from logitlab.core.separation import KINDS
 from logitlab.data.dataset import Dataset
 from logitlab.errors import listing
 from logitlab.model.digits import counted, value_text
+from logitlab.model.labels import condition
 from logitlab.model.structure import Structure
 
-_MOST_RULES, _MOST_PAIRS = 6, 50
+_MOST_RULES = 6  # that are spelt out
+_MOST_PAIRS, _MOST_CELLS = 50, 120  # that are tried, as each takes a pass over the rows
 _SIGNS = {1.0: "+inf", -1.0: "-inf"}
 
 
@@ -31,22 +33,16 @@ class Rule(NamedTuple):
     rows: Array
 
 
-def _condition(data: Dataset, column: int, value: float) -> str:
-    name, levels = data.columns[column]
-    if np.isnan(value):
-        return f"{name} missing"
-    return f"{name} = {levels[int(value)] if levels else value_text(value)}"
-
-
 def _pure_cells(data: Dataset, separated: Array, columns: tuple[int, ...]) -> Iterator[Rule]:
     """Levels, or combinations of levels, whose rows are all separated and lack some class."""
     coded = [np.unique(data.values[:, j], return_inverse=True) for j in columns]
     combined = np.ravel_multi_index([codes for _, codes in coded], [len(distinct) for distinct, _ in coded])
     cell = np.unique(combined, return_inverse=True)[1]
-    for pure in np.flatnonzero(np.bincount(cell, ~separated) == 0)[: 20 * _MOST_RULES]:
+    for pure in np.flatnonzero(np.bincount(cell, ~separated) == 0)[:_MOST_CELLS]:
         rows = cell == pure
         if len(np.unique(data.y[rows])) < len(data.classes):
-            yield Rule(" and ".join(_condition(data, j, data.values[rows.argmax(), j]) for j in columns), rows)
+            values = data.values[rows.argmax()]
+            yield Rule(" and ".join(condition(data.columns[j], values[j]) for j in columns), rows)
 
 
 def _tails(data: Dataset, separated: Array, column: int) -> Iterator[Rule]:
@@ -58,7 +54,7 @@ def _tails(data: Dataset, separated: Array, column: int) -> Iterator[Rule]:
         if rows.any():
             yield Rule(f"{data.columns[column].name} {relation} {value_text(sign * x[rows].min())}", rows)
     if gaps.any() and separated[gaps].all() and not np.ptp(data.y[gaps]):
-        yield Rule(_condition(data, column, np.nan), gaps)
+        yield Rule(condition(data.columns[column], np.nan), gaps)
 
 
 def _sentence(data: Dataset, rule: Rule) -> str:
@@ -66,16 +62,14 @@ def _sentence(data: Dataset, rule: Rule) -> str:
     count = int(rule.rows.sum() if data.counts is None else data.counts[rule.rows].sum())
     noun = "row" if data.counts is None else "observation"
     if len(present) > 1:
-        absent = (label for code, label in enumerate(data.classes) if code not in present)
-        return f"no {noun} with {rule.condition} is {listing(absent).replace(' and ', ' or ')}"
-    kinds = (
-        [("a non-event", "non-events"), ("an event", "events")]
-        if len(data.classes) == 2
-        else [(c, c) for c in data.classes]
-    )
+        absent = [label for code, label in enumerate(data.classes) if code not in present]
+        return f"no {noun} with {rule.condition} is {' or '.join(absent)}"
+    one = several = data.classes[present[0]]
+    if len(data.classes) == 2:
+        one, several = ("an event", "events") if present[0] else ("a non-event", "non-events")
     if count == 1:
-        return f"the one {noun} with {rule.condition} is {kinds[present[0]][0]}"
-    return f"all {count:,} {noun}s with {rule.condition} are {kinds[present[0]][1]}"
+        return f"the one {noun} with {rule.condition} is {one}"
+    return f"all {count:,} {noun}s with {rule.condition} are {several}"
 
 
 def _rules(data: Dataset, separated: Array, involved: list[int]) -> tuple[list[Rule], Array]:

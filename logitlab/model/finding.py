@@ -124,8 +124,8 @@ def _aliasing(analysis: Analysis, fit: Fit) -> Iterator[str]:
     first = fit.parts[0] if fit.parts else fit
     action = "shared out by the strategy" if first.whole is first.problem else "left out"
     if fit.whole.rows < analysis.structure.straight_terms:
-        verbs = ("is", "was") if len(aliased) == 1 else ("are", "were")
-        yield f"There are more terms than rows, so {len(aliased):,} {verbs[0]} aliased and {verbs[1]} {action}."
+        verbs = "is aliased and was" if len(aliased) == 1 else "are aliased and were"
+        yield f"There are more terms than rows, so {len(aliased):,} {verbs} {action}."
     else:
         yield f"Aliased (constant, or a combination of earlier terms) and {action}: {listing(aliased)}."
 
@@ -173,12 +173,14 @@ def finding(analysis: Analysis) -> Finding:
     fit = analysis.fit
     outcome = None if fit is None else _outcome(analysis, fit)
     left_out, serious = _left_out(analysis)
-    urgent: list[str | None] = []
-    rest: list[str | None] = []
-    (rest if analysis.status in _ENDED_WELL else urgent).append(outcome)
-    urgent.append(_set_by_assumption(analysis))
-    (urgent if serious else rest).append(left_out)
-    urgent.append(_rebalancing(analysis))
+    ended_well = analysis.status in _ENDED_WELL
+    urgent = [
+        None if ended_well else outcome,
+        _set_by_assumption(analysis),
+        left_out if serious else None,
+        _rebalancing(analysis),
+    ]
+    rest: list[str | None] = [sentence for sentence in (outcome, left_out) if sentence not in urgent]
     if outcome is None and (fit is None or not any(urgent)):
         rest.insert(0, _ordinary(analysis))
     if fit is not None and not analysis.is_base_rate:

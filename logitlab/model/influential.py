@@ -9,7 +9,8 @@ from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
 from logitlab.data.dataset import Dataset
 
-_LISTED_ROWS, _PLOTTED_ROWS = 10, 400
+_LISTED_ROWS = 10
+_PLOTTED_ROWS = 200  # of the most influential, and as many again from among all
 
 
 class InfluentialRow(TypedDict):
@@ -52,6 +53,6 @@ class RowInfluence:
                     dfbetas=pulls[j],
                 )
             )
-        shown = np.union1d(order[: _PLOTTED_ROWS // 2], order[:: len(order) * 2 // _PLOTTED_ROWS + 1])
-        shown = np.union1d(shown, np.argsort(-found.leverage)[:_LISTED_ROWS])
+        greatest, spaced = order[:_PLOTTED_ROWS], order[:: len(order) // _PLOTTED_ROWS + 1]
+        shown = np.unique(np.concatenate([greatest, spaced, np.argsort(-found.leverage)[:_LISTED_ROWS]]))
         return {"rows": listed, "leverage": found.leverage[shown], "cooks_distance": found.cooks_distance[shown]}

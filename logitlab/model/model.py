@@ -4,24 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
+from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from logitlab.core.compiled import Array
+from logitlab.core.fit import Fit
+from logitlab.core.term_tests import TermTest
+from logitlab.data.readers import open_table
+from logitlab.data.sheet import Sheet
 from logitlab.errors import InputError
+from logitlab.model import storage
+from logitlab.model.analysis import Analysis
+from logitlab.model.coefficients import Figures, Group
+from logitlab.model.contrasts import contrast
+from logitlab.model.curves import EffectCurve
+from logitlab.model.data_summary import data_sentences, describe_data
+from logitlab.model.effects import MarginalEffect
+from logitlab.model.estimates import Estimates
+from logitlab.model.explanation import Separation
+from logitlab.model.finding import Finding, finding
+from logitlab.model.paragraph import methods_paragraph
+from logitlab.model.recalibration import recalibrated
+from logitlab.model.records import outcome
+from logitlab.model.scorer import Scorer
+from logitlab.model.storage import Summary
+from logitlab.model.table import table
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from logitlab.core.compiled import Array
-    from logitlab.core.fit import Fit
-    from logitlab.model.analysis import Analysis
-    from logitlab.model.coefficients import Group
-    from logitlab.model.curves import EffectCurve
-    from logitlab.model.estimates import Estimates
-    from logitlab.model.explanation import Separation
-    from logitlab.model.finding import Finding
-    from logitlab.model.scorer import Scorer
-    from logitlab.model.storage import Summary
 
 _TABLE_HEADINGS = {
     "class": "class",
@@ -43,6 +54,13 @@ def _frame(rows: Any, columns: Any = None) -> pd.DataFrame:
     return pd.DataFrame(rows) if rows else pd.DataFrame(columns=list(columns or ()))
 
 
+def _indexed_like(data: Any, columns: dict[str, Any]) -> pd.DataFrame:
+    import pandas as pd
+
+    frame = pd.DataFrame(columns)
+    return frame.set_axis(data.index) if isinstance(data, pd.DataFrame) else frame
+
+
 class Model:
     """Comes from `logitlab.fit` or `logitlab.load`. Intervals and diagnostics are computed when first read."""
 
@@ -60,8 +78,6 @@ class Model:
 
     @classmethod
     def load(cls, path: str | Path) -> Model:
-        from logitlab.model import storage
-
         return cls._stored(*storage.load(Path(path).expanduser()))
 
     @property
@@ -73,15 +89,11 @@ class Model:
             raise InputError(f"{self.analysis.entry.label} is not a logistic regression, so it cannot be {action}.")
 
     def save(self, path: str | Path) -> None:
-        from logitlab.model import storage
-
         self._need_coefficients("saved as model.json. Use pickle")
         storage.save(Path(path).expanduser(), self.scorer, self._summary)
 
     def recalibrated(self, intercept: float, slope: float = 1.0, note: str = "") -> Model:
         """A new model, whose log-odds are `intercept + slope *` this one's. `note` goes into its finding."""
-        from logitlab.model.recalibration import recalibrated
-
         self._need_coefficients("recalibrated")
         return self._stored(*recalibrated(self.scorer, self._summary, intercept, slope, note))
 
@@ -101,14 +113,10 @@ class Model:
 
     @cached_property
     def _summary(self) -> Summary:
-        from logitlab.model.records import outcome
-
         return {**outcome(self.analysis, self._finding), "notes": self.notes}
 
     @cached_property
     def _estimates(self) -> Estimates:
-        from logitlab.model.estimates import Estimates
-
         if self._analysis is None:
             return Estimates(self.scorer, self._summary["coefficients"])
         return self._analysis.estimates
@@ -136,8 +144,6 @@ class Model:
 
     @cached_property
     def _finding(self) -> Finding:
-        from logitlab.model.finding import finding
-
         return finding(self.analysis)
 
     @property
@@ -160,8 +166,6 @@ class Model:
 
     @property
     def coefficients(self) -> pd.DataFrame:
-        from logitlab.model.coefficients import Figures
-
         rows = self._summary["coefficients"] if self._analysis is None else self._analysis.coefficients
         frame = _frame(rows, ("term", *Figures.__annotations__, "note"))
         return frame if "class" in frame else frame.set_axis(frame["term"].tolist())
@@ -173,8 +177,6 @@ class Model:
     @property
     def table(self) -> pd.DataFrame:
         """Odds ratios as a paper would print them, in text."""
-        from logitlab.model.table import table
-
         rows = table(self._estimates, self.groups) if self._analysis is None else self._analysis.table
         cells: list[Mapping[str, Any]] = [{**row, **row["text"]} for row in rows]
         shown = {heading: [row[key] or "" for row in cells] for key, heading in _TABLE_HEADINGS.items()}
@@ -188,24 +190,18 @@ class Model:
         """
         import pandas as pd
 
-        from logitlab.model.contrasts import contrast
-
         found = contrast(self._estimates, {**(values or {}), **more})
         return pd.Series(found[None]) if None in found else pd.DataFrame.from_dict(found, orient="index")
 
     @property
     def term_tests(self) -> pd.DataFrame:
         """Empty where no test would hold; `attrs["note"]` says why, or else which test it is."""
-        from logitlab.core.term_tests import TermTest
-
         frame = _frame(self.analysis.term_tests.rows, TermTest.__annotations__)
         frame.attrs["note"] = self.analysis.term_tests.note
         return frame.set_axis(frame["term"].tolist())
 
     @property
     def marginal_effects(self) -> pd.DataFrame:
-        from logitlab.model.effects import MarginalEffect
-
         return _frame(self.analysis.marginal_effects, MarginalEffect.__annotations__)
 
     @property
@@ -232,8 +228,6 @@ class Model:
 
     @property
     def methods(self) -> str:
-        from logitlab.model.paragraph import methods_paragraph
-
         return methods_paragraph(self.analysis, None if self.result is None else self.result["evaluation"]["method"])
 
     @property
@@ -262,10 +256,7 @@ class Model:
 
         return graph.pymc_model(fit)
 
-    def _sheet(self, data: Any) -> Any:
-        from logitlab.data.sheet import Sheet
-        from logitlab.data.tables import open_table
-
+    def _sheet(self, data: Any) -> Sheet:
         return data if isinstance(data, Sheet) else open_table(data, self._point_scorer.inputs, {})
 
     def log_odds(self, data: Any) -> Array:
@@ -275,19 +266,14 @@ class Model:
     def predict(self, data: Any) -> Any:
         """Each row's risk, or NaN where `score` would say why not. With more classes, a column for each."""
         columns = list(self._point_scorer.score(self._sheet(data), intervals=False).columns.values())
-        return columns[0] if len(columns) == 1 else self._like(data, dict(zip(self.classes, columns)))
+        return columns[0] if len(columns) == 1 else _indexed_like(data, dict(zip(self.classes, columns)))
 
     def score(self, data: Any) -> pd.DataFrame:
         """Risks with their 95% limits, where the fit has any, and a note for each row."""
         sheet = self._sheet(data)
         scores = self.scorer.score(sheet)
         notes = self.scorer.note_column(scores, len(sheet)).fill_null("").to_pandas()
-        return self._like(data, scores.columns | {"note": notes})
-
-    @staticmethod
-    def _like(data: Any, columns: dict[str, Any]) -> pd.DataFrame:
-        frame = _frame(columns)
-        return frame.set_axis(data.index) if isinstance(data, type(frame)) else frame
+        return _indexed_like(data, scores.columns | {"note": notes})
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the objects of ArviZ and PyMC, which are made again when asked for."""
@@ -303,10 +289,6 @@ class Model:
         return "\n".join([f"<logitlab model: {', '.join(facts)}>", *self.notes])
 
     def _repr_html_(self) -> str:
-        from html import escape
-
-        from logitlab.model.data_summary import data_sentences, describe_data
-
         about = self.notes if self._analysis is None else data_sentences(describe_data(self._analysis.data))
         paragraphs = "".join(f"<p>{escape(text)}</p>" for text in (*about, self.finding))
         return paragraphs + (self.table.to_html(index=False, max_rows=200) if self.can_save else "")

@@ -38,7 +38,8 @@ _INTERVALS = {
 def _rows(data: Dataset) -> Iterator[str]:
     totals = class_totals(data)
     total, rows = sum(totals.values()), counted(data.n_rows, "row")
-    if data.weights is not None and data.counts is None:
+    sampled = data.weights is not None and data.counts is None
+    if sampled:
         rows += " with sampling weights"
     elif total != data.n_rows:
         rows += f" that count {counted(total, 'observation')}"
@@ -47,7 +48,7 @@ def _rows(data: Dataset) -> Iterator[str]:
         yield f"We analysed {rows}, in {len(totals)} classes of {data.target} ({shares})."
         return
     event, events = outcome_text(data.target, data.classes[1]), totals[data.classes[1]]
-    if data.weights is not None and data.counts is None:
+    if sampled:
         yield f"We analysed {rows}; the weighted rate of the event ({event}) was {percent(events / total)}."
     else:
         yield f"We analysed {rows}, of which {count_text(events)} ({percent(events / total)}) had the event ({event})."
@@ -71,10 +72,10 @@ def _term_name(structure: Structure, block: Block) -> str:
 def _model(analysis: Analysis, fit: Fit) -> Iterator[str]:
     data, structure = analysis.data, analysis.structure
     kind = "a logistic regression"
-    if len(data.classes) > 2:
-        kind = (
-            "a logistic regression of each class against the rest" if fit.parts else "a multinomial logistic regression"
-        )
+    if fit.parts:
+        kind += " of each class against the rest"
+    elif len(data.classes) > 2:
+        kind = "a multinomial logistic regression"
     blocks = [] if analysis.is_base_rate else structure.blocks
     names = [_term_name(structure, block) for block in blocks]
     on = f"on {listing(names, _MOST_NAMED)}" if names else "with no predictor"
@@ -82,9 +83,8 @@ def _model(analysis: Analysis, fit: Fit) -> Iterator[str]:
     if curves := [block.name for block in blocks if block.kind == "curve"]:
         extras.append(f"a smooth curve for {'each of ' if len(curves) > 1 else ''}{listing(curves, _MOST_NAMED)}")
     for block in structure.groups:
-        extras.append(
-            f"a partly pooled intercept for each of {block.stop - block.start:,} levels of {block.columns[0]}"
-        )
+        levels = block.stop - block.start
+        extras.append(f"a partly pooled intercept for each of {levels:,} levels of {block.columns[0]}")
     if data.offset_column is not None:
         extras.append(f"{data.offset_column} as an offset")
     yield f"The model was {kind} {on}{', with ' + listing(extras) if extras else ''}."
@@ -104,9 +104,10 @@ def _fitting(analysis: Analysis, fit: Fit) -> Iterator[str]:
     elif fit.status == "unreliable":
         yield "The fit failed its own checks."
     method = analysis.interval_method if analysis.estimates.has_limits else None
-    yield (
-        "No intervals are given." if method is None else f"The 95% intervals {_INTERVALS.get(method, f'are {method}')}."
-    )
+    if method is None:
+        yield "No intervals are given."
+    else:
+        yield f"The 95% intervals {_INTERVALS.get(method, f'are {method}')}."
 
 
 def _corrections(analysis: Analysis) -> Iterator[str]:

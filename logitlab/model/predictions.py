@@ -41,8 +41,9 @@ def write_predictions(scorer: Scorer, blocks: Iterable[Sheet], path: Path, id_co
             if not file.tell():
                 file.write(files.csv_text([names]).encode())
             file.write(text)
-            for key, more in zip(totals, (rows, scores.unscored, len(scores.notes))):
-                totals[key] += more
+            totals["rows"] += rows
+            totals["unscored"] += scores.unscored
+            totals["noted"] += len(scores.notes)
 
         waiting = []
         for sheet in blocks:

@@ -4,10 +4,8 @@ import math
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from logitlab.errors import InputError
-from logitlab.model.coefficients import Coefficient, Group
+from logitlab.model.coefficients import Coefficient, Group, odds_ratios
 from logitlab.model.digits import number_text
 from logitlab.model.scorer import Scorer
 from logitlab.model.storage import Summary
@@ -17,8 +15,7 @@ _UNCERTAINTY = ("se", "lower", "upper", "p_value", "or_lower", "or_upper")
 
 def _coefficient(row: Coefficient, shift: float, slope: float) -> Coefficient:
     estimate = shift + slope * row["estimate"]
-    with np.errstate(over="ignore"):
-        ratio = math.nan if math.isnan(row["odds_ratio"]) else float(np.exp(estimate))
+    ratio = math.nan if math.isnan(row["odds_ratio"]) else float(odds_ratios(estimate))
     moved: Any = {key: value for key, value in row.items() if key not in ("df", "fmi")}
     return moved | dict.fromkeys(_UNCERTAINTY, math.nan) | {"estimate": estimate, "odds_ratio": ratio}
 
@@ -46,9 +43,8 @@ def recalibrated(scorer: Scorer, summary: Summary, intercept: float, slope: floa
         "of the original fit, and it has no intervals."
     )
     original = summary["finding"].rpartition("Of the original fit: ")[2]
-    terms = {}
-    for term, sign in summary["separation"]["terms"].items():
-        terms[term] = sign if slope > 0 else {"+inf": "-inf", "-inf": "+inf"}.get(sign, sign)
+    flipped = {} if slope > 0 else {"+inf": "-inf", "-inf": "+inf"}
+    terms = {term: flipped.get(sign, sign) for term, sign in summary["separation"]["terms"].items()}
     changed: Any = summary | {
         "headline": headline,
         "finding": " ".join(filter(None, [headline, note, f"Of the original fit: {original}"])),

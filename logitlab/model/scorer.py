@@ -74,9 +74,14 @@ class Scorer:
         return Structure(self.encoding)
 
     @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        """The inputs: the encoding's columns, and then any offset."""
+        own = self.encoding.columns
+        return own if self.offset_column is None else (*own, Column(self.offset_column))
+
+    @cached_property
     def inputs(self) -> list[str]:
-        names = [column.name for column in self.encoding.columns]
-        return names if self.offset_column is None else [*names, self.offset_column]
+        return [column.name for column in self.columns]
 
     @property
     def has_intervals(self) -> bool:
@@ -101,12 +106,15 @@ class Scorer:
         if self.percentiles is not None:
             row = self.percentiles[MEDIAN].copy()
         else:
-            discrete = [
-                bool(levels) or self.structure.is_flag(j) for j, (_, levels) in enumerate(self.encoding.columns)
-            ]
             row = np.zeros(len(self.inputs))
-            row[: len(discrete)] = np.where(discrete, self.low, (self.low + self.high) / 2)
+            for j, (low, high) in enumerate(zip(self.low, self.high)):
+                row[j] = low if self.structure.levels_of(j) else (low + high) / 2
         row[list(self.encoding.grouping)] = NEW_GROUP
+        return row
+
+    def typical_but(self, column: int, value: float) -> Array:
+        row = self.typical.copy()
+        row[column] = value
         return row
 
     def design(self, values: Array) -> tuple[Table, Array | None]:
@@ -121,11 +129,12 @@ class Scorer:
         return max(self.group_sds.get(key, 0.0) for key in keys)
 
     def _read_column(self, sheet: Sheet, j: int, rows: Rows) -> None:
-        name, is_offset = self.inputs[j], j == len(self.encoding.columns)
+        name, levels = self.columns[j]
+        is_offset = j == len(self.encoding.columns)
         at = sheet.find(name, "the model's offset" if is_offset else "the model needs it")
-        column = Column(name) if is_offset else self.encoding.columns[j]
-        found, levels = read_like(sheet, at, column, self.encoding.spelling), column.levels
-        rows.values[:, j], gaps = found.values, np.isnan(found.values)
+        found = read_like(sheet, at, self.columns[j], self.encoding.spelling)
+        rows.values[:, j] = found.values
+        gaps = np.isnan(found.values)
         if gaps.any():
             imputed = self.encoding.fill is not None and not is_offset
             rows.notes.add(gaps & ~found.stray, f"missing value in {name}{', imputed' if imputed else ''}")
@@ -152,7 +161,7 @@ class Scorer:
         return rows
 
     @cached_property
-    def widened(self) -> Predictor:
+    def _widened(self) -> Predictor:
         """The predictor whose normal limits are as wide as the t's."""
         if self.df is None or self.predictor.spread is None:
             return self.predictor
@@ -170,10 +179,13 @@ class Scorer:
 
     def _limits(self, X: Table, offset: Array | None, z: Array) -> Array:
         if self.level_sds is None or self.root is None:
-            return self.widened.interval(X, offset, z)
+            return self._widened.interval(X, offset, z)
         design = Design.unscaled(X)
         variance = (times_all(design, self.root) ** 2).sum(axis=0) + design.times(self.level_sds**2)  # cells are 0 or 1
         return likelihood.risk(z + np.multiply.outer([-Z95, Z95], np.sqrt(variance[None])))
+
+    def _unscored(self, rows: int) -> Array:
+        return np.full((1 if len(self.classes) == 2 else len(self.classes), rows), np.nan)
 
     def _block(self, values: Array, intervals: bool) -> tuple[Array, Array | None]:
         X, offset = self.design(values)
@@ -181,7 +193,7 @@ class Scorer:
             if self.encoding.formula is None or (finite := _finite_rows(X)).all():
                 z = self.predictor.log_odds(X, offset)
             else:  # an outside classifier would refuse the whole block for one such row
-                z = np.full((len(self._names(False)), len(values)), np.nan)
+                z = self._unscored(len(values))
                 if finite.any():
                     z[:, finite] = self.predictor.log_odds(X[finite], None if offset is None else offset[finite])
             if self.recalibration is not None:
@@ -191,7 +203,7 @@ class Scorer:
     def evaluate(self, values: Array, intervals: bool = False, unusable: Array | None = None) -> tuple[Array, Array]:
         """Log-odds as (1 or classes, rows), and the risks' limits as (2 or none, 1 or classes, rows)."""
         intervals = intervals and self.has_intervals
-        z = np.full((len(self._names(False)), len(values)), np.nan)
+        z = self._unscored(len(values))
         limits = np.full((2 if intervals else 0, *z.shape), np.nan)
         step = _BLOCK_CELLS // max(len(self.inputs), min(len(self.encoding.terms), _MOST_CELLS_IN_A_ROW)) + 1
         for start in range(0, len(values), step):
@@ -218,7 +230,7 @@ class Scorer:
         rows.notes.add(unscored & ~rows.unusable, "a term of the model is not finite in this row")
         with np.errstate(all="ignore"):
             columns = [*likelihood.risk(z), *(column for end in limits for column in end)]
-        return Scores(dict(zip(self._names(bool(len(limits))), columns)), rows.notes, int(unscored.sum()))
+        return Scores(dict(zip(self._names(len(limits) > 0), columns)), rows.notes, int(unscored.sum()))
 
     def note_column(self, scores: Scores, rows: int) -> Any:
         standing = [_WARNINGS[self.status]] if self.status in _WARNINGS else []

@@ -10,6 +10,8 @@ from logitlab.core.layout import Block
 from logitlab.data.encoding import Encoding
 from logitlab.errors import listing
 
+FLAG_LEVELS = ("0", "1")
+
 
 class Structure:
     """Columns go by their position in the encoding."""
@@ -17,8 +19,8 @@ class Structure:
     def __init__(self, encoding: Encoding) -> None:
         self.columns, self.terms = encoding.columns, encoding.terms
         self.position = {column.name: j for j, column in enumerate(self.columns)}
-        self.groups = [block for block in encoding.layout.blocks if block.kind == "group"]
-        self.blocks = [block for block in encoding.layout.blocks if block.kind != "group"]
+        self.groups = [block for block in encoding.blocks if block.kind == "group"]
+        self.blocks = [block for block in encoding.blocks if block.kind != "group"]
         self.fixed_terms = self.groups[0].start if self.groups else len(self.terms)
         self.curves = [block for block in self.blocks if block.kind == "curve"]
         # Without the bends of smooths, which a prior holds whatever the rows say.
@@ -47,9 +49,11 @@ class Structure:
     def own_blocks(self, column: int) -> list[Block]:
         return [block for block in self._using.get(column, ()) if len(block.columns) == 1]
 
-    def is_flag(self, column: int) -> bool:
-        name = self.columns[column].name
-        return any(block.kind == "flag" and block.name == name for block in self._using.get(column, ()))
+    def levels_of(self, column: int) -> tuple[str, ...] | None:
+        """A column whose own term is a flag counts as a category."""
+        name, levels = self.columns[column]
+        is_flag = any(block.kind == "flag" and block.name == name for block in self._using.get(column, ()))
+        return levels or (FLAG_LEVELS if is_flag else None)
 
     @cached_property
     def bent(self) -> set[int]:

@@ -1,6 +1,6 @@
 """The table for a reader: an odds ratio for each thing that can change, and its text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypedDict
 
 import numpy as np
@@ -8,9 +8,10 @@ import numpy as np
 from logitlab.core.compiled import Array
 from logitlab.core.layout import Block
 from logitlab.model.coefficients import Figures, Group
-from logitlab.model.contrasts import differences, held_text
+from logitlab.model.contrasts import differences
 from logitlab.model.digits import number_text, p_text, power_of_ten, value_text, with_limits
 from logitlab.model.estimates import Estimates, Limits
+from logitlab.model.labels import against_reference, conditions
 from logitlab.model.scorer import Scorer
 
 Kind = Literal["intercept", "term", "reference", "basis", "contrast", "group"]
@@ -52,24 +53,22 @@ class Line(NamedTuple):
     note: str = ""
     term: int | None = None
     step: float = 1.0
-    pair: tuple[Array, Array] | None = None
+    pair: Array | None = None  # (2, inputs)
 
 
-def _with(row: Array, column: int, value: float) -> Array:
-    changed = row.copy()
-    changed[column] = value
-    return changed
+def _pair(row: Array, column: int, first: float, second: float) -> Array:
+    pair = np.array([row, row])
+    pair[:, column] = first, second
+    return pair
 
 
-def _settings(scorer: Scorer, column: int) -> list[Array]:
+def _held_rows(scorer: Scorer, column: int) -> list[Array]:
     """The typical row, or one for each level of the one category that this column interacts with."""
     partners = scorer.structure.partners(column)
-    if len(partners) == 1:
-        levels = scorer.encoding.columns[partners[0]].levels
-        count = 2 if scorer.structure.is_flag(partners[0]) else len(levels or ())
-        if 0 < count <= _MOST_LEVELS_CROSSED:
-            return [_with(scorer.typical, partners[0], code) for code in range(count)]
-    return [scorer.typical]
+    levels = scorer.structure.levels_of(partners[0]) if len(partners) == 1 else None
+    if levels is None or len(levels) > _MOST_LEVELS_CROSSED:
+        return [scorer.typical]
+    return [scorer.typical_but(partners[0], code) for code in range(len(levels))]
 
 
 def _ends(scorer: Scorer, column: int) -> tuple[float, float, str]:
@@ -86,9 +85,9 @@ def _ends(scorer: Scorer, column: int) -> tuple[float, float, str]:
 def _quartile_lines(scorer: Scorer, column: int) -> Iterator[Line]:
     low, high, note = _ends(scorer, column)
     label = f"{scorer.inputs[column]}: {value_text(high)} vs {value_text(low)}"
-    for row in _settings(scorer, column):
-        where = held_text(scorer, row, scorer.structure.partners(column))
-        yield Line("contrast", label, where, note, pair=(_with(row, column, low), _with(row, column, high)))
+    for row in _held_rows(scorer, column):
+        where = conditions(scorer.columns, row, scorer.structure.partners(column))
+        yield Line("contrast", label, where, note, pair=_pair(row, column, low, high))
 
 
 def _round_step(scorer: Scorer, column: int) -> float | None:
@@ -102,18 +101,16 @@ def _round_step(scorer: Scorer, column: int) -> float | None:
 def _typical_lines(scorer: Scorer, block: Block, column: int) -> Iterator[Line]:
     """A main effect holds where the numbers it is crossed with are 0, which no row may be near. This is at medians."""
     structure, partners = scorer.structure, scorer.structure.partners(column)
-    if all(structure.columns[j].levels or structure.is_flag(j) for j in partners):
+    if all(map(structure.levels_of, partners)):
         return
-    levels = ("0", "1") if structure.is_flag(column) else structure.columns[column].levels
+    levels = structure.levels_of(column)
     if levels is None:
         yield from _quartile_lines(scorer, column)
     elif len(levels) <= _MOST_LEVELS_AT_MEDIANS:
-        reference, where = block.reference or levels[0], held_text(scorer, scorer.typical, partners)
-        first = _with(scorer.typical, column, levels.index(reference))
-        for code, level in enumerate(levels):
-            if level != reference:
-                label = f"{scorer.inputs[column]}: {level} vs {reference}"
-                yield Line("contrast", label, where, pair=(first, _with(first, column, code)))
+        where = conditions(scorer.columns, scorer.typical, partners)
+        reference, others = against_reference(scorer.inputs[column], levels, block.reference)
+        for label, code in others.items():
+            yield Line("contrast", label, where, pair=_pair(scorer.typical, column, reference, code))
 
 
 def _block_lines(scorer: Scorer, block: Block) -> Iterator[Line]:
@@ -141,7 +138,7 @@ def _block_lines(scorer: Scorer, block: Block) -> Iterator[Line]:
         yield from _typical_lines(scorer, block, column)
 
 
-def _row(line: Line, figures: tuple[float, ...], note: str, term: str | None = None) -> TableRow:
+def _row(line: Line, figures: Sequence[float], note: str, term: str | None = None) -> TableRow:
     estimate, se, lower, upper, p_value = figures
     overflows = any(_LARGEST_LOG < abs(log) < np.inf for log in (estimate, lower, upper))
     has_ratio = line.kind in ("term", "contrast") and not overflows
@@ -156,42 +153,46 @@ def _row(line: Line, figures: tuple[float, ...], note: str, term: str | None = N
     return row | dict(zip(Figures.__annotations__, (estimate, se, lower, upper, p_value, *ratios)))
 
 
-def _contrast_figures(estimates: Estimates, lines: list[Line]) -> dict[int, Array]:
-    """By line, `Limits` as (5, classes)."""
-    pairs = {at: line.pair for at, line in enumerate(lines) if line.pair is not None}
-    if not pairs or len(pairs) > _MOST_CONTRASTS:
-        return {}
-    sums = differences(estimates.scorer, *map(np.array, zip(*pairs.values())))
-    finite = np.isfinite(sums).all(axis=1)
-    return dict(zip(np.array(list(pairs))[finite].tolist(), np.moveaxis(np.array(estimates.of(sums[finite])), -1, 0)))
-
-
-def _class_rows(estimates: Estimates, lines: list[Line], contrasts: dict[int, Array], k: int) -> Iterator[TableRow]:
+def _figures(estimates: Estimates, lines: list[Line]) -> Array:
+    """`Limits` as (classes, lines, 5), with NaN for a line that has none."""
+    found = np.full((len(Limits._fields), len(estimates.scorer.predictor.coefficients), len(lines)), np.nan)
     for at, line in enumerate(lines):
+        if line.term is not None:
+            found[..., at] = estimates.of_term(line.term, line.step)
+    paired = np.flatnonzero([line.pair is not None for line in lines])
+    if 0 < len(paired) <= _MOST_CONTRASTS:
+        pairs = np.array([lines[at].pair for at in paired])
+        sums = differences(estimates.scorer, pairs[:, 0], pairs[:, 1])
+        finite = np.isfinite(sums).all(axis=1)
+        found[..., paired[finite]] = estimates.of(sums[finite])
+    return np.moveaxis(found, 0, -1)
+
+
+def _class_rows(estimates: Estimates, lines: list[Line], figures: Array, k: int) -> Iterator[TableRow]:
+    for line, numbers in zip(lines, figures[k].tolist()):
         if line.term is None:
-            figures = tuple(contrasts[at][:, k].tolist()) if at in contrasts else _UNDEFINED
-            yield _row(line, figures, line.note)
-            continue
-        own = estimates.coefficients[k * estimates.scorer.structure.fixed_terms + line.term]
-        scaled = (line.step * figure for figure in (own["estimate"], own["se"], own["lower"], own["upper"]))
-        yield _row(line, (*scaled, own["p_value"]), own["note"], None if line.kind == "contrast" else own["term"])
+            yield _row(line, numbers, line.note)
+        else:
+            own = estimates.coefficients[k * estimates.scorer.structure.fixed_terms + line.term]
+            yield _row(line, numbers, own["note"], None if line.kind == "contrast" else own["term"])
 
 
 def table(estimates: Estimates, groups: dict[str, Group]) -> list[TableRow]:
     scorer, classes = estimates.scorer, estimates.scorer.classes
     lines = [Line("intercept", "Intercept", term=0)]
     lines += [line for block in scorer.structure.blocks for line in _block_lines(scorer, block)]
-    contrasts, count = _contrast_figures(estimates, lines), len(scorer.predictor.coefficients)
+    figures = _figures(estimates, lines)
+    has_reference_class = 1 < len(figures) < len(classes)
     rows = []
-    if 1 < count < len(classes):
+    if has_reference_class:
         rows.append(_row(Line("reference", classes[0]), _UNDEFINED, "reference class"))
         rows[0]["class"] = classes[0]
-    for k, label in enumerate(classes[-count:]):
-        for row in _class_rows(estimates, lines, contrasts, k):
+    for k, label in enumerate(classes[-len(figures) :]):
+        for row in _class_rows(estimates, lines, figures, k):
             if len(classes) > 2:
-                row["class"], row["against"] = label, classes[0] if count < len(classes) else "the rest"
+                row["class"], row["against"] = label, classes[0] if has_reference_class else "the rest"
             rows.append(row)
     for name, group in groups.items():
-        figures = (group["sd"], np.nan, group["lower"], group["upper"], np.nan)
-        rows.append(_row(Line("group", f"{name}: SD of {len(group['levels']):,} intercepts"), figures, ""))
+        sd = (group["sd"], np.nan, group["lower"], group["upper"], np.nan)
+        rows.append(_row(Line("group", f"{name}: SD of {len(group['levels']):,} intercepts"), sd, ""))
     return rows

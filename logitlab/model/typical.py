@@ -3,8 +3,9 @@
 import numpy as np
 
 from logitlab.core.compiled import Array
-from logitlab.data.dataset import Dataset
+from logitlab.data.dataset import Column, Dataset
 from logitlab.model.digits import power_of_ten, rounded
+from logitlab.model.structure import FLAG_LEVELS
 
 PERCENTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 QUARTILES, MEDIAN = slice(1, 4), 2  # their places
@@ -31,6 +32,11 @@ def quantiles(x: Array, weights: Array, shares: list[float]) -> Array:
     return np.quantile(x[present], shares, weights=weights[present], method="inverted_cdf")
 
 
+def levels_in(column: Column, x: Array) -> tuple[str, ...] | None:
+    """A column whose values are all 0 or 1 counts as a category."""
+    return column.levels or (FLAG_LEVELS if np.isin(x[~np.isnan(x)], (0, 1)).all() else None)
+
+
 def level_shares(codes: Array, weights: Array, levels: int) -> Array:
     present = ~np.isnan(codes)
     return np.bincount(codes[present].astype(np.intp), weights[present], levels) / weights.sum()
@@ -49,9 +55,10 @@ def percentiles(data: Dataset) -> Array:
     values, weights = sample(data)
     found = np.zeros((len(PERCENTILES), len(data.columns)))
     for j, ((_, levels), x) in enumerate(zip(data.columns, values.T)):
-        found[:, j] = (
-            _round_percentiles(x, weights) if levels is None else level_shares(x, weights, len(levels)).argmax()
-        )
+        if levels is None:
+            found[:, j] = _round_percentiles(x, weights)
+        else:
+            found[:, j] = level_shares(x, weights, len(levels)).argmax()
     if data.offset_column is None or data.offset is None:
         return found
     return np.column_stack([found, _round_percentiles(data.offset, data.w)])
