@@ -13,4 +13,4 @@ strategies:
 figures:
   - {title: "Does the slope of x1 change?", metric: first_slope, x: omitted, ideal: 1, theory: marginal_slope}
   - {title: "Do its intervals still hold 1?", metric: coverage, x: omitted, ideal: 0.95}
-  - {title: "Are the risks still calibrated?", metric: calibration_slope, x: omitted, ideal: 1, y_range: [0.8, 1.2]}
+  - {title: "Are the risks still calibrated?", metric: calibration_slope, x: omitted, ideal: 1, tolerance: 0.05, y_range: [0.8, 1.2]}

@@ -97,8 +97,8 @@ def _leaders(rows: dict[str, Row]) -> list[str]:
 
 
 def _to_use(plan: Plan, losses: Table) -> Iterator[str]:
-    leaders = {levels: _leaders(rows) for levels, rows in losses.items() if len(rows) > 1}
-    if not leaders:
+    leaders = {levels: _leaders(rows) for levels, rows in losses.items()}
+    if len({name for rows in losses.values() for name in rows}) < 2:
         return
     tally = Counter(name for names in leaders.values() for name in names)
     firsts = Counter(names[0] for names in leaders.values())

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -31,14 +32,18 @@ def _against_ideal(figure: Settings, points: list[Point]) -> Iterator[str]:
     finite = [point for point in points if math.isfinite(point["value"])] or points
     worst = max(finite, key=distance)
     best = min((point for point in points if point["place"] == worst["place"]), key=distance)
-    sentence = f"{worst['series']} gives {gives(metric, worst['value'])}"
-    if metric == "first_slope":
-        sentence += f" where the truth is {ideal:g}"
+    if figure["tolerance"] is not None and len(finite) == len(points) and distance(worst) <= figure["tolerance"]:
+        yield f"The {figure['label']} stays within {figure['tolerance']:g} of its ideal, {ideal:g}, in every scenario."
+        return
+    value = gives(metric, worst["value"]) + (f" for a true {ideal:g}" if metric == "first_slope" else "")
+    sentence = f"{worst['series']} {'can give' if worst['place'] else 'gives'} {value}"
+    if worst["place"]:
+        sentence += f", with {worst['place']}"
     if distance(best) > _MUCH_BETTER * distance(worst) and len({point["series"] for point in points}) > 1:
-        sentence += ", and no other strategy does much better there"
+        sentence += "; no other strategy does much better there"
     elif gives(metric, best["value"]) != gives(metric, worst["value"]):
-        sentence += f", while {best['series']} comes nearest there, with {gives(metric, best['value'])}"
-    yield f"At worst, with {worst['place']}, {sentence}." if worst["place"] else f"At worst, {sentence}."
+        sentence += f"; there {best['series']} gives {gives(metric, best['value'])}"
+    yield f"{sentence}."
     if len(finite) < len(points):
         infinite = Counter(point["series"] for point in points if math.isinf(point["value"]))
         counts = listing(f"{count} for {name}" for name, count in infinite.items())
@@ -47,7 +52,8 @@ def _against_ideal(figure: Settings, points: list[Point]) -> Iterator[str]:
         near = Counter({point["series"]: 0 for point in points})
         near.update(point["series"] for point in points if distance(point) <= figure["tolerance"])
         total = len({point["place"] for point in points})
-        counts = listing((f"{count} for {name}" for name, count in near.most_common()), 30)
+        tiers = groupby(near.most_common(), key=lambda item: item[1])
+        counts = "; ".join(f"{count or 'none'} for {listing((name for name, _ in tier), 30)}" for count, tier in tiers)
         near_enough = f"the {figure['label']} is within {figure['tolerance']:g} of {ideal:g}"
         yield f"Of the {total} scenarios, {near_enough} in {counts}."
 

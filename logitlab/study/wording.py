@@ -35,7 +35,7 @@ FACTORS = {
     "coefficient": Factor("true slope", "a true slope of {}"),
     "omitted": Factor("slope of the second predictor", "a second predictor of slope {}"),
     "observe_omitted": Factor(
-        "whether the model has it", lambda kept: f"that predictor {'kept in' if kept else 'left out'}"
+        "whether the model has it", lambda kept: f"the model {'including' if kept else 'omitting'} it"
     ),
     "outlier": Factor("the added row's x1, in SDs", "one added row at x1 = {}"),
     "outlier_label": Factor("the added row's label", "the {} label"),
