@@ -349,3 +349,10 @@ def test_a_file_that_is_not_text_gets_one_message(saved, caplog):
     with pytest.raises(InputError, match="is not text"):
         read(saved(bytes(range(256)) * 5))
     assert not caplog.records
+
+
+def test_a_ragged_row_is_never_skipped_in_scoring_or_calibration(saved):
+    model, path = logitlab.fit(saved(TEXT), "died", "mle"), saved(TEXT + "1\n", "new.csv")
+    for use in (model.predict, model.score, model.log_odds, lambda path: logitlab.calibrate(path, model=model)):
+        with pytest.raises(InputError, match="has 1 cell, but the header has"):
+            use(path)

@@ -56,9 +56,6 @@ class Fault(InputError):
         self.cause, self.ways = cause, ways
         super().__init__("\n".join([cause, *(_advice([way], {}) for way in ways)]))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Fault, (self.cause, self.ways)
-
 
 def _advice(ways: Sequence[Way], settings: Settings) -> str:
     """One line that takes all of these ways at once."""

@@ -111,9 +111,9 @@ def _check_arithmetic(words: list[str], names: Sequence[str]) -> None:
         elif operator in (":", "*") and left == right:
             meant = f"{left} ** 2"
         elif operator in (":", "*", "/", "+", "-") and numbers:
-            if operator in "+-" and (right in ("0", "1") or right not in numbers):
+            if operator in ("+", "-") and (right in ("0", "1") or right not in numbers):
                 continue
-            left, right = ("(...)" if word in "()" else word for word in (left, right))
+            left, right = ("(...)" if word in ("(", ")") else word for word in (left, right))
             meant = f"{left} {operator.replace(':', '*')} {right}"
         else:
             continue

@@ -53,11 +53,11 @@ def _key(label: str) -> str:
 
 
 def level_key(label: Any) -> str:
-    """Spellings with one key are one level."""
+    """Written with one key are one level."""
     return _key(label_of(label))
 
 
-class Spellings(NamedTuple):
+class Written(NamedTuple):
     """A column's different values, tidied but not merged. A gap that is beyond doubt is the empty text."""
 
     texts: list[str]
@@ -66,7 +66,7 @@ class Spellings(NamedTuple):
 
 
 @shared
-def spellings(sheet: Sheet, column: int) -> Spellings:
+def spellings(sheet: Sheet, column: int) -> Written:
     values, positions = cells.distinct(sheet, column)
     raw = [*values.to_pylist(), None]
     texts = ["" if value is None or value != value else label_of(value) for value in raw]
@@ -75,7 +75,7 @@ def spellings(sheet: Sheet, column: int) -> Spellings:
     if codes := {level_key(code) for code in sheet.codes_for_gaps(column)}:
         gaps = [bool(codes & {_key(text), _key(label)}) for text, label in zip(texts, labels)]
         texts, labels = (["" if gap else word for word, gap in zip(words, gaps)] for words in (texts, labels))
-    return Spellings(texts, labels, positions)
+    return Written(texts, labels, positions)
 
 
 def gap_words(sheet: Sheet, column: int) -> list[str]:
@@ -92,6 +92,7 @@ def _alphabetical(label: str) -> tuple[int, float, str, str]:
 
 
 def _merging_keys(labels: list[str], keep_case: bool) -> list[Any]:
+    """Labels with one key become one level."""
     keys = [_key(label) for label in labels]
     if keep_case or (len(set(labels)) > 2 and len(set(keys)) == 1):  # genotypes: AA, Aa and aa
         return labels
@@ -101,7 +102,7 @@ def _merging_keys(labels: list[str], keep_case: bool) -> list[Any]:
 
 
 def read(sheet: Sheet, column: int, *, keep_case: bool = False, own_gaps: bool | None = None) -> Levels:
-    """In their declared order, or else alphabetical. Spellings that differ only in case become the commonest.
+    """In their declared order, or else alphabetical. Written that differ only in case become the commonest.
 
     With `own_gaps`, the default for a frame, words such as NA are levels.
     """

@@ -100,25 +100,11 @@ def _with_settings(sheet: Sheet, settings: Settings) -> Sheet:
     return replace(sheet, decimal=decimal, missing_values=missing_values, literal=literal)
 
 
-def ragged_fault(sheet: Sheet) -> InputError:
-    row, cells = sheet.ragged[0]
-    others = [number for number, _ in sheet.ragged[1:]]
-    more = f" Nor do the cells fit in {'row' if len(others) == 1 else 'rows'} {listing(others)}." if others else ""
-    return InputError(
-        f"{sheet.source}, row {row} has {cells} {'cell' if cells == 1 else 'cells'}, but the header has "
-        f"{len(sheet.names)}.{more} Remove notes and totals, and quote any cell that holds the separator."
-    )
-
-
-def read_blocks(
-    location: str | Path, wanted: Sequence[str], settings: Settings, *, keep_ragged: bool = False
-) -> Iterator[Sheet]:
+def read_blocks(location: str | Path, wanted: Sequence[str], settings: Settings) -> Iterator[Sheet]:
     """Of the `data.*` settings, those that are absent have their defaults. `wanted` are names that the header has."""
     path = Path(location).expanduser()
     try:
         for block in _blocks(path, wanted, settings):
-            if block.ragged and not keep_ragged:
-                raise ragged_fault(block)
             yield _with_settings(block, settings)
     except (OSError, EOFError, zipfile.BadZipFile, lzma.LZMAError, zlib.error) as error:
         if code := getattr(error, "errno", None):
@@ -126,14 +112,16 @@ def read_blocks(
         raise InputError(f"Cannot read {path}: it is damaged, cut short, or not what its name says.") from None
 
 
-def _read_whole(location: str | Path, wanted: Sequence[str], settings: Settings, keep_ragged: bool) -> Sheet:
+def _read_whole(location: str | Path, wanted: Sequence[str], settings: Settings) -> Sheet:
     blocks, rows = [], 0
-    for block in read_blocks(location, wanted, settings, keep_ragged=keep_ragged):
+    for block in read_blocks(location, wanted, settings):
         blocks.append(block)
         rows += len(block)
         check_size(rows, len(block.names), str(location))
     if not rows:
-        raise ragged_fault(blocks[0]) if blocks and blocks[0].ragged else InputError(f"{location} has no rows.")
+        for block in blocks:
+            block.require_whole_rows()
+        raise InputError(f"{location} has no rows.")
     return replace(
         blocks[0],
         cells=[pa.chunked_array(parts) for parts in zip(*(block.cells for block in blocks))],
@@ -142,12 +130,12 @@ def _read_whole(location: str | Path, wanted: Sequence[str], settings: Settings,
     )
 
 
-def open_table(source: Any, wanted: Sequence[str], settings: Settings, *, keep_ragged: bool = False) -> Sheet:
-    """A path or a frame, whole. With `keep_ragged`, the caller reports rows that have the wrong number of cells."""
+def open_table(source: Any, wanted: Sequence[str], settings: Settings) -> Sheet:
+    """A path or a frame, whole."""
     if source is None:
         raise InputError("data=file needs data.path, such as data.path=trial.csv.")
     if isinstance(source, str | Path):
-        return _read_whole(source, wanted, settings, keep_ragged)
+        return _read_whole(source, wanted, settings)
     if settings.get("header") is False:
         raise InputError("A frame names its own columns, so header=False does not apply.")
     return _with_settings(from_frame(source), settings)

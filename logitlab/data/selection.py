@@ -12,7 +12,6 @@ from logitlab.data.dataset import FILLING, Aside, Dataset
 from logitlab.data.faults import Fault, Faults, Way, leaving_out
 from logitlab.data.levels import Levels, gaps_of
 from logitlab.data.predictors import Reader
-from logitlab.data.readers import ragged_fault
 from logitlab.data.roles import Roles
 from logitlab.data.sheet import Sheet
 from logitlab.errors import InputError, listing
@@ -36,8 +35,8 @@ class Selection:
         self.sheet, self.settings, self.faults = sheet, settings, Faults(sheet.source, settings)
         if not len(sheet):
             raise InputError(f"{sheet.source} has no rows.")
-        if sheet.ragged:
-            self.faults.add(ragged_fault(sheet))
+        with self.faults.collecting():
+            sheet.require_whole_rows()
         self.roles = Roles(sheet, settings, self.faults)
         self.reader = Reader(sheet, settings, self.faults, self.roles.observations)
         self.taken = set(self.roles.positions.values())

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from logitlab.core.compiled import Array
-from logitlab.errors import InputError, suggestion
+from logitlab.errors import InputError, listing, suggestion
 
 
 def tidy(text: object) -> str:
@@ -91,6 +91,18 @@ class Sheet:
             row, count = int(wrong.argmax()), int(wrong.sum())
             more = f" In all, {count:,} rows break this rule." if count > 1 else ""
             raise InputError(f"{self.where(row, column)}: {rule}, but it is {self.text(row, column)}.{more}")
+
+    def require_whole_rows(self) -> None:
+        """Whatever fits or scores a sheet calls this, so that no ragged row is skipped without a word."""
+        if not self.ragged:
+            return
+        row, cells = self.ragged[0]
+        others = [number for number, _ in self.ragged[1:]]
+        more = f" Nor do the cells fit in {'row' if len(others) == 1 else 'rows'} {listing(others)}." if others else ""
+        raise InputError(
+            f"{self.source}, row {row} has {cells} {'cell' if cells == 1 else 'cells'}, but the header has "
+            f"{len(self.names)}.{more} Remove notes and totals, and quote any cell that holds the separator."
+        )
 
 
 def without_blank_rows(sheet: Sheet) -> Sheet:

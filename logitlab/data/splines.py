@@ -24,9 +24,9 @@ def default_knots(x: Array, count: int) -> Array:
         return values[1:-1]
     tail = 0.1 if count == 3 else 0.05 if count <= 6 else 0.025
     heaps = rows / len(x) >= _TIED
-    low, high = ([values[1]] if heaps[0] else []), ([values[-2]] if heaps[-1] else [])
-    if heaps[1:-1].any():
-        low, high = [], []
+    only_at_the_ends = not heaps[1:-1].any()
+    low = [values[1]] if only_at_the_ends and heaps[0] else []
+    high = [values[-2]] if only_at_the_ends and heaps[-1] else []
     x = x[(x > max(low, default=-np.inf)) & (x < min(high, default=np.inf))]
     count -= len(low) + len(high)
     knots = _spread(x, count, tail)

@@ -13,8 +13,8 @@ from logitlab.data.sheet import Sheet
 FEW_LEVELS, MANY_LEVELS = 10, 100
 _LEAST_PER_LEVEL = {FEW_LEVELS: 2, MANY_LEVELS + 1: 5}  # mean observations; with fewer, the levels are hardly shared
 _MOST_ADVISED_LEVELS = 1000
-_SAMPLE = 200
-_LEAST_GAP = 2
+_SAMPLE = 200  # labels that show what a column holds
+_LEAST_GAP = 2  # between a negative code and the lowest ordinary value
 
 # What pandas, R and readr call a column of row names once it has been through a file.
 _ROW_NAMES = re.compile(r"unnamed: ?0(\.\d+)*|row[ ._]?names?|__index_level_\d+__|\.\.\.1", re.IGNORECASE)
@@ -28,7 +28,9 @@ _DATE = re.compile(
     r"|\d{1,2}:\d{2}:\d{2}",
     re.IGNORECASE,
 )
+# Such as $12, 12 € and 5.7 mg.
 _WITH_UNIT = re.compile(r"-?[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]* ?[$€£]|-?\d+[.,]\d+ ?[a-zµ/]{1,6}", re.IGNORECASE)
+# Such as 9, 98, 999, 99.9, 888, -1 and -99.
 _CODE = re.compile(r"9{2,}[6-9](\.9+)?|9[7-9]|99\.9+|9|6{3,}|7{2,}|8{2,}|-(9*[1-9](\.9+)?|7+|8+)")
 
 

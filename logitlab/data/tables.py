@@ -37,7 +37,7 @@ def _opened(source: Any, settings: Settings) -> Sheet:
     if source is not None:
         outcome = sides(settings)[0]
         wanted = [outcome, *counted_parts(outcome).values()]
-    return open_table(source, wanted, settings, keep_ragged=True)
+    return open_table(source, wanted, settings)
 
 
 def _choices(table: Selection, formulas: Iterable[str | None]) -> dict[str | None, Choice]:

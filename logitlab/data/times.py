@@ -22,7 +22,9 @@ _REWRITTEN = (
     (re.compile(r"(\d{4})m(\d\d?)", re.IGNORECASE), r"\1-\2-01"),  # Stata's months
     (re.compile(r"([a-z]{3})-(\d\d)", re.IGNORECASE), r"1-\1-\2"),  # Excel's months
 )
+# Such as 2024Q1 and Q1 2024.
 _QUARTER = re.compile(r"(?=.*q(?P<quarter>[1-4]))(q.[-/ ]*)?(?P<year>\d{4})([-/ ]*q.)?", re.IGNORECASE)
+# Without a year, pandas would make one up.
 _HAS_YEAR = re.compile(r"(?<!\d)\d{4}(?!\d)|\d{8}|\d[-/ ]?[a-z]{3,}[-/ ]?\d\d|[a-z]{3}\.? \d+, ?\d\d", re.IGNORECASE)
 
 

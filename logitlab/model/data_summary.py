@@ -8,9 +8,9 @@ import numpy as np
 
 from logitlab.core.profile import Z95
 from logitlab.data.dataset import Dataset
-from logitlab.errors import listing
 from logitlab.model.digits import count_text, counted, percent
 
+_MOST_NAMED = 12  # columns with gaps
 _FILLED = {
     "impute": "Missing predictors were filled in with the training rows' median or commonest level.",
     "indicator": "Missing predictors were filled in with the training rows' median or commonest level, and each "
@@ -133,7 +133,9 @@ def data_sentences(result: Mapping[str, Any]) -> list[str]:
         on_gaps.append(f"{dropped.clause}.")
     if result["missing"]:
         most_first = sorted(result["missing"].items(), key=lambda item: -item[1])
-        on_gaps.append(f"Missing by column: {listing((f'{name} {count:,}' for name, count in most_first), 12)}.")
+        counts = ", ".join(f"{name} {count:,}" for name, count in most_first[:_MOST_NAMED])
+        more = f", and {len(most_first) - _MOST_NAMED:,} more" if len(most_first) > _MOST_NAMED else ""
+        on_gaps.append(f"Missing by column: {counts}{more}.")
         if data["imputed"]:
             on_gaps.append(filling_sentence(data.get("policy", "impute"), data.get("imputations")))
     if on_gaps:

@@ -154,6 +154,7 @@ class Scorer:
             rows.notes.add(far, f"far outside the training range in {name} ({low:g} to {high:g})")
 
     def read(self, sheet: Sheet, only: list[int] | None = None) -> Rows:
+        sheet.require_whole_rows()
         values = np.empty((len(sheet), len(self.inputs)), order="F")
         rows = Rows(values, np.zeros(len(sheet), bool), np.zeros(len(sheet)), Notes())
         for j in only or range(len(self.inputs)):
