@@ -121,8 +121,10 @@ def test_a_prior_on_the_intercept(standardize):
 
 
 def test_the_posterior_mean_is_not_the_mode():
-    assert logitlab.fit(FOUR, "y", standardize=False).coefficients.estimate["x"] == pytest.approx(1.9813, abs=1e-4)
-    model = logitlab.fit(FOUR, "y", "posterior", standardize=False, draws=5000)
+    assert logitlab.fit(FOUR, "y", prior_sd=2.5, standardize=False).coefficients.estimate["x"] == pytest.approx(
+        1.9813, abs=1e-4
+    )
+    model = logitlab.fit(FOUR, "y", "posterior", prior_sd=2.5, standardize=False, draws=5000)
     assert [*model.coefficients.loc["x", ["estimate", "se"]]] == pytest.approx([3.280, 1.629], abs=0.08)
     assert model.predict(FOUR)[-1] == pytest.approx(0.954, abs=0.006)
 
