@@ -16,7 +16,7 @@ from logitlab.core import evidence
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Details, Fit
 from logitlab.core.gibbs import Effects, Sampler, averaged_sites
-from logitlab.core.hierarchy import Hierarchy
+from logitlab.core.hierarchy import Hierarchy, Scales
 from logitlab.core.laws import LogNormal
 from logitlab.core.limits import Posterior
 from logitlab.core.prior import COLUMN_SD, WEAK_SD, Prior, one_scale, scales_of
@@ -25,6 +25,7 @@ from logitlab.core.roles import roles_of
 from logitlab.strategies.prior_report import PriorReport
 
 _PRIOR = Prior("learn", "numbers", None)
+_NARROWING = 0.75  # of the shared SD, since the additions widen the prior, which costs on a table with no signal
 _RANK_SHARE = 0.5  # of a number's main effect that lies along its ranks
 _RANK_SD = 0.7  # of what the ranks add beyond that, beside the main effect's SD
 _WAVE_SD = LogNormal(0.35, 0.5)  # likewise, of the waves: one scale for the whole table
@@ -43,13 +44,20 @@ def _first_bends(problem: Problem) -> Array:
     return 1 + np.flatnonzero(bend[1:] & ~bend[:-1])
 
 
+def _narrowed(shared: Scales, scaled: Array) -> Scales:
+    assert isinstance(shared.law, LogNormal)
+    return replace(
+        shared, index=np.where(scaled, 0, -1), law=replace(shared.law, median=_NARROWING * shared.law.median)
+    )
+
+
 def _hierarchy(problem: Problem) -> Hierarchy:
     """The default prior, but that a column's bends share its scales."""
     plain, roles = _PRIOR.on(problem), roles_of(problem)
     scaled, waves, unit = roles.slope | roles.bend, roles.bend.copy(), plain.unit.copy()
     waves[_first_bends(problem)], unit[_first_bends(problem)] = False, _RANK_SD
     scales = [
-        *(replace(one, index=np.where(scaled, 0, -1)) for one in plain.scales if one.name == "shared_sd"),
+        *(_narrowed(one, scaled) for one in plain.scales if one.name == "shared_sd"),
         *scales_of("column_sd", COLUMN_SD, scaled, roles.owner, roles.owners),
         *one_scale("bend_sd", _WAVE_SD, waves),
         *(one for one in plain.scales if one.name == "group_sd"),
