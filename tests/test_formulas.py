@@ -264,3 +264,14 @@ def test_a_released_formula_scores_as_it_did(model):
     intercept, *slopes = model["coefficients"]
     risks = expit(intercept + cells_of(encoding, np.column_stack([found.values for found in read])) @ slopes)
     np.testing.assert_allclose(risks, model["risks"], rtol=1e-12)
+
+
+def test_adaptive_leaves_a_wide_table_straight_but_does_not_count_its_flags(tmp_path):
+    rng = np.random.default_rng(0)
+    wide = pd.DataFrame(rng.normal(size=(60, 1000))).add_prefix("x").assign(y=[0, 1] * 30)
+    model = logitlab.fit(wide, "y", "adaptive")
+    assert model.status == "converged" and len(model.coefficients) == 1001
+    model.save(tmp_path / "model.json")
+    assert logitlab.load(tmp_path / "model.json").predict(wide) == pytest.approx(model.predict(wide))
+    flags = (wide > 0).astype(int).assign(x0=wide.x0)
+    assert prepare(dataset(".", flags), smooth=True)[0].blocks[0].kind == "curve"

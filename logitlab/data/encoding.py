@@ -24,6 +24,7 @@ from logitlab.data.terms import Expansion, are_flags, most_columns, side_by_side
 from logitlab.errors import InputError
 
 NEW_GROUP = -1.0
+MOST_SMOOTHS = 200  # each curve takes several terms, so that more are slow to fit and then pass the limit on terms
 
 
 class Stored(TypedDict):
@@ -259,8 +260,17 @@ def _require_finite(data: Dataset, terms: Sequence[str], X: Table) -> None:
             )
 
 
+def _smoothable(data: Dataset) -> int:
+    """How many numbers have a plain term. A flag has no curve, so it is not counted."""
+    terms, flags = set(_terms(data.columns, data.formula)), are_flags(np.nan_to_num(data.values))
+    return sum(column.levels is None and not flags[j] and (alias(j),) in terms for j, column in enumerate(data.columns))
+
+
 def prepare(data: Dataset, smooth: bool = False) -> tuple[Encoding, Problem]:
-    """Learn an encoding from these rows, and build their problem. `smooth` takes each plain number as s(x)."""
+    """Learn an encoding from these rows, and build their problem.
+
+    `smooth` takes each plain number as s(x), unless there are more than MOST_SMOOTHS of them.
+    """
     return _prepare(data.complete(), smooth)
 
 
@@ -275,6 +285,7 @@ def _prepare(data: Dataset, smooth: bool) -> tuple[Encoding, Problem]:
                 fill[j] = _typical(column, data.values[:, j], data.weights)
         if data.policy == "indicator":
             indicators = [j for j, cells in enumerate(data.values.T) if j not in grouping and np.isnan(cells).any()]
+    smooth = smooth and _smoothable(data) <= MOST_SMOOTHS
     blank = Encoding(data.columns, data.formula, (), {}, fill, tuple(indicators), smooth, data.spelling)
     encoding, X = blank._laid_out(data.values, data.weights, training=True)
     if data.formula is not None and not blank._plain:
