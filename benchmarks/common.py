@@ -86,7 +86,7 @@ def coefficients(model: Any) -> np.ndarray:
 def reference_fit(X: Any, y: np.ndarray, ridge: float) -> np.ndarray:
     """Plain Newton steps in NumPy, to the limit of rounding. The intercept comes first."""
     X = np.asarray(X, np.float64)
-    mean, sd = X.mean(axis=0), X.std(axis=0)
+    mean, sd = X.mean(axis=0), np.where(X.any(axis=0), X.std(axis=0), 1)
     Z, penalty = np.column_stack([np.ones(len(X)), (X - mean) / sd]), np.append(0, ridge / sd**2)
     theta = np.append(np.log(y.mean() / (1 - y.mean())), np.zeros(X.shape[1]))
     for _ in range(60):
