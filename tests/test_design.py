@@ -130,7 +130,6 @@ def test_an_arrow_is_factored_as_its_full_matrix_would_be():
         assert factor.exact
         close(factor.solve(right), right @ inverse)
         close(factor.solve(right[0]), inverse @ right[0])
-        close(factor.log_determinant, np.linalg.slogdet(full)[1])
         close(factor.variances, inverse.diagonal())
         close(factor.row_variances(problem.design), np.einsum("ij,ij->i", Z @ inverse, Z))
         close(factor.whiten(right) @ factor.whiten(right).T, right @ inverse @ right.T)

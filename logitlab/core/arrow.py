@@ -25,7 +25,7 @@ _WORK_PER_CELL = 50  # past this many multiply-adds for each cell of a pass, a s
 _LEAST_CURVATURE = 1e-14  # of the largest: keeps a level with no rows and no prior from dividing by zero
 _TINY = 1e-300
 _MOST_CATEGORIES = 32  # that get a piece of their own in a factor that is not exact
-_MOST_PRODUCTS = 2000
+_MOST_PRODUCTS = 2000  # in one solve; preconditioned, it takes tens
 _TIGHT = 1e-20  # the share of its decrement left by a solve that is an answer in itself
 
 
@@ -195,11 +195,6 @@ class ArrowFactor:
             before, left = left, float(residual @ guess)
             direction = guess + left / before * direction
         return x
-
-    @property
-    def log_determinant(self) -> float:
-        roots = np.log(self._core_root.diagonal()).sum() + np.log(self._scale).sum()
-        return float(np.log(self._diagonal).sum() + np.log(self._stretch).sum() - 2 * roots)
 
     @cached_property
     def _inverse_arrow(self) -> tuple[Array, Array, Array]:

@@ -28,10 +28,6 @@ class Factor(Protocol):
         """Of each row's log-odds."""
 
     @property
-    def log_determinant(self) -> float:
-        """Of the Hessian."""
-
-    @property
     def variances(self) -> Array: ...
 
 
@@ -56,10 +52,6 @@ class _DenseFactor:
 
     def row_variances(self, design: Design) -> Array:
         return design.squared_norms(self._root)
-
-    @property
-    def log_determinant(self) -> float:
-        return 2 * float(np.log(self._lower.diagonal()).sum())
 
     @property
     def variances(self) -> Array:

@@ -22,7 +22,7 @@ STEP_TOLERANCE = 1e-7
 USER_TOLERANCE = 2e-7  # for what should be left after the last step, judged by how fast steps are shrinking
 MAX_ITERATIONS = 300
 _EXACT_SLACK = 100.0  # an exact step roughly squares the error, so the last one may be this much longer
-_CONFIRM_BELOW = 1e-5  # the decrement under which `confirm` asks for exact Hessians
+_CONFIRM_BELOW = 1e-7  # the decrement under which `confirm` asks for exact Hessians: one is then usually enough
 _FAST_FALL = 0.06  # of the decrement in one step: steps are shrinking at least fourfold
 _LEAST_SHRINKAGE = 0.02  # never count on the next step being a smaller share of this one
 

@@ -13,8 +13,8 @@ from logitlab.core.shared import shared
 
 _GOLDEN = (5**0.5 - 1) / 2
 _PILOT_ABOVE = 6e5  # the work of a Hessian; under it, a pilot's own overhead is more than it saves
-_ROUGH_STEPS = 5
-_CHEAP_HESSIAN = 8  # passes
+_ROUGH_STEPS = 5  # enough where rows overlap; where they do not, more would only walk away
+_CHEAP_HESSIAN = 8  # passes; an exact Hessian that costs fewer is computed at every step
 _NOISE_ALLOWANCE = 1.3  # rows differ in curvature as well as in weight, which makes a sample count for fewer
 _DENOISE_ABOVE = 24  # terms; with fewer, the sample's Hessian is close enough or an exact one cheap enough
 _THIN_ABOVE = 2**18  # rows; with fewer, a pass runs from the cache

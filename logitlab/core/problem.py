@@ -22,7 +22,7 @@ MAX_TERMS = 5_000  # for a strategy that factors a terms x terms matrix, and for
 MAX_SPARSE_TERMS = 2_000_000
 _FULL_HESSIAN_TERMS = 150  # with no more, factoring the full matrix costs less than setting up an arrow
 _FULL_HESSIAN_PASSES = 2  # with more, it may cost as much as this many passes
-_STRETCHES = 64
+_STRETCHES = 64  # of a thinned Hessian: enough to see every part of sorted rows
 
 
 def rows_of(values: Array | None, rows: Array | None) -> Array | None:
