@@ -356,3 +356,12 @@ def test_a_ragged_row_is_never_skipped_in_scoring_or_calibration(saved):
     for use in (model.predict, model.score, model.log_odds, lambda path: logitlab.calibrate(path, model=model)):
         with pytest.raises(InputError, match="has 1 cell, but the header has"):
             use(path)
+
+
+def test_a_duration_is_not_read_as_a_count_of_microseconds(saved):
+    frame = pd.read_csv(saved(TEXT))
+    spans = frame.assign(dose=pd.to_timedelta(frame.dose, unit="D"))
+    scores = logitlab.fit(frame, "died ~ dose", "mle").score(spans)
+    assert scores.probability.isna().all() and scores.note.str.contains("not a finite number").all()
+    with pytest.raises(InputError, match="is not a finite number"):
+        logitlab.fit(spans, "died ~ age", "mle", offset="dose")

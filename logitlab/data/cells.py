@@ -143,7 +143,10 @@ def _without_codes(sheet: Sheet, column: int, values: Array) -> Array:
 
 def numbers(sheet: Sheet, column: int, percent: bool = False, either_mark: bool = False) -> Numbers:
     """With `percent`, 5.7% is 5.7. With `either_mark`, 1,5 is a number even among others with a decimal point."""
-    values = _plain_numbers(sheet, sheet.cells[column])
+    cells = sheet.cells[column]
+    if pa.types.is_duration(cells.type):  # Arrow would give a count of whichever unit it is stored in
+        return Numbers(np.full(len(cells), np.nan), np.asarray(cells.is_valid()))
+    values = _plain_numbers(sheet, cells)
     if values is None:
         values, stray = _written_numbers(sheet, column, percent, either_mark)
         return Numbers(_without_codes(sheet, column, values), stray)
