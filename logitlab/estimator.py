@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Hashable
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,10 +104,13 @@ def penalty_path(X: Any, y: Any, l1_ratio: float = 1.0, penalties: Any = 100, sa
     return PenaltyPath(grid, beta[:, 0], beta[:, 1:], all(converged), diagnose(problem).kind)
 
 
-class _Diagnostics(NamedTuple):
-    separation: str
-    aliased: Array
-    steps: Array
+def _entry_of(options: dict[str, Any] | None = None, **keywords: Any) -> Entry:
+    spec = Spec(from_keywords(keywords) | {f"strategy.{key}": value for key, value in (options or {}).items()})
+    spec.check_honoured()
+    return spec.entries[0]
+
+
+_remembered_entry = lru_cache(maxsize=256, typed=True)(_entry_of)  # checking the settings is a third of a small fit
 
 
 class LogitClassifier(ClassifierMixin, BaseEstimator):
@@ -162,10 +167,8 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
 
     def _entry(self, classes: int) -> Entry:
         changed = {key: getattr(self, key) for key, default in _SETTINGS.items() if getattr(self, key) != default}
-        changes = from_keywords(changed) | {f"strategy.{key}": value for key, value in (self.options or {}).items()}
-        spec = Spec(changes)
-        spec.check_honoured()
-        (entry,) = spec.entries
+        hashable = all(isinstance(value, Hashable) for value in changed.values())
+        entry = _remembered_entry(**changed) if hashable else _entry_of(**changed)
         if classes == 2 or self.multiclass is not None:
             return entry
         return replace(entry, multiclass="softmax" if entry.has_softmax else "ovr")
@@ -231,36 +234,29 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         self.coef_, self.intercept_ = estimates[:, lines], estimates[:, 0]
         self.status_, self.details_ = fit.status, fit.details.figures() | fit.shifts
         self._predictor = fit.predictor
-        self._diagnosed: Fit | _Diagnostics = fit
+        self._diagnosed: Fit | tuple[str, Array] = fit
         if fit.user_draws is not None:
             self.draws_ = fit.user_draws[:, :, 0] if len(self.classes_) == 2 else fit.user_draws
         elif hasattr(self, "draws_"):
             del self.draws_
 
-    def _diagnostics(self) -> _Diagnostics:
+    def _diagnosis(self) -> tuple[str, Array]:
         """Worked out when first read, as most fits need none. Until then the estimator refers to its training rows."""
         fit = self._diagnosed
-        if isinstance(fit, Fit):
-            steps = np.array([max(1, len((fit.parts or [fit])[0].path))])
-            return _Diagnostics(fit.diagnosis.kind, fit.diagnosis.aliased - 1, steps)
-        return fit
+        return (fit.diagnosis.kind, fit.diagnosis.aliased - 1) if isinstance(fit, Fit) else fit
 
     @property
     def separation_(self) -> str:
-        return self._diagnostics().separation
+        return self._diagnosis()[0]
 
     @property
     def aliased_(self) -> Array:
-        return self._diagnostics().aliased
-
-    @property
-    def n_iter_(self) -> Array:
-        return self._diagnostics().steps
+        return self._diagnosis()[1]
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds no training rows."""
         state = dict(super().__getstate__())
-        return state | {"_diagnosed": self._diagnostics()} if "_diagnosed" in state else state
+        return state | {"_diagnosed": self._diagnosis()} if "_diagnosed" in state else state
 
     def _design(self, X: Any) -> Any:
         check_is_fitted(self, "coef_")
@@ -302,5 +298,5 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
 _SETTINGS = {
     name: parameter.default
     for name, parameter in inspect.signature(LogitClassifier).parameters.items()
-    if name not in ("class_weight", "options", "random_state")
+    if name not in ("class_weight", "random_state")
 }

@@ -103,7 +103,7 @@ def from_keywords(keywords: dict[str, Any]) -> Changes:
     """None leaves a setting at its default. A keyword that nothing else claims is the strategy's own."""
     keys, strategy = _keys_by_keyword(), keywords.get("strategy")
     if isinstance(strategy, str | None):  # a user's own class may take anything
-        known = sorted({*keys, *under("strategy", dict.fromkeys(known_keys()))})
-        for name in keywords.keys() - known:
+        for name in (name for name in keywords if name not in keys and f"strategy.{name}" not in known_keys()):
+            known = sorted({*keys, *under("strategy", dict.fromkeys(known_keys()))})
             raise InputError(f"{name} is not a setting. {suggestion(name, known)}")
     return {keys.get(name, f"strategy.{name}"): value for name, value in keywords.items() if value is not None}

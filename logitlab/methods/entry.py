@@ -139,7 +139,7 @@ class Entry:
     def has_softmax(self) -> bool:
         return getattr(self.strategy, "softmax", False) and self.correction_label in ("none", "weight")
 
-    @property
+    @cached_property
     def has_curves(self) -> bool:
         return getattr(self.strategy, "curves", False)
 

@@ -126,9 +126,7 @@ class Average(Details):
 class Strategy:
     curves: ClassVar[bool] = True
     groups: ClassVar[bool] = True
-    described: ClassVar[str] = (
-        "approximate Bayesian averaging, with a shrunk curve for each number and heavy-tailed priors of learnt scale"
-    )
+    described: ClassVar[str] = "approximate Bayesian averaging, with heavy-tailed priors of learnt scale"
 
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
         given, generator = problem.as_given, np.random.default_rng(rng.integers(2**63))
