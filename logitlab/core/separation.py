@@ -36,7 +36,7 @@ class Diagnosis:
 
     @property
     def aliased(self) -> Array:
-        return np.setdiff1d(np.arange(self.design.terms), self.kept)
+        return np.delete(np.arange(self.design.terms), self.kept)
 
     @property
     def null_space(self) -> Array:
