@@ -51,8 +51,9 @@ def _from_pandas(values: Any) -> Any:
             levels = levels.to_timestamp()
         elif str(levels.dtype).startswith(("interval", "object")):
             levels = [str(level) for level in levels]
-        codes = pa.array(categories.codes, mask=categories.codes < 0)
-        return pa.DictionaryArray.from_arrays(codes, pa.array(levels), ordered=True)
+        gaps = categories.codes < 0
+        codes = pa.array(categories.codes, mask=gaps if gaps.any() else None)
+        return pa.DictionaryArray.from_arrays(codes, pa.array(levels), ordered=True, safe=False)
     if kind.startswith("Sparse"):
         values = np.asarray(values)
     try:

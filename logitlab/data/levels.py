@@ -25,14 +25,14 @@ _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 class Levels(NamedTuple):
     codes: Array  # positions in `labels`, or -1 where missing
-    labels: list[str]
+    labels: list[str]  # each is in some row
 
     def among(self, rows: Array) -> "Levels":
         """Only these rows, and the levels that they have."""
-        codes = self.codes if len(rows) == len(self.codes) else self.codes[rows]
+        if len(rows) == len(self.codes):
+            return self
+        codes = self.codes[rows]
         used = np.bincount(codes + 1, minlength=len(self.labels) + 1)[1:] > 0
-        if used.all():
-            return Levels(codes, self.labels)
         recode = np.append(np.cumsum(used) - 1, -1)
         return Levels(recode[codes], [label for label, kept in zip(self.labels, used) if kept])
 
@@ -106,8 +106,13 @@ def read(sheet: Sheet, column: int, *, keep_case: bool = False, own_gaps: bool |
 
     With `own_gaps`, the default for a frame, words such as NA are levels.
     """
+    return _read(sheet, column, keep_case, sheet.typed if own_gaps is None else own_gaps)
+
+
+@shared
+def _read(sheet: Sheet, column: int, keep_case: bool, own_gaps: bool) -> Levels:
     texts, labels, positions = spellings(sheet, column)
-    gaps = {""} if (sheet.typed if own_gaps is None else own_gaps) else {"", *gap_words(sheet, column)}
+    gaps = {""} if own_gaps else {"", *gap_words(sheet, column)}
     frequency = np.bincount(positions, minlength=len(labels)).tolist()
     used = [index for index, text in enumerate(texts) if frequency[index] and text not in gaps]
     used.sort(key=lambda index: (-frequency[index], labels[index]))
@@ -123,9 +128,11 @@ def read(sheet: Sheet, column: int, *, keep_case: bool = False, own_gaps: bool |
     else:
         order = sorted(commonest, key=lambda key: _alphabetical(texts[commonest[key]]))
     place = {key: code for code, key in enumerate(order)}
-    recode = np.full(len(labels), -1)
+    recode = np.full(len(labels), -1, np.int32)
     recode[used] = [place[key] for key in keys]
-    return Levels(recode[positions], [labels[commonest[key]] for key in order])
+    held = np.flatnonzero(frequency)
+    codes = positions if np.array_equal(recode[held], held) else recode.take(positions)
+    return Levels(codes, [labels[commonest[key]] for key in order])
 
 
 def of_numbers(values: Array) -> Levels:

@@ -105,7 +105,7 @@ class Roles:
                 data, offset=self.numbers["offset"][rows], offset_column=self.names[self.positions["offset"]]
             )
         if self.groups is not None:
-            data = replace(data, groups=self.groups.among(rows).codes)
+            data = replace(data, groups=self.groups.among(rows).codes.astype(np.intp))
         if not self.counted:
             return data
         events, trials = self.numbers["target"][rows], self.numbers["trials"][rows]

@@ -80,7 +80,8 @@ def load_table(
         name = sheet.names[use.column]
         if isinstance(read, Levels):
             codes, labels = read.among(rows)
-            columns[use], values = Column(name, tuple(labels)), np.where(codes < 0, np.nan, codes)
+            columns[use] = Column(name, tuple(labels))
+            values = np.where(codes < 0, np.nan, codes) if name in data.missing else codes
             if len(labels) == 1:
                 notes.append(f"Column '{name}' has one level only, so it has no term.")
         else:
