@@ -6,7 +6,7 @@ HERE = Path(__file__).parent
 INTRODUCTION = """# Reports
 
 Each folder is the output of the experiment of that name in [experiments/](../experiments). `make reports` regenerates
-them all, and this page. ± is one Monte Carlo standard error.
+them all, and this page. Each section is that study's answer, computed from its results.
 """
 
 
