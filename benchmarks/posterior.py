@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 import logitlab
 from benchmarks.common import Race, logistic_data, run, timed
-from logitlab.core.prior import COLUMN_SD, GROUP_SD, PREDICTOR_SD, WEAK_SD
+from logitlab.core.priors.prior import COLUMN_SD, GROUP_SD, PREDICTOR_SD, WEAK_SD
 from logitlab.strategies.bayesian import export
 
 PEER = Path(__file__).with_name("peers") / "posterior.py"

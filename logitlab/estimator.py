@@ -15,14 +15,15 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from logitlab.core import coordinate, likelihood
+from logitlab.core import likelihood
 from logitlab.core.columns import as_array
 from logitlab.core.compiled import Array, frozen, jit
 from logitlab.core.design import Design
 from logitlab.core.fit import Fit
 from logitlab.core.problem import Problem, observation_counts
-from logitlab.core.separation import diagnose
+from logitlab.core.separation.diagnosis import diagnose
 from logitlab.core.softmax import make_problem
+from logitlab.core.solvers import coordinate
 from logitlab.data.dataset import Column, Dataset
 from logitlab.data.encoding import Encoding, prepare
 from logitlab.errors import InputError

@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 from scipy.special import expit
 
-from logitlab.core import arrow, pilot
+from logitlab.core import arrow
 from logitlab.core.columns import Columns, Indexed, as_array
 from logitlab.core.design import Design
 from logitlab.core.factor import factorise
@@ -16,6 +16,7 @@ from logitlab.core.precision import Precision
 from logitlab.core.predictor import Predictor
 from logitlab.core.problem import Problem
 from logitlab.core.softmax import make_problem
+from logitlab.core.solvers import pilot
 from logitlab.errors import InputError
 
 KINDS = {

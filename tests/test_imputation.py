@@ -9,7 +9,7 @@ from scipy.special import expit
 from sklearn.naive_bayes import GaussianNB
 
 import logitlab
-from logitlab.core.pooling import rubin
+from logitlab.core.inference.pooling import rubin
 
 
 def confounded(seed, n=400):

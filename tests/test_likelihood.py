@@ -7,11 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 
-from logitlab.core import likelihood, pilot
+from logitlab.core import likelihood
 from logitlab.core.compiled import frozen
 from logitlab.core.design import Design
 from logitlab.core.problem import Problem
 from logitlab.core.softmax import SoftmaxProblem, make_problem
+from logitlab.core.solvers import pilot
 
 
 @given(st.floats(-700, 700), st.sampled_from([0, 1]))

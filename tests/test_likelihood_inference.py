@@ -12,7 +12,7 @@ from scipy import optimize, stats
 from scipy.special import expit
 
 import logitlab
-from logitlab.core import intervals
+from logitlab.core.inference import intervals
 from logitlab.core.jeffreys import Jeffreys
 from logitlab.core.softmax import make_problem
 from logitlab.strategies import firth, flac, flic, mle

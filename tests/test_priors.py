@@ -12,9 +12,9 @@ from scipy.special import expit, log_expit
 from sklearn.linear_model import LogisticRegression
 
 import logitlab
-from logitlab.core import evidence
-from logitlab.core.gibbs import Sampler
-from logitlab.core.prior import Prior
+from logitlab.core.priors import evidence
+from logitlab.core.priors.gibbs import Sampler
+from logitlab.core.priors.prior import Prior
 from logitlab.core.softmax import make_problem
 from logitlab.data import curves
 from logitlab.errors import InputError

@@ -7,13 +7,13 @@ import pytest
 from conftest import simulate
 from scipy.special import expit, log_softmax, logsumexp
 
-from logitlab.core import newton, pilot
-from logitlab.core.descent import descend
 from logitlab.core.design import Design
 from logitlab.core.objective import Point
 from logitlab.core.predictor import Predictor
 from logitlab.core.problem import Problem
 from logitlab.core.softmax import make_problem
+from logitlab.core.solvers import newton, pilot
+from logitlab.core.solvers.descent import descend
 
 
 def test_every_column_follows_its_rows():

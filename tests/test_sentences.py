@@ -10,7 +10,7 @@ from scipy.special import expit
 
 import logitlab
 from logitlab import InputError
-from logitlab.core import separation
+from logitlab.core.separation import diagnosis as separation
 from logitlab.model.data_summary import data_sentences, describe_data
 from logitlab.model.records import fit_record
 

@@ -9,9 +9,9 @@ from scipy.optimize import linprog
 from scipy.special import expit
 
 import logitlab
-from logitlab.core import overlap
 from logitlab.core.columns import Columns, Indexed
-from logitlab.core.separation import diagnose
+from logitlab.core.separation import overlap
+from logitlab.core.separation.diagnosis import diagnose
 from logitlab.core.softmax import make_problem
 
 

@@ -6,9 +6,9 @@ from conftest import simulate
 from scipy import optimize, sparse
 from scipy.special import expit
 
-from logitlab.core import coordinate, newton, pilot
 from logitlab.core.objective import Point, penalised
 from logitlab.core.problem import Problem
+from logitlab.core.solvers import coordinate, newton, pilot
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from logitlab.core import entries
 from logitlab.core.compiled import Array, frozen
+from logitlab.core.kernels import entries
 
 Table = Any  # a two-dimensional ndarray, a SciPy sparse matrix or Columns
 

@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from logitlab.core import entries, linear, passes
+from logitlab.core import linear
 from logitlab.core.columns import Table, as_array, select
 from logitlab.core.compiled import ABSENT, MOST_RANGES, Array, frozen, or_absent, over_rows
+from logitlab.core.kernels import entries, passes
 from logitlab.core.scaling import measured
 from logitlab.core.storage import Storage, laid_out
 

@@ -12,11 +12,11 @@ import numpy as np
 from logitlab.core import linear
 from logitlab.core.compiled import Array
 from logitlab.core.factor import Factor, factorise
+from logitlab.core.inference.profile import Profile
 from logitlab.core.objective import Objective
 from logitlab.core.predictor import Predictor
 from logitlab.core.problem import Problem
-from logitlab.core.profile import Profile
-from logitlab.core.separation import Diagnosis, diagnose
+from logitlab.core.separation.diagnosis import Diagnosis, diagnose
 
 Status = Literal[
     "failed", "no_finite_mle", "unreliable", "iteration_limit", "stopped_early", "converged"

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from logitlab.core import likelihood, linear, newton, pilot
+from logitlab.core import likelihood, linear
 from logitlab.core.compiled import Array
 from logitlab.core.objective import Objective, Point
 from logitlab.core.problem import Problem
-from logitlab.core.steps import InnerStep, newton_step
+from logitlab.core.solvers import newton, pilot
+from logitlab.core.solvers.steps import InnerStep, newton_step
 
 _COUPLING_WORK = 2e6  # rows x terms x the rows whose coupling with all others the Hessian includes
 _SATURATED = 1e100  # a variance this large means that the rows' weights have all but underflowed

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from logitlab.core.compiled import Array, frozen, jit, jit_inline
-from logitlab.core.elementary import exp_minus_abs, log1p_unit
+from logitlab.core.kernels.elementary import exp_minus_abs, log1p_unit
 
 
 @jit_inline

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logitlab.core.compiled import Array
-from logitlab.core.passes import Matrix
+from logitlab.core.kernels.passes import Matrix
 from logitlab.core.precision import Precision
 
 Hessian = Any  # a matrix, or an `arrow.Arrow`

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitlab.core import entries, passes
 from logitlab.core.columns import Table, as_array, select
 from logitlab.core.compiled import Array, or_absent, over_rows
+from logitlab.core.kernels import entries, passes
 from logitlab.core.storage import Storage
 from logitlab.errors import InputError
 

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitlab.core import entries
 from logitlab.core.columns import Columns, Indexed, Table, as_array, by_rows, is_sparse, select, unsigned
 from logitlab.core.compiled import ABSENT, Array, frozen
-from logitlab.core.entries import Entries
+from logitlab.core.kernels import entries
+from logitlab.core.kernels.entries import Entries
 
 _TRANSPOSE_BELOW = 2**18  # cells; a small array is worth copying to column order, where loops are longest
 _DENSE_BELOW = 2**15  # cells; sorting out the zeros of a smaller table costs more than it saves

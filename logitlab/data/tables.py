@@ -96,18 +96,6 @@ def load_table(
     return table.roles.given_to(data, rows)
 
 
-def from_sheet(
-    sheet: Sheet,
-    settings: Settings,
-    multiclass: bool = False,
-    only: list[int] | None = None,
-    *,
-    classes: tuple[str, ...] | None = None,
-    aside: Mapping[str, str] = _NOTHING,
-) -> Dataset:
-    return outcomes_of(sheet, settings, classes, aside)
-
-
 def outcomes_of(
     sheet: Sheet, settings: Settings, classes: tuple[str, ...] | None = None, aside: Mapping[str, str] = _NOTHING
 ) -> Dataset:

@@ -10,7 +10,8 @@ from logitlab.core import likelihood
 from logitlab.core.compiled import Array
 from logitlab.core.seeds import keyed_rng
 from logitlab.data.dataset import Dataset
-from logitlab.data.tables import from_sheet, open_table
+from logitlab.data.readers import open_table
+from logitlab.data.tables import outcomes_of
 from logitlab.errors import InputError
 from logitlab.evaluation.diagnosis import Diagnosis, diagnose
 from logitlab.evaluation.records import CALIBRATION, VERSION, Stamp
@@ -66,7 +67,7 @@ def of_column(source: Any, settings: Settings, seed: int, thresholds: Any = ()) 
     name = settings["prediction"]
     sheet = open_table(source, [settings["target"], name], settings)
     title = sheet.names[sheet.find(name, "data.prediction")]
-    data = from_sheet(sheet, _without_filling(settings), only=[], aside={name: "risks"})
+    data = outcomes_of(sheet, _without_filling(settings), aside={name: "risks"})
     return calibrate(data, likelihood.logit(data.aside[name].values)[None], title, seed, thresholds)
 
 
@@ -76,7 +77,7 @@ def _scored_rows(model: Model, source: Any, settings: Settings) -> tuple[Dataset
         raise InputError(f"data.event cannot be {settings['event']}, as the model gives the risk of {model.event}.")
     settings = _without_filling(settings) | {"target": settings["target"] or model.target}
     sheet = open_table(source, [settings["target"], *model.scorer.inputs], settings)
-    data = from_sheet(sheet, settings, len(model.classes) > 2, only=[], classes=model.classes)
+    data = outcomes_of(sheet, settings, model.classes)
     log_odds = model.log_odds(sheet)[:, np.searchsorted(sheet.row_numbers, data.source_rows)]
     unscored = np.isnan(log_odds).any(axis=0)
     if not unscored.any():

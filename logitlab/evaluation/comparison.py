@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
-from logitlab.core import intervals
 from logitlab.core.compiled import Array
+from logitlab.core.inference import intervals
 from logitlab.core.problem import MAX_TERMS
 from logitlab.core.seeds import keyed_rng
 from logitlab.data.dataset import Dataset

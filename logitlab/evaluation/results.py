@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 
-from logitlab.core import intervals
+from logitlab.core.inference import intervals
 from logitlab.data.dataset import Dataset
 from logitlab.data.splits import TooFewRows
 from logitlab.errors import InputError

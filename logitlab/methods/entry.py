@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from logitlab.core.prior import Prior
+from logitlab.core.priors.prior import Prior
 from logitlab.core.problem import MAX_SPARSE_TERMS, MAX_TERMS, Problem
 from logitlab.core.seeds import Key
 from logitlab.data.dataset import Dataset

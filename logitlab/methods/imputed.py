@@ -9,7 +9,7 @@ import numpy as np
 from logitlab.core import likelihood
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
-from logitlab.core.pooling import pool
+from logitlab.core.inference.pooling import pool
 from logitlab.core.problem import Problem
 from logitlab.core.seeds import Key, keyed_rng
 from logitlab.core.shared import shared

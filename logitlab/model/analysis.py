@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from logitlab.core import intervals
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit, Status
+from logitlab.core.inference import intervals
+from logitlab.core.inference.term_tests import TermTests, term_tests
 from logitlab.core.predictor import Predictor
-from logitlab.core.term_tests import TermTests, term_tests
 from logitlab.data.dataset import Dataset
 from logitlab.data.encoding import Encoding
 from logitlab.errors import InputError

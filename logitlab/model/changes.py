@@ -9,7 +9,7 @@ from logitlab.core import likelihood
 from logitlab.core.columns import Table, as_array, select
 from logitlab.core.compiled import Array
 from logitlab.core.design import Design
-from logitlab.core.profile import Z95
+from logitlab.core.inference.profile import Z95
 from logitlab.model.estimates import TAILS, Estimates
 from logitlab.model.scorer import times_all
 

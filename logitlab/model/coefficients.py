@@ -6,7 +6,7 @@ import numpy as np
 
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
-from logitlab.core.intervals import Inference
+from logitlab.core.inference.intervals import Inference
 from logitlab.data.dataset import Dataset
 from logitlab.model.structure import Structure
 

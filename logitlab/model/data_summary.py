@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from logitlab.core.profile import Z95
+from logitlab.core.inference.profile import Z95
 from logitlab.data.dataset import Dataset
 from logitlab.model.digits import count_text, counted, percent
 

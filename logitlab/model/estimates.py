@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from logitlab.core.compiled import Array
-from logitlab.core.intervals import quantile
+from logitlab.core.inference.intervals import quantile
 from logitlab.model.coefficients import Coefficient
 from logitlab.model.scorer import Scorer
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
-from logitlab.core.separation import KINDS
+from logitlab.core.separation.diagnosis import KINDS
 from logitlab.data.dataset import Dataset
 from logitlab.errors import listing
 from logitlab.model.digits import counted, value_text

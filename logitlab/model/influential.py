@@ -4,9 +4,9 @@ from typing import TypedDict
 
 import numpy as np
 
-from logitlab.core import influence
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
+from logitlab.core.inference import influence
 from logitlab.data.dataset import Dataset
 
 _LISTED_ROWS = 10

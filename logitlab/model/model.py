@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
-from logitlab.core.term_tests import TermTest
+from logitlab.core.inference.term_tests import TermTest
 from logitlab.data.readers import open_table
 from logitlab.data.sheet import Sheet
 from logitlab.errors import InputError

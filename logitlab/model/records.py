@@ -2,7 +2,7 @@
 
 from typing import Any, TypedDict
 
-from logitlab.core.term_tests import TermTest
+from logitlab.core.inference.term_tests import TermTest
 from logitlab.methods.entry import Entry
 from logitlab.model.analysis import Analysis
 from logitlab.model.convergence import Convergence, convergence

@@ -12,9 +12,9 @@ from logitlab.core import likelihood
 from logitlab.core.columns import Table
 from logitlab.core.compiled import Array, frozen
 from logitlab.core.design import Design
-from logitlab.core.intervals import quantile
+from logitlab.core.inference.intervals import quantile
+from logitlab.core.inference.profile import Z95
 from logitlab.core.predictor import Predictor
-from logitlab.core.profile import Z95
 from logitlab.data.dataset import Column
 from logitlab.data.encoding import NEW_GROUP, Encoding
 from logitlab.data.levels import read_like

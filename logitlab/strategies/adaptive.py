@@ -12,16 +12,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from logitlab.core import evidence
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Details, Fit
-from logitlab.core.gibbs import Effects, Sampler, averaged_sites
-from logitlab.core.hierarchy import Hierarchy, Scales
-from logitlab.core.laws import LogNormal
-from logitlab.core.limits import Posterior
-from logitlab.core.prior import COLUMN_SD, WEAK_SD, Prior, one_scale, scales_of
+from logitlab.core.priors import evidence
+from logitlab.core.priors.gibbs import Effects, Sampler, averaged_sites
+from logitlab.core.priors.hierarchy import Hierarchy, Scales
+from logitlab.core.priors.laws import LogNormal
+from logitlab.core.priors.limits import Posterior
+from logitlab.core.priors.prior import COLUMN_SD, WEAK_SD, Prior, one_scale, scales_of
+from logitlab.core.priors.roles import roles_of
 from logitlab.core.problem import Problem
-from logitlab.core.roles import roles_of
 from logitlab.strategies.prior_report import PriorReport
 
 _PRIOR = Prior("learn", "numbers", None)

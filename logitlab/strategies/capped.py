@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from logitlab.core.compiled import Array
-from logitlab.core.descent import descend
 from logitlab.core.fit import Details, Fit, Status
 from logitlab.core.problem import Problem
-from logitlab.core.separation import diagnose, identified
+from logitlab.core.separation.diagnosis import diagnose, identified
+from logitlab.core.solvers.descent import descend
 from logitlab.errors import listing
 from logitlab.settings import count, number
 

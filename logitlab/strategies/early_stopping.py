@@ -7,9 +7,9 @@ from typing import ClassVar
 import numpy as np
 
 from logitlab.core.compiled import Array
-from logitlab.core.descent import descend
 from logitlab.core.fit import Details, Fit, Status
 from logitlab.core.problem import Problem
+from logitlab.core.solvers.descent import descend
 from logitlab.data.splits import divide, inner_folds
 from logitlab.settings import count, number
 from logitlab.strategies.capped import NO_INTERVALS, check_descent, descent_problem

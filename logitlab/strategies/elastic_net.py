@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from logitlab.core import coordinate
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Details, Fit
 from logitlab.core.problem import Problem
+from logitlab.core.solvers import coordinate
 from logitlab.settings import count, number
 from logitlab.strategies.tuning import LOOSE, cross_validated, until_worse
 

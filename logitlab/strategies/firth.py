@@ -7,13 +7,15 @@ from typing import ClassVar
 
 import numpy as np
 
-from logitlab.core import jeffreys, newton, stiff
+from logitlab.core import jeffreys
 from logitlab.core.fit import Details, Fit, hessian_at
+from logitlab.core.inference.profile import Profile
 from logitlab.core.problem import Problem
-from logitlab.core.profile import Profile
-from logitlab.core.separation import diagnose, identified
+from logitlab.core.separation import stiff
+from logitlab.core.separation.diagnosis import diagnose, identified
 from logitlab.core.shared import shared
-from logitlab.core.trace import ColdPath
+from logitlab.core.solvers import newton
+from logitlab.core.solvers.trace import ColdPath
 
 _WHITENINGS = 4  # each regains seven digits or more
 _COLLINEAR = 1e-4  # of a column's variance; on separated data, such columns make the search for limits crawl

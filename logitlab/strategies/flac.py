@@ -6,13 +6,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from logitlab.core import likelihood, newton
+from logitlab.core import likelihood
 from logitlab.core.compiled import Array, frozen
 from logitlab.core.fit import Details, Fit
+from logitlab.core.inference.profile import Coordinates, Profile
 from logitlab.core.objective import Point
 from logitlab.core.problem import Problem
-from logitlab.core.profile import Coordinates, Profile
-from logitlab.core.trace import ColdPath
+from logitlab.core.solvers import newton
+from logitlab.core.solvers.trace import ColdPath
 from logitlab.strategies import firth
 
 

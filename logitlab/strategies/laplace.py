@@ -7,9 +7,9 @@ import numpy as np
 
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
-from logitlab.core.prior import Prior
+from logitlab.core.priors.prior import Prior
+from logitlab.core.priors.roles import roles_of
 from logitlab.core.problem import Problem
-from logitlab.core.roles import roles_of
 from logitlab.errors import InputError
 from logitlab.settings import count
 from logitlab.strategies.bayesian.details import Posterior, Start

@@ -8,13 +8,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from logitlab.core import evidence
 from logitlab.core.fit import Details, Fit
-from logitlab.core.limits import Posterior
-from logitlab.core.prior import Prior
+from logitlab.core.priors import evidence
+from logitlab.core.priors.limits import Posterior
+from logitlab.core.priors.prior import Prior
+from logitlab.core.priors.span import has_span
 from logitlab.core.problem import Problem
-from logitlab.core.span import has_span
-from logitlab.core.trace import ColdPath
+from logitlab.core.solvers.trace import ColdPath
 from logitlab.errors import InputError
 from logitlab.strategies.prior_report import PriorReport
 from logitlab.strategies.tuning import Tuning, tune

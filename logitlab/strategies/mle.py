@@ -6,13 +6,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from logitlab.core import newton, pilot, stiff
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Details, Fit, hessian_at
+from logitlab.core.inference.profile import Profile
 from logitlab.core.problem import Problem
-from logitlab.core.profile import Profile
-from logitlab.core.separation import diagnose, identified
-from logitlab.core.trace import ColdPath
+from logitlab.core.separation import stiff
+from logitlab.core.separation.diagnosis import diagnose, identified
+from logitlab.core.solvers import newton, pilot
+from logitlab.core.solvers.trace import ColdPath
 
 # With no finite MLE, Newton's method stops when the summed loss is about this near its infimum.
 SEPARATED_TOLERANCE = 1e-8

@@ -7,8 +7,8 @@ import numpy as np
 
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
-from logitlab.core.hierarchy import Hierarchy
-from logitlab.core.prior import Prior
+from logitlab.core.priors.hierarchy import Hierarchy
+from logitlab.core.priors.prior import Prior
 from logitlab.core.problem import Problem
 from logitlab.settings import count, number
 from logitlab.strategies.bayesian.details import Posterior, Start

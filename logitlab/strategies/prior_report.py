@@ -9,11 +9,11 @@ import numpy as np
 
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
-from logitlab.core.limits import Posterior
-from logitlab.core.prior import Prior, named_terms
+from logitlab.core.inference.profile import Z95
+from logitlab.core.priors.limits import Posterior
+from logitlab.core.priors.prior import Prior, named_terms
+from logitlab.core.priors.roles import roles_of
 from logitlab.core.problem import Problem
-from logitlab.core.profile import Z95
-from logitlab.core.roles import roles_of
 
 _MOSTLY = 0.5  # of the prior's variance still left after the data: the prior then weighs more than they do
 _NAMED = 4  # terms in one sentence

@@ -6,14 +6,16 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from logitlab.core import evidence, likelihood, newton
+from logitlab.core import likelihood
 from logitlab.core.compiled import Array
 from logitlab.core.factor import factorise
 from logitlab.core.objective import penalised
-from logitlab.core.prior import Prior
+from logitlab.core.priors import evidence
+from logitlab.core.priors.prior import Prior
+from logitlab.core.priors.roles import roles_of
+from logitlab.core.priors.span import Span, has_span
 from logitlab.core.problem import Problem
-from logitlab.core.roles import roles_of
-from logitlab.core.span import Span, has_span
+from logitlab.core.solvers import newton
 from logitlab.data.splits import TooFewRows, divide, inner_folds
 
 FOLDS = 5

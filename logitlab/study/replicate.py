@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from logitlab.core import intervals, likelihood
+from logitlab.core import likelihood
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
+from logitlab.core.inference import intervals
 from logitlab.errors import InputError
 from logitlab.evaluation.trial import Attempt, evaluate
 from logitlab.methods.encoded import Encoded

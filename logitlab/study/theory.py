@@ -6,9 +6,10 @@ from functools import cache
 
 import numpy as np
 
-from logitlab.core import likelihood, pilot
+from logitlab.core import likelihood
 from logitlab.core.compiled import Array
 from logitlab.core.problem import Problem
+from logitlab.core.solvers import pilot
 from logitlab.settings import Settings
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(96)

@@ -11,10 +11,11 @@ import numba
 import numpy as np
 from numba import types
 
-from logitlab.core import laws, passes
 from logitlab.core.compiled import ABSENT, Array, jit, jit_pasted, jit_sums
 from logitlab.core.design import Design
-from logitlab.core.elementary import exp_minus_abs
+from logitlab.core.kernels import passes
+from logitlab.core.kernels.elementary import exp_minus_abs
+from logitlab.core.priors import laws
 
 _NEAR_UNDERFLOW = 1e-150
 

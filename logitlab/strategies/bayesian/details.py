@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from logitlab.core import evidence, laws, limits, linear
+from logitlab.core import linear
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Details, Fit
-from logitlab.core.hierarchy import Hierarchy, Scales
-from logitlab.core.prior import Prior
+from logitlab.core.priors import evidence, laws, limits
+from logitlab.core.priors.hierarchy import Hierarchy, Scales
+from logitlab.core.priors.prior import Prior
+from logitlab.core.priors.roles import roles_of
 from logitlab.core.problem import MAX_TERMS, Problem
-from logitlab.core.roles import roles_of
 from logitlab.errors import InputError
 from logitlab.strategies.prior_report import PriorReport
 from logitlab.strategies.tuning import tuned

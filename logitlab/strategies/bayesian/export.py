@@ -9,8 +9,8 @@ import numpy as np
 
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
+from logitlab.core.priors.roles import roles_of
 from logitlab.core.problem import Problem
-from logitlab.core.roles import roles_of
 from logitlab.files import replacing
 from logitlab.strategies.bayesian import pointwise
 from logitlab.strategies.bayesian.details import Posterior

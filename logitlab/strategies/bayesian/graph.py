@@ -7,10 +7,10 @@ import numpy as np
 
 from logitlab.core.columns import Columns, Indexed, as_array
 from logitlab.core.fit import Fit
-from logitlab.core.hierarchy import Scales
-from logitlab.core.laws import HalfT, InverseChi, LogNormal
+from logitlab.core.priors.hierarchy import Scales
+from logitlab.core.priors.laws import HalfT, InverseChi, LogNormal
+from logitlab.core.priors.roles import roles_of
 from logitlab.core.problem import Problem
-from logitlab.core.roles import roles_of
 from logitlab.errors import InputError
 from logitlab.strategies.bayesian.details import Posterior
 from logitlab.strategies.bayesian.parameters import Parameters, spill

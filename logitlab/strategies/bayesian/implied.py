@@ -6,10 +6,10 @@ import numpy as np
 
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
-from logitlab.core.hierarchy import Hierarchy
-from logitlab.core.laws import HalfT, InverseChi, Law, LogNormal
+from logitlab.core.priors.hierarchy import Hierarchy
+from logitlab.core.priors.laws import HalfT, InverseChi, Law, LogNormal
+from logitlab.core.priors.roles import roles_of
 from logitlab.core.problem import Problem
-from logitlab.core.roles import roles_of
 from logitlab.strategies.bayesian import pointwise
 from logitlab.strategies.bayesian.parameters import Parameters
 

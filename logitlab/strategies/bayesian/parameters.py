@@ -12,9 +12,9 @@ import numpy as np
 from scipy import sparse
 
 from logitlab.core.compiled import Array
-from logitlab.core.hierarchy import Hierarchy
+from logitlab.core.priors.hierarchy import Hierarchy
+from logitlab.core.priors.roles import roles_of
 from logitlab.core.problem import Problem
-from logitlab.core.roles import roles_of
 
 
 def spill(differences: int, power: float = 0.5) -> float:

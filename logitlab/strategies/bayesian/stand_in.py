@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from logitlab.core import evidence, gibbs
 from logitlab.core.arrow import Arrow
 from logitlab.core.compiled import Array, frozen, jit_sums, or_absent
 from logitlab.core.factor import factorise
 from logitlab.core.likelihood import row_loss
 from logitlab.core.precision import Precision
+from logitlab.core.priors import evidence, gibbs
 from logitlab.core.problem import Problem
 from logitlab.strategies.bayesian.details import Start
 from logitlab.strategies.bayesian.pointwise import products_by_block

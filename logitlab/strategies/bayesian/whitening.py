@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from logitlab.core import likelihood, limits, linear
+from logitlab.core import likelihood, linear
 from logitlab.core.compiled import Array, frozen, or_absent
+from logitlab.core.priors import limits
 from logitlab.core.problem import Problem
 from logitlab.core.softmax import SoftmaxProblem
 from logitlab.strategies.bayesian.density import Density

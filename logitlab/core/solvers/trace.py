@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from logitlab.core import newton
 from logitlab.core.compiled import Array
 from logitlab.core.objective import Objective
+from logitlab.core.solvers import newton
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from logitlab.core import likelihood, sweeps
+from logitlab.core import likelihood
 from logitlab.core.compiled import Array
-from logitlab.core.hierarchy import Hierarchy
+from logitlab.core.priors import sweeps
+from logitlab.core.priors.hierarchy import Hierarchy
 from logitlab.core.problem import Problem
 
 _ROWS_AT_ONCE = 2048

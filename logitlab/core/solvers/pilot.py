@@ -4,12 +4,14 @@ start and a Hessian. It never supplies an answer: solvers still converge on all 
 
 import numpy as np
 
-from logitlab.core import linear, newton, overlap
+from logitlab.core import linear
 from logitlab.core.compiled import Array
 from logitlab.core.objective import Hessian, penalised
 from logitlab.core.precision import Precision
 from logitlab.core.problem import Problem
+from logitlab.core.separation import overlap
 from logitlab.core.shared import shared
+from logitlab.core.solvers import newton
 
 _GOLDEN = (5**0.5 - 1) / 2
 _PILOT_ABOVE = 6e5  # the work of a Hessian; under it, a pilot's own overhead is more than it saves

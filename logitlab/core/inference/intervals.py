@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitlab.core import pooling
-from logitlab.core.aliasing import independent_terms
 from logitlab.core.compiled import Array
 from logitlab.core.design import Design
 from logitlab.core.fit import Fit
-from logitlab.core.profile import Z95, Coordinates, Profile, two_sided_p
-from logitlab.core.sandwich import Sandwich, has_sampling_weights
+from logitlab.core.inference import pooling
+from logitlab.core.inference.profile import Z95, Coordinates, Profile, two_sided_p
+from logitlab.core.inference.sandwich import Sandwich, has_sampling_weights
+from logitlab.core.separation.aliasing import independent_terms
 from logitlab.core.shared import shared
 from logitlab.errors import InputError
 

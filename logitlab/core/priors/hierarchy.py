@@ -12,9 +12,9 @@ from typing import Literal
 
 import numpy as np
 
-from logitlab.core import laws
 from logitlab.core.compiled import Array
 from logitlab.core.precision import Precision
+from logitlab.core.priors import laws
 from logitlab.core.problem import Problem
 
 ScaleName = Literal["shared_sd", "column_sd", "local", "bend_sd", "group_sd"]

@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitlab.core import linear, newton
+from logitlab.core import linear
 from logitlab.core.compiled import Array
-from logitlab.core.held import Held, held_step, lever, quick_solve
+from logitlab.core.inference.held import Held, held_step, lever, quick_solve
 from logitlab.core.jeffreys import Jeffreys, best_of
 from logitlab.core.objective import Objective, Point
-from logitlab.core.steps import InnerStep, newton_step
+from logitlab.core.solvers import newton
+from logitlab.core.solvers.steps import InnerStep, newton_step
 
 Z95 = 1.959963984540054
 _RIVAL_ROUNDS = 6

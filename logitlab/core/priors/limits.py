@@ -16,14 +16,14 @@ from typing import NamedTuple
 import numpy as np
 
 from logitlab.core.compiled import Array
-from logitlab.core.density import central_interval
 from logitlab.core.factor import Factor, factorise
-from logitlab.core.hierarchy import Hierarchy
+from logitlab.core.inference.profile import Z95
 from logitlab.core.objective import Hessian, Objective, Point, penalised
-from logitlab.core.prior import weak_sds
+from logitlab.core.priors.density import central_interval
+from logitlab.core.priors.hierarchy import Hierarchy
+from logitlab.core.priors.prior import weak_sds
+from logitlab.core.priors.roles import roles_of
 from logitlab.core.problem import Problem
-from logitlab.core.profile import Z95
-from logitlab.core.roles import roles_of
 
 _MOST_LOOSENED = 300  # terms of one column; the SD of so many levels is learnt too well to need it
 _FAR_ROW = 4.0  # in SDs of a number

@@ -14,7 +14,7 @@ import numpy as np
 
 from logitlab.core.compiled import Array, also_in_kernels, jit
 from logitlab.core.objective import Hessian, Objective, packed
-from logitlab.core.steps import InnerStep, Task, bfgs, evaluate, moved, newton_step, propose
+from logitlab.core.solvers.steps import InnerStep, Task, bfgs, evaluate, moved, newton_step, propose
 
 # Converged: the next step is under 1e-6 standard errors and 1e-7 of each standardised coefficient. It is then taken.
 DECREMENT_TOLERANCE = 1e-12

@@ -8,13 +8,14 @@ from functools import partial
 
 import numpy as np
 
-from logitlab.core import linear, newton
+from logitlab.core import linear
 from logitlab.core.compiled import Array
 from logitlab.core.objective import Hessian, penalised
 from logitlab.core.precision import Precision
 from logitlab.core.problem import MAX_TERMS, Problem
-from logitlab.core.proximal import proximal_step
 from logitlab.core.shared import shared
+from logitlab.core.solvers import newton
+from logitlab.core.solvers.proximal import proximal_step
 from logitlab.errors import InputError
 
 _LEAST_WORKING = 16

@@ -11,19 +11,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitlab.core import newton, pilot
 from logitlab.core.arrow import Arrow, ArrowFactor
-from logitlab.core.ascent import ascend, leap
 from logitlab.core.compiled import Array
-from logitlab.core.density import central_interval
 from logitlab.core.factor import Factor, factorise
-from logitlab.core.grouping import tilt_at, tilted
-from logitlab.core.hierarchy import Hierarchy
 from logitlab.core.objective import Hessian, penalised
 from logitlab.core.precision import Precision
+from logitlab.core.priors.ascent import ascend, leap
+from logitlab.core.priors.density import central_interval
+from logitlab.core.priors.grouping import tilt_at, tilted
+from logitlab.core.priors.hierarchy import Hierarchy
+from logitlab.core.priors.roles import roles_of
+from logitlab.core.priors.span import Span, has_span
 from logitlab.core.problem import Problem
-from logitlab.core.roles import roles_of
-from logitlab.core.span import Span, has_span
+from logitlab.core.solvers import newton, pilot
 
 _MOST_ROUNDS, _MOST_STEPS = 40, 60
 _ROUGH = 0.05  # a Newton decrement from which the quadratic's own step finishes the job

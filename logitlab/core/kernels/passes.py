@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitlab.core import blocks, entries
-from logitlab.core.blocks import BLOCK, PADDED
 from logitlab.core.compiled import Array, jit, jit_pasted, jit_sums
-from logitlab.core.elementary import exp_minus_abs
-from logitlab.core.entries import Entries
+from logitlab.core.kernels import blocks, entries
+from logitlab.core.kernels.blocks import BLOCK, PADDED
+from logitlab.core.kernels.elementary import exp_minus_abs
+from logitlab.core.kernels.entries import Entries
 from logitlab.core.likelihood import row_complement, row_curvature, row_loss, row_miss, row_risk, row_score
 
 

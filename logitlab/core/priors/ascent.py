@@ -3,7 +3,7 @@
 import numpy as np
 
 from logitlab.core.compiled import Array, jit
-from logitlab.core.laws import log_density
+from logitlab.core.priors.laws import log_density
 
 _LONGEST = 1.0  # in log SD
 _MANY = 10  # terms under one scale, from which they are taken to be nearly independent, as levels are

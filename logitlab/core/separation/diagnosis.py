@@ -5,14 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from logitlab.core.aliasing import chunks, independent_terms
 from logitlab.core.compiled import Array, frozen
-from logitlab.core.cone import Cone, find_cone
 from logitlab.core.design import Design
-from logitlab.core.overlap import MAX_DENSE_CELLS, Undecided
-from logitlab.core.pilot import pilot_trial
 from logitlab.core.problem import Problem
+from logitlab.core.separation.aliasing import chunks, independent_terms
+from logitlab.core.separation.cone import Cone, find_cone
+from logitlab.core.separation.overlap import MAX_DENSE_CELLS, Undecided
 from logitlab.core.shared import shared
+from logitlab.core.solvers.pilot import pilot_trial
 
 KINDS = ("none", "undecided", "quasi", "complete")  # from the mildest
 # rank^2 x terms, past which the diagnosis would cost more than a fit that does not need it. Levels are cheap to fit.

@@ -7,7 +7,7 @@ import numpy as np
 from logitlab.core import likelihood, linear
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
-from logitlab.core.intervals import on_theta
+from logitlab.core.inference.intervals import on_theta
 
 
 class Influence(NamedTuple):

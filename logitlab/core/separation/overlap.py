@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitlab.core import linear, newton
-from logitlab.core.aliasing import TIE, Span, chunks, extremes, span
+from logitlab.core import linear
 from logitlab.core.columns import Table
 from logitlab.core.compiled import Array, frozen, jit
 from logitlab.core.design import Design
 from logitlab.core.problem import Problem
+from logitlab.core.separation.aliasing import TIE, Span, chunks, extremes, span
+from logitlab.core.solvers import newton
 
 MAX_DENSE_CELLS = 2**26  # of the one dense array that is needed: undecided rows x open directions
 PROGRAMME_LIMITS = {"time_limit": 5.0}  # seconds; HiGHS can cycle on badly scaled rows

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from logitlab.core.compiled import Array
-from logitlab.core.hierarchy import Hierarchy, ScaleName, Scales
-from logitlab.core.laws import HalfT, InverseChi, Law, LogNormal
+from logitlab.core.priors.hierarchy import Hierarchy, ScaleName, Scales
+from logitlab.core.priors.laws import HalfT, InverseChi, Law, LogNormal
+from logitlab.core.priors.roles import Roles, roles_of
+from logitlab.core.priors.span import is_wide
 from logitlab.core.problem import Problem
-from logitlab.core.roles import Roles, roles_of
-from logitlab.core.span import is_wide
 from logitlab.errors import InputError, suggestion
 from logitlab.settings import choice, merged, number
 

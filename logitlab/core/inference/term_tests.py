@@ -8,9 +8,9 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from logitlab.core import intervals
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
+from logitlab.core.inference import intervals
 from logitlab.core.layout import Block
 
 _RANK = 1e-6  # a singular value below this is zero, as for aliasing

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from logitlab.core import linear, passes
+from logitlab.core import linear
 from logitlab.core.compiled import Array, jit, jit_sums, kernel_form
+from logitlab.core.kernels import passes
 from logitlab.core.objective import Hessian, Objective, Packed
 
 _TRUSTED_UPDATE = 1e3  # BFGS is skipped when the curvature met differs from the modelled one by more than this factor

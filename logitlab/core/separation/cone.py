@@ -8,13 +8,13 @@ from functools import cached_property
 
 import numpy as np
 
-from logitlab.core import overlap
-from logitlab.core.aliasing import TIE
 from logitlab.core.compiled import Array
 from logitlab.core.design import Design
-from logitlab.core.overlap import PROGRAMME_LIMITS, Split, Undecided, unit_rows
-from logitlab.core.pilot import pilot_rows
 from logitlab.core.problem import Problem
+from logitlab.core.separation import overlap
+from logitlab.core.separation.aliasing import TIE
+from logitlab.core.separation.overlap import PROGRAMME_LIMITS, Split, Undecided, unit_rows
+from logitlab.core.solvers.pilot import pilot_rows
 
 _ROUNDS = 30  # of growing a working set; ten suffice for a million rows
 _SQUARE = 1e-8  # a unit row and a unit direction with a product this small are at right angles

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from logitlab.core.compiled import Array, jit, jit_sums
-from logitlab.core.laws import log_density
+from logitlab.core.priors.laws import log_density
 
 _JITTER = 1e-11  # of the diagonal: keeps collinear effects under a wide prior from failing the factorisation
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from logitlab.core.compiled import Array
 from logitlab.core.design import Design
-from logitlab.core.hierarchy import Hierarchy
+from logitlab.core.priors.hierarchy import Hierarchy
+from logitlab.core.priors.roles import roles_of
 from logitlab.core.problem import Problem
-from logitlab.core.roles import roles_of
 
 _QUICK_COLUMNS = 500
 

@@ -1,0 +1,1 @@
+"""Intervals, tests and influence for a fit."""

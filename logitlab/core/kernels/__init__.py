@@ -1,0 +1,1 @@
+"""The compiled passes over the rows, and what they are built from."""

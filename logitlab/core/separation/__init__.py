@@ -1,0 +1,1 @@
+"""Whether the MLE exists, and if not, which terms diverge."""

@@ -1,0 +1,1 @@
+"""Newton's method with its start, the elastic net's path, and plain descent."""
