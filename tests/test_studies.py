@@ -217,3 +217,10 @@ def test_a_tables_samples_share_no_row_or_group_with_their_test_rows():
     sample = FromTable(table, 100, 5000).draw(0, 0)
     assert len(sample.train.y) == 100 and 193 < len(sample.test.y) <= 200
     assert not set(sample.train.groups) & set(sample.test.groups)
+
+
+def test_a_port_with_no_scheduler_behind_it_is_refused(cli, study):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"parallel.address=tcp://127.0.0.1:{silent.getsockname()[1]}"
+        process = start(Path(), *study, "parallel=dask", address)
+        assert "No Dask scheduler answers" in process.communicate(timeout=120)[1] and process.returncode == 2

@@ -11,6 +11,7 @@ from pathlib import Path
 import mlflow
 import numpy as np
 import pytest
+import sqlalchemy
 from conftest import frame_of, simulate, start
 
 import logitlab
@@ -26,7 +27,7 @@ def no_store_carries_over():
 
 
 def client_of(folder):
-    return mlflow.MlflowClient(store_uri({"uri": folder / "mlflow.db"}))
+    return mlflow.MlflowClient(sqlalchemy.URL.create("sqlite", database=str(folder / "mlflow.db")).render_as_string())
 
 
 def runs_in(folder):

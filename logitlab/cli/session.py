@@ -65,6 +65,7 @@ def _spec(config: Settings, typed: Arguments) -> Spec:
 
 
 def _run_task(spec: Spec, folder: Path, typed: Arguments) -> None:
+    targets.search_in(*filter(None, [typed.config_folder, "."]))  # here, as a launcher may use another process
     task = "rebuild" if spec["study"] else spec.task
     tracker = None if task in _UNTRACKED else _tracker(spec.group("tracking"))
     from logitlab.cli import tasks, terminal
@@ -136,7 +137,6 @@ def hand_to_hydra(words: list[str], job: Callable[[Settings], None] = print) -> 
 
 
 def run(typed: Arguments) -> None:
-    targets.search_in(*filter(None, [typed.config_folder, "."]))
     words = [*typed.flags, *_QUIET, *typed.overrides]
     if not typed.sweep:
         hand_to_hydra(words, partial(_run_job, typed=typed))

@@ -1,7 +1,6 @@
 """A study's answer in two or three sentences: what happens, and what to use."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
@@ -100,16 +99,23 @@ def _to_use(plan: Plan, losses: Table) -> Iterator[str]:
     leaders = {levels: _leaders(rows) for levels, rows in losses.items()}
     if len({name for rows in losses.values() for name in rows}) < 2:
         return
-    tally = Counter(name for names in leaders.values() for name in names)
-    firsts = Counter(names[0] for names in leaders.values())
-    name = max(tally, key=lambda name: (tally[name], firsts[name]))
+    everywhere = [name for name in next(iter(losses.values())) if all(name in rows for rows in losses.values())]
+    sound = [name for name in everywhere if all(_is_sound(rows[name]) for rows in losses.values())] or everywhere
+    if not sound:
+        return
+    name = min(sound, key=lambda name: np.nan_to_num(sum(rows[name]["mean"] for rows in losses.values()), nan=math.inf))
+    leads = sum(name in names for names in leaders.values())
     if len(leaders) == 1:
         level = next(iter(leaders.values()))[1:]
         rivals = f", though {listing(level)} cannot be told from it" if level else ""
         yield f"For the best risks use {name}: it has the lowest log loss{rivals}."
     else:
-        extent = f"all {len(leaders)}" if tally[name] == len(leaders) else f"{tally[name]} of the {len(leaders)}"
-        yield f"For the best risks use {name}: its log loss is lowest, or tied for lowest, in {extent} scenarios."
+        extent = f"all {leads}" if leads == len(leaders) else f"{leads} of the {len(leaders)}"
+        among = "" if len(sound) == len(everywhere) else " of those that fit reliably,"
+        yield (
+            f"For the best risks use {name}:{among} it has the lowest log loss on average, "
+            f"and is best or tied in {extent} scenarios."
+        )
 
 
 def _learning_curve(losses: dict[int, dict[str, Row]], table: Settings) -> Iterator[str]:

@@ -123,7 +123,7 @@ def _trend(figure: Settings, points: list[Point], names: Mapping[str, str]) -> I
     moves = list(map(_move, shown))
     if many:
         moves = [f"{moves[0]}, which ends lowest,", f"{moves[1]}, which ends highest"]
-    yield _with(place, f"from {start} to {end} the {figure['label']} {listing(moves)}")
+    yield _with(place, f"between {start} and {end}, the {figure['label']} {listing(moves)}")
 
 
 def sentences_of(figure: Settings, points: list[Point], names: Mapping[str, str]) -> list[str]:
