@@ -84,6 +84,8 @@ def changes_in(config: Settings, choices: Mapping[str, str | None], typed: Colle
             changes |= _differences(value, default, f"{key}.", typed)
         else:
             changes |= _differences({key: value}, root_defaults(), "", typed)
+    if "data.path" in changes and "data" not in typed and "experiment" not in changes:
+        changes.pop("data", None)  # the path implies it
     open_groups = [group for group in ("strategy", "data") if f"{group}._target_" in changes]
     for key in changes.keys() - {"strategy.prior"}:
         usage.check_known(key, open_groups)
