@@ -40,7 +40,7 @@ def _against_ideal(figure: Settings, points: list[Point]) -> Iterator[str]:
     if worst["place"]:
         sentence += f", with {worst['place']}"
     if distance(best) > _MUCH_BETTER * distance(worst) and len({point["series"] for point in points}) > 1:
-        sentence += "; no other strategy does much better there"
+        sentence += "; none of the others shown does much better there"
     elif gives(metric, best["value"]) != gives(metric, worst["value"]):
         sentence += f"; there {best['series']} gives {gives(metric, best['value'])}"
     yield f"{sentence}."
