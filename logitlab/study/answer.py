@@ -110,12 +110,12 @@ def _to_use(plan: Plan, losses: Table) -> Iterator[str]:
         rivals = f", though {listing(level)} cannot be told from it" if level else ""
         yield f"For the best risks use {name}: it has the lowest log loss{rivals}."
     else:
-        extent = f"all {leads}" if leads == len(leaders) else f"{leads} of the {len(leaders)}"
+        lag = np.max([rows[name]["mean"] / rows[leaders[levels][0]]["mean"] - 1 for levels, rows in losses.items()])
+        extent = f"is best or tied in {'all' if leads == len(leaders) else f'{leads} of the'} {len(leaders)} scenarios"
+        if leads < len(leaders) and math.isfinite(lag):
+            extent = f"is within {math.ceil(1000 * lag) / 1000:.1%} of the best in every scenario"
         among = "" if len(sound) == len(everywhere) else " of those that fit reliably,"
-        yield (
-            f"For the best risks use {name}:{among} it has the lowest log loss on average, "
-            f"and is best or tied in {extent} scenarios."
-        )
+        yield f"For the best risks use {name}:{among} it has the lowest log loss on average, and {extent}."
 
 
 def _learning_curve(losses: dict[int, dict[str, Row]], table: Settings) -> Iterator[str]:
@@ -156,5 +156,9 @@ def answer(plan: Plan, summary: list[Row], figures: list[Settings], tables: list
     if len(tables) == 1 and len(set(sizes.values())) == len(sizes):
         found = list(_learning_curve({sizes[levels]: rows for levels, rows in losses.items()}, tables[0]))
     advice = [] if found or not plan.spec["recommend"] else list(_to_use(plan, losses))
-    shown = list(dict.fromkeys(figure["sentences"][0] for figure in figures))
-    return [*found, *shown[: max(2 - len(found), 0)], *advice]
+    # A figure with nothing to judge it by gets a list of numbers, which is detail unless there is no other answer.
+    judged = [one for one in figures[1:2] if one["ideal"] is not None or one["theory"]]
+    shown = [one["sentences"][0] for one in figures[:1] + judged]
+    if not advice and figures:
+        shown += [*figures[0]["sentences"][1:], *(one["sentences"][0] for one in figures[1:])]
+    return [*found, *list(dict.fromkeys(shown))[: max(2 - len(found), 0)], *advice]

@@ -36,9 +36,9 @@ def _against_ideal(figure: Settings, points: list[Point]) -> Iterator[str]:
         yield f"The {figure['label']} stays within {figure['tolerance']:g} of its ideal, {ideal:g}, in every scenario."
         return
     value = gives(metric, worst["value"]) + (f" for a true {ideal:g}" if metric == "first_slope" else "")
-    sentence = f"{worst['series']} {'can give' if worst['place'] else 'gives'} {value}"
+    sentence = f"{worst['series']} gives {value}"
     if worst["place"]:
-        sentence += f", with {worst['place']}"
+        sentence = f"At worst, {sentence}, with {worst['place']}"
     if distance(best) > _MUCH_BETTER * distance(worst) and len({point["series"] for point in points}) > 1:
         sentence += "; none of the others shown does much better there"
     elif gives(metric, best["value"]) != gives(metric, worst["value"]):
@@ -53,9 +53,12 @@ def _against_ideal(figure: Settings, points: list[Point]) -> Iterator[str]:
         near.update(point["series"] for point in points if distance(point) <= figure["tolerance"])
         total = len({point["place"] for point in points})
         tiers = groupby(near.most_common(), key=lambda item: item[1])
-        counts = "; ".join(f"{count or 'none'} for {listing((name for name, _ in tier), 30)}" for count, tier in tiers)
-        near_enough = f"the {figure['label']} is within {figure['tolerance']:g} of {ideal:g}"
-        yield f"Of the {total} scenarios, {near_enough} in {counts}."
+        counts = "; in ".join(
+            f"{count or 'none'}{'' if place else f' of the {total} scenarios'} "
+            f"for {listing((name for name, _ in tier), 30)}"
+            for place, (count, tier) in enumerate(tiers)
+        )
+        yield f"The {figure['label']} is within {figure['tolerance']:g} of {ideal:g} in {counts}."
 
 
 def _frontier(points: list[Point]) -> Iterator[str]:
@@ -99,8 +102,10 @@ def _growth(figure: Settings, points: list[Point], names: Mapping[str, str]) -> 
 
 
 def _move(line: list[Point]) -> str:
-    first, last = number(line[0]["value"]), number(line[-1]["value"])
-    return f"{f'stays at {first}' if first == last else f'goes from {first} to {last}'} for {line[0]['series']}"
+    first, last = line[0]["value"], line[-1]["value"]
+    if number(first) == number(last):
+        return f"stays at {number(first)} for {line[0]['series']}"
+    return f"{'rises' if last > first else 'falls'} from {number(first)} to {number(last)} for {line[0]['series']}"
 
 
 def _trend(figure: Settings, points: list[Point], names: Mapping[str, str]) -> Iterator[str]:
@@ -120,10 +125,8 @@ def _trend(figure: Settings, points: list[Point], names: Mapping[str, str]) -> I
         yield _with(place, f"the {figure['label']} {'ranges between' if many else 'is'} {values}")
         return
     start, end = (wording.level(figure["x"], x, names) for x in ends)
-    moves = list(map(_move, shown))
-    if many:
-        moves = [f"{moves[0]}, which ends lowest,", f"{moves[1]}, which ends highest"]
-    yield _with(place, f"between {start} and {end}, the {figure['label']} {listing(moves)}")
+    moves = listing(map(_move, shown)) + ("; the others end in between" if many else "")
+    yield _with(place, f"going from {start} to {end}, the {figure['label']} {moves}")
 
 
 def sentences_of(figure: Settings, points: list[Point], names: Mapping[str, str]) -> list[str]:
