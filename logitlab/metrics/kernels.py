@@ -6,6 +6,7 @@ Each function takes distinct log-odds in rising order, and the weight of events 
 import numpy as np
 
 from logitlab.core.compiled import Array, jit, jit_sums
+from logitlab.core.kernels import blocks
 from logitlab.core.likelihood import row_complement, row_curvature, row_loss, row_risk
 
 FIGURES = (
@@ -28,7 +29,7 @@ ECE_BINS = 10
 NEAR_ZERO = 0.01  # of the event rate
 
 _CONSTANT = 1e-10  # log-odds that span less than this differ only by rounding
-_SOLVED = 1e-11  # a Newton step that promises less than this share of the loss leaves an error of about that size
+_SOLVED = 1e-9  # a Newton step that promises less than this share of the loss leaves an error of about that size
 _SETTLED = 1e-4  # of the slope; one far row can hold it back while hardly adding to the loss
 _ROUNDING = 1e-13
 _DAMPING = 1e-14  # keeps a step finite where every risk is saturated
@@ -39,18 +40,18 @@ _MOST_STEPS = 400  # halvings included
 def isotonic(events: Array, others: Array) -> Array:
     """The observed rate as a rising function of the prediction, by pooling adjacent violators."""
     size = events.size
-    hits, totals, ends, top = np.empty(size), np.empty(size), np.empty(size, np.intp), -1
-    for i in range(size):
-        hit, total = events[i], events[i] + others[i]
+    hits, totals, ends, top, end = np.empty(size), np.empty(size), np.empty(size, np.intp), -1, 0
+    while end < size:
+        hit = total = 0.0
+        while end < size and not hit * (events[end] + others[end]) < events[end] * total:  # most pool without the stack
+            hit, total, end = hit + events[end], total + (events[end] + others[end]), end + 1
         while top >= 0 and hits[top] * total >= hit * totals[top]:
             hit, total, top = hit + hits[top], total + totals[top], top - 1
         top += 1
-        hits[top], totals[top], ends[top] = hit, total, i + 1
-    rates, block = np.empty(size), 0
-    for i in range(size):
-        if i == ends[block]:
-            block += 1
-        rates[i] = hits[block] / totals[block]
+        hits[top], totals[top], ends[top] = hit, total, end
+    rates = np.empty(size)
+    for block in range(top + 1):
+        rates[ends[block - 1] if block else 0 : ends[block]] = hits[block] / totals[block]
     return rates
 
 
@@ -98,27 +99,31 @@ def _fit_line(
 
 
 @jit
-def _recalibration(z: Array, events: Array, others: Array) -> tuple[float, float, float]:
+def _lies_below(lower: Array, upper: Array) -> bool:
+    """Whether none of the `lower` weight comes after the first of the `upper`."""
+    passed = False
+    for i in range(lower.size):
+        if passed and lower[i] > 0.0:
+            return False
+        passed |= upper[i] > 0.0
+    return True
+
+
+@jit
+def _recalibration(z: Array, events: Array, others: Array, mean_risk: float) -> tuple[float, float, float]:
     """The intercept with the slope fixed at 1, then the free slope and its intercept. Every log-odds is finite."""
-    size, all_events, all_others = z.size, 0.0, 0.0
-    first_event, first_other, last_event, last_other = size, size, -1, -1
-    for i in range(size):
-        all_events, all_others = all_events + events[i], all_others + others[i]
-        if events[i] > 0.0:
-            first_event, last_event = min(first_event, i), i
-        if others[i] > 0.0:
-            first_other, last_other = min(first_other, i), i
+    size, all_events, all_others = z.size, blocks.total(events, z.size), blocks.total(others, z.size)
     base = np.log(all_events / all_others)
     if not np.isfinite(base):
         return base, np.nan, np.nan
-    centre = z[size // 2]
-    level, _, loss = _fit_line(z, events, others, centre, base, 1.0, False)
+    centre, miss = z[size // 2], base - np.log(mean_risk / (1.0 - mean_risk))
+    level, _, loss = _fit_line(z, events, others, centre, centre + miss if abs(miss) < 1.0 else base, 1.0, False)
     intercept = level - centre
     if z[-1] - z[0] < _CONSTANT:
         return intercept, np.nan, np.nan
-    if last_other <= first_event:
+    if _lies_below(others, events):
         return intercept, np.inf, np.nan
-    if last_event <= first_other:
+    if _lies_below(events, others):
         return intercept, -np.inf, np.nan
     # Newton's method is slow to recover from saturated risks, so start from the predictions only if they are of use.
     slope, base_loss = 1.0, all_events * row_loss(base, 1.0) + all_others * row_loss(base, 0.0)
@@ -129,10 +134,12 @@ def _recalibration(z: Array, events: Array, others: Array) -> tuple[float, float
 
 
 @jit_sums
-def _proper_sums(z: Array, events: Array, others: Array, rates: Array) -> tuple[float, ...]:
+def _proper_sums(z: Array, risks: Array, events: Array, others: Array, rates: Array) -> tuple[float, ...]:
+    """It also writes the `risks`."""
     event_loss = other_loss = brier = recalibrated = expected = all_events = all_others = 0.0
     for i in range(z.size):
         e, o, risk = events[i], others[i], row_risk(z[i])
+        risks[i] = risk
         # A certain prediction costs nothing if it is right, where the formula would give 0 x inf.
         if_event, if_other = row_loss(z[i], 1.0), row_loss(z[i], 0.0)
         certain = abs(z[i]) == np.inf
@@ -148,11 +155,11 @@ def _proper_sums(z: Array, events: Array, others: Array, rates: Array) -> tuple[
 
 
 @jit
-def _ranked_sums(z: Array, events: Array, others: Array, all_events: float, total: float) -> tuple[float, ...]:
+def _ranked_sums(risks: Array, events: Array, others: Array, all_events: float, total: float) -> tuple[float, ...]:
     concordant = precision = near_zero = ece = gap = events_below = others_below = 0.0
     low, bins_per_weight, current = NEAR_ZERO * all_events / total, ECE_BINS / total, 0
-    for i in range(z.size):
-        e, o, risk = events[i], others[i], row_risk(z[i])
+    for i in range(risks.size):
+        e, o, risk = events[i], others[i], risks[i]
         concordant += e * (others_below + 0.5 * o)
         if e > 0.0:
             precision += e * max(all_events - events_below, e) / max(total - events_below - others_below, e + o)
@@ -168,13 +175,14 @@ def _ranked_sums(z: Array, events: Array, others: Array, all_events: float, tota
 @jit
 def figures(z: Array, events: Array, others: Array) -> tuple[float, ...]:
     """In the order of FIGURES."""
-    sums = _proper_sums(z, events, others, isotonic(events, others))
+    risks = np.empty(z.size)
+    sums = _proper_sums(z, risks, events, others, isotonic(events, others))
     event_loss, other_loss, brier, recalibrated, expected, all_events, all_others = sums
     total = all_events + all_others
-    auc, average_precision, ece, near_zero = _ranked_sums(z, events, others, all_events, total)
+    auc, average_precision, ece, near_zero = _ranked_sums(risks, events, others, all_events, total)
     # Predictions of exactly 0 or 1 have no log-odds to fit on.
-    first, last = int(z[0] == -np.inf), z.size - int(z[-1] == np.inf)
-    intercept, slope, free_intercept = _recalibration(z[first:last], events[first:last], others[first:last])
+    finite = slice(int(z[0] == -np.inf), z.size - int(z[-1] == np.inf))
+    intercept, slope, free_intercept = _recalibration(z[finite], events[finite], others[finite], expected / total)
     unc = all_events * all_others / total**2
     return (
         (event_loss + other_loss) / total,

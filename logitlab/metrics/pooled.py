@@ -36,15 +36,15 @@ class Pooled:
 
 @jit
 def _merge_ties(order: Array, z: Array, y: Array, w: Array) -> tuple[Array, Array, Array]:
-    distinct, events, others, last = np.empty(z.size), np.zeros(w.shape), np.zeros(w.shape), -1
-    for i in order:
-        if w[0, i] > 0.0:
-            if last < 0 or z[i] != distinct[last]:
-                last += 1
-                distinct[last] = z[i]
-            for k in range(len(w)):
-                events[k, last] += w[k, i] * y[i]
-                others[k, last] += w[k, i] * (1.0 - y[i])
+    distinct, events, others, last = np.empty(z.size), np.empty(w.shape), np.empty(w.shape), -1
+    for k in range(len(w)):
+        last, current, hits, misses = -1, np.nan, 0.0, 0.0
+        for i in order:
+            if w[0, i] > 0.0:
+                if z[i] != current:
+                    last, current, hits, misses = last + 1, z[i], 0.0, 0.0
+                hits, misses = hits + w[k, i] * y[i], misses + w[k, i] * (1.0 - y[i])
+                distinct[last], events[k, last], others[k, last] = current, hits, misses
     return distinct[: last + 1], events[:, : last + 1], others[:, : last + 1]
 
 

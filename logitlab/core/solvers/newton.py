@@ -105,7 +105,7 @@ def _start(task: Any, theta: Array, hessian: Hessian, exact: bool) -> Iterate:
 
 
 @also_in_kernels
-def _is_last(at: Iterate) -> bool:
+def is_last(at: Iterate) -> bool:
     """Whether this step leaves too little to be worth another."""
     slack = _EXACT_SLACK if at.exact else 1.0
     if at.decrement < DECREMENT_TOLERANCE * slack**1.5 and at.length < STEP_TOLERANCE * slack:
@@ -114,6 +114,11 @@ def _is_last(at: Iterate) -> bool:
         return False
     shrinkage = max(abs(at.decrement / at.previous) ** 0.5, _LEAST_SHRINKAGE)
     return max(at.length, at.user_length) * shrinkage < USER_TOLERANCE
+
+
+@also_in_kernels
+def finished(at: Iterate, path: Path) -> Solution:
+    return Solution(moved(at.theta, 1.0, at.step), at.value - at.decrement / 2, at.hessian, True, path)
 
 
 @also_in_kernels
@@ -128,8 +133,8 @@ def _solve(task: Any, theta: Array, hessian: Hessian, exact: bool, rules: _Rules
         if at.decrement < rules.value_tolerance and (at.exact or not rules.separated):
             return Solution(at.theta, at.value, at.hessian, True, path)
         stalls += _has_stalled(at)
-        if (_is_last(at) and (at.exact or not rules.confirm)) or stalls > _MOST_STALLS:
-            return Solution(moved(at.theta, 1.0, at.step), at.value - at.decrement / 2, at.hessian, True, path)
+        if (is_last(at) and (at.exact or not rules.confirm)) or stalls > _MOST_STALLS:
+            return finished(at, path)
         if len(path) > rules.max_iterations:
             break
         at, found = _advance(task, at, rules.exact_below)

@@ -1,5 +1,5 @@
 """A first fit, on a sample when the data is large. It usually proves that the MLE exists, and it gives every solver a
-start and a Hessian. It never supplies an answer: solvers still converge on all the rows.
+start and a Hessian. A sample never supplies an answer: solvers still converge on all the rows.
 """
 
 import numpy as np
@@ -15,7 +15,7 @@ from logitlab.core.solvers import newton
 
 _GOLDEN = (5**0.5 - 1) / 2
 _PILOT_ABOVE = 6e5  # the work of a Hessian; under it, a pilot's own overhead is more than it saves
-_ROUGH_STEPS = 5  # enough where rows overlap; where they do not, more would only walk away
+_ROUGH_STEPS = 9  # enough where rows overlap; where they do not, more would only walk away
 _CHEAP_HESSIAN = 8  # passes; an exact Hessian that costs fewer is computed at every step
 _NOISE_ALLOWANCE = 1.3  # rows differ in curvature as well as in weight, which makes a sample count for fewer
 _DENOISE_ABOVE = 24  # terms; with fewer, the sample's Hessian is close enough or an exact one cheap enough
@@ -77,8 +77,8 @@ def _rough_fit(pilot: Problem, is_sample: bool) -> Array | None:
     if is_sample:  # within the sample's own noise; starting as if the columns were uncorrelated often needs no Hessian
         hessian = np.eye(pilot.size) * (pilot.class_totals.prod() / pilot.total)
         enough = 0.1 * pilot.size * pilot.total / pilot.rows
-    elif pilot.pack() is not None:
-        hessian, enough = None, 1e-3 * pilot.total / pilot.rows
+    elif pilot.pack() is not None:  # so near that the proof's step is the fit's last
+        hessian, enough = None, 1e-10 * pilot.total / pilot.rows
     else:
         return None
     start = pilot.base_rate()
@@ -117,9 +117,13 @@ def _sharpened(problem: Problem, theta: Array, hessian: Array) -> Array:
     return hessian
 
 
+def _is_binary_and_tall(problem: Problem) -> bool:
+    return problem.classes == 2 and problem.rows > problem.size
+
+
 def warm_start(problem: Problem) -> tuple[Array, Array | None]:
     """Theta near the MLE, and an approximate Hessian of the likelihood there if one can be trusted."""
-    if problem.classes == 2 and problem.rows > problem.size and (trial := pilot_trial(problem)).proved:
+    if _is_binary_and_tall(problem) and (trial := pilot_trial(problem)).proved:
         theta = trial.iterate.theta + trial.iterate.step
         return theta, _sharpened(problem, theta, trial.iterate.hessian)
     pilot = _pilot(problem)
@@ -143,6 +147,10 @@ def mode(
 
     With a `start` may come the likelihood's `hessian` near it.
     """
+    if precision is None and start is None and _is_binary_and_tall(problem) and not is_sampled(problem):
+        proved, at = pilot_trial(problem)
+        if proved and newton.is_last(at):
+            return newton.finished(at, [(at.theta, at.value, at.gradient)])
     objective = problem.compact if isinstance(precision, Precision) else problem.objective
     design, hessian_work = problem.design, problem.design.work(pairs=True) * (problem.classes - 1) ** 2
     # A sample says little about rare levels, so it is no start for them.
