@@ -100,7 +100,8 @@ def penalty_path(X: Any, y: Any, l1_ratio: float = 1.0, penalties: Any = 100, sa
         grid = np.sort([number("a penalty", value, 0, strict=True) for value in penalties])[::-1]
     else:
         grid = coordinate.penalty_grid(problem, l1_ratio, count("penalties", penalties, 1, 10_000))
-    thetas, converged = zip(*((found.theta, found.converged) for found in coordinate.path(problem, grid, l1_ratio)))
+    with problem.design.quiet_blas():
+        thetas, converged = zip(*((one.theta, one.converged) for one in coordinate.path(problem, grid, l1_ratio)))
     beta = problem.design.to_user(np.array(thetas))
     return PenaltyPath(grid, beta[:, 0], beta[:, 1:], all(converged), diagnose(problem).kind)
 
@@ -216,11 +217,12 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
                 factors = problem.total / (problem.classes * problem.class_totals)
             problem = replace(class_weighted(problem, factors), before_rebalancing=problem)
         entry.check_problem(problem)
-        fit = entry.learner.fit(problem, (seed, "all"))
-        if not isinstance(fit, Fit):
-            raise InputError("LogitClassifier's strategy must be a logistic one.")
-        self.classes_ = classes
-        self._describe(fit)
+        with problem.design.quiet_blas():
+            fit = entry.learner.fit(problem, (seed, "all"))
+            if not isinstance(fit, Fit):
+                raise InputError("LogitClassifier's strategy must be a logistic one.")
+            self.classes_ = classes
+            self._describe(fit)
         return self
 
     def _describe(self, fit: Fit) -> None:

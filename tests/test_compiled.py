@@ -10,8 +10,9 @@ from pathlib import Path
 
 import numpy as np
 from conftest import simulate
+from threadpoolctl import threadpool_info, threadpool_limits
 
-from logitlab.core import compiled
+from logitlab.core import compiled, threads
 from logitlab.core.problem import Problem
 
 SOURCES = sorted((compiled._ROOT / "logitlab").rglob("*.py"))
@@ -51,8 +52,20 @@ def test_the_cache_key_sees_every_import_and_every_kernel():
 def test_threads_change_no_digit():
     problem, theta = Problem.of(*simulate(60_000, 12)), np.linspace(-1, 1, 13)
     shared = problem.objective(theta, True)
-    with compiled.single_threaded():
+    with threads.single_threaded():
         alone = problem.objective(theta, True)
-    assert compiled.range_count(problem.rows, problem.design.work(pairs=True)) > 1
+    assert threads.range_count(problem.rows, problem.design.work(pairs=True)) > 1
     for found, expected in zip(shared, alone):
         np.testing.assert_array_equal(found, expected)
+
+
+def test_blas_gets_its_threads_back_only_when_the_last_fit_ends():
+    def counts():
+        return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+
+    with threadpool_limits(2, "blas"):
+        with threads.one_blas_thread:
+            with threads.one_blas_thread:
+                assert counts() == {1}
+            assert counts() == {1}
+        assert counts() == {2}

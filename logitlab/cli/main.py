@@ -48,6 +48,7 @@ def main() -> NoReturn:
         print(f"logitlab {__version__}" if "--version" in words else _help().rstrip())
         sys.exit(0)
     interrupts.listen()
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")  # its idle threads would spin on cores that are needed
     gc.set_threshold(200_000)  # a short run is mostly imports, where collecting finds nothing
     status, message = run(words)
     if message:

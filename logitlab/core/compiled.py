@@ -1,12 +1,8 @@
-"""How kernels are compiled, cached and spread over threads."""
+"""How kernels are compiled and cached."""
 
-import os
 import re
-import threading
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -88,50 +84,6 @@ jit_sums = _compiler(fastmath={"contract", "reassoc", "nsz"})
 jit_inline = numba.njit(fastmath={"contract"}, error_model="numpy", forceinline=True, no_cpython_wrapper=True)
 # Each kernel that calls another compiles it again. A thin wrapper is pasted into its caller, which saves that round.
 jit_pasted = numba.njit(inline="always")
-
-MOST_RANGES = 16
-_LEAST_ROWS = 64  # in a range
-_SWITCH_WORK = 3e5  # handing a range to a thread costs about as much as reading this many cells
-
-_thread = threading.local()
-
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, thread_name_prefix="logitlab")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
-
-
-def thread_count() -> int:
-    return 1 if getattr(_thread, "alone", False) else numba.config.NUMBA_NUM_THREADS
-
-
-@contextmanager
-def single_threaded() -> Iterator[None]:
-    """For a worker whose siblings already fill the cores."""
-    before, _thread.alone = getattr(_thread, "alone", False), True
-    try:
-        yield
-    finally:
-        _thread.alone = before
-
-
-def range_count(rows: int, work_per_row: float, most: int = MOST_RANGES) -> int:
-    """A power of two. It ignores the core count, so sums do too."""
-    wanted = min(most, rows / _LEAST_ROWS, (rows * work_per_row / _SWITCH_WORK) ** 0.5)
-    return 1 if wanted < 2 else 1 << (int(wanted).bit_length() - 1)
-
-
-def over_rows(task: Callable[[int, int], T], rows: int, work_per_row: float, most: int = MOST_RANGES) -> Sequence[T]:
-    """Run `task(start, stop)` over ranges of rows."""
-    ranges = range_count(rows, work_per_row, most)
-    if ranges == 1:
-        return [task(0, rows)]
-    edges = [rows * part // ranges for part in range(ranges + 1)]
-    return list((map if thread_count() == 1 else _pool().map)(task, edges[:-1], edges[1:]))
 
 
 def frozen(values: Array, dtype: Any = np.float64) -> Array:

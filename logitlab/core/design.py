@@ -7,6 +7,7 @@ indifferent to the units of a column. `to_user` turns theta into coefficients in
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,13 +16,15 @@ import numpy as np
 
 from logitlab.core import linear
 from logitlab.core.columns import Table, as_array, select
-from logitlab.core.compiled import ABSENT, MOST_RANGES, Array, frozen, or_absent, over_rows
+from logitlab.core.compiled import ABSENT, Array, frozen, or_absent
 from logitlab.core.kernels import entries, passes
 from logitlab.core.scaling import measured
 from logitlab.core.storage import Storage, laid_out
+from logitlab.core.threads import MOST_RANGES, one_blas_thread, over_rows
 
 _ENTRY_WORK = 6  # reading a sparse cell costs about as much as this many dense ones
 _ROW_WORK = 8  # and so do a row's exponential and logarithm
+_BLAS_THREADS_FROM = 2**18  # multiplications in one call
 _READS_PER_SUM = 64  # each range of rows holds sums of its own, so it should read many cells for each of them
 
 
@@ -87,6 +90,11 @@ class Design:
     def work(self, pairs: bool = False) -> float:
         """The cost of a row in a pass, in dense cells read. With `pairs`, in one that also multiplies its cells."""
         return self._work[pairs]
+
+    def quiet_blas(self) -> AbstractContextManager[None]:
+        """For work on this design. On a tiny one BLAS starts no threads, and on a wide dense one they pay."""
+        tiny = self.rows * self.terms**2 < _BLAS_THREADS_FROM
+        return nullcontext() if tiny or self.dense_columns > linear.LAPACK_ABOVE else one_blas_thread
 
     def take(self, rows: Array | None = None, terms: Array | None = None) -> Design:
         """Copy some rows or terms (in increasing order, the intercept first), keeping these coordinates."""

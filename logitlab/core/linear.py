@@ -4,7 +4,7 @@ import numpy as np
 
 from logitlab.core.compiled import Array, jit_sums
 
-_LAPACK_ABOVE = 400  # below this size, waking BLAS threads costs more than they save
+LAPACK_ABOVE = 400  # below this size, waking BLAS threads costs more than they save
 LEAST_PIVOT = 1e-15  # of its diagonal entry: a smaller one is rounding
 
 
@@ -36,7 +36,7 @@ def _has_full_rank(lower: Array) -> bool:
 
 def cholesky(matrix: Array, tolerance: float = LEAST_PIVOT) -> Array | None:
     """The factor, or None unless the matrix is positive definite by that margin."""
-    if len(matrix) <= _LAPACK_ABOVE:
+    if len(matrix) <= LAPACK_ABOVE:
         lower = factor(np.ascontiguousarray(matrix), tolerance)
         return lower if _has_full_rank(lower) else None
     try:
@@ -95,7 +95,7 @@ def invert_lower(lower: Array) -> Array:
 
 
 def invert_factor(lower: Array) -> Array:
-    if len(lower) <= _LAPACK_ABOVE:
+    if len(lower) <= LAPACK_ABOVE:
         return invert_lower(lower)
     from scipy.linalg.lapack import dtrtri
 

@@ -9,11 +9,12 @@ import numpy as np
 
 from logitlab.core import likelihood
 from logitlab.core.columns import Table
-from logitlab.core.compiled import Array, jit_sums, over_rows
+from logitlab.core.compiled import Array, jit_sums
 from logitlab.core.design import Design
 from logitlab.core.inference.profile import Z95
 from logitlab.core.likelihood import row_complement, row_risk
 from logitlab.core.softmax import with_reference
+from logitlab.core.threads import over_rows
 
 _ROWS_AT_ONCE = 16  # with every draw: few enough for the cache, and for BLAS to stay on one thread
 _DELTA_ROWS = 256

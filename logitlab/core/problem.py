@@ -11,13 +11,14 @@ import numpy as np
 from logitlab.core import likelihood
 from logitlab.core.arrow import Arrow
 from logitlab.core.columns import Table, by_rows
-from logitlab.core.compiled import Array, frozen, or_absent, over_rows, range_count
+from logitlab.core.compiled import Array, frozen, or_absent
 from logitlab.core.design import Design
 from logitlab.core.kernels import passes
 from logitlab.core.layout import Layout
 from logitlab.core.objective import Objective, Packed, Point
 from logitlab.core.precision import Precision
 from logitlab.core.solvers import newton
+from logitlab.core.threads import over_rows, range_count
 from logitlab.errors import InputError
 
 MAX_TERMS = 5_000  # for a strategy that factors a terms x terms matrix, and for the dense columns of any

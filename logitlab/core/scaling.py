@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from logitlab.core.columns import Table, as_array, select
-from logitlab.core.compiled import Array, or_absent, over_rows
+from logitlab.core.compiled import Array, or_absent
 from logitlab.core.kernels import entries, passes
 from logitlab.core.storage import Storage
+from logitlab.core.threads import over_rows
 from logitlab.errors import InputError
 
 _SPIKY_ROOT_KURTOSIS = 30  # as for a level with one row in 900

@@ -10,12 +10,9 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
-from threadpoolctl import ThreadpoolController
-
-from logitlab.core.compiled import single_threaded, thread_count
+from logitlab.core.threads import one_blas_thread, single_threaded, thread_count
 from logitlab.errors import InputError
 from logitlab.settings import count
 from logitlab.targets import own_modules
@@ -29,15 +26,9 @@ def silently(items: Iterable[Any], description: str, total: int) -> Iterable[Any
     return items
 
 
-@lru_cache(maxsize=1)
-def _thread_pools(modules_loaded: int) -> ThreadpoolController:
-    return ThreadpoolController()  # slow to build, and out of date once another library has loaded
-
-
 def _alone(task: Callable[..., Any], argument: Any) -> Any:
     """BLAS stays on one thread: more would fight the other workers, and could change the last digit."""
-    _thread_pools(len(sys.modules)).limit(limits=1, user_api="blas")
-    with single_threaded():
+    with one_blas_thread, single_threaded():
         return task(argument)
 
 
@@ -134,8 +125,7 @@ class Engine:
         else:
             threads = ThreadPoolExecutor(workers)
             try:
-                with _thread_pools(len(sys.modules)).limit(limits=1, user_api="blas"):
-                    yield threads, workers
+                yield threads, workers
             finally:
                 threads.shutdown(wait=False, cancel_futures=True)
 

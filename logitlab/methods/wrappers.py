@@ -23,7 +23,8 @@ class Seeded:
     name: str
 
     def fit(self, problem: Problem, key: Key) -> Learnt:
-        return self.strategy.fit(problem, LazyRng(*key, self.name))
+        with problem.design.quiet_blas():
+            return self.strategy.fit(problem, LazyRng(*key, self.name))
 
 
 @shared

@@ -265,7 +265,8 @@ def contrast(
     if why_none(fit, method, clusters) or not moving.any():
         return out
     request = _Request(method, clusters, p_values, track, terms)
-    return _placed(out, moving, _inferred(fit, contrasts[moving].astype(np.float64), request))
+    with fit.problem.design.quiet_blas():
+        return _placed(out, moving, _inferred(fit, contrasts[moving].astype(np.float64), request))
 
 
 def _each_level(fit: Fit, at: Array) -> Inference:

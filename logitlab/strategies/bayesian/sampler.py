@@ -13,7 +13,8 @@ import numpy as np
 import pyarrow as pa
 from numba import types
 
-from logitlab.core.compiled import Array, callback, jit, thread_count
+from logitlab.core.compiled import Array, callback, jit
+from logitlab.core.threads import thread_count
 from logitlab.strategies.bayesian import density, pointers
 from logitlab.strategies.bayesian.density import DENSITY, Density
 

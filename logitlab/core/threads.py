@@ -1,0 +1,90 @@
+"""How passes are spread over threads, and how BLAS is kept from fighting them."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache, lru_cache
+from typing import Any, TypeVar
+
+import numba
+from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
+
+MOST_RANGES = 16
+_LEAST_ROWS = 64  # in a range
+_SWITCH_WORK = 3e5  # handing a range to a thread costs about as much as reading this many cells
+
+_thread = threading.local()
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, thread_name_prefix="logitlab")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def thread_count() -> int:
+    return 1 if getattr(_thread, "alone", False) else numba.config.NUMBA_NUM_THREADS
+
+
+@contextmanager
+def single_threaded() -> Iterator[None]:
+    """For a worker whose siblings already fill the cores."""
+    before, _thread.alone = getattr(_thread, "alone", False), True
+    try:
+        yield
+    finally:
+        _thread.alone = before
+
+
+def range_count(rows: int, work_per_row: float, most: int = MOST_RANGES) -> int:
+    """A power of two. It ignores the core count, so sums do too."""
+    wanted = min(most, rows / _LEAST_ROWS, (rows * work_per_row / _SWITCH_WORK) ** 0.5)
+    return 1 if wanted < 2 else 1 << (int(wanted).bit_length() - 1)
+
+
+def over_rows(task: Callable[[int, int], T], rows: int, work_per_row: float, most: int = MOST_RANGES) -> Sequence[T]:
+    """Run `task(start, stop)` over ranges of rows."""
+    ranges = range_count(rows, work_per_row, most)
+    if ranges == 1:
+        return [task(0, rows)]
+    edges = [rows * part // ranges for part in range(ranges + 1)]
+    return list((map if thread_count() == 1 else _pool().map)(task, edges[:-1], edges[1:]))
+
+
+@lru_cache(maxsize=1)
+def _blas(modules_loaded: int) -> ThreadpoolController:
+    """Slow to build, and out of date once another library has loaded."""
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _OneBlasThread:
+    """After each call, BLAS's threads spin for long enough to halve the speed of the next passes.
+
+    The limit holds for the whole process, so it is lifted only when the last thread that asked for it leaves.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._limits = threading.Lock(), 0, dict[Any, Any]()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._inside += 1
+            if (libraries := _blas(len(sys.modules))) not in self._limits:
+                self._limits[libraries] = libraries.limit(limits=1)
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            while self._limits and not self._inside:
+                self._limits.popitem()[1].restore_original_limits()
+
+
+one_blas_thread = _OneBlasThread()
