@@ -1,2 +1,2 @@
 name: local
-workers: null  # all cores
+workers: null  # as many cores as help

@@ -86,7 +86,7 @@ class Optimism:
         for index in block:
             split = self.validation.split(index)
             assert split.train is not None and split.drawn is not None
-            left_out = (1 - 1 / counts) ** split.drawn
+            left_out = 1.0 * (split.drawn == 0) if units.counts is None else (1 - 1 / counts) ** split.drawn
             rows, base = np.flatnonzero(left_out), base_log_odds(split.train)
             attempts = evaluate(self.entries, split.train, split.key, split.test)
             for tally, entry, attempt, apparent in zip(tallies, self.entries, attempts, apparent_risks):

@@ -27,6 +27,8 @@ from logitlab.metrics.assessment import Assessment, with_curve
 
 T = TypeVar("T")
 
+_THREADS_FROM = 30_000  # cells; a smaller fit is mostly Python, which threads only slow down
+
 
 class Scored(NamedTuple):
     attempts: Sequence[Ending]
@@ -66,7 +68,10 @@ class Run:
 
     def _in_order(self, task: Callable[[Any], list[T]], arguments: Sequence[Any]) -> Iterable[Sequence[T]]:
         """For each entry, what each task gave it, whichever finished first."""
-        finished = self.engine.run(task, arguments, len(arguments))
+        engine, brief = self.engine, self.data.values.size < _THREADS_FROM
+        if brief and engine == Engine() and not any(entry.is_slow for entry in self.entries):
+            engine = Engine(workers=1)
+        finished = engine.run(task, arguments, len(arguments))
         by_argument = dict(self.progress(finished, "Validating", len(arguments)))
         return zip(*(by_argument[argument] for argument in arguments))
 

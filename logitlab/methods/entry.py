@@ -84,6 +84,11 @@ class Entry:
         return self.name not in (BASE_RATE, "column")
 
     @property
+    def is_slow(self) -> bool:
+        """Whether one fit may take long even on a small table."""
+        return self.name in ("posterior", "outside")
+
+    @property
     def takes_prior(self) -> bool:
         return self.is_shipped and takes(self.target, "prior")
 

@@ -20,7 +20,7 @@ def run(store: Store, command: str, engine: Engine, progress: Progress) -> int:
     plan, sources = store.plan, sources_of(store.plan)
     with store.writing(command, about_tables(sources)):
         done = store.finished()
-        slow = any(entry.name in ("posterior", "outside") for entry in plan.scenarios[0].entries)
+        slow = any(entry.is_slow for entry in plan.scenarios[0].entries)
         size = int(np.clip((~done).sum() // _LEAST_BLOCKS, 1, 2 if slow else _MOST_IN_A_BLOCK))
         options = int(plan.spec["seed"]), plan.spec["published"] is not None
 
