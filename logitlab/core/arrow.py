@@ -8,7 +8,7 @@ independent of all else, and conjugate gradients make solves exact again.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -51,6 +51,7 @@ class Arrow:
     design: Design
     curvatures: Array
     precision: Precision
+    sums: dict[int, tuple[Array, Array]] = field(default_factory=dict)  # by width; another precision shares them
     size: ClassVar[int] = 0  # of the cells that it holds: there are none for a solver to update
 
     def __add__(self, precision: Precision) -> Arrow:
@@ -85,8 +86,10 @@ class _Parts(NamedTuple):
 
 def _sums(hessian: Arrow, width: int) -> tuple[Array, Array]:
     design, dense = hessian.design, hessian.design.dense_columns + 1
-    gram, border = design.sums(np.zeros(design.terms), ABSENT, hessian.curvatures, None, width)[2:]
-    return np.tril(gram[:dense, :dense]), border
+    if width not in hessian.sums:
+        gram, border = design.sums(np.zeros(design.terms), ABSENT, hessian.curvatures, None, width)[2:]
+        hessian.sums[width] = np.tril(gram[:dense, :dense]), border
+    return hessian.sums[width]
 
 
 def _exact_parts(hessian: Arrow) -> _Parts:

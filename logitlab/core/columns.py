@@ -52,13 +52,22 @@ def select(X: Table, columns: Array) -> Table:
         return X
     if isinstance(X, Columns | Indexed):
         return X.select(columns)
+    return parted(X, columns[:0], columns)[1] if is_sparse(X) else X[:, columns]
+
+
+def parted(X: Table, dense: Array, others: Array) -> tuple[Array, Table]:
+    """Some columns as an array, and `others` as they are. A sparse matrix is read once for both."""
+    if len(others) == X.shape[1]:
+        return np.empty((X.shape[0], 0)), X
     if not is_sparse(X):
-        return X[:, columns]
-    X = by_rows(X)
-    kept = entries.picked(unsigned(X.indptr), unsigned(X.indices), frozen(X.data), _renumbered(columns, X.shape[1]))
-    chosen = type(X)(kept, shape=(X.shape[0], len(columns)))
-    chosen.has_canonical_format = True
-    return chosen
+        return as_array(select(X, dense)), select(X, others)
+    X, cells = by_rows(X), np.zeros((len(dense), X.shape[0]))
+    numbers = _renumbered(others, X.shape[1])
+    numbers[dense] = -2 - np.arange(len(dense))
+    kept = entries.picked(unsigned(X.indptr), unsigned(X.indices), frozen(X.data), numbers, cells)
+    rest = type(X)(kept, shape=(X.shape[0], len(others)))
+    rest.has_canonical_format = True
+    return cells.T, rest
 
 
 @dataclass(frozen=True, eq=False)

@@ -175,11 +175,12 @@ class Problem:
         return Point(value, gradient, self.design.full_hessian(gram, border) if with_hessian else gram)
 
     def _with_arrow(self, theta: Array, with_hessian: bool) -> Point:
-        point = self.point(theta, False)
         if not with_hessian:
-            return point
-        curvatures = frozen(self.w * likelihood.curvature(self.log_odds(theta)))
-        return point._replace(hessian=Arrow(self.design, curvatures, Precision(np.zeros(self.size))))
+            return self.point(theta, False)
+        z = frozen(self.log_odds(theta))
+        value, gradient, *_ = self.design.sums(np.zeros(self.size), self.y, self.weights, z)
+        curvatures = frozen(self.w * likelihood.curvature(z))
+        return Point(value, gradient, Arrow(self.design, curvatures, Precision(np.zeros(self.size))))
 
     def pack(self) -> Packed | None:
         """None for a problem that is large enough to share among threads."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitlab.core.columns import Columns, Indexed, Table, as_array, by_rows, is_sparse, select, unsigned
+from logitlab.core.columns import Columns, Indexed, Table, as_array, by_rows, is_sparse, parted, unsigned
 from logitlab.core.compiled import ABSENT, Array, frozen
 from logitlab.core.kernels import entries
 from logitlab.core.kernels.entries import Entries
@@ -73,10 +73,11 @@ def _split(X: Table) -> Storage:
         filled = np.ones(len(columns), bool)
         if not isinstance(part, np.ndarray):
             filled = _non_zero_counts(part) > _DENSE_SHARE * rows
+        cells, rest = parted(part, np.flatnonzero(filled), np.flatnonzero(~filled))
         if filled.any():
-            dense.append((as_array(select(part, np.flatnonzero(filled))), columns[filled]))
+            dense.append((cells, columns[filled]))
         if not filled.all():
-            sparse.append((select(part, np.flatnonzero(~filled)), columns[~filled]))
+            sparse.append((rest, columns[~filled]))
     sparse.sort(key=lambda pair: len(pair[1]))  # an arrow eliminates the last
     return Storage(
         *_as_cells(_side_by_side([part for part, _ in dense], rows)),

@@ -47,8 +47,11 @@ def counts(columns: Array, width: int) -> Array:
 
 
 @jit
-def picked(starts: Array, columns: Array, values: Array, renumbered: Array) -> tuple[Array, Array, Array]:
-    """The entries whose new column is not -1. It has no branch to mispredict, and takes a third of SciPy's time."""
+def picked(starts: Array, columns: Array, values: Array, renumbered: Array, dense: Array) -> tuple[Array, Array, Array]:
+    """The entries whose new column is not negative, in a third of SciPy's time.
+
+    A column of -1 is dropped. Those from -2 down are written to the rows of `dense`.
+    """
     new_starts, count = np.zeros(starts.size, np.int32), np.uintp(0)
     new_columns, new_values = np.empty(columns.size, np.int32), np.empty(columns.size)
     for i in range(starts.size - 1):
@@ -56,6 +59,8 @@ def picked(starts: Array, columns: Array, values: Array, renumbered: Array) -> t
             column = renumbered[columns[entry]]
             new_columns[count], new_values[count] = column, values[entry]
             count += np.uintp(column >= 0)
+            if column < -1:
+                dense[-2 - column, i] = values[entry]
         new_starts[i + 1] = count
     return new_values[:count], new_columns[:count], new_starts
 

@@ -168,13 +168,18 @@ def sums(
     """
     slopes = _stored_slopes(theta, matrix.place, matrix.scale, matrix.shift)
     value, gradient, dense = 0.0, np.zeros(theta.size), matrix.centre.size + 1
-    work = np.empty((5, PADDED))
+    work, has_slopes = np.empty((5, PADDED)), False
+    for slope in slopes:
+        has_slopes |= slope != 0.0
     z, w, losses, scores, tails = work[0], work[1], work[2], work[3], work[4]
     panel = blocks.new_panel(dense if width else 0)
     gram, border = np.zeros((panel.shape[0], panel.shape[0])), np.zeros((theta.size - dense if width else 0, width + 1))
     for start in range(first, last, BLOCK):
         size = min(BLOCK, last - start)
-        _log_odds(matrix, start, size, slopes, offset, z)
+        if has_slopes:
+            _log_odds(matrix, start, size, slopes, offset, z)
+        else:
+            _load(offset, start, size, 0.0, z)
         _load(weights, start, size, 1.0, w)
         outcomes = y[start : start + size]
         if not y.size:
