@@ -16,6 +16,8 @@ from logitlab.core.kernels.elementary import exp_minus_abs
 from logitlab.core.kernels.entries import Entries
 from logitlab.core.likelihood import row_complement, row_curvature, row_loss, row_miss, row_risk, row_score
 
+_CACHED_CELLS = 2**14  # a block is read twice, so wide rows come in shorter blocks
+
 
 class Matrix(NamedTuple):
     cells: Array
@@ -174,8 +176,9 @@ def sums(
     z, w, losses, scores, tails = work[0], work[1], work[2], work[3], work[4]
     panel = blocks.new_panel(dense if width else 0)
     gram, border = np.zeros((panel.shape[0], panel.shape[0])), np.zeros((theta.size - dense if width else 0, width + 1))
-    for start in range(first, last, BLOCK):
-        size = min(BLOCK, last - start)
+    step = BLOCK if width or matrix.by_column else min(BLOCK, 8 * (1 + _CACHED_CELLS // (8 * dense)))
+    for start in range(first, last, step):
+        size = min(step, last - start)
         if has_slopes:
             _log_odds(matrix, start, size, slopes, offset, z)
         else:
