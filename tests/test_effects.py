@@ -196,3 +196,9 @@ def test_a_class_that_a_level_rules_out_keeps_its_name():
     frame = pd.DataFrame({"coat": coats * 6 + coats[1:] * 4, "farm": ["a"] * 18 + ["b"] * 8})
     model = logitlab.fit(frame, "coat ~ farm", "mle", multiclass="softmax")
     assert model.separation["explanation"] == "no row with farm = b is black and white"
+
+
+def test_one_far_row_does_not_set_a_round_step(loans):
+    rare = loans.assign(images=np.where(loans.index < 12, 1 + 19 * (loans.index == 0), 0))
+    labels = [label for label, _ in rows_by_label(logitlab.fit(rare, "y ~ images + balance"))]
+    assert [label for label in labels if ": per" in label] == ["balance: per 1,000"]

@@ -164,3 +164,10 @@ def test_many_counted_rows_have_the_errors_of_the_observations_that_they_count()
     found = logitlab.calibrate(events, risks, trials=np.full(2000, 40))
     for name in ("auc", "calibration_intercept", "calibration_slope"):
         assert np.ptp(found.metric_intervals[name]) == pytest.approx(3.92 * found.metrics[f"{name}_se"], rel=0.15)
+
+
+def test_a_verdict_on_a_few_complete_rows_says_how_to_use_the_rest():
+    frame = frame_of(*simulate(300, 2))
+    frame["late"] = np.where(frame.index < 80, frame.index % 7, np.nan)
+    assert "only the 80 rows with no missing value" in logitlab.compare(frame, "y", ["map"]).verdict
+    assert "rests on only" not in logitlab.compare(frame, "y", ["map"], missing="indicator").verdict

@@ -38,9 +38,9 @@ def _as_written(sheet: Sheet, column: int, labels: list[str]) -> list[str]:
     return [written[label] for label in labels]
 
 
-def _naming_the_event(labels: list[str]) -> Way:
-    likelier = "+" if "+" in labels else labels[1]
-    return f"if '{likelier}' is the event", {"event": likelier}
+def _naming_the_event(labels: list[str]) -> list[Way]:
+    likelier_first = labels if labels[0] == "+" else labels[::-1]
+    return [(f"if '{label}' is the event", {"event": label}) for label in likelier_first]
 
 
 def _too_many(sheet: Sheet, column: int, found: Levels, rows: Array, event: Any) -> Fault:
@@ -52,7 +52,7 @@ def _too_many(sheet: Sheet, column: int, found: Levels, rows: Array, event: Any)
         purpose, fix = as_missing([f"{name}:{labels[code]}" for code in rare])
         pair = [labels[code] for code in sorted([first, second])]
         if event is None and _meanings(sheet, column, pair) is None:
-            which, named = _naming_the_event(pair)
+            which, named = _naming_the_event(pair)[0]
             purpose, fix = f"{purpose}, {which}", {**fix, **named}
         ways.append((purpose, fix))
     return Fault(
@@ -68,7 +68,7 @@ def _is_event(sheet: Sheet, column: int, labels: list[str], meanings: list[bool]
     if event is None:
         if meanings is None:
             cause = f"The outcome '{name}' holds {_quoted(labels)}. Say which is the event."
-            raise Fault(cause, [_naming_the_event(labels)])
+            raise Fault(cause, _naming_the_event(labels))
         return meanings
     key = level_key(event)
     for spelt in (labels, _as_written(sheet, column, labels)):
@@ -76,7 +76,7 @@ def _is_event(sheet: Sheet, column: int, labels: list[str], meanings: list[bool]
             return [own == key for own in keys]
     if meanings is not None and key in TRUTH:
         return [meaning == TRUTH[key] for meaning in meanings]
-    raise Fault(f"The outcome '{name}' holds {_quoted(labels)}, and not '{event}'.", [_naming_the_event(labels)])
+    raise Fault(f"The outcome '{name}' holds {_quoted(labels)}, and not '{event}'.", _naming_the_event(labels))
 
 
 def classes_of(

@@ -13,6 +13,7 @@ from logitlab.evaluation.sentences import is_flattered
 from logitlab.evaluation.standings import ALPHA, Contender, differences, preferred
 from logitlab.files import real
 from logitlab.metrics.faults import Figure
+from logitlab.model.data_summary import LARGE_SHARE
 
 _MOST_TITLES = 12
 
@@ -172,6 +173,14 @@ class _Judgement:
         if flattered := [one.title for one in self.models if is_flattered(one.result)]:
             yield f"The bootstrap corrects too little for {_listed(flattered)}, whose corrected figures are too good."
 
+    def _on_gaps(self) -> Iterator[str]:
+        result = self.best.result
+        share = result["rows_dropped"] / (result["rows_dropped"] + result["n_rows"])
+        can_fill = result["missing"].keys() - {result["data"]["target"]} and not result["data"]["imputed"]
+        if share >= LARGE_SHARE and can_fill:
+            kept = f"This rests on only the {result['n_rows']:,} rows with no missing value"
+            yield f"{kept}. To use rows with gaps too, compare again with data.missing=indicator."
+
     def _described(self, rows: Sequence[Difference]) -> str:
         by_reason: dict[str, list[Difference]] = {}
         for row in rows:
@@ -191,7 +200,7 @@ class _Judgement:
 
     def verdict(self) -> Verdict:
         on_choice = self._on_choice() if self.useful else ()
-        answer = [self._advice(), *on_choice, *self._on_signal()]
+        answer = [self._advice(), *on_choice, *self._on_signal(), *self._on_gaps()]
         usable = bool(self.useful) or self.best.is_base_rate
         return {
             "sentences": [*answer, *self._on_rebalancing(), *self._on_others(), *self._on_bootstrap()],

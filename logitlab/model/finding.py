@@ -7,10 +7,9 @@ from logitlab.core.fit import Fit
 from logitlab.errors import listing
 from logitlab.metrics.sample_size import shortfall
 from logitlab.model.analysis import Analysis
-from logitlab.model.data_summary import Dropped, class_totals
+from logitlab.model.data_summary import LARGE_SHARE, Dropped, class_totals
 
 _NOTABLE_SHARE = 0.05  # of rows left out; fewer can hardly move a risk
-_LARGE_SHARE = 0.25  # this many matter even if their event rate is the same
 _ENDED_WELL = ("converged", "stopped_early")
 _EXTENTS = {"complete": "completely", "quasi": "quasi-completely"}
 _DIVERGING = {
@@ -83,7 +82,7 @@ def _left_out(analysis: Analysis) -> tuple[str | None, bool]:
     dropped = Dropped.of(analysis.data)
     if not dropped.rows:
         return None, False
-    serious = dropped.share >= _LARGE_SHARE or (dropped.share >= _NOTABLE_SHARE and dropped.differ)
+    serious = dropped.share >= LARGE_SHARE or (dropped.share >= _NOTABLE_SHARE and dropped.differ)
     if not serious:
         return f"{dropped.clause}." if dropped.share >= _NOTABLE_SHARE else None, False
     consequence = ", so the rows that were fitted are not typical" if dropped.differ else ""

@@ -19,6 +19,7 @@ Kind = Literal["intercept", "term", "reference", "basis", "contrast", "group"]
 _MOST_LEVELS_CROSSED = 6  # a curve's odds ratio is given at each level of a category up to this wide
 _MOST_LEVELS_AT_MEDIANS = 30
 _MOST_CONTRASTS = 1000
+_EXTREMES = "greatest against least value"
 _LARGEST_LOG = 700  # past it, a finite odds ratio would print as 0 or infinity
 _UNDEFINED = (np.nan,) * len(Limits._fields)
 
@@ -79,7 +80,7 @@ def _ends(scorer: Scorer, column: int) -> tuple[float, float, str]:
             return lower, upper, "upper against lower quartile"
         if fifth < ninety_fifth:
             return fifth, ninety_fifth, "95th against 5th percentile"
-    return scorer.low[column], scorer.high[column], "greatest against least value"
+    return scorer.low[column], scorer.high[column], _EXTREMES
 
 
 def _quartile_lines(scorer: Scorer, column: int) -> Iterator[Line]:
@@ -92,8 +93,9 @@ def _quartile_lines(scorer: Scorer, column: int) -> Iterator[Line]:
 
 def _round_step(scorer: Scorer, column: int) -> float | None:
     """None where one unit is already a change worth speaking of, and one that can happen."""
-    low, high, _ = _ends(scorer, column)
-    step = power_of_ten(high - low) if high > low else 1.0
+    low, high, ends = _ends(scorer, column)
+    usual = (high - low) / 10 if ends == _EXTREMES else high - low  # one far row is no typical change
+    step = power_of_ten(usual) if high > low else 1.0
     too_large = step < 1 and scorer.high[column] - scorer.low[column] <= 1
     return step if step >= 10 or too_large else None
 
