@@ -157,3 +157,23 @@ def test_firth_s_term_tests_keep_the_whole_penalty():
 )
 def test_no_term_tests_where_they_would_not_hold(strategy, settings):
     assert logitlab.fit(FRAME, "y ~ x0 + k", strategy, **settings).term_tests.empty
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_firth_s_limits_hold_every_plausible_fit_that_was_seen(seed, monkeypatch):
+    X, seen, call = np.random.default_rng(seed).normal(size=(100, 10)), [], Jeffreys.__call__
+    y = 1.0 * (X.sum(axis=1) > 0)
+    fit = fitted(firth, X, y)
+    monkeypatch.setattr(Jeffreys, "__call__", lambda self, theta, full: seen.append(theta) or call(self, theta, full))
+    found, design = intervals.infer(fit), np.column_stack([np.ones(100), X])
+
+    def deviance(beta):
+        z = design @ beta
+        information = (design.T * expit(z) * expit(-z)) @ design
+        return 2 * np.logaddexp(0, (1 - 2 * y) * z).sum() - np.linalg.slogdet(information)[1]
+
+    cut = deviance(fit.estimates[0]) + stats.chi2.ppf(0.95, 1)
+    plausible = np.array([beta for beta in fit.problem.design.to_user(np.array(seen)) if deviance(beta) < cut])
+    slack = 1e-3 * (found.upper - found.lower)
+    assert (plausible > found.lower - slack).all() and (plausible < found.upper + slack).all()
+    assert ((found.p_value > 0.05) == (found.lower * found.upper < 0)).all()

@@ -16,7 +16,7 @@ Table = Any  # a two-dimensional ndarray, a SciPy sparse matrix or Columns
 
 def is_sparse(X: Table) -> bool:
     """Without importing scipy.sparse, which a dense fit never needs."""
-    return hasattr(X, "tocsr")
+    return hasattr(type(X), "tocsr")
 
 
 def as_array(X: Table) -> Array:

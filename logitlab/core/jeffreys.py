@@ -13,6 +13,7 @@ from logitlab.core.solvers import newton, pilot
 from logitlab.core.solvers.steps import InnerStep, newton_step
 
 _COUPLING_WORK = 2e6  # rows x terms x the rows whose coupling with all others the Hessian includes
+_IDLE = 0.01  # rows that have less leverage than this between them add nothing to the Hessian
 _SATURATED = 1e100  # a variance this large means that the rows' weights have all but underflowed
 _LOOSE_VARIANCE = 2.0  # of a row's log-odds; a tighter row cannot move far enough to matter
 _MOST_LOOSE, _MOST_SWITCHES = 500, 8
@@ -39,6 +40,8 @@ class Jeffreys:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.loosest = np.inf  # the largest variance of a row's log-odds, at the last theta evaluated
+        self.kept_below = -np.inf
+        self.kept: list[Array] = []  # each theta evaluated whose value was under that
 
     def __call__(self, theta: Array, with_hessian: bool) -> Point:
         value, gradient, information = self.problem.objective(theta, True)
@@ -51,7 +54,10 @@ class Jeffreys:
         if not self.loosest < _SATURATED:
             return Point(np.inf, gradient, information)
         hessian = information + self._penalty_hessian(theta, root, variances) if with_hessian else information
-        return Point(value - float(np.log(lower.diagonal()).sum()), gradient + pull, hessian)
+        value -= float(np.log(lower.diagonal()).sum())
+        if value < self.kept_below:
+            self.kept.append(theta)
+        return Point(value, gradient + pull, hessian)
 
     @cached_property
     def _dense(self) -> Array:
@@ -68,10 +74,12 @@ class Jeffreys:
         curvature = likelihood.curvature(z)
         weights = problem.w * curvature
         own = weights * variances * curvature
-        count = min(int(_COUPLING_WORK / (problem.rows * problem.size)), 20 + 3 * problem.size)
+        live = np.flatnonzero(weights * variances > _IDLE / problem.rows)  # under separation, few are
+        count = min(int(_COUPLING_WORK / (len(live) * problem.size)), 20 + 3 * problem.size)
         if not count:
             return problem.design.gram(own)
-        X, tilt = self._dense, 1 - 2 * likelihood.risk(z)
+        X, tilt = self._dense[live], 1 - 2 * likelihood.risk(z[live])
+        weights, variances, own = weights[live], variances[live], own[live]
         rows = np.argsort(-weights * (variances * tilt) ** 2)[:count]
         pairs = (X[rows] @ root.T @ root @ X.T) ** 2 * weights * weights[rows, None]
         pairs[:, rows] /= 2  # these pairs occur in both orders

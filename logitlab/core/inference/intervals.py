@@ -16,6 +16,7 @@ from logitlab.core.shared import shared
 from logitlab.errors import InputError
 
 METHODS = ("auto", "profile", "wald", "sandwich")
+_WIDENINGS = 3  # rounds; following one limit further can turn up fits beyond another
 WALD_WORK = 2e7  # rows x terms^2 above which `auto` uses Wald limits, if they agree with the profile
 MAX_SANDWICH_TERMS = 1000
 LEAST_CLUSTERS = 3
@@ -151,17 +152,18 @@ def _overlap_profile(fit: Fit) -> Profile:
 
 def _profiled(fit: Fit, contrasts: Array, se: Array, signs: Array, request: _Request) -> Inference:
     assert fit.profile is not None
-    out = np.full((3, len(contrasts)), np.nan)
+    out, moved = np.full((3, len(contrasts)), np.nan), np.zeros(len(contrasts))
     for at in request.track(list(range(len(contrasts)))):
         contrast, sign = contrasts[at], signs[at]
         if np.isnan(sign):
             out[:, at] = -np.inf, np.inf, 1.0  # the likelihood reaches its supremum at any value of this contrast
             continue
         profile = _overlap_profile(fit) if fit.profile.separated and not sign else fit.profile
-        moved = float(contrast @ (fit.theta - profile.estimate))  # a refitted intercept takes its limits along
-        out[:, at] = profile.interval(contrast, sign, request.p_values and not moved)
-        out[:2, at] += moved
-    return _inference("profile", se, lower=out[0], upper=out[1], p_value=out[2])
+        moved[at] = contrast @ (fit.theta - profile.estimate)  # a refitted intercept takes its limits along
+        out[:, at] = profile.interval(contrast, sign, request.p_values and not moved[at])
+    for at in [*range(len(contrasts))] * (_WIDENINGS if fit.profile.penalised else 0):
+        out[:, at] = fit.profile.widened(contrasts[at], *out[:, at])
+    return _inference("profile", se, lower=out[0] + moved, upper=out[1] + moved, p_value=out[2])
 
 
 def _model_based(fit: Fit, contrasts: Array, signs: Array, request: _Request) -> Inference:

@@ -19,7 +19,9 @@ from logitlab.core.solvers import newton
 from logitlab.core.solvers.steps import InnerStep, newton_step
 
 Z95 = 1.959963984540054
+_ROOT_TOLERANCE = 1e-4
 _RIVAL_ROUNDS = 6
+_OVERTAKEN = 1e-3  # of a limit's distance; less may be the solver's tolerance
 _BEARS_ON = 0.2  # the correlation with a loose row's log-odds from which holding a contrast may change the maximum
 
 
@@ -81,6 +83,8 @@ class Profile:
 
     def interval(self, contrast: Array, sign: float = 0.0, test: bool = True) -> tuple[float, float, float]:
         """95% limits, and the p-value for zero. `sign` is the side on which the contrast diverges, if any."""
+        if isinstance(self.objective, Jeffreys) and len(self._switches):
+            self.objective.kept_below = self._peak.value + (Z95 + _ROOT_TOLERANCE) ** 2 / 2
         centre, contrast = float(contrast @ self.estimate), self._own(contrast)
         along = self._covariance @ contrast
         reach, along = Z95 * math.sqrt(contrast @ along), along / (contrast @ along)
@@ -91,7 +95,7 @@ class Profile:
             start = self.theta + side * reach * along + reach**2 * bend
             found = self._quickly(contrast, start, Z95)
             if found is None:
-                distances[side] = side * self._limit(contrast, side, reach)
+                distances[side] = side * self._limit(contrast, side, reach, self._peak)
                 continue
             distances[side] = distance = float(contrast @ (found.theta - self.theta))
             if not self.separated:  # the ridge's bend and skew on one side foretell those on the other
@@ -105,6 +109,22 @@ class Profile:
                 found = Held(start, self._searched(contrast, held).value - self._peak.value)
             p_value = two_sided_p(math.sqrt(2 * max(found.rise, 0)))
         return centre + distances[-1], centre + distances[1], p_value
+
+    def widened(self, contrast: Array, lower: float, upper: float, p_value: float) -> tuple[float, float, float]:
+        """An interval, followed further if the search for any other limit came upon a plausible fit outside it."""
+        if not (isinstance(self.objective, Jeffreys) and self.objective.kept):
+            return lower, upper, p_value
+        centre, contrast = float(contrast @ self.estimate), self._own(contrast)
+        distances, moves = {-1: centre - lower, 1: upper - centre}, (self.objective.kept - self.theta) @ contrast
+        for side in distances:
+            reached, at = (side * moves).max(), (side * moves).argmax()
+            if reached > (1 + _OVERTAKEN) * distances[side]:
+                near = self._peak._replace(theta=self.objective.kept[at])
+                distances[side] = float(np.fmax(reached, self._limit(contrast, side, reached, near)))
+                if side * centre < 0:
+                    at_zero = self._held_at(contrast, float(contrast @ self.theta) - centre, near)
+                    p_value = float(np.maximum(p_value, two_sided_p(self._statistic_root(at_zero.value))))
+        return centre - distances[-1], centre + distances[1], p_value
 
     def _separated_reach(self, contrast: Array, wald: float, sign: float) -> float:
         """Back from infinity the loss grows by a factor of e with each Newton step's length."""
@@ -134,7 +154,7 @@ class Profile:
 
     def _from_either(self, objective: Objective, warm: Array, cold: Array, inner: InnerStep) -> newton.Solution:
         solve = partial(
-            newton.minimise, objective, value_tolerance=1e-10, separated=self.separated, inner=inner, max_iterations=100
+            newton.minimise, objective, value_tolerance=1e-8, separated=self.separated, inner=inner, max_iterations=100
         )
         values = [objective(start, False).value for start in (warm, cold)]
         if not np.isfinite(min(values)):
@@ -171,13 +191,13 @@ class Profile:
     def _statistic_root(self, value: float) -> float:
         return math.sqrt(max(2 * (value - self._peak.value), 0))
 
-    def _limit(self, contrast: Array, side: int, guess: float) -> float:
+    def _limit(self, contrast: Array, side: int, guess: float, near: newton.Solution) -> float:
         """The distance to the limit on one side, by safeguarded Newton steps on that distance."""
-        centre, near, rivals = float(contrast @ self.theta), self._peak, self._has_rivals(contrast)
+        centre, rivals = float(contrast @ self.theta), self._has_rivals(contrast)
         inside, outside, distance, doubts = 0.0, math.inf, guess, 8 if rivals else 0
         for _ in range(100):
             found = self._held_at(contrast, centre + side * distance, near)
-            if abs(self._statistic_root(found.value) - Z95) < 1e-4 or outside - inside < 1e-6 * distance:
+            if abs(self._statistic_root(found.value) - Z95) < _ROOT_TOLERANCE or outside - inside < 1e-6 * distance:
                 better = self._searched(contrast, found)
                 if better is not found and self._statistic_root(better.value) < Z95:
                     found, outside = better, math.inf
@@ -188,7 +208,7 @@ class Profile:
                 near = found if root < Z95 or not rivals else near  # outside, it may be a poor local maximum
                 slope = side * float(found.path[-1][2] @ lever(found.hessian, contrast))
                 proposal = distance + (Z95 - root) * root / slope if slope > 0 and root > 1e-3 else math.nan
-            if abs(root - Z95) < 1e-4 and math.isfinite(proposal):
+            if abs(root - Z95) < _ROOT_TOLERANCE and math.isfinite(proposal):
                 return proposal
             if doubts and root < Z95 and proposal > outside:  # that bound may have come from a poor local maximum
                 outside, doubts = math.inf, doubts - 1

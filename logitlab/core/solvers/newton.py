@@ -31,6 +31,7 @@ _FLAT = 1e-9  # a decrement that changes no conclusion
 _STALLED_FALL = 0.9
 _STALLED_LENGTH = 1e-3  # a longer step is not rounding: an outlying row is being pushed out of the way
 _MOST_STALLS = 8
+_STUCK_RATE, _MOST_STUCK = 1e-6, 2
 
 _CHEAP_HESSIAN = 3  # terms; with so few, an exact Hessian costs no more than an update
 _LONG_STEP = 0.5  # after a longer step, the old Hessian says little
@@ -87,10 +88,8 @@ def _advance(task: Any, at: Iterate, exact_below: float) -> tuple[Iterate, bool]
             if not refresh:
                 hessian = bfgs(at.hessian, at.theta, theta, at.gradient, gradient)
             step, decrement, length, user_length = propose(task, theta, gradient, hessian)
-            previous = np.inf if stay else at.decrement
-            return Iterate(
-                theta, value, gradient, hessian, refresh, step, decrement, length, user_length, previous
-            ), True
+            measures = decrement, length, user_length, np.inf if stay else at.decrement
+            return Iterate(theta, value, gradient, hessian, refresh, step, *measures), True
         rate, refresh = rate / 2, True
     return at, False
 
@@ -126,8 +125,14 @@ def _has_stalled(at: Iterate) -> bool:
     return at.exact and _STALLED_FALL * at.previous <= at.decrement < _FLAT and at.length < _STALLED_LENGTH
 
 
+@also_in_kernels
+def _is_stuck(before: Iterate, at: Iterate) -> bool:
+    """Rounding in the value denies a step the fall that it promises, so it is halved to nothing."""
+    return np.abs(at.theta - before.theta).max() < _STUCK_RATE * min(before.length, 1.0)
+
+
 def _solve(task: Any, theta: Array, hessian: Hessian, exact: bool, rules: _Rules) -> Solution:
-    at, stalls = _start(task, theta, hessian, exact), 0
+    at, stalls, stuck = _start(task, theta, hessian, exact), 0, 0
     path = [(at.theta, at.value, at.gradient)]
     while np.isfinite(at.decrement):
         if at.decrement < rules.value_tolerance and (at.exact or not rules.separated):
@@ -137,8 +142,9 @@ def _solve(task: Any, theta: Array, hessian: Hessian, exact: bool, rules: _Rules
             return finished(at, path)
         if len(path) > rules.max_iterations:
             break
-        at, found = _advance(task, at, rules.exact_below)
-        if not found:
+        before, (at, found) = at, _advance(task, at, rules.exact_below)
+        stuck = stuck + 1 if _is_stuck(before, at) else 0
+        if not found or stuck > _MOST_STUCK:
             break
         path.append((at.theta, at.value, at.gradient))
     return Solution(at.theta, at.value, at.hessian, at.exact and abs(at.decrement) < _FLAT, path)
