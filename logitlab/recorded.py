@@ -42,7 +42,7 @@ def _literal(value: Any, stand_in: str) -> str:
     """A table is never written out: its name stands for it."""
     if isinstance(value, os.PathLike):
         return repr(os.fspath(value))
-    if hasattr(value, "tolist") and stand_in not in ("data", "test"):
+    if hasattr(type(value), "tolist") and stand_in not in ("data", "test"):
         value = value.tolist()
     if hasattr(value, "columns") or (stand_in in ("data", "test", "model") and not isinstance(value, str)):
         return stand_in

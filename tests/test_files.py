@@ -218,6 +218,16 @@ def test_a_file_with_no_header(saved):
     assert_clean(read(saved(CLEAN.set_axis([0, 1, 2], axis=1)), "2"))
 
 
+def test_a_count_with_an_open_top_is_a_category(saved):
+    assert levels_of(read(saved(CLEAN.assign(children=["0", "1", "2+"] * 20)))) == ("0", "1", "2+")
+
+
+@pytest.mark.parametrize("name", ["dtype", "to_arrow", "tolist", "items", "index", "columns"])
+def test_a_frame_s_column_may_be_named_like_an_attribute(name):
+    model = logitlab.fit(CLEAN.rename(columns={"age": name}), "died")
+    np.testing.assert_allclose(model.coefficients.estimate, logitlab.fit(CLEAN, "died").coefficients.estimate)
+
+
 def test_levels_that_look_like_gaps(saved):
     regions = CLEAN.assign(region=["NA", "EU", "AS"] * 20)
     assert levels_of(read(regions)) == levels_of(read(saved(regions), literal=["NA"])) == ("AS", "EU", "NA")
@@ -308,7 +318,7 @@ NEEDS_ADVICE = {
     "an event with quotes": CLEAN.assign(died=np.take(["alive", 'it\'s $HOME, "dead"'], CLEAN.died)),
     "Stata's codes": with_cells(age=(GAPS, ".a"), dose=(5, ".b")),
     "a code that is a level elsewhere": with_cells(age=(GAPS, "unknown")).assign(x=["unknown", "known"] * 30),
-    "odd names": CLEAN.assign(**{"Age (years), banded": ["1", "2", "3+"] * 20, "it's *when* [UTC]": DATES}),
+    "odd names": CLEAN.assign(**{"Age (years), banded": ["1", "2", "over 2"] * 20, "it's *when* [UTC]": DATES}),
     "NA among codes": CLEAN.assign(region=["NA", "EU", "AS"] * 20),
     "everything at once": with_cells(age=(4, "n/k; ask"), died=(9, "?!")).assign(
         seen=DATES, big=["1,250", "2,500"] * 30

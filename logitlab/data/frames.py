@@ -66,12 +66,13 @@ def _from_pandas(values: Any) -> Any:
 
 def from_frame(frame: Any) -> Sheet:
     """A pandas or Polars frame, an Arrow table, or a mapping from names to columns."""
-    if hasattr(frame, "to_arrow"):
+    kind = type(frame)  # a pandas frame has its columns as attributes too
+    if hasattr(kind, "to_arrow"):
         frame = frame.to_arrow()
     if isinstance(frame, pa.Table | pa.RecordBatch) and frame.num_columns:
         return from_arrow(frame)
-    if not hasattr(frame, "items") or hasattr(frame, "dtype"):
-        raise InputError(f"The data must be a pandas or Polars frame, or a file's path, not {type(frame).__name__}.")
+    if not hasattr(kind, "items") or hasattr(kind, "dtype"):
+        raise InputError(f"The data must be a pandas or Polars frame, or a file's path, not {kind.__name__}.")
     names, cells = [], []
     for name, values in frame.items():
         if isinstance(values, str) or not hasattr(values, "__len__"):

@@ -170,6 +170,8 @@ class Reader:
         words, values = cells.words_in(self.sheet, j, found.stray), set(np.unique(finite))
         if values <= {0, 1} and all(word.casefold() in TRUTH for word in words):
             return True
+        if len(words) == 1 and len(values) < suspects.FEW_LEVELS and words[0] == f"{max(values) + 1:g}+":
+            return True  # such as 0, 1, 2 and 3+
         few_words = len(words) <= _MOST_WORDS_AMONG_NUMBERS and len(values) >= suspects.FEW_LEVELS
         return found.stray.sum() > len(finite) and not few_words and not all(map(_STATA_CODE.fullmatch, words))
 
@@ -179,7 +181,7 @@ class Reader:
         few_values = len(cells.distinct(self.sheet, j)[0]) <= most_levels
         ways = [] if named or cells.could_be_codes(words) else [leaving_out(name)]
         fault = cells.stray_fault(self.sheet, j, stray, ways)
-        if few_values and not any(map(_STATA_CODE.fullmatch, words)):  # such as 0, 1, 2 and 3+
+        if few_values and not any(map(_STATA_CODE.fullmatch, words)):  # such as 1, 2, 3 and "many"
             return Fault(fault.cause, [as_category(name), *fault.ways])
         if all(re.fullmatch(r"[A-Za-z]?\d+[A-Za-z]?", word) for word in words):  # such as 135, 136 and 136A
             return Fault(fault.cause, [*fault.ways, as_category(name)])
