@@ -8,7 +8,8 @@ from typing import Any
 from logitlab.data.dataset import Dataset
 from logitlab.data.sources import Needs
 from logitlab.errors import InputError, listing
-from logitlab.methods.entry import SHARED, Entry, as_mapping, open_settings
+from logitlab.methods.entry import SHARED, Entry
+from logitlab.methods.named import as_mapping, open_settings
 from logitlab.settings import Settings, as_list
 from logitlab.usage import Changes, under
 

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from logitlab.data import synthetic
 from logitlab.errors import InputError, listing
-from logitlab.methods.entry import Entry, as_mapping
+from logitlab.methods.entry import Entry
+from logitlab.methods.named import as_mapping
 from logitlab.settings import (
     Settings,
     as_list,

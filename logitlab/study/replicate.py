@@ -19,17 +19,8 @@ from logitlab.study.samples import Sample, Source
 Row = dict[str, Any]
 
 METRICS = (
-    *(
-        "log_loss",
-        "brier",
-        "auc",
-        "calibration_intercept",
-        "calibration_slope",
-        "observed_expected",
-        "ece",
-        "mcb",
-        "dsc",
-    ),
+    *("log_loss", "brier", "auc", "calibration_intercept", "calibration_slope", "observed_expected"),
+    *("ece", "mcb", "dsc"),
     *("risk_mae", "risk_rmse", "bias", "rmse", "intercept_bias", "inflation", "first_slope", "largest_slope"),
     *("coverage", "interval_width", "mle_exists", "calibration_intercept_se", "calibration_slope_se"),
 )

@@ -16,7 +16,8 @@ from pyarrow import dataset, parquet
 from logitlab import __version__, files
 from logitlab.core.compiled import Array
 from logitlab.errors import InputError, listing
-from logitlab.methods.entry import Entry, as_mapping, described
+from logitlab.methods.entry import Entry
+from logitlab.methods.named import as_mapping, described
 from logitlab.settings import Settings, as_list
 from logitlab.study.experiment import DEFAULTS, read_experiment, with_overrides
 from logitlab.study.plan import Conventions, Plan, plan_of
