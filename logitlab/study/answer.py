@@ -160,5 +160,6 @@ def answer(plan: Plan, summary: list[Row], figures: list[Settings], tables: list
     judged = [one for one in figures[1:2] if one["ideal"] is not None or one["theory"]]
     shown = [one["sentences"][0] for one in figures[:1] + judged]
     if not advice and figures:
-        shown += [*figures[0]["sentences"][1:], *(one["sentences"][0] for one in figures[1:])]
+        shown += figures[0]["sentences"][1:] if figures[0]["tolerance"] else []
+        shown += [one["sentences"][0] for one in figures[1:]]
     return [*found, *list(dict.fromkeys(shown))[: max(2 - len(found), 0)], *advice]
