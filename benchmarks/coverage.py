@@ -33,5 +33,5 @@ def coverage(strategy: str, slopes: np.ndarray, rows: int, replicates: int = REP
 
 
 if __name__ == "__main__":
-    for strategy in sys.argv[1:] or ["map", "map_tuned", "adaptive"]:
+    for strategy in sys.argv[1:] or ["map", "map_tuned", "adaptive", "laplace", "posterior"]:
         print(strategy, {name: round(coverage(strategy, *setting), 3) for name, setting in SETTINGS.items()})

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from scipy.special import expit
+
 import logitlab
 from benchmarks.commands import mixed_frame
 from benchmarks.common import Timing, duration, logistic_data, run, sized, timed
@@ -31,6 +33,10 @@ def scaling() -> Iterator[Timing]:
     yield Timing("Its peak extra memory", *memory)
 
 
+def _with_gaps(frame: Any) -> Any:
+    return frame.assign(x0=frame.x0.where(frame.index % 7 > 0), sex=frame.sex.where(frame.index % 11 > 0))
+
+
 def library() -> Iterator[Timing]:
     frames = [mixed_frame(sized(n)) for n in (SMALL, LARGE)]
     quick = ["mle", "map", "map_tuned", "early_stopping", "firth", "flic"]
@@ -49,6 +55,13 @@ def library() -> Iterator[Timing]:
         "Laplace, fixed prior": lambda frame: logitlab.fit(frame, "y", "laplace", **FIXED),
         "Adaptive": lambda frame: logitlab.fit(frame, "y", "adaptive"),
         "Softmax MAP, 6 classes, fixed prior": lambda frame: logitlab.fit(frame, "site", multiclass="softmax", **FIXED),
+        "Group intercepts": lambda frame: logitlab.fit(frame, "y ~ . - site + (1|site)").coefficients,
+        "Twenty imputations, two columns with gaps": lambda frame: (
+            logitlab.fit(_with_gaps(frame), "y", missing="multiple").coefficients
+        ),
+        "MAP, validated on each of 6 centres": lambda frame: logitlab.fit(frame, "y", centres="site"),
+        "MAP, validated by 200 bootstrap resamples": lambda frame: logitlab.fit(frame, "y", bootstrap=200),
+        "`logitlab.calibrate`": lambda frame: logitlab.calibrate(frame.y, expit(frame.x0)),
         "`logitlab.compare`, six point fits": lambda frame: logitlab.compare(frame, "y", quick),
     }
     for work, call in works.items():

@@ -1,7 +1,7 @@
 """How good are the risks from a small sample of a real table?
 
-    python -m benchmarks.real_tables                    # every set of tables, in about five minutes
-    python -m benchmarks.real_tables held_out --draws 6 --methods adaptive "random forest"
+    python -m benchmarks.real_tables                    # every set of tables, in about ten minutes
+    python -m benchmarks.real_tables held_out --draws 3 --methods adaptive "random forest"
 
 Each method learns from samples of 150 and 600 rows, and is scored on up to 3,000 other rows. Its excess is its log loss
 less that of a tuned linear fit to all the rows that are not tested on, in thousandths; a method that bends can go
@@ -126,7 +126,7 @@ def summary(rows: pd.DataFrame) -> pd.DataFrame:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sets", nargs="*", help=f"any of {', '.join(TABLES)}")
-    parser.add_argument("--draws", type=int, default=3, help="samples of each size from each table")
+    parser.add_argument("--draws", type=int, default=6, help="samples of each size from each table")
     parser.add_argument("--methods", nargs="+", choices=list(METHODS), default=list(METHODS))
     given = parser.parse_args()
     for name in given.sets or TABLES:
