@@ -68,7 +68,7 @@ def _effects_of(estimates: Estimates, data: Dataset, rows: Array, j: int) -> Ite
     weights = data.w[rows] / data.w[rows].sum() / span
     with np.errstate(invalid="ignore"):  # a term may be undefined at values that no row has together
         baseline = Baseline(estimates, design(first), rows_of(data.offset, rows), weights, _DRAWS)
-    count = len(np.unique(data.units[rows]))
+    count = int(np.count_nonzero(np.bincount(data.units[rows])))
     for label, value in others.items():
         if (found := baseline.to(design(value), scorer.structure.terms_of(j))) is not None:
             estimate, se, lower, upper = found
