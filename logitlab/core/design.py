@@ -99,8 +99,10 @@ class Design:
     def take(self, rows: Array | None = None, terms: Array | None = None) -> Design:
         """Copy some rows or terms (in increasing order, the intercept first), keeping these coordinates."""
         X, columns = self.X, np.arange(self.terms - 1) if terms is None else terms[1:] - 1
-        if rows is not None:
-            X = X.T.take(rows, axis=1).T if isinstance(X, np.ndarray) and X.flags.f_contiguous else X[rows]
+        if rows is not None and isinstance(X, np.ndarray):  # twice as fast as indexing
+            X = X.T.take(rows, axis=1).T if X.flags.f_contiguous else X.take(rows, axis=0)
+        elif rows is not None:
+            X = X[rows]
         return _design(select(X, columns), self.mean[columns], self.centre[columns], self.scale[columns], self.spiky)
 
     def dense(self, rows: Array | slice = slice(None)) -> Array:

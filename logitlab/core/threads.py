@@ -60,9 +60,9 @@ def over_rows(task: Callable[[int, int], T], rows: int, work_per_row: float, mos
 
 
 @lru_cache(maxsize=1)
-def _blas(modules_loaded: int) -> ThreadpoolController:
-    """Slow to build, and out of date once another library has loaded."""
-    return ThreadpoolController().select(user_api="blas")
+def _blas_libraries(modules_loaded: int) -> list[Any]:
+    """Slow to find, and out of date once another module has loaded."""
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 class _OneBlasThread:
@@ -72,19 +72,22 @@ class _OneBlasThread:
     """
 
     def __init__(self) -> None:
-        self._lock, self._inside, self._limits = threading.Lock(), 0, dict[Any, Any]()
+        self._lock, self._inside, self._before = threading.Lock(), 0, dict[Any, int]()
 
     def __enter__(self) -> None:
         with self._lock:
             self._inside += 1
-            if (libraries := _blas(len(sys.modules))) not in self._limits:
-                self._limits[libraries] = libraries.limit(limits=1)
+            for library in _blas_libraries(len(sys.modules)):
+                if library not in self._before:
+                    self._before[library] = library.get_num_threads()
+                    library.set_num_threads(1)
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._inside -= 1
-            while self._limits and not self._inside:
-                self._limits.popitem()[1].restore_original_limits()
+            while self._before and not self._inside:
+                library, count = self._before.popitem()  # the earliest count goes back last
+                library.set_num_threads(count)
 
 
 one_blas_thread = _OneBlasThread()

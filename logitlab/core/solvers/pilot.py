@@ -14,7 +14,7 @@ from logitlab.core.shared import shared
 from logitlab.core.solvers import newton
 
 _GOLDEN = (5**0.5 - 1) / 2
-_PILOT_ABOVE = 6e5  # the work of a Hessian; under it, a pilot's own overhead is more than it saves
+_PILOT_ABOVE = 1.2e6  # the work of a Hessian; under it, a pilot's own overhead is more than it saves
 _ROUGH_STEPS = 9  # enough where rows overlap; where they do not, more would only walk away
 _CHEAP_HESSIAN = 8  # passes; an exact Hessian that costs fewer is computed at every step
 _NOISE_ALLOWANCE = 1.3  # rows differ in curvature as well as in weight, which makes a sample count for fewer
