@@ -13,7 +13,7 @@ from logitlab.evaluation.sentences import is_flattered
 from logitlab.evaluation.standings import ALPHA, Contender, differences, preferred
 from logitlab.files import real
 from logitlab.metrics.faults import Figure
-from logitlab.model.data_summary import LARGE_SHARE
+from logitlab.model.data_summary import LARGE_SHARE, Dropped
 
 _MOST_TITLES = 12
 
@@ -175,9 +175,9 @@ class _Judgement:
 
     def _on_gaps(self) -> Iterator[str]:
         result = self.best.result
-        share = result["rows_dropped"] / (result["rows_dropped"] + result["n_rows"])
+        dropped = Dropped(result["rows_dropped"], result["n_rows"], rate=None, kept_rate=math.nan)
         can_fill = result["missing"].keys() - {result["data"]["target"]} and not result["data"]["imputed"]
-        if share >= LARGE_SHARE and can_fill:
+        if dropped.share >= LARGE_SHARE and can_fill:
             kept = f"This rests on only the {result['n_rows']:,} rows with no missing value"
             yield f"{kept}. To use rows with gaps too, compare again with data.missing=indicator."
 

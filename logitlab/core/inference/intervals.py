@@ -161,8 +161,9 @@ def _profiled(fit: Fit, contrasts: Array, se: Array, signs: Array, request: _Req
         profile = _overlap_profile(fit) if fit.profile.separated and not sign else fit.profile
         moved[at] = contrast @ (fit.theta - profile.estimate)  # a refitted intercept takes its limits along
         out[:, at] = profile.interval(contrast, sign, request.p_values and not moved[at])
-    for at in [*range(len(contrasts))] * (_WIDENINGS if fit.profile.penalised else 0):
-        out[:, at] = fit.profile.widened(contrasts[at], *out[:, at])
+    for _ in range(_WIDENINGS):
+        for at, contrast in enumerate(contrasts):
+            out[:, at] = fit.profile.widened(contrast, *out[:, at])
     return _inference("profile", se, lower=out[0] + moved, upper=out[1] + moved, p_value=out[2])
 
 
