@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from logitlab.errors import InputError
+from logitlab.store.records import as_json
 
 # Starts that a spreadsheet takes for a formula. A plain signed number is harmless.
 FORMULA_START = r"^[=+\-@\t\r]"
@@ -37,30 +38,15 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, "utf-8", newline="")
 
 
-def strict(value: Any) -> Any:
-    """Plain JSON values: infinities become "inf" and "-inf", and NaN becomes null."""
-    if isinstance(value, np.ndarray) and value.dtype.kind == "f" and np.isfinite(value).all():
-        return value.tolist()
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {key: strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [strict(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else str(value)
-    return value
-
-
 def real(value: Any) -> float:
-    """Read back a number that went through `strict`."""
+    """Read back a number that went through `as_json`."""
     return math.nan if value is None else float(value)
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
     lines = (
         f" {json.dumps(key)}: {json.dumps(item, allow_nan=False, ensure_ascii=False)}"
-        for key, item in strict(content).items()
+        for key, item in as_json(content).items()
     )
     write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
 
@@ -91,7 +77,7 @@ def inert(cell: Any) -> Any:
 
 def csv_text(rows: Iterable[Iterable[Any]]) -> str:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([inert(strict(cell)) for cell in row] for row in rows)
+    csv.writer(text, lineterminator="\n").writerows([inert(as_json(cell)) for cell in row] for row in rows)
     return text.getvalue()
 
 

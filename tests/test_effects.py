@@ -13,7 +13,7 @@ from scipy.special import expit
 
 import logitlab
 from logitlab import InputError
-from logitlab.model.digits import p_text, with_limits
+from logitlab.words.numbers import p_text, with_limits
 
 
 @pytest.fixture(scope="module")

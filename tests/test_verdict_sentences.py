@@ -13,7 +13,7 @@ from scipy.special import expit
 
 import logitlab
 from logitlab.evaluation.verdict import verdict
-from logitlab.files import strict
+from logitlab.store.records import as_json
 
 NUMBER = r"(-?[\d.,]+(?:e[-+]\d+)?|-?inf)"
 FIGURE = rf"{NUMBER}(?: \({NUMBER} to {NUMBER}\))?"
@@ -239,7 +239,7 @@ def test_every_sentence_of_a_verdict_is_true_of_its_numbers():
             assert row["standing"] != "worse" or row["lower"] > 0
             assert row["standing"] != "tied" or max(-row["lower"], row["upper"]) <= 0.005 * said.loss(said.best)
         assert said.rows["base_rate"]["standing"] != "tied" or not any(map(said.has_signal, said.models))
-        assert strict(verdict(strict(content["results"]))) == strict(said.verdict)
+        assert as_json(verdict(as_json(content["results"]))) == as_json(said.verdict)
     assert used == set(said.checks())
 
 

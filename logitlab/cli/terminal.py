@@ -13,9 +13,9 @@ from rich.table import Table
 from rich.text import Text
 
 from logitlab.cli.console import printable
-from logitlab.model.digits import p_text, percent
 from logitlab.report import style
 from logitlab.report.style import Result, figure_text, metric_text
+from logitlab.words.numbers import p_text, percent
 
 MOST_ROWS = 40
 _LEADING = {"log_loss": "Log loss", "auc": "AUC", "calibration_slope": "Slope", "observed_expected": "O/E"}

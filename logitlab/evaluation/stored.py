@@ -8,7 +8,7 @@ from logitlab.evaluation.diagnosis import diagnose
 from logitlab.evaluation.records import CALIBRATION, COMPARISON, RESULT, VERSION, Performance
 from logitlab.evaluation.sentences import about_evaluation
 from logitlab.evaluation.verdict import verdict
-from logitlab.files import strict
+from logitlab.store.records import as_json
 
 Content = dict[str, Any]
 
@@ -27,7 +27,7 @@ def _result_from_1(result: Content) -> Content:
 def _comparison_from_1(comparison: Content) -> Content:
     """Its verdict is made again, since version 1 called an entry tied whenever the data could not tell."""
     results = [current(result) for result in comparison["results"]]
-    return comparison | {"results": results, "verdict": strict(verdict(results))}
+    return comparison | {"results": results, "verdict": as_json(verdict(results))}
 
 
 def _calibration_from_1(calibration: Content) -> Content:

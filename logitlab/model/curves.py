@@ -10,10 +10,10 @@ from logitlab.core import likelihood
 from logitlab.core.compiled import Array
 from logitlab.data.dataset import Column, Dataset
 from logitlab.model.contrasts import held_text
-from logitlab.model.digits import power_of_ten, rounded
 from logitlab.model.labels import condition
 from logitlab.model.scorer import Scorer
 from logitlab.model.typical import QUARTILES, level_shares, levels_in, quantiles, sample
+from logitlab.words.numbers import power_of_ten, rounded
 
 MOST_CURVES = 100
 _MOST_LEVELS, _MOST_LINES, _MOST_PARTNERS = 30, 6, 3

@@ -8,7 +8,7 @@ import numpy as np
 
 from logitlab.core.inference.profile import Z95
 from logitlab.data.dataset import Dataset
-from logitlab.model.digits import count_text, counted, percent
+from logitlab.words.numbers import count_text, counted, percent
 
 LARGE_SHARE = 0.25  # of rows left out: this many matter even if their event rate is the same
 _MOST_NAMED = 12  # columns with gaps

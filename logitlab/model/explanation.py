@@ -11,9 +11,9 @@ from logitlab.core.fit import Fit
 from logitlab.core.separation.diagnosis import KINDS
 from logitlab.data.dataset import Dataset
 from logitlab.errors import listing
-from logitlab.model.digits import counted, value_text
 from logitlab.model.labels import condition
 from logitlab.model.structure import Structure
+from logitlab.words.numbers import counted, value_text
 
 _MOST_RULES = 6  # that are spelt out
 _MOST_PAIRS, _MOST_CELLS = 50, 120  # that are tried, as each takes a pass over the rows

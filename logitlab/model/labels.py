@@ -8,7 +8,7 @@ from logitlab.core.compiled import Array
 from logitlab.data.dataset import Column
 from logitlab.data.encoding import NEW_GROUP
 from logitlab.errors import listing
-from logitlab.model.digits import value_text
+from logitlab.words.numbers import value_text
 
 
 def condition(column: Column, value: float) -> str:

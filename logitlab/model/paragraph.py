@@ -9,9 +9,9 @@ from logitlab.data.dataset import Dataset
 from logitlab.errors import listing
 from logitlab.model.analysis import Analysis
 from logitlab.model.data_summary import Dropped, class_totals, filling_sentence, outcome_text
-from logitlab.model.digits import count_text, counted, percent
 from logitlab.model.structure import Structure
 from logitlab.provenance import versions
+from logitlab.words.numbers import count_text, counted, percent
 
 _MOST_NAMED = 30
 _LIBRARIES = {"numpy": "NumPy", "scipy": "SciPy", "numba": "Numba"}

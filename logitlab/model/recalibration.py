@@ -6,9 +6,9 @@ from typing import Any
 
 from logitlab.errors import InputError
 from logitlab.model.coefficients import Coefficient, Group, odds_ratios
-from logitlab.model.digits import number_text
 from logitlab.model.scorer import Scorer
 from logitlab.model.storage import Summary
+from logitlab.words.numbers import number_text
 
 _UNCERTAINTY = ("se", "lower", "upper", "p_value", "or_lower", "or_upper")
 

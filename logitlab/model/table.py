@@ -9,10 +9,10 @@ from logitlab.core.compiled import Array
 from logitlab.core.layout import Block
 from logitlab.model.coefficients import Figures, Group
 from logitlab.model.contrasts import differences
-from logitlab.model.digits import number_text, p_text, power_of_ten, value_text, with_limits
 from logitlab.model.estimates import Estimates, Limits
 from logitlab.model.labels import against_reference, conditions
 from logitlab.model.scorer import Scorer
+from logitlab.words.numbers import number_text, p_text, power_of_ten, value_text, with_limits
 
 Kind = Literal["intercept", "term", "reference", "basis", "contrast", "group"]
 

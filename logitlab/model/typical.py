@@ -4,8 +4,8 @@ import numpy as np
 
 from logitlab.core.compiled import Array
 from logitlab.data.dataset import Column, Dataset
-from logitlab.model.digits import power_of_ten, rounded
 from logitlab.model.structure import FLAG_LEVELS
+from logitlab.words.numbers import power_of_ten, rounded
 
 PERCENTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 QUARTILES, MEDIAN = slice(1, 4), 2  # their places

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from logitlab.core.compiled import Array
-from logitlab.model.digits import power_of_ten, rounded
+from logitlab.words.numbers import power_of_ten, rounded
 
 Scale = Literal["linear", "log", "logit"]
 

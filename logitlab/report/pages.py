@@ -8,11 +8,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from logitlab.errors import listing
 from logitlab.evaluation.diagnosis import diagnose
-from logitlab.files import real, strict
+from logitlab.files import real
 from logitlab.model.data_summary import data_sentences
-from logitlab.model.digits import p_text, percent
 from logitlab.report import fitting, risks, strips, study_figure, style
 from logitlab.report.style import Result
+from logitlab.store.records import as_json
+from logitlab.words.numbers import p_text, percent
 
 
 @cache
@@ -36,12 +37,12 @@ def _render(template: str, **values: Any) -> str:
 
 
 def fit_page(result: Result) -> str:
-    return _render("fit", result=strict(result), looks={result["title"]: style.MAIN})
+    return _render("fit", result=as_json(result), looks={result["title"]: style.MAIN})
 
 
 def calibration_page(result: Result) -> str:
     look = style.SECOND if result["calibration_verdict"] == "miscalibrated" else style.MAIN
-    return _render("calibration", result=strict(result), looks={result["title"]: look})
+    return _render("calibration", result=as_json(result), looks={result["title"]: look})
 
 
 def _best_first(group: Result) -> Result:
@@ -53,7 +54,7 @@ def _best_first(group: Result) -> Result:
 def side_by_side_page(heading: str, groups: Sequence[Result], provenance: Result, left_out: Sequence[str] = ()) -> str:
     """A group has `results` on the same rows and split, and their `verdict` or None."""
     looks = style.looks(result["title"] for group in groups for result in group["results"])
-    ranked = [_best_first(group) for group in strict(groups)]
+    ranked = [_best_first(group) for group in as_json(groups)]
     return _render("comparison", heading=heading, groups=ranked, looks=looks, provenance=provenance, left_out=left_out)
 
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from logitlab.core.compiled import Array
 from logitlab.files import real
-from logitlab.model.digits import percent, with_limits
 from logitlab.report import style
 from logitlab.report.axis import Axis, numbers
 from logitlab.report.panel import Panel
 from logitlab.report.style import GREY, MAIN, Look, Result, figure_text
+from logitlab.words.numbers import percent, with_limits
 
 MOST_TERMS = 300  # on a page; coefficients.csv has them all
 MOST_LEVELS = 16  # of a group

@@ -7,7 +7,7 @@ from itertools import cycle
 from typing import Any, NamedTuple
 
 from logitlab.files import real
-from logitlab.model.digits import number_text, p_text
+from logitlab.words.numbers import number_text, p_text
 
 Result = Mapping[str, Any]
 

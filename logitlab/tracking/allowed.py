@@ -7,7 +7,8 @@ from logitlab.errors import listing
 from logitlab.evaluation.diagnosis import diagnose
 from logitlab.evaluation.sentences import about_evaluation
 from logitlab.evaluation.verdict import verdict
-from logitlab.files import real, strict
+from logitlab.files import real
+from logitlab.store.records import as_json
 
 Content = dict[str, Any]
 
@@ -144,7 +145,7 @@ def _with_evaluation_sentences(fit: Any) -> Content:
 
 
 def _fields(source: Content) -> Content:
-    kept = _listed(strict(source))
+    kept = _listed(as_json(source))
     kept["data"]["notes"] = []
     return _with_evaluation_sentences(kept) if "evaluation" in kept else kept
 
@@ -172,7 +173,7 @@ def result(source: Content) -> Content:
 
 def comparison(source: Content) -> Content:
     results = [_with_words(one) for one in source["results"]]
-    return _fields(source) | {"verdict": strict(verdict(results)), "results": list(map(_coarsened, results))}
+    return _fields(source) | {"verdict": as_json(verdict(results)), "results": list(map(_coarsened, results))}
 
 
 def model(saved: Content) -> Content:

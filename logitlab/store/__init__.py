@@ -1,0 +1,1 @@
+"""What is stored: typed records, their files, and the migrations from earlier versions."""

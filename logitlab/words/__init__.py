@@ -1,0 +1,1 @@
+"""The one vocabulary: numbers as text, findings, and the wording of each."""
