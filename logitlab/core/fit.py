@@ -17,6 +17,7 @@ from logitlab.core.objective import Objective
 from logitlab.core.predictor import Predictor
 from logitlab.core.problem import Problem
 from logitlab.core.separation.diagnosis import Diagnosis, diagnose
+from logitlab.words.findings import Finding
 
 Status = Literal[
     "failed", "no_finite_mle", "unreliable", "iteration_limit", "stopped_early", "converged"
@@ -40,6 +41,10 @@ class Details:
     def further_figures(self, fit: Fit) -> dict[str, Any]:
         """Those that cost too much to compute unless a report asks."""
         return {}
+
+    def findings(self, fit: Fit) -> Iterable[Finding]:
+        """What this strategy concludes of its own fit. A fault among them says why a fit did not end well."""
+        return ()
 
     def outcome(self, fit: Fit) -> str | None:
         """How the fit ended, where "converged" would not say it."""
