@@ -9,6 +9,7 @@ from scipy.special import expit, log_softmax, logsumexp
 
 from logitlab.core.design import Design
 from logitlab.core.objective import Point
+from logitlab.core.observations import Observations
 from logitlab.core.predictor import Predictor
 from logitlab.core.problem import Problem
 from logitlab.core.softmax import make_problem
@@ -19,15 +20,16 @@ from logitlab.core.solvers.descent import descend
 def test_every_column_follows_its_rows():
     X, y = simulate(12, 2)
     index, weights = np.arange(12), np.arange(12) % 4
-    part = Problem.of(X, y, weights, index / 10, index, 2 * weights).take(np.array([8, 0, 4, 3]))
+    observations = Observations.of(weights, "counts", index / 10, index)
+    part = make_problem(X, y, 2, observations).take(np.array([8, 0, 4, 3]))
     rows = np.flatnonzero(weights)[[8, 0, 4, 3]]
-    found = part.design.X, part.y, part.weights, part.offset, part.groups, part.counts
-    for values, whole in zip(found, (X, y, weights, index / 10, index, 2 * weights)):
+    found = part.design.X, part.y, part.weights, part.offset, part.observations.groups, part.observations.counts
+    for values, whole in zip(found, (X, y, weights, index / 10, index, weights)):
         np.testing.assert_array_equal(values, whole[rows])
 
 
 def test_a_class_against_the_rest_keeps_the_weights():
-    problem = make_problem(simulate(6, 1)[0], np.arange(6) % 3, 3, weights=np.arange(1, 7))
+    problem = make_problem(simulate(6, 1)[0], np.arange(6) % 3, 3, Observations.of(np.arange(1, 7)))
     assert list(problem.against_rest(2).class_totals) == [12, 9]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from logitlab.core.design import Design
 from logitlab.core.kernels import passes
 from logitlab.core.layout import Layout
 from logitlab.core.objective import Objective, Packed, Point
+from logitlab.core.observations import UNWEIGHTED, Observations, Observed, loose_arrays
+from logitlab.core.observations import rows_of as rows_of  # TRANSITION
 from logitlab.core.precision import Precision
 from logitlab.core.solvers import newton
 from logitlab.core.threads import over_rows, range_count
@@ -28,53 +30,37 @@ _FULL_HESSIAN_PASSES = 2  # with more, it may cost as much as this many passes
 _STRETCHES = 64  # of a thinned Hessian: enough to see every part of sorted rows
 
 
-def rows_of(values: Array | None, rows: Array | None) -> Array | None:
-    return values if values is None or rows is None else frozen(values[rows], values.dtype)
-
-
-def observation_counts(weights: Array | None) -> Array | None:
+def observation_counts(weights: Array | None) -> Array | None:  # TRANSITION
     """Whole weights count observations. With any other weights, each row is one observation."""
     return weights if weights is not None and not (weights % 1).any() else None
 
 
+@loose_arrays
 @dataclass(frozen=True, eq=False)
-class Problem:
+class Problem(Observed):
     """A binary outcome. Every weight is positive. `y` is 0 or 1, though the likelihood also takes a share of events."""
 
     design: Design
     y: Array
-    weights: Array | None = None
-    offset: Array | None = None
-    groups: Array | None = None  # rows that stay together when the strategy splits its data
-    counts: Array | None = None  # observations in each row; None means one
+    observations: Observations = UNWEIGHTED
     classes: int = 2
     layout: Layout | None = None  # None for a bare array, and for some of a design's terms
     before_rebalancing: Problem | None = None
 
     @classmethod
-    def of(
-        cls,
-        X: Table,
-        y: Array,
-        weights: Array | None = None,
-        offset: Array | None = None,
-        groups: Array | None = None,
-        counts: Array | None = None,
-        classes: int = 2,
-        layout: Layout | None = None,
-    ) -> Any:
-        if weights is not None and not weights.all():
-            rows = np.flatnonzero(weights)
-            X, y, weights = by_rows(X)[rows], y[rows], weights[rows]
-            offset, groups, counts = rows_of(offset, rows), rows_of(groups, rows), rows_of(counts, rows)
+    def of(cls, X: Table, y: Array, weights: Array | None = None, offset: Array | None = None) -> Self:
+        return cls.checked(X, y, 2, Observations.of(weights, offset=offset), None)
+
+    @classmethod
+    def checked(cls, X: Table, y: Array, classes: int, observations: Observations, layout: Layout | None) -> Self:
+        """Rows of no weight are left out."""
+        if observations.weights is not None and not observations.weights.all():
+            rows = np.flatnonzero(observations.weights)
+            X, y, observations = by_rows(X)[rows], y[rows], observations.take(rows)
         if not len(y):
             raise InputError("There are no rows to fit: every weight is zero.")
-        counts = observation_counts(weights) if counts is None else counts
-        if weights is not None and counts is None:
-            # Sampling weights have no scale of their own, so they are made to sum to their effective sample size.
-            weights = weights * (weights.sum() / (weights @ weights))
-        weights, offset = (None if values is None else frozen(values) for values in (weights, offset))
-        problem = cls(Design.of(X, weights), frozen(y), weights, offset, groups, counts, classes, layout)
+        observations = observations.on_own_scale()
+        problem = cls(Design.of(X, observations.weights), frozen(y), observations, classes, layout)
         if not problem.class_totals.all():
             cause = "only one class" if classes == 2 else "no row of one class"
             raise InputError(f"The rows to fit hold {cause}, so there is nothing to tell apart.")
@@ -117,14 +103,12 @@ class Problem:
         """Some rows or terms, in these coordinates, optionally with new weights for the rows taken."""
         if rows is None and weights is None and (terms is None or len(terms) == self.design.terms):
             return self
+        observations = self.observations.take(rows)
         return replace(
             self,
             design=self.design.take(rows, terms),
             y=self.y if rows is None else frozen(self.y[rows]),
-            weights=rows_of(self.weights, rows) if weights is None else frozen(weights),
-            offset=rows_of(self.offset, rows),
-            groups=rows_of(self.groups, rows),
-            counts=rows_of(self.counts, rows),
+            observations=observations if weights is None else observations.reweighted(weights),
             layout=self.layout if terms is None else None,
             before_rebalancing=None,
         )
@@ -208,7 +192,7 @@ class Problem:
 
     def intercept_shift(self, z: Array) -> float:
         """What to add to these rows' log-odds so that their mean risk is the observed rate."""
-        level = Problem(Design.unscaled(np.empty((self.rows, 0))), self.y, self.weights, frozen(z))
+        level = Problem(Design.unscaled(np.empty((self.rows, 0))), self.y, replace(self.observations, offset=frozen(z)))
         return float(newton.minimise(level.objective, level.base_rate()).theta[0])
 
 

@@ -1,6 +1,6 @@
 """The problem for three or more classes. Theta holds one block of terms for each class after the first."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,9 @@ import numpy as np
 from logitlab.core import likelihood
 from logitlab.core.columns import Table
 from logitlab.core.compiled import Array, frozen
+from logitlab.core.layout import Layout
 from logitlab.core.objective import Point
+from logitlab.core.observations import UNWEIGHTED, Observations
 from logitlab.core.problem import Problem
 
 
@@ -53,10 +55,21 @@ class SoftmaxProblem(Problem):
         return None
 
     def against_rest(self, code: int) -> Problem:
-        return Problem(
-            self.design, frozen(self.y == code), self.weights, None, self.groups, self.counts, 2, self.layout
-        )
+        return Problem(self.design, frozen(self.y == code), replace(self.observations, offset=None), 2, self.layout)
 
 
-def make_problem(X: Table, y: Array, classes: int = 2, **columns: Any) -> Problem:
-    return (Problem if classes == 2 else SoftmaxProblem).of(X, y, classes=classes, **columns)
+def make_problem(
+    X: Table,
+    y: Array,
+    classes: int = 2,
+    observations: Observations = UNWEIGHTED,
+    layout: Layout | None = None,
+    **loose: Any,  # TRANSITION
+) -> Problem:
+    if loose:  # TRANSITION
+        counts = loose.pop("counts", None)
+        observations = Observations.of(**loose)
+        if counts is not None and observations.counts is None:
+            observations = replace(observations, counts=counts, weights_are="importance")
+    kind = Problem if classes == 2 else SoftmaxProblem
+    return kind.checked(X, y, classes, observations, layout)

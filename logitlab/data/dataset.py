@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from logitlab.core.compiled import Array
-from logitlab.core.problem import observation_counts, rows_of
+from logitlab.core.observations import UNWEIGHTED, Observations, Observed, loose_arrays
 from logitlab.core.shared import shared
 from logitlab.errors import InputError
 
@@ -67,8 +67,9 @@ def _stacked(cells: Mapping[Column, Array], columns: Sequence[Column], rows: int
     return values
 
 
+@loose_arrays
 @dataclass(frozen=True, eq=False)
-class Dataset:
+class Dataset(Observed):
     """A row with binomial totals is held as two weighted rows, its events and its non-events."""
 
     name: str
@@ -78,10 +79,8 @@ class Dataset:
     classes: tuple[str, ...] = ("0", "1")
     target: str = "y"
     formula: str | None = None  # the right-hand side; None means each column as it is
-    weights: Array | None = None
-    offset: Array | None = None
+    observations: Observations = UNWEIGHTED
     offset_column: str | None = None
-    groups: Array | None = None
     row_numbers: Array | None = None  # as the user would count them in the source
     grouped: bool = False  # whether it came with binomial totals
     policy: str = "drop"  # data.missing
@@ -94,23 +93,21 @@ class Dataset:
     spelling: Spelling = field(default_factory=Spelling)
     notes: tuple[str, ...] = ()
     truth: Truth | None = None
+    source_digest: str = ""  # of the whole table, whichever rows and columns are used
     aside: dict[str, Aside] = field(default_factory=dict)  # by name as typed
     formulas: dict[str, Predictors] = field(default_factory=dict)  # of a comparison's entries, as typed
     others: dict[Column, Array] = field(default_factory=dict)  # columns that only those formulas use
 
     def take(self, rows: Array, share: Array | None = None) -> Dataset:
         """Some rows, each with this share of its weight."""
-        weights = rows_of(self.weights, rows)
+        observations = self.observations.take(rows)
         if share is not None and (share != 1).any():
-            weights = self.w[rows] * share
-            weights = weights if self.counts is None else weights.round()
+            observations = observations.scaled(share)
         return replace(
             self,
             values=self.values.T.take(rows, axis=1).T,
             y=self.y[rows],
-            weights=weights,
-            offset=rows_of(self.offset, rows),
-            groups=rows_of(self.groups, rows),
+            observations=observations,
             row_numbers=self.source_rows[rows],
             aside={name: Aside(cells[rows], labels) for name, (cells, labels) in self.aside.items()},
             others={column: cells[rows] for column, cells in self.others.items()},
@@ -164,13 +161,8 @@ class Dataset:
     def has_gaps(self) -> bool:
         return bool(np.isnan(self.values).any())
 
-    @cached_property
-    def counts(self) -> Array | None:
-        return observation_counts(self.weights)
-
-    @cached_property
-    def w(self) -> Array:
-        return np.ones(len(self.y)) if self.weights is None else self.weights
+    def in_groups(self, codes: Array) -> Dataset:
+        return replace(self, observations=replace(self.observations, groups=codes))
 
     @cached_property
     def source_rows(self) -> Array:
@@ -194,9 +186,13 @@ class Dataset:
         codes = np.arange(len(self.classes))[-len(self.scored_classes) :]
         return (y == codes[:, None]).astype(np.float64)
 
+    @property
+    def table_id(self) -> str:
+        return self.source_digest or self.fingerprint
+
     @cached_property
     def fingerprint(self) -> str:
         digest = hashlib.sha256(repr((self.columns, self.classes, self.formula)).encode())
-        for values in (*self.values.T, self.y, self.weights, self.offset, self.groups):
+        for values in (*self.values.T, self.y, self.weights, self.offset, self.observations.groups):
             digest.update(b"-" if values is None else np.ascontiguousarray(values, np.float64).data)
         return digest.hexdigest()[:16]

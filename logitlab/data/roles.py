@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from logitlab.core.compiled import Array
+from logitlab.core.observations import Observations, rows_of
 from logitlab.data import cells, levels
 from logitlab.data.dataset import Dataset
 from logitlab.data.faults import Faults
@@ -98,17 +99,16 @@ class Roles:
 
     def given_to(self, data: Dataset, rows: Array) -> Dataset:
         """The data set of these rows with their weights, offset and groups. Totals become two weighted rows."""
-        if "weights" in self.numbers:
-            data = replace(data, weights=self.numbers["weights"][rows])
-        if "offset" in self.numbers:
-            data = replace(
-                data, offset=self.numbers["offset"][rows], offset_column=self.names[self.positions["offset"]]
-            )
-        if self.groups is not None:
-            data = replace(data, groups=self.groups.among(rows).codes.astype(np.intp))
+        weights, offset = (rows_of(self.numbers.get(role), rows) for role in ("weights", "offset"))
+        groups = None if self.groups is None else self.groups.among(rows).codes.astype(np.intp)
+        data = replace(data, observations=Observations.of(weights, None, offset, groups))
+        if offset is not None:
+            data = replace(data, offset_column=self.names[self.positions["offset"]])
         if not self.counted:
             return data
         events, trials = self.numbers["target"][rows], self.numbers["trials"][rows]
-        weights = (np.column_stack([trials - events, events]) * data.w[:, None]).ravel()
-        kept = np.flatnonzero(weights)
-        return replace(data.take(kept // 2), y=(kept % 2).astype(np.float64), weights=weights[kept], grouped=True)
+        counts = np.column_stack([trials - events, events]).ravel()
+        kept = np.flatnonzero(counts)
+        data = data.take(kept // 2)
+        observations = data.observations.scaled(counts[kept])
+        return replace(data, y=(kept % 2).astype(np.float64), observations=observations, grouped=True)

@@ -97,11 +97,11 @@ def make_folds(y: Array, counts: Array | None, groups: Array | None, wanted: int
 
 
 def inner_folds(problem: Problem, wanted: int, rng: np.random.Generator) -> Folds:
-    counts = problem.counts
-    if counts is not None and counts.max() > 1 and problem.groups is None:
+    counts, groups = problem.observations.counts, problem.observations.groups
+    if counts is not None and counts.max() > 1 and groups is None:
         sums = problem.design.times(pattern_mix(problem.design.terms), None)
         counts = counts if is_table_of_counts(problem.y, counts, sums.astype(np.float32)) else None
-    return make_folds(problem.y, counts, problem.groups, wanted, rng)
+    return make_folds(problem.y, counts, groups, wanted, rng)
 
 
 def divide(problem: Problem, held_out: Array) -> tuple[Problem, Problem]:

@@ -10,10 +10,10 @@ import numpy as np
 from logitlab.core import likelihood
 from logitlab.core.compiled import Array, frozen
 from logitlab.core.design import Design
+from logitlab.core.observations import Observations
 from logitlab.core.problem import Problem
 from logitlab.core.softmax import with_reference
 from logitlab.data.dataset import Column, Dataset, Truth, check_size
-from logitlab.data.normals import standard_normals
 from logitlab.errors import InputError
 from logitlab.settings import Settings, choice, count, flag, number
 
@@ -24,11 +24,13 @@ _NODES = np.linspace(-8, 8, 801)
 def intercept_for(prevalence: float, signal: float) -> float:
     """The intercept that gives this event rate when x'b is normal with SD `signal`."""
     y, density = frozen(np.full(len(_NODES), prevalence)), frozen(np.exp(-0.5 * _NODES**2))
-    return Problem(Design.unscaled(_NODES[:, None]), y, density).intercept_shift(signal * _NODES)
+    return Problem(Design.unscaled(_NODES[:, None]), y, Observations(density, "importance")).intercept_shift(
+        signal * _NODES
+    )
 
 
 def _normals(rows: int, p: int, rng: Rng, correlation: float = 0.0) -> Array:
-    X = standard_normals(rng, p * rows).reshape(p, rows)
+    X = rng.standard_normal((p, rows))
     if correlation:
         X *= np.sqrt(1 - correlation)
         X += np.sqrt(correlation) * rng.standard_normal(rows)

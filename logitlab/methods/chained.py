@@ -94,7 +94,7 @@ class Chain:
         return cells[:, None] == np.arange(1, len(self.terms[j]) + 1)
 
     def _donors(self, j: int, rng: np.random.Generator) -> Array:
-        rows, counts = self.known[j], self.data.counts
+        rows, counts = self.known[j], self.data.observations.counts
         if self.data.weights is None:
             return rows[rng.integers(len(rows), size=len(rows))]
         size = len(rows) if counts is None else max(len(rows), min(int(counts[rows].sum()), _MOST_COUNTED))

@@ -1,9 +1,12 @@
 """Rebalancing the classes before a fit."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from logitlab.core.columns import as_array
-from logitlab.core.compiled import Array
+from logitlab.core.compiled import Array, frozen
+from logitlab.core.observations import WeightKind
 from logitlab.core.problem import Problem
 from logitlab.core.softmax import make_problem
 from logitlab.errors import InputError
@@ -13,14 +16,18 @@ NEIGHBOURS = 5
 MAX_SYNTHETIC_CELLS = 2**28
 
 
-def _reweighted(problem: Problem, weights: Array, counts: Array | None) -> Problem:
-    columns = {"weights": weights, "offset": problem.offset, "groups": problem.groups, "counts": counts}
-    return make_problem(problem.design.X, problem.y, problem.classes, layout=problem.layout, **columns)
+def _counts(problem: Problem) -> Array:
+    counts = problem.observations.counts
+    return np.ones(problem.rows, np.int64) if counts is None else counts.astype(np.int64)
+
+
+def _reweighted(problem: Problem, weights: Array, kind: WeightKind, counts: Array) -> Problem:
+    observations = replace(problem.observations, weights=frozen(weights), weights_are=kind, counts=frozen(counts))
+    return make_problem(problem.design.X, problem.y, problem.classes, observations, problem.layout)
 
 
 def class_weighted(problem: Problem, factors: Array) -> Problem:
-    counts = np.ones(problem.rows) if problem.counts is None else problem.counts
-    return _reweighted(problem, problem.w * factors[problem.y.astype(np.intp)], counts)
+    return _reweighted(problem, problem.w * factors[problem.y.astype(np.intp)], "importance", _counts(problem))
 
 
 def _resampled(problem: Problem, counts: Array, rare: Array, rng: np.random.Generator, *, up: bool) -> Problem:
@@ -35,7 +42,8 @@ def _resampled(problem: Problem, counts: Array, rare: Array, rng: np.random.Gene
         if counts[common].sum() >= 10**9:
             raise InputError("correction=undersample takes at most a billion observations.")
         drawn[common] = rng.multivariate_hypergeometric(counts[common], keep)
-    return _reweighted(problem, problem.w * drawn / counts, drawn.astype(np.float64))
+    kind: WeightKind = "counts" if problem.observations.weights_are == "counts" else "importance"
+    return _reweighted(problem, problem.w * drawn / counts, kind, drawn)
 
 
 def _smote(problem: Problem, counts: Array, rare: Array, rng: np.random.Generator, whole: bool) -> Problem:
@@ -57,20 +65,16 @@ def _smote(problem: Problem, counts: Array, rare: Array, rng: np.random.Generato
     seeds, partners, mix = rows[chosen], pool[near[chosen, rng.integers(near.shape[1], size=extra)]], rng.random(extra)
 
     def between(values: Array) -> Array:
-        return np.concatenate([values, (values[seeds].T + mix * (values[partners] - values[seeds]).T).T])
+        new = values[seeds].T + mix * (values[partners] - values[seeds]).T
+        return np.concatenate([values, new.T])
 
-    def inherited(values: Array, divisor: Array | float = 1.0) -> Array:
-        return np.concatenate([values, (values / divisor)[seeds]])
-
-    return make_problem(
-        between(as_array(problem.design.X)),
-        inherited(problem.y),
-        weights=None if problem.weights is None else inherited(problem.weights, counts),
-        offset=None if problem.offset is None else between(problem.offset),
-        groups=None if problem.groups is None else inherited(problem.groups),
-        counts=None if problem.counts is None else inherited(problem.counts, counts),
-        layout=problem.layout,
-    )
+    sources = np.append(np.arange(problem.rows), seeds)
+    observations = problem.observations.take(sources)
+    if problem.weights is not None:  # a new row is one observation of its seed's
+        observations = observations.scaled(np.append(np.ones(problem.rows), 1 / counts[seeds]))
+    if problem.offset is not None:
+        observations = replace(observations, offset=frozen(between(problem.offset)))
+    return make_problem(between(as_array(problem.design.X)), problem.y[sources], 2, observations, problem.layout)
 
 
 def rebalanced(problem: Problem, correction: str, rng: np.random.Generator, smote_amount: str = "exact") -> Problem:
@@ -78,7 +82,7 @@ def rebalanced(problem: Problem, correction: str, rng: np.random.Generator, smot
     if correction == "none":
         return problem
     totals = problem.class_totals
-    counts = np.ones(problem.rows, np.int64) if problem.counts is None else problem.counts.astype(np.int64)
+    counts = _counts(problem)
     if correction == "weight":
         return class_weighted(problem, problem.total / (problem.classes * totals))
     rare = problem.y == totals.argmin()

@@ -50,10 +50,9 @@ def _completed(train: Dataset, smooth: bool, key: Key) -> tuple[Encoding, list[P
             partners.setdefault(place[name], set()).update(place[other] for other in block.columns if other != name)
     first, *rest = Chain(train, partners, plain.grouping).tables(train.imputations, keyed_rng(*key, "imputation"))
     encoding, problem = prepare(replace(train, values=first), smooth)
-    columns = {"weights": train.weights, "offset": train.offset, "groups": train.groups, "counts": train.counts}
     try:
         others = [
-            make_problem(encoding.table(values), train.y, problem.classes, layout=problem.layout, **columns)
+            make_problem(encoding.table(values), train.y, problem.classes, train.observations, problem.layout)
             for values in rest
         ]
     except InputError as error:

@@ -82,7 +82,10 @@ class Classifier:
             ]
             fitted.set_params(**{key: int(rng.integers(2**31)) for key in unseeded})
         if problem.weights is not None:
-            if not (problem.weights % 1).any() and problem.total * problem.design.terms <= _MOST_REPEATED_CELLS:
+            if (
+                problem.observations.weights_are == "counts"
+                and problem.total * problem.design.terms <= _MOST_REPEATED_CELLS
+            ):
                 rows = np.repeat(rows, problem.weights.astype(np.intp))
             else:
                 weights = {_weight_keyword(fitted): np.array(problem.weights)}

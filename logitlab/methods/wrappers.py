@@ -8,7 +8,7 @@ import numpy as np
 from logitlab.core import likelihood
 from logitlab.core.fit import Fit
 from logitlab.core.problem import Problem
-from logitlab.core.seeds import Key, LazyRng, keyed_rng
+from logitlab.core.seeds import Key, keyed_rng
 from logitlab.core.shared import shared
 from logitlab.core.softmax import SoftmaxProblem
 from logitlab.methods.contracts import Learner, Learnt
@@ -24,7 +24,7 @@ class Seeded:
 
     def fit(self, problem: Problem, key: Key) -> Learnt:
         with problem.design.quiet_blas():
-            return self.strategy.fit(problem, LazyRng(*key, self.name))
+            return self.strategy.fit(problem, keyed_rng(*key, self.name))
 
 
 @shared
