@@ -1,26 +1,24 @@
 """Answers from R and from papers, reached through the command line."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import REFERENCE, needs_reference, rows_of
+from conftest import rows_of
+from reference import answer, table_path
 
 import logitlab
 
-pytestmark = needs_reference
 SETS = ["birthwt", "endometrial", "esoph", "flchain", "iris_setosa", "kyphosis", "pima", "urine"]
 
 
 def load(name):
-    known = json.loads((REFERENCE / f"{name}.json").read_text())
-    words = [f"data.path={REFERENCE / known['file']}", f"data.target={known['target']}", "eval.folds=0"]
+    known, path = answer(name)
+    words = [f"data.path={path}", f"data.target={known['target']}", "eval.folds=0"]
     return known, words + [f"data.trials={known['trials']}"] * bool(known["trials"])
 
 
 def fitted(known, strategy, **settings):
-    return logitlab.fit(REFERENCE / known["file"], known["target"], strategy, trials=known["trials"], **settings)
+    return logitlab.fit(table_path(known["file"]), known["target"], strategy, trials=known["trials"], **settings)
 
 
 def assert_close(found, expected, tolerance):
@@ -125,10 +123,11 @@ def test_multinomial(cli):
 
 @pytest.mark.parametrize("name", ["pima", "flchain"])
 def test_calibration(cli, name):
-    known = load(name)[0]["calibration"]
-    metrics = cli(
-        "task=calibrate", f"data.path={REFERENCE / known['file']}", "data.target=y", "data.prediction=p"
-    ).result["metrics"]
+    figures, path = answer(name)
+    table, target, known = pd.read_csv(path), figures["target"], figures["calibration"]
+    risks = logitlab.fit(table[::2], target, "mle").predict(table[1::2])
+    pd.DataFrame({"y": table[target][1::2], "p": risks}).to_csv("risks.csv", index=False)
+    metrics = cli("task=calibrate", "data.path=risks.csv", "data.target=y", "data.prediction=p").result["metrics"]
     names = {
         key: key
         for key in ("log_loss", "brier", "auc", "observed_expected", "mcb", "dsc", "unc", "slope_model_intercept")
@@ -146,7 +145,7 @@ def test_calibration(cli, name):
 def test_niamey(cli, forecast, mcb, dsc):
     metrics = cli(
         "task=calibrate",
-        f"data.path={REFERENCE / 'papers/niamey_2016.csv'}",
+        f"data.path={table_path('papers/niamey_2016.csv')}",
         "data.target=obs",
         f"data.prediction={forecast}",
     ).result["metrics"]
@@ -155,7 +154,7 @@ def test_niamey(cli, forecast, mcb, dsc):
 
 def test_balanced_weights_wreck_calibration_on_flchain():
     comparison = logitlab.compare(
-        pd.read_csv(REFERENCE / "data/flchain.csv"), "died_1y", ["mle"], corrections=["none", "weight"]
+        pd.read_csv(table_path("flchain.csv")), "died_1y", ["mle"], corrections=["none", "weight"]
     )
     assert "mle (weight): over-predicts tenfold" in comparison.verdict
     assert "no clear gain in AUC" in comparison.verdict
