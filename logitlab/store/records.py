@@ -44,7 +44,9 @@ def _stored_names(kind: type[Record]) -> dict[str, str]:
 def as_dict(value: Any) -> Any:
     """With each record as a dict, as Python's users get it. Numbers and arrays stay as they are."""
     if isinstance(value, Record):
-        return {stored: as_dict(getattr(value, name)) for name, stored in _stored_names(type(value)).items()}
+        fields = {stored: getattr(value, name) for name, stored in _stored_names(type(value)).items()}
+        omits_none = value.__struct_config__.omit_defaults
+        return {name: as_dict(item) for name, item in fields.items() if item is not None or not omits_none}
     if isinstance(value, Mapping):
         return {key: as_dict(item) for key, item in value.items()}
     if isinstance(value, list):
