@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -59,13 +60,23 @@ def test_threads_change_no_digit():
         np.testing.assert_array_equal(found, expected)
 
 
-def test_blas_gets_its_threads_back_only_when_the_last_fit_ends():
-    def counts():
-        return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+def blas_threads():
+    return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
 
+
+def test_blas_gets_its_threads_back_only_when_the_last_fit_ends():
     with threadpool_limits(2, "blas"):
-        with threads.one_blas_thread:
-            with threads.one_blas_thread:
-                assert counts() == {1}
-            assert counts() == {1}
-        assert counts() == {2}
+        with threads.serial_blas():
+            with threads.serial_blas():
+                assert blas_threads() == {1}
+            assert blas_threads() == {1}
+        assert blas_threads() == {2}
+
+
+def test_a_thread_that_outlasts_the_first_fit_leaves_no_limit_behind():
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as other:
+        with threads.serial_blas():
+            late = other.submit(threads.serial_blas).result()
+            other.submit(late.__enter__).result()
+        other.submit(late.__exit__, None, None, None).result()
+        assert blas_threads() == {2}

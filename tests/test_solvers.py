@@ -31,19 +31,7 @@ def test_an_outlier_on_its_own_side_leaves_the_fit_of_the_other_rows(outlier, ro
 def test_an_intercept_is_found_when_every_row_starts_saturated(size):
     problem = Problem.of(np.arange(5.0)[:, None], np.array([0, 1, 1, 0, 1]))
     z = np.array([size, -size, -size, size, -size])
-    assert expit(z + problem.intercept_shift(z)).sum() == pytest.approx(3)
-
-
-def test_the_compiled_solver_takes_the_steps_of_the_python_one():
-    X, y = simulate(300, 6)
-    problem, mean = Problem.of(X, y, np.arange(300) % 3 + 1, X[:, 0] ** 2), np.linspace(-1, 1, 7)
-    objective = penalised(problem.objective, np.eye(7) + 0.5, mean)
-    assert objective.pack() is not None
-    compiled = newton.minimise(objective, problem.base_rate())
-    python = newton.minimise(lambda *arguments: objective(*arguments), problem.base_rate())
-    np.testing.assert_allclose([step[0] for step in compiled.path], [step[0] for step in python.path], atol=1e-12)
-    assert compiled.value == pytest.approx(objective(compiled.theta, False).value, rel=1e-13)
-    assert np.abs(objective(compiled.theta, False).gradient).max() < 1e-7
+    assert expit(z + pilot.intercept_shift(problem, z)).sum() == pytest.approx(3)
 
 
 def test_two_priors_both_count():
@@ -112,4 +100,5 @@ def test_the_elastic_net_on_a_sparse_matrix_meets_its_optimality_conditions(l1_r
 def test_the_intercept_alone_allows_for_an_offset():
     X, y = simulate(80, 2)
     expected = optimize.brentq(lambda b: (expit(b + 3 * X[:, 0]) - y).sum(), -9, 9, xtol=1e-13)
-    np.testing.assert_allclose(Problem.of(X, y, offset=3 * X[:, 0]).intercept_only(), [expected, 0, 0], atol=1e-9)
+    found = pilot.intercept_only(Problem.of(X, y, offset=3 * X[:, 0]))
+    np.testing.assert_allclose(found, [expected, 0, 0], atol=1e-9)

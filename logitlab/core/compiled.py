@@ -5,16 +5,13 @@ import zlib
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import overload
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., Any])
 
 _ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^ *from (logitlab[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
@@ -63,27 +60,12 @@ def callback(signature: Any) -> Callable[[Callable[..., Any]], Any]:
     return _compiler(partial(numba.cfunc, signature))
 
 
-def kernel_form(function: Callable[..., Any]) -> Callable[[T], T]:
-    """Decorates what a kernel runs when it calls this Python function."""
-
-    def decorate(form: T) -> T:
-        overload(function, strict=False, jit_options={"error_model": "numpy"})(lambda *arguments: form)
-        return form
-
-    return decorate
-
-
-def also_in_kernels(function: F) -> F:
-    """The function stays Python for Python's callers, and is compiled into any kernel that calls it."""
-    return kernel_form(function)(function)
-
-
 # Blanket fastmath would assume that nothing is infinite or NaN, so each use names only what it needs.
 jit = _compiler(fastmath={"contract"})
 jit_sums = _compiler(fastmath={"contract", "reassoc", "nsz"})
 jit_inline = numba.njit(fastmath={"contract"}, error_model="numpy", forceinline=True, no_cpython_wrapper=True)
 # Each kernel that calls another compiles it again. A thin wrapper is pasted into its caller, which saves that round.
-jit_pasted = numba.njit(inline="always")
+jit_pasted = _compiler(inline="always")
 
 
 def frozen(values: Array, dtype: Any = np.float64) -> Array:

@@ -20,7 +20,7 @@ from logitlab.core.compiled import ABSENT, Array, frozen, or_absent
 from logitlab.core.kernels import entries, passes
 from logitlab.core.scaling import measured
 from logitlab.core.storage import Storage, laid_out
-from logitlab.core.threads import MOST_RANGES, one_blas_thread, over_rows
+from logitlab.core.threads import MOST_RANGES, over_rows, serial_blas
 
 _ENTRY_WORK = 6  # reading a sparse cell costs about as much as this many dense ones
 _ROW_WORK = 8  # and so do a row's exponential and logarithm
@@ -74,7 +74,9 @@ class Design:
         place[1:], scale[1:], shift[1:] = order + 1, self.scale[order], self.centre[order]
         dense = slice(1, self.dense_columns + 1)
         centre, shift[dense] = shift[dense].copy(), 0.0
-        return passes.Matrix(cells, by_column, sparse, centre, place, scale, shift)
+        return passes.Matrix(
+            cells, by_column, sparse, frozen(centre), frozen(place, np.intp), frozen(scale), frozen(shift)
+        )
 
     @cached_property
     def runs(self) -> Array:
@@ -91,10 +93,10 @@ class Design:
         """The cost of a row in a pass, in dense cells read. With `pairs`, in one that also multiplies its cells."""
         return self._work[pairs]
 
-    def quiet_blas(self) -> AbstractContextManager[None]:
+    def quiet_blas(self) -> AbstractContextManager[Any]:
         """For work on this design. On a tiny one BLAS starts no threads, and on a wide dense one they pay."""
         tiny = self.rows * self.terms**2 < _BLAS_THREADS_FROM
-        return nullcontext() if tiny or self.dense_columns > linear.LAPACK_ABOVE else one_blas_thread
+        return nullcontext() if tiny or self.dense_columns > linear.LAPACK_ABOVE else serial_blas()
 
     def take(self, rows: Array | None = None, terms: Array | None = None) -> Design:
         """Copy some rows or terms (in increasing order, the intercept first), keeping these coordinates."""

@@ -51,7 +51,8 @@ def _each_row(z: Array, y: Array, quantity: int) -> Array:
         for i in range(z.size):
             # A certain prediction costs nothing if it is right, where the formula would give 0 x inf.
             right = (z[i] == np.inf and y[i] == 1.0) | (z[i] == -np.inf and y[i] == 0.0)
-            out[i] = 0.0 if right else np.inf if abs(z[i]) == np.inf else row_loss(z[i], y[i])
+            certain = 0.0 if right else np.inf
+            out[i] = certain if abs(z[i]) == np.inf else row_loss(z[i], y[i])
     elif quantity == 1:
         for i in range(z.size):
             out[i] = row_score(z[i], y[i])
@@ -91,12 +92,49 @@ def logit(p: Any) -> Any:
         return np.log(p) - np.log1p(-p)
 
 
+@jit
+def class_log_probabilities(scores: Array) -> Array:
+    """From scores as (classes, rows). The top class is left out of the sum, so that log1p keeps a tiny loss."""
+    classes, rows = scores.shape
+    logs, top = np.empty(scores.shape), scores[0].copy()
+    others, ties = np.zeros(rows), np.full(rows, -1.0)
+    for k in range(1, classes):
+        for i in range(rows):
+            top[i] = max(top[i], scores[k, i])
+    for k in range(classes):
+        for i in range(rows):
+            gap = logs[k, i] = scores[k, i] - top[i]
+            others[i] += 0.0 if gap == 0.0 else exp_minus_abs(gap)
+            ties[i] += gap == 0.0
+    for i in range(rows):
+        log_total = np.log1p(others[i] + ties[i])
+        for k in range(classes):
+            logs[k, i] -= log_total
+    return logs
+
+
+@jit
+def class_scores(log_probabilities: Array, y: Array, weights: Array) -> tuple[float, Array]:
+    """The summed loss, and its slope by each class's score in each row. `y` holds class codes."""
+    classes, rows = log_probabilities.shape
+    value, scores = 0.0, np.empty((classes, rows))
+    for k in range(classes):
+        for i in range(rows):
+            risk = 0.0 if y[i] == k else exp_minus_abs(log_probabilities[k, i])
+            scores[k, i] = risk * weights[i] if weights.size else risk
+    for i in range(rows):
+        own, miss = int(y[i]), 0.0
+        for k in range(classes):
+            miss += scores[k, i]
+        scores[own, i] = -miss
+        value -= log_probabilities[own, i] * (weights[i] if weights.size else 1.0)
+    return value, scores
+
+
 def log_softmax(scores: Array) -> Array:
-    """Log-probabilities, classes first. The top class is left out of the sum, so that log1p keeps a tiny loss."""
-    shifted = scores - scores.max(axis=0)
-    top = shifted == 0
-    others = np.where(top, 0.0, np.exp(shifted)).sum(axis=0) + (top.sum(axis=0) - 1)
-    return shifted - np.log1p(others)
+    """Log-probabilities, with the classes on the first axis."""
+    flat = np.array(scores, np.float64, order="C").reshape(len(scores), -1)
+    return class_log_probabilities(flat).reshape(scores.shape)
 
 
 def class_loss(scores: Array, one_hot: Array) -> Array:
@@ -104,7 +142,7 @@ def class_loss(scores: Array, one_hot: Array) -> Array:
     return -(one_hot * log_softmax(scores)).sum(axis=0)
 
 
-def class_score(log_probabilities: Array, one_hot: Array) -> Array:
+def class_score(log_probabilities: Array, one_hot: Array) -> Array:  # TRANSITION
     return np.where(one_hot, np.expm1(log_probabilities), np.exp(log_probabilities))
 
 

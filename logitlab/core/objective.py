@@ -4,10 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from logitlab.core.compiled import Array
-from logitlab.core.kernels.passes import Matrix
 from logitlab.core.precision import Precision
 
 Hessian = Any  # a matrix, or an `arrow.Arrow`
@@ -22,21 +19,7 @@ class Point(NamedTuple):
 Objective = Callable[[Array, bool], Point]
 
 
-class Packed(NamedTuple):
-    """A likelihood and a Gaussian prior as plain arrays, which the solver can minimise without leaving a kernel."""
-
-    matrix: Matrix
-    y: Array
-    weights: Array
-    offset: Array
-    precision: Array  # empty if there is no prior
-    mean: Array
-
-
-def packed(objective: Objective) -> Packed | None:
-    """Only a small problem's own objective has this form, with or without a prior."""
-    pack = getattr(objective, "pack", None)
-    return None if pack is None else pack()
+Packed = Any  # TRANSITION
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,14 +35,6 @@ class _Penalised:
         if with_hessian:
             hessian = hessian + self.precision
         return Point(value + 0.5 * float(gap @ pull), gradient + pull, hessian)
-
-    def pack(self) -> Packed | None:
-        inner = packed(self.objective)
-        if inner is None or inner.precision.size:
-            return None
-        precision = np.array(self.precision, np.float64, order="C")
-        mean = np.zeros(len(precision)) if self.mean is None else np.array(self.mean, np.float64)
-        return inner._replace(precision=precision, mean=mean)
 
 
 def penalised(objective: Objective, precision: Array | Precision, mean: Array | None = None) -> Objective:

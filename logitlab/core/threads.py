@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, lru_cache
 from typing import Any, TypeVar
 
@@ -60,34 +60,19 @@ def over_rows(task: Callable[[int, int], T], rows: int, work_per_row: float, mos
 
 
 @lru_cache(maxsize=1)
-def _blas_libraries(modules_loaded: int) -> list[Any]:
+def _blas_libraries(modules_loaded: int) -> ThreadpoolController:
     """Slow to find, and out of date once another module has loaded."""
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+    return ThreadpoolController().select(user_api="blas")
 
 
-class _OneBlasThread:
+def serial_blas() -> AbstractContextManager[Any]:
     """After each call, BLAS's threads spin for long enough to halve the speed of the next passes.
 
-    The limit holds for the whole process, so it is lifted only when the last thread that asked for it leaves.
+    The limit holds for the whole process. One that another thread has set is left to that thread to lift.
     """
-
-    def __init__(self) -> None:
-        self._lock, self._inside, self._before = threading.Lock(), 0, dict[Any, int]()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            self._inside += 1
-            for library in _blas_libraries(len(sys.modules)):
-                if library not in self._before:
-                    self._before[library] = library.get_num_threads()
-                    library.set_num_threads(1)
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._inside -= 1
-            while self._before and not self._inside:
-                library, count = self._before.popitem()  # the earliest count goes back last
-                library.set_num_threads(count)
+    blas = _blas_libraries(len(sys.modules))
+    threaded = any(library["num_threads"] != 1 for library in blas.info())
+    return blas.limit(limits=1) if threaded else nullcontext()
 
 
-one_blas_thread = _OneBlasThread()
+one_blas_thread = nullcontext()  # TRANSITION

@@ -7,6 +7,7 @@ import numpy as np
 
 from logitlab.core.fit import Fit
 from logitlab.core.problem import Problem
+from logitlab.core.solvers.pilot import intercept_only
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Strategy:
         return Fit(
             "converged",
             problem,
-            problem.intercept_only(),
+            intercept_only(problem),
             no_intervals="The base rate uses no predictor.",
             group_sds={block.name: (0.0, 0.0, 0.0) for block in blocks if block.kind == "group"},
         )

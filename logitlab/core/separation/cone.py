@@ -14,7 +14,7 @@ from logitlab.core.problem import Problem
 from logitlab.core.separation import overlap
 from logitlab.core.separation.aliasing import TIE
 from logitlab.core.separation.overlap import PROGRAMME_LIMITS, Split, Undecided, unit_rows
-from logitlab.core.solvers.pilot import pilot_rows
+from logitlab.core.solvers.pilot import margins, pilot_rows
 
 _ROUNDS = 30  # of growing a working set; ten suffice for a million rows
 _SQUARE = 1e-8  # a unit row and a unit direction with a product this small are at right angles
@@ -38,7 +38,7 @@ class Cone:
         """Of every row, with zero for what is only rounding."""
         direction = np.zeros(self.problem.size)
         direction[self.kept] = self.split.null_space @ within
-        values = overlap.margins(self._raw, direction)
+        values = margins(self._raw, direction)
         values[np.abs(values) <= TIE * (self.split.magnitude @ np.abs(self.split.null_space) @ np.abs(within))] = 0
         return values
 

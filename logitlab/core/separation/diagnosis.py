@@ -10,8 +10,9 @@ from logitlab.core.design import Design
 from logitlab.core.problem import Problem
 from logitlab.core.separation.aliasing import chunks, independent_terms
 from logitlab.core.separation.cone import Cone, find_cone
-from logitlab.core.separation.overlap import MAX_DENSE_CELLS, Undecided
+from logitlab.core.separation.overlap import Undecided
 from logitlab.core.shared import shared
+from logitlab.core.solvers.conditioning import MAX_DENSE_CELLS
 from logitlab.core.solvers.pilot import pilot_trial
 
 KINDS = ("none", "undecided", "quasi", "complete")  # from the mildest

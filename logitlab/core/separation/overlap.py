@@ -4,24 +4,20 @@ Newton's method and a linear programme propose, and the rows dispose. A directio
 computed from the user's own values, are positive on the separated rows and zero on the rest.
 """
 
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from logitlab.core import linear
 from logitlab.core.columns import Table
-from logitlab.core.compiled import Array, frozen, jit
+from logitlab.core.compiled import Array, frozen
 from logitlab.core.design import Design
 from logitlab.core.problem import Problem
 from logitlab.core.separation.aliasing import TIE, Span, chunks, extremes, span
-from logitlab.core.solvers import newton
+from logitlab.core.solvers.conditioning import MAX_DENSE_CELLS
+from logitlab.core.solvers.pilot import margins, try_newton
 
-MAX_DENSE_CELLS = 2**26  # of the one dense array that is needed: undecided rows x open directions
 PROGRAMME_LIMITS = {"time_limit": 5.0}  # seconds; HiGHS can cycle on badly scaled rows
 _ROUNDS = 12
-_MOST_STEPS = 40
-_LEVELLED = 1e-3  # a Newton decrement, in rows
 _RUNAWAY = 0.05  # a row whose margin the Newton step still raises by this much may be on its way to infinity
 # A polynomial of high degree can be flat to rounding across the bulk, and yet not at a row this many ranges away.
 _EXTRAPOLATION = 8.0
@@ -31,49 +27,11 @@ class Undecided(Exception):
     """Neither overlap nor separation could be shown. The message says why."""
 
 
-class Trial(NamedTuple):
-    """Where Newton's method stopped."""
-
-    proved: bool  # the rows overlap and have full rank
-    iterate: newton.Iterate
-
-
 class Split(NamedTuple):
     null_space: Array  # directions, in the user's units, that leave every overlapping row's log-odds alone
     magnitude: Array  # of each term in those rows
     within: Array  # null_space @ within has a positive margin on every other row
     separated: Array  # those other rows
-
-
-def margins(problem: Problem, direction: Array) -> Array:
-    """Positive where a move along `direction` improves the row's fit."""
-    values = problem.design.times(direction)
-    _apply_signs(values, problem.y)
-    return values
-
-
-@jit
-def _apply_signs(values: Array, y: Array) -> None:
-    for i in range(values.size):
-        values[i] *= 2.0 * y[i] - 1.0
-
-
-def try_newton(problem: Problem, start: Array | None = None) -> Trial:
-    """Iterate until overlap is proved, every row is on its own side, or the loss has levelled off without either.
-
-    The proof: if the exact Newton step improves no row's margin by 1 or more, positive weights exist that sum the
-    signed rows to zero, so no direction can improve them all. One half leaves room for rounding.
-    """
-    theta, flat = problem.base_rate() if start is None else start, _LEVELLED * problem.total / problem.rows
-    for at in islice(newton.iterates(problem.objective, theta, exact_below=np.inf), _MOST_STEPS):
-        lower = linear.cholesky(at.hessian, 1e-9)
-        if lower is None:
-            break
-        if at.length < 0.5 and margins(problem, at.step).max() < 0.5:
-            return Trial(bool(lower.diagonal().min() ** 2 > 1e-10 * at.hessian[0, 0]), at)
-        if at.decrement < flat or (at.value < 0.1 * problem.total and margins(problem, at.theta).min() > 0):
-            break
-    return Trial(False, at)
 
 
 def projected(X: Table, y: Array, null_space: Array, magnitude: Array) -> Array:
@@ -114,7 +72,7 @@ def _peel(problem: Problem) -> tuple[Array, Span | None, list[Array]]:
             break
         spanned = span(problem.design.X[rows])
         part = Problem(spanned.design, y)
-        proved, at = try_newton(part)
+        proved, at = try_newton(part, part.base_rate())
         if proved:
             return rows, spanned, guesses
         guesses += [at.theta @ spanned.to_user, at.step @ spanned.to_user]

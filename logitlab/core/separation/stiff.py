@@ -16,7 +16,7 @@ from logitlab.core.design import Design
 from logitlab.core.fit import Fit
 from logitlab.core.inference.profile import Coordinates
 from logitlab.core.problem import Problem
-from logitlab.core.separation.overlap import MAX_DENSE_CELLS
+from logitlab.core.solvers.conditioning import MAX_DENSE_CELLS
 
 _MAX_STEPS = 400  # an extreme row's log-odds creep out by one a step, until its weight no longer hides the others
 _ROUNDING = 1e-14  # of a column's size: a direction that the rows resolve less well than this is held still

@@ -2,19 +2,17 @@
 
 While steps shrink quickly it updates the last Hessian by BFGS, which needs only a gradient pass. When progress slows
 or a step has to be damped, it computes the exact Hessian again.
-
-Each stage is written once. It runs as Python for any objective, and inside one kernel for a small problem's own
-likelihood, where Python's overhead would be most of the time.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from logitlab.core.compiled import Array, also_in_kernels, jit
-from logitlab.core.objective import Hessian, Objective, packed
-from logitlab.core.solvers.steps import InnerStep, Task, bfgs, evaluate, moved, newton_step, propose
+from logitlab.core import linear
+from logitlab.core.compiled import Array, jit_sums
+from logitlab.core.objective import Hessian, Objective, Point
 
 # Converged: the next step is under 1e-6 standard errors and 1e-7 of each standardised coefficient. It is then taken.
 DECREMENT_TOLERANCE = 1e-12
@@ -40,7 +38,9 @@ _ENOUGH_GAIN = 1e-4  # Armijo's share of the promised fall
 _ROUNDING = 1e-13  # of the summed loss: a step whose gain is smaller than this is let through
 _HALVINGS = 60  # down to rounding
 _STALE_HALVINGS = 2  # after which an updated Hessian is blamed
+_TRUSTED_UPDATE = 1e3  # BFGS is skipped when the curvature met differs from the modelled one by more than this factor
 
+InnerStep = Callable[[Array, Array, Hessian], Array]
 Path = list[tuple[Array, float, Array]]  # theta, value and gradient at each iterate
 
 
@@ -53,7 +53,6 @@ class Iterate(NamedTuple):
     step: Array
     decrement: float  # twice the fall in value that the step promises
     length: float  # the step's largest entry, relative to 1 + |theta|
-    user_length: float  # its largest entry in the user's units, or inf if those are not known
     previous: float  # the decrement one step ago
 
 
@@ -65,103 +64,118 @@ class Solution(NamedTuple):
     path: Path
 
 
-class _Rules(NamedTuple):
+def newton_step(theta: Array, gradient: Array, hessian: Hessian) -> Array:
+    if not isinstance(hessian, np.ndarray):
+        return hessian.step(gradient)
+    step = linear.solve(linear.damped_cholesky(hessian), -gradient)
+    return step if np.isfinite(step).all() else -gradient  # every row is so saturated that the curvature underflows
+
+
+@jit_sums
+def bfgs(hessian: Array, move: Array, change: Array) -> Array:
+    """The Hessian after a `move` that changed the gradient by `change` (Nocedal and Wright, 2006, eq. 6.19)."""
+    size = move.size
+    image, modelled, observed = np.zeros(size), 0.0, 0.0
+    for j in range(size):
+        inner = 0.0
+        for k in range(size):
+            inner += hessian[j, k] * move[k]
+        image[j] = inner
+        modelled += inner * move[j]
+        observed += change[j] * move[j]
+    updated = hessian.copy()
+    if modelled > 0.0 and modelled / _TRUSTED_UPDATE < observed < modelled * _TRUSTED_UPDATE:
+        for j in range(size):
+            gain, loss = change[j] / observed, image[j] / modelled
+            for k in range(size):
+                updated[j, k] += gain * change[k] - loss * image[k]
+    return updated
+
+
+@jit_sums
+def _decrement_and_length(theta: Array, gradient: Array, step: Array) -> tuple[float, float]:
+    decrement = length = 0.0
+    for j in range(theta.size):
+        decrement -= gradient[j] * step[j]
+        length = max(length, abs(step[j]) / (1.0 + abs(theta[j])))
+    return decrement, length
+
+
+@dataclass(frozen=True)
+class _Search:
+    objective: Objective
     exact_below: float  # the decrement under which Hessians are exact
-    value_tolerance: float
-    separated: bool
-    confirm: bool
-    max_iterations: int
+    inner: InnerStep = newton_step
+    l1: Array | None = None
+
+    def _evaluate(self, theta: Array, with_hessian: bool) -> Point:
+        point = self.objective(theta, with_hessian)
+        return point if self.l1 is None else point._replace(value=point.value + self.l1 @ np.abs(theta))
+
+    def _iterate(self, theta: Array, point: Point, hessian: Hessian | None, previous: float) -> Iterate:
+        """With the point's own Hessian, unless another is given."""
+        exact = hessian is None
+        if exact:
+            hessian = point.hessian
+        step = self.inner(theta, point.gradient, hessian)
+        decrement, length = _decrement_and_length(theta, point.gradient, step)
+        if self.l1 is not None:
+            decrement -= float(self.l1 @ (np.abs(theta + step) - np.abs(theta)))
+        return Iterate(theta, float(point.value), point.gradient, hessian, exact, step, decrement, length, previous)
+
+    def start(self, theta: Array, hessian: Array | None = None) -> Iterate:
+        return self._iterate(theta, self._evaluate(theta, hessian is None), hessian, np.inf)
+
+    def _needs_exact_hessian(self, at: Iterate) -> bool:
+        slow = min(0.25, 0.01 + 0.002 * at.theta.size)  # the dearer a Hessian, the slower the progress put up with
+        if at.decrement < self.exact_below or at.decrement > slow * at.previous or at.length > _LONG_STEP:
+            return True
+        return at.theta.size <= _CHEAP_HESSIAN or not isinstance(at.hessian, np.ndarray)
+
+    def advance(self, at: Iterate) -> Iterate | None:
+        """By a backtracking line search. None if no step lowers the value."""
+        exact = self._needs_exact_hessian(at)
+        rate = _LONGEST_STEP / max(at.length, _LONGEST_STEP)
+        for attempt in range(_HALVINGS):
+            if not at.exact and attempt == _STALE_HALVINGS:
+                return self.start(at.theta)
+            theta = at.theta + rate * at.step
+            point = self._evaluate(theta, exact)
+            if point.value <= at.value - _ENOUGH_GAIN * rate * at.decrement + _ROUNDING * abs(at.value):
+                updated = None if exact else bfgs(at.hessian, theta - at.theta, point.gradient - at.gradient)
+                return self._iterate(theta, point, updated, at.decrement)
+            rate /= 2
+            exact = True
+        return None
 
 
-@also_in_kernels
-def _advance(task: Any, at: Iterate, exact_below: float) -> tuple[Iterate, bool]:
-    """The next iterate, and whether there is one: no step may lower the value."""
-    slow = min(0.25, 0.01 + 0.002 * at.theta.size)  # the dearer a Hessian, the slower the progress that is put up with
-    refresh = at.decrement < exact_below or at.decrement > slow * at.previous
-    refresh = refresh or at.theta.size <= _CHEAP_HESSIAN or at.length > _LONG_STEP or at.hessian.size == 0
-    rate = _LONGEST_STEP / max(at.length, _LONGEST_STEP)
-    for attempt in range(_HALVINGS):
-        stay = not at.exact and attempt == _STALE_HALVINGS  # and compute the Hessian afresh
-        theta = at.theta if stay else moved(at.theta, rate, at.step)
-        value, gradient, hessian = evaluate(task, theta, refresh)
-        if stay or value <= at.value - _ENOUGH_GAIN * rate * at.decrement + _ROUNDING * abs(at.value):
-            if not refresh:
-                hessian = bfgs(at.hessian, at.theta, theta, at.gradient, gradient)
-            step, decrement, length, user_length = propose(task, theta, gradient, hessian)
-            measures = decrement, length, user_length, np.inf if stay else at.decrement
-            return Iterate(theta, value, gradient, hessian, refresh, step, *measures), True
-        rate, refresh = rate / 2, True
-    return at, False
+def iterates(objective: Objective, theta: Array) -> Iterator[Iterate]:
+    """With exact Hessians, until no step lowers the value."""
+    search = _Search(objective, np.inf)
+    at: Iterate | None = search.start(theta)
+    while at:
+        yield at
+        at = search.advance(at)
 
 
-@also_in_kernels
-def _start(task: Any, theta: Array, hessian: Hessian, exact: bool) -> Iterate:
-    value, gradient, computed = evaluate(task, theta, exact)
-    if exact:
-        hessian = computed
-    step, decrement, length, user_length = propose(task, theta, gradient, hessian)
-    return Iterate(theta, value, gradient, hessian, exact, step, decrement, length, user_length, np.inf)
-
-
-@also_in_kernels
-def is_last(at: Iterate) -> bool:
+def _is_last(at: Iterate, to_user: Callable[[Array], Array] | None) -> bool:
     """Whether this step leaves too little to be worth another."""
     slack = _EXACT_SLACK if at.exact else 1.0
     if at.decrement < DECREMENT_TOLERANCE * slack**1.5 and at.length < STEP_TOLERANCE * slack:
         return True
-    if not (0 < at.previous < np.inf and at.decrement < _FAST_FALL * at.previous):
+    if to_user is None or not (0 < at.previous < np.inf and at.decrement < _FAST_FALL * at.previous):
         return False
     shrinkage = max(abs(at.decrement / at.previous) ** 0.5, _LEAST_SHRINKAGE)
-    return max(at.length, at.user_length) * shrinkage < USER_TOLERANCE
+    return max(at.length, np.abs(to_user(at.step)).max()) * shrinkage < USER_TOLERANCE
 
 
-@also_in_kernels
-def finished(at: Iterate, path: Path) -> Solution:
-    return Solution(moved(at.theta, 1.0, at.step), at.value - at.decrement / 2, at.hessian, True, path)
-
-
-@also_in_kernels
 def _has_stalled(at: Iterate) -> bool:
     return at.exact and _STALLED_FALL * at.previous <= at.decrement < _FLAT and at.length < _STALLED_LENGTH
 
 
-@also_in_kernels
 def _is_stuck(before: Iterate, at: Iterate) -> bool:
     """Rounding in the value denies a step the fall that it promises, so it is halved to nothing."""
     return np.abs(at.theta - before.theta).max() < _STUCK_RATE * min(before.length, 1.0)
-
-
-def _solve(task: Any, theta: Array, hessian: Hessian, exact: bool, rules: _Rules) -> Solution:
-    at, stalls, stuck = _start(task, theta, hessian, exact), 0, 0
-    path = [(at.theta, at.value, at.gradient)]
-    while np.isfinite(at.decrement):
-        if at.decrement < rules.value_tolerance and (at.exact or not rules.separated):
-            return Solution(at.theta, at.value, at.hessian, True, path)
-        stalls += _has_stalled(at)
-        if (is_last(at) and (at.exact or not rules.confirm)) or stalls > _MOST_STALLS:
-            return finished(at, path)
-        if len(path) > rules.max_iterations:
-            break
-        before, (at, found) = at, _advance(task, at, rules.exact_below)
-        stuck = stuck + 1 if _is_stuck(before, at) else 0
-        if not found or stuck > _MOST_STUCK:
-            break
-        path.append((at.theta, at.value, at.gradient))
-    return Solution(at.theta, at.value, at.hessian, at.exact and abs(at.decrement) < _FLAT, path)
-
-
-_solve_packed = jit(_solve)
-
-
-def iterates(
-    objective: Objective, theta: Array, hessian: Array | None = None, *, exact_below: float = -np.inf
-) -> Iterator[Iterate]:
-    """Yield iterates until no step lowers the value. Once the decrement is under `exact_below`, Hessians are exact."""
-    task = Task(objective)
-    at, found = _start(task, theta, hessian, hessian is None), True
-    while found:
-        yield at
-        at, found = _advance(task, at, exact_below)
 
 
 def minimise(
@@ -190,17 +204,22 @@ def minimise(
     """
     if not isinstance(hessian, np.ndarray):
         hessian = None  # an arrow costs nothing until it is used, so an old one saves nothing
-    rules = _Rules(
-        np.inf if separated or always_exact else _CONFIRM_BELOW if confirm else -np.inf,
-        -np.inf if value_tolerance is None else float(value_tolerance),
-        bool(separated),
-        bool(confirm),
-        max_iterations,
-    )
-    small = packed(objective) if inner is newton_step and l1 is None and to_user is None else None
-    if small is not None:
-        start = np.empty((0, 0)) if hessian is None else np.array(hessian, np.float64, order="C")
-        solution = _solve_packed(small, np.array(theta, np.float64), start, hessian is None, rules)
-        if solution.converged or len(solution.path) > max_iterations:
-            return solution
-    return _solve(Task(objective, inner, l1, to_user), theta, hessian, hessian is None, rules)
+    exact_below = _CONFIRM_BELOW if confirm else -np.inf
+    search = _Search(objective, np.inf if separated or always_exact else exact_below, inner, l1)
+    at = search.start(theta, hessian)
+    path = [(at.theta, at.value, at.gradient)]
+    stalls = stuck = 0
+    while np.isfinite(at.decrement):
+        if value_tolerance is not None and at.decrement < value_tolerance and (at.exact or not separated):
+            return Solution(at.theta, at.value, at.hessian, True, path)
+        stalls += _has_stalled(at)
+        if (_is_last(at, to_user) and (at.exact or not confirm)) or stalls > _MOST_STALLS:
+            return Solution(at.theta + at.step, at.value - at.decrement / 2, at.hessian, True, path)
+        if len(path) > max_iterations or not (following := search.advance(at)):
+            break
+        stuck = stuck + 1 if _is_stuck(at, following) else 0
+        at = following
+        if stuck > _MOST_STUCK:
+            break
+        path.append((at.theta, at.value, at.gradient))
+    return Solution(at.theta, at.value, at.hessian, at.exact and abs(at.decrement) < _FLAT, path)

@@ -2,18 +2,24 @@
 start and a Hessian. A sample never supplies an answer: solvers still converge on all the rows.
 """
 
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
 import numpy as np
 
 from logitlab.core import linear
-from logitlab.core.compiled import Array
+from logitlab.core.compiled import Array, frozen
+from logitlab.core.design import Design
 from logitlab.core.objective import Hessian, penalised
 from logitlab.core.precision import Precision
 from logitlab.core.problem import Problem
-from logitlab.core.separation import overlap
 from logitlab.core.shared import shared
 from logitlab.core.solvers import newton
 
 _GOLDEN = (5**0.5 - 1) / 2
+_MOST_STEPS = 40  # toward a proof of overlap
+_LEVELLED = 1e-3  # a Newton decrement, in rows
 _PILOT_ABOVE = 1.2e6  # the work of a Hessian; under it, a pilot's own overhead is more than it saves
 _ROUGH_STEPS = 9  # enough where rows overlap; where they do not, more would only walk away
 _CHEAP_HESSIAN = 8  # passes; an exact Hessian that costs fewer is computed at every step
@@ -21,6 +27,53 @@ _NOISE_ALLOWANCE = 1.3  # rows differ in curvature as well as in weight, which m
 _DENOISE_ABOVE = 24  # terms; with fewer, the sample's Hessian is close enough or an exact one cheap enough
 _THIN_ABOVE = 2**18  # rows; with fewer, a pass runs from the cache
 _THIN_ROWS_PER_TERM = 2000  # from which an eighth of a Hessian costs less than the pass that it saves
+
+
+class Attempt(NamedTuple):
+    """Where Newton's method stopped."""
+
+    proved: bool  # the rows overlap and have full rank
+    iterate: newton.Iterate
+
+
+def margins(problem: Problem, direction: Array) -> Array:
+    """Positive where a move along `direction` improves the row's fit."""
+    values = problem.design.times(direction)
+    values *= 2 * problem.y - 1
+    return values
+
+
+def try_newton(problem: Problem, start: Array) -> Attempt:
+    """Iterate until overlap is proved, every row is on its own side, or the loss has levelled off without either.
+
+    The proof: if the exact Newton step improves no row's margin by 1 or more, positive weights exist that sum the
+    signed rows to zero, so no direction can improve them all. One half leaves room for rounding.
+    """
+    flat = _LEVELLED * problem.total / problem.rows
+    for at in islice(newton.iterates(problem.objective, start), _MOST_STEPS):
+        lower = linear.cholesky(at.hessian, 1e-9)
+        if lower is None:
+            break
+        if at.length < 0.5 and margins(problem, at.step).max() < 0.5:
+            return Attempt(bool(lower.diagonal().min() ** 2 > 1e-10 * at.hessian[0, 0]), at)
+        if at.decrement < flat or (at.value < 0.1 * problem.total and margins(problem, at.theta).min() > 0):
+            break
+    return Attempt(False, at)
+
+
+def intercept_shift(problem: Problem, z: Array) -> float:
+    """What to add to the rows' log-odds `z` so that their mean risk is the observed rate."""
+    no_columns = Design.unscaled(np.empty((problem.rows, 0)))
+    level = Problem(no_columns, problem.y, replace(problem.observations, offset=frozen(z)))
+    return float(newton.minimise(level.objective, level.base_rate()).theta[0])
+
+
+def intercept_only(problem: Problem) -> Array:
+    """The best theta with no slopes. It differs from the base rate only under an offset."""
+    theta = problem.base_rate()
+    if problem.offset is not None:
+        theta[0] = intercept_shift(problem, problem.offset)
+    return theta
 
 
 def _sample_size(problem: Problem) -> int:
@@ -65,30 +118,26 @@ def pilot_rows(problem: Problem) -> Array:
     return _sample(problem)[0] if is_sampled(problem) else np.arange(problem.rows)
 
 
-def _pilot(problem: Problem) -> Problem:
+def sample_of(problem: Problem) -> Problem:
+    """A weighted sample of a large problem's rows, or a small problem itself."""
     if not is_sampled(problem):
         return problem
     rows, weights = _sample(problem)
     return problem.take(rows, weights=weights)
 
 
-def _rough_fit(pilot: Problem, is_sample: bool) -> Array | None:
-    """Near enough to the fit for a proof, by steps that are cheaper than a proof's own."""
-    if is_sample:  # within the sample's own noise; starting as if the columns were uncorrelated often needs no Hessian
-        hessian = np.eye(pilot.size) * (pilot.class_totals.prod() / pilot.total)
-        enough = 0.1 * pilot.size * pilot.total / pilot.rows
-    elif pilot.pack() is not None:  # so near that the proof's step is the fit's last
-        hessian, enough = None, 1e-10 * pilot.total / pilot.rows
-    else:
-        return None
-    start = pilot.base_rate()
-    return newton.minimise(pilot.objective, start, hessian, value_tolerance=enough, max_iterations=_ROUGH_STEPS).theta
-
-
 @shared
-def pilot_trial(problem: Problem) -> overlap.Trial:
-    pilot = _pilot(problem)
-    return overlap.try_newton(pilot, _rough_fit(pilot, pilot is not problem))
+def pilot_trial(problem: Problem) -> Attempt:
+    """A sample is first fitted to within its own noise, as if its columns were uncorrelated, which needs no Hessian."""
+    if not is_sampled(problem):
+        return try_newton(problem, problem.base_rate())
+    pilot = sample_of(problem)
+    hessian = np.eye(pilot.size) * (pilot.class_totals.prod() / pilot.total)
+    noise = 0.1 * pilot.size * pilot.total / pilot.rows
+    rough = newton.minimise(
+        pilot.objective, pilot.base_rate(), hessian, value_tolerance=noise, max_iterations=_ROUGH_STEPS
+    )
+    return try_newton(pilot, rough.theta)
 
 
 def _denoised(problem: Problem, theta: Array, hessian: Array) -> Array | None:
@@ -117,18 +166,14 @@ def _sharpened(problem: Problem, theta: Array, hessian: Array) -> Array:
     return hessian
 
 
-def _is_binary_and_tall(problem: Problem) -> bool:
-    return problem.classes == 2 and problem.rows > problem.size
-
-
 def warm_start(problem: Problem) -> tuple[Array, Array | None]:
     """Theta near the MLE, and an approximate Hessian of the likelihood there if one can be trusted."""
-    if _is_binary_and_tall(problem) and (trial := pilot_trial(problem)).proved:
+    if problem.classes == 2 and problem.rows > problem.size and (trial := pilot_trial(problem)).proved:
         theta = trial.iterate.theta + trial.iterate.step
         return theta, _sharpened(problem, theta, trial.iterate.hessian)
-    pilot = _pilot(problem)
-    if pilot is problem:
+    if not is_sampled(problem):
         return problem.base_rate(), None
+    pilot = sample_of(problem)
     # The sample may be separated or miss a rare level, so it gets a prior worth a few of its own rows.
     ridge = np.eye(problem.size) * (4 * problem.class_totals.min() / pilot.rows)
     ridge[:: problem.design.terms] = 0
@@ -147,22 +192,21 @@ def mode(
 
     With a `start` may come the likelihood's `hessian` near it.
     """
-    if precision is None and start is None and _is_binary_and_tall(problem) and not is_sampled(problem):
-        proved, at = pilot_trial(problem)
-        if proved and newton.is_last(at):
-            return newton.finished(at, [(at.theta, at.value, at.gradient)])
     objective = problem.compact if isinstance(precision, Precision) else problem.objective
-    design, hessian_work = problem.design, problem.design.work(pairs=True) * (problem.classes - 1) ** 2
+    design = problem.design
+    hessian_work = design.work(pairs=True) * (problem.classes - 1) ** 2
     # A sample says little about rare levels, so it is no start for them.
     worth_a_pilot = design.is_dense and is_sampled(problem) and problem.rows * hessian_work > _PILOT_ABOVE
-    if start is None:
-        start, hessian = warm_start(problem) if precision is None or worth_a_pilot else (problem.base_rate(), None)
+    if start is None and (precision is None or worth_a_pilot):
+        start, hessian = warm_start(problem)
+    elif start is None:
+        start, hessian = problem.base_rate(), None
     if precision is not None:
-        objective, hessian = penalised(objective, precision, mean), None if hessian is None else hessian + precision
-    if worth_a_pilot and not problem.design.spiky:
+        objective = penalised(objective, precision, mean)
+        hessian = None if hessian is None else hessian + precision
+    if worth_a_pilot and not design.spiky:
         return newton.minimise(objective, start, hessian, to_user=problem.to_user)
     # Updates are slow to learn the curvature of many levels, each of which changes in its own way.
     cheap = not design.is_dense and hessian_work < _CHEAP_HESSIAN * design.work()
-    return newton.minimise(
-        objective, start, hessian, confirm=design.spiky or not is_sampled(problem), always_exact=cheap
-    )
+    confirm = design.spiky or not is_sampled(problem)
+    return newton.minimise(objective, start, hessian, confirm=confirm, always_exact=cheap)
