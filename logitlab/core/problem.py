@@ -15,18 +15,18 @@ from logitlab.core.compiled import Array, frozen, or_absent
 from logitlab.core.design import Design
 from logitlab.core.kernels import passes
 from logitlab.core.layout import Layout
-from logitlab.core.objective import Objective, Packed, Point
+from logitlab.core.objective import Objective, Point
 from logitlab.core.observations import UNWEIGHTED, Observations, Observed, loose_arrays
 from logitlab.core.observations import rows_of as rows_of  # TRANSITION
 from logitlab.core.precision import Precision
-from logitlab.core.solvers import newton
-from logitlab.core.threads import over_rows, range_count
+from logitlab.core.threads import over_rows
 from logitlab.errors import InputError
 
 MAX_TERMS = 5_000  # for a strategy that factors a terms x terms matrix, and for the dense columns of any
 MAX_SPARSE_TERMS = 2_000_000
 _FULL_HESSIAN_TERMS = 150  # with no more, factoring the full matrix costs less than setting up an arrow
 _FULL_HESSIAN_PASSES = 2  # with more, it may cost as much as this many passes
+_MOST_SHIFTS = 200
 _STRETCHES = 64  # of a thinned Hessian: enough to see every part of sorted rows
 
 
@@ -45,14 +45,23 @@ class Problem(Observed):
     observations: Observations = UNWEIGHTED
     classes: int = 2
     layout: Layout | None = None  # None for a bare array, and for some of a design's terms
+    labels: tuple[str, ...] = ()  # of the classes, if they came from a table
     before_rebalancing: Problem | None = None
 
     @classmethod
     def of(cls, X: Table, y: Array, weights: Array | None = None, offset: Array | None = None) -> Self:
-        return cls.checked(X, y, 2, Observations.of(weights, offset=offset), None)
+        return cls.checked(X, y, 2, Observations.of(weights, offset=offset))
 
     @classmethod
-    def checked(cls, X: Table, y: Array, classes: int, observations: Observations, layout: Layout | None) -> Self:
+    def checked(
+        cls,
+        X: Table,
+        y: Array,
+        classes: int,
+        observations: Observations,
+        layout: Layout | None = None,
+        labels: tuple[str, ...] = (),
+    ) -> Self:
         """Rows of no weight are left out."""
         if observations.weights is not None and not observations.weights.all():
             rows = np.flatnonzero(observations.weights)
@@ -60,7 +69,7 @@ class Problem(Observed):
         if not len(y):
             raise InputError("There are no rows to fit: every weight is zero.")
         observations = observations.on_own_scale()
-        problem = cls(Design.of(X, observations.weights), frozen(y), observations, classes, layout)
+        problem = cls(Design.of(X, observations.weights), frozen(y), observations, classes, layout, labels)
         if not problem.class_totals.all():
             cause = "only one class" if classes == 2 else "no row of one class"
             raise InputError(f"The rows to fit hold {cause}, so there is nothing to tell apart.")
@@ -113,6 +122,10 @@ class Problem(Observed):
             before_rebalancing=None,
         )
 
+    def with_rows(self, X: Table, y: Array, observations: Observations) -> Self:
+        """Other rows of the same terms, in coordinates of their own."""
+        return self.checked(X, y, self.classes, observations, self.layout, self.labels)
+
     def base_rate(self) -> Array:
         """Theta with no slopes and the observed odds: where solvers start."""
         theta = np.zeros((self.classes - 1, self.design.terms))
@@ -139,7 +152,7 @@ class Problem(Observed):
     @property
     def objective(self) -> Objective:
         """The negative log-likelihood, summed over rows. Its Hessian is a full matrix."""
-        return _Likelihood(self)
+        return self.point
 
     @property
     def compact(self) -> Objective:
@@ -166,13 +179,6 @@ class Problem(Observed):
         curvatures = frozen(self.w * likelihood.curvature(z))
         return Point(value, gradient, Arrow(self.design, curvatures, Precision(np.zeros(self.size))))
 
-    def pack(self) -> Packed | None:
-        """None for a problem that is large enough to share among threads."""
-        if self.size > _FULL_HESSIAN_TERMS or range_count(self.rows, self.design.work(pairs=True)) > 1:
-            return None
-        weights, offset = or_absent(self.weights), or_absent(self.offset)
-        return Packed(self.design.matrix, frozen(self.y), weights, offset, np.empty((0, 0)), np.empty(0))
-
     def leverages(self, theta: Array, root: Array) -> tuple[Array, Array]:
         """|root x|^2 for each row and, if root' root inverts the Hessian at theta, the gradient of Firth's penalty."""
         return self.design.leverages(*self.design.stored_covariance(root), theta, self.weights, self.offset)
@@ -192,16 +198,15 @@ class Problem(Observed):
 
     def intercept_shift(self, z: Array) -> float:
         """What to add to these rows' log-odds so that their mean risk is the observed rate."""
-        level = Problem(Design.unscaled(np.empty((self.rows, 0))), self.y, replace(self.observations, offset=frozen(z)))
-        return float(newton.minimise(level.objective, level.base_rate()).theta[0])
-
-
-@dataclass(frozen=True, eq=False)
-class _Likelihood:
-    problem: Problem
-
-    def __call__(self, theta: Array, with_hessian: bool) -> Point:
-        return self.problem.point(theta, with_hessian)
-
-    def pack(self) -> Packed | None:
-        return self.problem.pack()
+        totals = np.maximum(self.class_totals, 1e-9 * self.total)
+        target = np.log(totals[1] / totals[0])
+        low, high = target - z.max(), target - z.min()
+        shift = target - np.average(z, weights=self.weights)
+        for _ in range(_MOST_SHIFTS):  # Newton's method, and bisection where a step would leave the bracket
+            excess = self.w @ likelihood.score(z + shift, self.y)
+            step = excess / max(self.w @ likelihood.curvature(z + shift), 1e-200)
+            low, high = (low, shift) if excess > 0 else (shift, high)
+            shift = shift - step if low <= shift - step <= high else (low + high) / 2
+            if min(abs(step), high - low) < 1e-8:
+                break
+        return float(shift)

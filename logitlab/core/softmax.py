@@ -8,7 +8,7 @@ import numpy as np
 
 from logitlab.core import likelihood
 from logitlab.core.columns import Table
-from logitlab.core.compiled import Array, frozen
+from logitlab.core.compiled import Array, frozen, or_absent
 from logitlab.core.layout import Layout
 from logitlab.core.objective import Point
 from logitlab.core.observations import UNWEIGHTED, Observations
@@ -28,20 +28,16 @@ class SoftmaxProblem(Problem):
     def class_totals(self) -> Array:
         return np.bincount(self.y.astype(np.intp), self.weights, self.classes).astype(np.float64)
 
-    @cached_property
-    def one_hot(self) -> Array:
-        return self.y == np.arange(self.classes)[:, None]
-
     def log_probabilities(self, theta: Array) -> Array:
         """As (classes, rows)."""
         scores = [self.design.times(block) for block in theta.reshape(self.classes - 1, -1)]
         return likelihood.log_softmax(with_reference(np.array(scores)))
 
     def point(self, theta: Array, with_hessian: bool) -> Point:
-        design, others, logs = self.design, self.classes - 1, self.log_probabilities(theta)
-        value = -float(np.einsum("kn,kn,n", self.one_hot, logs, self.w))
-        scores = likelihood.class_score(logs[1:], self.one_hot[1:]) * self.w
-        gradient = np.concatenate([design.transposed(score) for score in scores])
+        design, others = self.design, self.classes - 1
+        logs = self.log_probabilities(theta)
+        value, scores = likelihood.class_scores(logs, self.y, or_absent(self.weights))
+        gradient = np.concatenate([design.transposed(score) for score in scores[1:]])
         if not with_hessian:
             return Point(value, gradient, np.empty((0, 0)))
         hessian = np.empty((others, design.terms, others, design.terms))
@@ -50,9 +46,6 @@ class SoftmaxProblem(Problem):
                 block = design.gram(self.w * np.abs(likelihood.class_curvature(logs, j + 1, k + 1)))
                 hessian[j, :, k] = hessian[k, :, j] = block if j == k else -block
         return Point(value, gradient, hessian.reshape(theta.size, theta.size))
-
-    def pack(self) -> None:
-        return None
 
     def against_rest(self, code: int) -> Problem:
         return Problem(self.design, frozen(self.y == code), replace(self.observations, offset=None), 2, self.layout)
@@ -64,6 +57,7 @@ def make_problem(
     classes: int = 2,
     observations: Observations = UNWEIGHTED,
     layout: Layout | None = None,
+    labels: tuple[str, ...] = (),
     **loose: Any,  # TRANSITION
 ) -> Problem:
     if loose:  # TRANSITION
@@ -72,4 +66,4 @@ def make_problem(
         if counts is not None and observations.counts is None:
             observations = replace(observations, counts=counts, weights_are="importance")
     kind = Problem if classes == 2 else SoftmaxProblem
-    return kind.checked(X, y, classes, observations, layout)
+    return kind.checked(X, y, classes, observations, layout, labels)

@@ -56,7 +56,9 @@ def decimal_mark(texts: Iterable[str]) -> str | None:
     marked = [text.strip(" %") for text in texts if "." in text or "," in text]
     by_point = any(point.match(text) and not comma.match(text) for text in marked)
     by_comma = any(comma.match(text) and not point.match(text) for text in marked if "," in text or text.count(".") > 1)
-    return None if by_point == by_comma else "." if by_point else ","
+    if by_point == by_comma:
+        return None
+    return "." if by_point else ","
 
 
 @shared
@@ -94,17 +96,18 @@ def _parsed(text: Any, mark: str) -> Array:
 
 def _column_mark(sheet: Sheet, column: int, text: Any, fits: dict[str, Array]) -> str:
     """The decimal mark that the column shows, or else the file. `fits` masks the values that each mark can read."""
-    by_point, by_comma = (fits["."] & ~fits[","]).sum(), (fits[","] & ~fits["."]).sum()
+    by_point = (fits["."] & ~fits[","]).sum()
+    by_comma = (fits[","] & ~fits["."]).sum()
     if by_point or by_comma:
         return "," if by_comma > by_point else "."
     if sheet.decimal is not None:
         return sheet.decimal
-    doubtful = np.flatnonzero(fits["."] & np.asarray(pc.match_substring(text, ",")))
-    if not len(doubtful):
+    ambiguous = np.flatnonzero(fits["."] & np.asarray(pc.match_substring(text, ",")))
+    if not len(ambiguous):
         return "."
     if sheet.semicolons:
         return ","
-    row = int(np.argmax(distinct(sheet, column)[1] == doubtful[0]))
+    row = int(np.argmax(distinct(sheet, column)[1] == ambiguous[0]))
     raise Fault(
         f"{sheet.where(row, column)}: the comma in '{sheet.text(row, column)}' could mark decimals or thousands.",
         [("if it marks thousands", {"decimal": "point"}), ("if it marks decimals", {"decimal": "comma"})],
@@ -128,7 +131,6 @@ def _written_numbers(sheet: Sheet, column: int, percent: bool, either_mark: bool
         only_other = fits[_THOUSANDS[mark]] & ~fits[mark]
         parsed[:-1][only_other] = _parsed(text.filter(only_other), _THOUSANDS[mark])
     stray = np.append(~missing, False) & ~np.isfinite(parsed)
-    parsed[stray] = np.nan
     return Numbers(parsed[position], stray[position])
 
 
@@ -149,10 +151,11 @@ def numbers(sheet: Sheet, column: int, percent: bool = False, either_mark: bool 
     values = _plain_numbers(sheet, cells)
     if values is None:
         values, stray = _written_numbers(sheet, column, percent, either_mark)
-        return Numbers(_without_codes(sheet, column, values), stray)
-    values = _without_codes(sheet, column, values)
-    stray = np.isinf(values)
-    return Numbers(np.where(stray, np.nan, values) if stray.any() else values, stray)
+    else:
+        stray = np.isinf(values)
+    if stray.any():
+        values = np.where(stray, np.nan, values)
+    return Numbers(_without_codes(sheet, column, values), stray)
 
 
 def has_percent_sign(sheet: Sheet, column: int) -> Array:
@@ -187,12 +190,15 @@ def could_be_codes(words: list[str]) -> bool:
 
 
 def stray_fault(sheet: Sheet, column: int, stray: Array, other_ways: Sequence[Way] = ()) -> Fault:
-    rows, words, name = np.flatnonzero(stray), words_in(sheet, column, stray), sheet.names[column]
+    rows = np.flatnonzero(stray)
+    words = words_in(sheet, column, stray)
+    name = sheet.names[column]
     cause = f"{sheet.where(rows[0], column)}: '{sheet.text(rows[0], column)}' is not a finite number"
     if len(rows) > 1:
         shown = [f"'{sheet.text(row, column)}' in row {sheet.row_numbers[row]}" for row in rows[1:_ROWS_SHOWN]]
-        more = [f"{len(rows) - _ROWS_SHOWN:,} more"] if len(rows) > _ROWS_SHOWN else []
-        cause += f", nor {'is' if len(rows) == 2 else 'are'} {listing([*shown, *more])}"
+        if len(rows) > _ROWS_SHOWN:
+            shown.append(f"{len(rows) - _ROWS_SHOWN:,} more")
+        cause += f", nor {'is' if len(rows) == 2 else 'are'} {listing(shown)}"
     ways = list(other_ways)
     if any(map(_ACCOUNTANTS_NEGATIVE.fullmatch, words)):
         return Fault(f"{cause}. Write a negative number with a minus before it.", ways)

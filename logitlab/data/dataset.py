@@ -10,37 +10,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from logitlab.core.columns import Table
 from logitlab.core.compiled import Array
+from logitlab.core.layout import Layout
 from logitlab.core.observations import UNWEIGHTED, Observations, Observed, loose_arrays
+from logitlab.core.problem import Problem
 from logitlab.core.shared import shared
+from logitlab.core.softmax import make_problem
 from logitlab.errors import InputError
+from logitlab.tables.columns import Column as Column
+from logitlab.tables.columns import Spelling as Spelling
+from logitlab.tables.columns import check_size as check_size  # TRANSITION
+from logitlab.words.findings import Finding
 
-MAX_CELLS = 500_000_000  # or 4 GB; a category takes one cell in each row
 FILLING = ("impute", "indicator", "multiple")  # the values of data.missing that keep a row with a gap
 POLICIES = ("drop", "error", *FILLING)
-TRUTH = dict.fromkeys(["1", "true", "yes", "y", "t"], True) | dict.fromkeys(["0", "false", "no", "n", "f"], False)
-
-
-def check_size(rows: int, columns: int, what: str) -> None:
-    if rows * columns > MAX_CELLS:
-        raise InputError(
-            f"{what} would have {rows:,} rows x {columns:,} columns, past the limit of {MAX_CELLS:,} cells. "
-            "Use fewer rows, columns, levels or interactions."
-        )
-
-
-class Column(NamedTuple):
-    name: str
-    levels: tuple[str, ...] | None = None  # None for a number; otherwise values are positions in this list
-
-
-class Spelling(NamedTuple):
-    """How the training table wrote its values, so that other rows are read in the same way."""
-
-    missing_values: tuple[str, ...] = ()  # as data.missing_values gave them
-    percentages: tuple[str, ...] = ()  # columns in which 5.7% is 5.7
-    flags: tuple[str, ...] = ()  # columns of 0 and 1, in which true is 1
-    decimal: str | None = None  # the mark, for a semicolon file whose own numbers do not show it
 
 
 class Aside(NamedTuple):
@@ -91,7 +75,7 @@ class Dataset(Observed):
     dropped_known: float = 0  # observations in those rows whose outcome is known
     dropped_rate: float | None = None  # their share of events
     spelling: Spelling = field(default_factory=Spelling)
-    notes: tuple[str, ...] = ()
+    notes: tuple[Finding, ...] = ()
     truth: Truth | None = None
     source_digest: str = ""  # of the whole table, whichever rows and columns are used
     aside: dict[str, Aside] = field(default_factory=dict)  # by name as typed
@@ -160,6 +144,10 @@ class Dataset(Observed):
     @cached_property
     def has_gaps(self) -> bool:
         return bool(np.isnan(self.values).any())
+
+    def problem(self, X: Table, layout: Layout | None) -> Problem:
+        """These rows, with `X` as their design."""
+        return make_problem(X, self.y, len(self.classes), self.observations, layout, self.classes)
 
     def in_groups(self, codes: Array) -> Dataset:
         return replace(self, observations=replace(self.observations, groups=codes))

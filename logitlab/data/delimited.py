@@ -15,15 +15,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from logitlab.core.compiled import Array
-from logitlab.data import header
 from logitlab.data.cells import decimal_mark, looks_like_number
-from logitlab.data.header import Grid, is_blank, usual_width
+from logitlab.data.header import SEARCH_ROWS, Grid, is_blank, likeliest_header, locate_header, usual_width
 from logitlab.data.sheet import Sheet, without_blank_rows
 from logitlab.errors import InputError
 
 ALIGNED = "runs of spaces"
 _BLOCK_BYTES = 2**23
-_SAMPLE_LINES = 4 * header.SEARCH_ROWS
+_SAMPLE_LINES = 4 * SEARCH_ROWS
 _ALIGNED_BLOCK_ROWS = 2**16
 _SAMPLE_CHARACTERS, _SAMPLE_COLUMNS = 2**16, 200  # enough to show the separator and the decimal mark
 
@@ -45,7 +44,8 @@ def _records(lines: Any, separator: str) -> Any:
 
 
 def _split(lines: list[str], separator: str) -> Split:
-    reader, rows, ends = _records(lines, separator), [], []
+    reader = _records(lines, separator)
+    rows, ends = [], []
     with suppress(csv.Error):  # split at the wrong separator, a whole line is one oversized cell
         for row in reader:
             rows.append(row)
@@ -68,18 +68,19 @@ def _best_split(lines: list[str], wanted: Sequence[str]) -> Split:
     if ";" not in marks and "," not in start.partition("\n")[0]:
         marks.append(";")  # as for one column with decimal commas
     splits = [_split(lines, mark) for mark in marks]
-    merits = [header.likeliest(split.rows, wanted)[0] for split in splits]
+    merits = [likeliest_header(split.rows, wanted)[0] for split in splits]
     merit = max(merits)
     if merit.matched > 0:
         return splits[merits.index(merit)]
     spaced = _spaced(lines)
     width = usual_width(spaced.rows)
-    by_spaces, at = header.likeliest(spaced.rows, wanted)
+    by_spaces, at = likeliest_header(spaced.rows, wanted)
     if width > 1 and by_spaces.matched > 0 and abs(len(spaced.rows[at]) - width) <= 1:
         return spaced
 
     def evenness(split: Split) -> tuple[bool, float, bool]:
-        widths, usual = [len(row) for row in split.rows if not is_blank(row)], usual_width(split.rows)
+        widths = [len(row) for row in split.rows if not is_blank(row)]
+        usual = usual_width(split.rows)
         return usual > 1, round(widths.count(usual) / max(len(widths), 1), 1), split.separator in ";\t|"
 
     return max([*splits, spaced], key=evenness)
@@ -134,7 +135,8 @@ class _Text:
     def _separated(self, file: BinaryIO) -> Iterator[Block]:
         from pyarrow import csv as arrow_csv
 
-        keys, done = [str(j) for j in range(self.width)], self.skipped_lines
+        keys = [str(j) for j in range(self.width)]
+        done = self.skipped_lines
         skipped, ragged = [], []
 
         def misshapen(row: Any) -> str:
@@ -157,8 +159,10 @@ class _Text:
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
         ):
             numbers = np.arange(done + 1, done + 1 + len(batch) + len(skipped))
-            numbers = np.setdiff1d(numbers, skipped)[: len(batch)] if skipped else numbers
-            done = numbers[-1] if len(numbers) else done
+            if skipped:
+                numbers = np.setdiff1d(numbers, skipped)[: len(batch)]
+            if len(numbers):
+                done = numbers[-1]
             yield batch.columns, numbers, ragged.copy()
             ragged.clear()
         if ragged:
@@ -190,17 +194,17 @@ def _without_final_blanks(sheets: Iterator[Sheet], ends_in_quotes: bool) -> Iter
         yield last
         last = following
     lengths = np.asarray(pc.binary_length(pc.utf8_trim_whitespace(last.cells[0])))
-    size = len(np.trim_zeros(lengths, "b")) + (1 if ends_in_quotes else 0)
+    size = len(np.trim_zeros(lengths, "b")) + ends_in_quotes
     yield replace(last, cells=[last.cells[0][:size]], row_numbers=last.row_numbers[:size])
 
 
-def read(
+def read_text(
     source: str, opened: Callable[[], BinaryIO], wanted: Sequence[str], has_header: bool | None
 ) -> Iterator[Sheet]:
     text, encoding, whole = _decoded_start(source, opened)
     lines = list(islice(io.StringIO(text[: _BLOCK_BYTES // 2], newline=""), _SAMPLE_LINES))
     split = _best_split(lines, [] if has_header is False else wanted)
-    names, first = header.locate(source, split.rows, wanted, has_header)
+    names, first = locate_header(source, split.rows, wanted, has_header)
     below = [row for row in split.rows[first:] if not is_blank(row)]
     if not below:
         raise InputError(f"{source} has a header but no rows.")

@@ -1,13 +1,12 @@
 """Everything that is wrong with a table, in one message, with settings that can be pasted into a shell."""
 
-import re
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from logitlab.errors import InputError, listing
 from logitlab.settings import Settings, as_list
+from logitlab.words.of_rows import pasteable
 
 MOST_SHOWN = 30  # of the faults; the advice still covers them all
 
@@ -34,19 +33,13 @@ def texts_of(value: Any) -> list[str]:
     return [str(item) for item in as_list(value)]
 
 
-def _item(text: str) -> str:
-    return '"' + text.replace('"', '""') + '"' if re.search(r"""[,"]|^[\s']""", text) else text
-
-
-def pasteable(fix: Fix, settings: Settings) -> str:
-    """Words for the command line. No punctuation should follow them, as it would be copied too."""
-    words = []
+def _step(fix: Fix, settings: Settings) -> dict[str, Any]:
+    step = {}
     for key, value in fix.items():
         if isinstance(value, list):
-            items = dict.fromkeys([*texts_of(settings.get(key)), *value])
-            value = f"[{','.join(map(_item, items))}]"
-        words.append(shlex.quote(f"data.{key}={value}"))
-    return " ".join(words)
+            value = list(dict.fromkeys([*texts_of(settings.get(key)), *value]))
+        step[f"data.{key}"] = value
+    return step
 
 
 class Fault(InputError):
@@ -64,7 +57,7 @@ def _advice(ways: Sequence[Way], settings: Settings) -> str:
         for key, value in fix.items():
             together[key] = together.get(key, []) + value if isinstance(value, list) else value
     purposes = listing(dict.fromkeys(purpose for purpose, _ in ways))
-    return f"{purposes[0].upper()}{purposes[1:]}, add {pasteable(together, settings)}"
+    return f"{purposes[0].upper()}{purposes[1:]}, add {pasteable(_step(together, settings))}"
 
 
 class Faults:
@@ -73,6 +66,10 @@ class Faults:
     def __init__(self, source: str, settings: Settings) -> None:
         self.source, self.settings = source, settings
         self.found: dict[str, Sequence[Way]] = {}
+
+    def step(self, fix: Fix) -> dict[str, Any]:
+        """The settings to type: each list has what the user gave already."""
+        return _step(fix, self.settings)
 
     def add(self, error: InputError) -> None:
         cause, ways = (error.cause, error.ways) if isinstance(error, Fault) else (str(error), ())

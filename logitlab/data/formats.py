@@ -8,9 +8,9 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from logitlab.data import header
 from logitlab.data.faults import Fault
 from logitlab.data.frames import from_arrow, from_frame
+from logitlab.data.header import SEARCH_ROWS, likeliest_header, locate_header
 from logitlab.data.sheet import Sheet, without_blank_rows
 from logitlab.errors import InputError, listing
 from logitlab.settings import choice
@@ -32,7 +32,9 @@ def _as_typed(cell: Any) -> str:
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
 
 
-def workbook(source: str, file: BinaryIO, wanted: Sequence[str], sheet: str | None, has_header: bool | None) -> Sheet:
+def read_workbook(
+    source: str, file: BinaryIO, wanted: Sequence[str], sheet: str | None, has_header: bool | None
+) -> Sheet:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
@@ -44,12 +46,10 @@ def workbook(source: str, file: BinaryIO, wanted: Sequence[str], sheet: str | No
         }
     except CalamineError:
         raise InputError(f"Cannot read {source} as a workbook: it is damaged, locked or of another kind.") from None
-    heads = {
-        title: [list(map(_as_typed, row)) for row in grid[: 2 * header.SEARCH_ROWS]] for title, grid in grids.items()
-    }
-    merits = {title: header.likeliest(rows, wanted)[0] for title, rows in heads.items()}
+    heads = {title: [list(map(_as_typed, row)) for row in grid[: 2 * SEARCH_ROWS]] for title, grid in grids.items()}
+    merits = {title: likeliest_header(rows, wanted)[0] for title, rows in heads.items()}
     title = max(merits, key=merits.__getitem__)
-    names, first = header.locate(source, heads[title], wanted, has_header)
+    names, first = locate_header(source, heads[title], wanted, has_header)
     if len(rivals := [other for other in merits if merits[other] == merits[title]]) > 1:
         cause = f"{source} has these columns on the sheets {listing(rivals)}. Choose one with data.sheet."
         raise Fault(cause, [("for the first", {"sheet": rivals[0]})])
@@ -57,9 +57,10 @@ def workbook(source: str, file: BinaryIO, wanted: Sequence[str], sheet: str | No
     if not body:
         raise InputError(f"{source} has a header but no rows.")
     for column in zip(*body):
-        numeric = all(type(cell) in (int, float) or cell == "" for cell in column)
-        values = [(None if cell == "" else cell) if numeric else _as_typed(cell) for cell in column]
-        cells.append(pa.array(values, pa.float64() if numeric else pa.string()))
+        if all(type(cell) in (int, float) or cell == "" for cell in column):
+            cells.append(pa.array([None if cell == "" else cell for cell in column], pa.float64()))
+        else:
+            cells.append(pa.array(map(_as_typed, column), pa.string()))
     return without_blank_rows(Sheet(source, names, cells, np.arange(first + 1, first + 1 + len(body))))
 
 
@@ -78,7 +79,7 @@ def _folder_batches(folder: Path) -> Any:
     return dataset.dataset(files, schema, **options).to_batches(batch_size=_BLOCK_ROWS)
 
 
-def parquet(source: str, file: BinaryIO | Path) -> Iterator[Sheet]:
+def read_parquet(source: str, file: BinaryIO | Path) -> Iterator[Sheet]:
     from pyarrow.parquet import ParquetFile
 
     done = 0
@@ -87,11 +88,11 @@ def parquet(source: str, file: BinaryIO | Path) -> Iterator[Sheet]:
             yield from_arrow(batch, source, done)
             done += len(batch)
     except (pa.ArrowException, OSError):
-        doubt = "its files differ in their columns' types, or one" if isinstance(file, Path) else "it"
-        raise InputError(f"Cannot read {source} as Parquet: {doubt} is damaged or of another kind.") from None
+        culprit = "its files differ in their columns' types, or one" if isinstance(file, Path) else "it"
+        raise InputError(f"Cannot read {source} as Parquet: {culprit} is damaged or of another kind.") from None
 
 
-def statistical(source: str, file: BinaryIO, suffix: str, beside: Path) -> Sheet:
+def read_statistical(source: str, file: BinaryIO, suffix: str, beside: Path) -> Sheet:
     """Codes that the file declares missing are gaps. SAS keeps its labels in a catalogue, which may lie `beside` it."""
     import pyreadstat
 

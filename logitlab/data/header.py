@@ -34,7 +34,7 @@ def usual_width(rows: Grid) -> int:
     return widths.most_common(1)[0][0] if widths else 0
 
 
-def likeliest(rows: Grid, wanted: Sequence[str]) -> tuple[Merit, int]:
+def likeliest_header(rows: Grid, wanted: Sequence[str]) -> tuple[Merit, int]:
     """The merit and the position of the row that looks most like the header."""
     keys = {name_key(name) for name in wanted}
     best = Merit(), 0
@@ -44,8 +44,10 @@ def likeliest(rows: Grid, wanted: Sequence[str]) -> tuple[Merit, int]:
         words = [cell for cell in filled if not cell.lstrip("-")[:1].isdigit() or cell.strip() in keys or index == 0]
         below = [width for width in widths[index + 1 :] if width]
         agreement = round(sum(width == len(row) for width in below) / max(len(below), 1))
-        matched = len(keys & {name_key(cell) for cell in (filled if len(filled) < _WIDE else words)})
-        merit = Merit(matched, 0.0 if len(filled) > 1 else agreement - 1.0, len(filled) if matched else len(words))
+        candidates = filled if len(filled) < _WIDE else words
+        matched = len(keys & set(map(name_key, candidates)))
+        tabular = 0.0 if len(filled) > 1 else agreement - 1.0
+        merit = Merit(matched, tabular, len(filled if matched else words))
         if filled and merit > best[0]:
             best = merit, index
         if matched and matched == len(keys) and len(filled) == max(widths) > 1:
@@ -61,25 +63,25 @@ def _looks_like_data(row: list[str], below: Grid, names_outcome: bool) -> bool:
         return False
     numbers = alike = unlike = 0
     for cell, under in zip(map(str.strip, row), zip(*below)):
-        held = {text.strip() for text in under if text.strip().casefold() not in MISSING}
-        others = held - {cell} or held  # a header may come again, where files were joined
-        if cell.casefold() in MISSING or not held:
+        found = {text.strip() for text in under if text.strip().casefold() not in MISSING}
+        others = found - {cell} or found  # a header may come again, where files were joined
+        if cell.casefold() in MISSING or not found:
             continue
         if all(map(looks_like_number, others)):
             if not looks_like_number(cell):
                 return False
             numbers += 1
-        elif cell in held:
+        elif cell in found:
             alike += 1
-        elif 2 * len(held) <= len(below):  # a word unlike its column's few levels is a name
+        elif 2 * len(found) <= len(below):  # a word unlike its column's few levels is a name
             unlike += 1
     enough = numbers > 0 or alike >= (_LEAST_RECURRING if names_outcome else 1)
     return enough and unlike <= (numbers + alike) // _ALIKE_PER_UNLIKE
 
 
-def locate(source: str, rows: Grid, wanted: Sequence[str], header: bool | None) -> tuple[list[str], int]:
+def locate_header(source: str, rows: Grid, wanted: Sequence[str], header: bool | None) -> tuple[list[str], int]:
     """The columns' names, and the position of the first row after them. `header` is data.header."""
-    merit, at = likeliest(rows, wanted)
+    merit, at = likeliest_header(rows, wanted)
     if merit.matched < 0:
         raise InputError(f"{source} is empty.")
     if header is False:

@@ -14,8 +14,8 @@ from logitlab.core.compiled import Array
 from logitlab.core.shared import shared
 from logitlab.data import cells
 from logitlab.data.cells import MISSING, Numbers
-from logitlab.data.dataset import TRUTH, Column, Spelling
 from logitlab.data.sheet import Sheet, tidy
+from logitlab.tables.columns import TRUTH, Column, Spelling
 
 DASHES = {"-", "--", "–", "—"}
 _GRADE = re.compile(r"\d?\++|\++\d|\+/?[-–]|±")  # beside such levels, a dash is the lowest grade
@@ -53,7 +53,7 @@ def _key(label: str) -> str:
 
 
 def level_key(label: Any) -> str:
-    """Written with one key are one level."""
+    """Labels with one key are one level."""
     return _key(label_of(label))
 
 
@@ -71,10 +71,11 @@ def spellings(sheet: Sheet, column: int) -> Written:
     raw = [*values.to_pylist(), None]
     texts = ["" if value is None or value != value else label_of(value) for value in raw]
     named = sheet.value_labels.get(column, {})
-    labels = [tidy(named[value]) if value in named else text for value, text in zip(raw, texts)] if named else texts
+    labels = [tidy(named[value]) if value in named else text for value, text in zip(raw, texts)]
     if codes := {level_key(code) for code in sheet.codes_for_gaps(column)}:
-        gaps = [bool(codes & {_key(text), _key(label)}) for text, label in zip(texts, labels)]
-        texts, labels = (["" if gap else word for word, gap in zip(words, gaps)] for words in (texts, labels))
+        for index, words in enumerate(zip(texts, labels)):
+            if codes.intersection(map(_key, words)):
+                texts[index] = labels[index] = ""
     return Written(texts, labels, positions)
 
 
@@ -101,16 +102,12 @@ def _merging_keys(labels: list[str], keep_case: bool) -> list[Any]:
     return keys
 
 
-def read(sheet: Sheet, column: int, *, keep_case: bool = False, own_gaps: bool | None = None) -> Levels:
-    """In their declared order, or else alphabetical. Written that differ only in case become the commonest.
-
-    With `own_gaps`, the default for a frame, words such as NA are levels.
-    """
-    return _read(sheet, column, keep_case, sheet.typed if own_gaps is None else own_gaps)
-
-
 @shared
-def _read(sheet: Sheet, column: int, keep_case: bool, own_gaps: bool) -> Levels:
+def levels_of(sheet: Sheet, column: int, keep_case: bool, own_gaps: bool) -> Levels:
+    """In their declared order, or else alphabetical. Labels that differ only in case become the commonest.
+
+    With `own_gaps`, as in a frame, words such as NA are levels.
+    """
     texts, labels, positions = spellings(sheet, column)
     gaps = {""} if own_gaps else {"", *gap_words(sheet, column)}
     frequency = np.bincount(positions, minlength=len(labels)).tolist()
@@ -130,8 +127,8 @@ def _read(sheet: Sheet, column: int, keep_case: bool, own_gaps: bool) -> Levels:
     place = {key: code for code, key in enumerate(order)}
     recode = np.full(len(labels), -1, np.int32)
     recode[used] = [place[key] for key in keys]
-    held = np.flatnonzero(frequency)
-    codes = positions if np.array_equal(recode[held], held) else recode.take(positions)
+    present = np.flatnonzero(frequency)
+    codes = positions if np.array_equal(recode[present], present) else recode.take(positions)
     return Levels(codes, [labels[commonest[key]] for key in order])
 
 
@@ -142,7 +139,7 @@ def of_numbers(values: Array) -> Levels:
     return Levels(np.where(np.isnan(values), -1, codes), labels)
 
 
-def _codes_by_spelling(known: Sequence[str]) -> dict[str, int]:
+def codes_by_spelling(known: Sequence[str]) -> dict[str, int]:
     codes: dict[str, int] = {}
     meanings = [TRUTH.get(level_key(label)) for label in known[:3]]
     if meanings in ([False, True], [True, False]):
@@ -154,12 +151,11 @@ def _codes_by_spelling(known: Sequence[str]) -> dict[str, int]:
 def match(sheet: Sheet, column: int, known: Sequence[str]) -> Numbers:
     """Positions among a model's levels, each from its own cell alone. Stray cells hold a level that it has not seen."""
     texts, labels, positions = spellings(sheet, column)
-    codes = _codes_by_spelling(known)
+    codes = codes_by_spelling(known)
     recode = np.full(len(texts), np.nan)
     for index, (text, label) in enumerate(zip(texts, labels)):
         if text:
-            code = codes.get(label)
-            recode[index] = codes.get(_key(label), codes.get(text, np.nan)) if code is None else code
+            recode[index] = next((codes[word] for word in (label, _key(label), text) if word in codes), np.nan)
     unseen = np.isnan(recode) & np.array([text.casefold() not in MISSING for text in texts])
     values, stray = recode[positions], unseen[positions]
     if stray.any():

@@ -6,11 +6,11 @@ import numpy as np
 
 from logitlab.core.compiled import Array
 from logitlab.data import levels
-from logitlab.data.dataset import TRUTH
 from logitlab.data.faults import Fault, Way, as_missing
 from logitlab.data.levels import Levels, level_key
 from logitlab.data.sheet import Sheet
 from logitlab.errors import InputError, listing
+from logitlab.tables.columns import TRUTH
 
 MAX_CLASSES = 50
 _MOST_STRAY_CLASSES, _STRAY_SHARE = 3, 0.25  # so few further values, in so few rows, may be codes for a gap

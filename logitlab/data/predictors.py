@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,25 +13,26 @@ from logitlab.core.compiled import Array
 from logitlab.core.shared import shared
 from logitlab.data import cells, levels, suspects
 from logitlab.data.cells import Numbers
-from logitlab.data.dataset import TRUTH, Spelling
 from logitlab.data.expressions import usage, used_columns, with_numbers
 from logitlab.data.faults import Fault, Faults, as_category, as_missing, leaving_out
 from logitlab.data.levels import Levels
-from logitlab.data.remarks import Remarks
+from logitlab.data.remarks import notes_on_categories, notes_on_codes, notes_on_numbers
 from logitlab.data.sheet import Sheet
 from logitlab.errors import InputError
 from logitlab.settings import Settings, as_list
+from logitlab.tables.columns import TRUTH, Spelling
+from logitlab.words import of_rows
+from logitlab.words.findings import Finding
 
 _MOST_WORDS_AMONG_NUMBERS = 3  # beside many different numbers, so few words are codes however many rows hold them
 _COMMON_WORD = 0.2  # a word in this share of the rows, among a few dozen numbers, is likelier a level than a gap
-_IDENTIFIES = "identifies the rows"
 _TWO_LETTERS = re.compile("[A-Z]{2}")
 _STATA_CODE = re.compile(r"\.[a-z_]", re.IGNORECASE)
 
 
 class Use(NamedTuple):
     column: int
-    how: Literal["as it is", "as levels", "both ways"] = "as it is"  # the last is C(x) in one term and x in another
+    how: str = "as it is"  # or "as levels"; or "both ways", for C(x) in one term and x in another
 
 
 class Choice(NamedTuple):
@@ -43,19 +44,23 @@ class Reader:
     """Reads each predictor once, and gathers the notes and faults of them all."""
 
     def __init__(self, sheet: Sheet, settings: Settings, faults: Faults, observations: float) -> None:
-        self.sheet, self.settings, self.faults, self.observations = sheet, settings, faults, observations
-        self.excluded, self.categorical = self._listed("exclude"), self._listed("categorical")
+        self.sheet = sheet
+        self.faults = faults
+        self.observations = observations
+        self.excluded = self._listed("data.exclude", as_list(settings["exclude"]))
+        self.categorical = self._listed("data.categorical", as_list(settings["categorical"]))
         self.read: dict[Use, Array | Levels] = {}
-        self.remarks = Remarks(sheet, settings)
-        self._left_out: dict[int, str] = {}
+        self._notes: list[Finding] = []
+        self._categories: dict[int, Levels] = {}
+        self._left_out: dict[int, Finding | None] = {}
         self._percentages: list[int] = []
         self._flags: list[int] = []
 
-    def _listed(self, key: str) -> set[int]:
+    def _listed(self, key: str, names: Sequence[str]) -> set[int]:
         found = set()
-        for name in as_list(self.settings[key]):
+        for name in names:
             with self.faults.collecting():
-                found.update(self.sheet.matches(name) or [self.sheet.find(name, f"data.{key}")])
+                found.update(self.sheet.matches(name) or [self.sheet.find(name, key)])
         return found
 
     def choose(self, right: str | None, taken: set[int], outcome: set[int]) -> Choice:
@@ -74,42 +79,36 @@ class Reader:
         wrapped, grouping, bare = usage(terms)
         as_levels = wrapped | grouping
         both_ways = {j for j in (as_levels & bare) - self.categorical if self._numbers(j) is not None}
-        uses = [Use(j, "both ways" if j in both_ways else "as levels" if j in as_levels else "as it is") for j in used]
+        how = dict.fromkeys(as_levels, "as levels") | dict.fromkeys(both_ways, "both ways")
+        uses = [Use(j, how.get(j, "as it is")) for j in used]
         self._read_all(uses, typed.named_columns)
-        for note in typed.notes(terms):
-            self.remarks.add(note)
+        if not typed.has_dot:
+            self._notes += [of_rows.term_removed(names[j]) for j in sorted(set(typed.named_columns) - set(used))]
         return Choice(uses, written(with_numbers(terms, both_ways), names))
 
     def _spare(self, taken: set[int]) -> list[int]:
         spare = []
         for j, name in enumerate(self.sheet.names):
-            if j not in taken and j not in self.excluded:
-                with self.faults.collecting():
-                    reason = self._reason_to_leave_out(j)
-                    if reason is None:
-                        spare.append(j)
-                    elif name:
-                        advice = " A formula can name it." if reason == _IDENTIFIES else ""
-                        self._left_out[j] = f"Column '{name}' {reason}, and was left out.{advice}"
-                    elif reason == _IDENTIFIES:
-                        self._left_out[j] = f"Column {j + 1}, which has no name, {reason}, and was left out."
+            if j in taken or j in self.excluded:
+                continue
+            with self.faults.collecting():
+                declared = j in self.categorical
+                found = None if declared else self._numbers(j)
+                if self._is_empty(j, found):
+                    self._left_out[j] = of_rows.empty_column(name) if name else None
+                elif not declared and suspects.identifies_the_rows(self.sheet, j, found, self.observations):
+                    self._left_out[j] = of_rows.identifier_left_out(name, j + 1)
+                else:
+                    spare.append(j)
         return spare
-
-    def _reason_to_leave_out(self, j: int) -> str | None:
-        declared = j in self.categorical
-        found = None if declared else self._numbers(j)
-        if self._is_empty(j, found):
-            return "is empty"
-        values = None if found is None else found.values
-        if not declared and suspects.identifies_the_rows(self.sheet, j, values, self.observations):
-            return _IDENTIFIES
-        return None
 
     def _is_empty(self, j: int, found: Numbers | None) -> bool:
         if found is not None:
             return bool(np.isnan(found.values[0]) and np.isnan(found.values).all() and not found.stray.any())
         different = cells.distinct(self.sheet, j)[0]
-        return len(different) <= len(cells.MISSING) and not levels.read(self.sheet, j).labels
+        return (
+            len(different) <= len(cells.MISSING) and not levels.levels_of(self.sheet, j, False, self.sheet.typed).labels
+        )
 
     def _read_all(self, uses: list[Use], named: Sequence[int]) -> None:
         names = self.sheet.names
@@ -188,8 +187,8 @@ class Reader:
         return fault
 
     def _look_over(self, j: int, values: Array, named: bool) -> None:
-        sheet, low, high = self.sheet, np.fmin.reduce(values), np.fmax.reduce(values)
-        if (low, high) == (0, 1) and not (values % 1 > 0).any():
+        sheet = self.sheet
+        if np.fmax.reduce(values) == 1 and np.fmin.reduce(values) == 0 and not (values % 1 > 0).any():
             self._flags.append(j)
         if j in self._percentages:
             bare = ~cells.has_percent_sign(sheet, j) & (values != 0) & ~np.isnan(values)
@@ -199,12 +198,12 @@ class Reader:
                     f"{sheet.where(row, j)}: '{sheet.text(row, j)}' has no % sign, so it may be a share and not a "
                     "percentage like the others. Write them all in one way."
                 )
-            self.remarks.add(f"Column '{sheet.names[j]}' holds percentages, so its slope is per percentage point.")
-        self.remarks.on_numbers(j, values, low, high, named)
+            self._notes.append(of_rows.percentages(sheet.names[j]))
+        self._notes += notes_on_numbers(sheet, j, values, named, self.faults)
 
     def category(self, j: int) -> Levels:
         sheet = self.sheet
-        found = levels.read(sheet, j, keep_case=j in self.categorical)
+        found = levels.levels_of(sheet, j, j in self.categorical, sheet.typed)
         among_codes = found.labels and all(map(_TWO_LETTERS.fullmatch, found.labels))
         if among_codes and not sheet.typed and "NA" in levels.gap_words(sheet, j):
             self.faults.add(
@@ -214,7 +213,7 @@ class Reader:
                     [("to keep 'NA' as a level", {"literal": ["NA"]}), as_missing(["NA"])],
                 )
             )
-        self.remarks.on_category(j, found)
+        self._categories[j] = found
         return found
 
     @property
@@ -222,6 +221,9 @@ class Reader:
         percentages, flags = (tuple(self.sheet.names[j] for j in found) for found in (self._percentages, self._flags))
         return Spelling(self.sheet.missing_values, percentages, flags, self.sheet.decimal)
 
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Finding]:
         read = {use.column: found for use, found in self.read.items()}
-        return [note for j, note in self._left_out.items() if j not in read] + self.remarks.sentences(read)
+        notes = [note for j, note in self._left_out.items() if note and j not in read] + self._notes
+        notes += notes_on_codes(self.sheet, read, self.faults)
+        notes += notes_on_categories(self.sheet, self._categories, self.faults)
+        return [note for place, note in enumerate(notes) if note not in notes[:place]]

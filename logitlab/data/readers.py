@@ -16,18 +16,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from logitlab.data import delimited, formats
-from logitlab.data.dataset import check_size
+from logitlab.data.delimited import read_text
 from logitlab.data.faults import Fault, texts_of
+from logitlab.data.formats import PARQUET, STATISTICAL, WORKBOOKS, read_parquet, read_statistical, read_workbook
 from logitlab.data.frames import from_frame
 from logitlab.data.sheet import Sheet, tidy
 from logitlab.errors import InputError, listing
 from logitlab.settings import Settings, choice, flag
+from logitlab.tables.columns import check_size
 
 MAX_UNPACKED_BYTES = 2**32  # of a compressed file that is not text, and so is unpacked whole
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_TYPED = (*formats.PARQUET, *formats.STATISTICAL)
-_TABLES = (".csv", ".tsv", ".tab", ".dat", ".data", *formats.WORKBOOKS, *_TYPED)
+_TYPED = (*PARQUET, *STATISTICAL)
+_TABLES = (".csv", ".tsv", ".tab", ".dat", ".data", *WORKBOOKS, *_TYPED)
 _DECIMAL_MARKS = {"point": ".", "comma": ","}
 
 
@@ -69,18 +70,18 @@ def _blocks(path: Path, wanted: Sequence[str], settings: Settings) -> Iterator[S
     if has_header is False and (suffix in _TYPED or path.is_dir()):
         raise InputError(f"{path} names its own columns, so data.header does not apply.")
     if path.is_dir():
-        yield from formats.parquet(source, path)
-    elif suffix not in (*formats.WORKBOOKS, *_TYPED):
-        yield from delimited.read(source, opened, wanted, has_header)
+        yield from read_parquet(source, path)
+    elif suffix not in (*WORKBOOKS, *_TYPED):
+        yield from read_text(source, opened, wanted, has_header)
     else:
         with opened() as file:
             file = _unpacked(source, file) if packed else file
-            if suffix in formats.WORKBOOKS:
-                yield formats.workbook(source, file, wanted, sheet, has_header)
-            elif suffix in formats.STATISTICAL:
-                yield formats.statistical(source, file, suffix, path)
+            if suffix in WORKBOOKS:
+                yield read_workbook(source, file, wanted, sheet, has_header)
+            elif suffix in STATISTICAL:
+                yield read_statistical(source, file, suffix, path)
             else:
-                yield from formats.parquet(source, file)
+                yield from read_parquet(source, file)
 
 
 def _unpacked(source: str, file: Any) -> io.BytesIO:

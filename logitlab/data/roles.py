@@ -41,13 +41,17 @@ def sides(settings: Settings) -> tuple[str, str | None]:
 
 def counted_parts(outcome: str) -> dict[str, str]:
     """The columns of cbind(events, failures) or events/trials, by role."""
-    found = next(filter(None, (re.fullmatch(pattern, outcome) for pattern in _COUNTED)), None)
-    return {role: name.strip() for role, name in found.groupdict().items()} if found else {}
+    for pattern in _COUNTED:
+        if found := re.fullmatch(pattern, outcome):
+            return {role: name.strip() for role, name in found.groupdict().items()}
+    return {}
 
 
 def _positions(sheet: Sheet, settings: Settings, faults: Faults) -> dict[str, int]:
     outcome = sides(settings)[0]
-    named = {"target": outcome} if sheet.matches(outcome) else counted_parts(outcome) or {"target": outcome}
+    named = {"target": outcome}
+    if not sheet.matches(outcome):
+        named = counted_parts(outcome) or named
     positions = {role: sheet.find(name, "the outcome") for role, name in named.items()}
     for role in ROLES:
         if settings[role] is not None:
@@ -81,7 +85,7 @@ class Roles:
         for role, column in self.positions.items():
             with faults.collecting():
                 if role == "groups":
-                    self.groups = levels.read(sheet, column)
+                    self.groups = levels.levels_of(sheet, column, False, sheet.typed)
                     self.gaps[column] = levels.gaps_of(self.groups)
                 elif self.counted or role != "target":
                     numbers[role] = _checked_numbers(sheet, role, column)

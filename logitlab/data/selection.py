@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from logitlab.core.compiled import Array
-from logitlab.data import cells, levels, outcome, times
+from logitlab.data import cells, levels, outcome
 from logitlab.data.dataset import FILLING, Aside, Dataset
 from logitlab.data.faults import Fault, Faults, Way, leaving_out
 from logitlab.data.levels import Levels, gaps_of
 from logitlab.data.predictors import Reader
 from logitlab.data.roles import Roles
 from logitlab.data.sheet import Sheet
+from logitlab.data.times import read_times
 from logitlab.errors import InputError, listing
 from logitlab.settings import Settings
 
@@ -56,7 +57,7 @@ class Selection:
             raise InputError(f"'{name}' is the outcome, so it cannot also be {_ASIDE_ROLES[kind]}.")
         self.taken.add(column)
         if kind == "time":
-            self._aside[name] = times.read(self.sheet, column, self.settings.get("dates"))
+            self._aside[name] = read_times(self.sheet, column, self.settings.get("dates"))
         elif kind == "risks":
             self._aside[name] = _risks(self.sheet, column)
         else:
@@ -77,7 +78,7 @@ class Selection:
             elif multiclass:
                 self._outcome = self.reader.category(self._target)
             else:
-                self._outcome = levels.read(self.sheet, self._target, own_gaps=False)
+                self._outcome = levels.levels_of(self.sheet, self._target, False, False)
             self._required[self._target] = gaps_of(self._outcome)
 
     def _complete(self, gaps: Mapping[int, Array], policies: set[str]) -> Array:
@@ -151,6 +152,7 @@ class Selection:
             classes,
             sheet.names[self._target],
             row_numbers=sheet.row_numbers[rows],
+            source_digest=sheet.digest,
             keeps_gaps=not policies.isdisjoint(FILLING),
             missing={sheet.names[j]: int(absent.sum()) for j, absent in gaps.items()},
             aside={

@@ -1,5 +1,6 @@
 """Named columns of raw cells, from a file or a frame, and how a name that a user typed finds one."""
 
+import hashlib
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,8 @@ import pyarrow.compute as pc
 
 from logitlab.core.compiled import Array
 from logitlab.errors import InputError, listing, suggestion
+
+_DIGESTED_ROWS = 64
 
 
 def tidy(text: object) -> str:
@@ -59,6 +62,13 @@ class Sheet:
     @cached_property
     def matches(self) -> Finder:
         return Finder(self.names)
+
+    @property
+    def digest(self) -> str:
+        """Tells one table from another, by its size and some evenly spaced rows of all its columns."""
+        rows = np.linspace(0, len(self) - 1, _DIGESTED_ROWS).astype(np.intp)
+        sample = [cells.take(rows).to_pylist() for cells in self.cells]
+        return hashlib.sha256(repr((len(self), sample)).encode()).hexdigest()[:16]
 
     def find(self, name: object, role: str) -> int:
         found = self.matches(name)

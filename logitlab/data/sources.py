@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from logitlab.data.dataset import Column, Dataset
+from logitlab.data.dataset import Dataset
 from logitlab.errors import InputError
 from logitlab.settings import Settings, group_defaults
+from logitlab.tables.columns import Column
 from logitlab.targets import instantiate
 
 

@@ -38,17 +38,18 @@ def _mostly(pattern: re.Pattern[str], labels: list[str]) -> bool:
     return 2 * sum(bool(pattern.match(label)) for label in labels[:_SAMPLE]) > len(labels[:_SAMPLE])
 
 
-def identifies_the_rows(sheet: Sheet, column: int, values: Array | None, observations: float) -> bool:
-    """An index, text that differs in every row, or whole numbers under a name like `id`. `values` are its numbers."""
+def identifies_the_rows(sheet: Sheet, column: int, numbers: cells.Numbers | None, observations: float) -> bool:
+    """An index, text that differs in every row, or whole numbers under a name like `id`."""
     name, rows = sheet.names[column], len(sheet)
     if column in sheet.index or _ROW_NAMES.fullmatch(name) or (column == 0 and not name):
         return True
-    if values is None:
+    if numbers is None:
         if pa.types.is_temporal(sheet.cells[column].type) or observations >= 2 * rows:
             return False
         different = cells.distinct(sheet, column)[0]
         labels = list(map(str, different[:_SAMPLE].to_pylist()))
         return len(different) == rows >= FEW_LEVELS and not _mostly(_DATE, labels) and not _mostly(_WITH_UNIT, labels)
+    values = numbers.values
     if column < 2 < len(sheet.names) and _LEADING_COUNTER_NAME.fullmatch(name):
         return rows >= FEW_LEVELS and np.array_equal(values, np.arange(1, rows + 1))
     counter = _COUNTER_NAME.fullmatch(name)
@@ -92,9 +93,9 @@ def _stands_apart(code: float, count: int, rest: Array, negatives: Array) -> boo
     return far or (code > 900 and count > 2 and code - high > rest.std())
 
 
-def likely_codes(values: Array, low: float, high: float) -> dict[str, int]:
+def likely_codes(values: Array) -> dict[str, int]:
     """Values such as 999 and -99 at the ends of a column that stand apart from the rest, with their rows."""
-    if not any(_CODE.fullmatch(f"{end:.12g}") for end in (low, high)):
+    if not any(_CODE.fullmatch(f"{end:.12g}") for end in (np.fmin.reduce(values), np.fmax.reduce(values))):
         return {}
     known, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     first, last = 0, len(known)

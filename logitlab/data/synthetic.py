@@ -13,9 +13,10 @@ from logitlab.core.design import Design
 from logitlab.core.observations import Observations
 from logitlab.core.problem import Problem
 from logitlab.core.softmax import with_reference
-from logitlab.data.dataset import Column, Dataset, Truth, check_size
+from logitlab.data.dataset import Dataset, Truth
 from logitlab.errors import InputError
 from logitlab.settings import Settings, choice, count, flag, number
+from logitlab.tables.columns import Column, check_size
 
 Rng = np.random.Generator
 _NODES = np.linspace(-8, 8, 801)
@@ -23,10 +24,9 @@ _NODES = np.linspace(-8, 8, 801)
 
 def intercept_for(prevalence: float, signal: float) -> float:
     """The intercept that gives this event rate when x'b is normal with SD `signal`."""
-    y, density = frozen(np.full(len(_NODES), prevalence)), frozen(np.exp(-0.5 * _NODES**2))
-    return Problem(Design.unscaled(_NODES[:, None]), y, Observations(density, "importance")).intercept_shift(
-        signal * _NODES
-    )
+    density = Observations.of(np.exp(-0.5 * _NODES**2), "importance")
+    nodes = Problem(Design.unscaled(_NODES[:, None]), np.full(len(_NODES), prevalence), density)
+    return nodes.intercept_shift(signal * _NODES)
 
 
 def _normals(rows: int, p: int, rng: Rng, correlation: float = 0.0) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from logitlab.data import cells, levels
-from logitlab.data.dataset import POLICIES, Column, Dataset, Predictors
+from logitlab.data.dataset import POLICIES, Dataset, Predictors
 from logitlab.data.encoding import NEW_GROUP, grouping_columns
 from logitlab.data.levels import Levels, gaps_of
 from logitlab.data.predictors import Choice
@@ -19,6 +19,8 @@ from logitlab.data.selection import Selection
 from logitlab.data.sheet import Sheet, name_key
 from logitlab.errors import InputError
 from logitlab.settings import Settings, choice, count
+from logitlab.tables.columns import Column
+from logitlab.words import of_rows
 
 MAX_IMPUTATIONS = 1000
 _NOTHING: Mapping[str, str] = MappingProxyType({})
@@ -83,7 +85,7 @@ def load_table(
             columns[use] = Column(name, tuple(labels))
             values = np.where(codes < 0, np.nan, codes) if name in data.missing else codes
             if len(labels) == 1:
-                notes.append(f"Column '{name}' has one level only, so it has no term.")
+                notes.append(of_rows.one_level(name))
         else:
             columns[use], values = Column(name), read if len(rows) == len(read) else read[rows]
         cells_of[columns[use]] = values
@@ -130,8 +132,7 @@ def load_like(source: Any, data: Dataset, settings: Settings, *, aside: Mapping[
                 cells_of[column] = np.where(stray, NEW_GROUP, values)
                 usable &= ~stray | (column in grouping)
                 notes.append(
-                    f"In {stray.sum():,} of the rows of {Path(sheet.source).name}, {column.name} has a level "
-                    f"that was not fitted. They are {'scored as new groups' if column in grouping else 'left out'}."
+                    of_rows.unseen_levels(column.name, int(stray.sum()), Path(sheet.source).name, column in grouping)
                 )
     policies = {"impute" if data.keeps_gaps else data.policy}
     table.read_outcome(data.classes)

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from logitlab.core.compiled import Array
-from logitlab.data import cells, levels
+from logitlab.data import cells
 from logitlab.data.faults import Fault
-from logitlab.data.levels import Levels
+from logitlab.data.levels import Levels, levels_of, of_numbers
 from logitlab.data.sheet import Sheet
 from logitlab.settings import choice
 
@@ -36,9 +36,9 @@ def _day_is_first(sheet: Sheet, column: int, found: Levels, stated: str | None) 
         code: (int(m[1]), int(m[2])) for code, text in enumerate(found.labels) if (m := _DAY_AND_MONTH.fullmatch(text))
     }
     day_first, month_first = (any(pair[side] > 12 for pair in pairs.values()) for side in (0, 1))
-    doubtful = [code for code, (first, second) in pairs.items() if first != second]
-    if doubtful and not (day_first or month_first):
-        row = int(np.isin(found.codes, doubtful).argmax())
+    ambiguous = [code for code, (first, second) in pairs.items() if first != second]
+    if ambiguous and not (day_first or month_first):
+        row = int(np.isin(found.codes, ambiguous).argmax())
         raise Fault(
             f"{sheet.where(row, column)}: '{sheet.text(row, column)}' could have the day or the month first, and no "
             "other date shows which. Dates written like 2024-01-31 leave no doubt.",
@@ -83,20 +83,20 @@ def _ranked(moments: Array) -> Levels:
     return Levels(np.where(absent, -1, codes), labels)
 
 
-def read(sheet: Sheet, column: int, stated: str | None) -> Levels:
+def read_times(sheet: Sheet, column: int, stated: str | None) -> Levels:
     """A missing time has the code -1."""
     raw = sheet.cells[column]
     if pa.types.is_timestamp(raw.type) or pa.types.is_date(raw.type):
         return _ranked(np.asarray(raw.cast(pa.timestamp("us"), safe=False)))
     if pa.types.is_duration(raw.type):
-        return levels.of_numbers(np.asarray(raw) / np.timedelta64(1, "D"))
+        return of_numbers(np.asarray(raw) / np.timedelta64(1, "D"))
     if cells.is_numeric(raw):
-        return levels.of_numbers(cells.strict_numbers(sheet, column))
+        return of_numbers(cells.strict_numbers(sheet, column))
     values, stray = cells.numbers(sheet, column)
-    written = levels.read(sheet, column, own_gaps=False)
+    written = levels_of(sheet, column, False, False)
     mostly_numbers = stray.sum() <= np.isfinite(values).sum()
     if mostly_numbers and not all(map(_MONTH_AND_YEAR.fullmatch, written.labels)):
-        return levels.of_numbers(cells.strict_numbers(sheet, column))
+        return of_numbers(cells.strict_numbers(sheet, column))
     if pa.types.is_dictionary(raw.type) and raw.type.ordered and not all(map(_HAS_YEAR.search, written.labels)):
         return written  # such as spring, summer and autumn, in their declared order
     return _ranked(_written_dates(sheet, column, written, stated))

@@ -11,8 +11,9 @@ import numpy as np
 
 from logitlab.core import linear
 from logitlab.core.compiled import Array
-from logitlab.data.dataset import Column, Dataset, check_size
+from logitlab.data.dataset import Dataset
 from logitlab.errors import InputError
+from logitlab.tables.columns import Column, check_size
 
 CYCLES = 10
 DONORS = 5

@@ -8,7 +8,6 @@ from logitlab.core.columns import as_array
 from logitlab.core.compiled import Array, frozen
 from logitlab.core.observations import WeightKind
 from logitlab.core.problem import Problem
-from logitlab.core.softmax import make_problem
 from logitlab.errors import InputError
 
 CORRECTIONS = ("none", "weight", "undersample", "oversample", "smote")
@@ -23,7 +22,7 @@ def _counts(problem: Problem) -> Array:
 
 def _reweighted(problem: Problem, weights: Array, kind: WeightKind, counts: Array) -> Problem:
     observations = replace(problem.observations, weights=frozen(weights), weights_are=kind, counts=frozen(counts))
-    return make_problem(problem.design.X, problem.y, problem.classes, observations, problem.layout)
+    return problem.with_rows(problem.design.X, problem.y, observations)
 
 
 def class_weighted(problem: Problem, factors: Array) -> Problem:
@@ -74,7 +73,7 @@ def _smote(problem: Problem, counts: Array, rare: Array, rng: np.random.Generato
         observations = observations.scaled(np.append(np.ones(problem.rows), 1 / counts[seeds]))
     if problem.offset is not None:
         observations = replace(observations, offset=frozen(between(problem.offset)))
-    return make_problem(between(as_array(problem.design.X)), problem.y[sources], 2, observations, problem.layout)
+    return problem.with_rows(between(as_array(problem.design.X)), problem.y[sources], observations)
 
 
 def rebalanced(problem: Problem, correction: str, rng: np.random.Generator, smote_amount: str = "exact") -> Problem:

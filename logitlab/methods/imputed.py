@@ -13,12 +13,12 @@ from logitlab.core.inference.pooling import pool
 from logitlab.core.problem import Problem
 from logitlab.core.seeds import Key, keyed_rng
 from logitlab.core.shared import shared
-from logitlab.core.softmax import make_problem
-from logitlab.data.dataset import Dataset, check_size
+from logitlab.data.dataset import Dataset
 from logitlab.data.encoding import Encoding, prepare
 from logitlab.errors import InputError
 from logitlab.methods.chained import Chain
 from logitlab.methods.encoded import Encoded, Encoder
+from logitlab.tables.columns import check_size
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +51,7 @@ def _completed(train: Dataset, smooth: bool, key: Key) -> tuple[Encoding, list[P
     first, *rest = Chain(train, partners, plain.grouping).tables(train.imputations, keyed_rng(*key, "imputation"))
     encoding, problem = prepare(replace(train, values=first), smooth)
     try:
-        others = [
-            make_problem(encoding.table(values), train.y, problem.classes, train.observations, problem.layout)
-            for values in rest
-        ]
+        others = [train.problem(encoding.table(values), problem.layout) for values in rest]
     except InputError as error:
         raise InputError("With imputed values, a term of the formula is not finite. Change the formula.") from error
     return replace(encoding, fill=plain.fill), [problem, *others]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,12 @@ from logitlab.core.columns import as_array
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit, Status
 from logitlab.core.layout import Layout
+from logitlab.core.observations import rows_of
 from logitlab.core.problem import Problem
 from logitlab.core.seeds import Key
 from logitlab.data.dataset import Dataset
-from logitlab.errors import InputError
+from logitlab.data.splits import inner_folds
+from logitlab.errors import InputError, listing
 from logitlab.methods.encoded import Encoded, Encoder
 
 _MOST_REPEATED_CELLS = 10**8  # past this, counts go in as sample weights and not as copies of their rows
@@ -29,6 +31,7 @@ class Classified:
     maker: Classifier | None
     problem: Problem
     fitted: Any = None
+    order: Sequence[int] = ()  # for each class, its column in predict_proba
     parts: tuple[Classified, ...] = ()
     shift: float = 0.0
     status: Status = "converged"
@@ -37,13 +40,15 @@ class Classified:
         if self.maker is None:
             logs = np.concatenate([-likelihood.loss(part.log_odds(X, offset), 1.0) for part in self.parts])
             return likelihood.class_log_odds(likelihood.log_softmax(logs))
-        risks = np.asarray(self.fitted.predict_proba(self.maker.inputs(self.problem, X, offset)), np.float64).T
+        inputs = self.maker.inputs(self.problem, X, offset)
+        risks = np.asarray(self.maker.call(self.fitted.predict_proba, inputs), np.float64).T
         if risks.shape != (self.problem.classes, X.shape[0]):
             raise InputError(
                 f"predict_proba gave shape {risks.T.shape} for {X.shape[0]} rows and {self.problem.classes} classes."
             )
         if not ((risks >= 0).all() and np.allclose(risks.sum(axis=0), 1, atol=1e-4)):
             raise InputError("predict_proba gave values that are not probabilities summing to 1.")
+        risks = risks[list(self.order)]
         # A forest's 0 says that no tree voted, not that the class is impossible, so it counts as half a training row.
         log_odds = likelihood.class_log_odds(np.log(np.where(risks > 0, risks, 0.5 / self.problem.rows)))
         return log_odds[1:] + self.shift if self.problem.classes == 2 else log_odds
@@ -56,13 +61,26 @@ class Classified:
         return cls(None, problem, parts=tuple(parts))
 
 
+def _sklearn_config() -> dict[str, Any]:
+    import sklearn
+
+    return sklearn.get_config()
+
+
 @dataclass(frozen=True)
 class Classifier:
     """Anything with scikit-learn's `fit` and `predict_proba`, as a strategy."""
 
     estimator: Any
     frame: bool  # give it named columns and categories, in place of the encoded array
+    config: dict[str, Any] = field(default_factory=_sklearn_config)  # which other threads and processes would lack
     softmax = wide = groups = True
+
+    def call(self, method: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        import sklearn
+
+        with sklearn.config_context(**self.config):
+            return method(*arguments, **keywords)
 
     def inputs(self, problem: Problem, X: Any, offset: Array | None) -> Any:
         """An offset is one more column, as a classifier has no other way to take it."""
@@ -75,23 +93,54 @@ class Classifier:
     def fit(self, problem: Problem, rng: np.random.Generator) -> Classified:
         from sklearn.base import clone
 
-        fitted, rows, weights = clone(self.estimator, safe=False), np.arange(problem.rows), {}
-        if hasattr(fitted, "get_params"):
-            unseeded = [
-                key for key, value in fitted.get_params().items() if key.endswith("random_state") and value is None
-            ]
-            fitted.set_params(**{key: int(rng.integers(2**31)) for key in unseeded})
+        fitted = clone(self.estimator, safe=False)
+        parameters = fitted.get_params() if hasattr(fitted, "get_params") else {}
+        for key, value in parameters.items():
+            if key.endswith("random_state") and value is None:
+                fitted.set_params(**{key: int(rng.integers(2**31))})
+        rows, weights = np.arange(problem.rows), {}
         if problem.weights is not None:
-            if (
-                problem.observations.weights_are == "counts"
-                and problem.total * problem.design.terms <= _MOST_REPEATED_CELLS
-            ):
+            fits_in_memory = problem.total * problem.design.terms <= _MOST_REPEATED_CELLS
+            if problem.observations.weights_are == "counts" and fits_in_memory:
                 rows = np.repeat(rows, problem.weights.astype(np.intp))
             else:
                 weights = {_weight_keyword(fitted): np.array(problem.weights)}
-        offset = None if problem.offset is None else problem.offset[rows]
-        fitted.fit(self.inputs(problem, problem.design.X[rows], offset), problem.y[rows].astype(int), **weights)
-        return Classified(self, problem, fitted)
+        searches = [key for key, value in parameters.items() if key.split("__")[-1] == "cv" and value != "prefit"]
+        if searches and (len(rows) > problem.rows or problem.observations.groups is not None):
+            key = min(searches, key=len)
+            fitted.set_params(**{key: _whole_rows(parameters[key], problem, rows, rng)})
+        targets = _targets([fitted, *parameters.values()], problem)
+        inputs = self.inputs(problem, problem.design.X[rows], rows_of(problem.offset, rows))
+        self.call(fitted.fit, inputs, targets[problem.y[rows].astype(int)], **weights)
+        columns = list(getattr(fitted, "classes_", targets))
+        return Classified(self, problem, fitted, [columns.index(target) for target in targets])
+
+
+def _whole_rows(cv: Any, problem: Problem, rows: Array, rng: np.random.Generator) -> Any:
+    """Folds for a classifier's own search that keep a row's copies, and a group's rows, on one side."""
+    from sklearn.model_selection import PredefinedSplit, check_cv
+
+    assignment = inner_folds(problem, check_cv(cv).get_n_splits(rows), rng).assignment
+    if assignment.ndim > 1:  # a table of counts, whose copies are separate observations
+        return cv
+    return PredefinedSplit(assignment[rows])
+
+
+def _targets(parts: Sequence[Any], problem: Problem) -> Array:
+    """What a classifier calls each class: its code, unless a frozen part of it has names of its own."""
+    from logitlab.data.levels import codes_by_spelling, level_key
+
+    codes = np.arange(problem.classes)
+    own = next((np.asarray(part.classes_) for part in parts if hasattr(part, "classes_")), None)
+    if own is None:
+        return codes
+    known = codes_by_spelling(problem.labels)
+    matched = [known.get(level_key(label), -1) for label in own.tolist()]
+    if sorted(matched) == codes.tolist():
+        return own[np.argsort(matched)]
+    if own.tolist() != codes.tolist():
+        raise InputError(f"The classifier knows the classes {listing(own)}, not {listing(problem.labels or codes)}.")
+    return own
 
 
 def _decoded(layout: Layout | None, X: Array) -> Any:
@@ -127,6 +176,8 @@ def _weight_keyword(estimator: Any) -> str:
 
     if steps := getattr(estimator, "steps", None):
         return f"{steps[-1][0]}__{_weight_keyword(steps[-1][1])}"
+    if has_fit_parameter(estimator, "params") and hasattr(estimator, "estimator"):  # a search hands them on
+        return _weight_keyword(estimator.estimator)
     if not (has_fit_parameter(estimator, "sample_weight") or has_fit_parameter(estimator, "params")):
         raise InputError(f"{type(estimator).__name__} takes no sample_weight, so its weights must be whole numbers.")
     return "sample_weight"

@@ -1,0 +1,1 @@
+"""Users' files and frames: opening them, and what their cells mean."""
