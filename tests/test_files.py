@@ -140,7 +140,7 @@ def test_parquet_folders_and_indexes(tmp_path):
         CLEAN.set_axis(index.rename("key")).to_parquet(tmp_path / "t.parquet")
         data = read(tmp_path / "t.parquet")
         assert_clean(data)
-        assert "'key' identifies the rows" in data.notes[0]
+        assert "'key' identifies the rows" in data.notes[0].text
     indexed = CLEAN.set_index("age")
     indexed.to_parquet(tmp_path / "t.parquet")
     for source in (tmp_path / "t.parquet", indexed):
@@ -235,7 +235,7 @@ def test_levels_that_look_like_gaps(saved):
     assert levels_of(read(saved(CLEAN.assign(stain=["-", "1+", "2+"] * 20)))) == ("-", "1+", "2+")
     for words in (["NA", "Europe", "Asia"], ["-", "mild", "severe"], ["-", "1", "2"]):
         data = read(saved(CLEAN.assign(x=words * 20)))
-        assert data.rows_dropped == 20 and f"'{words[0]}' is read as a missing value" in data.notes[0]
+        assert data.rows_dropped == 20 and f"'{words[0]}' is read as a missing value" in data.notes[0].text
 
 
 @pytest.mark.parametrize(
@@ -279,7 +279,7 @@ def test_true_and_1_are_one_level_and_percentages_are_not_mixed_with_shares(save
 def test_a_likely_code_is_noted_and_never_dropped_unasked(tmp_path, code):
     frame = CLEAN.assign(age=CLEAN.age.astype(float).mask(CLEAN.index.isin(GAPS), code))
     data = read(frame)
-    assert len(data.y) == 60 and f"{code} in age (3 rows)" in data.notes[0]
+    assert len(data.y) == 60 and f"{code} in age (3 rows)" in data.notes[0].text
     assert_clean(read(frame.astype({"age": "float32"}), missing_values=[code]), CLEAN.drop(GAPS))
     logitlab.fit(frame, "died", "mle", missing_values={"age": code}).save(tmp_path / "m.json")
     assert np.flatnonzero(np.isnan(logitlab.load(tmp_path / "m.json").predict(frame))).tolist() == GAPS

@@ -51,7 +51,7 @@ def test_a_sample_takes_in_a_rare_flag_and_weighs_it_down_again():
     assert not Design.of(X).spiky
     X[:, 0] = np.arange(60_000) % 3001 == 7
     problem = Problem.of(X, y)
-    sample = pilot._pilot(problem)
+    sample = pilot.sample_of(problem)
     assert problem.design.spiky and sample.design.X[:, 0].sum() == X[:, 0].sum()
     assert sample.w @ sample.design.X[:, 0] == pytest.approx(X[:, 0].sum(), rel=0.15)
 

@@ -131,7 +131,7 @@ def test_a_second_table_is_read_with_the_levels_and_event_of_the_first():
     fixed = settings("died ~ age + site", event="no", missing_values=[999])
     second = load_like(later, load_table(TABLE, fixed), fixed)
     assert (second.values.tolist(), second.y.tolist(), second.rows_dropped) == ([[50, 1]], [1], 2)
-    assert "site has a level that was not fitted. They are left out" in second.notes[0]
+    assert "site has a level that was not fitted. They are left out" in second.notes[0].text
     pooled = settings("died ~ age + (1|site)")
     assert load_like(later, load_table(TABLE, pooled), pooled).values[:, 1].tolist() == [1, -1, 1]
     with pytest.raises(InputError, match="row 1, column 'died': the outcome must be one of 'no' and 'yes'"):

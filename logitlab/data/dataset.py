@@ -18,6 +18,7 @@ from logitlab.core.problem import Problem
 from logitlab.core.shared import shared
 from logitlab.core.softmax import make_problem
 from logitlab.errors import InputError
+from logitlab.tables.columns import TRUTH as TRUTH  # TRANSITION
 from logitlab.tables.columns import Column as Column
 from logitlab.tables.columns import Spelling as Spelling
 from logitlab.tables.columns import check_size as check_size  # TRANSITION
