@@ -12,10 +12,11 @@ from conftest import start
 from test_tracking import runs_in
 
 import logitlab
+from logitlab.core.observations import Observations
 from logitlab.data.dataset import Column, Dataset
 from logitlab.settings import options
 from logitlab.study import theory
-from logitlab.study.samples import FromTable
+from logitlab.study.replicate import FromTable
 
 STUDY = """
 data: {name: equal_slopes, p: 2, coefficient: 0.8}
@@ -186,7 +187,7 @@ def test_the_worst_value_in_a_finding_is_the_tables():
     figure = {"metric": "inflation", "x": "p", "statistic": "median", "ideal": 1, "theory": "inflation"}
     study = small(factors={"p": [3, 20, 32]}, strategies=["mle"], figures=[figure], separated="exclude")
     largest = study.summary.query("metric == 'inflation'")["median"].max()
-    assert f"slopes {largest:.3g} times their true size" in study.answer
+    assert f"slopes {largest:#.3g} times their true size" in study.answer
 
 
 def test_learning_curves_on_a_table(cli):
@@ -213,10 +214,12 @@ def test_learning_curves_on_a_table(cli):
 
 def test_a_tables_samples_share_no_row_or_group_with_their_test_rows():
     rows = np.arange(300)
-    table = Dataset("t", (Column("x"),), rows[:, None].astype(float), rows % 2.0, groups=rows // 7)
+    table = Dataset(
+        "t", (Column("x"),), rows[:, None].astype(float), rows % 2.0, observations=Observations(groups=rows // 7)
+    )
     sample = FromTable(table, 100, 5000).draw(0, 0)
     assert len(sample.train.y) == 100 and 193 < len(sample.test.y) <= 200
-    assert not set(sample.train.groups) & set(sample.test.groups)
+    assert not set(sample.train.observations.groups) & set(sample.test.observations.groups)
 
 
 def test_a_port_with_no_scheduler_behind_it_is_refused(cli, study):

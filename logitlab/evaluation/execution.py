@@ -7,14 +7,21 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    BrokenExecutor,
+    CancelledError,
+    Executor,
+    Future,
+    ThreadPoolExecutor,
+    wait,
+)
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from logitlab.core.threads import one_blas_thread, single_threaded, thread_count
+from logitlab.core.threads import serial_blas, single_threaded, thread_count
 from logitlab.errors import InputError
-from logitlab.settings import count
 from logitlab.targets import own_modules
 
 _PATIENCE, _WAIT_FOR_WORKERS = 5, 60  # seconds
@@ -28,12 +35,16 @@ def silently(items: Iterable[Any], description: str, total: int) -> Iterable[Any
 
 def _alone(task: Callable[..., Any], argument: Any) -> Any:
     """BLAS stays on one thread: more would fight the other workers, and could change the last digit."""
-    with one_blas_thread, single_threaded():
+    with serial_blas(), single_threaded():
         return task(argument)
 
 
 def _unpacked(parcel: bytes) -> Any:
-    return _alone(*pickle.loads(parcel))
+    try:
+        task, argument = pickle.loads(parcel)
+    except ImportError as error:
+        raise InputError(f"A Dask worker cannot import {error.name}. Install it where the workers run.") from None
+    return _alone(task, argument)
 
 
 def _packed(task: Callable[..., Any], argument: Any) -> bytes:
@@ -76,14 +87,10 @@ class Engine:
     workers: int | None = None
     address: str | None = None
 
-    def __post_init__(self) -> None:
-        if self.workers is not None:
-            count("parallel.workers", self.workers, 1, 1024)
-
     @contextmanager
     def _dask(self, workers: int) -> Iterator[tuple[Executor, int]]:
         try:
-            from distributed import Client, LocalCluster
+            from distributed import Client, KilledWorker, LocalCluster
         except ImportError:
             raise InputError("parallel=dask needs the dask extra: install logitlab with '.[dask]'.") from None
         with ExitStack() as stack:
@@ -106,7 +113,12 @@ class Engine:
                     client.wait_for_workers(1, timeout=_WAIT_FOR_WORKERS)
                 except TimeoutError:
                     raise InputError(f"The Dask scheduler at {self.address} has no workers. Start one.") from None
-            yield client.get_executor(pure=False), sum(client.nthreads().values())
+            try:
+                yield client.get_executor(pure=False), sum(client.nthreads().values())
+            except KilledWorker:
+                raise BrokenExecutor from None
+            except CancelledError:
+                raise InputError("The connection to the Dask scheduler was lost. Run again once it is back.") from None
 
     @contextmanager
     def _executor(self, tasks: int, processes: bool) -> Iterator[tuple[Executor, int]]:
@@ -125,7 +137,8 @@ class Engine:
         else:
             threads = ThreadPoolExecutor(workers)
             try:
-                yield threads, workers
+                with serial_blas():  # the limit is the whole process's, so it is lifted only when every thread is done
+                    yield threads, workers
             finally:
                 threads.shutdown(wait=False, cancel_futures=True)
 
@@ -138,14 +151,14 @@ class Engine:
         """
         if not total:
             return
-        with self._executor(total, processes) as (executor, workers):
-            flying: dict[Future[Any], Any] = {}
+        flying: dict[Future[Any], Any] = {}
 
-            def landed() -> Iterator[tuple[Any, Any]]:
-                for future in wait(flying, return_when=FIRST_COMPLETED).done:
-                    yield flying.pop(future), future.result()
+        def landed() -> Iterator[tuple[Any, Any]]:
+            for future in wait(flying, return_when=FIRST_COMPLETED).done:
+                yield flying.pop(future), future.result()
 
-            try:
+        try:
+            with self._executor(total, processes) as (executor, workers):
                 for argument in arguments:
                     call = (_unpacked, _packed(task, argument)) if self.name == "dask" else (_alone, task, argument)
                     flying[executor.submit(*call)] = argument
@@ -153,7 +166,7 @@ class Engine:
                         yield from landed()
                 while flying:
                     yield from landed()
-            except BrokenExecutor:
-                raise InputError(
-                    "A worker was killed, perhaps for lack of memory. Run again with fewer parallel.workers."
-                ) from None
+        except BrokenExecutor:
+            raise InputError(
+                "A worker died, perhaps for lack of memory. Run again with fewer parallel.workers."
+            ) from None

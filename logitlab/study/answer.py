@@ -1,165 +1,129 @@
-"""A study's answer in two or three sentences: what happens, and what to use."""
+"""A study's answer: what happens, and what to use."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
-from logitlab.errors import listing
-from logitlab.settings import Settings
-from logitlab.study import wording
-from logitlab.study.plan import Plan
-from logitlab.study.replicate import Row
+from logitlab.study.experiment import StudyPlan
+from logitlab.study.figures import place_of
+from logitlab.study.summary import Outcomes, SourceTable, StudyFigure, standard_error
+from logitlab.words import of_studies as words
+from logitlab.words.findings import Finding
 
-_AUC_GAIN = 0.005  # a smaller one changes no decision
 _NEGLIGIBLE = 0.001  # of the log loss
 _WORTH_MORE_ROWS = 0.01  # of the log loss, for twice the rows
 _MOST_FAILED = 0.05  # a mean over fewer of the fits would flatter its strategy
 
-Table = dict[tuple[Any, ...], dict[str, Row]]  # by the scenario's levels, then by series
+Scored = dict[str, Outcomes]  # those of one scenario that have a log loss, by title
 
 
-def series_of(row: Row) -> str:
-    return row["strategy"] if row["correction"] == "none" else f"{row['strategy']} ({row['correction']})"
+def _rebalancing(plan: StudyPlan, scenarios: list[Scored]) -> Iterator[Finding]:
+    """Each rebalanced fit whose intercept was left as it came, against the same strategy's plain fit."""
+    ratios = defaultdict(list)
+    gains = []
+    worse = 0
+    for scored in scenarios:
+        for one in scored.values():
+            plain = scored.get(one.entry.label)
+            if plain and one is not plain and not one.entry.repair and "observed_expected" in one.measures:
+                ratios[place_of(plan, one)].append(one.measures["observed_expected"].median)
+                gains.append(one.measures["auc"].median - plain.measures["auc"].median)
+                worse += one.loss.median > plain.loss.median
+    if gains:
+        typical = sorted((float(np.median(values)), place) for place, values in ratios.items())
+        yield words.rebalancing(typical[-1], typical[0], gains, worse)
 
 
-def _table(plan: Plan, summary: list[Row], metric: str) -> Table:
-    table: Table = {}
-    for row in summary:
-        if row["metric"] == metric and not math.isnan(row["median"]):
-            table.setdefault(tuple(row[name] for name in plan.spec["factors"]), {})[series_of(row)] = row
-    return table
+def _mean_loss(one: Outcomes) -> float:
+    return np.nan_to_num(one.loss.mean, nan=math.inf)
 
 
-def _varying(plan: Plan, levels: tuple[Any, ...]) -> str:
-    factors = plan.spec["factors"]
-    return wording.place(
-        {name: level for name, level in zip(factors, levels) if len(factors[name]) > 1}, plan.spec["names"]
-    )
-
-
-def _pairs(table: Table) -> Iterator[tuple[tuple[Any, ...], Row, Row]]:
-    """Each rebalanced fit whose intercept was left as it came, with the same strategy's plain fit."""
-    for levels, rows in table.items():
-        for row in rows.values():
-            if row["correction"] != "none" and "repair" not in row["correction"] and row["strategy"] in rows:
-                yield levels, row, rows[row["strategy"]]
-
-
-def _rebalancing(plan: Plan, summary: list[Row]) -> list[str]:
-    ratios: dict[tuple[Any, ...], list[float]] = {}
-    for levels, row, _ in _pairs(_table(plan, summary, "observed_expected")):
-        ratios.setdefault(levels, []).append(row["median"])
-    gains = [row["median"] - plain["median"] for _, row, plain in _pairs(_table(plan, summary, "auc"))]
-    worse = [row["median"] > plain["median"] for _, row, plain in _pairs(_table(plan, summary, "log_loss"))]
-    if not (ratios and gains and worse):
-        return []
-    typical = {levels: float(np.median(values)) for levels, values in ratios.items()}
-    least, most = max(typical, key=typical.__getitem__), min(typical, key=typical.__getitem__)
-    harm = wording.risks_off(typical[most])
-    if wording.risks_off(typical[least]) != harm:
-        ends = (f"{wording.risks_off(typical[end])} (with {_varying(plan, end)})" for end in (least, most))
-        harm = f"from {' to '.join(ends)}"
-    if max(gains) < _AUC_GAIN:
-        ranking = "It does not raise the AUC" + (
-            f", and lowers it by up to {-min(gains):.2f}" if min(gains) <= -2 * _AUC_GAIN else ""
-        )
-    else:
-        raised = sum(gain >= _AUC_GAIN for gain in gains)
-        ranking = f"It raises the AUC in {raised} of {len(gains)} cases, by at most {max(gains):.3f}"
-    advice = (
-        "Fit without it."
-        if all(worse)
-        else f"Fitting without it gives the lower log loss in {sum(worse)} of {len(worse)} cases."
-    )
-    return [f"Rebalancing the classes makes the risks {harm}.", f"{ranking}.", advice]
-
-
-def _is_sound(row: Row) -> bool:
+def _is_sound(one: Outcomes) -> bool:
     """A last iterate is nothing to recommend, however it scores."""
-    return max(row["n_fits"] - row["n_finite"], row["_n_no_finite_mle"]) <= _MOST_FAILED * row["n_fits"]
+    fits = one.counts["n_fits"]
+    return max(fits - one.loss.n_finite, one.n_no_finite_mle) <= _MOST_FAILED * fits
 
 
-def _leaders(rows: dict[str, Row]) -> list[str]:
-    """The series with the least mean log loss, and then those that Monte Carlo error cannot tell from it."""
-    sound = {name: row for name, row in rows.items() if _is_sound(row)} or rows
-    ranked = sorted(sound, key=lambda name: np.nan_to_num(sound[name]["mean"], nan=math.inf))
-    best = sound[ranked[0]]
-    return [
-        name
-        for name in ranked
-        if sound[name]["mean"] - best["mean"]
-        <= max(_NEGLIGIBLE * best["mean"], 2 * np.nan_to_num(sound[name]["_gap_mcse"]))
-    ] or ranked[:1]
+def _margin(one: Outcomes, other: Outcomes) -> float:
+    """Two Monte Carlo errors of the difference in their log losses, paired by replicate."""
+    both = np.isfinite(one.losses) & np.isfinite(other.losses)
+    return 2 * standard_error(one.losses[both] - other.losses[both])
 
 
-def _to_use(plan: Plan, losses: Table) -> Iterator[str]:
-    leaders = {levels: _leaders(rows) for levels, rows in losses.items()}
-    if len({name for rows in losses.values() for name in rows}) < 2:
+def _leaders(scored: Scored) -> list[str]:
+    """The entry with the least mean log loss, and then those that Monte Carlo error cannot tell from it."""
+    best, *others = sorted(list(filter(_is_sound, scored.values())) or scored.values(), key=_mean_loss)
+    least = best.loss.mean
+    tied = [one for one in others if one.loss.mean - least <= max(_NEGLIGIBLE * least, _margin(one, best))]
+    return [one.entry.title for one in (best, *tied)]
+
+
+def _to_use(scenarios: list[Scored]) -> Iterator[Finding]:
+    everywhere = [name for name in scenarios[0] if all(name in scored for scored in scenarios)]
+    if not everywhere or max(map(len, scenarios)) < 2:
         return
-    everywhere = [name for name in next(iter(losses.values())) if all(name in rows for rows in losses.values())]
-    sound = [name for name in everywhere if all(_is_sound(rows[name]) for rows in losses.values())] or everywhere
-    if not sound:
+    leaders = list(map(_leaders, scenarios))
+    if len(scenarios) == 1:
+        yield words.best_entry(leaders[0][0], leaders[0][1:])
         return
-    name = min(sound, key=lambda name: np.nan_to_num(sum(rows[name]["mean"] for rows in losses.values()), nan=math.inf))
-    leads = sum(name in names for names in leaders.values())
-    if len(leaders) == 1:
-        level = next(iter(leaders.values()))[1:]
-        rivals = f", though {listing(level)} cannot be told from it" if level else ""
-        yield f"For the best risks use {name}: it has the lowest log loss{rivals}."
-    else:
-        lag = np.max([rows[name]["mean"] / rows[leaders[levels][0]]["mean"] - 1 for levels, rows in losses.items()])
-        extent = f"is best or tied in {'all' if leads == len(leaders) else f'{leads} of the'} {len(leaders)} scenarios"
-        if leads < len(leaders) and math.isfinite(lag):
-            extent = f"is within {math.ceil(1000 * lag) / 1000:.1%} of the best in every scenario"
-        among = "" if len(sound) == len(everywhere) else " of those that fit reliably,"
-        yield f"For the best risks use {name}:{among} it has the lowest log loss on average, and {extent}."
+    sound = [name for name in everywhere if all(_is_sound(scored[name]) for scored in scenarios)] or everywhere
+    name = min(sound, key=lambda name: sum(_mean_loss(scored[name]) for scored in scenarios))
+    leads = sum(name in names for names in leaders)
+    lag = np.max([scored[name].loss.mean / scored[names[0]].loss.mean - 1 for scored, names in zip(scenarios, leaders)])
+    yield words.best_on_average(name, sound != everywhere, leads, len(scenarios), float(lag))
 
 
-def _learning_curve(losses: dict[int, dict[str, Row]], table: Settings) -> Iterator[str]:
-    sizes, chosen, current = sorted(losses), {}, None
+def _learning_curve(by_size: dict[int, Scored], table: SourceTable) -> Iterator[Finding]:
+    sizes = sorted(by_size)
+    chosen = {}
+    current = ""
     for size in reversed(sizes):  # a change of strategy is advised only where it shows
-        leaders = _leaders(losses[size])
-        chosen[size] = current = current if current in leaders else leaders[0]
-    runs = [(name, list(own)) for name, own in groupby(sizes, chosen.__getitem__)]
-    spans = [f"{name} at {own[0]:,}{f' to {own[-1]:,}' if len(own) > 1 else ''} rows" for name, own in runs]
-    if len(losses[sizes[-1]]) > 1:
-        yield f"On {table['name']}, use {listing(spans)}: none has a clearly lower log loss there."
-    if len(sizes) < 2:
+        leaders = _leaders(by_size[size])
+        if current not in leaders:
+            current = leaders[0]
+        chosen[size] = current
+    if len(by_size[sizes[-1]]) > 1:
+        yield words.entry_by_size(table.name, [(name, list(own)) for name, own in groupby(sizes, chosen.__getitem__)])
+    name = chosen[sizes[-1]]
+    if len(sizes) < 2 or name not in by_size[sizes[-2]]:
         return
-    name, (small, large) = chosen[sizes[-1]], sizes[-2:]
-    if name not in losses[small]:
-        return
-    before, after = losses[small][name], losses[large][name]
-    gain = (before["mean"] - after["mean"]) / before["mean"]
-    move = f"from {before['mean']:.4g} to {after['mean']:.4g}"
-    step = f"from {small:,} to {large:,} rows, the log loss of {name} goes {move}"
-    error = 2 * math.hypot(*np.nan_to_num([before["mcse"], after["mcse"]], nan=math.inf)) / before["mean"]
+    small, large = sizes[-2:]
+    before = by_size[small][name].loss
+    after = by_size[large][name].loss
+    gain = 1 - after.mean / before.mean
+    error = 2 * math.hypot(before.mcse, after.mcse) / before.mean
     worthwhile = _WORTH_MORE_ROWS * math.log2(large / small)
-    if gain > max(worthwhile, error):
-        yield f"More rows would still help: {step}, {gain:.1%} lower."
+    helps = None
+    if gain > worthwhile and gain > error:
+        helps = True
     elif gain + error < 2 * worthwhile:
-        yield f"More rows would help little: {step}."
-    else:
-        yield f"More replicates are needed to say whether more rows would help: {step}, within Monte Carlo error."
+        helps = False
+    yield words.more_rows(helps, name, small, large, before.mean, after.mean)
 
 
-def answer(plan: Plan, summary: list[Row], figures: list[Settings], tables: list[Settings]) -> list[str]:
-    losses = _table(plan, summary, "log_loss")
-    if not losses:
-        return ["No fit could be scored, so this study has no answer."]
-    if found := _rebalancing(plan, summary):
+def answer(
+    plan: StudyPlan, summary: list[Outcomes], figures: list[StudyFigure], tables: list[SourceTable]
+) -> list[Finding]:
+    scored = (one for one in summary if not math.isnan(one.loss.median))
+    scenarios = {key: {one.entry.title: one for one in own} for key, own in groupby(scored, lambda one: one.scenario)}
+    if not scenarios:
+        return [words.nothing_scored()]
+    if found := list(_rebalancing(plan, list(scenarios.values()))):
         return found
-    sizes = {tuple(one.factors.values()): one.data["n"] for one in plan.scenarios}
-    if len(tables) == 1 and len(set(sizes.values())) == len(sizes):
-        found = list(_learning_curve({sizes[levels]: rows for levels, rows in losses.items()}, tables[0]))
-    advice = [] if found or not plan.spec["recommend"] else list(_to_use(plan, losses))
+    by_size = {scenario.data["n"]: own for scenario, own in scenarios.items()}
+    if len(tables) == 1 and len(by_size) == len(scenarios):
+        found = list(_learning_curve(by_size, tables[0]))
+    advice = list(_to_use(list(scenarios.values()))) if plan.experiment.recommend and not found else []
     # A figure with nothing to judge it by gets a list of numbers, which is detail unless there is no other answer.
-    judged = [one for one in figures[1:2] if one["ideal"] is not None or one["theory"]]
-    shown = [one["sentences"][0] for one in figures[:1] + judged]
-    if not advice and figures:
-        shown += figures[0]["sentences"][1:] if figures[0]["tolerance"] else []
-        shown += [one["sentences"][0] for one in figures[1:]]
-    return [*found, *list(dict.fromkeys(shown))[: max(2 - len(found), 0)], *advice]
+    judged = [figure for figure in figures[1:2] if figure.spec.ideal is not None or figure.spec.theory]
+    shown = [figure.findings[0] for figure in figures[:1] + judged]
+    if figures and not advice:
+        if figures[0].spec.tolerance:
+            shown += figures[0].findings[1:]
+        shown += [figure.findings[0] for figure in figures[1:]]
+    distinct = [one for at, one in enumerate(shown) if one not in shown[:at]]
+    return [*found, *(replace(one, severity="answer") for one in distinct[: max(2 - len(found), 0)]), *advice]

@@ -1,94 +1,259 @@
-"""An experiment as it is written: its file or mapping, its defaults, and the settings that override them."""
+"""An experiment: read, overridden, checked and expanded into scenarios. That imports nothing that it names."""
 
+import json
+import math
 from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
+import msgspec
 import yaml
+from msgspec import Meta
 
-from logitlab.errors import InputError
-from logitlab.settings import Settings, as_list, choice, group_defaults, merged, options, shipped
+from logitlab.data import synthetic
+from logitlab.errors import InputError, listing
+from logitlab.methods.entry import Entry
+from logitlab.methods.named import as_mapping
+from logitlab.settings import Settings, as_list, choice, count, group_defaults, merged, options, shipped
+from logitlab.spec import Spec
+from logitlab.store.records import Record, Shared
 from logitlab.usage import RUNNING, Changes
 
-PRESENTATION: Settings = {
-    "title": None,
-    "question": "",
-    "notes": [],
-    "names": {},
-    "recommend": True,
-    "figures": [],
-    "published": None,
-    "separated": "include",
-}
-DESIGN: Settings = {
-    "seed": 0,
-    "data": "imbalanced",
-    "factors": {},
-    "lookup": None,
-    "strategies": ["mle", "map"],
-    "corrections": ["none"],
-    "prior": {},
-    "multiclass": None,
-    "smote_amount": "exact",
-    "tune_on": None,
-    "intervals": True,
-    "test_rows": 5000,
-    "test_outcomes": "expected",
-}
-DEFAULTS = PRESENTATION | DESIGN | {"replicates": 100}
-FIGURE: Settings = dict.fromkeys(["metric", "x", "title", "ideal", "tolerance", "theory", "strategies", "y_range"]) | {
-    "statistic": "mean",
-    "where": {},
-    "log_x": False,
-    "even_x": False,
-    "log_y": False,
-    "log_growth": None,
-}
+MAX_SCENARIOS = 10_000
+_DEFAULT_DATA = "imbalanced"
 _RENAMED = {"eval.test_rows": "test_rows", "correction": "corrections", "strategy": "strategies"}
+_OF_ENTRIES = ("strategy.", "prior.")
 
 
-def read_experiment(design: Any) -> tuple[str, Settings, bool]:
+class FigureSpec(msgspec.Struct, forbid_unknown_fields=True):
+    metric: str
+    statistic: Literal["mean", "median"] = "mean"
+    x: str | None = None
+    where: Settings = {}
+    strategies: list[str] | None = None
+    title: str | None = None
+    ideal: float | None = None
+    tolerance: float | None = None
+    theory: str | None = None
+    log_growth: str | None = None
+    y_range: tuple[float, float] | None = None
+    log_x: bool = False
+    even_x: bool = False
+    log_y: bool = False
+
+
+class Lookup(msgspec.Struct):
+    columns: list[str]
+    rows: list[list[Any]]
+
+    def records(self) -> list[Settings]:
+        return [dict(zip(self.columns, row)) for row in self.rows]
+
+
+class Published(Lookup):
+    source: str
+    replicates: int
+    test_rows: int
+
+
+class Experiment(msgspec.Struct, forbid_unknown_fields=True):
+    """The keys of an experiment's file, which docs/studies.md describes."""
+
+    title: str | None = None
+    question: str = ""
+    notes: list[str] = []
+    names: dict[str, str] = {}
+    recommend: bool = True
+    figures: list[FigureSpec] = []
+    published: Published | None = None
+    separated: Literal["include", "exclude", "exclude_all"] = "include"
+    replicates: Annotated[int, Meta(ge=1, le=10**7)] = 100
+    seed: Annotated[int, Meta(ge=0)] = 0
+    data: Any = _DEFAULT_DATA
+    factors: Settings = {}
+    lookup: Lookup | None = None
+    strategies: Any = ("mle", "map")
+    corrections: Any = ("none",)
+    prior: Settings = {}
+    multiclass: Any = None
+    smote_amount: str = "exact"
+    tune_on: Literal["given", "resampled"] | None = None
+    intervals: bool = True
+    test_rows: Annotated[int, Meta(ge=100, le=10**7)] = 5000
+    test_outcomes: Literal["expected", "drawn"] = "expected"
+
+
+class Conventions(Record):
+    """The defaults in force when a study began. It keeps them, so that later rows belong with the earlier ones."""
+
+    prior: Shared[Settings]
+    tune_on: Shared[str] = "given"
+    seeds_follow_spelling: Shared[bool] = False  # whether a level of 2 draws other data than one of 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class Scenario:
+    index: int
+    factors: Settings
+    data: Settings
+    entries: list[Entry]
+    intervals: list[str | None]  # a method for each entry
+
+    @property
+    def is_synthetic(self) -> bool:
+        return self.data["name"] in synthetic.GENERATORS
+
+
+@dataclass(frozen=True)
+class StudyPlan:
+    name: str
+    experiment: Experiment
+    scenarios: list[Scenario]
+    conventions: Conventions
+
+    @property
+    def varied(self) -> list[str]:
+        """The factors with more than one level."""
+        return [name for name, levels in self.experiment.factors.items() if len(levels) > 1]
+
+    @property
+    def identity(self) -> Settings:
+        """All that the numbers depend on, with every default filled in. A table counts by its content, not its path."""
+        identity = {key: getattr(self.experiment, key) for key in ("seed", "test_rows", "test_outcomes")}
+        identity["factors"] = [list(one.factors.values()) for one in self.scenarios]
+        identity["data"] = [one.data | {"path": None} for one in self.scenarios]
+        identity["strategies"] = [
+            (entry.title, entry.settings(), entry.tune_on, interval)
+            for one in self.scenarios
+            for entry, interval in zip(one.entries, one.intervals)
+        ]
+        return json.loads(json.dumps(identity, default=str))
+
+
+def checked_experiment(given: Any) -> Experiment:
+    try:
+        return msgspec.convert(given, Experiment, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"The experiment is not laid out as docs/studies.md describes: {error}.") from None
+
+
+def read_experiment(design: Any) -> tuple[str, Experiment, bool]:
     """Its name, its settings, and whether it is a shipped one. `design` is a mapping, a path, or a name."""
     if isinstance(design, Mapping):
-        return "study", merged("an experiment", DEFAULTS, design), False
+        return "study", checked_experiment(design), False
     name = str(design)
     places = [Path(name).expanduser(), Path(f"{name}.yaml"), Path("experiments", f"{name}.yaml")]
-    path = next((place for place in places if place.is_file()), None)
+    path = next(filter(Path.is_file, places), None)
     if path is None and name.endswith((".yaml", ".yml")):
         raise InputError(f"There is no experiment file {name}.")
     path = path or shipped("experiments") / f"{choice('experiment', name, options('experiments'))}.yaml"
     try:
-        spec = yaml.safe_load(path.read_bytes())
+        written = yaml.safe_load(path.read_bytes())
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())[:300]}") from None
-    is_shipped = path.parent.samefile(shipped("experiments"))
-    return path.stem, merged(f"the experiment {path.name}", DEFAULTS, spec), is_shipped
+    return path.stem, checked_experiment(written or {}), path.parent.samefile(shipped("experiments"))
 
 
-def data_mapping(data: Any) -> Settings:
+def _data_mapping(data: Any) -> Settings:
     if not isinstance(data, Mapping):
         return {"name": data}
-    return {"name": "file" if data.keys() & {"path", "_target_"} else DESIGN["data"]} | dict(data)
+    is_table = data.keys() & {"path", "_target_"}
+    return {"name": "file" if is_table else _DEFAULT_DATA, **data}
 
 
-def with_overrides(spec: Settings, changes: Changes) -> Settings:
+def overridden(experiment: Experiment, changes: Changes) -> Experiment:
     """Fixing data.n, say, also fixes a factor n."""
-    if not isinstance(spec["factors"], Mapping):
-        raise InputError("An experiment's factors must map each name to a list, as in {n: [100, 400]}.")
-    spec = spec | {"factors": dict(spec["factors"]), "data": data_mapping(spec["data"])}
+    factors = dict(experiment.factors)
+    given = msgspec.structs.asdict(experiment) | {"factors": factors, "data": _data_mapping(experiment.data)}
     for key, value in changes.items():
         group, _, name = key.partition(".")
         if group in (*RUNNING, "experiment", "task"):
             continue
-        if group == "factors" or key in spec["factors"] or (group == "data" and name in spec["factors"]):
-            spec["factors"][key if key in spec["factors"] else name] = as_list(value)
+        if key in factors:
+            factors[key] = value
+        elif group == "factors" or (group == "data" and name in factors):
+            factors[name] = value
         elif key == "data":  # another kind of data keeps the settings that it also has
             shared = group_defaults("data", value).keys() | {"n"}
-            spec["data"] = {key: kept for key, kept in spec["data"].items() if key in shared} | {"name": value}
+            given["data"] = {key: kept for key, kept in given["data"].items() if key in shared} | {"name": value}
         elif group in ("data", "prior"):
-            spec[group] = spec[group] | {name: value}
+            given[group] = given[group] | {name: value}
         elif group == "strategy" and name:
-            spec["factors"][key] = [value]
+            factors[key] = [value]
         else:
-            spec[_RENAMED.get(key, key)] = value
-    return spec
+            given[_RENAMED.get(key, key)] = value
+    return checked_experiment(given)
+
+
+def _looked_up(lookup: Lookup, factors: Settings) -> Settings:
+    """Further data settings for a scenario, from the row that matches its factors."""
+    for row in lookup.records():
+        if all(row.get(name, value) == value for name, value in factors.items()):
+            return {name: value for name, value in row.items() if name not in factors and value is not None}
+    raise InputError(f"The experiment's lookup table has no row for {listing(f'{k}={v}' for k, v in factors.items())}.")
+
+
+def _spelt_as(default: Any, value: Any) -> Any:
+    """Seeds come from the settings' text, so equal numbers must be written alike."""
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return value
+    return float(value) if isinstance(default, float) or value % 1 else int(value)
+
+
+def _data(experiment: Experiment, factors: Settings, conventions: Conventions) -> Settings:
+    given = _data_mapping(experiment.data)
+    name = factors.get("data", given["name"])
+    defaults = group_defaults("data", name)
+    mere_labels = {"data"}
+    if experiment.lookup:
+        given |= _looked_up(experiment.lookup, factors)
+        mere_labels |= set(experiment.lookup.columns) - {"n", *defaults}
+    for key, value in factors.items():
+        if key not in mere_labels and not key.startswith(_OF_ENTRIES):
+            given[key.removeprefix("data.")] = value
+    given["name"] = name
+    if name not in synthetic.GENERATORS:
+        if given.get("n") is None:
+            raise InputError("A study on a table needs the sizes of its samples, as in factors: {n: [100, 300]}.")
+        size = count("n", given.pop("n"), 2)
+        return (defaults | given if "_target_" in given else merged(f"data={name}", defaults, given)) | {"n": size}
+    if "exact" in defaults:  # a study draws its outcomes freely, since a fixed count of events would distort coverage
+        given.setdefault("exact", False)
+    data = merged(f"data={name}", defaults, given)
+    synthetic.sampler(data)
+    if conventions.seeds_follow_spelling:
+        return data
+    return {key: _spelt_as(defaults[key], value) for key, value in data.items()}
+
+
+def _scenario(index: int, experiment: Experiment, factors: Settings, conventions: Conventions) -> Scenario:
+    strategies = list(map(as_mapping, as_list(experiment.strategies)))
+    if not strategies:
+        raise InputError("An experiment needs strategies.")
+    methods = [
+        choice("interval", one.pop("interval", "auto"), ["auto", "profile", "wald", "sandwich"]) for one in strategies
+    ]
+    changes = {key: getattr(experiment, key) for key in ("corrections", "multiclass", "smote_amount")}
+    changes |= {f"prior.{key}": value for key, value in (conventions.prior | experiment.prior).items()}
+    changes |= {key: value for key, value in factors.items() if key.startswith(_OF_ENTRIES)}
+    spec = Spec({"task": "compare", "strategies": strategies} | changes)
+    entries = spec.lineup(tune_on=experiment.tune_on or conventions.tune_on)
+    intervals = [methods[entry.position] if experiment.intervals else None for entry in entries]
+    return Scenario(index, factors, _data(experiment, factors, conventions), entries, intervals)
+
+
+def plan_of(name: str, experiment: Experiment, conventions: Conventions) -> StudyPlan:
+    try:
+        levels = {factor: list(dict.fromkeys(as_list(values))) for factor, values in experiment.factors.items()}
+        if not 0 < math.prod(map(len, levels.values())) <= MAX_SCENARIOS:
+            raise InputError(f"The factors must give from 1 to {MAX_SCENARIOS:,} scenarios.")
+        experiment = msgspec.structs.replace(experiment, factors=levels, title=experiment.title or name)
+        scenarios = [
+            _scenario(index, experiment, dict(zip(levels, values)), conventions)
+            for index, values in enumerate(product(*levels.values()))
+        ]
+    except TypeError as error:  # such as a list for a level
+        raise InputError(f"The experiment is not laid out as docs/studies.md describes: {error}.") from None
+    return StudyPlan(name, experiment, scenarios, conventions)

@@ -1,5 +1,8 @@
-"""One replicate of a simulation: draw data, fit every entry, and measure each on rows that it has not seen."""
+"""One replicate: draw rows from a known truth or from a table, fit every entry, and measure each on unseen rows."""
 
+import json
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,33 +11,119 @@ from logitlab.core import likelihood
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
 from logitlab.core.inference import intervals
+from logitlab.core.seeds import Key, keyed_rng
+from logitlab.data import synthetic
+from logitlab.data.dataset import Dataset
+from logitlab.data.sources import load_dataset
 from logitlab.errors import InputError
 from logitlab.evaluation.trial import Attempt, evaluate
+from logitlab.methods import lineup
 from logitlab.methods.encoded import Encoded
 from logitlab.metrics.pooled import pool
 from logitlab.metrics.scores import recalibration, scores
-from logitlab.study.plan import Scenario
-from logitlab.study.samples import Sample, Source
+from logitlab.settings import Settings
+from logitlab.study.experiment import Scenario, StudyPlan
 
 Row = dict[str, Any]
 
-METRICS = (
+MEASURES = (
     *("log_loss", "brier", "auc", "calibration_intercept", "calibration_slope", "observed_expected"),
     *("ece", "mcb", "dsc"),
     *("risk_mae", "risk_rmse", "bias", "rmse", "intercept_bias", "inflation", "first_slope", "largest_slope"),
     *("coverage", "interval_width", "mle_exists", "calibration_intercept_se", "calibration_slope_se"),
 )
+_LEAST_TEST_ROWS = 20
 
 
-class Block(NamedTuple):
-    scenario: Scenario
-    source: Source
-    replicates: list[int]
-    seed: int
-    with_errors: bool
+class Sample(NamedTuple):
+    key: Key
+    train: Dataset
+    test: Dataset
+    outcomes: Array  # of the test rows, as (1 or classes, rows); they may be risks
+    risks: Array | None  # the true ones
 
 
-def _coefficient_metrics(fit: Fit, truth: Array | None, interval: str | None) -> Row:
+@dataclass(frozen=True)
+class FromTruth:
+    settings: Settings
+    test_rows: int
+    expected: bool  # score against the true risks, which is the same as unlimited outcomes for each test row
+
+    def draw(self, seed: int, replicate: int) -> Sample:
+        key = (seed, json.dumps(self.settings, sort_keys=True), replicate)
+        train = self._sampler(keyed_rng(*key, "train"))
+        rng = keyed_rng(*key, "test")
+        X, risks = train.truth.draw(self.test_rows, rng)
+        outcomes = risks if self.expected else train.one_hot(synthetic.draw_outcomes(risks, rng))
+        return Sample(key, train, train.fresh(X, np.zeros(len(X))), outcomes, risks)
+
+    @cached_property
+    def _sampler(self) -> Any:
+        return synthetic.sampler(self.settings)
+
+
+@dataclass(frozen=True)
+class FromTable:
+    """A replicate's samples are nested, so that the step from one size to the next is that of adding rows."""
+
+    table: Dataset
+    size: int
+    test_rows: int
+
+    def draw(self, seed: int, replicate: int) -> Sample:
+        table = self.table
+        groups = table.observations.groups
+        if groups is None:
+            groups = np.arange(len(table.y))
+        ranks = keyed_rng(seed, "table", replicate).permutation(groups.max() + 1)
+        order = np.argsort(ranks[groups], kind="stable")
+        rest = order[self.size :]
+        rest = rest[groups[rest] != groups[order[self.size - 1]]]
+        train = table.take(np.sort(order[: self.size]))
+        test = table.take(np.sort(rest[-self.test_rows :]))
+        return Sample((seed, self.size, replicate), train, test, test.one_hot(test.y), None)
+
+
+def _one_row_an_observation(table: Dataset) -> Dataset:
+    """In a table of counts, n counts observations."""
+    counts = table.observations.counts
+    if not table.grouped or counts is None:
+        return table
+    rows = np.repeat(np.arange(len(table.y)), counts.astype(np.intp))
+    return table.take(rows, 1 / counts[rows])
+
+
+def sources_of(plan: StudyPlan) -> list[FromTruth | FromTable]:
+    """One for each scenario, once its entries are known to fit its data. Each table is read once."""
+    test_rows = plan.experiment.test_rows
+    sources: list[FromTruth | FromTable] = []
+    tables: dict[str, Dataset] = {}
+    for scenario in plan.scenarios:
+        needs = lineup.needs(scenario.entries, {})
+        if scenario.is_synthetic:
+            if any(needs):
+                raise InputError("An entry with a formula, a column or `missing` needs a study on a table.")
+            sources.append(FromTruth(scenario.data, test_rows, plan.experiment.test_outcomes == "expected"))
+            data = synthetic.outline(scenario.data)
+        else:
+            settings = dict(scenario.data)
+            size = settings.pop("n")
+            if str(settings) not in tables:
+                multiclass = any(entry.multiclass for entry in scenario.entries)
+                tables[str(settings)] = _one_row_an_observation(load_dataset(settings, keyed_rng(0), multiclass, needs))
+            data = tables[str(settings)]
+            if size > len(data.y) - _LEAST_TEST_ROWS:
+                raise InputError(
+                    f"n={size:,} leaves too few of the {len(data.y):,} usable rows of {data.name} to score on. "
+                    f"Use at most n={max(len(data.y) - _LEAST_TEST_ROWS, 0):,}."
+                )
+            sources.append(FromTable(data, size, test_rows))
+        for entry in scenario.entries:
+            entry.check_data(data)
+    return sources
+
+
+def _of_coefficients(fit: Fit, truth: Array | None, interval: str | None) -> Row:
     infinite = fit.status == "no_finite_mle"
     # Finding which terms diverge takes linear programmes, so it is done only when intervals are wanted too.
     estimates = fit.estimates if interval or not infinite else np.full(fit.predictor.coefficients.shape, np.nan)
@@ -48,7 +137,8 @@ def _coefficient_metrics(fit: Fit, truth: Array | None, interval: str | None) ->
     known[:, 0] = False
     if not known.any():
         return row
-    true, errors = truth[known], estimates[known] - truth[known]
+    true = truth[known]
+    errors = estimates[known] - true
     with np.errstate(invalid="ignore"):
         row |= {
             "bias": np.mean(errors * np.where(true < 0, -1, 1)),
@@ -58,18 +148,18 @@ def _coefficient_metrics(fit: Fit, truth: Array | None, interval: str | None) ->
         }
     if interval and intervals.why_none(fit, interval, None) is None:
         found = intervals.infer(fit, interval, p_values=False)
-        lower, upper = found.lower[known], found.upper[known]
-        # A Wald interval for a diverging term tends to the whole line.
-        lower, upper = np.where(np.isnan(lower), -np.inf, lower), np.where(np.isnan(upper), np.inf, upper)
+        # A Wald interval for a diverging term, which is NaN, tends to the whole line.
+        lower = np.fmax(found.lower[known], -np.inf)
+        upper = np.fmin(found.upper[known], np.inf)
         row |= {"coverage": np.mean((lower <= true) & (true <= upper)), "interval_width": np.mean(upper - lower)}
     return row
 
 
-def _prediction_metrics(log_odds: Array, sample: Sample, with_errors: bool) -> Row:
+def _of_risks(log_odds: Array, sample: Sample, with_errors: bool) -> Row:
     row = {}
     if sample.risks is not None:
         errors = (likelihood.risk(log_odds) - sample.risks).ravel()
-        row = {"risk_mae": np.abs(errors).mean(), "risk_rmse": np.sqrt(np.einsum("i,i", errors, errors) / errors.size)}
+        row = {"risk_mae": np.abs(errors).mean(), "risk_rmse": np.sqrt(errors @ errors / errors.size)}
     by_class = [pool(z, y, sample.test.weights) for z, y in zip(log_odds, sample.outcomes)]
     if not all(0 < pooled.rate < 1 for pooled in by_class):
         return row
@@ -82,32 +172,43 @@ def _prediction_metrics(log_odds: Array, sample: Sample, with_errors: bool) -> R
 def _measured(attempt: Attempt, sample: Sample, interval: str | None, with_errors: bool) -> Row:
     if attempt.log_odds is None:
         return {}
-    found = _prediction_metrics(attempt.log_odds, sample, with_errors)
-    fit, truth = attempt.fitted.fit if isinstance(attempt.fitted, Encoded) else None, sample.train.truth
-    if fit is None:
+    found = _of_risks(attempt.log_odds, sample, with_errors)
+    if not isinstance(attempt.fitted, Encoded) or (fit := attempt.fitted.fit) is None:
         return found
     found["mle_exists"] = not attempt.separated
+    truth = sample.train.truth
     if truth is None or fit.predictor.coefficients.shape[1] != len(sample.train.columns) + 1:
         return found  # a curve has no one slope to set beside the true one
-    return found | _coefficient_metrics(fit, truth.coefficients, interval)
+    return found | _of_coefficients(fit, truth.coefficients, interval)
 
 
-def run_block(block: Block) -> list[Row]:
-    scenario, rows = block.scenario, []
-    for replicate in block.replicates:
-        sample = block.source.draw(block.seed, replicate)
-        attempts = evaluate(scenario.entries, sample.train, sample.key, sample.test)
-        for entry, interval, attempt in zip(scenario.entries, scenario.intervals, attempts):
-            try:
-                found = _measured(attempt, sample, interval, block.with_errors)
-            except InputError as error:
-                raise InputError(f"{entry.title}: {error}") from None
-            except (FloatingPointError, RuntimeError, np.linalg.LinAlgError) as error:
-                attempt, found = attempt._replace(status="failed", error=str(error)), {}
-            rows.append(
-                {"scenario": scenario.index, "replicate": replicate}
-                | {"strategy": entry.label, "correction": entry.correction_label}
-                | {"status": attempt.status, "separated": attempt.separated, "error": attempt.error}
-                | {name: float(found.get(name, np.nan)) for name in METRICS}
-            )
-    return rows
+class Batch(NamedTuple):
+    """Some replicates of one scenario: a worker's task."""
+
+    scenario: Scenario
+    source: FromTruth | FromTable
+    replicates: list[int]
+    seed: int
+    with_errors: bool  # of the calibration's intercept and slope, to set beside published ones
+
+    def run(self) -> list[Row]:
+        scenario = self.scenario
+        rows = []
+        for replicate in self.replicates:
+            sample = self.source.draw(self.seed, replicate)
+            attempts = evaluate(scenario.entries, sample.train, sample.key, sample.test)
+            for entry, interval, attempt in zip(scenario.entries, scenario.intervals, attempts):
+                try:
+                    found = _measured(attempt, sample, interval, self.with_errors)
+                except InputError as error:
+                    raise InputError(f"{entry.title}: {error}") from None
+                except (FloatingPointError, RuntimeError, np.linalg.LinAlgError) as error:
+                    attempt = attempt._replace(status="failed", error=str(error))
+                    found = {}
+                rows.append(
+                    {"scenario": scenario.index, "replicate": replicate}
+                    | {"strategy": entry.label, "correction": entry.correction_label}
+                    | attempt.ending()._asdict()
+                    | {name: float(found.get(name, np.nan)) for name in MEASURES}
+                )
+        return rows

@@ -156,10 +156,11 @@ def _study(study: Content, folder: Path, attachments: Mapping[str, bytes]) -> Re
             (folder / name).write_bytes(content)
     values = {}
     for figure in study["figures"][:1]:
-        shown = [point for point in figure["points"] if point["panel"] == figure["points"][0]["panel"]]
+        points = getattr(figure, "points", None) or figure["points"]
+        shown = [point for point in points if point["panel"] == points[0]["panel"]]
         for point in shown[:MOST_STUDY_METRICS]:
             place = _in_words(f"{point['series']} at {point['place']}")
-            values[f"{_in_words(figure['label'])}/{place}"] = point["value"]
+            values[f"{_in_words(getattr(figure, 'label', None) or figure['label'])}/{place}"] = point["value"]
     spec = study["spec"]
     params = {key: spec[key] for key in ("replicates", "seed", "data", "strategies", "corrections", "test_rows")}
     params |= {f"factors.{factor}": levels for factor, levels in spec["factors"].items()}

@@ -1,0 +1,260 @@
+"""Running a study in its folder: study.json, and rows in Parquet parts that appear whole or not at all."""
+
+import os
+import time
+import uuid
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from filelock import FileLock, Timeout
+from pyarrow import dataset, parquet
+
+from logitlab import __version__, files
+from logitlab.core.compiled import Array
+from logitlab.errors import InputError, listing
+from logitlab.evaluation.execution import Progress, silently
+from logitlab.methods.entry import Entry
+from logitlab.methods.named import as_mapping, described
+from logitlab.provenance import versions
+from logitlab.settings import Settings, as_list, root_defaults
+from logitlab.spec import Spec
+from logitlab.store.migrations import STUDY, VERSION, read_stored, refusing_damage
+from logitlab.store.records import Record, as_dict, from_json
+from logitlab.study import figures
+from logitlab.study.answer import answer
+from logitlab.study.experiment import Conventions, StudyPlan, checked_experiment, overridden, plan_of, read_experiment
+from logitlab.study.replicate import MEASURES, Batch, FromTable, Row, sources_of
+from logitlab.study.summary import Outcomes, SourceTable, StudyResult, summarise
+from logitlab.words import of_studies as words
+from logitlab.words.findings import by_severity
+
+_LEAST_BATCHES, _MOST_IN_A_BATCH = 40, 50  # enough for a smooth progress bar, and little to lose when killed
+_FLUSH_SECONDS, _FLUSH_ROWS = 1.0, 20_000
+_ROWS_READ_AT_ONCE = 200_000
+_SCHEMA = pa.schema(
+    {"scenario": pa.int32(), "replicate": pa.int32(), "separated": pa.bool_()}
+    | dict.fromkeys(("strategy", "correction", "status", "error"), pa.string())
+    | dict.fromkeys(MEASURES, pa.float64())
+)
+
+
+class StudyManifest(Record):
+    """study.json."""
+
+    name: str
+    command: str  # that last ran it
+    conventions: Conventions
+    tables: list[SourceTable]
+    spec: Settings
+
+    def plan(self) -> StudyPlan:
+        return plan_of(self.name, checked_experiment(self.spec), self.conventions)
+
+
+def _manifest_in(folder: Path) -> StudyManifest:
+    path = folder / "study.json"
+    with refusing_damage(path):
+        return from_json(read_stored(path, STUDY), StudyManifest)
+
+
+def _storable(value: Any) -> Any:
+    """An object or a frame in a design made in Python is recorded by what it is, and is never made again."""
+    if isinstance(value, msgspec.Struct):
+        value = msgspec.structs.asdict(value)
+    if isinstance(value, Mapping):
+        return {key: _storable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_storable, value))
+    if isinstance(value, np.generic | str | int | float | None):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return "a frame" if hasattr(value, "columns") else described(value)
+
+
+def _labelled(strategy: Any) -> Any:
+    """An object's label comes from its class, which its stored description lacks."""
+    given = as_mapping(strategy)
+    return {"label": Entry.of(given["estimator"]).label} | given if "estimator" in given else strategy
+
+
+def _parts_in(folder: Path) -> list[Path]:
+    return sorted(folder.glob("replicates/part-*.parquet"))
+
+
+def _finished(folder: Path, plan: StudyPlan) -> Array:
+    """A mask of (scenarios, replicates)."""
+    done = np.zeros((len(plan.scenarios), plan.experiment.replicates), bool)
+    for path in _parts_in(folder):
+        try:
+            scenario, replicate = map(np.asarray, parquet.ParquetFile(path).read(["scenario", "replicate"]).columns)
+        except (pa.ArrowException, OSError):
+            raise InputError(f"{path} is damaged. Delete it, and the study will refit its rows.") from None
+        wanted = replicate < plan.experiment.replicates
+        done[scenario[wanted], replicate[wanted]] = True
+    return done
+
+
+def _write_part(folder: Path, plan: StudyPlan, rows: list[Row]) -> None:
+    table = pa.Table.from_pylist(rows, _SCHEMA)
+    for name in plan.experiment.factors:
+        levels = [scenario.factors[name] for scenario in plan.scenarios]
+        if any(isinstance(level, str) for level in levels):
+            levels = list(map(str, levels))
+        table = table.append_column(name, pa.array(levels).take(table["scenario"]))
+    with files.replacing(folder / "replicates" / f"part-{uuid.uuid4().hex}.parquet") as scratch:
+        parquet.write_table(table, scratch)
+
+
+def _store(folder: Path, plan: StudyPlan, results: Iterable[tuple[Batch, list[Row]]]) -> None:
+    """Saves what has finished, however the run ends. A long study writes less often, so that its parts stay few."""
+    for leftover in folder.glob("replicates/.*.partial"):
+        leftover.unlink()
+    waiting: list[Row] = []
+    started = written = time.monotonic()
+    try:
+        for _, rows in results:
+            waiting += rows
+            now = time.monotonic()
+            if len(waiting) > _FLUSH_ROWS or now - written > max(_FLUSH_SECONDS, (now - started) / 100):
+                rows, waiting = waiting, []  # first, so that an interrupted write is not made twice
+                _write_part(folder, plan, rows)
+                written = now
+    finally:
+        if waiting:
+            _write_part(folder, plan, waiting)
+
+
+def _summary(folder: Path, plan: StudyPlan) -> Iterator[Outcomes]:
+    rows = dataset.dataset(_parts_in(folder), schema=_SCHEMA)
+    replicates = plan.experiment.replicates
+    step = max(1, _ROWS_READ_AT_ONCE // (replicates * len(plan.scenarios[0].entries)))
+    index = dataset.field("scenario")
+    for first in range(0, len(plan.scenarios), step):
+        wanted = (index >= first) & (index < first + step) & (dataset.field("replicate") < replicates)
+        table = rows.to_table(filter=wanted).sort_by("replicate")
+        for scenario in plan.scenarios[first : first + step]:
+            yield from summarise(scenario, table.filter(index == scenario.index), plan.experiment.separated)
+
+
+def _design(plan: StudyPlan) -> list[tuple[str, str, list[Any]]]:
+    """The factors, and then the data settings that every scenario shares."""
+    levels = dict(plan.experiment.factors)
+    first = plan.scenarios[0]
+    for key, value in first.data.items():
+        is_shown = key != "exact" if first.is_synthetic else key in ("name", "path", "target", "formula")
+        if is_shown and value is not None and all(one.data.get(key) == value for one in plan.scenarios):
+            levels.setdefault(key, [value])
+    return [(key, words.factor_name(key, plan.experiment.names), own) for key, own in levels.items()]
+
+
+def rebuild_study(folder: Path) -> StudyResult:
+    """A stored study's summary, with no fitting. Nothing that it names is imported or read."""
+    manifest = _manifest_in(folder)
+    plan = manifest.plan()
+    if missing := int((~_finished(folder, plan)).sum()):
+        raise InputError(f"{folder} lacks {missing:,} replicates. Finish it with: {manifest.command} out={folder}")
+    summary = list(_summary(folder, plan))
+    series: dict[str, Counter[str]] = defaultdict(Counter)
+    for one in summary:
+        series[one.entry.title].update(one.counts)
+    drawn = list(figures.figures_of(plan, summary))
+    published = list(figures.beside_published(plan, summary))
+    agreement = list(figures.agreement(published))
+    findings = answer(plan, summary, drawn, manifest.tables)
+    said = [(one.code, one.values) for one in findings]
+    findings += [one for figure in drawn for one in figure.findings if (one.code, one.values) not in said]
+    findings += agreement
+    if failed := {title: counts["n_failed"] for title, counts in series.items() if counts["n_failed"]}:
+        findings.append(words.failed_fits(failed))
+    return StudyResult(
+        name=plan.name,
+        title=str(plan.experiment.title),
+        replicates=plan.experiment.replicates,
+        scenarios=len(plan.scenarios),
+        spec=_storable(plan.experiment),
+        command=manifest.command,
+        versions=versions(),
+        findings=by_severity(findings),
+        figures=drawn,
+        rows=[row for one in summary for row in one.rows()],
+        series=dict(series),
+        design=_design(plan),
+        tables=manifest.tables,
+        published=published,
+        agreement=agreement,
+    )
+
+
+def _planned(folder: Path, spec: Spec) -> StudyPlan:
+    """A new study, or one that goes on under the defaults that it began with."""
+    name, experiment, is_shipped = read_experiment(spec["experiment"])
+    conventions = Conventions(root_defaults()["prior"])
+    if _parts_in(folder):
+        before = _manifest_in(folder).plan()
+        conventions = before.conventions
+        is_safe = all(one.is_synthetic and entry.is_shipped for one in before.scenarios for entry in one.entries)
+        if is_shipped and before.name == name and is_safe:  # a stored file may name no code or table to load
+            experiment = before.experiment if conventions.seeds_follow_spelling else experiment
+    return plan_of(name, overridden(experiment, spec.changes), conventions)
+
+
+def _check_same(folder: Path, plan: StudyPlan, tables: list[SourceTable]) -> None:
+    before = _manifest_in(folder)
+    earlier = before.plan().identity
+    changed = [key for key, value in plan.identity.items() if value != earlier[key]]
+    if [table.fingerprint for table in tables] != [table.fingerprint for table in before.tables]:
+        changed.append("the table's rows")
+    if changed and _parts_in(folder):
+        raise InputError(
+            f"{folder} holds a study with other settings (changed: {listing(changed)}). "
+            "Repeat the earlier settings to resume it, or choose another out."
+        )
+
+
+def batch_size(replicates: int, entries: Iterable[Entry]) -> int:
+    most = 2 if any(entry.is_slow for entry in entries) else _MOST_IN_A_BATCH
+    return int(np.clip(replicates // _LEAST_BATCHES, 1, most))
+
+
+def run_study(folder: Path, spec: Spec, progress: Progress = silently) -> StudyResult:
+    """Runs the replicates that `folder` does not hold yet."""
+    plan = _planned(folder, spec)
+    experiment = plan.experiment
+    figures.check_figures(plan)
+    sources = sources_of(plan)
+    read = {id(source.table): source.table for source in sources if isinstance(source, FromTable)}
+    tables = [SourceTable(table.name, len(table.y), table.fingerprint, table.rows_dropped) for table in read.values()]
+    command = Spec(spec.changes | {"replicates": experiment.replicates}, spec.flags).command
+    labelled = msgspec.structs.replace(experiment, strategies=list(map(_labelled, as_list(experiment.strategies))))
+    manifest = StudyManifest(plan.name, command, plan.conventions, tables, _storable(labelled))
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock").acquire(timeout=2)
+    except Timeout:
+        raise InputError(f"Another run is writing to {folder}.") from None
+    with lock:
+        if (folder / "study.json").exists() or _parts_in(folder):
+            _check_same(folder, plan, tables)
+        header = {"format": STUDY, "format_version": VERSION, "logitlab": __version__}
+        files.write_json(folder / "study.json", header | as_dict(manifest))
+        done = _finished(folder, plan)
+        size = batch_size((~done).sum(), plan.scenarios[0].entries)
+
+        def batches() -> Iterator[Batch]:
+            """Scenarios advance together, which keeps the estimate of the time left honest."""
+            for first in range(0, experiment.replicates, size):
+                for scenario, source, finished in zip(plan.scenarios, sources, done[:, first : first + size]):
+                    if missing := (first + np.flatnonzero(~finished)).tolist():
+                        yield Batch(scenario, source, missing, experiment.seed, experiment.published is not None)
+
+        total = sum(1 for _ in batches())
+        _store(
+            folder, plan, progress(spec.engine.run(Batch.run, batches(), total, processes=True), "Simulating", total)
+        )
+    return msgspec.structs.replace(rebuild_study(folder), resumed=int(done.sum()))

@@ -1,0 +1,175 @@
+"""A study's rows summarised with their Monte Carlo errors, and the record of all that it shows."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from logitlab.core.compiled import Array
+from logitlab.methods.entry import Entry
+from logitlab.settings import Settings
+from logitlab.store.records import Record, Shared
+from logitlab.study.experiment import FigureSpec, Scenario
+from logitlab.study.replicate import MEASURES, Row
+from logitlab.words.findings import Finding, as_text
+
+
+class Statistics(NamedTuple):
+    mean: float = math.nan  # over finite values
+    median: float = math.nan  # counts infinite ones too
+    mcse: float = math.nan
+    median_mcse: float = math.nan
+    n_finite: int = 0
+    n_infinite: int = 0
+
+
+def standard_error(values: Array) -> float:
+    """Of the mean."""
+    return float(values.std(ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else math.nan
+
+
+def statistics(values: Array, *, squared: bool = False) -> Statistics:
+    """With `squared`, the mean is the root of the mean square, as for an RMSE."""
+    ordered = np.sort(values[~np.isnan(values)])
+    size = len(ordered)
+    if not size:
+        return Statistics()
+    finite = values[np.isfinite(values)] ** (2 if squared else 1)
+    mean = float(finite.mean()) if len(finite) else math.nan
+    mcse = standard_error(finite)
+    if squared:
+        mean = math.sqrt(mean)
+        mcse = mcse / (2 * mean) if mean else 0.0
+    # The median's rank has an SD of sqrt(n) / 2; the values two of those either side span four standard errors.
+    low, high = np.clip(np.round((size - 1) / 2 + np.array([-1, 1]) * math.sqrt(size)), 0, size - 1).astype(int)
+    with np.errstate(invalid="ignore"):
+        median_mcse = (ordered[high] - ordered[low]) * math.sqrt(size) / 2 / (high - low)
+        return Statistics(mean, float(np.median(ordered)), mcse, float(median_mcse), len(finite), size - len(finite))
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """Of one entry in one scenario."""
+
+    scenario: Scenario
+    entry: Entry
+    counts: dict[str, int]  # of fits, by their names in summary.csv
+    n_no_finite_mle: int
+    measures: dict[str, Statistics]  # only those that some fit gave, and the log loss
+    losses: Array  # by replicate
+
+    @property
+    def loss(self) -> Statistics:
+        return self.measures["log_loss"]
+
+    def rows(self) -> list[Row]:
+        """Of summary.csv."""
+        names = {"strategy": self.entry.label, "correction": self.entry.correction_label}
+        order = ("mean", "median", "mcse", "n_fits", "n_separated", "n_failed", *Statistics._fields[3:])
+        return [
+            self.scenario.factors | names | {"metric": metric} | dict.fromkeys(order) | found._asdict() | self.counts
+            for metric, found in self.measures.items()
+        ]
+
+
+def summarise(scenario: Scenario, rows: pa.Table, separated: str) -> list[Outcomes]:
+    columns = {name: rows[name].to_numpy() for name in rows.column_names}
+    found = []
+    for entry in scenario.entries:
+        own = (columns["strategy"] == entry.label) & (columns["correction"] == entry.correction_label)
+        status = columns["status"][own]
+        kinds = {
+            "n_fits": own,
+            "n_separated": columns["separated"][own],
+            "n_failed": status == "failed",
+            "n_unreliable": status == "unreliable",
+        }
+        diverged = status == "no_finite_mle"
+        left_out = {"include": False, "exclude": diverged, "exclude_all": kinds["n_separated"]}[separated]
+        measures = {}
+        for metric in MEASURES:
+            values = columns[metric][own]
+            if metric == "log_loss" or not np.isnan(values).all():
+                kept = values if metric == "mle_exists" else np.where(left_out, np.nan, values)
+                measures[metric] = statistics(kept, squared=metric.endswith("rmse"))
+        counts = {name: int(flags.sum()) for name, flags in kinds.items()}
+        found.append(Outcomes(scenario, entry, counts, int(diverged.sum()), measures, columns["log_loss"][own]))
+    return found
+
+
+class SourceTable(Record):
+    """What a study records of a table, so that a changed one is noticed and its report needs none of it."""
+
+    name: Shared[str]
+    rows: Shared[int]
+    fingerprint: Shared[str]
+    dropped: Shared[int]
+
+
+class Point(Record, kw_only=True):
+    panel: Shared[str]
+    place: Shared[str]  # its scenario, in words
+    series: Shared[str]
+    x: Shared[Any]
+    value: Shared[float]
+    mcse: Shared[float]
+    theory: Shared[float]
+    published: Shared[float]
+
+
+class StudyFigure(Record, kw_only=True):
+    spec: Shared[FigureSpec]
+    label: Shared[str]
+    x_label: Shared[str]
+    where_label: Shared[str]
+    points: Shared[list[Point]]
+    findings: Shared[list[Finding]] = []  # the first is its answer
+
+    def __getitem__(self, key: str) -> Any:  # TRANSITION
+        return [one.text for one in self.findings] if key == "sentences" else getattr(self.spec, key)
+
+
+class BesidePublished(Record):
+    """Our median and a published one."""
+
+    ours: Shared[float]
+    published: Shared[float]
+    error: Shared[float]  # of their difference
+
+
+class PublishedRow(Record):
+    place: Shared[Settings]
+    metrics: Shared[dict[str, BesidePublished]]
+
+
+class StudyResult(Record, kw_only=True):
+    """All of it is averaged over replicates."""
+
+    name: Shared[str]
+    title: Shared[str]
+    replicates: Shared[int]
+    scenarios: Shared[int]
+    spec: Shared[Settings]  # the experiment, as plain data
+    command: Shared[str]
+    versions: Shared[dict[str, str]]
+    findings: Shared[list[Finding]]  # by severity: the answer, and then notes on the figures
+    figures: Shared[list[StudyFigure]]
+    rows: Shared[list[Row]]  # of summary.csv
+    series: Shared[dict[str, dict[str, int]]]  # the counts of each entry's fits
+    design: Shared[list[tuple[str, str, list[Any]]]]  # each data setting's name, its words and its levels
+    tables: Shared[list[SourceTable]]
+    published: Shared[list[PublishedRow]]
+    agreement: Shared[list[Finding]]  # with the published medians
+    resumed: Shared[int] = 0  # replicates that were already on disk
+
+    @property
+    def answer(self) -> str:
+        return as_text(one for one in self.findings if one.severity != "note")
+
+    @property
+    def lines(self) -> list[str]:
+        """The answer, and then what each figure shows."""
+        shown = (as_text(figure.findings) for figure in self.figures)
+        return [self.answer, *shown, *(one.text for one in self.agreement)]

@@ -1,0 +1,289 @@
+"""What a study concludes, and the words for its factors and metrics."""
+
+import math
+from collections.abc import Callable, Mapping
+from itertools import groupby
+from typing import Any
+
+from logitlab.errors import listing
+from logitlab.words.findings import finding
+from logitlab.words.numbers import count_text, number_text, percent
+
+_ABOUT_RIGHT = 0.1  # for a calibration slope
+_AUC_GAIN = 0.005  # a smaller one changes no decision
+_MOST_LINES = 4  # in one sentence; past that, it gives the highest and the lowest
+
+_EVENTS = "share of events", lambda share: f"{percent(share)} events"
+# A factor's name, and the words for one of its levels.
+_FACTORS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "n": ("training rows", lambda rows: f"{count_text(rows)} rows"),
+    "p": ("predictors", "{} predictors".format),
+    "prevalence": _EVENTS,
+    "event_fraction": _EVENTS,
+    "signal": ("signal (the SD of the true log-odds)", "a signal of {}".format),
+    "correlation": ("correlation between the predictors", "a correlation of {}".format),
+    "active": ("predictors with an effect", "{} predictors that matter".format),
+    "classes": ("classes", "{} classes".format),
+    "intercept": ("true intercept", "a true intercept of {}".format),
+    "coefficient": ("true slope", "a true slope of {}".format),
+    "omitted": ("slope of the second predictor", "a second predictor of slope {}".format),
+    "observe_omitted": ("whether the model has it", lambda kept: f"the model {'including' if kept else 'omitting'} it"),
+    "outlier": ("the added row's x1, in SDs", "one added row at x1 = {}".format),
+    "outlier_label": ("the added row's label", "the {} label".format),
+    "name": ("kind of data", str),
+    "path": ("file", "the file {}".format),
+    "target": ("outcome", "the outcome {}".format),
+    "margin": ("each class's distance from the boundary", "a margin of {}".format),
+    "flagged": ("share of events with the flag that only events have", "{:.0%} of events flagged".format),
+    "data": ("kind of data", lambda name: f"{name.replace('_', '-')} data"),
+    "strategy.max_iter": ("cap on the steps", "a cap of {:,} steps".format),
+    "prior.sd": ("prior SD", "a prior SD of {}".format),
+}
+
+
+def factor_name(factor: str, names: Mapping[str, str]) -> str:
+    """`names` are the experiment's own."""
+    return names.get(factor) or _FACTORS.get(factor.removeprefix("data."), [factor])[0]
+
+
+def _level(factor: str, value: Any, names: Mapping[str, str]) -> str:
+    known = _FACTORS.get(factor.removeprefix("data."))
+    if known is None or value is None or factor in names:
+        return f"{factor_name(factor, names)} = {value}"
+    return known[1](value)
+
+
+def place(levels: Mapping[str, Any], names: Mapping[str, str]) -> str:
+    return listing(_level(factor, value, names) for factor, value in levels.items())
+
+
+def _risks_off(observed_expected: float) -> str:
+    if abs(observed_expected - 1) < 0.015:
+        return "right on average"
+    if observed_expected > 1:
+        return f"{1 - 1 / observed_expected:.0%} too low"
+    if observed_expected < 1e-6:
+        return "over a million times too high"
+    ratio = 1 / observed_expected
+    return f"{ratio - 1:.0%} too high" if ratio < 1.95 else f"{number_text(ratio, 2)} times too high"
+
+
+def _spread(slope: float) -> str:
+    figure = f"(calibration slope {number_text(slope)})"
+    if abs(slope - 1) <= _ABOUT_RIGHT:
+        return f"about the right spread of risks {figure}"
+    return f"risks that are too {'extreme' if slope < 1 else 'close to the average'} {figure}"
+
+
+def _points_off(error: float) -> str:
+    return f"risks that are off by {number_text(100 * error, 2)} points"
+
+
+# A metric's name, and what a strategy gives at one value of it. In a text, {} is the value.
+_MEASURES: dict[str, tuple[str, str | Callable[[float], str]]] = {
+    "brier": ("Brier score", "a Brier score of {}"),
+    "auc": ("AUC", "an AUC of {}"),
+    "ece": ("calibration error (ECE)", lambda error: f"{_points_off(error)} from the observed rates"),
+    "mcb": ("miscalibration (MCB)", "an MCB of {}"),
+    "dsc": ("discrimination (DSC)", "a DSC of {}"),
+    "calibration_slope": ("calibration slope", _spread),
+    "calibration_intercept": (
+        "calibration intercept",
+        lambda shift: f"odds that are {_risks_off(math.exp(min(shift, 700)))} (calibration intercept {shift:.2f})",
+    ),
+    "observed_expected": ("observed / expected events", lambda ratio: f"risks that are {_risks_off(ratio)}"),
+    "risk_mae": ("absolute error in the risks", _points_off),
+    "risk_rmse": ("error in the risks (RMSE)", _points_off),
+    "rmse": ("error in the slopes (RMSE)", "slopes that are off by {}"),
+    "bias": (
+        "bias of the slopes away from zero",
+        lambda bias: f"slopes that are {number_text(abs(bias))} too {'far from' if bias > 0 else 'near'} zero",
+    ),
+    "inflation": ("estimated over true slopes", "slopes {} times their true size"),
+    "first_slope": ("estimated slope of x1", "a slope of {}"),
+    "largest_slope": ("size of the largest slope", "a largest slope of {}"),
+    "coverage": (
+        "coverage of 95% intervals",
+        lambda share: f"95% intervals that hold the true slope {percent(share)} of the time",
+    ),
+    "interval_width": ("width of the 95% intervals", "intervals {} wide"),
+    "mle_exists": (
+        "share of data sets with a finite MLE",
+        lambda share: f"a finite MLE in {percent(share)} of data sets",
+    ),
+}
+_AVERAGES = ("risk_rmse", "rmse", "coverage", "mle_exists")  # whose means need no "mean" before them
+
+
+def _measure(metric: str) -> tuple[str, str | Callable[[float], str]]:
+    name = metric.replace("_", " ")
+    return _MEASURES.get(metric, (name, f"a {name} of {{}}"))
+
+
+def statistic_name(metric: str, statistic: str) -> str:
+    name = _measure(metric)[0]
+    return name if metric in _AVERAGES and statistic == "mean" else f"{statistic} {name}"
+
+
+def _gives(metric: str, value: float) -> str:
+    name, given = _measure(metric)
+    if math.isinf(value):
+        return f"an infinite {name}"
+    return given.format(number_text(value)) if isinstance(given, str) else given(value)
+
+
+def _with(place: str, sentence: str) -> str:
+    return f"With {place}, {sentence}." if place else f"{sentence[0].upper()}{sentence[1:]}."
+
+
+@finding("note")
+def stays_near_ideal(label: str, tolerance: float, ideal: float) -> str:
+    return f"The {label} stays within {tolerance:g} of its ideal, {ideal:g}, in every scenario."
+
+
+@finding("note")
+def furthest_from_ideal(
+    metric: str, ideal: float, place: str, worst: tuple[str, float], best: tuple[str, float], all_alike: bool
+) -> str:
+    bad = _gives(metric, worst[1])
+    good = _gives(metric, best[1])
+    sentence = f"{worst[0]} gives {bad}"
+    if metric == "first_slope":
+        sentence += f" for a true {ideal:g}"
+    if place:
+        sentence = f"At worst, {sentence}, with {place}"
+    if all_alike:
+        return f"{sentence}; none of the others shown does much better there."
+    return f"{sentence}." if good == bad else f"{sentence}; there {best[0]} gives {good}."
+
+
+@finding("note")
+def infinite_left_out(label: str, scenarios: Mapping[str, int]) -> str:
+    counts = listing(f"{count} for {name}" for name, count in scenarios.items())
+    return f"The {label} is infinite in some scenarios, which are left out above: {counts}."
+
+
+@finding("note")
+def how_often_near(label: str, tolerance: float, ideal: float, near: list[tuple[str, int]], scenarios: int) -> str:
+    tiers = [
+        f"{count or 'none'} for {listing((name for name, _ in tier), 30)}"
+        for count, tier in groupby(near, lambda item: item[1])
+    ]
+    return f"Of the {scenarios} scenarios, the {label} is within {tolerance:g} of {ideal:g} in {'; in '.join(tiers)}."
+
+
+@finding("note")
+def mle_frontier(places: list[str]) -> str:
+    if not places:
+        return "Most data sets have a finite MLE in every scenario."
+    return f"Most data sets have no finite MLE from {'; from '.join(places)}."
+
+
+@finding("note")
+def frontier_predicted(rightly: int, scenarios: int) -> str:
+    return f"Theory predicts rightly whether most have a finite MLE in {rightly} of the {scenarios} scenarios."
+
+
+@finding("note")
+def gap_from_theory(gap: float) -> str:
+    return f"Where theory gives a figure, the median gap from it is {number_text(gap, 1)}."
+
+
+@finding("note")
+def log_growth(metric: str, panel: str, series: str, ends: list[str], first: float, last: float, gain: float) -> str:
+    growth = f"{_gives(metric, first)} at {ends[0]} and {number_text(last)} at {ends[1]}"
+    return _with(panel, f"{series} gives {growth}, by then adding {number_text(gain, 2)} with each tenfold rise")
+
+
+def _move(series: str, first: float, last: float) -> str:
+    start, end = map(number_text, (first, last))
+    if start == end:
+        return f"stays at {start} for {series}"
+    return f"{'rises' if last > first else 'falls'} from {start} to {end} for {series}"
+
+
+@finding("note")
+def trend(label: str, places: list[str], ends: list[str], moves: list[tuple[str, float, float]]) -> str:
+    """Each move is a series with its first and last values."""
+    place = ", ".join(filter(None, places))
+    shown = sorted(moves, key=lambda move: move[2])
+    many = len(shown) > _MOST_LINES
+    if many:
+        shown = [shown[0], shown[-1]]
+    if ends[0] == ends[1]:
+        values = listing(f"{number_text(last)} for {series}" for series, _, last in shown)
+        return _with(place, f"the {label} {'ranges between' if many else 'is'} {values}")
+    others = "; the others end in between" if many else ""
+    return _with(
+        place, f"going from {ends[0]} to {ends[1]}, the {label} {listing(_move(*one) for one in shown)}{others}"
+    )
+
+
+@finding("note")
+def published_agreement(strategy: str | None, medians: int, near: int, likely: int, neither: int) -> str:
+    return (
+        f"Of {medians} medians for {strategy or 'all strategies'}, {near} are within 0.1 of the published ones, "
+        f"{likely} within two Monte Carlo errors, and {neither} within neither."
+    )
+
+
+@finding("note")
+def failed_fits(counts: Mapping[str, int]) -> str:
+    return f"Failed fits: {', '.join(f'{title} {count_text(count)}' for title, count in counts.items())}."
+
+
+@finding("fault")
+def nothing_scored() -> str:
+    return "No fit could be scored, so this study has no answer."
+
+
+@finding("answer")
+def rebalancing(least: tuple[float, str], most: tuple[float, str], auc_gains: list[float], worse: int) -> str:
+    """`least` and `most` are the ratio of observed to expected events, with its scenario."""
+    harm = _risks_off(most[0])
+    if _risks_off(least[0]) != harm:
+        harm = f"from {_risks_off(least[0])} (with {least[1]}) to {harm} (with {most[1]})"
+    cases = len(auc_gains)
+    ranking = "It does not raise the AUC"
+    if raised := sum(gain >= _AUC_GAIN for gain in auc_gains):
+        ranking = f"It raises the AUC in {raised} of {cases} cases, by at most {number_text(max(auc_gains), 2)}"
+    elif min(auc_gains) <= -2 * _AUC_GAIN:
+        ranking += f", and lowers it by up to {number_text(-min(auc_gains), 1)}"
+    advice = "Fit without it"
+    if worse < cases:
+        advice = f"Fitting without it gives the lower log loss in {worse} of {cases} cases"
+    return f"Rebalancing the classes makes the risks {harm}. {ranking}. {advice}."
+
+
+@finding("answer")
+def best_entry(name: str, rivals: list[str]) -> str:
+    tied = f", though {listing(rivals)} cannot be told from it" if rivals else ""
+    return f"For the best risks use {name}: it has the lowest log loss{tied}."
+
+
+@finding("answer")
+def best_on_average(name: str, some_unsound: bool, leads: int, scenarios: int, lag: float) -> str:
+    extent = f"is best or tied in {leads} of the {scenarios} scenarios"
+    if leads == scenarios:
+        extent = f"is best or tied in all {scenarios} scenarios"
+    elif math.isfinite(lag):
+        extent = f"is within {percent(math.ceil(1000 * lag) / 1000)} of the best in every scenario"
+    among = " of those that fit reliably," if some_unsound else ""
+    return f"For the best risks use {name}:{among} it has the lowest log loss on average, and {extent}."
+
+
+@finding("answer")
+def entry_by_size(table: str, runs: list[tuple[str, list[int]]]) -> str:
+    spans = (f"{name} at {' to '.join(map(count_text, sorted({sizes[0], sizes[-1]})))} rows" for name, sizes in runs)
+    return f"On {table}, use {listing(spans)}: none has a clearly lower log loss there."
+
+
+@finding("answer")
+def more_rows(helps: bool | None, name: str, small: int, large: int, before: float, after: float) -> str:
+    move = f"from {number_text(before, 4)} to {number_text(after, 4)}"
+    step = f"from {count_text(small)} to {count_text(large)} rows, the log loss of {name} goes {move}"
+    if helps is None:
+        return f"More replicates are needed to say whether more rows would help: {step}, within Monte Carlo error."
+    if helps:
+        return f"More rows would still help: {step}, {percent(round(1 - after / before, 3))} lower."
+    return f"More rows would help little: {step}."
