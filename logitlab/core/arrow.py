@@ -23,6 +23,7 @@ _MOST_WORK = 2e10  # multiply-adds for an exact factor: about half a second
 _MOST_BORDER = 2**23  # cells; a factor holds a few arrays of this size
 _WORK_PER_CELL = 50  # past this many multiply-adds for each cell of a pass, a step is quicker by conjugate gradients
 _LEAST_CURVATURE = 1e-14  # of the largest: keeps a level with no rows and no prior from dividing by zero
+_MOST_VECTORS = 0.25  # of the terms: with more rank-one pieces in the prior, a full matrix is quicker
 _TINY = 1e-300
 _MOST_CATEGORIES = 32  # that get a piece of their own in a factor that is not exact
 _MOST_PRODUCTS = 2000  # in one solve; preconditioned, it takes tens
@@ -54,8 +55,9 @@ class Arrow:
     sums: dict[int, tuple[Array, Array]] = field(default_factory=dict)  # by width; another precision shares them
     size: ClassVar[int] = 0  # of the cells that it holds: there are none for a solver to update
 
-    def __add__(self, precision: Precision) -> Arrow:
-        return replace(self, precision=self.precision + precision)
+    def __add__(self, precision: Precision) -> Arrow | Array:
+        total = replace(self, precision=self.precision + precision)
+        return np.asarray(total) if len(precision.vectors) > _MOST_VECTORS * self.design.terms else total
 
     def __matmul__(self, theta: Array) -> Array:
         return self.design.sums(np.array(theta), ABSENT, self.curvatures, None)[1] + self.precision @ theta

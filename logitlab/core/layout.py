@@ -17,6 +17,9 @@ class Block(NamedTuple):
     factors: tuple[str, ...] = ()  # whose product it is; a spline goes by its column. A term contains those with fewer
     bend: bool = False  # whether its first term is a straight line, and the others bend it
     reference: str | None = None  # for a block of levels, the one that has no term
+    powers: tuple[tuple[str, int], ...] = ()  # as a polynomial: each variable in it, with its degree
+    # For each factor, the fastest first: its columns, and whether they are differences from a reference level.
+    axes: tuple[tuple[int, bool], ...] = ()
 
     @property
     def terms(self) -> slice:

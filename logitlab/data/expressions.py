@@ -7,6 +7,7 @@ aliases, numbers, arithmetic and the functions listed here, and `factors` works 
 import ast
 import operator
 import re
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -123,6 +124,24 @@ def argument_of(factor: str, functions: Sequence[str]) -> str:
     """What the factor is one of these functions of, or else the factor itself."""
     node = tree(factor)
     return ast.unparse(node.args[0]) if isinstance(node, ast.Call) and function_of(node) in functions else factor
+
+
+def powers_in(node: ast.AST) -> Counter[str]:
+    """The degree of each variable, where whatever is not a sum, product or whole power counts as a variable."""
+    match node:
+        case ast.Constant():
+            return Counter()
+        case ast.Call(args=[inner, *_]) if function_of(node) in ("I", "C", *SPLINES, *SCALINGS):
+            return powers_in(inner)
+        case ast.UnaryOp(ast.USub(), inner) | ast.BinOp(inner, ast.Div(), ast.Constant()):
+            return powers_in(inner)
+        case ast.BinOp(left, ast.Add() | ast.Sub(), right):
+            return powers_in(left) | powers_in(right)
+        case ast.BinOp(left, ast.Mult(), right):
+            return powers_in(left) + powers_in(right)
+        case ast.BinOp(left, ast.Pow(), ast.Constant(int(power) | float(power))) if power > 0 and power % 1 == 0:
+            return Counter({name: degree * int(power) for name, degree in powers_in(left).items()})
+    return Counter([node.id if isinstance(node, ast.Name) else ast.unparse(node)])
 
 
 def widest(node: ast.AST) -> int:

@@ -3,6 +3,7 @@
 import ast
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache, reduce
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from logitlab.core.columns import Columns, Indexed, Table
 from logitlab.core.compiled import Array
 from logitlab.core.layout import Block, Kind
 from logitlab.data.dataset import Column
-from logitlab.data.expressions import GROUP, SPLINES, Term, argument_of, columns_in, function_of, label, tree, widest
+from logitlab.data.expressions import GROUP, SPLINES, Term, argument_of, columns_in, function_of, label, powers_in, tree, widest
 from logitlab.data.factors import Category, Evaluator, Factor, Numeric
 from logitlab.errors import InputError
 
@@ -180,7 +181,16 @@ class Expansion:
         kind, first = self._kind(term, products), self.factors[term[0]]
         line_first = len(term) == 1 and stop - start > 1 and function_of(tree(term[0])) in ("s", "rcs", "poly")
         reference = first.levels[first.reference or 0] if kind == "levels" and isinstance(first, Category) else None
-        return Block(":".join(subjects), kind, start, stop, sources, subjects, line_first, reference)
+        powers: Counter[str] = sum((powers_in(tree(name)) for name in term), Counter())
+        axes = tuple(self._axis(*factor) for factor in products[0].coding) if len(products) == 1 else ()
+        name = ":".join(subjects)
+        return Block(name, kind, start, stop, sources, subjects, line_first, reference, tuple(powers.items()), axes)
+
+    def _axis(self, name: str, reduced: bool) -> tuple[int, bool]:
+        factor = self.factors[name]
+        if isinstance(factor, Category):
+            return len(factor.levels) - reduced, reduced
+        return factor.cells.shape[1] - reduced, False
 
     def describe(self, labels: list[str], blocks: list[Block]) -> None:
         """Append a label for each column, and a block for each term that has any."""

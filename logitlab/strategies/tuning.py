@@ -12,8 +12,8 @@ from logitlab.core.factor import factorise
 from logitlab.core.objective import penalised
 from logitlab.core.priors import evidence
 from logitlab.core.priors.prior import Prior
-from logitlab.core.priors.roles import roles_of
 from logitlab.core.priors.span import Span, has_span
+from logitlab.core.priors.units import effects_of
 from logitlab.core.problem import Problem
 from logitlab.core.solvers import newton
 from logitlab.data.splits import TooFewRows, divide, inner_folds
@@ -60,13 +60,13 @@ class _Ridge:
         hierarchy = self._hierarchy
         self.eta = evidence.mode(problem, hierarchy).eta if len(hierarchy.scales) > 1 else np.zeros(1)
         self._tuned = hierarchy.index[0] == 0
-        spreads = (hierarchy.unit * roles_of(problem).spread)[self._tuned]
+        spreads = (hierarchy.unit * effects_of(problem, self._tuned, centred=True).variance**0.5)[self._tuned]
         spreads = spreads[spreads > 0] if spreads.any() else np.ones(1)
         # From 0.01 to about 20 per standard deviation of a column, three to a decade.
         self.sds = 10 ** np.arange(np.log10(0.01 / spreads.max()), np.log10(25 / spreads.min()), 1 / 3)
         self._widths = hierarchy.sds(np.append(0.0, self.eta[1:]))
         if self._tuned[1:].all() and has_span(problem, hierarchy):
-            self._span = Span.of(problem, self._widths)
+            self._span = Span.of(problem, hierarchy, self._widths)
             self.problem, self._hierarchy = self._span.problem, self._span.hierarchy
             self._widths, self._tuned = self._hierarchy.unit, np.arange(self.problem.design.terms) > 0
 
@@ -107,7 +107,7 @@ def _vertex(sds: Array, losses: Array) -> float:
 def tune(prior: Prior, problem: Problem, rng: np.random.Generator) -> tuple[Array, Tuning]:
     """The eta of a prior with sd=auto, and a record of the choice. No copy of a row is held out from its source."""
     ridge = _Ridge(prior, problem.as_given)
-    problem, sds = ridge.problem, ridge.sds
+    whole, problem, sds = problem, ridge.problem, ridge.sds
     leverages: list[float] = []
 
     def left_out(sds: Array) -> Iterator[float]:
@@ -135,7 +135,7 @@ def tune(prior: Prior, problem: Problem, rng: np.random.Generator) -> tuple[Arra
         sd = _vertex(sds_near, near)
     method = "approximate leave-one-out" if curve is left_out else "cross-validation"
     record = Tuning(method=method, values=sds[: len(losses)], log_loss=losses, chosen=sd)
-    return np.append(np.log(sd), ridge.eta[1:]), record
+    return prior.on(whole).for_copies(whole, np.append(np.log(sd), ridge.eta[1:])), record
 
 
 def tuned(prior: Prior, problem: Problem, rng: np.random.Generator) -> tuple[Prior, dict[str, Any]]:

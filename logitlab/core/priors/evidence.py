@@ -55,20 +55,16 @@ class _View(NamedTuple):
     shares: Array  # how far the data, and not the prior, determine it
 
 
-def _by_term(problem: Problem, values: Array) -> Array:
-    return values if problem.classes == 2 else values.reshape(problem.classes - 1, -1).sum(axis=0)
-
-
-def _prior_shares(precision: Precision | Array, factor: Factor) -> Array:
-    """The diagonal of precision times covariance, but that a pooled block's part is right only in its sum."""
+def _prior_shares(problem: Problem, hierarchy: Hierarchy, precision: Precision | Array, factor: Factor) -> Array:
+    """Each effect's posterior variance over its prior's. A pooled block's are right only in their sum."""
     if not isinstance(precision, Precision):
-        return factor.solve(precision).diagonal()
+        return hierarchy.by_effect(problem, factor.solve(np.eye(problem.size)), precision)
     shares = precision.diagonal * factor.variances
     if precision.weights.size:
-        inside = precision.vectors != 0
-        shares += (
-            precision.weights * (factor.whiten(precision.vectors) ** 2).sum(axis=1) / inside.sum(axis=1)
-        ) @ inside
+        pieces = precision.weights * (factor.whiten(precision.vectors) ** 2).sum(axis=1)
+        for block, piece in zip(hierarchy.pooled, pieces):
+            shares[block] += piece / (block.stop - block.start)
+        shares[hierarchy.mixing.terms] = pieces[len(hierarchy.pooled) :]
     return shares
 
 
@@ -95,8 +91,8 @@ class _Quadratic:
             factor = factorise(hessian)
         theta = self.theta + (factor.solve(-gradient) if factor.exact else hessian.step(gradient))
         gap = theta - centre
-        shares = _by_term(problem, 1 - _prior_shares(of_slopes, factor))
-        return _View(theta, _by_term(problem, (gap - 2 * self.skew) * (of_slopes @ gap)), np.maximum(shares, 0))
+        shares = problem.classes - 1 - _prior_shares(problem, hierarchy, of_slopes, factor)
+        return _View(theta, hierarchy.by_effect(problem, gap - 2 * self.skew, of_slopes @ gap), np.maximum(shares, 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,14 +104,14 @@ class _Spanned:
 
     def under(self, eta: Array) -> _View:
         problem, sds = self.problem, self.hierarchy.sds(eta)
-        span = Span.of(problem, sds)
+        span = Span.of(problem, self.hierarchy, sds)
         precision = span.hierarchy.precision(span.problem, np.empty(0))
         found = pilot.mode(span.problem, precision).theta
         left = factorise(span.problem.objective(found, True).hessian + precision).solve(np.asarray(precision))
         others, width = problem.classes - 1, span.problem.design.terms
         explained = others * np.eye(width) - np.einsum("kikj->ij", left.reshape(others, width, others, width))
         shares = np.append(0.0, (span.basis @ explained[1:, 1:] * span.basis).sum(axis=1))
-        slopes = span.widened(found).reshape(others, -1) / np.append(np.inf, span.widths)
+        slopes = np.pad(found.reshape(others, -1)[:, 1:] @ span.basis.T, ((0, 0), (1, 0)))
         squares = (slopes**2).sum(axis=0) - (slopes.sum(axis=0) ** 2 / problem.classes if others > 1 else 0)
         return _View(span.widened(found), squares, np.maximum(shares, 0))
 
@@ -200,7 +196,7 @@ def mode_given(
 ) -> newton.Solution:
     """`hessian` is the likelihood's near `start`."""
     if has_span(problem, hierarchy):
-        span = Span.of(problem, hierarchy.sds(eta))
+        span = Span.of(problem, hierarchy, hierarchy.sds(eta))
         solution = mode_given(span.problem, span.hierarchy, np.empty(0))
         path = [(span.widened(theta), value, gradient) for theta, value, gradient in solution.path]
         return solution._replace(theta=span.widened(solution.theta), path=path)
@@ -217,6 +213,8 @@ def mode(problem: Problem, hierarchy: Hierarchy, *, jointly: bool = False) -> Mo
         return Mode(mode_given(problem, hierarchy, np.empty(0)), np.empty(0))
     source = problem if jointly else problem.as_given
     eta, *near = _learnt(source, hierarchy, _JOINT if jointly else _STATISTICAL)
+    if not jointly:
+        eta = hierarchy.for_copies(problem, eta)
     return Mode(mode_given(problem, hierarchy, eta, *(near if source is problem else ())), eta)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from logitlab.core import likelihood
 from logitlab.core.compiled import Array
 from logitlab.core.priors import sweeps
-from logitlab.core.priors.hierarchy import Hierarchy
+from logitlab.core.priors.hierarchy import Hierarchy, Mixing
 from logitlab.core.problem import Problem
 
 _ROWS_AT_ONCE = 2048
@@ -66,6 +66,18 @@ class Effects:
         found = self.with_entries(terms, np.full(len(terms), len(self.like)), values)
         return replace(found, like=np.append(self.like, like), index=np.column_stack([self.index, index]))
 
+    def mixed(self, problem: Problem, mixing: Mixing) -> Effects:
+        """With each entry for a mixed term passed on to the coefficients that its effect moves."""
+        terms, width = mixing.terms, problem.design.terms
+        scale = problem.design.scale[terms - 1]
+        entries = np.flatnonzero(np.isin(self.terms % width, terms))
+        places = np.searchsorted(terms, self.terms[entries] % width)
+        added = ((mixing.matrix - np.eye(len(terms))) * np.outer(scale, 1 / scale))[:, places]
+        targets, sources = np.nonzero(added)
+        entries = entries[sources]
+        moved = self.terms[entries] // width * width + terms[targets]
+        return self.with_entries(moved, self.effects[entries], self.values[entries] * added[targets, sources])
+
     def gathered(self, matrix: Array) -> Array:
         """The transpose of the sparse matrix, times this one."""
         return sweeps.carried(self.terms, self.effects, self.values, np.ascontiguousarray(matrix), len(self.like))
@@ -80,7 +92,7 @@ class Sampler:
     def __init__(
         self, problem: Problem, hierarchy: Hierarchy, eta: Array | None = None, effects: Effects | None = None
     ) -> None:
-        self._effects = effects = effects or Effects.of(problem, hierarchy)
+        self._effects = effects = (effects or Effects.of(problem, hierarchy)).mixed(problem, hierarchy.mixing)
         self._centre, like = hierarchy.centre(problem), effects.like
         only_intercept = np.append(hierarchy.unit[0], np.full(problem.design.terms - 1, np.inf))
         self._intercept = hierarchy.precision_at(problem, only_intercept) if np.isfinite(only_intercept[0]) else None

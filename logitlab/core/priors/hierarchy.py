@@ -1,14 +1,15 @@
-"""A prior on one design, as plain data: a normal for each coefficient, whose SD may hold scales that are learnt.
+"""A prior on one design, as plain data: a normal for each effect, whose SD may hold scales that are learnt.
 
-Heavy tails, the horseshoe, group intercepts and shrunk curves are all this, with other scales. Everything is in the
-user's units, and `eta` stands for the logarithms of all the scales in order.
+Heavy tails, the horseshoe, group intercepts and shrunk curves are all this, with other scales. An effect is a
+coefficient less its prior mean, unless `pooled` or `mixing` says otherwise. Everything is in the user's units, and
+`eta` stands for the logarithms of all the scales in order.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -30,6 +31,21 @@ class Scales:
     law: laws.Law
 
 
+class Mixing(NamedTuple):
+    """The coefficients of these terms, less their prior means, are `matrix` times their effects."""
+
+    terms: Array = np.empty(0, np.intp)
+    matrix: Array = np.empty((0, 0))
+    inverse: Array = np.empty((0, 0))
+
+
+def across_classes(precision: Precision, classes: int) -> Precision | Array:
+    """Independent priors on all the classes, seen as differences from the first: the same for any reference."""
+    if classes == 2:
+        return precision
+    return np.kron(np.eye(classes - 1) - 1 / classes, np.asarray(precision))
+
+
 @dataclass(frozen=True, eq=False)
 class Hierarchy:
     """Arrays have an entry for each term, the intercept first."""
@@ -42,6 +58,7 @@ class Hierarchy:
     # Categories whose reference level has an effect like the others, so that the choice of reference changes nothing.
     # A coefficient is then the difference of two independent effects, and all in the block have one SD.
     pooled: tuple[slice, ...] = ()
+    mixing: Mixing = Mixing()  # of products and their lower terms, none of which is also in `pooled`
 
     @cached_property
     def places(self) -> dict[str, slice]:
@@ -92,6 +109,8 @@ class Hierarchy:
         sds = self.sds(eta)
         for block in self.pooled:
             sds[block] *= np.sqrt(2)
+        terms, matrix, _ = self.mixing
+        sds[terms] = np.linalg.norm(matrix * sds[terms], axis=1)
         return sds
 
     def centre(self, problem: Problem) -> Array:
@@ -106,17 +125,45 @@ class Hierarchy:
         return self.precision_at(problem, self.sds(eta))
 
     def precision_at(self, problem: Problem, sds: Array) -> Precision | Array:
-        design = problem.design
+        return across_classes(self.class_precision(problem, sds), problem.classes)
+
+    def class_precision(self, problem: Problem, sds: Array) -> Precision:
+        """Of one class. Its vectors are one for each pooled block, one for each mixed term, and the intercept's."""
+        design, (terms, _, inverse) = problem.design, self.mixing
         roots = np.append(0.0, 1 / (sds[1:] * design.scale))
-        vectors, weights = np.zeros((len(self.pooled), design.terms)), []
-        for vector, block in zip(vectors, self.pooled):
-            vector[block] = roots[block]
-            weights.append(-1 / (block.stop - block.start + 1))
+        vectors = np.zeros((len(self.pooled) + len(terms), design.terms))
+        weights = np.ones(len(vectors))
+        for place, block in enumerate(self.pooled):
+            vectors[place, block] = roots[block]
+            weights[place] = -1 / (block.stop - block.start + 1)
+        if terms.size:
+            vectors[len(self.pooled) :, terms] = inverse / np.outer(sds[terms], design.scale[terms - 1])
+            roots[terms] = 0
         if np.isfinite(sds[0]):
             vectors = np.vstack([vectors, np.append(1.0, (self.intercept_at - design.centre) / design.scale)])
-            weights.append(sds[0] ** -2)
-        precision = Precision(roots**2, vectors, weights)
-        if problem.classes == 2:
-            return precision
-        # Independent priors on all K classes, seen as differences from the first: the same for any reference.
-        return np.kron(np.eye(problem.classes - 1) - 1 / problem.classes, np.asarray(precision))
+            weights = np.append(weights, sds[0] ** -2)
+        return Precision(roots**2, vectors, weights)
+
+    def by_effect(self, problem: Problem, change: Array, gradient: Array) -> Array:
+        """The inner product of a change of theta and a gradient, shared out among the effects of all classes."""
+        shape, (terms, matrix, inverse) = (-1, problem.design.terms), self.mixing
+        change, gradient = change.reshape(shape), gradient.reshape(shape)
+        products = change * gradient
+        if terms.size:
+            scale = problem.design.scale[terms - 1]
+            products[:, terms] = (change[:, terms] / scale @ inverse.T) * (gradient[:, terms] * scale @ matrix)
+        return products.sum(axis=0)
+
+    def for_copies(self, problem: Problem, eta: Array) -> Array:
+        """Scales from the rows as given, made to shrink as hard against the weight that rebalancing adds."""
+        if problem.before_rebalancing is None or "shared_sd" not in self.places:
+            return eta
+        narrowed = eta.copy()
+        narrowed[0] -= max(np.log(information(problem) / information(problem.as_given)), 0) / 2
+        return narrowed
+
+
+def information(problem: Problem) -> float:
+    """What the rows tell of one standardised slope, where every slope is zero."""
+    shares = problem.class_totals / problem.total
+    return problem.total * float(shares @ (1 - shares)) / problem.classes

@@ -1,16 +1,17 @@
 """The prior that map, laplace and posterior share: its settings, and what they mean on a design."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from logitlab.core.compiled import Array
-from logitlab.core.priors.hierarchy import Hierarchy, ScaleName, Scales
+from logitlab.core.priors.hierarchy import Hierarchy, ScaleName, Scales, information
 from logitlab.core.priors.laws import HalfT, InverseChi, Law, LogNormal
 from logitlab.core.priors.roles import Roles, roles_of
 from logitlab.core.priors.span import is_wide
+from logitlab.core.priors.units import effects_of, widened_for_clear_effects
 from logitlab.core.problem import Problem
 from logitlab.errors import InputError, suggestion
 from logitlab.settings import choice, merged, number
@@ -44,6 +45,14 @@ def one_scale(name: ScaleName, law: Law, chosen: Array) -> list[Scales]:
 def weak_sds(problem: Problem) -> Array:
     roles = roles_of(problem)
     return WEAK_SD / np.where(roles.dummy, 1.0, roles.spread)
+
+
+def weak_hierarchy(problem: Problem) -> Hierarchy:
+    """A fixed prior on the learnt one's effects that barely shrinks any. The SDs of groups and bends are still learnt."""
+    learnt = Prior("learn", "numbers", None).on(problem)
+    scales = tuple(one for one in learnt.scales if one.name in ("bend_sd", "group_sd"))
+    unit = np.where(np.isfinite(learnt.slab), learnt.slab, learnt.unit)
+    return replace(learnt, unit=unit, slab=np.full(len(unit), np.inf), scales=scales)
 
 
 @dataclass(frozen=True)
@@ -106,47 +115,48 @@ class Prior:
         if self.sd == "learn":
             problem = problem.as_given
         design, roles = problem.design, roles_of(problem)
-        mean, unit, free = np.zeros(design.terms), self._units(problem, roles), roles.slope.copy()
+        mean, given_sds = np.zeros(design.terms), np.zeros(design.terms)
         for name, own in (self.terms or {}).items():
             terms = named_terms(name, problem)
-            mean[terms], unit[terms], free[terms] = own["mean"], own["sd"], False
+            mean[terms] = own["mean"]
+            given_sds[terms] = own["sd"]
         if mean.any() and problem.classes > 2:
             raise InputError("A prior mean in prior.terms needs an outcome with two classes.")
-        slab = np.full(design.terms, np.inf)
-        if self.family == "horseshoe" or self.sd == "learn":  # on separated data, nothing else stops a scale growing
-            slab[free] = weak_sds(problem)[free]
+        free = roles.slope & (given_sds == 0)
+        pools = self.sd == "learn" and self.family == "normal" and self.standardize is not True and not is_wide(problem)
+        effects = effects_of(problem, free, centred=isinstance(self.sd, str), pools=pools)
+        mean[effects.mixing.terms] = effects.mixing.matrix @ mean[effects.mixing.terms]
+        unit = np.where(given_sds > 0, given_sds, self._units(roles, effects.spread))
         if not isinstance(self.sd, str):
             unit[free] *= self.sd
-        pooled = self._pooled(problem, free)
-        scales = [
-            *self._slope_scales(problem, unit, free, pooled),
+        slab = np.full(design.terms, np.inf)
+        if self.family == "horseshoe" or self.sd == "learn":  # on separated data, nothing else stops a scale growing
+            slab[free] = WEAK_SD / np.where(roles.dummy, 1.0, effects.spread)[free]
+        scales = (
+            *self._slope_scales(problem, free, float(unit[free] ** 2 @ effects.variance[free]) or 1.0),
             *scales_of("bend_sd", BEND_SD, roles.bend, roles.owner, roles.owners),
             *scales_of("group_sd", GROUP_SD, roles.level, roles.owner, roles.owners),
-        ]
+        )
         at_zero = not self.standardize or "Intercept" in (self.terms or {})
         intercept_at = np.zeros(design.terms - 1) if at_zero else np.where(roles.level[1:], 0.0, design.mean)
-        return Hierarchy(mean, unit, slab, intercept_at, tuple(scales), pooled)
+        hierarchy = Hierarchy(mean, unit, slab, intercept_at, scales, effects.pooled, effects.mixing)
+        return widened_for_clear_effects(problem, hierarchy) if self.sd == "learn" else hierarchy
 
-    def _units(self, problem: Problem, roles: Roles) -> Array:
-        unit = np.ones(problem.design.terms)
-        if self.standardize:
-            unit[1:] /= problem.design.scale
+    def _units(self, roles: Roles, spread: Array) -> Array:
+        unit = 1 / spread if self.standardize else np.ones(len(spread))
         if self.standardize == "numbers":
             unit[roles.dummy] = DUMMY_WIDTH if self.sd == "learn" else 1.0
         unit[~roles.slope] = 1.0
         unit[0] = self.intercept_sd or np.inf
         return unit
 
-    def _slope_scales(self, problem: Problem, unit: Array, free: Array, pooled: tuple[slice, ...]) -> list[Scales]:
+    def _slope_scales(self, problem: Problem, free: Array, variance: float) -> list[Scales]:
+        """`variance` is that of the log-odds across rows if the shared SD were 1."""
         if not free.any():
             return []
         scales, roles = [], roles_of(problem)
         if isinstance(self.sd, str):
-            variance = float(((unit[free] * roles.spread[free]) ** 2).sum())
-            for block in pooled:
-                others = problem.design.mean[block.start - 1 : block.stop - 1].sum()
-                variance += unit[block.start] ** 2 * others * (1 - others)  # the reference level's
-            scales = one_scale("shared_sd", self._shared_law(problem, int(free.sum()), variance or 1.0), free)
+            scales = one_scale("shared_sd", self._shared_law(problem, int(free.sum()), variance), free)
         if self.family != "normal":
             law = HalfT(1, 1.0) if self.df is None else InverseChi(self.df)
             return scales + scales_of("local", law, free, np.arange(len(free)), problem.names)
@@ -155,20 +165,11 @@ class Prior:
         return scales
 
     def _shared_law(self, problem: Problem, slopes: int, variance: float) -> Law:
-        """`variance` is that of the log-odds across rows if the shared SD were 1."""
         if self.family != "horseshoe":
             return LogNormal(PREDICTOR_SD.median / variance**0.5, PREDICTOR_SD.spread)
-        # The odds of a slope being far from zero, times a slope's standard error.
-        expected, shares = min(_EXPECTED_EFFECTS, slopes / 2), problem.class_totals / problem.total
-        information = problem.total * float(shares @ (1 - shares)) / problem.classes * variance / slopes
-        return HalfT(3, expected / (slopes - expected) / information**0.5)
-
-    def _pooled(self, problem: Problem, free: Array) -> tuple[slice, ...]:
-        learns_columns = self.sd == "learn" and self.family == "normal"
-        if not learns_columns or self.standardize is True or problem.layout is None or is_wide(problem):
-            return ()
-        categories = (block.terms for block in problem.layout.blocks if block.kind == "levels")
-        return tuple(terms for terms in categories if terms.stop - terms.start > 1 and free[terms].all())
+        # The odds of a slope being far from zero, times a slope's standard error (Piironen and Vehtari, 2017).
+        expected = min(_EXPECTED_EFFECTS, slopes / 2)
+        return HalfT(3, expected / (slopes - expected) / (information(problem) * variance / slopes) ** 0.5)
 
 
 _LEARNT = "with an SD for each column around a shared one, all learnt from the data under weak hyperpriors"

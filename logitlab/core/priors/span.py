@@ -18,8 +18,8 @@ _QUICK_COLUMNS = 500
 
 def is_wide(problem: Problem) -> bool:
     """Where either way is quick, a counted row is as many rows, so that it takes the same steps as its copies would."""
-    columns = problem.design.dense_columns
-    rows = problem.rows if problem.counts is None or columns > _QUICK_COLUMNS else problem.counts.sum()
+    columns, counts = problem.design.dense_columns, problem.observations.counts
+    rows = problem.rows if counts is None or columns > _QUICK_COLUMNS else counts.sum()
     return columns > 2 * rows and not roles_of(problem).level.any()
 
 
@@ -33,18 +33,23 @@ def has_span(problem: Problem, hierarchy: Hierarchy) -> bool:
 class Span:
     problem: Problem  # with a column for each row
     hierarchy: Hierarchy  # standard normal slopes, which on that problem is the prior that the span was made for
-    basis: Array
-    widths: Array
+    basis: Array  # from its slopes to the effects, each over its prior SD
+    to_slopes: Array  # and to theta's slopes
 
     @classmethod
-    def of(cls, problem: Problem, sds: Array) -> Span:
-        widths = sds[1:] * problem.design.scale
-        basis, coordinates = np.linalg.qr((problem.design.dense()[:, 1:] * widths).T)
+    def of(cls, problem: Problem, hierarchy: Hierarchy, sds: Array) -> Span:
+        design, (terms, matrix, _) = problem.design, hierarchy.mixing
+        columns = design.dense()[:, 1:] * design.scale
+        columns[:, terms - 1] = columns[:, terms - 1] @ matrix
+        basis, coordinates = np.linalg.qr((columns * sds[1:]).T)
+        slopes = basis * sds[1:, None]
+        slopes[terms - 1] = matrix @ slopes[terms - 1]
         narrow = replace(problem, design=Design.unscaled(coordinates.T), layout=None, before_rebalancing=None)
-        terms = narrow.design.terms
-        unit = np.append(sds[0], np.ones(terms - 1))
-        return cls(narrow, Hierarchy(np.zeros(terms), unit, np.full(terms, np.inf), np.zeros(terms - 1)), basis, widths)
+        size = narrow.design.terms
+        unit = np.append(sds[0], np.ones(size - 1))
+        standard = Hierarchy(np.zeros(size), unit, np.full(size, np.inf), np.zeros(size - 1))
+        return cls(narrow, standard, basis, slopes * design.scale[:, None])
 
     def widened(self, theta: Array) -> Array:
         blocks = theta.reshape(self.problem.classes - 1, -1)
-        return np.column_stack([blocks[:, 0], blocks[:, 1:] @ self.basis.T * self.widths]).ravel()
+        return np.column_stack([blocks[:, 0], blocks[:, 1:] @ self.to_slopes.T]).ravel()
