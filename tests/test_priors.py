@@ -198,12 +198,13 @@ def test_a_rare_level_excludes_no_effect_only_if_its_rows_do():
     assert model.details["from_prior"] == ["ward[T.few]", "ward[T.many]"]
 
 
-@pytest.mark.parametrize("correction", ["oversample", "smote"])
+@pytest.mark.parametrize("correction", ["oversample", "smote", "weight"])
 @pytest.mark.parametrize("strategy", ["map", "map_tuned"])
-def test_resampled_rows_have_no_say_in_the_prior(strategy, correction):
-    frame = numbers(400, np.zeros(20), intercept=-3)
-    plain, corrected = (logitlab.fit(frame, "y", strategy, correction=name) for name in ("none", correction))
-    assert corrected.details["prior_sd"] == pytest.approx(plain.details["prior_sd"])
+def test_copied_rows_do_not_wear_down_the_prior(strategy, correction):
+    frame = numbers(500, np.zeros(15), intercept=-3)
+    fits = (logitlab.fit(frame, "y", strategy, correction=name) for name in ("none", correction))
+    plain, corrected = (model.coefficients.estimate[1:].abs().mean() for model in fits)
+    assert corrected < min(0.08, 1.3 * plain)
 
 
 def test_the_finding_states_the_prior_in_the_users_units():

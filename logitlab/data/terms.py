@@ -14,7 +14,18 @@ from logitlab.core.columns import Columns, Indexed, Table
 from logitlab.core.compiled import Array
 from logitlab.core.layout import Block, Kind
 from logitlab.data.dataset import Column
-from logitlab.data.expressions import GROUP, SPLINES, Term, argument_of, columns_in, function_of, label, powers_in, tree, widest
+from logitlab.data.expressions import (
+    GROUP,
+    SPLINES,
+    Term,
+    argument_of,
+    columns_in,
+    function_of,
+    label,
+    powers_in,
+    tree,
+    widest,
+)
 from logitlab.data.factors import Category, Evaluator, Factor, Numeric
 from logitlab.errors import InputError
 

@@ -134,7 +134,11 @@ class Strategy:
         etas, thetas = _sampled(given, hierarchy, generator)
         eta = np.median(etas, axis=0)
         if given is not problem:  # rebalancing makes a few events look like many, so it has no say in the scales
-            thetas = _sampled(problem, replace(hierarchy, unit=hierarchy.unbounded_sds(hierarchy.for_copies(problem, eta)), scales=()), generator)[1]
+            thetas = _sampled(
+                problem,
+                replace(hierarchy, unit=hierarchy.unbounded_sds(hierarchy.for_copies(problem, eta)), scales=()),
+                generator,
+            )[1]
         theta = thetas.mean(axis=0)
         report = PriorReport(None, Posterior(problem, hierarchy, eta, theta, theta))
         group_sds = {

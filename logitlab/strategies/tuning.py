@@ -60,7 +60,7 @@ class _Ridge:
         hierarchy = self._hierarchy
         self.eta = evidence.mode(problem, hierarchy).eta if len(hierarchy.scales) > 1 else np.zeros(1)
         self._tuned = hierarchy.index[0] == 0
-        spreads = (hierarchy.unit * effects_of(problem, self._tuned, centred=True).variance**0.5)[self._tuned]
+        spreads = (hierarchy.unit * effects_of(problem, self._tuned, centred=True).variance ** 0.5)[self._tuned]
         spreads = spreads[spreads > 0] if spreads.any() else np.ones(1)
         # From 0.01 to about 20 per standard deviation of a column, three to a decade.
         self.sds = 10 ** np.arange(np.log10(0.01 / spreads.max()), np.log10(25 / spreads.min()), 1 / 3)

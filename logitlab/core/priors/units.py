@@ -124,7 +124,7 @@ def _unshrunk(problem: Problem, ridge: Array) -> tuple[Array, Problem]:
         penalised(sample.objective, ridge),
         start,
         hessian,
-        value_tolerance=None if spiky else _NEAR_ENOUGH * sample.total / sample.rows,
+        value_tolerance=None if spiky else _NEAR_ENOUGH * problem.rows / sample.rows,
         always_exact=hessian is None,
         max_iterations=_MOST_STEPS,
     )
@@ -156,7 +156,9 @@ def widened_for_clear_effects(problem: Problem, hierarchy: Hierarchy) -> Hierarc
     if problem.class_totals.min() < _ROWS_PER_TERM * kept.sum() or not free[kept].any() or kept.sum() > 2000:
         return hierarchy
     slab = hierarchy.class_precision(problem, hierarchy.slab)
-    precision = np.asarray(across_classes(Precision(slab.diagonal[kept], slab.vectors[:, kept], slab.weights), others + 1))
+    precision = np.asarray(
+        across_classes(Precision(slab.diagonal[kept], slab.vectors[:, kept], slab.weights), others + 1)
+    )
 
     def sizes(theta: Array) -> Array:
         """The mean square of each column's effects, in ordinary effects."""
