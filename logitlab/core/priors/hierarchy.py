@@ -7,7 +7,7 @@ coefficient less its prior mean, unless `pooled` or `mixing` says otherwise. Eve
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -58,7 +58,9 @@ class Hierarchy:
     # Categories whose reference level has an effect like the others, so that the choice of reference changes nothing.
     # A coefficient is then the difference of two independent effects, and all in the block have one SD.
     pooled: tuple[slice, ...] = ()
-    mixing: Mixing = Mixing()  # of products and their lower terms, none of which is also in `pooled`
+    mixing: Mixing = field(
+        default_factory=Mixing
+    )  # of products and their lower terms, none of which is also in `pooled`
 
     @cached_property
     def places(self) -> dict[str, slice]:

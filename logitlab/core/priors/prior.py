@@ -48,7 +48,7 @@ def weak_sds(problem: Problem) -> Array:
 
 
 def weak_hierarchy(problem: Problem) -> Hierarchy:
-    """A fixed prior on the learnt one's effects that barely shrinks any. The SDs of groups and bends are still learnt."""
+    """A fixed prior on the learnt one's effects that barely shrinks any. SDs of groups and bends are still learnt."""
     learnt = Prior("learn", "numbers", None).on(problem)
     scales = tuple(one for one in learnt.scales if one.name in ("bend_sd", "group_sd"))
     unit = np.where(np.isfinite(learnt.slab), learnt.slab, learnt.unit)

@@ -131,14 +131,14 @@ def _unshrunk(problem: Problem, ridge: Array) -> tuple[Array, Problem]:
     return found.theta, sample
 
 
-def _clear_part(theta: Array, hessian: Array, precision: Array) -> Array:
+def _clear_part(theta: Array, root: Array, precision: Array) -> Array:
     """The slopes, with what is within `_CLEAR` standard errors of zero taken off along each axis of their covariance.
 
     Near twins have an axis of their own. Where the rows are separated, the standard error is vast and nothing is left.
     """
     slopes = precision.diagonal() > 0
     lower = linear.damped_cholesky(precision[np.ix_(slopes, slopes)])
-    _, errors, axes = np.linalg.svd(linear.inverse_root(hessian)[:, slopes] @ lower, full_matrices=False)
+    _, errors, axes = np.linalg.svd(root[:, slopes] @ lower, full_matrices=False)
     along = axes @ (theta[slopes] @ lower)
     along = np.sign(along) * np.sqrt(np.maximum(along**2 - (_CLEAR * errors) ** 2, 0))
     clear = np.zeros(theta.size)
@@ -169,6 +169,8 @@ def widened_for_clear_effects(problem: Problem, hierarchy: Hierarchy) -> Hierarc
     theta, sample = _unshrunk(problem.take(terms=np.flatnonzero(kept)), _FLAT * precision)
     if not sizes(theta).max() > 1:
         return hierarchy
-    clear = _clear_part(theta, sample.objective(theta, True).hessian + _FLAT * precision, precision)
-    factors = np.where(free, np.sqrt(np.maximum(np.minimum(sizes(clear), sizes(theta)), 1))[owner], 1.0)
+    _, gradient, hessian = penalised(sample.objective, _FLAT * precision)(theta, True)
+    root = linear.inverse_root(hessian)
+    clear = _clear_part(theta - root @ gradient @ root, root, precision)
+    factors = np.where(free, np.sqrt(np.maximum(sizes(clear), 1))[owner], 1.0)
     return replace(hierarchy, unit=hierarchy.unit * factors, slab=hierarchy.slab * factors)
