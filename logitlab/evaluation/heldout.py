@@ -1,5 +1,8 @@
-"""From the splits' predictions to one entry's figures."""
+"""The table of held-out risks, assessed whole or by any column. Every validation and task=calibrate fill one."""
 
+from __future__ import annotations
+
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,15 +16,19 @@ from logitlab.core.seeds import keyed_rng
 from logitlab.data.dataset import Dataset
 from logitlab.evaluation.validation import Units
 from logitlab.methods.entry import Entry
-from logitlab.metrics.assessment import Assessor, Metrics
+from logitlab.metrics.assessed import Metrics, Part
+from logitlab.metrics.assessment import Assessor
 from logitlab.metrics.pooled import pool_classes
 from logitlab.metrics.resampling import Predictions
-from logitlab.metrics.scores import row_losses, scores
+from logitlab.metrics.scores import key_of, row_losses
 
 # Where every row also trains the fits that score the others, rows' errors are correlated, and their spread understates
 # the error of the mean by up to the root of 2. `python -m benchmarks.interval_check` measures what this factor covers.
-SHARED_TRAINING = 1.3
+_SHARED_TRAINING = 1.3
 _CONSTANT = 1e-6  # log-odds that span less differ only by a solver's tolerance
+_BUNDLES = 20  # of units, whose mean losses let runs on the same rows be ranked later
+_FEWEST_IN_BUNDLE = 5  # so that a stored loss is no one row's
+LEAST_LOSS = 1e-12  # in place of a loss of zero, which has no logarithm
 
 
 class Piece(NamedTuple):
@@ -36,7 +43,8 @@ class Piece(NamedTuple):
 def base_log_odds(data: Dataset) -> Array:
     """As (1 or classes, 1). A class that the rows lack counts as half a row."""
     totals = np.bincount(data.y.astype(np.intp), data.weights, len(data.classes))
-    totals = np.where(totals > 0, totals, 0.5 * data.w.min())
+    if not totals.all():
+        totals = np.where(totals > 0, totals, 0.5 * data.w.min())
     return likelihood.logit(totals / totals.sum())[-len(data.scored_classes) :, None]
 
 
@@ -49,83 +57,143 @@ def to_population(entry: Entry, y: Array, weights: Array) -> Array:
     return weights * np.where(y == 1, prevalence / rate, (1 - prevalence) / (1 - rate))
 
 
-def predictions_for(units: Units, rows: Array, log_odds: Array, weights: Array) -> Predictions:
-    outcomes, grouped_rows = units.data.one_hot(units.data.y[rows]), None if units.data.groups is None else rows
-    return Predictions(log_odds, outcomes, weights, units.codes[rows], units.counts, grouped_rows)
+def _total(weights: Array) -> float:
+    total = float(weights.sum())
+    return int(total) if total.is_integer() else total
 
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    entry: Entry
+    """It has a line for each time that a row was scored, in the order of the splits."""
+
     units: Units
-    pieces: Sequence[Piece]
-    at_random: bool  # whether the pieces are random draws from one set of rows, as folds are
+    rows: Array
+    splits: Array
+    weights: Array  # however often a row was scored, its lines share its one weight
+    log_odds: Array  # (1 or classes, lines)
+    # Only where the splits are random, as folds are: what each owes to its training rows' event rate. A fold with more
+    # events leaves fewer to learn from, so pooled as they are, the folds' intercepts would pass for a backward ranking.
+    shifts: Array | None = None
 
-    @cached_property
-    def piece_of(self) -> Array:
-        return np.repeat(np.arange(len(self.pieces)), [len(piece.rows) for piece in self.pieces])
+    @classmethod
+    def of(cls, entry: Entry, units: Units, pieces: Sequence[Piece], at_random: bool) -> HeldOut:
+        data = units.data
+        rows, shares, log_odds, bases = (np.concatenate(column, axis=-1) for column in zip(*pieces))
+        splits = np.repeat(np.arange(len(pieces)), [len(piece.rows) for piece in pieces])
+        weights = to_population(entry, data.y[rows], data.w[rows] * shares / np.bincount(rows, shares)[rows])
+        shifts = None
+        if at_random and entry.name != "column":
+            follows_rate = entry.population_prevalence is None and (entry.correction == "none" or entry.repair)
+            shifts = (bases - base_log_odds(data)) * follows_rate
+        return cls(units, rows, splits, weights, log_odds, shifts)
 
-    @cached_property
-    def rows(self) -> Array:
-        return np.concatenate([piece.rows for piece in self.pieces])
+    def take(self, lines: Array) -> HeldOut:
+        kept = (column[..., lines] for column in (self.rows, self.splits, self.weights, self.log_odds))
+        return HeldOut(self.units, *kept, self.shifts)
 
     @cached_property
     def predictions(self) -> Predictions:
-        """However often a row was scored, it counts once."""
-        data, rows = self.units.data, self.rows
-        shares = np.concatenate([piece.weights for piece in self.pieces])
-        weights = to_population(self.entry, data.y[rows], data.w[rows] * shares / np.bincount(rows, shares)[rows])
-        log_odds = np.concatenate([piece.log_odds for piece in self.pieces], axis=1)
-        return predictions_for(self.units, rows, log_odds, weights)
+        data, counts = self.units.data, self.units.counts
+        kept, units = np.unique(self.units.codes[self.rows], return_inverse=True)
+        rows = None if data.observations.groups is None else np.unique(self.rows, return_inverse=True)[1]
+        outcomes = data.one_hot(data.y[self.rows])
+        return Predictions(self.log_odds, outcomes, self.weights, units, None if counts is None else counts[kept], rows)
 
     @cached_property
     def losses(self) -> Array:
-        return row_losses(self.predictions.log_odds, self.predictions.outcomes)
+        return row_losses(self.log_odds, self.predictions.outcomes)
 
-    def loss_by_piece(self) -> Array:
-        """Scaled so that their plain mean is the log loss."""
-        weights = self.predictions.weights
-        return np.bincount(self.piece_of, weights * self.losses) * len(self.pieces) / weights.sum()
-
-    @property
-    def _refitted_at_random(self) -> bool:
-        return self.at_random and self.entry.name != "column"
-
-    def _aligned(self) -> Array:
-        """A fold with more events leaves fewer to learn from, so its risks are lower. Pooled as they are, the folds'
-        intercepts would pass for a backward ranking."""
-        log_odds, entry = self.predictions.log_odds, self.entry
-        if entry.population_prevalence is None and (entry.correction == "none" or entry.repair):
-            bases = np.concatenate([piece.base for piece in self.pieces], axis=1)
-            log_odds = log_odds - (bases - base_log_odds(self.units.data))[:, self.piece_of]
-        if np.isfinite(log_odds).all() and np.ptp(log_odds, axis=1).max() < _CONSTANT:
-            return np.repeat(log_odds[:, :1], log_odds.shape[1], axis=1)
-        return log_odds
-
-    def _auc_within_fits(self) -> Metrics:
+    def _auc_within_splits(self) -> Metrics:
         """Rows are ranked only against those scored by the same fit."""
-        whole, labels = self.predictions, self.units.data.scored_classes
-        concordant, pairs = np.zeros(len(labels)), np.zeros(len(labels))
-        ends = np.cumsum([len(piece.rows) for piece in self.pieces])
-        for own in map(slice, np.append(0, ends[:-1]), ends):
-            for k, pooled in enumerate(
-                pool_classes(whole.log_odds[:, own], whole.outcomes[:, own], whole.weights[own])
-            ):
-                if pooled.events.any() and pooled.others.any():
-                    weight = pooled.total * pooled.rate * (1 - pooled.rate)
-                    concordant[k] += weight * scores([pooled])["auc"]
+        labels = self.units.data.scored_classes
+        concordant, pairs = np.zeros((2, len(labels)))
+        ends = np.flatnonzero(np.diff(self.splits)) + 1
+        columns = (np.split(column, ends, axis=-1) for column in (self.log_odds, self.predictions.outcomes, self.weights))
+        for by_class in map(pool_classes, *columns):
+            for k, ranked in enumerate(by_class):
+                if ranked.events.any() and ranked.others.any():
+                    weight = ranked.total * ranked.rate * (1 - ranked.rate)
+                    concordant[k] += weight * ranked.statistics.auc
                     pairs[k] += weight
         if not pairs.all():
             return {}
         each = (concordant / pairs).tolist()
-        by_class = {f"auc[{label}]": auc for label, auc in zip(labels, each)} if len(labels) > 1 else {}
-        return {"auc": sum(each) / len(each)} | by_class
+        by_label = {key_of("auc", label): auc for label, auc in zip(labels, each)} if len(labels) > 1 else {}
+        return {"auc": sum(each) / len(each)} | by_label
 
-    def assessor(self, seed: int, thresholds: Sequence[float]) -> tuple[Assessor, Metrics]:
-        """Also the metrics that are better not taken from the pooled predictions."""
-        labels, rng = self.units.data.scored_classes, keyed_rng(seed, "bootstrap")
-        if not self._refitted_at_random:
-            return Assessor(self.predictions, labels, rng, thresholds), {}
-        aligned = replace(self.predictions, log_odds=self._aligned())
-        unpooled = {"log_loss": float(np.average(self.losses, weights=aligned.weights))} | self._auc_within_fits()
-        return Assessor(aligned, labels, rng, thresholds, SHARED_TRAINING), unpooled
+    def assessor(self, rng: np.random.Generator, thresholds: Sequence[float] = ()) -> Assessor:
+        labels = self.units.data.scored_classes
+        if self.shifts is None:
+            return Assessor(self.predictions, labels, rng, thresholds)
+        aligned = self.log_odds - self.shifts[:, self.splits]
+        if np.isfinite(aligned).all() and np.ptp(aligned, axis=1).max() < _CONSTANT:
+            aligned[:] = aligned[:, :1]
+        unpooled = {"log_loss": float(np.average(self.losses, weights=self.weights))} | self._auc_within_splits()
+        return Assessor(replace(self.predictions, log_odds=aligned), labels, rng, thresholds, _SHARED_TRAINING, unpooled)
+
+    def by(self, column: str, codes: Array, names: Sequence[str], seed: int) -> list[Part]:
+        """`codes` gives each row of the data its place among the names."""
+        data, parts = self.units.data, []
+        codes = codes[self.rows]
+        for code in np.unique(codes).astype(int):
+            own = self.take(np.flatnonzero(codes == code))
+            scores = own.assessor(keyed_rng(seed, "bootstrap", int(code))).scores()
+            rows = np.unique(own.rows)
+            y, weights = data.y[rows], data.w[rows]
+            part = Part(
+                column=column,
+                name=names[code],
+                n=_total(weights),
+                events=_total(weights[y == 1]) if len(data.classes) == 2 else None,
+                one_class=bool(y.min() == y.max()),
+                metrics=scores.metrics,
+                metric_intervals=scores.metric_intervals,
+            )
+            parts.append(part)
+        return parts
+
+
+def relative(losses: Array, mean: float) -> Array:
+    return losses / max(mean, LEAST_LOSS)
+
+
+class Losses(NamedTuple):
+    """An entry's held-out loss unit by unit, which is what tells two entries apart."""
+
+    shares: Array  # each unit's share of the mean loss, as (repeats, units)
+    masses: Array  # each unit's share of the weight
+    counts: Array | float  # the observations in each unit
+
+    @classmethod
+    def of(cls, predictions: Predictions, losses: Array, repeat_of: Array | int = 0) -> Losses:
+        weights = predictions.weights / predictions.weights.sum()
+        masses = np.bincount(predictions.units, weights)
+        repeats = int(np.max(repeat_of)) + 1
+        places = repeat_of * len(masses) + predictions.units
+        shares = np.bincount(places, weights * losses * repeats, repeats * len(masses))
+        counts = 1.0 if predictions.unit_counts is None else predictions.unit_counts
+        return cls(shares.reshape(repeats, -1), masses, counts)
+
+    @property
+    def mean(self) -> float:
+        return float(self.shares.sum()) / len(self.shares)
+
+    def by_bundle(self) -> list[float]:
+        shares = self.shares.mean(axis=0)[self.masses > 0]
+        count = min(_BUNDLES, math.ceil(len(shares) / _FEWEST_IN_BUNDLE))
+        return (np.bincount(np.arange(len(shares)) % count, shares) * count).tolist()
+
+    def paired_error(self, other: Losses, folds: int | None) -> list[float]:
+        """The standard error of the log of the ratio of two mean losses, and its degrees of freedom.
+
+        Each unit also trains the fits that score the others, which adds the variance that refitting gives its gap, and
+        at most doubles the whole. Repeats show that variance: their training sets differ by one fold in `folds - 1`.
+        """
+        effective = 1 / float(np.sum(self.masses**2 / self.counts))
+        if math.isclose(effective, 1) or math.isinf(self.mean + other.mean):
+            return [math.inf, 1.0]
+        gaps = relative(self.shares, self.mean) - self.masses - (relative(other.shares, other.mean) - other.masses)
+        variance = float(np.sum(gaps.mean(axis=0) ** 2 / self.counts)) * effective / (effective - 1)
+        if folds and len(gaps) > 1:
+            variance += min(variance, (folds - 1) * float(np.sum(gaps.var(axis=0, ddof=1) / self.counts)))
+        return [math.sqrt(variance), max(effective - 1, 1.0)]

@@ -11,21 +11,18 @@ import numpy as np
 from logitlab.core import likelihood
 from logitlab.core.compiled import Array
 from logitlab.evaluation.heldout import Piece, base_log_odds, to_population
-from logitlab.evaluation.records import Stability
 from logitlab.evaluation.trial import Ending, evaluate
 from logitlab.evaluation.validation import Bootstrap
 from logitlab.methods.entry import Entry
-from logitlab.metrics import curves
-from logitlab.metrics.assessment import Metrics
+from logitlab.metrics.assessed import Metrics, Stability
 from logitlab.metrics.pooled import pool_classes
-from logitlab.metrics.scores import row_losses, scores
+from logitlab.metrics.scores import metric_of, row_losses, scores
 
-MOST_BLOCKS = 20  # resamples run in blocks that return sums, so that memory does not grow with their number
+_MOST_BLOCKS = 20  # resamples run in blocks that return sums, so that memory does not grow with their number
 _FOLLOWED_RISKS = 100_000  # over all resamples, for the plot
 _FEWEST_FOLLOWED = 200  # rows
 _FEWEST_IN_BIN = 5  # rows, so that no point of the plot is one person's
 _BIN_WIDTH = 0.25  # in log-odds
-_AT_MOST_ONE = ("auc", "average_precision")
 
 
 @dataclass
@@ -50,7 +47,7 @@ class Optimism:
     cuts: Array  # the thresholds, as log-odds
 
     def blocks(self) -> list[range]:
-        count = min(MOST_BLOCKS, len(self.validation))
+        count = min(_MOST_BLOCKS, len(self.validation))
         return [range(first, len(self.validation), count) for first in range(count)]
 
     @cached_property
@@ -66,7 +63,7 @@ class Optimism:
     def figures(self, log_odds: Array, weights: Array) -> tuple[dict[str, Any], Array]:
         """The metrics and the confusion table, under one weighting of the rows or under a stack of them."""
         by_class = pool_classes(log_odds, self._outcomes, weights)
-        return scores(by_class, self.validation.scored.data.scored_classes), curves.confusion(by_class[0], self.cuts)
+        return scores(by_class, self.validation.scored.data.scored_classes), by_class[0].confusion(self.cuts)
 
     def _add_fit(self, tally: Tally, entry: Entry, log_odds: Array, share: Array, apparent_risks: Array) -> None:
         data = self.validation.scored.data
@@ -80,14 +77,16 @@ class Optimism:
 
     def run(self, block: range) -> list[Tally]:
         units = self.validation.scored
-        data, counts = units.data, 1.0 if units.counts is None else units.counts
+        data = units.data
+        counts = 1.0 if units.counts is None else units.counts
         apparent_risks = [None if log_odds is None else likelihood.risk(log_odds) for log_odds in self.apparent]
         tallies = [Tally(np.zeros(len(data.y)), np.zeros(len(data.y))) for _ in self.entries]
         for index in block:
             split = self.validation.split(index)
             assert split.train is not None and split.drawn is not None
             left_out = 1.0 * (split.drawn == 0) if units.counts is None else (1 - 1 / counts) ** split.drawn
-            rows, base = np.flatnonzero(left_out), base_log_odds(split.train)
+            rows = np.flatnonzero(left_out)
+            base = base_log_odds(split.train)
             attempts = evaluate(self.entries, split.train, split.key, split.test)
             for tally, entry, attempt, apparent in zip(tallies, self.entries, attempts, apparent_risks):
                 tally.attempts.append(attempt.ending())
@@ -110,25 +109,21 @@ class Optimism:
         risk = likelihood.risk(places * _BIN_WIDTH)
         ranges = np.reshape([np.quantile(changes[:, bins == place], [0.025, 0.975]) for place in places], (-1, 2))
         lower, upper = np.clip(risk + ranges.T, 0, 1)
-        return {"risk": risk, "lower": lower, "upper": upper, "share": sizes[sizes >= _FEWEST_IN_BIN] / len(bins)}
+        return Stability(risk=risk, lower=lower, upper=upper, share=sizes[sizes >= _FEWEST_IN_BIN] / len(bins))
 
 
 def corrected_metrics(apparent: Metrics, tallies: Sequence[Tally]) -> Metrics:
     """A resample counts towards each metric that is finite in it."""
-    corrected, (original, resampled) = {}, np.transpose([each for tally in tallies for each in tally.metrics])
+    original, resampled = np.transpose([each for tally in tallies for each in tally.metrics])
     with np.errstate(invalid="ignore"):
         optimism = resampled - original
-    for (name, value), gaps in zip(apparent.items(), optimism):
-        metric, finite = name.partition("[")[0], gaps[np.isfinite(gaps)]
-        if metric == "events_near_zero":  # a count, which the rows that were left out give as it is
-            continue
-        if metric == "unc":
-            corrected[name] = value
-        elif not len(finite):
-            corrected[name] = math.nan if math.isfinite(value) else value
-        else:
-            floor = -math.inf if metric.startswith("calibration") else 0.0
-            corrected[name] = float(np.clip(value - finite.mean(), floor, 1 if metric in _AT_MOST_ONE else math.inf))
+    corrected = {}
+    for (key, value), gaps in zip(apparent.items(), optimism):
+        metric, finite = metric_of(key), gaps[np.isfinite(gaps)]
+        if metric.is_optimistic and len(finite):
+            corrected[key] = float(np.clip(value - finite.mean(), metric.low, metric.high))
+        elif metric.is_optimistic:
+            corrected[key] = math.nan if math.isfinite(value) else value
     return corrected
 
 

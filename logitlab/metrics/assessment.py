@@ -1,76 +1,52 @@
 """Every metric and curve for a set of predictions, each with its 95% interval."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NotRequired, TypedDict
 
 import numpy as np
 
 from logitlab.core import likelihood
 from logitlab.core.compiled import Array
 from logitlab.errors import InputError
-from logitlab.metrics import curves, kernels
-from logitlab.metrics.pooled import Pooled, pool_classes
-from logitlab.metrics.resampling import NORMAL_95, RESAMPLES, Predictions, Reach, Resamples, resample
-from logitlab.metrics.scores import further_figures, scores
+from logitlab.metrics.assessed import Assessment, AtThreshold, DecisionCurve, Metrics, Reliability, Scores
+from logitlab.metrics.faults import bend_of
+from logitlab.metrics.pooled import Ranked, isotonic, pool_classes
+from logitlab.metrics.resampling import NORMAL_95, RESAMPLES, Margin, Predictions, Resamples, resample
+from logitlab.metrics.scores import further_figures, key_of, metric_of, scores
 
+_THRESHOLDS = np.concatenate([np.arange(1, 10) / 1000, np.arange(1, 100) / 100])
+_POINTS = 40
 # Fewer groups can be alike by chance, so their interval is never narrower than that for independent rows.
 _FEW_GROUPS = 30
-
-Metrics = dict[str, float]
-Intervals = dict[str, list[float]]
-
-Reliability = TypedDict(
-    "Reliability",
-    {
-        "class": str,
-        "rate": float,
-        "events": float,
-        "predicted": Array,
-        "observed": Array,
-        "lower": Array,
-        "upper": Array,
-        "edges": Array,  # of the histogram of risks
-        "shares": Array,
-    },
-)
-
-
-class DecisionCurve(TypedDict):
-    threshold: Array
-    net_benefit: Array
-    lower: Array
-    upper: Array
-    treat_all: Array
-
-
-class AtThreshold(TypedDict):
-    threshold: float
-    flagged: float  # the share of the rows whose risk is at least the threshold
-    sensitivity: float
-    specificity: float
-    ppv: float
-    npv: float
-    net_benefit: float
-    treat_all: float
-    intervals: Intervals
-
-
-class Assessment(TypedDict):
-    """Where nothing could be scored, `metrics` is empty and the rest is absent."""
-
-    metrics: Metrics
-    metric_intervals: NotRequired[Intervals]
-    reliability: NotRequired[list[Reliability]]
-    decision_curve: NotRequired[DecisionCurve]
-    thresholds: NotRequired[list[AtThreshold]]
 
 
 def with_curve(thresholds: Sequence[float]) -> Array:
     """The decision curve's thresholds, then the user's."""
-    return np.append(curves.THRESHOLDS, thresholds)
+    return np.append(_THRESHOLDS, thresholds)
+
+
+def _curve_places(ranked: Ranked) -> Array:
+    """Which predictions to draw the reliability curve at: by rank and by value, so that both tails show."""
+    if len(ranked.z) <= 2 * _POINTS:
+        return np.arange(len(ranked.z))
+    bounded = np.clip(ranked.z, -15, 15)
+    by_rank = np.searchsorted(np.cumsum(ranked.weights), np.linspace(0, ranked.total, _POINTS))
+    by_value = np.searchsorted(bounded, np.linspace(bounded[0], bounded[-1], _POINTS))
+    return np.unique(np.minimum(np.concatenate([by_rank, by_value]), len(bounded) - 1))
+
+
+def _histogram(ranked: Ranked) -> tuple[Array, Array]:
+    """The edges of bins a quarter wide in log-odds, and the share of the rows in each."""
+    bins = np.floor(np.clip(ranked.z, -12, 12) * 4).astype(np.intp)
+    shares = np.bincount(bins - bins[0], ranked.weights) / ranked.total
+    return likelihood.risk((bins[0] + np.arange(len(shares) + 1)) / 4), shares
+
+
+def _net_benefit(table: Sequence[float] | Array, thresholds: Array | float) -> Array:
+    """From the shares of true and false positives (Vickers and Elkin 2006)."""
+    return np.asarray(table[0] - table[1] * thresholds / (1 - thresholds))
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,142 +56,149 @@ class Assessor:
     rng: np.random.Generator
     thresholds: Sequence[float] = ()
     widening: float = 1.0
+    unpooled: Metrics = field(default_factory=dict)  # the metrics that are better not taken from these predictions
 
     @cached_property
-    def by_class(self) -> list[Pooled]:
+    def by_class(self) -> list[Ranked]:
         return pool_classes(self.data.log_odds, self.data.outcomes, self.data.weights)
 
     @cached_property
     def _resamples(self) -> list[Resamples]:
         return resample(self.data, self.by_class, with_curve(self.thresholds), self.rng)
 
-    @cached_property
-    def _resampled(self) -> dict[str, Array]:
-        return scores([one.pooled for one in self._resamples], self.labels)
+    def _margin_among(self, share: Array | float) -> Margin:
+        return Margin(self.data.effective_units(share), self.widening)
 
     @cached_property
-    def _reach(self) -> Reach:
-        return Reach(self.data.effective_units(), self.widening)
+    def _margin(self) -> Margin:
+        return self._margin_among(1.0)
 
     @cached_property
-    def _class_units(self) -> list[tuple[float, float]]:
-        """For each class, the effective units among its rows and among the others."""
-        return [(self.data.effective_units(y), self.data.effective_units(1 - y)) for y in self.data.outcomes]
+    def _rarer_margins(self) -> list[Margin]:
+        """For each class: that of its rows or of the others, whichever are fewer."""
+        sides = ([self._margin_among(y), self._margin_among(1 - y)] for y in self.data.outcomes)
+        return [min(pair, key=lambda margin: margin.units) for pair in sides]
 
-    def _interval(self, name: str, value: float, resampled: Array) -> list[float]:
-        metric, bracket, label = name.partition("[")
-        classes = [self.labels.index(label[:-1])] if bracket else range(len(self.labels))
-        # How well two classes are told apart is known only as well as the rarer of them.
-        ranking = Reach(min(min(self._class_units[k]) for k in classes), self.widening)
-        if metric in ("auc", "average_precision"):
-            return ranking.share(value, resampled, ranking.units)
-        if metric == "calibration_slope":
-            return ranking.plain(value, resampled)
-        if metric == "calibration_intercept":
-            return self._reach.plain(value, resampled)
-        if metric in ("log_loss", "brier"):
-            return self._reach.positive(value, resampled)
-        if metric == "observed_expected":
-            return self._observed_expected(value, resampled, self.by_class[classes[0]])
-        return self._reach.plain(value, resampled, floor=0.0)
+    def _interval(self, key: str, value: float, resampled: Array) -> list[float]:
+        metric, margin = metric_of(key), self._margin
+        classes = [k for k, label in enumerate(self.labels) if key in (metric.name, key_of(metric.name, label))]
+        if metric.contrasts_classes:
+            margin = min((self._rarer_margins[k] for k in classes), key=lambda one: one.units)
+        if metric.interval == "share":
+            return margin.share(value, resampled)
+        if metric.interval == "logarithmic":
+            return margin.logarithmic(value, resampled)
+        if metric.interval == "ratio":
+            return self._to_mean_risk(value, resampled, self.by_class[classes[0]])
+        return margin.plain(value, resampled, metric.low, metric.high)
 
-    def _observed_expected(self, value: float, resampled: Array, pooled: Pooled) -> list[float]:
+    def _to_mean_risk(self, value: float, resampled: Array, ranked: Ranked) -> list[float]:
         """As the interval for the event rate, which holds with no events, over the mean risk."""
-        expected, reach = pooled.mean_risk, self._reach
         if not math.isfinite(value):
             return [math.nan, math.nan]
-        rates = resampled * expected if 0 < pooled.rate < 1 else np.full(RESAMPLES, pooled.rate)
-        lower, upper = reach.share(value * expected, rates, reach.units)
+        expected = ranked.mean_risk
+        rates = resampled * expected if 0 < ranked.rate < 1 else np.full(RESAMPLES, ranked.rate)
+        lower, upper = self._margin.share(value * expected, rates)
         return [min(lower / expected, value), max(upper / expected, value)]
 
-    def metrics(self, instead: Mapping[str, float] | None = None) -> tuple[Metrics, Intervals]:
+    def scores(self, instead: Metrics | None = None) -> Scores:
         """`instead` holds better estimates of some metrics, around which their intervals are then set."""
-        metrics = scores(self.by_class, self.labels) | dict(instead or {})
-        intervals = {name: self._interval(name, metrics[name], values) for name, values in self._resampled.items()}
-        if self.data.rows is not None and self._reach.units < _FEW_GROUPS:
+        metrics = scores(self.by_class, self.labels) | self.unpooled | (instead or {})
+        resampled = scores([one.ranked for one in self._resamples], self.labels)
+        intervals = {key: self._interval(key, metrics[key], values) for key, values in resampled.items()}
+        if self.data.rows is not None and self._margin.units < _FEW_GROUPS:
             ungrouped = replace(self.data, units=self.data.rows, rows=None)
-            for name, (lower, upper) in replace(self, data=ungrouped).metrics(instead)[1].items():
-                intervals[name] = [min(intervals[name][0], lower), max(intervals[name][1], upper)]
+            for key, (lower, upper) in replace(self, data=ungrouped).scores(instead).metric_intervals.items():
+                intervals[key] = [min(intervals[key][0], lower), max(intervals[key][1], upper)]
         if len(self.by_class) == 1:
             metrics |= further_figures(self.by_class[0])
-        return metrics, intervals
+        return Scores(metrics=metrics, metric_intervals=intervals)
 
-    def _band(self, pooled: Pooled, resamples: Resamples, places: Array, curve: Array) -> Array:
+    def _band(self, ranked: Ranked, resamples: Resamples, places: Array, curve: Array) -> Array:
         """Each resample gets half a contrary observation at each end, as under Jeffreys' prior. Reweighting alone
         would give a band of no width wherever the observed rate is 0 or 1."""
-        events, others = resamples.pooled.events.copy(), resamples.pooled.others.copy()
-        observation = pooled.total / max(self._reach.units, len(pooled.z))
+        events, others = resamples.ranked.events.copy(), resamples.ranked.others.copy()
+        observation = ranked.total / max(self._margin.units, len(ranked.z))
         events[:, 0] += observation * self.rng.standard_gamma(0.5, RESAMPLES)
         others[:, -1] += observation * self.rng.standard_gamma(0.5, RESAMPLES)
         cells = np.searchsorted(resamples.starts, places, side="right") - 1
-        rates = np.array([kernels.isotonic(*sides) for sides in zip(events, others)])[:, cells]
-        stretch = self._reach.quantile * self._reach.inflation / NORMAL_95
+        rates = np.array([isotonic(*sides) for sides in zip(events, others)])[:, cells]
+        stretch = self._margin.quantile * self._margin.inflation / NORMAL_95
         lower, upper = curve + stretch * (np.quantile(rates, [0.025, 0.975], axis=0) - curve)
         return np.clip([np.minimum(lower, curve), np.maximum(upper, curve)], 0, 1)
 
-    def _reliability(self, label: str, pooled: Pooled, resamples: Resamples) -> Reliability:
-        places = curves.curve_places(pooled)
-        curve = kernels.isotonic(pooled.events, pooled.others)[places]
-        lower, upper = self._band(pooled, resamples, places, curve)
-        edges, shares = curves.risk_histogram(pooled)
-        return {
-            "class": label,
-            "rate": pooled.rate,
-            "events": float(pooled.events.sum()),
-            "predicted": likelihood.risk(pooled.z[places]),
-            "observed": curve,
-            "lower": lower,
-            "upper": upper,
-            "edges": edges,
-            "shares": shares,
-        }
+    def _reliability(self, label: str, ranked: Ranked, resamples: Resamples) -> Reliability:
+        places = _curve_places(ranked)
+        curve = isotonic(ranked.events, ranked.others)[places]
+        lower, upper = self._band(ranked, resamples, places, curve)
+        edges, shares = _histogram(ranked)
+        return Reliability(
+            label=label,
+            rate=ranked.rate,
+            events=float(ranked.events.sum()),
+            predicted=likelihood.risk(ranked.z[places]),
+            observed=curve,
+            lower=lower,
+            upper=upper,
+            edges=edges,
+            shares=shares,
+        )
 
+    def _treat_all(self, thresholds: Array | float) -> Array:
+        rate = self.by_class[0].rate
+        return _net_benefit([rate, 1 - rate], thresholds)
+
+    @np.errstate(invalid="ignore")
     def _at_threshold(self, threshold: float, table: Array, resampled: Array) -> AtThreshold:
-        events, others = self._class_units[0]
-        units = {"sensitivity": events, "specificity": others}
-        shares, drawn, intervals = curves.threshold_shares(table), curves.threshold_shares(resampled), {}
-        for name, (value, among) in shares.items():
-            reach = Reach(units.get(name, self._reach.units), self.widening)
-            intervals[name] = reach.share(float(value), drawn[name][0], units.get(name, float(among) * reach.units))
-        at, rate = np.array(threshold), self.by_class[0].rate
-        benefit = float(curves.net_benefit(table[0], table[1], at))
-        intervals["net_benefit"] = self._reach.plain(benefit, curves.net_benefit(resampled[0], resampled[1], at))
-        return {
-            "threshold": threshold,
-            "flagged": float(table[0] + table[1]),
-            "sensitivity": float(shares["sensitivity"][0]),
-            "specificity": float(shares["specificity"][0]),
-            "ppv": float(shares["ppv"][0]),
-            "npv": float(shares["npv"][0]),
-            "net_benefit": benefit,
-            "treat_all": float(curves.net_benefit(rate, 1 - rate, at)),
-            "intervals": intervals,
-        }
+        y = self.data.outcomes[0]
+        values = {"net_benefit": float(_net_benefit(table, threshold))}
+        intervals = {"net_benefit": self._margin.plain(values["net_benefit"], _net_benefit(resampled, threshold))}
+        # Each share is of two cells of the confusion table, and rests on the events, the others, or all the rows.
+        for name, right, wrong, rows in (
+            ("sensitivity", 0, 2, y),
+            ("specificity", 3, 1, 1 - y),
+            ("ppv", 0, 1, None),
+            ("npv", 3, 2, None),
+        ):
+            among = table[right] + table[wrong]
+            values[name] = float(table[right] / among)
+            drawn = resampled[right] / (resampled[right] + resampled[wrong])
+            if rows is None:
+                intervals[name] = self._margin.share(values[name], drawn, float(among))
+            else:
+                intervals[name] = self._margin_among(rows).share(values[name], drawn)
+        flagged, treat_all = float(table[0] + table[1]), float(self._treat_all(threshold))
+        return AtThreshold(threshold=threshold, flagged=flagged, treat_all=treat_all, intervals=intervals, **values)
 
-    def assessment(self, instead: Mapping[str, float] | None = None, table: Array | None = None) -> Assessment:
+    def _add_decisions(self, assessment: Assessment, table: Array | None) -> None:
+        cuts = likelihood.logit(with_curve(self.thresholds))
+        if table is None:
+            table = self.by_class[0].confusion(cuts)
+        resampled = self._resamples[0].ranked.confusion(cuts)
+        size = len(_THRESHOLDS)
+        benefit = _net_benefit(table[:, :size], _THRESHOLDS)
+        half = self._margin.half_width(_net_benefit(resampled[..., :size], _THRESHOLDS))
+        assessment.decision_curve = DecisionCurve(
+            threshold=_THRESHOLDS,
+            net_benefit=benefit,
+            lower=benefit - half,
+            upper=benefit + half,
+            treat_all=self._treat_all(_THRESHOLDS),
+        )
+        for k, threshold in enumerate(self.thresholds, size):
+            assessment.thresholds.append(self._at_threshold(threshold, table[..., k], resampled[..., k]))
+
+    def assessment(self, instead: Metrics | None = None, table: Array | None = None) -> Assessment:
         """`table` is a better estimate of the confusion table, at `with_curve(thresholds)`."""
-        metrics, intervals = self.metrics(instead)
-        reliability = [self._reliability(*one) for one in zip(self.labels, self.by_class, self._resamples)]
-        result: Assessment = {"metrics": metrics, "metric_intervals": intervals, "reliability": reliability}
-        if len(self.by_class) > 1:
-            if len(self.thresholds):
-                raise InputError("eval.thresholds needs an outcome with two classes.")
-            return result
-        at, rate, curve = with_curve(self.thresholds), self.by_class[0].rate, slice(len(curves.THRESHOLDS))
-        table = curves.confusion(self.by_class[0], likelihood.logit(at)) if table is None else table
-        resampled = curves.confusion(self._resamples[0].pooled, likelihood.logit(at))
-        benefit = curves.net_benefit(table[0], table[1], at)[curve]
-        half = self._reach.half_width(curves.net_benefit(resampled[0], resampled[1], at))[curve]
-        result["decision_curve"] = {
-            "threshold": curves.THRESHOLDS,
-            "net_benefit": benefit,
-            "lower": benefit - half,
-            "upper": benefit + half,
-            "treat_all": curves.net_benefit(rate, 1 - rate, curves.THRESHOLDS),
-        }
-        if len(self.thresholds):
-            result["thresholds"] = [
-                self._at_threshold(threshold, table[..., k], resampled[..., k])
-                for k, threshold in enumerate(self.thresholds, len(curves.THRESHOLDS))
-            ]
-        return result
+        found = self.scores(instead)
+        assessment = Assessment(
+            metrics=found.metrics,
+            metric_intervals=found.metric_intervals,
+            reliability=list(map(self._reliability, self.labels, self.by_class, self._resamples)),
+            bends=[bend_of(self.data, k, ranked) for k, ranked in enumerate(self.by_class)],
+        )
+        if len(self.by_class) == 1:
+            self._add_decisions(assessment, table)
+        elif self.thresholds:
+            raise InputError("eval.thresholds needs an outcome with two classes.")
+        return assessment

@@ -16,7 +16,7 @@ import numpy as np
 
 from logitlab.core import likelihood
 from logitlab.core.compiled import Array
-from logitlab.metrics.pooled import Pooled
+from logitlab.metrics.pooled import Ranked
 
 RESAMPLES = 400
 NORMAL_95 = 1.959964
@@ -49,21 +49,22 @@ class Predictions:
 
 
 class Resamples(NamedTuple):
-    pooled: Pooled  # with weights as (resamples, cells)
+    ranked: Ranked  # with weights as (resamples, cells)
     starts: Array  # for each cell, the position of its first prediction among the distinct ones
 
 
-def _cells(pooled: Pooled, thresholds: Array) -> tuple[Array, Array]:
+def _cells(ranked: Ranked, thresholds: Array) -> tuple[Array, Array]:
     """Where each cell starts, and its log-odds. No cell lies across a threshold."""
-    size = len(pooled.z)
+    size = len(ranked.z)
     if size <= 4 * _CUTS:
-        return np.arange(size), pooled.z
-    steps, finite = np.linspace(0, 1, _CUTS, endpoint=False), pooled.z[np.isfinite(pooled.z)]
-    by_rank = [np.searchsorted(np.cumsum(side), steps * side.sum()) for side in (pooled.events, pooled.others)]
+        return np.arange(size), ranked.z
+    steps = np.linspace(0, 1, _CUTS, endpoint=False)
+    finite = ranked.z[np.isfinite(ranked.z)]
+    by_rank = [np.searchsorted(np.cumsum(side), steps * side.sum()) for side in (ranked.events, ranked.others)]
     values = np.append(finite[0] + steps * (finite[-1] - finite[0]), likelihood.logit(thresholds))
-    by_value = np.minimum(np.searchsorted(pooled.z, values), size - 1)
+    by_value = np.minimum(np.searchsorted(ranked.z, values), size - 1)
     starts = np.unique(np.concatenate([*by_rank, by_value, [0, 1, size - 1]]))
-    return starts, np.add.reduceat(pooled.z * pooled.weights, starts) / np.add.reduceat(pooled.weights, starts)
+    return starts, np.add.reduceat(ranked.z * ranked.weights, starts) / np.add.reduceat(ranked.weights, starts)
 
 
 def _reweighting(data: Predictions, rng: np.random.Generator) -> tuple[Array, Array | float, Array]:
@@ -71,7 +72,8 @@ def _reweighting(data: Predictions, rng: np.random.Generator) -> tuple[Array, Ar
 
     The weight of a unit of k observations has 1/k of the relative variance of one.
     """
-    count, counts = int(data.units.max()) + 1, data.unit_counts
+    count = int(data.units.max()) + 1
+    counts = data.unit_counts
     if count > _MOST_UNITS:
         bundles = (rng.permutation(count) % _MOST_UNITS)[data.units]
         following = 1.0 if counts is None else counts[data.units] ** -0.5
@@ -81,7 +83,7 @@ def _reweighting(data: Predictions, rng: np.random.Generator) -> tuple[Array, Ar
 
 
 def resample(
-    data: Predictions, by_class: Sequence[Pooled], thresholds: Array, rng: np.random.Generator
+    data: Predictions, by_class: Sequence[Ranked], thresholds: Array, rng: np.random.Generator
 ) -> list[Resamples]:
     """Each class's pooled predictions under the same reweightings of the units."""
     from scipy import sparse
@@ -93,17 +95,17 @@ def resample(
         return np.ascontiguousarray(moving.T) + np.bincount(cells, weights * (1 - following + _ROUNDING), size)
 
     resamples = []
-    for z, y, pooled in zip(data.log_odds, data.outcomes, by_class):
-        starts, cell_z = _cells(pooled, thresholds)
-        cells = np.maximum(np.searchsorted(pooled.z[starts], z, side="right") - 1, 0)
+    for z, y, ranked in zip(data.log_odds, data.outcomes, by_class):
+        starts, cell_z = _cells(ranked, thresholds)
+        cells = np.maximum(np.searchsorted(ranked.z[starts], z, side="right") - 1, 0)
         events, others = (reweighted(data.weights * share, cells, len(starts)) for share in (y, 1 - y))
-        scale = pooled.total / (events.sum(axis=1) + others.sum(axis=1))[:, None]
-        resamples.append(Resamples(Pooled(cell_z, events * scale, others * scale), starts))
+        scale = ranked.total / (events.sum(axis=1) + others.sum(axis=1))[:, None]
+        resamples.append(Resamples(Ranked(cell_z, events * scale, others * scale), starts))
     return resamples
 
 
 @dataclass(frozen=True)
-class Reach:
+class Margin:
     """Turns a figure's resamples into its 95% interval."""
 
     units: float  # the effective number that the figure rests on
@@ -127,29 +129,33 @@ class Reach:
         with np.errstate(invalid="ignore"):
             return self.quantile * self.inflation * resampled.std(axis=0)
 
-    def plain(self, value: float, resampled: Array, floor: float = -math.inf) -> list[float]:
+    def plain(self, value: float, resampled: Array, low: float = -math.inf, high: float = math.inf) -> list[float]:
         half = float(self.half_width(resampled))
-        return [max(value - half, floor), value + half] if math.isfinite(half + value) else [math.nan, math.nan]
+        if not math.isfinite(half + value):
+            return [math.nan, math.nan]
+        return [max(value - half, low), min(value + half, high)]
 
-    def positive(self, value: float, resampled: Array) -> list[float]:
+    def logarithmic(self, value: float, resampled: Array) -> list[float]:
         """Symmetric in the logarithm, as a mean loss is skewed."""
         with np.errstate(all="ignore"):
-            factor = np.exp(self.half_width(np.log(resampled)))
-        return [value / float(factor), value * float(factor)]
+            factor = float(np.exp(self.half_width(np.log(resampled))))
+        return [value / factor, value * factor]
 
-    def share(self, value: float, resampled: Array, observations: float) -> list[float]:
+    def share(self, value: float, resampled: Array, among: float = 1.0) -> list[float]:
         """Wilson's interval, on as many observations as would give the resamples' variance.
 
-        A share of 0 or 1 never moves under reweighting, so there the number of `observations` is used.
+        A share of 0 or 1 never moves under reweighting, so there the units are counted, of which it is taken `among`
+        this fraction.
         """
         half = float(self.half_width(resampled))
         if math.isnan(half + value):
             return [math.nan, math.nan]
-        value, seen = min(max(value, 0.0), 1.0), float(resampled.mean())
-        if min(seen, 1 - seen) > _ROUNDING:
-            doubt = half**2 / (seen * (1 - seen))
+        value = min(max(value, 0.0), 1.0)
+        mean = float(resampled.mean())
+        if min(mean, 1 - mean) > _ROUNDING:
+            z2_per_n = half**2 / (mean * (1 - mean))
         else:
-            doubt = self.quantile**2 / observations
-        middle, reach = value + doubt / 2, math.sqrt(doubt * value * (1 - value) + doubt**2 / 4)
-        lower, upper = (middle - reach) / (1 + doubt), (middle + reach) / (1 + doubt)
-        return [min(max(lower, 0.0), value), max(min(upper, 1.0), value)]
+            z2_per_n = self.quantile**2 / (among * self.units)
+        centre = (value + z2_per_n / 2) / (1 + z2_per_n)
+        half = math.sqrt(z2_per_n * value * (1 - value) + z2_per_n**2 / 4) / (1 + z2_per_n)
+        return [min(max(centre - half, 0.0), value), max(min(centre + half, 1.0), value)]
