@@ -1,11 +1,14 @@
 """task=calibrate: any model's risks from a table, or a saved model on new data."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NotRequired, TypedDict
+from typing import Any
 
 import numpy as np
+from msgspec import structs
 
+from logitlab.config.schema import EvalSettings, TableSettings
 from logitlab.core import likelihood
 from logitlab.core.compiled import Array
 from logitlab.core.seeds import keyed_rng
@@ -13,117 +16,133 @@ from logitlab.data.dataset import Dataset
 from logitlab.data.readers import open_table
 from logitlab.data.tables import outcomes_of
 from logitlab.errors import InputError
-from logitlab.evaluation.diagnosis import Diagnosis, diagnose
-from logitlab.evaluation.records import CALIBRATION, VERSION, Stamp
-from logitlab.evaluation.scheme import checked_thresholds
-from logitlab.metrics.assessment import Assessment, Assessor
-from logitlab.metrics.faults import Bend, bend_of
-from logitlab.metrics.resampling import Predictions
-from logitlab.model.data_summary import DataRecord, describe_data
-from logitlab.model.model import Model
-from logitlab.settings import Settings, choice
+from logitlab.evaluation.heldout import HeldOut
+from logitlab.evaluation.validation import Units, unscored_rows
+from logitlab.metrics.assessed import Assessment, Metrics
+from logitlab.metrics.faults import diagnosis
+from logitlab.model.data_summary import AboutData, conclusion, data_findings, describe_data
+from logitlab.model.scorer import Scorer
+from logitlab.store.migrations import CALIBRATION, VERSION
+from logitlab.store.records import Record, Shared
+from logitlab.words import of_validation as words
+from logitlab.words.findings import Finding, by_severity
 
 
-class Update(TypedDict):
+class Update(Record):
     """The new model's log-odds are `intercept + slope *` the old one's."""
 
-    intercept: float
-    slope: float
+    intercept: Shared[float]
+    slope: Shared[float]
 
 
-class CalibrationResult(Stamp, DataRecord, Assessment, Diagnosis):
-    title: str
-    bends: list[Bend]  # for the event, or each class
-    update: NotRequired[Update]
+class CalibrationResult(Assessment, kw_only=True):
+    format: Shared[str] = CALIBRATION
+    format_version: Shared[int] = VERSION
+    title: Shared[str]
+    n_rows: Shared[int]
+    event: Shared[str | None]
+    missing: Shared[dict[str, int]]
+    rows_dropped: Shared[int]
+    data: Shared[AboutData]
+    update: Shared[Update | None] = None
+    findings: Shared[list[Finding]] = []
+    headline: str = ""
+    finding: str = ""
+    needs_attention: bool = False
+    command: Shared[str] = ""
+    changed: Shared[dict[str, Any]] = {}
+    versions: Shared[dict[str, str]] = {}
+
+    def __post_init__(self) -> None:
+        if self.findings:
+            for name, value in conclusion(self.findings).items():
+                setattr(self, name, value)
 
 
-def calibrate(data: Dataset, log_odds: Array, title: str, seed: int, thresholds: Any = ()) -> CalibrationResult:
-    rows, outcomes = np.arange(len(data.y)), data.one_hot(data.y)
-    if data.groups is None:
-        predictions = Predictions(log_odds, outcomes, data.w, rows, data.counts)
-    else:
-        predictions = Predictions(log_odds, outcomes, data.w, data.groups, rows=rows)
-    rng = keyed_rng(seed, "bootstrap")
-    assessment = Assessor(predictions, data.scored_classes, rng, checked_thresholds(thresholds)).assessment()
-    bends = [bend_of(predictions, k) for k in range(len(log_odds))]
-    return {
-        "format": CALIBRATION,
-        "format_version": VERSION,
-        "title": title,
-        **describe_data(data),
-        **diagnose({**assessment, "bends": bends}),
-        **assessment,
-        "bends": bends,
-    }
+def concluded(result: CalibrationResult, others: Sequence[Finding] = ()) -> CalibrationResult:
+    """With the findings that follow from its figures."""
+    findings = diagnosis(result)
+    if result.update:
+        findings.append(words.figures_are_of_old_model(result.update.intercept, result.update.slope))
+    return structs.replace(result, findings=by_severity([*findings, *others]))
 
 
-def _without_filling(settings: Settings) -> Settings:
-    return settings | {"missing": "error" if settings["missing"] == "error" else "drop"}
+def _assessed(data: Dataset, log_odds: Array, title: str, seed: int, validation: EvalSettings) -> CalibrationResult:
+    rows = np.arange(len(data.y))
+    units = Units(data, data.observations.counts if data.observations.groups is None else None)
+    held_out = HeldOut(units, rows, 0 * rows, data.w, log_odds)
+    assessment = held_out.assessor(keyed_rng(seed, "bootstrap"), validation.thresholds).assessment()
+    return CalibrationResult(title=title, **describe_data(data), **structs.asdict(assessment))
 
 
-def of_column(source: Any, settings: Settings, seed: int, thresholds: Any = ()) -> CalibrationResult:
-    if settings["target"] is None:
+def _without_filling(settings: TableSettings) -> TableSettings:
+    return settings.but(missing="error" if settings.missing == "error" else "drop")
+
+
+def of_column(source: Any, settings: TableSettings, seed: int, validation: EvalSettings) -> CalibrationResult:
+    if settings.target is None:
         raise InputError("task=calibrate needs data.target, the outcome that data.prediction gives the risk of.")
-    name = settings["prediction"]
-    sheet = open_table(source, [settings["target"], name], settings)
+    name = settings.prediction
+    assert name is not None
+    sheet = open_table(source, [settings.target, name], settings)
     title = sheet.names[sheet.find(name, "data.prediction")]
     data = outcomes_of(sheet, _without_filling(settings), aside={name: "risks"})
-    return calibrate(data, likelihood.logit(data.aside[name].values)[None], title, seed, thresholds)
+    result = _assessed(data, likelihood.logit(data.aside[name].values)[None], title, seed, validation)
+    return concluded(result, data_findings(data))
 
 
-def _scored_rows(model: Model, source: Any, settings: Settings) -> tuple[Dataset, Array]:
-    """The rows that have both an outcome and a risk, and their log-odds."""
-    if settings["event"] is not None and str(settings["event"]) != model.event:
-        raise InputError(f"data.event cannot be {settings['event']}, as the model gives the risk of {model.event}.")
-    settings = _without_filling(settings) | {"target": settings["target"] or model.target}
-    sheet = open_table(source, [settings["target"], *model.scorer.inputs], settings)
-    data = outcomes_of(sheet, settings, model.classes)
-    log_odds = model.log_odds(sheet)[:, np.searchsorted(sheet.row_numbers, data.source_rows)]
-    unscored = np.isnan(log_odds).any(axis=0)
-    if not unscored.any():
-        return data, log_odds
-    cause = f"The model cannot score {len(np.unique(data.units[unscored])):,} of the rows"
-    advice = "for a missing value or an unseen level. task=predict gives each row's reason."
-    if unscored.all() or settings["missing"] == "error":
-        raise InputError(f"{cause}, {advice}")
-    kept, known = data.take(np.flatnonzero(~unscored)), data.dropped_known + float(data.w[unscored].sum())
+def _without(data: Dataset, unscored: Array) -> Dataset:
+    kept = data.take(np.flatnonzero(~unscored))
+    known = data.dropped_known + float(data.w[unscored].sum())
     events = data.dropped_known * (data.dropped_rate or 0) + float(data.w[unscored] @ (data.y[unscored] == 1))
     dropped = data.rows_dropped + data.n_rows - kept.n_rows
-    notes = (*data.notes, f"{cause}, {advice}")
-    kept = replace(kept, rows_dropped=dropped, dropped_known=known, dropped_rate=events / known, notes=notes)
-    return kept, log_odds[:, ~unscored]
+    return replace(kept, rows_dropped=dropped, dropped_known=known, dropped_rate=events / known)
 
 
-def _line(result: CalibrationResult, update: str) -> Update:
-    metrics = result["metrics"]
+def _line(metrics: Metrics, update: str) -> Update:
     if not math.isfinite(metrics["calibration_intercept"]):
         raise InputError(f"update={update} needs both outcomes among the new rows.")
     if update == "intercept":
-        return {"intercept": metrics["calibration_intercept"], "slope": 1.0}
+        return Update(metrics["calibration_intercept"], 1.0)
     if not 0 < metrics["calibration_slope"] < math.inf:
         raise InputError(
             f"update=slope needs a finite slope above 0, and these rows give {metrics['calibration_slope']:.3g}. "
             "Use update=intercept, or fit a new model."
         )
-    return {"intercept": metrics["slope_model_intercept"], "slope": metrics["calibration_slope"]}
+    return Update(metrics["slope_model_intercept"], metrics["calibration_slope"])
 
 
 def of_model(
-    model: Model, source: Any, settings: Settings, seed: int, thresholds: Any = (), update: str | None = None
-) -> tuple[CalibrationResult, Model | None]:
-    """The figures are those of the model as it was given. With an `update`, a recalibrated model comes too."""
+    scorer: Scorer,
+    target: str,
+    source: Any,
+    settings: TableSettings,
+    seed: int,
+    validation: EvalSettings,
+    update: str | None = None,
+) -> CalibrationResult:
+    """The figures are those of the model as it was given, on the rows that have both an outcome and a risk."""
+    event = scorer.classes[1] if len(scorer.classes) == 2 else None
+    if update is not None and event is None:
+        raise InputError("update needs a model of two classes.")
+    if settings.event is not None and str(settings.event) != event:
+        raise InputError(f"data.event cannot be {settings.event}, as the model gives the risk of {event}.")
+    target = settings.target or target
+    settings = _without_filling(settings).but(target=target)
+    sheet = open_table(source, [target, *scorer.inputs], settings)
+    data = outcomes_of(sheet, settings, scorer.classes)
+    log_odds = scorer.log_odds(sheet)[:, np.searchsorted(sheet.row_numbers, data.source_rows)]
+    unscored = np.isnan(log_odds).any(axis=0)
+    findings = list(data_findings(data))
+    if count := len(np.unique(data.units[unscored])):
+        if unscored.all() or settings.missing == "error":
+            raise InputError(
+                f"The model cannot score {count:,} of the rows, for a missing value or an unseen level. "
+                "task=predict gives each row's reason."
+            )
+        data = _without(data, unscored)
+        findings += unscored_rows(count, data.n_rows)
+    result = _assessed(data, log_odds[:, ~unscored], "the model", seed, validation)
     if update is not None:
-        choice("update", update, ["intercept", "slope"])
-        if model.event is None:
-            raise InputError("update needs a model of two classes.")
-    data, log_odds = _scored_rows(model, source, settings)
-    result = calibrate(data, log_odds, "the model", seed, thresholds)
-    if update is None:
-        return result, None
-    line = result["update"] = _line(result, update)
-    result["finding"] += (
-        f" These figures are the old model's. The new model's log-odds are {line['intercept']:.3g} plus "
-        f"{line['slope']:.3g} times the old; that line was fitted to these rows, so check it on others."
-    )
-    note = f"The {'intercept was' if update == 'intercept' else 'intercept and slope were'} refitted"
-    return result, model.recalibrated(line["intercept"], line["slope"], f"{note} on {data.n_rows:,} new rows.")
+        result.update = _line(result.metrics, update)
+    return concluded(result, findings)
