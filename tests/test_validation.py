@@ -36,7 +36,7 @@ def risks_by_statsmodels(train, test, columns):
 class Spy(ClassifierMixin, BaseEstimator):
     """Notes the first column of the rows that it learns from and of those that it scores."""
 
-    seen = []  # noqa: RUF012
+    seen = []
 
     def fit(self, X, y):
         self.learnt_, self.rate_ = set(X[:, 0]), np.mean(y)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
-from logitlab.config.schema import EvalSettings, TableSettings
 from logitlab.core import likelihood
 from logitlab.core.compiled import Array
 from logitlab.core.seeds import keyed_rng
@@ -54,9 +53,11 @@ class CalibrationResult(Assessment, kw_only=True):
     versions: Shared[dict[str, str]] = {}
 
     def __post_init__(self) -> None:
-        if self.findings:
-            for name, value in conclusion(self.findings).items():
-                setattr(self, name, value)
+        for name, value in conclusion(self.findings).items():
+            setattr(self, name, value)
+
+    def __or__(self, fields: Any) -> "CalibrationResult":  # TRANSITION
+        return structs.replace(self, **fields)
 
 
 def concluded(result: CalibrationResult, others: Sequence[Finding] = ()) -> CalibrationResult:
@@ -67,27 +68,27 @@ def concluded(result: CalibrationResult, others: Sequence[Finding] = ()) -> Cali
     return structs.replace(result, findings=by_severity([*findings, *others]))
 
 
-def _assessed(data: Dataset, log_odds: Array, title: str, seed: int, validation: EvalSettings) -> CalibrationResult:
+def _assessed(data: Dataset, log_odds: Array, title: str, seed: int, thresholds: Sequence[float]) -> CalibrationResult:
     rows = np.arange(len(data.y))
     units = Units(data, data.observations.counts if data.observations.groups is None else None)
     held_out = HeldOut(units, rows, 0 * rows, data.w, log_odds)
-    assessment = held_out.assessor(keyed_rng(seed, "bootstrap"), validation.thresholds).assessment()
+    assessment = held_out.assessor(keyed_rng(seed, "bootstrap"), thresholds).assessment()
     return CalibrationResult(title=title, **describe_data(data), **structs.asdict(assessment))
 
 
-def _without_filling(settings: TableSettings) -> TableSettings:
-    return settings.but(missing="error" if settings.missing == "error" else "drop")
+def _without_filling(settings: Any) -> Any:
+    return settings | {"missing": "error" if settings["missing"] == "error" else "drop"}
 
 
-def of_column(source: Any, settings: TableSettings, seed: int, validation: EvalSettings) -> CalibrationResult:
-    if settings.target is None:
+def of_column(source: Any, settings: Any, seed: int, thresholds: Sequence[float]) -> CalibrationResult:
+    if settings["target"] is None:
         raise InputError("task=calibrate needs data.target, the outcome that data.prediction gives the risk of.")
-    name = settings.prediction
+    name = settings["prediction"]
     assert name is not None
-    sheet = open_table(source, [settings.target, name], settings)
+    sheet = open_table(source, [settings["target"], name], settings)
     title = sheet.names[sheet.find(name, "data.prediction")]
     data = outcomes_of(sheet, _without_filling(settings), aside={name: "risks"})
-    result = _assessed(data, likelihood.logit(data.aside[name].values)[None], title, seed, validation)
+    result = _assessed(data, likelihood.logit(data.aside[name].values)[None], title, seed, thresholds)
     return concluded(result, data_findings(data))
 
 
@@ -116,33 +117,33 @@ def of_model(
     scorer: Scorer,
     target: str,
     source: Any,
-    settings: TableSettings,
+    settings: Any,
     seed: int,
-    validation: EvalSettings,
+    thresholds: Sequence[float],
     update: str | None = None,
 ) -> CalibrationResult:
     """The figures are those of the model as it was given, on the rows that have both an outcome and a risk."""
     event = scorer.classes[1] if len(scorer.classes) == 2 else None
     if update is not None and event is None:
         raise InputError("update needs a model of two classes.")
-    if settings.event is not None and str(settings.event) != event:
-        raise InputError(f"data.event cannot be {settings.event}, as the model gives the risk of {event}.")
-    target = settings.target or target
-    settings = _without_filling(settings).but(target=target)
+    if settings["event"] is not None and str(settings["event"]) != event:
+        raise InputError(f"data.event cannot be {settings['event']}, as the model gives the risk of {event}.")
+    target = settings["target"] or target
+    settings = _without_filling(settings) | {"target": target}
     sheet = open_table(source, [target, *scorer.inputs], settings)
     data = outcomes_of(sheet, settings, scorer.classes)
     log_odds = scorer.log_odds(sheet)[:, np.searchsorted(sheet.row_numbers, data.source_rows)]
     unscored = np.isnan(log_odds).any(axis=0)
     findings = list(data_findings(data))
     if count := len(np.unique(data.units[unscored])):
-        if unscored.all() or settings.missing == "error":
+        if unscored.all() or settings["missing"] == "error":
             raise InputError(
                 f"The model cannot score {count:,} of the rows, for a missing value or an unseen level. "
                 "task=predict gives each row's reason."
             )
         data = _without(data, unscored)
         findings += unscored_rows(count, data.n_rows)
-    result = _assessed(data, log_odds[:, ~unscored], "the model", seed, validation)
+    result = _assessed(data, log_odds[:, ~unscored], "the model", seed, thresholds)
     if update is not None:
         result.update = _line(result.metrics, update)
     return concluded(result, findings)

@@ -1,10 +1,10 @@
 """Several entries on the same splits, with a verdict."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypedDict
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from logitlab.core.compiled import Array
-from logitlab.core.inference import intervals
+from msgspec import structs
+
 from logitlab.core.problem import MAX_TERMS
 from logitlab.core.seeds import keyed_rng
 from logitlab.data.dataset import Dataset
@@ -12,39 +12,51 @@ from logitlab.data.splits import TooFewRows
 from logitlab.errors import InputError
 from logitlab.evaluation.execution import Engine, Progress
 from logitlab.evaluation.performance import Run
-from logitlab.evaluation.records import COMPARISON, VERSION, Stamp, Verdict
 from logitlab.evaluation.results import Result, result_of
-from logitlab.evaluation.scheme import Scheme
 from logitlab.evaluation.trial import Attempt, evaluate
 from logitlab.evaluation.validation import validation_for
-from logitlab.evaluation.verdict import verdict
+from logitlab.evaluation.verdict import Verdict, verdict
 from logitlab.methods.entry import BASE_RATE, Entry
 from logitlab.model.analysis import Analysis, analyse
-from logitlab.model.data_summary import DataRecord, describe_data
-from logitlab.settings import choice
+from logitlab.model.data_summary import AboutData, conclusion, data_findings, describe_data
+from logitlab.store.migrations import COMPARISON, VERSION
+from logitlab.store.records import Record, Shared
 from logitlab.strategies import tuning
+from logitlab.words import of_validation as words
+from logitlab.words.findings import Finding, by_severity
 
 _MOST_PATH_TERMS = MAX_TERMS // 5  # the path is dozens of fits, for a figure
 
 
-class SlopePath(TypedDict):
-    values: Array  # the prior SDs
-    chosen: float
-    slopes: dict[str, Array]
+class ComparisonResult(Record, kw_only=True):
+    format: Shared[str] = COMPARISON
+    format_version: Shared[int] = VERSION
+    n_rows: Shared[int]
+    event: Shared[str | None]
+    missing: Shared[dict[str, int]]
+    rows_dropped: Shared[int]
+    data: Shared[AboutData]
+    verdict: Shared[Verdict]
+    results: Shared[list[Result]]
+    prior_path: Shared[dict[str, Any] | None] = None  # a `path` and a `tuning`, as in a tuned fit's details
+    findings: Shared[list[Finding]] = []  # of the verdict and the data, the most severe first
+    headline: str = ""
+    finding: str = ""
+    needs_attention: bool = False
+    command: Shared[str] = ""
+    changed: Shared[dict[str, Any]] = {}
+    versions: Shared[dict[str, str]] = {}
+
+    def __post_init__(self) -> None:
+        self.findings = self.findings or self.verdict.findings
+        for name, value in conclusion(self.findings).items():
+            setattr(self, name, value)
+
+    def __or__(self, fields: Any) -> "ComparisonResult":  # TRANSITION
+        return structs.replace(self, **fields)
 
 
-class PriorPath(TypedDict):
-    path: SlopePath
-    tuning: tuning.Tuning
-
-
-class ComparisonResult(Stamp, DataRecord):
-    verdict: Verdict
-    results: list[Result]
-    prior_path: PriorPath | None
-
-
-def _prior_path(analyses: Sequence[Analysis], seed: int) -> PriorPath | None:
+def _prior_path(analyses: Sequence[Analysis], seed: int) -> dict[str, Any] | None:
     """The slopes of the mode, and the held-out loss, as the prior weakens."""
     plain = [
         (one.entry.prior, fit)
@@ -80,49 +92,57 @@ def _analysis(entry: Entry, data: Dataset, attempt: Attempt, interval: str) -> A
 def compare(
     entries: Sequence[Entry],
     data: Dataset,
-    scheme: Scheme,
+    settings: Any,
     seed: int,
     engine: Engine,
     progress: Progress,
-    command_for: Callable[[Entry], str],
+    provenance_of: Callable[[Entry], dict[str, Any]],
     interval: str = "auto",
     test: Dataset | None = None,
 ) -> ComparisonResult:
-    if scheme.kind is None:
+    if settings.kind is None:
         raise InputError("A comparison needs held-out rows, so eval.folds must be 2 or more.")
     if all(entry.name != BASE_RATE for entry in entries):
         shared = {key: getattr(entries[0], key) for key in ("population_prevalence", "multiclass")}
         entries = [*entries, Entry.of(BASE_RATE, **shared)]
-    choice("interval", interval, intervals.METHODS)
-    validation = validation_for(scheme, data, test, seed)
+    validation = validation_for(settings, data, test, seed)
     attempts = evaluate(progress(entries, "Fitting all rows", len(entries)), data, (seed, "all"))
-    run = Run(validation, data, entries, attempts, scheme.risk_thresholds, seed, engine, progress)
+    run = Run(
+        validation,
+        data,
+        entries,
+        attempts,
+        getattr(settings, "risk_thresholds", settings.thresholds),
+        seed,
+        engine,
+        progress,
+    )
     analyses = [_analysis(entry, data, attempt, interval) for entry, attempt in zip(entries, attempts)]
-    results, each = list[Result](), zip(entries, analyses, attempts, run.performances())
+    each = zip(entries, analyses, attempts, run.performances())
+    results = []
     for entry, analysis, attempt, performance in progress(each, "Intervals", len(entries)):
-        results.append({**result_of(entry, data, analysis, performance, attempt.error), "command": command_for(entry)})
-    return {
-        "format": COMPARISON,
-        "format_version": VERSION,
+        provenance = provenance_of(entry)
+        provenance = {"command": provenance} if isinstance(provenance, str) else provenance  # TRANSITION
+        results.append(result_of(entry, data, analysis, performance, attempt.error, **provenance))
+    judged = verdict(results)
+    return ComparisonResult(
         **describe_data(data),
-        "verdict": verdict(results),
-        "results": results,
-        "prior_path": _prior_path(list(filter(None, analyses)), seed),
-    }
+        verdict=judged,
+        results=results,
+        prior_path=_prior_path(list(filter(None, analyses)), seed),
+        findings=by_severity([*judged.findings, *validation.findings, *data_findings(data)]),
+    )
 
 
-def summary_rows(results: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+def summary_rows(results: Sequence[Result]) -> list[dict[str, Any]]:
     """summary.csv. An entry that never fitted still has a row."""
     rows = []
     for result in results:
-        about, limits = result["evaluation"], result.get("metric_intervals", {"log_loss": (None, None)})
-        infinite = about["n_no_finite_mle"]
-        note = f"{infinite} fits had no finite MLE and predict from the last iterate" if infinite else ""
-        for metric, (lower, upper) in limits.items():
-            rows.append(
-                {"strategy": result["label"], "correction": result["correction"], "metric": metric}
-                | {"value": result["metrics"].get(metric), "lower": lower, "upper": upper}
-                | {key: about[key] for key in ("n_fits", "n_separated", "n_failed")}
-                | {"note": note}
-            )
+        about, note = result.evaluation, ""
+        if about.n_no_finite_mle:
+            note = words.fits_without_mle(about.n_no_finite_mle, about.n_fits, about.kind).text
+        entry = {"strategy": result.label, "correction": result.correction}
+        fits = {"n_fits": about.n_fits, "n_separated": about.n_separated, "n_failed": about.n_failed, "note": note}
+        for metric in result.metric_intervals or ["log_loss"]:
+            rows.append(entry | {"metric": metric} | result.figure(metric)._asdict() | fits)
     return rows

@@ -108,7 +108,9 @@ class HeldOut:
         labels = self.units.data.scored_classes
         concordant, pairs = np.zeros((2, len(labels)))
         ends = np.flatnonzero(np.diff(self.splits)) + 1
-        columns = (np.split(column, ends, axis=-1) for column in (self.log_odds, self.predictions.outcomes, self.weights))
+        columns = (
+            np.split(column, ends, axis=-1) for column in (self.log_odds, self.predictions.outcomes, self.weights)
+        )
         for by_class in map(pool_classes, *columns):
             for k, ranked in enumerate(by_class):
                 if ranked.events.any() and ranked.others.any():
@@ -129,7 +131,9 @@ class HeldOut:
         if np.isfinite(aligned).all() and np.ptp(aligned, axis=1).max() < _CONSTANT:
             aligned[:] = aligned[:, :1]
         unpooled = {"log_loss": float(np.average(self.losses, weights=self.weights))} | self._auc_within_splits()
-        return Assessor(replace(self.predictions, log_odds=aligned), labels, rng, thresholds, _SHARED_TRAINING, unpooled)
+        return Assessor(
+            replace(self.predictions, log_odds=aligned), labels, rng, thresholds, _SHARED_TRAINING, unpooled
+        )
 
     def by(self, column: str, codes: Array, names: Sequence[str], seed: int) -> list[Part]:
         """`codes` gives each row of the data its place among the names."""

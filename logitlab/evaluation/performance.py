@@ -185,7 +185,9 @@ class Run:
         validation, scored = self.validation, self.validation.scored.data
         # Equal for runs that hold out the same rows of the same tables, whatever their predictors.
         tables = repr((self.data.table_id, scored.table_id, scored.classes, entry.population_prevalence))
-        split = _digest(tables, self.data.y, scored.y, len(validation), held_out.rows, held_out.splits, held_out.weights)
+        split = _digest(
+            tables, self.data.y, scored.y, len(validation), held_out.rows, held_out.splits, held_out.weights
+        )
         statuses = Counter(ending.status for ending in endings)
         return Evaluation(
             kind=validation.kind,

@@ -1,7 +1,5 @@
 """The records of how well a set of risks did. A calibration and a validated fit both hold them."""
 
-# ruff: noqa: RUF012
-
 import math
 from typing import Literal, NamedTuple
 
