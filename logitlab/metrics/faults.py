@@ -1,4 +1,4 @@
-"""Whether a set of risks is calibrated, and if not, how. A fault is outside its interval, and large enough to matter."""
+"""Whether a set of risks is calibrated, and if not, how. A fault is outside its interval, and of a size to matter."""
 
 import math
 from collections.abc import Iterator

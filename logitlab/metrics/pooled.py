@@ -1,4 +1,4 @@
-"""Predictions in order, with ties pooled, and their statistics. Every metric comes from this form, so none splits a tie.
+"""Predictions in order, with ties pooled, and their statistics. All metrics come from these, so none splits a tie.
 
 The statistics are compiled, since a bootstrap or a study asks for them thousands of times. Each kernel takes distinct
 log-odds in rising order, and the weight of events and of other rows at each.

@@ -131,3 +131,9 @@ def further_figures(ranked: Ranked) -> dict[str, float]:
         "certain_and_wrong": ranked.events[ranked.z == -np.inf].sum() + ranked.others[ranked.z == np.inf].sum(),
     }
     return {name: float(value) for name, value in figures.items()}
+
+
+def recalibration(ranked: Ranked) -> Any:  # TRANSITION
+    from types import SimpleNamespace
+
+    return SimpleNamespace(**{key.removeprefix("calibration_"): one for key, one in further_figures(ranked).items()})
