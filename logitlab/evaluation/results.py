@@ -1,35 +1,92 @@
 """result.json: everything that the terminal, the report and the tracker show about one entry."""
 
+import math
 from collections.abc import Iterable
 from functools import partial
+from inspect import get_annotations
+from typing import Any
 
-from logitlab.core.inference import intervals
+from msgspec import field, structs
+
+from logitlab.core.inference.term_tests import TermTest
 from logitlab.data.dataset import Dataset
 from logitlab.data.splits import TooFewRows
 from logitlab.errors import InputError
 from logitlab.evaluation.execution import Engine, Progress
 from logitlab.evaluation.performance import Run
-from logitlab.evaluation.records import RESULT, VERSION, Evaluation, Performance, Stamp
+from logitlab.evaluation.records import Performance
 from logitlab.evaluation.scheme import Scheme
 from logitlab.evaluation.trial import Attempt, evaluate
 from logitlab.evaluation.validation import OtherRows, validation_for
 from logitlab.methods.entry import Entry
-from logitlab.model.analysis import Analysis, analyse
-from logitlab.model.data_summary import DataRecord, describe_data
-from logitlab.model.records import Diagnostics, FitRecord, diagnostics, failed_record, fit_record
-from logitlab.settings import choice
+from logitlab.model.analysis import Analysis, Convergence, analyse
+from logitlab.model.coefficients import Coefficient, Group
+from logitlab.model.curves import EffectCurve
+from logitlab.model.data_summary import AboutData, conclusion, describe_data
+from logitlab.model.effects import MarginalEffect
+from logitlab.model.explanation import Separation
+from logitlab.model.influential import InfluenceSummary
+from logitlab.model.paragraph import methods_paragraph
+from logitlab.model.table import TableRow
+from logitlab.store.migrations import RESULT, VERSION
+from logitlab.store.records import Real, Shared
+from logitlab.words import of_fits
+from logitlab.words.findings import Finding, as_text, by_severity
 
 
-class Result(Stamp, DataRecord, FitRecord, Performance):
-    """An entry of a comparison."""
+class _Fitted(Performance, kw_only=True):
+    """Each of these is read from the `Analysis`, by its name. The defaults are those of a fit that raised."""
 
-    label: str
-    title: str
-    correction: str
+    status: Shared[str] = "failed"
+    interval: Shared[str | None] = None
+    interval_note: Shared[str | None] = None
+    separation: Shared[Separation] = field(default_factory=Separation)
+    aliased: Shared[list[str]] = []
+    coefficients: Shared[list[Coefficient]] = []
+    table: Shared[list[TableRow]] = []
+    groups: Shared[dict[str, Group]] = {}
+    log_likelihood: Shared[Real] = math.nan
+    details: Shared[dict[str, Any]] = {}
+    convergence: Shared[Convergence | None] = None
 
 
-class FitResult(Result, Diagnostics):
-    """A fit by itself."""
+class _Diagnosed(_Fitted, kw_only=True):
+    """So are these, but only for a fit by itself, and not for each entry of a comparison."""
+
+    marginal_effects: Shared[list[MarginalEffect]] = []
+    influence: InfluenceSummary | None = None
+    term_tests: Shared[list[TermTest]] = []
+    term_tests_note: Shared[str | None] = None
+    effect_curves: Shared[list[EffectCurve]] = []
+
+
+class Result(_Diagnosed, kw_only=True):
+    format: Shared[str] = RESULT
+    format_version: Shared[int] = VERSION
+    strategy: Shared[str]
+    label: Shared[str]
+    title: Shared[str]
+    correction: Shared[str]
+    settings: Shared[dict[str, Any]]
+    target: Shared[str] = ""
+    n_rows: Shared[int]
+    event: Shared[str | None]
+    missing: Shared[dict[str, int]]
+    rows_dropped: Shared[int]
+    data: Shared[AboutData]
+    findings: Shared[list[Finding]]  # of the fit, its data and its validation, the most severe first
+    headline: str = ""
+    finding: str = ""
+    needs_attention: bool = False
+    brief: str = ""  # what is particular to the strategy
+    methods: Shared[str] = ""
+    command: Shared[str | None] = None
+    changed: Shared[dict[str, Any]] = {}  # the settings that were used and are not defaults
+    versions: Shared[dict[str, str]] = {}
+
+    def __post_init__(self) -> None:
+        for name, value in conclusion(self.findings).items():
+            setattr(self, name, value)
 
 
 def _tracked(progress: Progress, terms: list[int]) -> Iterable[int]:
@@ -37,37 +94,57 @@ def _tracked(progress: Progress, terms: list[int]) -> Iterable[int]:
 
 
 def fit_all_rows(entry: Entry, data: Dataset, seed: int, interval: str, progress: Progress) -> tuple[Attempt, Analysis]:
-    choice("interval", interval, intervals.METHODS)
     (attempt,) = evaluate([entry], data, (seed, "all"))
     if attempt.fitted is None:
         raise InputError(str(attempt.error))
     return attempt, analyse(data, entry, attempt.fitted, interval, partial(_tracked, progress))
 
 
+def _read_off(analysis: Analysis, part: type) -> dict[str, Any]:
+    return {name: getattr(analysis, name) for name in get_annotations(part)}
+
+
 def result_of(
-    entry: Entry, data: Dataset, analysis: Analysis | None, performance: Performance, error: str | None = None
+    entry: Entry,
+    data: Dataset,
+    analysis: Analysis | None,
+    performance: Performance,
+    error: str | None = None,
+    **more: Any,
 ) -> Result:
-    """`analysis` is None for a fit that raised."""
-    return {
-        "format": RESULT,
-        "format_version": VERSION,
-        "label": entry.label,
-        "title": entry.title,
-        "correction": entry.correction_label,
-        **describe_data(data if analysis is None else analysis.data),
-        **(failed_record(entry, error) if analysis is None else fit_record(analysis)),
-        **performance,
-    }
+    """`analysis` is None for a fit that raised. `more` are further fields."""
+    if analysis is None:
+        findings = particular = [of_fits.raised(entry.title, cause=str(error))]
+    else:
+        data, findings = analysis.data, analysis.findings
+        particular = [one for one in analysis.strategy_findings if one.code != of_fits.converged.__name__]
+        more |= _read_off(analysis, _Fitted)
+    # Of two answers, how well the model does comes before that it was fitted. Of two faults, the cause comes first.
+    causes = [one for one in findings if one.needs_attention]
+    rest = [one for one in findings if not one.needs_attention]
+    return Result(
+        strategy=entry.name,
+        label=entry.label,
+        title=entry.title,
+        correction=entry.correction_label,
+        settings=entry.settings(),
+        target=data.target,
+        findings=by_severity([*causes, *performance.evaluation.findings, *rest]),
+        brief=as_text(particular),
+        **describe_data(data),
+        **structs.asdict(performance),
+        **more,
+    )
 
 
-def _with_diagnostics(analysis: Analysis, performance: Performance) -> FitResult:
-    method = performance["evaluation"]["method"] if performance["metrics"] else None
-    return {**result_of(analysis.entry, analysis.data, analysis, performance), **diagnostics(analysis, method)}
+def _with_diagnostics(analysis: Analysis, performance: Performance) -> Result:
+    methods = methods_paragraph(analysis, performance.evaluation.method if performance.metrics else None)
+    diagnostics = _read_off(analysis, _Diagnosed)
+    return result_of(analysis.entry, analysis.data, analysis, performance, methods=methods, **diagnostics)
 
 
-def unevaluated_result(analysis: Analysis, note: str = "There was no held-out evaluation.") -> FitResult:
-    about: Evaluation = {"kind": None, "method": None, "note": note, "sentences": [note]}
-    return _with_diagnostics(analysis, {"metrics": {}, "evaluation": about})
+def unevaluated_result(analysis: Analysis, note: str = "There was no held-out evaluation.") -> Result:
+    return _with_diagnostics(analysis, Performance())
 
 
 def fit_result(
@@ -78,7 +155,7 @@ def fit_result(
     engine: Engine,
     progress: Progress,
     test: Dataset | None = None,
-) -> FitResult:
+) -> Result:
     """Coefficients from all the rows; metrics from rows that the fit did not see."""
     if scheme.kind is None:
         return unevaluated_result(analysis)

@@ -9,7 +9,7 @@ import numpy as np
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit, Status
 from logitlab.core.inference import intervals
-from logitlab.core.inference.term_tests import TermTests, term_tests
+from logitlab.core.inference.term_tests import TermTest, TermTests, term_tests
 from logitlab.core.predictor import Predictor
 from logitlab.data.dataset import Dataset
 from logitlab.data.encoding import Encoding
@@ -24,14 +24,52 @@ from logitlab.model.curves import EffectCurve, effect_curves
 from logitlab.model.effects import MarginalEffect, marginal_effects
 from logitlab.model.estimates import Estimates
 from logitlab.model.explanation import Separation, separation_of
-from logitlab.model.influential import RowInfluence
+from logitlab.model.finding import findings_of, strategy_findings
+from logitlab.model.influential import InfluenceSummary, RowInfluence
 from logitlab.model.scorer import Scorer
 from logitlab.model.structure import Structure
 from logitlab.model.table import TableRow, table
 from logitlab.model.typical import percentiles
+from logitlab.store.records import Record, Shared
+from logitlab.words.findings import Finding
 
 NO_COEFFICIENTS = "It is not a logistic regression, so it has no coefficients."
 _UNUSABLE = ("failed", "unreliable")
+_MOST_STEPS = 120
+
+
+class Convergence(Record):
+    """A solver's steps, thinned for drawing."""
+
+    step: Shared[list[int]]
+    objective: Shared[Array]
+    gradient_norm: Shared[Array]
+    coefficient_norm: Shared[Array]
+    slopes: Shared[dict[str, Array]]
+    validation_log_loss: Shared[Array | None] = None
+
+
+def _convergence(whole: Fit) -> Convergence | None:
+    """For one against the rest, the first class's. The step that the strategy kept is always among them."""
+    fit = whole.parts[0] if whole.parts else whole
+    path = fit.path
+    if not len(path):
+        return None
+    steps = list(range(len(path)))
+    if len(path) > _MOST_STEPS:
+        thinned = np.geomspace(1, len(path), _MOST_STEPS).round().astype(int) - 1
+        steps = np.union1d(thinned, [fit.details.figures().get("best_iteration", 0)]).tolist()
+    thetas, values, gradients = map(np.array, zip(*(path[step] for step in steps)))
+    slopes = thetas.reshape(len(steps), fit.problem.classes - 1, -1)[..., 1:]
+    held_out = getattr(fit.details, "_validation_log_loss", None)
+    return Convergence(
+        step=steps,
+        objective=values,
+        gradient_norm=np.linalg.norm(gradients, axis=1),
+        coefficient_norm=np.sqrt((slopes**2).sum(axis=(1, 2))),
+        slopes=whole.leading_slopes(thetas),
+        validation_log_loss=None if held_out is None else held_out[steps],
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +80,7 @@ class Analysis:
     entry: Entry
     encoding: Encoding | None  # None for a column of risks
     learnt: Any
-    interval: str = "auto"
+    interval_setting: str = "auto"
     track: intervals.Tracker = iter
 
     @property
@@ -52,6 +90,34 @@ class Analysis:
     @property
     def status(self) -> Status:
         return self.learnt.status
+
+    @property
+    def strategy(self) -> str:
+        return self.entry.name
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.entry.settings()
+
+    @property
+    def target(self) -> str:
+        return self.data.target
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.data.classes
+
+    @property
+    def notes(self) -> list[str]:
+        return [note.text for note in self.data.notes]
+
+    @cached_property
+    def strategy_findings(self) -> list[Finding]:
+        return strategy_findings(self)
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        return findings_of(self)
 
     @property
     def is_base_rate(self) -> bool:
@@ -84,7 +150,7 @@ class Analysis:
 
     @cached_property
     def scorer(self) -> Scorer:
-        sds = {name: group["sd"] for name, group in self.groups.items()}
+        sds = {name: group.sd for name, group in self.groups.items()}
         scorer = replace(self.point_scorer, percentiles=percentiles(self.data), group_sds=sds)
         if (spread := self._spread()) is None:
             return replace(scorer, withheld=self.interval_note is not None)
@@ -98,7 +164,7 @@ class Analysis:
 
     @cached_property
     def _clusters(self) -> Array | None:
-        groups = self.learnt.problem.groups
+        groups = self.learnt.problem.observations.groups
         return self.data.units if groups is None and self.data.grouped and self._same_rows else groups
 
     @cached_property
@@ -106,15 +172,17 @@ class Analysis:
         """Why there are no intervals."""
         if self.fit is None:
             return NO_COEFFICIENTS
-        reasons = (intervals.why_none(part, self.interval, self._clusters) for part in self.fit.parts or [self.fit])
+        reasons = (
+            intervals.why_none(part, self.interval_setting, self._clusters) for part in self.fit.parts or [self.fit]
+        )
         return next(filter(None, reasons), None)
 
     @cached_property
     def inference(self) -> intervals.Inference:
-        return intervals.infer(self.learnt, self.interval, self._clusters, track=self.track)
+        return intervals.infer(self.learnt, self.interval_setting, self._clusters, track=self.track)
 
     @property
-    def interval_method(self) -> str | None:
+    def interval(self) -> str | None:
         return None if self.fit is None else self.inference.method
 
     @property
@@ -130,7 +198,7 @@ class Analysis:
             return None
         if fit.problem.size > covariance.MOST_FULL_TERMS:
             return covariance.spread_by_level(fit, self.point_scorer.encoding.layout)
-        return covariance.full_spread(fit, intervals.covariance_root(fit, self.interval, self._clusters))
+        return covariance.full_spread(fit, intervals.covariance_root(fit, self.interval_setting, self._clusters))
 
     @cached_property
     def coefficients(self) -> list[Coefficient]:
@@ -142,7 +210,7 @@ class Analysis:
 
     def _limits_of(self, sums: Array) -> Array:
         """As `Estimates.own_method`."""
-        method = "wald" if self.interval_method == "wald" else self.interval
+        method = "wald" if self.interval == "wald" else self.interval_setting
         found = []
         for fit in self.learnt.parts or [self.learnt]:
             each_class = np.kron(np.eye(fit.problem.classes - 1), sums)
@@ -159,17 +227,17 @@ class Analysis:
     @cached_property
     def table(self) -> list[TableRow]:
         rows = [] if self.fit is None else table(self.estimates, self.groups)
-        return [row for row in rows if row["kind"] == "intercept"] if self.is_base_rate else rows
+        return [row for row in rows if row.kind == "intercept"] if self.is_base_rate else rows
 
     @cached_property
     def separation(self) -> Separation:
         if self.fit is None:
-            return {"kind": None, "terms": {}}
+            return Separation()
         return separation_of(self.data, self.fit, self.structure, self.resampled)
 
     @property
     def _predicts_perfectly(self) -> bool:
-        return self.status == "no_finite_mle" and self.separation["kind"] == "complete"
+        return self.status == "no_finite_mle" and self.separation.kind == "complete"
 
     @property
     def aliased(self) -> list[str]:
@@ -199,7 +267,7 @@ class Analysis:
         return fit.details.figures() | fit.shifts | fit.details.further_figures(fit)
 
     @cached_property
-    def term_tests(self) -> TermTests:
+    def _term_tests(self) -> TermTests:
         if self.fit is None:
             return TermTests([], NO_COEFFICIENTS)
         structure = self.structure
@@ -208,7 +276,15 @@ class Analysis:
         lines = {
             block.name: values[:, structure.position[block.name]] for block in bent if block.name in structure.position
         }
-        return term_tests(self.fit, self.interval, lines)
+        return term_tests(self.fit, self.interval_setting, lines)
+
+    @property
+    def term_tests(self) -> list[TermTest]:
+        return self._term_tests.rows
+
+    @property
+    def term_tests_note(self) -> str | None:
+        return self._term_tests.note
 
     @cached_property
     def marginal_effects(self) -> list[MarginalEffect]:
@@ -224,15 +300,23 @@ class Analysis:
         return effect_curves(self.data, self.scorer)
 
     @cached_property
-    def influence(self) -> RowInfluence | None:
+    def _row_influence(self) -> RowInfluence | None:
         fit = self.fit
         if fit is None or not self._same_rows or len(self.data.classes) > 2 or fit.completed:
             return None
         possible = self._has_curvature or (fit.status == "no_finite_mle" and fit.diagnosis.kind == "quasi")
         return RowInfluence(self.data, fit) if possible and fit.problem.size <= covariance.MOST_FULL_TERMS else None
 
+    @property
+    def influence(self) -> InfluenceSummary | None:
+        return self._row_influence and self._row_influence.summary()
+
     def influence_table(self) -> dict[str, Array] | None:
-        return None if self.influence is None else self.influence.table()
+        return self._row_influence and self._row_influence.table()
+
+    @property
+    def convergence(self) -> Convergence | None:
+        return None if self.fit is None else _convergence(self.fit)
 
 
 def analyse(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import combinations, islice
-from typing import NamedTuple, NotRequired, TypedDict
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from logitlab.data.dataset import Dataset
 from logitlab.errors import listing
 from logitlab.model.labels import condition
 from logitlab.model.structure import Structure
+from logitlab.store.records import Record, Shared
 from logitlab.words.numbers import counted, value_text
 
 _MOST_RULES = 6  # that are spelt out
@@ -20,12 +21,12 @@ _MOST_PAIRS, _MOST_CELLS = 50, 120  # that are tried, as each takes a pass over 
 _SIGNS = {1.0: "+inf", -1.0: "-inf"}
 
 
-class Separation(TypedDict):
-    kind: str | None  # None where there was no logistic fit to diagnose
-    terms: dict[str, str]
-    explanation: NotRequired[str]
-    rows: NotRequired[int]
-    reason: NotRequired[str]  # why it is undecided
+class Separation(Record):
+    kind: Shared[str | None] = None  # None where there was no logistic fit to diagnose
+    terms: Shared[dict[str, str]] = {}
+    explanation: str | None = None
+    rows: int | None = None
+    reason: Shared[str | None] = None  # why it is undecided
 
 
 class Rule(NamedTuple):
@@ -59,8 +60,9 @@ def _tails(data: Dataset, separated: Array, column: int) -> Iterator[Rule]:
 
 def _sentence(data: Dataset, rule: Rule) -> str:
     present = np.unique(data.y[rule.rows]).astype(int)
-    count = int(rule.rows.sum() if data.counts is None else data.counts[rule.rows].sum())
-    noun = "row" if data.counts is None else "observation"
+    count, noun = int(rule.rows.sum()), "row"
+    if (counts := data.observations.counts) is not None:
+        count, noun = int(counts[rule.rows].sum()), "observation"
     if len(present) > 1:
         absent = [label for code, label in enumerate(data.classes) if code not in present]
         return f"no {noun} with {rule.condition} is {' or '.join(absent)}"
@@ -84,8 +86,11 @@ def _rules(data: Dataset, separated: Array, involved: list[int]) -> tuple[list[R
     for j in sorted(set(involved) - set(discrete)):
         tails = list(_tails(data, separated, j)) if left.any() else []
         if tails and np.any([rule.rows for rule in tails], axis=0)[left].all():
-            rules, left = rules + tails, np.zeros_like(left)
-    return ([], separated) if left.any() and separated.all() else (rules, left)
+            rules += tails
+            left[:] = False
+    if left.any() and separated.all():
+        return [], separated
+    return rules, left
 
 
 def _explain(data: Dataset, separated: Array, involved: list[int]) -> str:
@@ -97,7 +102,9 @@ def _explain(data: Dataset, separated: Array, involved: list[int]) -> str:
         names = listing((data.columns[j].name for j in involved), 6)
         subject = f"a combination of {names}" if len(involved) > 1 else names or "the model"
         verb = "predicts the outcome perfectly" if len(data.classes) == 2 else "rules out some class perfectly"
-        extent = "all " if left.all() else "a further " if rules else ""
+        extent = "all " if left.all() else ""
+        if rules:
+            extent = "a further "
         sentences.append(f"{subject} {verb} in {extent}{counted(len(np.unique(data.units[left])), 'row')}")
     return "; ".join(sentences)
 
@@ -106,24 +113,24 @@ def separation_of(data: Dataset, fit: Fit, structure: Structure, resampled: bool
     """`resampled` says that the fit's rows are not the data's."""
     diagnoses = [part.diagnosis for part in fit.parts or [fit]]
     worst = max(diagnoses, key=lambda one: KINDS.index(one.kind))
-    found: Separation = {"kind": worst.kind, "terms": {}}
+    found = Separation(worst.kind)
     if worst.kind == "undecided":
-        found["reason"] = str(worst.reason)
+        found.reason = str(worst.reason)
     if not worst.is_separated:
         return found
     signs = np.concatenate([one.signs for one in diagnoses])
     named = zip(fit.names, signs.ravel().tolist())
-    found["terms"] = {name: _SIGNS.get(sign, "undetermined") for name, sign in named if sign}
+    found.terms = {name: _SIGNS.get(sign, "undetermined") for name, sign in named if sign}
     separated = np.asarray(worst.separated)
     if fit.parts:
         apart = listing(label for label, one in zip(data.classes, diagnoses) if one.is_separated)
-        found["explanation"] = f"some rows are predicted perfectly in the fit of {apart} against the rest"
+        found.explanation = f"some rows are predicted perfectly in the fit of {apart} against the rest"
     elif resampled or len(separated) != len(data.y):
-        found["explanation"] = f"{separated.sum():,} of the {len(separated):,} resampled rows are predicted perfectly"
+        found.explanation = f"{separated.sum():,} of the {len(separated):,} resampled rows are predicted perfectly"
     else:
         diverging = (block for block in structure.blocks if signs[:, block.terms].any())
         names = {name for block in diverging for name in block.columns or [block.name.removesuffix("[missing]")]}
         involved = sorted(structure.position[name] for name in names)
-        found["rows"] = len(np.unique(data.units[separated]))
-        found["explanation"] = _explain(data, separated, involved)
+        found.rows = len(np.unique(data.units[separated]))
+        found.explanation = _explain(data, separated, involved)
     return found

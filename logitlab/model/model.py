@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from html import escape
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
+
+from msgspec import structs
 
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
@@ -14,22 +17,16 @@ from logitlab.core.inference.term_tests import TermTest
 from logitlab.data.readers import open_table
 from logitlab.data.sheet import Sheet
 from logitlab.errors import InputError
-from logitlab.model import storage
 from logitlab.model.analysis import Analysis
-from logitlab.model.coefficients import Figures, Group
+from logitlab.model.coefficients import Coefficient
 from logitlab.model.contrasts import contrast
-from logitlab.model.curves import EffectCurve
-from logitlab.model.data_summary import data_sentences, describe_data
+from logitlab.model.data_summary import conclusion, data_sentences, describe_data
 from logitlab.model.effects import MarginalEffect
-from logitlab.model.estimates import Estimates
-from logitlab.model.explanation import Separation
-from logitlab.model.finding import Finding, finding
 from logitlab.model.paragraph import methods_paragraph
-from logitlab.model.recalibration import recalibrated
-from logitlab.model.records import outcome
 from logitlab.model.scorer import Scorer
-from logitlab.model.storage import Summary
-from logitlab.model.table import table
+from logitlab.model.storage import SavedModel, recalibrated
+from logitlab.store.records import Record, as_dict
+from logitlab.words.findings import Finding
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,11 +44,17 @@ _TABLE_HEADINGS = {
 }
 
 
-def _frame(rows: Any, columns: Any = None) -> pd.DataFrame:
-    """An empty frame still has these columns."""
+def _frame(rows: Sequence[Record], kind: type[Record]) -> pd.DataFrame:
+    """Without the optional columns that no row has."""
     import pandas as pd
 
-    return pd.DataFrame(rows) if rows else pd.DataFrame(columns=list(columns or ()))
+    cells = [as_dict(row) for row in rows]
+    columns = [
+        field.encode_name
+        for field in structs.fields(kind)
+        if field.default is not None or any(row[field.encode_name] is not None for row in cells)
+    ]
+    return pd.DataFrame(cells, columns=columns)
 
 
 def _indexed_like(data: Any, columns: dict[str, Any]) -> pd.DataFrame:
@@ -64,123 +67,121 @@ def _indexed_like(data: Any, columns: dict[str, Any]) -> pd.DataFrame:
 class Model:
     """Comes from `logitlab.fit` or `logitlab.load`. Intervals and diagnostics are computed when first read."""
 
-    command: str | None = None  # the call that repeats the fit
-    result: dict[str, Any] | None = None  # what result.json would hold, where a validation was named
-
-    def __init__(self, analysis: Analysis | None) -> None:
-        self._analysis = analysis
-
-    @classmethod
-    def _stored(cls, scorer: Scorer, summary: Summary) -> Model:
-        model = cls(None)
-        model.scorer, model._summary = scorer, summary
-        return model
+    def __init__(self, source: Analysis | SavedModel) -> None:
+        self._source = source
+        self.command: str | None = None  # the call that repeats the fit
+        self.record: Any = None  # the `Result`, where a validation was named
 
     @classmethod
     def load(cls, path: str | Path) -> Model:
-        return cls._stored(*storage.load(Path(path).expanduser()))
+        return cls(SavedModel.read(Path(path).expanduser()))
 
     @property
-    def can_save(self) -> bool:
-        return self._analysis is None or self._analysis.fit is not None
-
-    def _need_coefficients(self, action: str) -> None:
-        if not self.can_save:
-            raise InputError(f"{self.analysis.entry.label} is not a logistic regression, so it cannot be {action}.")
-
-    def save(self, path: str | Path) -> None:
-        self._need_coefficients("saved as model.json. Use pickle")
-        storage.save(Path(path).expanduser(), self.scorer, self._summary)
-
-    def recalibrated(self, intercept: float, slope: float = 1.0, note: str = "") -> Model:
-        """A new model, whose log-odds are `intercept + slope *` this one's. `note` goes into its finding."""
-        self._need_coefficients("recalibrated")
-        return self._stored(*recalibrated(self.scorer, self._summary, intercept, slope, note))
+    def has_rows(self) -> bool:
+        return isinstance(self._source, Analysis)
 
     @property
     def analysis(self) -> Analysis:
-        if self._analysis is None:
+        """The diagnostics that need the training rows."""
+        if not isinstance(self._source, Analysis):
             raise InputError("This needs the training data, which a saved model does not hold. Fit the model again.")
-        return self._analysis
-
-    @cached_property
-    def scorer(self) -> Scorer:
-        return self.analysis.scorer
+        return self._source
 
     @property
-    def _point_scorer(self) -> Scorer:
-        return self.scorer if self._analysis is None else self._analysis.point_scorer
+    def can_save(self) -> bool:
+        return not self.has_rows or self.analysis.fit is not None
+
+    @property
+    def saved(self) -> SavedModel:
+        """What model.json holds."""
+        if isinstance(self._source, SavedModel):
+            return self._source
+        if not self.can_save:
+            label = self._source.entry.label
+            raise InputError(f"{label} is not a logistic regression, so it cannot be saved or rewritten. Use pickle.")
+        return SavedModel.of(self._source, self.findings)
+
+    def save(self, path: str | Path) -> None:
+        self.saved.write(Path(path).expanduser())
+
+    def recalibrated(self, intercept: float, slope: float = 1.0, note: str = "") -> Model:
+        """A new model, whose log-odds are `intercept + slope *` this one's. `note` goes into its finding."""
+        return Model(recalibrated(self.saved, intercept, slope, note))
 
     @cached_property
-    def _summary(self) -> Summary:
-        return {**outcome(self.analysis, self._finding), "notes": self.notes}
+    def result(self) -> dict[str, Any] | None:
+        """What result.json would hold, where a validation was named."""
+        return as_dict(self.record)
 
-    @cached_property
-    def _estimates(self) -> Estimates:
-        if self._analysis is None:
-            return Estimates(self.scorer, self._summary["coefficients"])
-        return self._analysis.estimates
+    @property
+    def scorer(self) -> Scorer:
+        return self._source.scorer
 
     @property
     def status(self) -> str:
-        return self.scorer.status if self._analysis is None else self._analysis.status
+        return self._source.status
 
     @property
     def target(self) -> str:
-        return self._summary["target"] if self._analysis is None else self._analysis.data.target
+        return self._source.target
 
     @property
     def classes(self) -> tuple[str, ...]:
         """With two, the event is the second."""
-        return self.scorer.classes if self._analysis is None else self._analysis.data.classes
+        return self._source.classes
 
     @property
     def event(self) -> str | None:
         return self.classes[1] if len(self.classes) == 2 else None
 
     @property
-    def separation(self) -> Separation:
-        return self._summary["separation"] if self._analysis is None else self._analysis.separation
+    def separation(self) -> dict[str, Any]:
+        return as_dict(self._source.separation)
 
-    @cached_property
-    def _finding(self) -> Finding:
-        return finding(self.analysis)
+    @property
+    def findings(self) -> list[Finding]:
+        """Of the fit, its data and any validation, the most severe first."""
+        return (self.record or self._source).findings
 
     @property
     def headline(self) -> str:
-        return self._summary["headline"] if self._analysis is None else self._finding.headline
+        return self.findings[0].text
 
     @property
     def finding(self) -> str:
-        return self._summary["finding"] if self._analysis is None else self._finding.text
+        return conclusion(self.findings)["finding"]
+
+    @property
+    def needs_attention(self) -> bool:
+        return self.findings[0].needs_attention
 
     @property
     def notes(self) -> list[str]:
         """What was noticed in reading the data."""
-        return list(self._summary["notes"] if self._analysis is None else self._analysis.data.notes)
+        return list(self._source.notes)
 
     @property
     def interval(self) -> str | None:
         """The method behind the coefficients' limits."""
-        return self._summary["interval"] if self._analysis is None else self._analysis.interval_method
+        return self._source.interval
 
     @property
     def coefficients(self) -> pd.DataFrame:
-        rows = self._summary["coefficients"] if self._analysis is None else self._analysis.coefficients
-        frame = _frame(rows, ("term", *Figures.__annotations__, "note"))
+        frame = _frame(self._source.coefficients, Coefficient)
         return frame if "class" in frame else frame.set_axis(frame["term"].tolist())
 
     @property
-    def groups(self) -> dict[str, Group]:
-        return self._summary["groups"] if self._analysis is None else self._analysis.groups
+    def groups(self) -> dict[str, dict[str, Any]]:
+        return as_dict(self._source.groups)
 
     @property
     def table(self) -> pd.DataFrame:
         """Odds ratios as a paper would print them, in text."""
-        rows = table(self._estimates, self.groups) if self._analysis is None else self._analysis.table
-        cells: list[Mapping[str, Any]] = [{**row, **row["text"]} for row in rows]
+        import pandas as pd
+
+        cells = [row | row["text"] for row in as_dict(self._source.table)]
         shown = {heading: [row[key] or "" for row in cells] for key, heading in _TABLE_HEADINGS.items()}
-        return _frame({heading: texts for heading, texts in shown.items() if any(texts)})
+        return pd.DataFrame({heading: texts for heading, texts in shown.items() if any(texts)})
 
     def contrast(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> pd.Series | pd.DataFrame:
         """The second value of each pair against the first, as in `contrast(age=(27, 42), sex="f")`.
@@ -190,28 +191,30 @@ class Model:
         """
         import pandas as pd
 
-        found = contrast(self._estimates, {**(values or {}), **more})
+        found = contrast(self._source.estimates, {**(values or {}), **more})
         return pd.Series(found[None]) if None in found else pd.DataFrame.from_dict(found, orient="index")
 
     @property
     def term_tests(self) -> pd.DataFrame:
         """Empty where no test would hold; `attrs["note"]` says why, or else which test it is."""
-        frame = _frame(self.analysis.term_tests.rows, TermTest.__annotations__)
-        frame.attrs["note"] = self.analysis.term_tests.note
+        frame = _frame(self.analysis.term_tests, TermTest)
+        frame.attrs["note"] = self.analysis.term_tests_note
         return frame.set_axis(frame["term"].tolist())
 
     @property
     def marginal_effects(self) -> pd.DataFrame:
-        return _frame(self.analysis.marginal_effects, MarginalEffect.__annotations__)
+        return _frame(self.analysis.marginal_effects, MarginalEffect)
 
     @property
-    def effect_curves(self) -> list[EffectCurve]:
-        return self.analysis.effect_curves
+    def effect_curves(self) -> list[dict[str, Any]]:
+        return as_dict(self.analysis.effect_curves)
 
     @property
     def influence(self) -> pd.DataFrame:
         """Leverage, Cook's distance and DFBETAS for each row; empty where the fit has none."""
-        return _frame(self.analysis.influence_table())
+        import pandas as pd
+
+        return pd.DataFrame(self.analysis.influence_table())
 
     @property
     def log_likelihood(self) -> float:
@@ -219,16 +222,25 @@ class Model:
 
     @property
     def details(self) -> dict[str, Any]:
-        return self.analysis.details
+        return as_dict(self.analysis.details)
 
     @property
     def metrics(self) -> dict[str, float]:
         """Held-out figures. Empty unless the fit named a validation."""
-        return {} if self.result is None else self.result["metrics"]
+        return {} if self.record is None else self.record.metrics
+
+    @property
+    def calibration_verdict(self) -> str | None:
+        """Of the held-out risks, if the fit named a validation."""
+        return self.record and self.record.calibration_verdict
+
+    @property
+    def faults(self) -> list[str]:
+        return [] if self.record is None else self.record.faults
 
     @property
     def methods(self) -> str:
-        return methods_paragraph(self.analysis, None if self.result is None else self.result["evaluation"]["method"])
+        return methods_paragraph(self.analysis, None) if self.record is None else self.record.methods
 
     @property
     def _posterior(self) -> Fit:
@@ -242,8 +254,8 @@ class Model:
         """For ArviZ. That of a loaded model holds only the draws of the coefficients."""
         from logitlab.strategies.bayesian import export
 
-        predictor = self._point_scorer.predictor
-        if self._analysis is None and predictor.draws is not None and self.scorer.recalibration is None:
+        predictor = self._source.point_scorer.predictor
+        if not self.has_rows and predictor.draws is not None and self.scorer.recalibration is None:
             terms = self.scorer.encoding.terms
             names = terms if self.event is not None else [f"{k}: {term}" for k in self.classes[1:] for term in terms]
             return export.inference_data(export.of_coefficients(predictor.draws[None], list(names)))
@@ -257,15 +269,15 @@ class Model:
         return graph.pymc_model(fit)
 
     def _sheet(self, data: Any) -> Sheet:
-        return data if isinstance(data, Sheet) else open_table(data, self._point_scorer.inputs, {})
+        return data if isinstance(data, Sheet) else open_table(data, self._source.point_scorer.inputs, {})
 
     def log_odds(self, data: Any) -> Array:
         """As (1, rows), or (classes, rows) with each class against the rest. NaN where a row cannot be scored."""
-        return self._point_scorer.log_odds(self._sheet(data))
+        return self._source.point_scorer.log_odds(self._sheet(data))
 
     def predict(self, data: Any) -> Any:
         """Each row's risk, or NaN where `score` would say why not. With more classes, a column for each."""
-        columns = list(self._point_scorer.score(self._sheet(data), intervals=False).columns.values())
+        columns = list(self._source.point_scorer.score(self._sheet(data), intervals=False).columns.values())
         return columns[0] if len(columns) == 1 else _indexed_like(data, dict(zip(self.classes, columns)))
 
     def score(self, data: Any) -> pd.DataFrame:
@@ -284,11 +296,13 @@ class Model:
             f"status={self.status!r}",
             f"classes={list(self.classes)}" if self.event is None else f"event={self.event!r}",
         ]
-        if self._analysis is not None and self._analysis.data.rows_dropped:
-            facts.append(f"{self._analysis.data.rows_dropped} incomplete rows left out")
+        if self.has_rows and self.analysis.data.rows_dropped:
+            facts.append(f"{self.analysis.data.rows_dropped} incomplete rows left out")
         return "\n".join([f"<logitlab model: {', '.join(facts)}>", *self.notes])
 
     def _repr_html_(self) -> str:
-        about = self.notes if self._analysis is None else data_sentences(describe_data(self._analysis.data))
-        paragraphs = "".join(f"<p>{escape(text)}</p>" for text in (*about, self.finding))
+        texts = [one.text for one in self.findings if one.severity != "detail"]
+        if self.has_rows:
+            texts[:0] = data_sentences(SimpleNamespace(**describe_data(self.analysis.data)))
+        paragraphs = "".join(f"<p>{escape(text)}</p>" for text in texts)
         return paragraphs + (self.table.to_html(index=False, max_rows=200) if self.can_save else "")

@@ -38,7 +38,7 @@ _INTERVALS = {
 def _rows(data: Dataset) -> Iterator[str]:
     totals = class_totals(data)
     total, rows = sum(totals.values()), counted(data.n_rows, "row")
-    sampled = data.weights is not None and data.counts is None
+    sampled = data.observations.has_sampling_weights
     if sampled:
         rows += " with sampling weights"
     elif total != data.n_rows:
@@ -103,7 +103,7 @@ def _fitting(analysis: Analysis, fit: Fit) -> Iterator[str]:
         yield "The fit did not converge."
     elif fit.status == "unreliable":
         yield "The fit failed its own checks."
-    method = analysis.interval_method if analysis.estimates.has_limits else None
+    method = analysis.interval if analysis.estimates.has_limits else None
     if method is None:
         yield "No intervals are given."
     else:

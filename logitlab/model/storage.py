@@ -1,166 +1,208 @@
 """model.json: plain numbers and names. Nothing in it is imported or run; its formula passes the usual checks."""
 
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
+from msgspec import structs
 
 from logitlab import __version__, files
 from logitlab.core.compiled import Array
 from logitlab.core.predictor import Predictor
 from logitlab.data.encoding import Encoding
-from logitlab.data.migration import from_version_1
 from logitlab.errors import InputError
-from logitlab.model.coefficients import Coefficient, Group
+from logitlab.model.analysis import Analysis
+from logitlab.model.coefficients import Coefficient, Group, odds_ratios
+from logitlab.model.data_summary import conclusion
+from logitlab.model.estimates import Estimates
 from logitlab.model.explanation import Separation
 from logitlab.model.scorer import Scorer
+from logitlab.model.table import TableRow, table
 from logitlab.model.typical import PERCENTILES
+from logitlab.store.migrations import MODEL, VERSION, read_stored, refusing_damage
+from logitlab.store.records import Record, Shared, as_dict, as_json, from_json
+from logitlab.words import of_fits
+from logitlab.words.findings import Finding
 
-FORMAT, VERSION = "logitlab model", 2
-_WORDS = ("class", "term", "note")  # a coefficient's other keys hold numbers
-
-
-class Outcome(TypedDict):
-    """What both model.json and result.json say of a fit."""
-
-    strategy: str
-    target: str
-    headline: str
-    finding: str
-    interval: str | None
-    separation: Separation
-    coefficients: list[Coefficient]
-    groups: dict[str, Group]
-    settings: dict[str, Any]
+_DESCRIPTION = ("status", "strategy", "target", "notes", "interval", "separation", "coefficients", "groups", "settings")
+_SCORING = ("classes", "low", "high", "percentiles", "predictor", "withheld", "level_sds", "df", "recalibration")
 
 
-class Summary(Outcome):
-    notes: list[str]
+class SavedModel(Record, kw_only=True, dict=True, eq=False):
+    """It answers to the same names as an `Analysis`, for all that needs no training rows."""
+
+    format: Shared[str] = MODEL
+    format_version: Shared[int] = VERSION
+    logitlab: Shared[str] = __version__
+    status: Shared[str]
+    strategy: Shared[str]
+    target: Shared[str]
+    findings: Shared[list[Finding]]
+    notes: list[str] = []
+    interval: Shared[str | None]
+    separation: Shared[Separation]
+    coefficients: Shared[list[Coefficient]]
+    groups: Shared[dict[str, Group]] = {}
+    settings: Shared[dict[str, Any]]
+    # The rest are the scorer's.
+    classes: Shared[tuple[str, ...]]
+    encoding: Shared[dict[str, Any]]
+    offset: Shared[str | None]
+    low: Shared[Array]
+    high: Shared[Array]
+    percentiles: Shared[Array | None] = None
+    predictor: Shared[Predictor]
+    withheld: Shared[bool]
+    level_sds: Shared[Array | None] = None
+    df: Shared[float | None] = None
+    recalibration: Shared[tuple[float, float] | None] = None
+
+    @classmethod
+    def of(cls, analysis: Analysis, findings: list[Finding]) -> SavedModel:
+        scorer = analysis.scorer
+        return cls(
+            findings=findings,
+            encoding=as_json(scorer.encoding.dump()),
+            offset=scorer.offset_column,
+            **{name: getattr(analysis, name) for name in _DESCRIPTION},
+            **{name: getattr(scorer, name) for name in _SCORING},
+        )
+
+    @classmethod
+    def read(cls, path: Path) -> SavedModel:
+        content = read_stored(path, MODEL, rewrite=rewritten)
+        with refusing_damage(path):
+            saved = from_json(content, cls)
+            _check(saved)
+        return saved
+
+    def write(self, path: Path) -> None:
+        files.write_json(path, as_dict(self) | conclusion(self.findings) | {"predictor": asdict(self.predictor)})
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return Scorer(
+            encoding=Encoding.load(self.encoding),
+            status=self.status,
+            offset_column=self.offset,
+            group_sds={name: group.sd for name, group in self.groups.items()},
+            **{name: getattr(self, name) for name in _SCORING},
+        )
+
+    @property
+    def point_scorer(self) -> Scorer:
+        return self.scorer
+
+    @cached_property
+    def estimates(self) -> Estimates:
+        return Estimates(self.scorer, self.coefficients)
+
+    @cached_property
+    def table(self) -> list[TableRow]:
+        return table(self.estimates, self.groups)
 
 
-def _dump_predictor(predictor: Predictor) -> dict[str, Any]:
-    arrays = {key: getattr(predictor, key) for key in ("coefficients", "draws", "centre", "spread")}
-    return arrays | {"parts": [_dump_predictor(part) for part in predictor.parts]}
+def rewritten(formula: str, columns: tuple[str, ...], change: Callable[[str], str]) -> str:
+    """A stored formula with each factor changed. Where two terms become the same, I() keeps them apart."""
+    from logitlab.data.formula import stored_terms, written
+
+    terms: list[tuple[str, ...]] = []
+    for term in stored_terms(formula, columns):
+        first, *others = map(change, term)
+        terms.append((f"I({first})" if (first, *others) in terms else first, *others))
+    return written(terms, columns)
 
 
-def save(path: Path, scorer: Scorer, summary: Summary) -> None:
-    head = {"format": FORMAT, "format_version": VERSION, "logitlab": __version__, "status": scorer.status}
-    scoring = {
-        "classes": scorer.classes,
-        "encoding": scorer.encoding.dump(),
-        "offset": scorer.offset_column,
-        "low": scorer.low,
-        "high": scorer.high,
-        "percentiles": scorer.percentiles,
-        "predictor": _dump_predictor(scorer.predictor) | {"withheld": scorer.withheld},
-        "level_sds": scorer.level_sds,
-        "df": scorer.df,
-        "recalibration": scorer.recalibration,
-    }
-    files.write_json(path, {**head, **summary, **scoring})
-
-
-def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
-    absent = dict.fromkeys(["percentiles", "level_sds", "df", "recalibration"])
-    first, stop, _ = saved["finding"].partition(". ")
-    words = {"headline": first + stop.strip(), "notes": [], "groups": {}}
-    predictor = saved["predictor"] | {"withheld": False}
-    return saved | absent | words | {"encoding": from_version_1(saved), "predictor": predictor}
-
-
-def _array(value: Any, *shape: int) -> Array:
-    """A finite array of this shape; -1 allows any length."""
-    array = np.array(value, np.float64)
-    fits = array.ndim == len(shape) and all(want in (-1, got) for want, got in zip(shape, array.shape))
+def _check_array(array: Array | float | None, *shape: int) -> None:
+    """-1 allows any length."""
+    if array is None:
+        return
+    fits = np.ndim(array) == len(shape) and all(want in (-1, got) for want, got in zip(shape, np.shape(array)))
     if not (fits and np.isfinite(array).all()):
         raise ValueError("an array has the wrong shape or is not finite")
-    return array
 
 
-def _optional(value: Any, *shape: int) -> Array | None:
-    return None if value is None else _array(value, *shape)
-
-
-def _predictor(saved: dict[str, Any], classes: int, terms: int, by_level: bool = False) -> Predictor:
-    parts = tuple(_predictor(part | {"parts": []}, 2, terms) for part in saved["parts"])
-    if classes < 2 or len(parts) not in (0, classes):
+def _check_predictor(predictor: Predictor, classes: int, terms: int, by_level: bool = False) -> None:
+    if classes < 2 or len(predictor.parts) not in (0, classes):
         raise ValueError("its classes do not match its coefficients")
-    rows = len(parts) or classes - 1
-    spread = _optional(saved["spread"], -1 if by_level else rows * terms, rows * terms)
-    centre = None if spread is None else _array(saved["centre"], terms - 1)
-    draws = _optional(saved["draws"], -1, rows, terms)
-    return Predictor(_array(saved["coefficients"], rows, terms), draws, centre, spread, parts)
+    rows = len(predictor.parts) or classes - 1
+    _check_array(predictor.coefficients, rows, terms)
+    _check_array(predictor.draws, -1, rows, terms)
+    if predictor.spread is not None:
+        _check_array(predictor.spread, -1 if by_level else rows * terms, rows * terms)
+        _check_array(np.array(predictor.centre, float), terms - 1)
+    for part in predictor.parts:
+        _check_predictor(part, 2, terms)
 
 
-def _scorer(saved: dict[str, Any], groups: dict[str, Group]) -> Scorer:
-    encoding = Encoding.load(saved["encoding"])
-    columns, terms = len(encoding.columns), len(encoding.terms)
-    low, high = (_array(saved[end], columns) for end in ("low", "high"))
-    offset = None if saved["offset"] is None else str(saved["offset"])
-    percentiles = _optional(saved["percentiles"], len(PERCENTILES), columns + (offset is not None))
-    for j, (_, levels) in enumerate(encoding.columns):
-        codes = [low[j], high[j], *([] if percentiles is None else percentiles[:, j])]
+def _check(saved: SavedModel) -> None:
+    """What types cannot say, and the compiled kernels rely on."""
+    scorer = saved.scorer
+    columns, terms = scorer.encoding.columns, len(scorer.encoding.terms)
+    _check_array(saved.low, len(columns))
+    _check_array(saved.high, len(columns))
+    _check_array(saved.percentiles, len(PERCENTILES), len(scorer.inputs))
+    _check_array(saved.level_sds, terms)
+    _check_array(saved.df)
+    _check_array(np.array(saved.recalibration or (0, 1)), 2)
+    _check_predictor(saved.predictor, len(saved.classes), terms, saved.level_sds is not None)
+    for j, (_, levels) in enumerate(columns):
+        codes = [saved.low[j], saved.high[j], *([] if saved.percentiles is None else saved.percentiles[:, j])]
         if levels is not None and not all(code == int(code) and 0 <= code < len(levels) for code in codes):
             raise ValueError("a category's range is not among its levels")
-    level_sds, line = _optional(saved["level_sds"], terms), _optional(saved["recalibration"], 2)
-    return Scorer(
-        encoding,
-        _predictor(saved["predictor"], len(saved["classes"]), terms, level_sds is not None),
-        tuple(map(str, saved["classes"])),
-        str(saved["status"]),
-        offset,
-        low,
-        high,
-        percentiles,
-        level_sds,
-        df=None if saved["df"] is None else float(_array(saved["df"])),
-        group_sds={name: group["sd"] for name, group in groups.items()},
-        recalibration=None if line is None else (float(line[0]), float(line[1])),
-        withheld=bool(saved["predictor"]["withheld"]),
+    if len(saved.coefficients) != len(saved.predictor.coefficients) * scorer.structure.fixed_terms:
+        raise ValueError("its table does not match its terms")
+
+
+def _moved_coefficient(row: Coefficient, shift: float, slope: float) -> Coefficient:
+    estimate = shift + slope * row.estimate
+    ratio = math.nan if math.isnan(row.odds_ratio) else float(odds_ratios(estimate))
+    uncertainty = dict.fromkeys(("se", "lower", "upper", "p_value", "or_lower", "or_upper"), math.nan)
+    return structs.replace(row, estimate=estimate, odds_ratio=ratio, df=None, fmi=None, **uncertainty)
+
+
+def _scaled_group(group: Group, slope: float) -> Group:
+    levels = {level: slope * effect for level, effect in group.levels.items()}
+    return Group(sd=abs(slope) * group.sd, lower=math.nan, upper=math.nan, levels=levels)
+
+
+def recalibrated(saved: SavedModel, intercept: float, slope: float, note: str) -> SavedModel:
+    """The line is applied last, so that it holds for an offset, and for risks that are averaged over draws."""
+    if len(saved.classes) > 2:
+        raise InputError("Only a model of two classes can be recalibrated.")
+    if not (math.isfinite(intercept) and math.isfinite(slope)):
+        raise InputError(f"A recalibration needs a finite intercept and slope, not {intercept} and {slope}.")
+    earlier_intercept, earlier_slope = saved.recalibration or (0.0, 1.0)
+    line = float(intercept + slope * earlier_intercept), float(slope * earlier_slope)
+
+    findings = [of_fits.recalibrated(*line)]
+    if note:
+        findings.append(of_fits.about_recalibration(note))
+    if saved.recalibration is None:
+        general = " ".join(one.general_text for one in saved.findings)
+        findings.append(of_fits.of_original_fit(general, whole=conclusion(saved.findings)["finding"]))
+    else:
+        findings.append(saved.findings[-1])
+
+    flipped = {} if slope > 0 else {"+inf": "-inf", "-inf": "+inf"}
+    diverging = {term: flipped.get(sign, sign) for term, sign in saved.separation.terms.items()}
+    first, *slopes = saved.coefficients
+    return structs.replace(
+        saved,
+        findings=findings,
+        interval=None,
+        separation=structs.replace(saved.separation, terms=diverging),
+        coefficients=[_moved_coefficient(first, intercept, slope), *(_moved_coefficient(b, 0, slope) for b in slopes)],
+        groups={name: _scaled_group(group, slope) for name, group in saved.groups.items()},
+        predictor=replace(saved.predictor, centre=None, spread=None),
+        withheld=True,
+        level_sds=None,
+        df=None,
+        recalibration=line,
     )
-
-
-def _group(saved: dict[str, Any]) -> Group:
-    sd, lower, upper = (files.real(saved[key]) for key in ("sd", "lower", "upper"))
-    levels = {level: files.real(effect) for level, effect in saved["levels"].items()}
-    return {"sd": sd, "lower": lower, "upper": upper, "levels": levels}
-
-
-def _coefficient(saved: dict[str, Any]) -> Coefficient:
-    if lacking := Coefficient.__required_keys__ - saved.keys():
-        raise KeyError(min(lacking))
-    row: Any = {key: str(value) if key in _WORDS else files.real(value) for key, value in saved.items()}
-    return row
-
-
-def _summary(saved: dict[str, Any]) -> Summary:
-    return {
-        "strategy": str(saved["strategy"]),
-        "target": str(saved["target"]),
-        "headline": str(saved["headline"]),
-        "finding": str(saved["finding"]),
-        "notes": list(map(str, saved["notes"])),
-        "interval": saved["interval"],
-        "separation": saved["separation"] | {"terms": dict(saved["separation"]["terms"])},
-        "coefficients": list(map(_coefficient, saved["coefficients"])),
-        "groups": {name: _group(group) for name, group in saved["groups"].items()},
-        "settings": dict(saved["settings"]),
-    }
-
-
-def load(path: Path) -> tuple[Scorer, Summary]:
-    saved = files.read_json(path, FORMAT, VERSION)
-    try:
-        if saved["format_version"] == 1:
-            saved = _from_version_1(saved)
-        summary = _summary(saved)
-        scorer = _scorer(saved, summary["groups"])
-        if len(summary["coefficients"]) != len(scorer.predictor.coefficients) * scorer.structure.fixed_terms:
-            raise ValueError("its table does not match its terms")
-    except InputError as error:
-        raise InputError(f"{path} is refused: {error}") from None
-    except KeyError as error:
-        raise InputError(f"{path} is damaged: it lacks {error}.") from None
-    except (TypeError, ValueError, AttributeError, IndexError, OverflowError, RecursionError) as error:
-        raise InputError(f"{path} is damaged: {error}.") from None
-    return scorer, summary
