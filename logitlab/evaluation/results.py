@@ -14,11 +14,11 @@ from logitlab.data.splits import TooFewRows
 from logitlab.errors import InputError
 from logitlab.evaluation.execution import Engine, Progress
 from logitlab.evaluation.performance import Run
-from logitlab.evaluation.records import Performance
 from logitlab.evaluation.scheme import Scheme
 from logitlab.evaluation.trial import Attempt, evaluate
 from logitlab.evaluation.validation import OtherRows, validation_for
 from logitlab.methods.entry import Entry
+from logitlab.metrics.assessed import Performance
 from logitlab.model.analysis import Analysis, Convergence, analyse
 from logitlab.model.coefficients import Coefficient, Group
 from logitlab.model.curves import EffectCurve
@@ -29,7 +29,7 @@ from logitlab.model.influential import InfluenceSummary
 from logitlab.model.paragraph import methods_paragraph
 from logitlab.model.table import TableRow
 from logitlab.store.migrations import RESULT, VERSION
-from logitlab.store.records import Real, Shared
+from logitlab.store.records import Real, Shared, as_json, from_json
 from logitlab.words import of_fits
 from logitlab.words.findings import Finding, as_text, by_severity
 
@@ -88,6 +88,9 @@ class Result(_Diagnosed, kw_only=True):
         for name, value in conclusion(self.findings).items():
             setattr(self, name, value)
 
+    def __or__(self, fields: Any) -> "Result":  # TRANSITION
+        return structs.replace(self, **fields)
+
 
 def _tracked(progress: Progress, terms: list[int]) -> Iterable[int]:
     return progress(terms, "Intervals", len(terms))
@@ -113,6 +116,9 @@ def result_of(
     **more: Any,
 ) -> Result:
     """`analysis` is None for a fit that raised. `more` are further fields."""
+    performance = (
+        from_json(as_json(performance), Performance) if isinstance(performance, dict) else performance
+    )  # TRANSITION
     if analysis is None:
         findings = particular = [of_fits.raised(entry.title, cause=str(error))]
     else:
@@ -138,7 +144,7 @@ def result_of(
 
 
 def _with_diagnostics(analysis: Analysis, performance: Performance) -> Result:
-    methods = methods_paragraph(analysis, performance.evaluation.method if performance.metrics else None)
+    methods = methods_paragraph(analysis, performance["evaluation"]["method"] if performance["metrics"] else None)
     diagnostics = _read_off(analysis, _Diagnosed)
     return result_of(analysis.entry, analysis.data, analysis, performance, methods=methods, **diagnostics)
 

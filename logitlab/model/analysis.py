@@ -150,7 +150,7 @@ class Analysis:
 
     @cached_property
     def scorer(self) -> Scorer:
-        sds = {name: group.sd for name, group in self.groups.items()}
+        sds = {name: group["sd"] for name, group in self.groups.items()}
         scorer = replace(self.point_scorer, percentiles=percentiles(self.data), group_sds=sds)
         if (spread := self._spread()) is None:
             return replace(scorer, withheld=self.interval_note is not None)
@@ -227,7 +227,7 @@ class Analysis:
     @cached_property
     def table(self) -> list[TableRow]:
         rows = [] if self.fit is None else table(self.estimates, self.groups)
-        return [row for row in rows if row.kind == "intercept"] if self.is_base_rate else rows
+        return [row for row in rows if row["kind"] == "intercept"] if self.is_base_rate else rows
 
     @cached_property
     def separation(self) -> Separation:

@@ -51,6 +51,7 @@ def _outcome(analysis: Analysis, fit: Fit) -> Iterator[Finding]:
             yield of_fits.worst_class(label)
             break
     own = list(worst.details.findings(worst))
+    own += [of_fits.no_intervals(text) for text in getattr(worst.details, "remarks", lambda _: ())(worst)]  # TRANSITION
     yield from own
     if fit.status in _ENDED_WELL and not any(one.severity == "answer" for one in own):
         yield of_fits.converged() if fit.status == "converged" else of_fits.stopped_as_asked()
@@ -112,7 +113,8 @@ def _sample_size(analysis: Analysis, fit: Fit) -> Finding | None:
         return None
     slopes = structure.straight_terms - 1 - len(analysis.aliased) + len(structure.curves)  # a smooth counts as two
     log_likelihood = analysis.log_likelihood * problem.total / data.w.sum()  # sampling weights have no scale
-    return shortfall(problem.class_totals[1], problem.total, slopes, log_likelihood)
+    found = shortfall(problem.class_totals[1], problem.total, slopes, log_likelihood)
+    return of_fits.no_intervals(found) if isinstance(found, str) else found  # TRANSITION
 
 
 def strategy_findings(analysis: Analysis) -> list[Finding]:

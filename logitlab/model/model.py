@@ -70,6 +70,7 @@ class Model:
     def __init__(self, source: Analysis | SavedModel) -> None:
         self._source = source
         self.command: str | None = None  # the call that repeats the fit
+        self.changed: dict[str, Any] = {}  # its settings that are not defaults
         self.record: Any = None  # the `Result`, where a validation was named
 
     @classmethod
@@ -107,6 +108,11 @@ class Model:
     def recalibrated(self, intercept: float, slope: float = 1.0, note: str = "") -> Model:
         """A new model, whose log-odds are `intercept + slope *` this one's. `note` goes into its finding."""
         return Model(recalibrated(self.saved, intercept, slope, note))
+
+    def updated(self, calibration: Any) -> Model:
+        """Recalibrated by the line that a calibration on new rows has found."""
+        line = calibration.update
+        return self.recalibrated(line.intercept, line.slope, f"That was fitted to {calibration.n_rows:,} new rows.")
 
     @cached_property
     def result(self) -> dict[str, Any] | None:
