@@ -88,6 +88,9 @@ class Result(_Diagnosed, kw_only=True):
         for name, value in conclusion(self.findings).items():
             setattr(self, name, value)
 
+    def __contains__(self, key: str) -> bool:  # TRANSITION
+        return super().__contains__(key) and not (isinstance(self[key], list) and not self[key])
+
     def __or__(self, fields: Any) -> "Result":  # TRANSITION
         return structs.replace(self, **fields)
 

@@ -47,8 +47,8 @@ class SavedModel(Record, kw_only=True, dict=True, eq=False):
     notes: list[str] = []
     interval: Shared[str | None]
     separation: Shared[Separation]
-    coefficients: Shared[list[Coefficient]]
-    groups: Shared[dict[str, Group]] = {}
+    coefficients: Shared[list[Any]]
+    groups: Shared[dict[str, Any]] = {}
     settings: Shared[dict[str, Any]]
     # The rest are the scorer's.
     classes: Shared[tuple[str, ...]]
@@ -79,6 +79,10 @@ class SavedModel(Record, kw_only=True, dict=True, eq=False):
         content = read_stored(path, MODEL, rewrite=rewritten)
         with refusing_damage(path):
             saved = from_json(content, cls)
+            saved.coefficients = [  # TRANSITION
+                {k: v if k in ("class", "term", "note") else files.real(v) for k, v in row.items()}
+                for row in saved.coefficients
+            ]
             _check(saved)
         return saved
 
@@ -91,7 +95,7 @@ class SavedModel(Record, kw_only=True, dict=True, eq=False):
             encoding=Encoding.load(self.encoding),
             status=self.status,
             offset_column=self.offset,
-            group_sds={name: group.sd for name, group in self.groups.items()},
+            group_sds={name: group["sd"] for name, group in self.groups.items()},
             **{name: getattr(self, name) for name in _SCORING},
         )
 
