@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from logitlab import files
 from logitlab.folder import Folder
+from logitlab.store.records import as_dict
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,7 +25,7 @@ def _frame(rows: Any) -> pd.DataFrame:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Reported:
-    content: Mapping[str, Any]
+    content: Any
     FILES: ClassVar[tuple[str, ...]]
 
     @property
@@ -60,11 +60,11 @@ class Comparison(Reported):
 
     @property
     def best(self) -> str | None:
-        return self.content["verdict"]["best"]
+        return self.content.verdict.best
 
     @property
     def verdict(self) -> str:
-        return " ".join(self.content["verdict"]["sentences"])
+        return " ".join(self.content.verdict.sentences)
 
     def _summary_rows(self) -> list[dict[str, Any]]:
         from logitlab.evaluation.comparison import summary_rows
@@ -77,12 +77,12 @@ class Comparison(Reported):
 
     @property
     def differences(self) -> pd.DataFrame:
-        return _frame(self.content["verdict"]["differences"])
+        return _frame(as_dict(self.content.verdict.differences))
 
     def html(self) -> str:
         from logitlab.report.pages import comparison_page
 
-        return comparison_page(dict(self.content))
+        return comparison_page(self.content)
 
     def write_numbers(self, folder: Path) -> None:
         files.write_json(folder / "comparison.json", self.content)
@@ -123,7 +123,7 @@ class Calibration(Reported):
     def html(self) -> str:
         from logitlab.report.pages import calibration_page
 
-        return calibration_page(dict(self.content))
+        return calibration_page(self.content)
 
     def write_numbers(self, folder: Path) -> None:
         files.write_json(folder / "result.json", self.content)

@@ -16,9 +16,9 @@ from logitlab.evaluation.execution import Engine, Progress
 from logitlab.evaluation.performance import Run
 from logitlab.evaluation.scheme import Scheme
 from logitlab.evaluation.trial import Attempt, evaluate
-from logitlab.evaluation.validation import OtherRows, validation_for
+from logitlab.evaluation.validation import fresh_sample, validation_for
 from logitlab.methods.entry import Entry
-from logitlab.metrics.assessed import Performance
+from logitlab.metrics.assessed import Evaluation, Performance
 from logitlab.model.analysis import Analysis, Convergence, analyse
 from logitlab.model.coefficients import Coefficient, Group
 from logitlab.model.curves import EffectCurve
@@ -29,8 +29,8 @@ from logitlab.model.influential import InfluenceSummary
 from logitlab.model.paragraph import methods_paragraph
 from logitlab.model.table import TableRow
 from logitlab.store.migrations import RESULT, VERSION
-from logitlab.store.records import Real, Shared, as_json, from_json
-from logitlab.words import of_fits
+from logitlab.store.records import Real, Shared
+from logitlab.words import of_fits, of_validation
 from logitlab.words.findings import Finding, as_text, by_severity
 
 
@@ -88,9 +88,6 @@ class Result(_Diagnosed, kw_only=True):
         for name, value in conclusion(self.findings).items():
             setattr(self, name, value)
 
-    def __contains__(self, key: str) -> bool:  # TRANSITION
-        return super().__contains__(key) and not (isinstance(self[key], list) and not self[key])
-
     def __or__(self, fields: Any) -> "Result":  # TRANSITION
         return structs.replace(self, **fields)
 
@@ -106,6 +103,12 @@ def fit_all_rows(entry: Entry, data: Dataset, seed: int, interval: str, progress
     return attempt, analyse(data, entry, attempt.fitted, interval, partial(_tracked, progress))
 
 
+def joined(of_fit: list[Finding], held_out: list[Finding]) -> list[Finding]:
+    """Of two faults, the cause comes first. Of two answers, how well the model does comes before that it was fitted."""
+    causes = [one for one in of_fit if one.needs_attention]
+    return by_severity([*causes, *held_out, *of_fit[len(causes) :]])
+
+
 def _read_off(analysis: Analysis, part: type) -> dict[str, Any]:
     return {name: getattr(analysis, name) for name in get_annotations(part)}
 
@@ -119,18 +122,12 @@ def result_of(
     **more: Any,
 ) -> Result:
     """`analysis` is None for a fit that raised. `more` are further fields."""
-    performance = (
-        from_json(as_json(performance), Performance) if isinstance(performance, dict) else performance
-    )  # TRANSITION
     if analysis is None:
         findings = particular = [of_fits.raised(entry.title, cause=str(error))]
     else:
         data, findings = analysis.data, analysis.findings
         particular = [one for one in analysis.strategy_findings if one.code != of_fits.converged.__name__]
         more |= _read_off(analysis, _Fitted)
-    # Of two answers, how well the model does comes before that it was fitted. Of two faults, the cause comes first.
-    causes = [one for one in findings if one.needs_attention]
-    rest = [one for one in findings if not one.needs_attention]
     return Result(
         strategy=entry.name,
         label=entry.label,
@@ -138,7 +135,7 @@ def result_of(
         correction=entry.correction_label,
         settings=entry.settings(),
         target=data.target,
-        findings=by_severity([*causes, *performance.evaluation.findings, *rest]),
+        findings=joined(findings, performance.evaluation.findings),
         brief=as_text(particular),
         **describe_data(data),
         **structs.asdict(performance),
@@ -147,13 +144,14 @@ def result_of(
 
 
 def _with_diagnostics(analysis: Analysis, performance: Performance) -> Result:
-    methods = methods_paragraph(analysis, performance["evaluation"]["method"] if performance["metrics"] else None)
+    methods = methods_paragraph(analysis, performance.evaluation.method if performance.metrics else None)
     diagnostics = _read_off(analysis, _Diagnosed)
     return result_of(analysis.entry, analysis.data, analysis, performance, methods=methods, **diagnostics)
 
 
-def unevaluated_result(analysis: Analysis, note: str = "There was no held-out evaluation.") -> Result:
-    return _with_diagnostics(analysis, Performance())
+def unevaluated_result(analysis: Analysis, cause: str = "") -> Result:
+    about = Evaluation(findings=[of_validation.not_validated(cause=cause)])
+    return _with_diagnostics(analysis, Performance(evaluation=about))
 
 
 def fit_result(
@@ -171,8 +169,8 @@ def fit_result(
     data = analysis.data
     try:
         fresh = scheme.kind == "folds" and data.truth is not None
-        validation = OtherRows.fresh(data, scheme, seed) if fresh else validation_for(scheme, data, test, seed)
+        validation = fresh_sample(data, scheme, seed) if fresh else validation_for(scheme, data, test, seed)
     except TooFewRows as error:
-        return unevaluated_result(analysis, f"There are no held-out metrics. {error}")
-    run = Run(validation, data, [analysis.entry], [attempt], scheme.risk_thresholds, seed, engine, progress)
+        return unevaluated_result(analysis, str(error))
+    run = Run(validation, data, [analysis.entry], [attempt], scheme.thresholds, seed, engine, progress)
     return _with_diagnostics(analysis, run.performances()[0])

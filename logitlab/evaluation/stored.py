@@ -1,53 +1,33 @@
 """Results read back from files, of any released version."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, cast
+from typing import Any
 
-from logitlab.errors import InputError
-from logitlab.evaluation.diagnosis import diagnose
-from logitlab.evaluation.records import CALIBRATION, COMPARISON, RESULT, VERSION, Performance
-from logitlab.evaluation.sentences import about_evaluation
+from msgspec import structs
+
+from logitlab.evaluation.calibration import CalibrationResult, concluded
+from logitlab.evaluation.comparison import ComparisonResult
+from logitlab.evaluation.performance import conclude
+from logitlab.evaluation.planning import PlanResult
+from logitlab.evaluation.results import Result, joined
 from logitlab.evaluation.verdict import verdict
-from logitlab.store.records import as_json
+from logitlab.store.migrations import CALIBRATION, COMPARISON, PLAN, RESULT, VERSION, lifted, refusing_damage
+from logitlab.store.records import as_json, from_json
 
-Content = dict[str, Any]
-
-
-def _result_from_1(result: Content) -> Content:
-    about = result["evaluation"]
-    kind = about["method"] and ("folds" if about["folds"] else "fresh")
-    result["evaluation"] = about | {"kind": kind}
-    result["evaluation"]["sentences"] = about_evaluation(cast(Performance, result))
-    headline = result["finding"].partition(". ")[0].rstrip(".") + "."
-    sound = result["status"] in ("converged", "stopped_early")
-    added = {"headline": headline, "needs_attention": not sound, "table": [], "groups": {}}
-    return added | {"target": result["data"]["target"], "log_likelihood": None, "aliased": []} | result
+_RECORDS = {RESULT: Result, COMPARISON: ComparisonResult, CALIBRATION: CalibrationResult, PLAN: PlanResult}
 
 
-def _comparison_from_1(comparison: Content) -> Content:
-    """Its verdict is made again, since version 1 called an entry tied whenever the data could not tell."""
-    results = [current(result) for result in comparison["results"]]
-    return comparison | {"results": results, "verdict": as_json(verdict(results))}
-
-
-def _calibration_from_1(calibration: Content) -> Content:
-    return {**calibration, **diagnose(calibration)}
-
-
-_FROM_VERSION_1: dict[str, Callable[[Content], Content]] = {
-    RESULT: _result_from_1,
-    COMPARISON: _comparison_from_1,
-    CALIBRATION: _calibration_from_1,
-}
-
-
-def current(content: Mapping[str, Any]) -> Content:
-    """The content of a result.json or comparison.json, as this release would hold it."""
-    kind, version = content.get("format"), content.get("format_version")
-    if kind not in _FROM_VERSION_1:
-        raise InputError("This is not a logitlab result, comparison or calibration.")
-    if version not in range(1, VERSION + 1):
-        raise InputError(f"This {kind} has format version {version}; this logitlab reads up to {VERSION}. Upgrade it.")
-    if version == VERSION:
-        return dict(content)
-    return _FROM_VERSION_1[kind](dict(content)) | {"format_version": VERSION}
+def current(stored: Any) -> Any:
+    """The record of a result.json or comparison.json. An earlier version's verdicts are drawn again from its figures."""
+    content = lifted(stored, *_RECORDS)
+    is_old = stored["format_version"] < VERSION
+    with refusing_damage(f"This {content['format']}"):
+        if is_old and content["format"] == COMPARISON:
+            results = [current(result) for result in stored["results"]]
+            content |= as_json({"results": results, "verdict": verdict(results)})
+        record: Any = from_json(content, _RECORDS[content["format"]])
+    if is_old and isinstance(record, Result):
+        conclude(record)
+        return structs.replace(record, findings=joined(record.findings, record.evaluation.findings))
+    if is_old and isinstance(record, CalibrationResult):
+        return concluded(record, record.findings)
+    return record

@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from types import SimpleNamespace
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from logitlab.core.inference.profile import Z95
 from logitlab.data.dataset import Dataset
 from logitlab.errors import listing
-from logitlab.store.records import Record, Shared, as_json, from_json
+from logitlab.store.records import Record, Shared
 from logitlab.words import of_fits
 from logitlab.words.findings import Finding, Steps
 from logitlab.words.numbers import count_text, counted, percent
@@ -38,10 +37,6 @@ class AboutData(Record, kw_only=True):
     dropped_rate: Shared[float | None] = None  # of events, among the dropped rows whose outcome is known
     dropped_known: Shared[float] = 0
     notes: list[str] = []
-
-
-class DataRecord(TypedDict):  # TRANSITION
-    n_rows: int
 
 
 def class_totals(data: Dataset) -> dict[str, float]:
@@ -145,8 +140,7 @@ def outcome_text(target: str, event: str) -> str:
 
 def data_sentences(record: Any) -> list[str]:
     """The rows and their outcome, and then any gaps. The record has the fields of `describe_data`."""
-    record = SimpleNamespace(**record) if isinstance(record, dict) else record  # TRANSITION
-    about: AboutData = from_json(as_json(record.data), AboutData)
+    about: AboutData = record.data
     totals = about.class_totals
     rows = counted(record.n_rows, "row")
     if record.rows_dropped:

@@ -113,8 +113,7 @@ def _sample_size(analysis: Analysis, fit: Fit) -> Finding | None:
         return None
     slopes = structure.straight_terms - 1 - len(analysis.aliased) + len(structure.curves)  # a smooth counts as two
     log_likelihood = analysis.log_likelihood * problem.total / data.w.sum()  # sampling weights have no scale
-    found = shortfall(problem.class_totals[1], problem.total, slopes, log_likelihood)
-    return of_fits.no_intervals(found) if isinstance(found, str) else found  # TRANSITION
+    return shortfall(problem.class_totals[1], problem.total, slopes, log_likelihood)
 
 
 def strategy_findings(analysis: Analysis) -> list[Finding]:

@@ -99,20 +99,13 @@ def _result(result: Content) -> Content:
         about["kind"] = about["method"] and ("folds" if about["folds"] else "fresh")
         result["headline"] = _first_sentence(result["finding"])
         result["needs_attention"] = result["status"] not in _ENDED_WELL
-    about["findings"] = _notes(about.get("sentences", [about["note"]]))
+    about["findings"] = _notes([about["note"]])
     findings = _findings(result["finding"], result["headline"], result["needs_attention"])
-    return result | {"findings": findings + _notes(result["data"]["notes"]) + about["findings"]}
+    return result | {"findings": findings + _notes(result["data"]["notes"])}
 
 
 def _calibration(calibration: Content) -> Content:
-    text, faulty = calibration["finding"], calibration.get("calibration_verdict") == "miscalibrated"
-    findings = _findings(text, _first_sentence(text), faulty)
-    return calibration | {"findings": findings + _notes(calibration["data"]["notes"])}
-
-
-def _comparison(comparison: Content) -> Content:
-    results = [lifted(result, RESULT) for result in comparison["results"]]
-    return comparison | {"results": results}
+    return calibration | {"findings": _notes(calibration["data"]["notes"])}
 
 
 def _study(study: Content) -> Content:
@@ -128,7 +121,7 @@ _STEPS: dict[str, Callable[..., Content]] = {
     MODEL: _model,
     RESULT: _result,
     CALIBRATION: _calibration,
-    COMPARISON: _comparison,
+    COMPARISON: dict,  # its entries are results, each with its own version
     STUDY: _study,
     PLAN: _plan,
 }
