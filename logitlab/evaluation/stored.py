@@ -17,7 +17,7 @@ _RECORDS = {RESULT: Result, COMPARISON: ComparisonResult, CALIBRATION: Calibrati
 
 
 def current(stored: Any) -> Any:
-    """The record of a result.json or comparison.json. An earlier version's verdicts are drawn again from its figures."""
+    """From a result.json or comparison.json. An earlier version's verdicts are drawn again from its figures."""
     content = lifted(stored, *_RECORDS)
     is_old = stored["format_version"] < VERSION
     with refusing_damage(f"This {content['format']}"):
