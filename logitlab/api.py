@@ -13,11 +13,11 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from logitlab import tasks
+from logitlab.config.schema import TrackingSettings
+from logitlab.config.spec import Spec, from_keywords, under
 from logitlab.errors import InputError
 from logitlab.model.model import Model
 from logitlab.outcomes import Calibration, Comparison, Study
-from logitlab.spec import Spec
-from logitlab.usage import from_keywords, under
 
 if TYPE_CHECKING:
     from logitlab.evaluation.planning import PlanResult
@@ -39,15 +39,12 @@ def fit(data: Any, formula: str | None = None, strategy: Any = None, **settings:
     The model has held-out `metrics` only if a setting says how to get them, such as `folds=5` or `bootstrap=200`.
     """
     spec = _spec("fit", data, formula, {"strategy": strategy} | settings)
-    spec.check_honoured()
     return tasks.fit(spec, evaluated=bool(under("eval", spec.changes)))
 
 
 def compare(data: Any, formula: str | None = None, strategies: Any = None, **settings: Any) -> Comparison:
     """Validate strategies, classifiers, formulas or columns of risks on the same rows, and say which to trust."""
-    spec = _spec("compare", data, formula, {"strategies": strategies} | settings)
-    spec.check_honoured()
-    return tasks.compare(spec)
+    return tasks.compare(_spec("compare", data, formula, {"strategies": strategies} | settings))
 
 
 def calibrate(y: Any, risks: Any = None, **settings: Any) -> Calibration:
@@ -90,7 +87,7 @@ def track(
     """Log a result to MLflow as the command line would, and return the run's id."""
     from logitlab.tracking.client import Tracker
 
-    with closing(Tracker({"uri": uri, "experiment": experiment})) as tracker:
+    with closing(Tracker(TrackingSettings.of({"uri": uri, "experiment": experiment}))) as tracker:
         if isinstance(fitted, Model):
             return tracker.track(tasks.result_of(fitted), fitted).id
         if isinstance(fitted, Study):

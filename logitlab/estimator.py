@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Hashable
 from dataclasses import replace
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from msgspec import Meta
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_array, check_random_state, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from logitlab.config.schema import DEFAULT_OPTIONS, Positive, PriorSettings, SharedSettings, StrategySettings, checked
+from logitlab.config.spec import Spec, from_keywords
 from logitlab.core import likelihood
 from logitlab.core.columns import as_array
-from logitlab.core.compiled import Array, frozen, jit
+from logitlab.core.compiled import Array
 from logitlab.core.design import Design
 from logitlab.core.fit import Fit
-from logitlab.core.problem import Problem, observation_counts
+from logitlab.core.observations import Observations
+from logitlab.core.problem import Problem
 from logitlab.core.separation.diagnosis import diagnose
 from logitlab.core.softmax import make_problem
 from logitlab.core.solvers import coordinate
@@ -29,44 +31,27 @@ from logitlab.data.encoding import Encoding, prepare
 from logitlab.errors import InputError
 from logitlab.methods.corrections import class_weighted
 from logitlab.methods.entry import Entry
-from logitlab.settings import count, number, root_defaults
-from logitlab.spec import Spec
-from logitlab.usage import from_keywords
+from logitlab.methods.lineup import entries_of
 
-_FLOATS = (np.float64, np.float32)
-_ROOT, _PRIOR = root_defaults(), root_defaults()["prior"]
-
-
-@jit
-def _as_zeros_and_ones(y: Array) -> tuple[Array, bool]:
-    """y as floats, and whether it holds 0s, 1s and nothing else."""
-    out, zeros, ones = np.empty(y.size), 0, 0
-    for i in range(y.size):
-        out[i] = y[i]
-        zeros += y[i] == 0
-        ones += y[i] == 1
-    return out, zeros > 0 and ones > 0 and zeros + ones == y.size
+# Checks for NaN and infinity are left to the first pass over the data.
+_ACCEPTED = {"accept_sparse": ("csr", "csc"), "dtype": (np.float64, np.float32), "ensure_all_finite": False}
+_PRIOR = PriorSettings()
+_SHARED = SharedSettings()
 
 
 def _classes(y: Any) -> tuple[Array, Array]:
     if y is None:
         raise InputError("LogitClassifier requires y to be passed, but the target y is None.")
-    if type(y) is not np.ndarray or y.ndim != 1:
-        y = column_or_1d(y, warn=True)
-    if y.dtype in (np.float64, np.int64, np.bool_):
-        codes, binary = _as_zeros_and_ones(frozen(y, y.dtype))
-        if binary:
-            return np.array([0, 1], y.dtype), codes
+    y = column_or_1d(y, warn=True)
+    if y.dtype.kind in "bif":  # sorting 0s and 1s would take a third as long as the fit
+        ones = np.count_nonzero(y == 1)
+        if 0 < ones < len(y) and ones == np.count_nonzero(y != 0):
+            return np.array([0, 1], y.dtype), y.astype(np.float64)
     check_classification_targets(y)
     classes, codes = np.unique(y, return_inverse=True)
     if len(classes) < 2:
         raise InputError("y has only one class, so there is nothing to tell apart.")
     return classes, codes
-
-
-def _checked(X: Any, estimator: Any = None) -> Any:
-    """Checks for NaN and infinity are left to the first pass over the data."""
-    return check_array(X, ("csr", "csc"), dtype=_FLOATS, ensure_all_finite=False, estimator=estimator, input_name="X")
 
 
 def _weights(sample_weight: Any, rows: int, outcomes: int) -> Array | None:
@@ -91,28 +76,21 @@ class PenaltyPath(NamedTuple):
 
 def penalty_path(X: Any, y: Any, l1_ratio: float = 1.0, penalties: Any = 100, sample_weight: Any = None) -> PenaltyPath:
     """The elastic net at each of `penalties` (glmnet's lambda), or at that many from the largest useful one down."""
-    X, (classes, codes) = _checked(X), _classes(y)
+    X = check_array(X, **_ACCEPTED)
+    classes, codes = _classes(y)
     if len(classes) > 2:
         raise InputError(f"penalty_path needs two classes; y has {len(classes)}.")
-    problem = make_problem(X, codes, weights=_weights(sample_weight, X.shape[0], len(codes)))
-    l1_ratio = number("l1_ratio", l1_ratio, 0, 1)
+    problem = make_problem(X, codes, 2, Observations.of(_weights(sample_weight, X.shape[0], len(codes))))
+    l1_ratio = StrategySettings.of({"l1_ratio": l1_ratio}).l1_ratio
     if np.ndim(penalties):
-        grid = np.sort([number("a penalty", value, 0, strict=True) for value in penalties])[::-1]
+        grid = np.sort(checked("penalties", penalties, tuple[Positive, ...]))[::-1]
     else:
-        grid = coordinate.penalty_grid(problem, l1_ratio, count("penalties", penalties, 1, 10_000))
+        length = checked("penalties", penalties, Annotated[int, Meta(ge=1, le=10_000)])
+        grid = coordinate.penalty_grid(problem, l1_ratio, length)
     with problem.design.quiet_blas():
         thetas, converged = zip(*((one.theta, one.converged) for one in coordinate.path(problem, grid, l1_ratio)))
     beta = problem.design.to_user(np.array(thetas))
     return PenaltyPath(grid, beta[:, 0], beta[:, 1:], all(converged), diagnose(problem).kind)
-
-
-def _entry_of(options: dict[str, Any] | None = None, **keywords: Any) -> Entry:
-    spec = Spec(from_keywords(keywords) | {f"strategy.{key}": value for key, value in (options or {}).items()})
-    spec.check_honoured()
-    return spec.entries[0]
-
-
-_remembered_entry = lru_cache(maxsize=256, typed=True)(_entry_of)  # checking the settings is a third of a small fit
 
 
 class LogitClassifier(ClassifierMixin, BaseEstimator):
@@ -127,23 +105,23 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
 
     def __init__(
         self,
-        strategy: str = _ROOT["strategy"]["name"],
+        strategy: str = DEFAULT_OPTIONS["strategy"],
         *,
-        prior_sd: float | str = _PRIOR["sd"],
-        standardize: bool | str = _PRIOR["standardize"],
+        prior_sd: float | str = _PRIOR.sd,
+        standardize: bool | str = _PRIOR.standardize,
         intercept_sd: float | None = None,
-        prior_family: str = _PRIOR["family"],
-        prior_df: float | None = _PRIOR["df"],
+        prior_family: str = _PRIOR.family,
+        prior_df: float | None = _PRIOR.df,
         prior_terms: dict[str, Any] | None = None,
         penalty: float | str | None = None,
         l1_ratio: float | None = None,
         class_weight: dict[Any, float] | str | None = None,
-        correction: str = _ROOT["correction"],
-        repair: bool = _ROOT["repair"],
+        correction: str = _SHARED.correction,
+        repair: bool = _SHARED.repair,
         population_prevalence: float | None = None,
         multiclass: str | None = None,
         options: dict[str, Any] | None = None,
-        random_state: Any = _ROOT["seed"],
+        random_state: Any = 0,
     ) -> None:
         self.strategy = strategy
         self.prior_sd = prior_sd
@@ -169,46 +147,35 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
 
     def _entry(self, classes: int) -> Entry:
         changed = {key: getattr(self, key) for key, default in _SETTINGS.items() if getattr(self, key) != default}
-        hashable = all(isinstance(value, Hashable) for value in changed.values())
-        entry = _remembered_entry(**changed) if hashable else _entry_of(**changed)
+        options = {f"strategy.{key}": value for key, value in (changed.pop("options", None) or {}).items()}
+        (entry,) = entries_of(Spec(from_keywords(changed) | options))
         if classes == 2 or self.multiclass is not None:
             return entry
         return replace(entry, multiclass="softmax" if entry.has_softmax else "ovr")
 
-    def _matrix(self, X: Any, *, reset: bool) -> Any:
-        if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in _FLOATS:
-            if reset and not hasattr(self, "feature_names_in_"):
-                self.n_features_in_ = X.shape[1]
-                return X
-            return validate_data(self, X, reset=reset, skip_check_array=True)
-        checked = _checked(X, self)
-        validate_data(self, X, reset=reset, skip_check_array=True)
-        return checked
-
     def _problem(self, X: Any, codes: Array, classes: Array, weights: Array | None, entry: Entry) -> Problem:
         """With an encoding, where the strategy or its prior needs the columns as more than an array."""
         self._encoding: Encoding | None = None
+        observations = Observations.of(weights)
         if entry.has_curves or self.prior_terms:
             Design.of(X)  # names the cell that is not finite, if there is one
             names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(X.shape[1])])
-            columns, labels = tuple(Column(str(name)) for name in names), tuple(map(str, classes))
-            table = Dataset(
-                "X", columns, np.array(as_array(X), np.float64), codes.astype(np.float64), labels, weights=weights
-            )
+            columns = tuple(Column(str(name)) for name in names)
+            values = np.array(as_array(X), np.float64)
+            labels = tuple(map(str, classes))
+            table = Dataset("X", columns, values, codes.astype(np.float64), labels, observations=observations)
             self._encoding, problem = prepare(table, entry.has_curves)
             return problem
-        counts = observation_counts(weights)
-        if weights is not None and counts is None and not entry.learns_prior:
-            counts = np.ones(len(weights))  # taken at face value, as scikit-learn takes them beside its C
-        return make_problem(X, codes, len(classes), weights=weights, counts=counts)
+        if observations.has_sampling_weights and not entry.learns_prior:
+            observations = Observations.of(weights, "importance")  # as scikit-learn takes them beside its C
+        return make_problem(X, codes, len(classes), observations)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> LogitClassifier:
-        X, (classes, codes) = self._matrix(X, reset=True), _classes(y)
-        weights, entry, seed = (
-            _weights(sample_weight, X.shape[0], len(codes)),
-            self._entry(len(classes)),
-            self.random_state,
-        )
+        X = validate_data(self, X, **_ACCEPTED)
+        classes, codes = _classes(y)
+        weights = _weights(sample_weight, X.shape[0], len(codes))
+        entry = self._entry(len(classes))
+        seed = self.random_state
         seed = int(seed if isinstance(seed, int | np.integer) else check_random_state(seed).randint(2**31))
         problem = self._problem(X, codes, classes, weights, entry)
         if self.class_weight is not None:
@@ -226,7 +193,8 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def _describe(self, fit: Fit) -> None:
-        estimates, self._scores = fit.estimates.copy(), None
+        estimates = fit.estimates.copy()
+        self._scores = None
         if np.isnan(estimates).any():
             estimates[:, fit.diagnosis.aliased] = np.nan_to_num(estimates[:, fit.diagnosis.aliased])
         if len(self.classes_) > 2 and not fit.parts:  # a row for each class, centred as scikit-learn's are
@@ -234,8 +202,10 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
             self._scores = scores - scores.mean(axis=0)
             estimates = np.pad(estimates, ((1, 0), (0, 0))) if fit.status == "no_finite_mle" else self._scores
         lines = slice(1, None) if self._encoding is None else [block.start for block in self._encoding.layout.blocks]
-        self.coef_, self.intercept_ = estimates[:, lines], estimates[:, 0]
-        self.status_, self.details_ = fit.status, fit.details.figures() | fit.shifts
+        self.coef_ = estimates[:, lines]
+        self.intercept_ = estimates[:, 0]
+        self.status_ = fit.status
+        self.details_ = fit.details.figures() | fit.shifts
         self._predictor = fit.predictor
         self._diagnosed: Fit | tuple[str, Array] = fit
         if fit.user_draws is not None:
@@ -263,7 +233,7 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
 
     def _design(self, X: Any) -> Any:
         check_is_fitted(self, "coef_")
-        X = self._matrix(X, reset=False)
+        X = validate_data(self, X, reset=False, **_ACCEPTED)
         if self._encoding is None:
             return X
         Design.of(X)

@@ -1,7 +1,9 @@
 """A folder of results. A run replaces the one before it whole, and touches no file that logitlab did not write."""
 
+import codecs
 import json
 import os
+import shutil
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -10,23 +12,22 @@ from typing import Any
 
 from filelock import FileLock
 
-from logitlab import files
 from logitlab.errors import InputError
+from logitlab.files import replacing, write_json
 
-MANIFEST = ".logitlab.json"
-_WRITING = "being written"  # in place of a mark, so that a killed run's files are still known as logitlab's
-_MARKED_BYTES = 2**20
+_OWN = ".logitlab"  # how the names of the list, the lock and the staging folder begin
+_BLOCK = 2**20  # bytes
 
-Run = dict[str, str]  # a mark for each file, by its path within the folder
+Marks = dict[str, str]  # of a run's files, by their paths within the folder
 
 
-def _mark(path: Path) -> str | None:
-    """Enough to tell a file from one that has been put in its place."""
+def _mark(path: Path) -> str:
+    """Enough to tell a file from one that has been put in its place. Empty if there is no such file."""
     try:
         with path.open("rb") as file:
-            return f"{path.stat().st_size}-{zlib.crc32(file.read(_MARKED_BYTES)):x}"
+            return f"{path.stat().st_size}-{zlib.crc32(file.read(_BLOCK)):x}"
     except OSError:
-        return None
+        return ""
 
 
 def _stored(path: Path) -> dict[str, Any]:
@@ -37,55 +38,45 @@ def _stored(path: Path) -> dict[str, Any]:
     return {}
 
 
-def _unlisted_runs(folder: Path) -> list[list[str]]:
-    """The files of release 0.1, which kept no list, as far as their content shows."""
-    runs = []
-    if result := _stored(folder / "result.json"):
-        names = ["result.json", "report.html"]
-        if "strategy" in result:
-            sampled = result["strategy"] in ("laplace", "posterior")
-            optional = {"draws.nc": sampled, "influence.csv": result.get("influence")}
-            names += ["coefficients.csv", "model.json", *(name for name, written in optional.items() if written)]
-        runs.append(names)
-    if _stored(folder / "comparison.json"):
-        runs.append(["comparison.json", "summary.csv", "report.html"])
-    if _stored(folder / "study.json"):
-        runs.append(["summary.csv", "findings.txt", "command.txt", "report.html", "figure.png"])
-    for name, sign in (("predictions.csv", b"note,row\n"), ("report.html", b"<title>Runs side by side")):
-        with suppress(OSError), (folder / name).open("rb") as file:
-            if sign in file.read(4096):
-                runs.append([name])
-    return runs
+def _declare_encoding(path: Path) -> None:
+    """Excel reads UTF-8 only after a byte-order mark. An ASCII file needs none, which spares other readers."""
+    with path.open("rb") as file:
+        if all(block.isascii() for block in iter(lambda: file.read(_BLOCK), b"")):
+            return
+    with replacing(path) as scratch, scratch.open("wb") as marked, path.open("rb") as file:
+        marked.write(codecs.BOM_UTF8 + file.read(_BLOCK).removeprefix(codecs.BOM_UTF8))
+        shutil.copyfileobj(file, marked)
+
+
+def _placed(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
 
 
 class Folder:
     def __init__(self, path: str | Path, inputs: Iterable[Any] = (), *, holds_study: bool = False) -> None:
-        self.path, self._holds_study = Path(path).expanduser(), holds_study
+        self.path = Path(path).expanduser()
+        self.written: list[Path] = []
         self._inputs = [Path(source).expanduser() for source in inputs if isinstance(source, str | os.PathLike)]
+        self._holds_study = holds_study
 
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[Marks]:
         """What logitlab wrote here, and has not been changed since."""
-        if (self.path / MANIFEST).exists():
-            listed = _stored(self.path / MANIFEST).get("runs", [])
-        else:
-            listed = [dict.fromkeys(names, _WRITING) for names in _unlisted_runs(self.path)]
-        inside = ({name: mark for name, mark in run.items() if self._holds(name)} for run in listed)
-        marked = (
-            {name: now for name, mark in run.items() if (now := _mark(self.path / name)) and mark in (now, _WRITING)}
-            for run in inside
-        )
-        return [run for run in marked if run]
-
-    def existing(self, names: Sequence[str]) -> list[Path]:
-        return [self.path / name for name in names if (self.path / name).exists()]
+        runs = []
+        for listed in _stored(self.path / f"{_OWN}.json").get("runs", []):
+            inside = filter(self._holds, listed)
+            runs.append({name: listed[name] for name in inside if _mark(self.path / name) == listed[name]})
+        return [run for run in runs if run]
 
     def _holds(self, name: str) -> bool:
         return (self.path / name).parent.resolve().is_relative_to(self.path.resolve())
 
+    def _list(self, runs: list[Marks]) -> None:
+        write_json(self.path / f"{_OWN}.json", {"format": "logitlab folder", "format_version": 1, "runs": runs})
+
     def check(self, names: Sequence[str]) -> None:
         """Refuse to write these files if that would cost the user anything."""
-        runs = self.runs()
-        replaced = [name for run in runs if run.keys() & names for name in run]
+        replaced = [name for run in self.runs() if run.keys() & names for name in run]
         for name in (*names, *replaced):
             path = self.path / name
             for source in self._inputs:
@@ -99,44 +90,78 @@ class Folder:
             raise InputError(f"{self.path} holds a study. Choose another out.")
 
     @contextmanager
-    def writing(self, names: Sequence[str], adopted: Sequence[str] = ()) -> Iterator[None]:
-        """The block writes `names`, each through `files.replacing`. `adopted` are this run's files in subfolders."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.path / ".logitlab.lock"):
-            self.check(names)
-            runs, before = self.runs(), {name: self._identity(name) for name in names}
-            self._list([*runs, dict.fromkeys(names, _WRITING)])
+    def replacing(self, adopted: Sequence[str] = ()) -> Iterator[Path]:
+        """Yield an empty folder. What the block writes there replaces the earlier run, whole or not at all.
+
+        `adopted` are files of this run that are in place already, as those of a sweep's jobs are.
+        """
+        scratch = self.path / f"{_OWN}.staging"
+        with FileLock(_placed(self.path / f"{_OWN}.lock")):
+            shutil.rmtree(scratch, ignore_errors=True)  # of a run that was killed
+            (scratch / "new").mkdir(parents=True)
             try:
-                yield
+                yield scratch / "new"
+            except Exception:
+                if not self.runs():  # with nothing to protect, the numbers are worth having without their page
+                    self._commit(scratch, adopted)
+                raise
+            else:
+                self._commit(scratch, adopted)
             finally:
-                written = [name for name in names if self._identity(name) != before[name]]
-                if written:
-                    earlier = [run for run in runs if run.keys() & names]
-                    self._remove({name for run in earlier for name in run}.difference(written, adopted))
-                    own = {name: str(_mark(self.path / name)) for name in (*written, *adopted)}
-                    runs = [*(run for run in runs if run not in earlier), own]
-                self._list(runs)
+                shutil.rmtree(scratch, ignore_errors=True)
 
-    def _identity(self, name: str) -> tuple[int, int] | None:
-        with suppress(OSError):
-            status = (self.path / name).stat()
-            return status.st_ino, status.st_mtime_ns
-        return None
+    def _commit(self, scratch: Path, adopted: Sequence[str]) -> None:
+        new = scratch / "new"
+        for path in new.glob("*.csv"):
+            _declare_encoding(path)
+        files = sorted(path for path in new.rglob("*") if path.is_file())
+        staged = {path.relative_to(new).as_posix(): _mark(path) for path in files}
+        self.check(list(staged))
+        runs = self.runs()
+        earlier = [run for run in runs if run.keys() & staged]
+        outgoing = {name for run in earlier for name in run}.difference(adopted)
+        own = staged | {name: _mark(self.path / name) for name in adopted}
+        self._list([*runs, own])  # so that, if this is killed, the files of both runs are known as logitlab's
+        self._swap(scratch, [*staged, *(outgoing - staged.keys())], outgoing)
+        self._list([*(run for run in runs if run not in earlier), own])
+        self.written = [self.path / name for name in staged]
+        for subfolder in {(self.path / name).parent for name in outgoing} - {self.path}:
+            Folder(subfolder).discard()
 
-    def _list(self, runs: list[Run]) -> None:
-        files.write_json(self.path / MANIFEST, {"format": "logitlab folder", "format_version": 1, "runs": runs})
-
-    def _remove(self, names: set[str]) -> None:
-        for name in names:
-            (self.path / name).unlink(missing_ok=True)
-        for job in {(self.path / name).parent for name in names} - {self.path}:
-            if not Folder(job).runs():
-                Folder(job).discard()
+    def _swap(self, scratch: Path, names: list[str], outgoing: set[str]) -> None:
+        """A file may be locked, as Excel locks one on Windows. Those before it are then put back."""
+        for name in outgoing:
+            shutil.copy2(self.path / name, _placed(scratch / "earlier" / name))
+        done = []
+        try:
+            for name in names:
+                _move_or_remove(scratch / "new" / name, self.path / name)
+                done.append(name)
+        except BaseException:
+            for name in done:
+                _move_or_remove(scratch / "earlier" / name, self.path / name)
+            raise
 
     def discard(self) -> None:
         """Remove the folder if it holds nothing but logitlab's own bookkeeping."""
         with suppress(OSError):
-            if all(path.name.startswith(".logitlab.") for path in self.path.iterdir()):
+            if all(path.name.startswith(_OWN) for path in self.path.iterdir()):
                 for path in self.path.iterdir():
                     path.unlink()
                 self.path.rmdir()
+
+    @contextmanager
+    def writing(self, names: Sequence[str]) -> Iterator[None]:  # TRANSITION
+        self.check(names)
+        yield
+        self._list([{name: _mark(self.path / name) for name in names}])
+
+    def existing(self, names: Sequence[str]) -> list[Path]:  # TRANSITION
+        return [self.path / name for name in names if (self.path / name).exists()]
+
+
+def _move_or_remove(source: Path, target: Path) -> None:
+    if source.exists():
+        source.replace(_placed(target))
+    else:
+        target.unlink()

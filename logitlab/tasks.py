@@ -2,51 +2,59 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from logitlab.config.spec import Spec
 from logitlab.core.seeds import keyed_rng
 from logitlab.data import sources
 from logitlab.data.dataset import Dataset
 from logitlab.errors import InputError
-from logitlab.evaluation.execution import Progress, silently
+from logitlab.evaluation.execution import Engine, Progress, silently
 from logitlab.methods import lineup
+from logitlab.methods.entry import Entry
 from logitlab.model.model import Model
 from logitlab.outcomes import Calibration, Comparison, Study
 from logitlab.provenance import versions
-from logitlab.spec import Spec
 
 if TYPE_CHECKING:
     from logitlab.evaluation.planning import PlanResult
-    from logitlab.study.store import Store
 
 
-def _tables(spec: Spec, evaluated: bool = True) -> tuple[Dataset, Dataset | None]:
+def provenance(spec: Spec) -> dict[str, Any]:
+    return {"command": spec.command, "changed": spec.changed, "versions": versions()}
+
+
+def _tables(spec: Spec, entries: list[Entry]) -> tuple[Dataset, Dataset | None]:
     """The data, with every column that some entry or the validation needs, and the test table if there is one."""
-    needs = lineup.needs(spec.entries, spec.scheme.aside if evaluated else {})
+    needs = lineup.needs(entries, spec.eval.aside)
     settings = spec.data
-    formulas = [entry.formula for entry in spec.entries if entry.learns]
-    if settings.get("target") and not settings["formula"] and formulas and all(formulas):
-        settings = settings | {"formula": f"`{settings['target']}` ~ 1"}  # columns that no entry uses cost no rows
-    data = sources.load_dataset(settings, keyed_rng(spec.seed, "data"), bool(spec["multiclass"]), needs)
-    if not evaluated or spec.scheme.test is None:
+    formulas = [entry.formula for entry in entries if entry.learns]
+    if settings.name == "file" and settings.target and not settings.formula and formulas and all(formulas):
+        settings = settings.but(formula=f"`{settings.target}` ~ 1")  # columns that no entry uses cost no rows
+    is_multiclass = bool(spec.changes.get("multiclass"))
+    data = sources.load_dataset(settings, keyed_rng(spec.settings.seed, "data"), is_multiclass, needs)
+    if spec.eval.test is None:
         return data, None
     from logitlab.data.tables import load_like
 
-    return data, load_like(spec.scheme.test, data, spec.data, aside=needs.aside)
+    return data, load_like(spec.eval.test, data, spec.data, aside=needs.aside)
 
 
 def fit(spec: Spec, progress: Progress = silently, *, evaluated: bool) -> Model:
     from logitlab.evaluation.results import fit_all_rows, fit_result
 
-    data, test = _tables(spec, evaluated)
-    spec.entries[0].check_data(data)
-    attempt, analysis = fit_all_rows(spec.entries[0], data, spec.seed, spec["interval"], progress)
+    seed = spec.settings.seed
+    entry = replace(lineup.entries_of(spec)[0], reported_fit=(seed, "all"))
+    data, test = _tables(spec, [entry])
+    entry.check_data(data)
+    attempt, analysis = fit_all_rows(entry, data, seed, spec.settings.interval, progress)
     model = Model(analysis)
     model.command = spec.command
     if evaluated:
-        result = fit_result(analysis, attempt, spec.scheme, spec.seed, spec.engine, progress, test=test)
-        model.result = result | spec.provenance
+        engine = Engine(**spec.parallel.as_dict())
+        model.result = fit_result(analysis, attempt, spec.eval, seed, engine, progress, test=test) | provenance(spec)
     return model
 
 
@@ -60,82 +68,74 @@ def result_of(model: Model) -> Any:
 def compare(spec: Spec, progress: Progress = silently) -> Comparison:
     from logitlab.evaluation import comparison
 
-    data, test = _tables(spec)
-    entries = spec.entries if spec["strategies"] else lineup.those_that_serve(spec.entries, data)
+    entries = lineup.entries_of(spec)
+    data, test = _tables(spec, entries)
+    if not spec.settings.strategies:
+        entries = lineup.those_that_serve(entries, data)
     for entry in entries:
         entry.check_data(data)
     content = comparison.compare(
         entries,
         data,
-        spec.scheme,
-        spec.seed,
-        spec.engine,
+        spec.eval,
+        spec.settings.seed,
+        Engine(**spec.parallel.as_dict()),
         progress,
-        lambda entry: spec.for_entry(entry).command,
-        spec["interval"],
+        lambda entry: lineup.for_entry(spec, entries, entry).command,
+        spec.settings.interval,
         test=test,
     )
-    return Comparison(content | spec.provenance)
+    return Comparison(content | provenance(spec))
 
 
 def saved_model(spec: Spec) -> Model:
     """`model` is a fitted model, a model.json, or the folder that holds one."""
-    if isinstance(spec["model"], Model):
-        return spec["model"]
-    source = Path(spec["model"]).expanduser()
+    if isinstance(spec.settings.model, Model):
+        return spec.settings.model
+    source = Path(spec.settings.model).expanduser()
     return Model.load(source / "model.json" if source.is_dir() else source)
 
 
 def calibrate(spec: Spec) -> Calibration:
     from logitlab.evaluation import calibration
 
-    data, thresholds, updated = spec.data, spec.scheme.thresholds, None
-    if data["name"] != "file" or (spec["model"] is None) == (data["prediction"] is None):
+    data = spec.data
+    settings = spec.settings
+    if data.name != "file" or (settings.model is None) == (data.prediction is None):
         raise InputError("task=calibrate needs data.path, and either data.target and data.prediction, or model.")
-    table = sources.table_of(data)
-    if spec["model"] is not None:
-        result, updated = calibration.of_model(saved_model(spec), table, data, spec.seed, thresholds, spec["update"])
-    elif spec["update"] is not None:
+    updated = None
+    if settings.model is not None:
+        result, updated = calibration.of_model(
+            saved_model(spec), data.source(), data, settings.seed, spec.eval.thresholds, settings.update
+        )
+    elif settings.update is not None:
         raise InputError("update recalibrates a saved model, so it needs model=PATH/model.json.")
     else:
-        result = calibration.of_column(table, data, spec.seed, thresholds)
-    return Calibration(result | spec.provenance, updated)
+        result = calibration.of_column(data.source(), data, settings.seed, spec.eval.thresholds)
+    return Calibration(result | provenance(spec), updated)
 
 
 def plan(spec: Spec) -> PlanResult:
     from logitlab.evaluation import planning
 
-    return planning.plan(planning.Plan(**spec.group("plan")))
+    return planning.plan(planning.Plan(**spec.plan.as_dict()))
 
 
-def _summarised(store: Store, **further: Any) -> Study:
-    from logitlab.study import findings, simulation
-    from logitlab.study.store import stored
-
-    plan, command, tables = stored(store.folder)
-    summary = simulation.summarise(store)
-    content = findings.describe(plan, summary, tables) | {"command": command, "versions": versions()}
-    rows = ({key: value for key, value in row.items() if not key.startswith("_")} for row in summary)
-    return Study(content | further, tuple(rows))
+def _study(found: Any) -> Study:  # TRANSITION
+    older = {"answer": [found.answer], "published_sentences": [one.text for one in found.agreement]}
+    return Study(dict(found) | older | {"format": "logitlab study", "scenarios": range(found.scenarios)}, found.rows)
 
 
 def experiment(spec: Spec, folder: Path, progress: Progress = silently) -> Study:
     """Runs the replicates that `folder` does not hold yet."""
-    from logitlab.study import findings, simulation
-    from logitlab.study.store import opened
+    from logitlab.spec import Spec as Older
+    from logitlab.study.running import run_study
 
-    store = opened(folder, spec["experiment"], spec.changes)
-    findings.check_figures(store.plan)
-    command = Spec(spec.changes | {"replicates": store.plan.replicates}, spec.flags).command
-    return _summarised(store, resumed=simulation.run(store, command, spec.engine, progress))
+    return _study(run_study(folder, Older(spec.changes, spec.flags), progress))
 
 
 def rebuild(folder: Path) -> Study:
     """A stored study's summary, with no fitting. Nothing that it names is imported or read."""
-    from logitlab.study.store import Store, stored
+    from logitlab.study.running import rebuild_study
 
-    plan, command, _ = stored(folder)
-    store = Store(folder, plan)
-    if missing := int((~store.finished()).sum()):
-        raise InputError(f"{folder} lacks {missing:,} replicates. Finish it with: {command} out={folder}")
-    return _summarised(store)
+    return _study(rebuild_study(folder))

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from conftest import frame_of, rows_of, simulate, start, strict_json
+from conftest import frame_of, simulate, start, strict_json
 
-from logitlab.settings import options
+from logitlab.config.lookup import options
 
 NASTY = '<script>alert(1)</script> $a_b$ [red] ${x} "q"'
 
@@ -47,7 +47,7 @@ def test_each_strategy_on_separable_data(cli, strategy):
         ("prior.sd=1,2", "add -m"),
         ("prior.sd=nan", "prior.sd"),
         ("prior.sd=-1", "prior.sd"),
-        ("prior.standardize=maybe", "true or false"),
+        ("prior.standardize=maybe", "numbers, true and false"),
         ("data.prevalence=1.5", "data.prevalence"),
         ("data.n=10", "only one class"),
         ("data.n=1e12", "past the limit"),
@@ -102,7 +102,7 @@ def test_users_text_stays_text(cli):
         "=cmd()",
         "größe, cm",
     ] and NASTY in run.text
-    assert rows_of("out/coefficients.csv")[2]["term"] == "'=cmd()"
+    assert pd.read_csv("out/coefficients.csv").term[2] == "'=cmd()"
     assert cli(*shlex.split(run.result["command"])[1:]).result == run.result
     pages = [Path("out/report.html").read_text()]
     cli("task=compare", "strategies=[mle,lasso]", words[0], "data.target=it's dead", 'data.exclude=[junk,"größe, cm"]')

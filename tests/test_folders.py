@@ -1,8 +1,10 @@
 """A run loses nothing of the user's, and leaves no half of an earlier one."""
 
+import codecs
 import os
 import shutil
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -63,11 +65,72 @@ def test_a_file_that_logitlab_did_not_write_is_neither_deleted_nor_replaced(cli)
     assert "coefficients.csv" in cli(*FIT, "strategy=elastic_net", status=2).error and contents() == before
 
 
-def test_a_folder_of_the_first_release_can_be_used_again(cli):
-    Path("out").mkdir()
-    shutil.copy(Path(__file__).with_name("stored") / "1" / "result.json", "out")
-    Path("out/model.json").write_text("{}")
-    assert cli(*FIT).result["n_rows"] == 100
+@pytest.mark.parametrize("locked", ["coefficients.csv", "report.html", "result.json", "influence.csv"])
+def test_a_locked_file_leaves_the_earlier_run_whole(cli, monkeypatch, locked):
+    def refusing(action):
+        def attempt(*paths, **options):
+            if Path("out", locked) in map(Path, paths):
+                raise PermissionError(13, "Permission denied", f"out/{locked}")
+            return action(*paths, **options)
+
+        return attempt
+
+    cli(*FIT, "strategy=mle")
+    before = contents()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", refusing(os.replace))
+        patch.setattr(os, "unlink", refusing(os.unlink))
+        assert locked in cli(*FIT, "strategy=elastic_net", status=1).error
+    assert contents() == before
+    assert cli(*FIT, "strategy=elastic_net").result["strategy"] == "elastic_net"
+
+
+def test_a_full_disk_leaves_the_earlier_run_whole(cli, tmp_path):
+    resource = pytest.importorskip("resource")
+    cli(*FIT, "strategy=mle")
+    before = contents()
+    most = len(before["report.html"]) // 2
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (most, most))
+    run = start(tmp_path, *FIT, "strategy=mle", "interval=wald", "tracking=none", "out=out", preexec_fn=limit)
+    assert "too large" in run.communicate()[1] and contents() == before
+
+
+def test_excel_is_told_the_encoding_where_it_matters(cli):
+    cli(*FIT)
+    assert contents()["coefficients.csv"].startswith(codecs.BOM_UTF8 + b"term,")
+    cli("data=separable", "eval.folds=0")
+    assert contents()["coefficients.csv"].startswith(b"term,")
+
+
+SWEEP_FILE = "defaults: [config, _self_]\nhydra: {mode: MULTIRUN, sweeper: {params: {strategy: 'mle,firth'}}}\n"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["-m", "strategy=mle,firth", "hydra.job.chdir=true"],
+        ["--multi", "strategy=mle,firth", "hydra.output_subdir=.hydra"],
+        ["hydra.mode=MULTIRUN", "strategy=mle,firth"],
+        ["-m", "+hydra.sweeper.params={strategy:'mle,firth'}"],
+        ["--config-dir=.", "--config-name=sweep"],
+        ["--config-dir=.", "--config-name=sweep", "strategy=mle,firth", "hydra.job.chdir=true"],
+    ],
+)
+def test_every_way_to_declare_a_sweep_keeps_each_job_and_no_password(cli, words):
+    Path("sweep.yaml").write_text(SWEEP_FILE)
+    cli(*words, *FIT, "tracking=none", "parallel=dask", "parallel.address=tcp://user:SECRET@127.0.0.1:1")
+    assert sorted(strict_json(path)["strategy"] for path in Path("out").glob("*/result.json")) == ["firth", "mle"]
+    assert {"jobs.csv", "report.html"} <= contents().keys()
+    assert not any(b"SECRET" in path.read_bytes() for path in Path().rglob("*") if path.is_file())
+
+
+def test_a_job_that_fails_keeps_the_run_that_it_would_replace(cli):
+    cli("-m", "prior.sd=1,2", *FIT)
+    before = contents("out/1-map-d")
+    cli("-m", "prior.sd=1,-2", *FIT, status=2)
+    assert contents("out/1-map-d").items() > before.items()
+    cli("-m", "prior.sd=1,2", *FIT)
+    assert contents("out/1-map-d") == before
 
 
 def test_bad_input_leaves_the_earlier_run(cli):

@@ -195,3 +195,23 @@ def test_entries_with_and_without_group_intercepts_compare(table):
     assert not figures(found).n_failed.any() and len(figures(found)) == 4 and "<html" in found.html()
     default = logitlab.compare(table[:100], "y ~ s(x) + (1|site)", folds=2, repeats=1)
     assert {"map", "adaptive"} <= set(default.differences.title) and "mle" not in set(default.differences.title)
+
+
+def test_a_comparison_and_a_sweep_name_the_users_strategy_files(cli, mine):
+    (mine / "strategy" / "tight.yaml").write_text("name: map\nprior: {sd: 1e-1}\n")
+    cli("--config-dir=mine", "task=compare", "strategies=[mle,tight,{name:shrunk,factor:0.5}]", "eval.repeats=1")
+    found = strict_json("out/comparison.json")
+    settings = {result["title"]: result["settings"] for result in found["results"]}
+    assert settings["tight"]["prior.sd"] == 0.1 and settings["shrunk"]["strategy.factor"] == 0.5
+    summary = Path("out/summary.csv").read_text()
+    cli(*shlex.split(found["command"])[1:])
+    assert Path("out/summary.csv").read_text() == summary
+    cli("--config-dir=mine", "-m", "strategy=shrunk,tight", "eval.folds=0", "out=swept")
+    assert sorted(path.name for path in Path("swept").glob("?-*")) == ["0-shrunk-imbalanced", "1-tight-imbalanced"]
+
+
+def test_a_target_takes_hydras_special_keys_and_an_estimator_of_its_own(table):
+    inner = {"_target_": "sklearn.linear_model.LogisticRegression", "C": 1e-2, "_convert_": "all"}
+    outer = {"_target_": "sklearn.calibration.CalibratedClassifierCV", "estimator": inner, "_convert_": "partial"}
+    found = logitlab.compare(table, "y ~ x", [outer], repeats=1)
+    assert figures(found).n_failed["CalibratedClassifierCV", "none"] == 0

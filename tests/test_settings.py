@@ -3,8 +3,11 @@
 import os
 import pickle
 import shlex
+import subprocess
+from dataclasses import replace
 from pathlib import Path
 
+import hydra
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +15,8 @@ from conftest import frame_of, simulate, start, strict_json
 
 import logitlab
 from logitlab import InputError, LogitClassifier
-from logitlab.settings import options
+from logitlab.config.lookup import options
+from logitlab.words.shell import quoted
 
 FRAME = frame_of(*simulate(120, 2))
 CONFIG = "--config-dir=my", "--config-name=run", "eval.folds=0"
@@ -143,3 +147,69 @@ def test_the_other_results_pickle_and_show_themselves():
     assert made[1].metrics["observed_expected"] == pytest.approx(1, abs=1e-3)
     with pytest.raises(InputError, match="lengths differ"):
         logitlab.calibrate(FRAME.y, risks[1:])
+
+
+def test_a_sweep_runs_each_fit_once_and_records_only_what_it_used(cli):
+    cli("-m", "strategy=map,firth,capped", "prior.sd=learn,0.2", "strategy.max_iter=7", "eval.folds=0", "out=swept")
+    results = [strict_json(path) for path in sorted(Path("swept").glob("*/result.json"))]
+    assert [result["changed"] for result in results] == [
+        {"eval.folds": 0},
+        {"prior.sd": 0.2, "eval.folds": 0},
+        {"strategy": "firth", "eval.folds": 0},
+        {"strategy": "capped", "strategy.max_iter": 7, "eval.folds": 0},
+    ]
+    for result in results:
+        assert cli(*shlex.split(result["command"])[1:]).result["coefficients"] == result["coefficients"]
+
+
+def test_a_run_is_known_by_its_settings_however_they_were_given(cli):
+    FRAME.to_csv("t.csv", index=False)
+    words = ["data.path=t.csv", "data.target=y", "prior.sd=1", "data.exclude=x1", "eval.folds=2"]
+    typed = cli(*words).result
+    assert cli(*reversed(words)).result == typed
+    model = logitlab.fit(Path("t.csv"), "y", "map", folds=2, exclude=["x1"], prior_sd=1.0, seed=0)
+    assert model.result["changed"] == typed["changed"]
+
+
+def test_lists_of_columns_can_be_swept(cli):
+    FRAME.to_csv("t.csv", index=False)
+    cli("-m", "data.path=t.csv", "data.target=y", "data.exclude=[x0],[x1],[x0,x1]", "eval.folds=0", "out=swept")
+    results = [strict_json(path) for path in sorted(Path("swept").glob("*/result.json"))]
+    assert [[row["term"] for row in result["coefficients"][1:]] for result in results] == [["x1"], ["x0"], []]
+
+
+@pytest.mark.parametrize("text", ["died ~ age + (1|site)", "it's", "[a,b]", "C:\\my data\\t.csv", "größe>1 & x<2"])
+def test_a_recorded_value_is_quoted_alike_for_every_shell(text):
+    assert quoted(text) == f'"{text}"' and shlex.split(quoted(text)) == [text]
+
+
+@pytest.mark.parametrize("text", ['say "a b"', "`a b` ~ $x", "a b\\"])
+def test_what_double_quotes_cannot_hold_is_quoted_for_this_system(text, monkeypatch):
+    assert shlex.split(quoted(text)) == [text]
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "name", "nt")
+        on_windows = quoted(text)
+    assert on_windows == subprocess.list2cmdline([text])
+
+
+def test_the_sampler_is_pymc_only_for_the_fit_that_is_reported(monkeypatch):
+    from logitlab.strategies.posterior import Strategy
+
+    asked = []
+    fit = Strategy.fit
+
+    def noting(strategy, *arguments):
+        asked.append(strategy.sampler)
+        return fit(replace(strategy, sampler="compiled"), *arguments)
+
+    monkeypatch.setattr(Strategy, "fit", noting)
+    logitlab.fit(FRAME, "y", "posterior", folds=2, repeats=1, prior_sd=1)
+    assert asked == ["pymc", "compiled", "compiled"]
+    logitlab.compare(FRAME, "y", ["posterior"], folds=2, repeats=1, prior_sd=1)
+    LogitClassifier("posterior", prior_sd=1).fit(FRAME[["x0"]], FRAME.y)
+    assert asked.count("pymc") == 1
+
+
+def test_hydra_still_needs_and_accepts_the_way_past_its_lazy_help():
+    """`session.hand_to_hydra` replaces a private method of argparse, which Python has from 3.14."""
+    assert hydra.__version__.startswith("1.3."), "Hydra 1.4 needs no patch of argparse: delete it"

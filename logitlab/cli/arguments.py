@@ -1,23 +1,20 @@
-"""The command line before Hydra reads it: free text is quoted, and a mistyped name gets its near one."""
+"""What the user asked for: the command line before Hydra reads it, and the config that Hydra composes from it."""
 
 import csv
 import json
 import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
-from logitlab import usage
+from logitlab.config.lookup import choice, option, options, own_entry
+from logitlab.config.schema import DEFAULT_OPTIONS, Task, as_list, every_setting, marks_of
+from logitlab.config.spec import Changes, check_known, default_of
 from logitlab.errors import InputError
-from logitlab.settings import choice, options
 
-_COLUMNS = ("target", "formula", "event", "weights", "trials", "offset", "groups", "prediction", "id", "sheet")
-_TEXT = {
-    *("model", "out", "experiment", "study", "tracking.uri", "tracking.experiment", "parallel.address", "data.path"),
-    *("eval.test", "eval.time", "eval.centres", "strategy.label", "strategy.formula", "strategy.column"),
-    *(f"data.{key}" for key in _COLUMNS),
-}
-_TEXT_LISTS = {"data.exclude", "data.categorical", "data.missing_values", "data.literal"}
-_CONFIG_FOLDER, _CONFIG_NAME = ("--config-dir", "-cd", "--config-path", "-cp"), ("--config-name", "-cn")
+PLAIN_GROUPS = ("prior", "eval", "plan")  # whose one shipped option is `default`
+_CONFIG_FOLDER = ("--config-dir", "-cd", "--config-path", "-cp")
+_CONFIG_NAME = ("--config-name", "-cn")
 _WITH_VALUE = (*_CONFIG_FOLDER, *_CONFIG_NAME, "--cfg", "-c", "--package", "-p")
 _INFO_TOPICS = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 _OPENER = "\ue000"  # stands in for "${", which OmegaConf would expand even inside quotes
@@ -27,17 +24,15 @@ _JSON = "\ue001"  # marks a value that is JSON, whose keys Hydra's grammar could
 class Arguments(NamedTuple):
     flags: list[str]
     overrides: list[str]
-    sweep: bool
     given: dict[str, str]  # as typed
     config_folder: str | None
-    config_name: str | None
 
 
 def unquoted(text: str) -> str:
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
 
 
-def quoted(text: str) -> str:
+def hydra_text(text: str) -> str:
     escaped = re.sub(r"(\\*)('|$)", lambda found: found[1] * 2 + ("\\'" if found[2] else ""), text)
     return "'" + escaped.replace("${", _OPENER) + "'"
 
@@ -61,19 +56,39 @@ def _is_json(value: str) -> bool:
         return False
 
 
-def _for_hydra(key: str, value: str, sweep: bool) -> str:
-    if key not in _TEXT and _is_json(value):
-        return quoted(_JSON + value)
-    if value == "null" or key not in _TEXT | _TEXT_LISTS:
+def _swept_values(value: str) -> list[str]:
+    """Split at the commas that are outside quotes and brackets."""
+    listed = value.removeprefix("choice(")[:-1] if re.fullmatch(r"choice\(.*\)", value) else value
+    return re.findall(r"""(?:"[^"]*"|'[^']*'|`[^`]*`|\[[^][]*\]|\((?:[^()]|\([^()]*\))*\)|[^,])+""", listed)
+
+
+def is_swept(value: str) -> bool:
+    return len(_swept_values(value)) > 1 or re.match(r"(range|glob|sort|shuffle|int|float)\(", value) is not None
+
+
+def _one_for_hydra(value: str, is_list: bool) -> str:
+    if value == "null":
         return value
-    if key in _TEXT_LISTS:
-        names = next(csv.reader([value[1:-1] if value[:1] + value[-1:] == "[]" else value], skipinitialspace=True), [])
-        return f"[{','.join(quoted(unquoted(name)) for name in names)}]"
-    if not sweep or key == "out" or (key == "data.path" and Path(value).exists()):
-        return quoted(unquoted(value))
-    listed = value[len("choice(") : -1] if re.fullmatch(r"choice\(.*\)", value) else value
-    parts = re.findall(r"""(?:"[^"]*"|'[^']*'|`[^`]*`|\((?:[^()]|\([^()]*\))*\)|[^,])+""", listed)
-    return ",".join(quoted(unquoted(part)) for part in parts)
+    if not is_list:
+        return hydra_text(unquoted(value))
+    listed = value[1:-1] if value[:1] + value[-1:] == "[]" else value
+    names = next(csv.reader([listed], skipinitialspace=True), [])
+    return f"[{','.join(hydra_text(unquoted(name)) for name in names)}]"
+
+
+def _for_hydra(key: str, value: str, sweep: bool) -> str:
+    """Free text is quoted, so that Hydra takes it as it stands."""
+    marks = marks_of(every_setting()[key].hint) if key in every_setting() else ()
+    is_text = "text" in marks or "source" in marks
+    is_list = "texts" in marks
+    if not is_text and _is_json(value):
+        return hydra_text(_JSON + value)
+    if not (is_text or is_list):
+        return value
+    is_one = key == "out" or (key == "data.path" and Path(value).exists())
+    if not sweep or is_one or (is_list and not value.startswith(("[", "choice("))):
+        return _one_for_hydra(value, is_list)
+    return ",".join(_one_for_hydra(part, is_list) for part in _swept_values(value))
 
 
 def _split(words: list[str]) -> tuple[list[str], list[str]]:
@@ -94,42 +109,119 @@ def _flag_value(flags: list[str], names: tuple[str, ...]) -> str | None:
     return next((value for name, _, value in (flag.partition("=") for flag in flags) if name in names), None)
 
 
-def _check_choice(key: str, value: str, sweep: bool, has_own_options: bool) -> None:
-    if "," in value and not sweep:
-        raise InputError(f"{key}={value} lists several values. Add -m for a sweep, or use task=compare.")
-    if re.fullmatch(r"[\w,]+", value) and (key == "task" or not has_own_options):
+def _check_choice(key: str, value: str) -> None:
+    known = get_args(Task) if key == "task" else (*options(f"conf/{key}"), *["file"] * (key == "data"))
+    if re.fullmatch(r"[\w,]+", value):
         for name in value.split(","):
-            choice(key, name, usage.TASKS if key == "task" else options(f"conf/{key}"))
+            choice(key, name, known)
 
 
 def read(words: list[str]) -> Arguments:
+    """A mistyped name is refused here, before anything heavy is imported."""
     flags, words = _split(words)
-    sweep, given, overrides = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & {*flags, *words}), {}, []
-    folder, name = _flag_value(flags, _CONFIG_FOLDER), _flag_value(flags, _CONFIG_NAME)
-    own_config = folder is not None or any(word.startswith("hydra.searchpath") for word in words)
+    folder = _flag_value(flags, _CONFIG_FOLDER)
+    has_own_files = folder is not None or any(word.startswith("hydra.searchpath") for word in words)
+    sweep = any(re.fullmatch(r"-m|--mu\w*|\+*hydra\.mode=(RunMode\.)?MULTIRUN", word) for word in (*flags, *words))
     named = {word.lstrip("+").partition("=")[0] for word in words}
-    open_groups = [group for group in ("strategy", "data") if own_config or f"{group}._target_" in named]
+    open_groups = [group for group in ("strategy", "data") if has_own_files or f"{group}._target_" in named]
+    given = {}
+    overrides = []
     for word in words:
         key, equals, value = word.lstrip("+").partition("=")
         if key.startswith(("hydra.", "hydra/", "~")):
             overrides.append(word)
             continue
         if not equals:
-            raise InputError(
-                f"'{word}' is not a setting. Write name=value, and quote a value with spaces. See logitlab --help."
-            )
+            advice = "Write name=value, and quote a value with spaces. See logitlab --help."
+            raise InputError(f"'{word}' is not a setting. {advice}")
         if not value:
             raise InputError(f"{key}= has no value.")
-        if key in (*usage.GROUPS, "task"):
-            _check_choice(key, value, sweep, own_config)
-        is_group = key in usage.GROUPS or (own_config and key in ("prior", "eval", "plan"))
-        if not is_group:
-            usage.check_known(".".join(key.split(".")[:2]), open_groups)
         given[key] = value
+        if key in (*DEFAULT_OPTIONS, "task") and not has_own_files:
+            if "," in value and not sweep:
+                raise InputError(f"{key}={value} lists several values. Add -m for a sweep, or use task=compare.")
+            _check_choice(key, value)
+        if key in DEFAULT_OPTIONS or (has_own_files and key in PLAIN_GROUPS):
+            overrides.append(f"{key}={value}")
+            continue
+        check_known(".".join(key.split(".")[:2]), open_groups)
         # "++" lets through a setting that the composed config lacks, such as one for several strategies.
-        overrides.append(f"{key}={value}" if is_group else f"++{key}={_for_hydra(key, value, sweep)}")
-    if "data.path" in given and "data" not in given and name is None:
+        overrides.append(f"++{key}={_for_hydra(key, value, sweep)}")
+    if "data.path" in given and "data" not in given and _flag_value(flags, _CONFIG_NAME) is None:
         overrides.insert(0, "data=file")
     if "experiment" in given and sweep:
         raise InputError("An experiment takes no -m: its factors are its sweep.")
-    return Arguments(flags, overrides, sweep, given, folder, name)
+    return Arguments(flags, overrides, given, folder)
+
+
+def _strategy(own: Changes, chosen: str | None) -> Changes:
+    """With `name` only if it builds on a shipped option. The name of a user's file is its label."""
+    shipped = options("conf/strategy")
+    name = own.pop("name", None)
+    if own.get("label") in shipped and "label" in option("strategy", own["label"]):
+        name = own["label"]  # a preset
+    target = str(own.get("_target_", "logitlab.strategies."))
+    is_outside = "column" in own or not target.startswith("logitlab.strategies.")
+    for label in (name if is_outside else None, chosen):
+        if label not in (None, *shipped):
+            own.setdefault("label", label)
+    if target.startswith("logitlab.strategies."):
+        own.pop("_target_", None)
+    if is_outside:
+        return own
+    if name not in shipped:  # a shipped class under a name of the user's
+        name = target.split(".")[2] or name
+    if name is None:
+        raise InputError(f"strategy={chosen} needs a name, such as name: map, or a _target_.")
+    return own | {"name": name}
+
+
+def _data(own: Changes, typed: Collection[str]) -> Changes:
+    """A path or a function makes it a table, and the default set's settings, which it was laid over, fall away."""
+    is_built_in = own.get("name") in options("conf/data")
+    if not (own.get("path") or own.get("_target_")) or (is_built_in and "data" in typed):
+        return own
+    if own.get("name") == DEFAULT_OPTIONS["data"]:
+        for key, value in option("data", own["name"]).items():
+            if key in own and own[key] == value and f"data.{key}" not in typed:
+                del own[key]
+    return own | {"name": "file"}
+
+
+def _dotted(key: str, value: Any) -> Changes:
+    if not isinstance(value, dict):
+        return {key: value}
+    found = {}
+    for name, item in value.items():
+        found |= _dotted(f"{key}.{name}", item)
+    return found
+
+
+def changes_in(config: Changes, choices: Mapping[str, str | None], typed: Collection[str]) -> Changes:
+    """What the user changed, by overrides, files or groups. `choices` has the option chosen in each group.
+
+    A setting that was typed counts even at its default, since an experiment may have another.
+    """
+    settings = _dotted("factors", config.pop("factors", {}))
+    for key, value in config.items():
+        if not (isinstance(value, dict) and key in (*DEFAULT_OPTIONS, *PLAIN_GROUPS)):
+            settings[key] = value
+            continue
+        if key == "strategy":
+            value = _strategy(value, choices.get(key))
+        elif key == "data":
+            value = _data(value, typed)
+        for name, item in value.items():
+            settings[key if name == "name" and key in DEFAULT_OPTIONS else f"{key}.{name}"] = item
+    changes = {}
+    for key, value in settings.items():
+        if value != default_of(key, settings) or (key in typed and value is not None):
+            changes[key] = value
+    if "data.path" in changes and changes.get("data") == "file" and "experiment" not in changes:
+        del changes["data"]  # the path implies it
+    if "strategies" in changes:
+        changes["strategies"] = list(map(own_entry, as_list(changes["strategies"])))
+    open_groups = [group for group in ("strategy", "data") if f"{group}._target_" in changes]
+    for key in changes.keys() - {"strategy.prior"}:
+        check_known(key, open_groups)
+    return changes

@@ -1,9 +1,12 @@
-"""Standard output that cannot cost a result, whether it is closed early, full, or short of a character."""
+"""Ctrl-C, and standard output that cannot cost a result if it is closed early, full, or short of a character."""
 
 import os
 import re
+import signal
 import sys
 from typing import Any, TextIO
+
+_interrupted = False
 
 
 class _Forgiving:
@@ -37,3 +40,20 @@ def make_forgiving() -> None:
 def printable(message: str) -> str:
     """Without the control characters that a user's cell could bring along."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", message)
+
+
+def _note_interrupt(*_: Any) -> None:
+    """Inside compiled code an interrupt can be swallowed or turn into another error, so it is noted."""
+    global _interrupted
+    _interrupted = True
+    raise KeyboardInterrupt
+
+
+def listen_for_interrupts() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _note_interrupt)
+
+
+def stop_if_interrupted() -> None:
+    if _interrupted:
+        raise KeyboardInterrupt

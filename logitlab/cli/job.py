@@ -1,30 +1,16 @@
 """One run of one task on the command line: its spec, its folder and its tracker."""
 
-import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from logitlab.cli import interrupts
+from logitlab.cli import terminal
+from logitlab.cli.console import stop_if_interrupted
+from logitlab.config.spec import Spec
 from logitlab.folder import Folder
-from logitlab.settings import Settings, root_defaults
-from logitlab.spec import Spec
 from logitlab.tracking.client import Tracker, TrackingError, local_store, redacted
-
-
-def new_folder(label: str) -> Path:
-    """Creating the folder is what claims it, so runs that start in the same second never share one."""
-    stem = f"{datetime.now():%Y%m%d-%H%M%S}-{label}"
-    for number in itertools.count(1):
-        folder = Path("outputs", stem if number == 1 else f"{stem}-{number}")
-        try:
-            folder.mkdir(parents=True)
-        except FileExistsError:
-            continue
-        return folder
-    raise AssertionError
 
 
 @dataclass(frozen=True)
@@ -34,32 +20,38 @@ class Job:
     tracker: Tracker | None
 
     @property
-    def settings(self) -> Settings:
-        return {key: self.spec[key] for key in root_defaults()} | {"tracking": self.spec.group("tracking")}
+    def settings(self) -> Any:  # TRANSITION
+        return self.spec.settings
 
     @property
-    def provenance(self) -> Settings:
-        return self.spec.provenance
+    def provenance(self) -> Any:  # TRANSITION
+        from logitlab.tasks import provenance
 
-    def out(self, names: Sequence[str]) -> Folder:
-        """The folder, once it is known that these files can go there."""
-        changes = self.spec.changes
-        model = changes.get("model")
-        inputs = changes.get("data.path"), changes.get("eval.test"), model, model and Path(model, "model.json")
-        out = Folder(self.folder, inputs, holds_study=self.spec.task == "experiment" or bool(self.spec["study"]))
-        out.check(names)
-        return out
+        return provenance(self.spec)
 
-    def finish(self, paths: Sequence[Path]) -> None:
-        from logitlab.cli import terminal
+    def finish(self, paths: Sequence[Path]) -> None:  # TRANSITION
+        pass
 
-        interrupts.check()
-        terminal.say("", f"Files in {self.folder}: {', '.join(path.name for path in paths)}")
+    @property
+    def out(self) -> Folder:
+        inputs = [self.spec.changes.get(key) for key in ("data.path", "eval.test")]
+        model = self.spec.settings.model
+        if model:
+            inputs += [model, Path(model, "model.json")]
+        return Folder(self.folder, inputs, holds_study=self.spec.task == "experiment" or bool(self.spec.settings.study))
 
-    def publish(self, write: Callable[[], None], result: Mapping[str, Any], **logged: Any) -> None:
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        """Yield a folder for this run's files, which take their place when the block ends."""
+        out = self.out
+        with out.replacing() as staging:
+            yield staging
+            stop_if_interrupted()
+        names = dict.fromkeys(path.relative_to(out.path).parts[0] for path in out.written)
+        terminal.say("", f"Files in {self.folder}: {', '.join(names)}")
+
+    def publish(self, write: Callable[[], None], result: Any, **logged: Any) -> None:
         """`write` saves and prints. It always runs, and the result is tracked only once it has."""
-        from logitlab.cli import terminal
-
         if self.tracker is None:
             write()
             return

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from logitlab import __version__
-from logitlab.cli import arguments, console, interrupts
+from logitlab.cli import console
+from logitlab.config.lookup import options
 from logitlab.errors import InputError
-from logitlab.settings import options
-from logitlab.tracking.client import redacted
 
 
 def _help() -> str:
@@ -21,6 +20,9 @@ def _help() -> str:
 
 def run(words: list[str]) -> tuple[int, str]:
     """The exit status, and what to say on the way out."""
+    from logitlab.cli import arguments
+    from logitlab.tracking.client import redacted
+
     try:
         typed = None if {"-sc", "--shell-completion"} & set(words) else arguments.read(words)
         from logitlab.cli import session
@@ -32,7 +34,8 @@ def run(words: list[str]) -> tuple[int, str]:
     except InputError as error:
         return 2, f"Error: {redacted(str(error))}"
     except OSError as error:
-        place = f": {error.filename}" if error.filename else ""
+        path = error.filename2 or error.filename
+        place = f": {path}" if path else ""
         return 1, f"Error: {error.strerror or error}{place}. Check out and data.path."
     except MemoryError:
         return 1, "Error: out of memory. Use fewer rows, columns or parallel.workers."
@@ -47,7 +50,7 @@ def main() -> NoReturn:
     if {"-h", "--help", "--version"} & set(words):
         print(f"logitlab {__version__}" if "--version" in words else _help().rstrip())
         sys.exit(0)
-    interrupts.listen()
+    console.listen_for_interrupts()
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")  # its idle threads would spin on cores that are needed
     gc.set_threshold(200_000)  # a short run is mostly imports, where collecting finds nothing
     status, message = run(words)

@@ -1,105 +1,247 @@
-"""One command: Hydra composes a job, or a sweep of them, and each is run."""
+"""One command: Hydra composes a job, or a sweep of them, and each is run.
+
+A sweep may be declared by -m, by an override or in a file. Only Hydra knows, and it shows by asking for the sweep's
+folder.
+"""
 
 import argparse
+import hashlib
+import itertools
 import os
 import re
+import shutil
 import sys
+import tempfile
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import hydra
+from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.types import RunMode
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from logitlab import targets
-from logitlab.cli import arguments, composed, interrupts
+from logitlab.cli import arguments
 from logitlab.cli.arguments import Arguments
-from logitlab.cli.job import Job, new_folder
-from logitlab.cli.sweep import Sweep, sweeping
+from logitlab.cli.console import stop_if_interrupted
+from logitlab.config.lookup import search_in, shipped
+from logitlab.config.schema import DEFAULT_OPTIONS, TableSettings, TrackingSettings, every_setting
+from logitlab.config.spec import Changes, Spec, command_line, under
 from logitlab.errors import InputError, suggestion
+from logitlab.files import write_csv, write_text
 from logitlab.folder import Folder
-from logitlab.settings import Settings, shipped
-from logitlab.spec import Spec
-from logitlab.tracking.client import Tracker
+from logitlab.provenance import versions
+from logitlab.tracking.client import Tracker, redacted
 
 _UNTRACKED = ("predict", "plan", "rebuild")
+_SWEEP_FILES = ("report.html", "jobs.csv")
 # Hydra's own files would hold any password among the settings, and logitlab keeps its own record.
-_QUIET = [
-    "hydra.run.dir=.",
-    "hydra.output_subdir=null",
-    "hydra/job_logging=none",
-    "hydra/hydra_logging=none",
-    "hydra.sweep.subdir=.",
-]
+_QUIET = ["hydra.run.dir=.", "hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none"]
+# These come last, and so win. Paths mean what they meant where the command was typed.
+_FIXED = ["hydra.job.chdir=false", "hydra.sweep.dir=${sweep_scratch:}", "hydra.sweep.subdir=."]
 
-_trackers: dict[str, Tracker] = {}
+_trackers: dict[TrackingSettings, Tracker] = {}
 
 
-def _tracker(settings: Settings) -> Tracker | None:
+def _offer_defaults() -> None:
+    """So that a file can build on them, `${...}` can refer to them, and --cfg and completion show them."""
+    defaults = {key: setting.default for key, setting in every_setting().items() if key not in DEFAULT_OPTIONS}
+    store = ConfigStore.instance()
+    store.store("settings", {key: value for key, value in defaults.items() if "." not in key})
+    for group in arguments.PLAIN_GROUPS:
+        store.store("default", under(group, defaults), group)
+    table = {key: value for key, value in under("data", defaults).items() if key in TableSettings.__struct_fields__}
+    del table["_target_"]
+    store.store("file", {"name": "file"} | table, "data")
+
+
+def _tracker(settings: TrackingSettings) -> Tracker | None:
     """The jobs of a sweep share one."""
-    if settings["name"] == "none":
+    if settings.name == "none":
         return None
-    if str(settings) not in _trackers:
-        _trackers[str(settings)] = Tracker(settings)
-    return _trackers[str(settings)]
+    if settings not in _trackers:
+        _trackers[settings] = Tracker(settings)
+    return _trackers[settings]
 
 
-def _folder_name(config: Settings) -> str:
-    data, strategy = config.get("data") or {}, config.get("strategy") or {}
-    source = Path(str(data.get("path") or data.get("name"))).stem
+def _new_folder(label: str) -> Path:
+    """Creating the folder is what claims it, so runs that start in the same second never share one."""
+    stem = f"{datetime.now():%Y%m%d-%H%M%S}-{label}"
+    Path("outputs").mkdir(exist_ok=True)
+    for number in itertools.count(1):
+        folder = Path("outputs", stem if number == 1 else f"{stem}-{number}")
+        with suppress(FileExistsError):
+            folder.mkdir()
+            break
+    return folder
+
+
+def _folder_name(config: Changes) -> str:
+    choices = HydraConfig.get().runtime.choices
+    data = config.get("data") or {}
+    strategy = config.get("strategy") or {}
+    source = Path(str(data.get("path") or data.get("name") or choices.get("data"))).stem
     task = config.get("task", "fit")
-    name = f"{strategy.get('label') or strategy.get('name')}-{source}" if task == "fit" else f"{task}-{source}"
     if config.get("experiment") or task in ("report", "plan"):
         name = Path(str(config.get("experiment") or task)).stem
+    elif task != "fit":
+        name = f"{task}-{source}"
+    elif choices.get("strategy") == DEFAULT_OPTIONS["strategy"]:  # which a file may have overwritten
+        name = f"{strategy.get('label') or strategy.get('name')}-{source}"
+    else:
+        name = f"{strategy.get('label') or choices.get('strategy')}-{source}"
     return re.sub(r"[^\w-]+", "_", name)[:60]
 
 
-def _spec(config: Settings, typed: Arguments) -> Spec:
-    changes = composed.changes_in(config, HydraConfig.get().runtime.choices, typed.given)
-    names_a_class = "_target_" in str(changes) or "experiment" in changes
-    return Spec(changes, (f"--config-dir={typed.config_folder}",) if typed.config_folder and names_a_class else ())
+def _spec(config: Changes, typed: Arguments) -> Spec:
+    search_in(*filter(None, [typed.config_folder, "."]))  # here, as a launcher may use another process
+    settings = HydraConfig.get()
+    given = typed.given
+    swept = []
+    if settings.mode == RunMode.MULTIRUN:
+        declared = settings.sweeper.get("params") or {}
+        given = {key.lstrip("+"): str(value) for key, value in declared.items()} | given
+        swept = [key for key, value in given.items() if arguments.is_swept(value)]
+    changes = arguments.changes_in(config, settings.runtime.choices, given)
+    flags = []
+    if typed.config_folder and ("_target_" in str(changes) or "experiment" in changes):
+        flags.append(f"--config-dir={typed.config_folder}")
+    return Spec(changes, tuple(flags), tuple(swept))
 
 
-def _run_task(spec: Spec, folder: Path, typed: Arguments) -> None:
-    targets.search_in(*filter(None, [typed.config_folder, "."]))  # here, as a launcher may use another process
-    task = "rebuild" if spec["study"] else spec.task
-    tracker = None if task in _UNTRACKED else _tracker(spec.group("tracking"))
-    from logitlab.cli import tasks, terminal
+def _run_task(spec: Spec, folder: Path) -> None:
+    task = "rebuild" if spec.settings.study else spec.task
+    tracker = None if task in _UNTRACKED else _tracker(spec.tracking)
+    from logitlab.cli import commands, terminal
+    from logitlab.cli.job import Job
 
     if task not in ("ui", "plan"):
         terminal.announce_compilation()
-    if typed.sweep:
-        terminal.say("", spec.command, look="reverse")
-    # In a sweep over strategies or corrections, a shared setting is for the jobs that have it.
-    swept = typed.sweep and re.search("[,(]", typed.given.get("strategy", "") + typed.given.get("correction", ""))
-    if task in ("fit", "compare") and not swept:
-        spec.check_honoured()
-    getattr(tasks, task)(Job(spec, folder, tracker))
+    getattr(commands, task)(Job(spec, folder, tracker))
 
 
-def _run_job(config: Settings, typed: Arguments) -> None:
-    spec, run_dir = _spec(config, typed), HydraConfig.get().run.dir
-    chosen = spec["out"] or spec["study"] or (run_dir if run_dir != "." or spec.task == "ui" else None)
-    folder = Path(chosen).expanduser() if chosen else new_folder(_folder_name(config))
-    fresh = not (chosen and folder.exists())
+def _run_alone(config: Changes, typed: Arguments) -> None:
+    spec = _spec(config, typed)
+    chosen = spec.settings.out or spec.settings.study
+    run_dir = HydraConfig.get().run.dir
+    if not chosen and (run_dir != "." or spec.task == "ui"):
+        chosen = run_dir
+    folder = Path(chosen).expanduser() if chosen else _new_folder(_folder_name(config))
+    is_new = not (chosen and folder.exists())
     try:
-        _run_task(spec, folder, typed)
+        _run_task(spec, folder)
     finally:
-        if fresh:
+        if is_new:
             Folder(folder).discard()
 
 
-def _run_sweep_job(config: Settings, typed: Arguments, sweep: Sweep) -> None:
+def _run_once(spec: Spec, folder: Path, scratch: Path) -> bool:
+    """False if another job of the sweep has the same settings, once those that it does not use are left out."""
+    from logitlab.cli import terminal
+    from logitlab.methods.lineup import as_used
+
+    if spec.task in ("fit", "compare"):
+        spec = as_used(spec)
+    identity = command_line(spec.changed) + str((spec.task, spec.tracking, spec.parallel, spec.settings.out))
+    try:
+        (scratch / hashlib.sha256(identity.encode()).hexdigest()).touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    terminal.say("", spec.command, look="reverse")
+    _run_task(spec, folder)
+    return True
+
+
+def _run_in_sweep(config: Changes, typed: Arguments) -> None:
+    """One bad job does not end the sweep. A launcher may run each in another process, so it leaves a note."""
+    from logitlab.cli import terminal
+
     number = HydraConfig.get().job.num
-    with sweep.job(number, f"{number}-{_folder_name(config)}", config.get("out")) as folder:
-        _run_task(_spec(config, typed), folder, typed)
+    scratch = Path(HydraConfig.get().sweep.dir)
+    (scratch / "multirun.yaml").unlink(missing_ok=True)  # it holds any password among the settings
+    parent = Path(config.get("out") or os.path.relpath(scratch.parent)).expanduser()
+    folder = Folder(parent / f"{number}-{_folder_name(config)}")
+    if any("error.txt" in run for run in folder.runs()):
+        (folder.path / "error.txt").unlink()
+    message = ""
+    try:
+        if not _run_once(_spec(config, typed), folder.path, scratch):
+            return
+    except Exception as error:
+        stop_if_interrupted()
+        message = redacted(str(error) if isinstance(error, InputError) else repr(error))
+        with suppress(InputError, OSError), folder.replacing() as staging:
+            write_text(staging / "error.txt", f"{message}\n")
+        terminal.say(f"Error: {message}", console=terminal.err)
+    write_text(scratch / f"{number:09}.job", f"{folder.path}\n{message}")
+
+
+def _run_job(config: Changes, typed: Arguments) -> None:
+    if HydraConfig.get().mode == RunMode.MULTIRUN:
+        _run_in_sweep(config, typed)
+    else:
+        _run_alone(config, typed)
+
+
+class _Sweep:
+    """Its folder, made when Hydra asks for it. Hydra gets a scratch folder within, which is then removed."""
+
+    def __init__(self, typed: Arguments) -> None:
+        self.typed = typed
+        self.scratch: Path | None = None
+        self.is_new = True
+
+    def scratch_folder(self, *, _root_: Any) -> str:
+        if self.scratch is None:
+            typed = (word.partition("=")[2] for word in self.typed.overrides if "hydra.sweep.dir=" in word)
+            chosen = arguments.restored(_root_.get("out")) or arguments.unquoted(next(typed, ""))
+            out = Folder(chosen or _new_folder("sweep"))
+            self.is_new = not (chosen and out.path.exists())
+            out.path.mkdir(parents=True, exist_ok=True)
+            self.scratch = Path(tempfile.mkdtemp(prefix=".sweep-", dir=out.path)).absolute()
+            out.check(_SWEEP_FILES)
+        return str(self.scratch)
+
+    def jobs(self) -> dict[Path, str]:
+        """Each job's folder, with its error if it had one."""
+        paths = sorted(self.scratch.glob("*.job")) if self.scratch else []
+        notes = (path.read_text("utf-8").partition("\n") for path in paths)
+        return {Path(folder): error for folder, _, error in notes}
+
+    def tidy(self) -> None:
+        if self.scratch is not None:
+            shutil.rmtree(self.scratch)
+            if self.is_new:
+                Folder(self.scratch.parent).discard()
+
+
+def _close_sweep(jobs: dict[Path, str], typed: Arguments) -> None:
+    from logitlab.cli import terminal, tracked
+
+    out = Folder(next(iter(jobs)).parent)
+    provenance = {"command": command_line(typed.given, typed.flags), "versions": versions()}
+    adopted = []
+    for folder in jobs:
+        adopted += [f"{folder.name}/{name}" for run in Folder(folder).runs() for name in run]
+    with out.replacing(adopted) as staging:
+        write_csv(staging / "jobs.csv", [{"folder": folder.name, "error": error} for folder, error in jobs.items()])
+        page = tracked.sweep_page(staging, list(jobs), provenance)
+    if page is not None:
+        terminal.say("", f"All runs side by side: {out.path / page.name}")
+    failed = [error for error in jobs.values() if error]
+    if failed:
+        raise InputError(f"{len(failed)} of the sweep's jobs could not run. The first: {failed[0]}")
 
 
 def _explained(error: Exception) -> InputError:
+    if isinstance(error.__context__, InputError):  # raised in the resolver
+        return error.__context__
     if isinstance(error, MissingConfigException) and error.options:
         group, _, name = str(error.missing_cfg_file).partition("/")
         return InputError(f"{group}={name} is not known. {suggestion(name, error.options)}")
@@ -110,7 +252,7 @@ def _explained(error: Exception) -> InputError:
     return InputError(f"Cannot read the settings: {str(error).splitlines()[0][:300].rstrip('.')}.{advice}")
 
 
-def hand_to_hydra(words: list[str], job: Callable[[Settings], None] = print) -> None:
+def hand_to_hydra(words: list[str], job: Callable[[Changes], None] = print) -> None:
     failures: list[Exception] = []
 
     @hydra.main(str(shipped("conf")), "config", "1.3")
@@ -118,9 +260,10 @@ def hand_to_hydra(words: list[str], job: Callable[[Settings], None] = print) -> 
         try:
             job(arguments.restored(OmegaConf.to_container(config, resolve=True, throw_on_missing=True)))
         except Exception as error:  # Hydra would print the overrides, with any password in them, and a traceback
-            interrupts.check()
+            stop_if_interrupted()
             failures.append(error)
 
+    _offer_defaults()
     sys.argv[1:] = words
     os.environ["HYDRA_FULL_ERROR"] = "1"  # raise, so that the error can be put briefly
     try:
@@ -137,10 +280,12 @@ def hand_to_hydra(words: list[str], job: Callable[[Settings], None] = print) -> 
 
 
 def run(typed: Arguments) -> None:
-    words = [*typed.flags, *_QUIET, *typed.overrides]
-    if not typed.sweep:
-        hand_to_hydra(words, partial(_run_job, typed=typed))
-        return
-    with sweeping(typed) as sweep:
-        scratch = f"hydra.sweep.dir={arguments.quoted(str(sweep.scratch))}"
-        hand_to_hydra([*words, scratch], partial(_run_sweep_job, typed=typed, sweep=sweep))
+    sweep = _Sweep(typed)
+    OmegaConf.register_new_resolver("sweep_scratch", sweep.scratch_folder, replace=True)
+    try:
+        hand_to_hydra([*typed.flags, *_QUIET, *typed.overrides, *_FIXED], partial(_run_job, typed=typed))
+        jobs = sweep.jobs()
+    finally:
+        sweep.tidy()
+    if jobs:
+        _close_sweep(jobs, typed)

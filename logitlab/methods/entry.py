@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
+from logitlab.config.lookup import instantiate, option, options, takes
+from logitlab.config.schema import EntrySettings, PriorSettings, SharedSettings, StrategySettings, checked
+from logitlab.config.spec import Changes, as_mapping, default_of, described
 from logitlab.core.priors.prior import Prior
 from logitlab.core.problem import MAX_SPARSE_TERMS, MAX_TERMS, Problem
 from logitlab.core.seeds import Key
@@ -14,15 +17,76 @@ from logitlab.data.encoding import most_terms, prepare
 from logitlab.errors import InputError, listing
 from logitlab.methods import outside, wrappers
 from logitlab.methods.contracts import Fitted, Learner, Method
-from logitlab.methods.corrections import CORRECTIONS
 from logitlab.methods.imputed import ImputingEncoder
-from logitlab.methods.named import as_mapping, described, identified, refuse_conflicts
-from logitlab.settings import Settings, choice, flag, merged, number, root_defaults
-from logitlab.targets import instantiate, takes
 
 BASE_RATE = "base_rate"
-SHARED = ("correction", "repair", "population_prevalence", "multiclass", "smote_amount")  # beside the prior
-OWN = ("label", "formula", "missing", "frame")  # of the entry, not of its strategy
+SHARED = SharedSettings.__struct_fields__  # beside the prior
+_OWN = ("label", "formula", "missing", "frame")  # of the entry, not of its strategy
+
+
+def _fixed_by(name: str) -> Changes:
+    """What a preset changes in the strategy that it builds on."""
+    preset = option("strategy", name)
+    base = option("strategy", preset["name"])
+    return {key: value for key, value in preset.items() if value != base.get(key)}
+
+
+def open_settings(name: Any) -> set[str]:
+    """The settings that a shipped strategy has, and that no preset has fixed."""
+    if name not in options("conf/strategy"):
+        return set()
+    return option("strategy", name).keys() - _fixed_by(name).keys() - {"name", "_target_"}
+
+
+def _refuse_conflicts(preset: str, prefix: str, fixed: Changes, given: Changes) -> None:
+    for key, value in given.items():
+        if fixed.get(key, value) != value:
+            raise InputError(f"{preset} fixes {prefix}{key} at {fixed[key]}, so it cannot be {value}.")
+
+
+class _Named(NamedTuple):
+    label: str
+    name: str
+    target: Any
+    options: Changes
+    preset_prior: Changes = {}
+
+
+def _identified(given: Changes) -> _Named:
+    """What an entry names: a column, a class, an object, or a shipped strategy or preset."""
+    name = given.pop("name", None)
+    target = given.pop("_target_", None)
+    is_shipped = name in options("conf/strategy")
+    label = None if is_shipped else name
+    if "column" in given:
+        column = str(given.pop("column"))
+        if given:
+            raise InputError(f"{min(given)} is not a setting of a column entry.")
+        return _Named(label or column, "column", column, {})
+    if target is not None and not (is_shipped and str(target).startswith("logitlab.strategies.")):
+        return _Named(label or str(target).rpartition(".")[2], "outside", str(target), given)
+    if "estimator" in given:
+        estimator = given.pop("estimator")
+        label = label or getattr(estimator, "__name__", type(estimator).__name__)
+        if isinstance(estimator, str):
+            raise InputError(f"{estimator}: estimator takes an object. To name a class, use _target_.")
+        if given and not isinstance(estimator, type):
+            raise InputError(f"{min(given)} is not a setting of an entry. Give it to {label} itself.")
+        return _Named(label, "outside", estimator, given)
+    if name is None:
+        raise InputError("An entry needs one of name, estimator, column and _target_.")
+    _refuse_conflicts(name, "strategy.", _fixed_by(name), given)
+    settings = StrategySettings.named(name, given).as_dict()
+    preset = option("strategy", name)
+    return _Named(name, settings.pop("name"), preset["_target_"], settings, preset.get("prior", {}))
+
+
+def _shared_settings(given: Changes) -> SharedSettings:
+    """A correction may end in "+repair"."""
+    correction = str(given.get("correction", "none"))
+    shared = SharedSettings.of(given | {"correction": correction.removesuffix("+repair")})
+    repair = shared.repair or correction.endswith("+repair")
+    return shared.but(repair=repair and shared.correction != "none")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +94,9 @@ class Entry:
     label: str
     name: str  # a shipped strategy's, or else "column" or "outside"
     target: Any  # a class's dotted path, the object that the user gave, or the column's name
-    options: Settings
-    prior_settings: Settings
+    options: Changes
+    prior_settings: Changes
+    own_prior: Changes  # those of them that it fixes, whatever the run's are
     correction: str
     repair: bool
     population_prevalence: float | None
@@ -41,29 +106,35 @@ class Entry:
     formula: str | None = None
     missing: str | None = None
     frame: bool = False
-    is_named: bool = True  # by text that the user typed, and not given as an object
     position: int = 0  # in the list that it came from
+    reported_fit: Key | None = None  # the key of the fit that task=fit reports
 
     @classmethod
-    def of(cls, given: Any, prior: Settings | None = None, **shared: Any) -> Entry:
-        """`given` is a name, a classifier or strategy, or a mapping. Its own settings win over the `shared` ones.
-
-        A correction may end in "+repair".
-        """
+    def of(cls, given: Any, prior: Changes | None = None, **shared: Any) -> Entry:
+        """`given` is a name, a classifier or strategy, or a mapping. Its own settings win over the `shared` ones."""
         given = as_mapping(given)
-        own = {key: given.pop(key) for key in (*OWN, *SHARED) if key in given}
-        own_prior = given.pop("prior", None) or {}
-        merged("prior", root_defaults()["prior"], own_prior)
-        own["is_named"] = "estimator" not in given
-        label, name, target, settings = identified(given)
-        preset_prior = settings.pop("prior", {})
-        refuse_conflicts(label, "prior.", preset_prior, own_prior)
-        prior = merged("prior", root_defaults()["prior"], (prior or {}) | preset_prior | own_prior)
-        found = {key: root_defaults()[key] for key in SHARED} | shared | own
-        if name in (BASE_RATE, "column"):
-            found |= {"correction": "none", "multiclass": found["multiclass"] and "softmax"}
-        found |= _checked(found) | {"label": str(found.get("label") or label)}
-        entry = cls(name=name, target=target, options=settings, prior_settings=prior, **found)
+        own = EntrySettings.of({key: given.pop(key) for key in _OWN if key in given})
+        wrapping = {key: shared.pop(key) for key in SHARED if key in shared}
+        wrapping |= {key: given.pop(key) for key in SHARED if key in given}
+        own_prior = checked("prior", given.pop("prior", None) or {}, dict)
+        named = _identified(given)
+        _refuse_conflicts(named.label, "prior.", named.preset_prior, own_prior)
+        prior = (prior or {}) | named.preset_prior | own_prior
+        if named.name in (BASE_RATE, "column"):
+            wrapping |= {"correction": "none", "multiclass": wrapping.get("multiclass") and "softmax"}
+        entry = cls(
+            label=own.label or str(named.label),
+            name=named.name,
+            target=named.target,
+            options=named.options,
+            prior_settings=PriorSettings.of(prior).as_dict(),
+            own_prior=named.preset_prior | own_prior,
+            formula=own.formula,
+            missing=own.missing,
+            frame=own.frame,
+            **_shared_settings(wrapping).as_dict(),
+            **shared,
+        )
         if entry.frame and entry.name != "outside":
             raise InputError(f"frame applies only to a scikit-learn classifier, which {entry.label} is not.")
         if own_prior and not entry.takes_prior:
@@ -99,10 +170,15 @@ class Entry:
         if self.name == "column":
             return outside.GivenRisks(self.target)
         if self.is_shipped:
-            return instantiate(self.target, self.options | ({} if self.prior is None else {"prior": self.prior}))
-        if isinstance(self.target, str) and not self.is_named:
-            raise InputError(f"{self.label}: estimator takes an object. To name a class, use _target_.")
-        made = instantiate(self.target, self.options)
+            arguments = dict(self.options)
+            if self.takes_prior:
+                arguments["prior"] = self.prior
+            if arguments.get("sampler") == "auto":
+                arguments["sampler"] = "compiled" if self.reported_fit is None else "pymc"
+            if not takes(self.target, "sampler"):  # TRANSITION
+                arguments.pop("sampler", None)
+            return instantiate(self.target, arguments)
+        made = instantiate(self.target, self.options) if isinstance(self.target, str | type) else self.target
         if not hasattr(made, "fit"):
             raise InputError(f"{self.label} has no fit method, so it is neither a strategy nor a classifier.")
         if hasattr(made, "predict_proba"):
@@ -131,8 +207,13 @@ class Entry:
         encoder = ImputingEncoder(self.learner, self.formula, self.missing, self.has_curves)
         return outside.PlainColumns(encoder) if self.frame else encoder
 
+    @cached_property
+    def _for_refits(self) -> Entry:
+        return replace(self, reported_fit=None)
+
     def fit(self, train: Dataset, key: Key) -> Fitted:
-        return self.method.fit(train, key)
+        entry = self if self.reported_fit in (None, key) else self._for_refits
+        return entry.method.fit(train, key)
 
     @property
     def correction_label(self) -> str:
@@ -158,29 +239,31 @@ class Entry:
     def title(self) -> str:
         return self.label if self.correction == "none" else f"{self.label} ({self.correction_label})"
 
-    def settings(self) -> Settings:
+    def _choice(self) -> Changes:
+        if self.is_shipped:
+            return {"strategy": self.name}
+        if self.name == "column":
+            return {"strategy.column": self.target}
+        return {"strategy._target_" if isinstance(self.target, str) else "strategy.estimator": self.target}
+
+    def settings(self) -> Changes:
         """The command line's settings that give this entry."""
-        found: Settings = {"strategy": self.name}
-        if not self.is_shipped:
-            key = "column" if self.name == "column" else "_target_" if self.is_named else "estimator"
-            found = {f"strategy.{key}": described(self.target)}
+        found = {key: described(value) for key, value in self._choice().items()}
         found |= {f"strategy.{key}": value for key, value in self.options.items()}
-        found |= {f"strategy.{key}": value for key in OWN[1:] if (value := getattr(self, key))}
+        found |= {f"strategy.{key}": getattr(self, key) for key in _OWN[1:] if getattr(self, key)}
         if self.takes_prior:
             found |= {f"prior.{key}": value for key, value in self.prior_settings.items()}
         return found | {key: getattr(self, key) for key in SHARED}
 
-    def changed_settings(self) -> Settings:
+    def changed_settings(self) -> Changes:
         """The strategy, and only those of its settings that are not defaults."""
-        defaults = Entry.of(self.name).settings() if self.is_shipped else root_defaults()
-        changed = {
-            key: value for key, value in self.settings().items() if key == "strategy" or value != defaults.get(key)
-        }
-        if "strategy.estimator" in changed:
-            changed["strategy.estimator"] = self.target
+        settings = self.settings()
+        changed = {key: value for key, value in settings.items() if value != default_of(key, settings)}
         if self.correction != "smote":
             changed.pop("smote_amount", None)
-        return changed if self.is_shipped else changed | {"strategy.label": self.label}
+        if not self.is_shipped:
+            changed["strategy.label"] = self.label
+        return changed | self._choice()
 
     def check_data(self, data: Dataset) -> None:
         """Refuse what is not supported, before any fit. A fault in the data is then an error, not a row of failures."""
@@ -191,9 +274,8 @@ class Entry:
         encoding, problem = prepare(data, self.has_curves)
         self.check_problem(problem)
         blocks = encoding.layout.blocks
-        pooled = [
-            f"(1|{b.name})" if b.kind == "group" else f"s({b.name})" for b in blocks if b.kind in ("group", "curve")
-        ]
+        spellings = {"group": "(1|{})", "curve": "s({})"}
+        pooled = [spellings[block.kind].format(block.name) for block in blocks if block.kind in spellings]
         if pooled and not self.serves_groups:
             raise InputError(
                 f"{self.label} cannot fit {listing(pooled)}, which needs a prior. "
@@ -210,11 +292,12 @@ class Entry:
     def _check_shape(self, classes: int, terms: int, has_offset: bool) -> None:
         joint = classes > 2 and self.multiclass == "softmax"
         size = terms * (classes - 1) if joint else terms
-        is_wide = not self.learns or ((self.serves_groups or getattr(self.strategy, "wide", False)) and not joint)
-        if size > (limit := MAX_SPARSE_TERMS if is_wide else MAX_TERMS):
-            advice = (
-                "Use fewer columns." if is_wide else "Use strategy=map, with (1|name) for a category of many levels."
-            )
+        takes_many = self.serves_groups or getattr(self.strategy, "wide", False)
+        if not self.learns or (takes_many and not joint):
+            limit, advice = MAX_SPARSE_TERMS, "Use fewer columns."
+        else:
+            limit, advice = MAX_TERMS, "Use strategy=map, with (1|name) for a category of many levels."
+        if size > limit:
             raise InputError(f"{size:,} coefficients is past the limit of {limit:,} for {self.label}. {advice}")
         if classes == 2:
             return
@@ -224,18 +307,3 @@ class Entry:
             raise InputError("An offset, a column of risks and population_prevalence need an outcome with two classes.")
         if self.multiclass == "softmax" and not self.has_softmax:
             raise InputError(f"strategy={self.title} does not support multiclass=softmax. Use multiclass=ovr.")
-
-
-def _checked(shared: Settings) -> Settings:
-    correction, plus, suffix = str(shared["correction"]).partition("+")
-    if plus:
-        choice("the suffix of correction", suffix, ["repair"])
-    choice("correction", correction, CORRECTIONS)
-    choice("smote_amount", shared["smote_amount"], ["exact", "whole"])
-    if shared["multiclass"] is not None:
-        choice("multiclass", shared["multiclass"], ["softmax", "ovr"])
-    prevalence = shared["population_prevalence"]
-    if prevalence is not None:
-        prevalence = number("population_prevalence", prevalence, 0, 1, strict=True)
-    repair = (flag("repair", shared["repair"]) or bool(plus)) and correction != "none"
-    return {"correction": correction, "repair": repair, "population_prevalence": prevalence}

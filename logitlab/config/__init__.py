@@ -1,0 +1,1 @@
+"""The settings: their schema, what their names stand for, and one run's choice of them."""

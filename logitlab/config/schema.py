@@ -1,0 +1,458 @@
+"""Every setting, with its type, range, default, tasks and name in Python.
+
+Where a group has options, such as `strategy=posterior`, the option's file in conf/ says which of the group's settings
+it has, and gives their values.
+"""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, get_type_hints
+
+import msgspec
+from msgspec import Meta, inspect
+
+from logitlab.config.lookup import instantiate, option, options
+from logitlab.errors import InputError, listing, suggestion
+
+Task = Literal["fit", "compare", "predict", "calibrate", "plan", "report", "ui"]
+RUNNING = ("out", "tracking", "parallel")  # where results go and how they are computed, which changes no number
+
+
+class For(NamedTuple):
+    """The tasks that use a setting, where they are not its group's."""
+
+    tasks: tuple[str, ...]
+
+
+class Keyword(NamedTuple):
+    """A setting's name in Python, where that is not its last name."""
+
+    name: str
+
+
+_ANALYSES = ("fit", "compare")
+_FITTING = (*_ANALYSES, "experiment")
+_ASSESSING = (*_FITTING, "calibrate")
+_READING = (*_ASSESSING, "predict")
+_EVERY_TASK = (*_READING, "plan", "report", "ui")
+_BY_OPTION: Any = None  # the default is in the file of each option that has the setting
+
+# The command line takes these literally. A source is a path, or in Python the table or the model itself.
+Text = Annotated[str | None, "text"]
+Texts = Annotated[tuple[str, ...], "texts"]
+Source = Annotated[Any, "source"]
+
+Share = Annotated[float, Meta(gt=0, lt=1)]
+Finite = Annotated[float, Meta(ge=-1e12, le=1e12)]
+Spread = Annotated[float, Meta(ge=1e-12, le=1e12)]
+Positive = Annotated[float, Meta(gt=0, le=1e300)]
+Steps = Annotated[int, Meta(ge=1, le=10**6)]
+Policy = Literal["drop", "error", "impute", "indicator", "multiple"]
+IntervalMethod = Literal["auto", "profile", "wald", "sandwich"]
+
+
+def as_list(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _in_words(kind: Any) -> list[str]:
+    """Each thing that a value of this type may be."""
+    if isinstance(kind, inspect.UnionType):
+        return [words for member in kind.types for words in _in_words(member)]
+    if isinstance(kind, inspect.LiteralType):
+        return list(map(str, kind.values))
+    if isinstance(kind, inspect.IntType | inspect.FloatType):
+        ends = {"above": kind.gt, "at least": kind.ge, "below": kind.lt, "at most": kind.le}
+        bounds = " and ".join(f"{word} {end:,.8g}" for word, end in ends.items() if end is not None)
+        noun = "a whole number" if isinstance(kind, inspect.IntType) else "a number"
+        return [f"{noun} ({bounds})" if bounds else noun]
+    if isinstance(kind, inspect.VarTupleType):
+        most = f"at most {kind.max_length} values" if kind.max_length else "values"
+        return [f"a list of {most}, each {' or '.join(_in_words(kind.item_type))}"]
+    return ["true", "false"] if isinstance(kind, inspect.BoolType) else []
+
+
+def _texts(value: Any) -> list[str]:
+    """Codes by column, {age: [999]}, become age:999."""
+    if isinstance(value, Mapping):
+        return [f"{name}:{code}" for name, codes in value.items() for code in as_list(codes)]
+    return [str(item) for item in as_list(value)]
+
+
+def marks_of(hint: Any) -> tuple[Any, ...]:
+    return getattr(hint, "__metadata__", ())
+
+
+def without_numpy(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: without_numpy(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return list(map(without_numpy, value))
+    return value.tolist() if hasattr(type(value), "tolist") else value
+
+
+def checked(setting: str, value: Any, hint: Any) -> Any:
+    """The value as the type that `hint` describes, or else an error in the user's words."""
+    marks = marks_of(hint)
+    if "source" in marks or hint is Any:
+        return value
+    value = without_numpy(value)
+    if "texts" in marks:
+        value = _texts(value)
+    elif "list" in marks:
+        value = as_list(value)
+    elif "text" in marks and value is not None:
+        value = str(value)
+    try:
+        return msgspec.convert(value, hint, strict=False)
+    except msgspec.ValidationError as error:
+        kind = inspect.type_info(hint)
+        allowed = _in_words(kind)
+        if not allowed:
+            raise InputError(f"{setting} is not laid out as the manual describes: {error}.") from None
+        if isinstance(value, str) and all(map(str.isidentifier, allowed)):
+            raise InputError(f"{setting}={value} is not known. {suggestion(value, allowed)}") from None
+        raise InputError(f"{setting} must be {' or '.join(allowed)}; got {str(value)[:100]}.") from None
+
+
+class Group(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    PREFIX: ClassVar[str] = ""
+    TASKS: ClassVar[tuple[str, ...]] = _FITTING
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        """The defaults, with the given values checked and laid over them."""
+        hints = hints_of(cls)
+        for key in given.keys() - hints.keys():
+            raise InputError(f"{cls.PREFIX}{key} is not a setting. {suggestion(key, hints)}")
+        return cls(**{key: checked(cls.PREFIX + key, value, hints[key]) for key, value in given.items()})
+
+    def but(self, **changes: Any) -> Self:
+        return msgspec.structs.replace(self, **changes)
+
+    def as_dict(self) -> dict[str, Any]:
+        return msgspec.structs.asdict(self)
+
+    def __getitem__(self, key: str) -> Any:  # TRANSITION
+        return getattr(self, key)
+
+    def keys(self) -> Any:  # TRANSITION
+        return self.as_dict().keys()
+
+    def __contains__(self, key: str) -> bool:  # TRANSITION
+        return key in self.as_dict() and (key != "_target_" or self[key] is not None)
+
+    def get(self, key: str, default: Any = None) -> Any:  # TRANSITION
+        return getattr(self, key, default)
+
+    def __or__(self, other: Any) -> Any:  # TRANSITION
+        return self.but(**other)
+
+
+@cache
+def hints_of(group: type[Group]) -> dict[str, Any]:
+    hints = get_type_hints(group, include_extras=True)
+    return {name: hints[name] for name in group.__struct_fields__}
+
+
+class RunSettings(Group, frozen=True):
+    """Those outside the groups."""
+
+    task: Annotated[Task, For(_EVERY_TASK)] = "fit"
+    strategies: Annotated[Any, For(("compare", "experiment"))] = None
+    corrections: Annotated[Any, For(("compare", "experiment"))] = None
+    model: Annotated[Source, For(("predict", "calibrate"))] = None
+    update: Annotated[Literal["intercept", "slope"] | None, For(("calibrate",))] = None
+    experiment: Annotated[Source, For(("experiment",))] = None
+    replicates: Annotated[Annotated[int, Meta(ge=1, le=10**7)] | None, For(("experiment",))] = None
+    study: Annotated[Text, For(("report",))] = None
+    interval: Annotated[IntervalMethod, For(_ANALYSES)] = "auto"
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1), For(_EVERY_TASK)] = 0
+    out: Annotated[Text, For(_EVERY_TASK)] = None
+    port: Annotated[int, Meta(ge=1, le=65535), For(("ui",))] = 5000
+
+
+class SharedSettings(Group, frozen=True):
+    """Those that a run gives to each of its entries, and that an entry may set for itself."""
+
+    correction: Literal["none", "weight", "undersample", "oversample", "smote"] = "none"
+    repair: Annotated[bool, For(_ANALYSES)] = False
+    population_prevalence: Annotated[Share | None, For(_ANALYSES)] = None
+    multiclass: Literal["softmax", "ovr"] | None = None
+    smote_amount: Literal["exact", "whole"] = "exact"
+
+
+class EntrySettings(Group, frozen=True):
+    """Those of one entry, whatever its strategy."""
+
+    PREFIX = "strategy."
+
+    label: Text = None
+    formula: Text = None
+    missing: Policy | None = None
+    frame: bool = False
+    column: Text = None
+    _target_: str | None = None
+
+
+class OptionGroup(Group, frozen=True):
+    """Only the settings of the named option have values."""
+
+    name: str = ""
+
+    @classmethod
+    def named(cls, name: str, given: Mapping[str, Any]) -> Self:
+        group = cls.PREFIX.rstrip(".")
+        own = option(group, name)
+        for key in given.keys() - own.keys():
+            owners = [f"{group}={other}" for other in options(f"conf/{group}") if key in option(group, other)]
+            if group == "data" and key in hints_of(TableSettings):
+                owners = ["data=file"]
+            advice = f"It belongs to {' or '.join(owners[:3])}."
+            if not owners:
+                advice = suggestion(key, sorted(own.keys() - {"name", "_target_"}))
+            raise InputError(f"{group}.{key} is not a setting of {group}={name}. {advice}")
+        return cls.of({key: value for key, value in own.items() if key in hints_of(cls)} | dict(given))
+
+    def as_dict(self) -> dict[str, Any]:
+        own = option(self.PREFIX.rstrip("."), self.name)
+        return {key: getattr(self, key) for key in own if key in self.__struct_fields__}
+
+
+class StrategySettings(OptionGroup, frozen=True):
+    PREFIX = "strategy."
+
+    max_iter: Steps = _BY_OPTION
+    learning_rate: Annotated[float, Meta(gt=0, lt=2)] = _BY_OPTION
+    patience: Steps = _BY_OPTION
+    min_improvement: Annotated[float, Meta(ge=0, le=1)] = _BY_OPTION
+    validation_fraction: Annotated[float, Meta(ge=0.01, le=0.5)] = _BY_OPTION
+    penalty: Positive | Literal["auto"] = _BY_OPTION
+    l1_ratio: Annotated[float, Meta(ge=0, le=1)] = _BY_OPTION
+    path_length: Annotated[int, Meta(ge=2, le=1000)] = _BY_OPTION
+    draws: Annotated[int, Meta(ge=4, le=10**6)] = _BY_OPTION
+    tune: Steps = _BY_OPTION
+    chains: Annotated[int, Meta(ge=2, le=64)] = _BY_OPTION
+    target_accept: Share = _BY_OPTION
+    sampler: Literal["auto", "pymc", "compiled"] = _BY_OPTION
+
+    def __post_init__(self) -> None:
+        if self.name == "laplace" and self.draws < 100:
+            raise InputError(f"strategy.draws must be at least 100 for laplace; got {self.draws}.")
+
+
+class BuiltInSettings(OptionGroup, frozen=True):
+    """The synthetic sets, and the breast cancer table."""
+
+    PREFIX = "data."
+
+    n: Annotated[int, Meta(ge=2)] = _BY_OPTION
+    p: Annotated[int, Meta(ge=1)] = _BY_OPTION
+    prevalence: Share = _BY_OPTION
+    exact: bool = False
+    signal: Annotated[float, Meta(ge=0, le=50)] = _BY_OPTION
+    correlation: Annotated[float, Meta(ge=0, le=0.999999)] = _BY_OPTION
+    active: Annotated[int, Meta(ge=1)] | None = None
+    margin: Annotated[float, Meta(ge=0, le=100)] = _BY_OPTION
+    flagged: Share = _BY_OPTION
+    classes: Annotated[int, Meta(ge=3, le=26)] = 2
+    intercept: Finite = _BY_OPTION
+    coefficient: Finite = _BY_OPTION
+    omitted: Finite = _BY_OPTION
+    observe_omitted: bool = False
+    outlier: Finite | None = None
+    outlier_label: Literal["wrong", "right"] = "wrong"
+
+
+class TableSettings(Group, frozen=True):
+    PREFIX = "data."
+
+    name: Literal["file"] = "file"
+    path: Annotated[Source, For(_READING)] = None
+    formula: Text = None
+    target: Annotated[Text, For(_ASSESSING)] = None
+    event: Annotated[Text, For(_ASSESSING)] = None
+    weights: Annotated[Text, For(_ASSESSING)] = None
+    trials: Annotated[Text, For(_ASSESSING)] = None
+    offset: Text = None
+    groups: Annotated[Text, For(_ASSESSING)] = None
+    missing: Annotated[Policy, For(_ASSESSING)] = "drop"
+    imputations: Annotated[int, Meta(ge=2, le=1000)] = 20
+    missing_values: Annotated[Texts, For(_READING)] = ()
+    literal: Annotated[Texts, For(_READING)] = ()
+    exclude: Texts = ()
+    categorical: Texts = ()
+    sheet: Annotated[Text, For(_READING)] = None
+    header: Annotated[bool | None, For(_READING)] = None
+    dates: Literal["day_first", "month_first"] | None = None
+    decimal: Annotated[Literal["point", "comma"] | None, For(_READING)] = None
+    prediction: Annotated[Text, For(("calibrate",))] = None
+    id: Annotated[Text, For(("predict",))] = None
+    _target_: Any = None  # a user's function that gives the table, kept as its path with its arguments
+
+    def source(self) -> Any:
+        """A path or a frame."""
+        return self.path if self._target_ is None else instantiate(self._target_["_target_"], self._target_)
+
+
+DataSettings = TableSettings | BuiltInSettings
+
+
+def data_settings(given: Mapping[str, Any]) -> DataSettings:
+    """A path or a `_target_` makes it a table. The function takes whatever is not a table's setting."""
+    table = {key: value for key, value in given.items() if key in hints_of(TableSettings)}
+    if "_target_" in given:
+        call = {key: value for key, value in given.items() if key not in table or key == "_target_"}
+        return TableSettings.of(table | {"name": "file", "_target_": call})
+    name = given.get("name", "file" if "path" in given else DEFAULT_OPTIONS["data"])
+    if name != "file":
+        return BuiltInSettings.named(name, given)
+    for key in given.keys() & hints_of(BuiltInSettings).keys() - table.keys():
+        raise InputError(f"data.{key} is not a setting of data=file. It belongs to the synthetic sets.")
+    return TableSettings.of(given)
+
+
+class TermPrior(Group, frozen=True):
+    sd: Spread
+    mean: Finite = 0.0
+
+
+class PriorSettings(Group, frozen=True):
+    PREFIX = "prior."
+
+    sd: Annotated[Spread | Literal["learn", "auto"], Keyword("prior_sd")] = "learn"
+    standardize: Literal["numbers"] | bool = "numbers"
+    intercept_sd: Spread | None = None
+    family: Annotated[Literal["normal", "student_t", "horseshoe"], Keyword("prior_family")] = "normal"
+    df: Annotated[Annotated[float, Meta(ge=0.5, le=1e6)] | None, Keyword("prior_df")] = None
+    terms: Annotated[dict[str, TermPrior] | None, Keyword("prior_terms")] = None
+
+    def __post_init__(self) -> None:
+        if self.intercept_sd is not None and "Intercept" in (self.terms or {}):
+            raise InputError("prior.intercept_sd and prior.terms both give the intercept a prior. Keep one.")
+        if self.df is not None and self.family != "student_t":
+            raise InputError("prior.df applies only to prior.family=student_t.")
+        if self.sd == "auto" and self.family != "normal":
+            raise InputError(f"prior.sd=auto tunes a normal prior. For prior.family={self.family}, use prior.sd=learn.")
+
+    def as_dict(self) -> dict[str, Any]:
+        return msgspec.to_builtins(self)
+
+
+class EvalSettings(Group, frozen=True):
+    PREFIX = "eval."
+    TASKS = _ANALYSES
+
+    folds: Annotated[int, Meta(ge=0, le=1000)] = 5
+    repeats: Annotated[int, Meta(ge=1, le=1000)] | None = None
+    test_rows: Annotated[int, Meta(ge=100, le=10**7), For(_FITTING)] = 100_000
+    test: Source = None
+    time: Text = None
+    centres: Text = None
+    bootstrap: Annotated[int, Meta(ge=2, le=100_000)] | None = None
+    thresholds: Annotated[tuple[Share, ...], Meta(max_length=100), "list", For((*_ANALYSES, "calibrate"))] = ()
+
+    def __post_init__(self) -> None:
+        msgspec.structs.force_setattr(self, "thresholds", tuple(dict.fromkeys(self.thresholds)))
+        if self.folds == 1:
+            raise InputError("eval.folds must be 2 or more, or 0 to skip evaluation; got 1.")
+        if len(self._named) > 1:
+            raise InputError(f"Choose one validation, not {listing(f'eval.{name}' for name in self._named)}.")
+        if self._named and self.repeats is not None:
+            raise InputError(f"eval.repeats is for random folds, which eval.{self.kind} replaces.")
+        if self.kind == "time" and not self.folds:
+            raise InputError("eval.time needs eval.folds, the number of periods, to be 2 or more.")
+        if self.thresholds and self.kind is None:
+            raise InputError("eval.thresholds needs held-out rows, so eval.folds must be 2 or more.")
+
+    @property
+    def _named(self) -> list[str]:
+        return [name for name in ("test", "time", "centres", "bootstrap") if getattr(self, name) is not None]
+
+    @property
+    def kind(self) -> str | None:
+        """The validation that was named, or else "folds"; None if there is to be no evaluation."""
+        if self._named:
+            return self._named[0]
+        return "folds" if self.folds else None
+
+    @property
+    def aside(self) -> dict[str, str]:
+        """The columns to read that are not predictors, each with its kind."""
+        return {getattr(self, kind): kind for kind in self._named if kind in ("time", "centres")}
+
+    @property
+    def risk_thresholds(self) -> tuple[float, ...]:  # TRANSITION
+        return self.thresholds
+
+
+class PlanSettings(Group, frozen=True):
+    PREFIX = "plan."
+    TASKS = ("plan",)
+
+    prevalence: Share | None = None
+    parameters: Annotated[int, Meta(ge=1, le=10**7)] | None = None
+    auc: Annotated[float, Meta(gt=0.5, lt=1)] | None = None
+    r2: Share | None = None
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        plan = super().of(given)
+        if plan.prevalence is None or plan.parameters is None or (plan.auc is None) == (plan.r2 is None):
+            raise InputError(
+                "task=plan needs plan.prevalence, plan.parameters, and one of plan.auc and plan.r2, as in "
+                "task=plan plan.prevalence=0.17 plan.parameters=24 plan.auc=0.89"
+            )
+        return plan
+
+
+class TrackingSettings(OptionGroup, frozen=True):
+    PREFIX = "tracking."
+    TASKS = _EVERY_TASK
+
+    name: str = "mlflow"
+    uri: Text = None
+    experiment: Text = None
+
+
+class ParallelSettings(OptionGroup, frozen=True):
+    PREFIX = "parallel."
+    TASKS = _EVERY_TASK
+
+    name: str = "local"
+    workers: Annotated[int, Meta(ge=1, le=1024)] | None = None
+    address: Text = None
+
+
+DEFAULT_OPTIONS = {"strategy": "map", "data": "imbalanced", "tracking": "mlflow", "parallel": "local"}
+_CHOOSING = {"strategy": ("fit", "experiment"), "data": _READING, "tracking": _EVERY_TASK, "parallel": _EVERY_TASK}
+_GROUPS = (
+    *(RunSettings, StrategySettings, EntrySettings, PriorSettings, SharedSettings, TableSettings, BuiltInSettings),
+    *(EvalSettings, PlanSettings, TrackingSettings, ParallelSettings),
+)
+
+
+class Setting(NamedTuple):
+    tasks: tuple[str, ...]
+    keyword: str
+    default: Any
+    hint: Any = Any
+
+
+@cache
+def every_setting() -> dict[str, Setting]:
+    """By its name on the command line, in the order in which a command gives them."""
+    found = {}
+    for group in _GROUPS:
+        for (name, hint), default in zip(hints_of(group).items(), group.__struct_defaults__):
+            marks = marks_of(hint)
+            tasks = next((mark.tasks for mark in marks if isinstance(mark, For)), group.TASKS)
+            keyword = next((mark.name for mark in marks if isinstance(mark, Keyword)), name)
+            if name == "name":
+                chooser = group.PREFIX.rstrip(".")
+                found[chooser] = Setting(_CHOOSING[chooser], chooser, DEFAULT_OPTIONS[chooser])
+            else:
+                found[group.PREFIX + name] = Setting(tasks, keyword, None if default == () else default, hint)
+    return found

@@ -1,0 +1,217 @@
+"""One run's settings, checked once. The command line, Python, the estimator and a study all build this.
+
+`Changes` are what a user set, under the command line's names: {"strategy": "firth", "data.path": "trial.csv"}.
+A setting is honoured or refused by name, never ignored.
+"""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+from logitlab.config import schema
+from logitlab.config.lookup import option, options
+from logitlab.config.schema import DEFAULT_OPTIONS, RUNNING, every_setting, marks_of
+from logitlab.errors import InputError, listing, suggestion
+from logitlab.words.shell import as_words, quoted
+
+Changes = dict[str, Any]
+
+_UNKNOWN = object()
+
+
+def group_of(key: str) -> str:
+    return key.partition(".")[0]
+
+
+def under(group: str, changes: Changes) -> Changes:
+    return {key.removeprefix(f"{group}."): value for key, value in changes.items() if key.startswith(f"{group}.")}
+
+
+def default_of(key: str, changes: Changes) -> Any:
+    """Under the options that `changes` chooses."""
+    group, _, name = key.partition(".")
+    chosen = changes.get(group, DEFAULT_OPTIONS.get(group))
+    if name and chosen in options(f"conf/{group}") and name in option(group, chosen):
+        return option(group, chosen)[name]
+    return every_setting()[key].default if key in every_setting() else _UNKNOWN
+
+
+def check_known(key: str, open_groups: Iterable[str] = ()) -> None:
+    """`open_groups` may hold anything, as those of a user's own class do."""
+    is_open = "." in key and group_of(key) in ("factors", *open_groups)
+    if key not in every_setting() and not is_open:
+        raise InputError(f"{key} is not a setting. {suggestion(key, sorted(every_setting()))}")
+
+
+def _check_used(task: str, key: str) -> None:
+    """A key outside the schema is an experiment's factor, or an argument of the user's own class or function."""
+    if key in every_setting():
+        tasks = every_setting()[key].tasks
+    else:
+        tasks = ("experiment",) if group_of(key) == "factors" else schema.Group.TASKS
+    if task not in tasks:
+        places = ["an experiment" if name == "experiment" else f"task={name}" for name in tasks]
+        advice = " To compare, write strategies=[mle,map]." if (key, task) == ("strategy", "compare") else ""
+        raise InputError(f"{key} applies only to {listing(places)}.{advice}")
+
+
+@cache
+def _keys_by_keyword() -> dict[str, str]:
+    groups = schema.RunSettings, schema.SharedSettings, schema.TableSettings, schema.EvalSettings, schema.PriorSettings
+    keys = {group.PREFIX + name for group in groups for name in group.__struct_fields__}
+    keys -= {"task", "out", "data.name", "data.path", "data._target_"}
+    return {every_setting()[key].keyword: key for key in (*keys, "strategy", "parallel.workers")}
+
+
+def from_keywords(keywords: dict[str, Any]) -> Changes:
+    """None leaves a setting at its default. A keyword that nothing else claims is the strategy's own."""
+    keys = _keys_by_keyword()
+    if isinstance(keywords.get("strategy"), str | None):  # a user's own class may take anything
+        known = {*keys, *under("strategy", every_setting())}
+        for name in keywords.keys() - known:
+            raise InputError(f"{name} is not a setting. {suggestion(name, sorted(known))}")
+    return {keys.get(name, f"strategy.{name}"): value for name, value in keywords.items() if value is not None}
+
+
+def described(value: Any) -> str:
+    """An object in one line, without the address that differs from run to run."""
+    if isinstance(value, str | os.PathLike):
+        return str(value)
+    return re.sub(r" at 0x\w+", "", " ".join(repr(value).split()))
+
+
+def _is_object(key: str, value: Any) -> bool:
+    """A table, a model or a design that was given as itself. It is never written out."""
+    is_source = key in every_setting() and "source" in marks_of(every_setting()[key].hint)
+    return is_source and not isinstance(value, str | os.PathLike | None)
+
+
+def _in_order(changes: Changes) -> Changes:
+    """Those that bear on the numbers, in the schema's order, whichever way they were typed."""
+    places = {key: place for place, key in enumerate(every_setting())}
+    keys = [key for key in changes if group_of(key) not in RUNNING]
+    keys.sort(key=lambda key: (places.get(key, places.get(group_of(key), len(places))), key))
+    return {key: changes[key] for key in keys}
+
+
+def command_line(changes: Changes, flags: Sequence[str] = ()) -> str:
+    return " ".join(["logitlab", *map(quoted, flags), as_words(_in_order(changes))]).strip()
+
+
+def _literal(key: str, value: Any) -> str:
+    if _is_object(key, value):
+        return {"data.path": "data", "eval.test": "test", "experiment": "design"}.get(key, key)
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    return re.sub(r"\n\s*", " ", repr(schema.without_numpy(value)))
+
+
+def _python_call(task: str, changes: Changes) -> str:
+    """With the table first, and then the formula."""
+    left = {key: value for key, value in _in_order(changes).items() if key not in ("task", "data")}
+    first = "experiment" if task == "experiment" else "data.path"
+    arguments = [_literal(first, left.pop(first, ()))]
+    if "data.formula" in left:
+        arguments.append(repr(left.pop("data.formula")))
+    elif "data.target" in left and task != "calibrate":
+        arguments.append(repr(left.pop("data.target")))
+    # As keywords, these two would be the data's.
+    own = {name: left.pop(f"strategy.{name}") for name in ("formula", "missing") if f"strategy.{name}" in left}
+    if own:
+        left["strategy"] = {"name": left["strategy"], **own} if "strategy" in left else own
+    for key, value in left.items():
+        keyword = every_setting()[key].keyword if key in every_setting() else key.partition(".")[2]
+        arguments.append(f"{keyword}={_literal(key, value)}")
+    return f"logitlab.{'run_experiment' if task == 'experiment' else task}({', '.join(arguments)})"
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """Each group is checked when it is first read."""
+
+    changes: Changes
+    flags: tuple[str, ...] | None = None  # of the command line that gave it; None if Python did
+    swept: tuple[str, ...] = ()  # the settings that differ between the jobs of its sweep
+
+    def __post_init__(self) -> None:
+        if self.settings.experiment is not None and self.settings.task != "fit":
+            raise InputError("An experiment takes no task. To rebuild its report, use task=report study=FOLDER.")
+        for key in self.changes:
+            _check_used(self.task, key)
+        if self.task != "experiment":
+            _ = self.data
+
+    @cached_property
+    def settings(self) -> schema.RunSettings:
+        names = self.changes.keys() & set(schema.RunSettings.__struct_fields__)
+        return schema.RunSettings.of({name: self.changes[name] for name in names})
+
+    @property
+    def task(self) -> str:
+        return self.settings.task if self.settings.experiment is None else "experiment"
+
+    @cached_property
+    def data(self) -> Any:
+        """A table's settings, or a built-in set's."""
+        named = {"name": self.changes["data"]} if "data" in self.changes else {}
+        return schema.data_settings(named | under("data", self.changes))
+
+    @cached_property
+    def eval(self) -> schema.EvalSettings:
+        return schema.EvalSettings.of(under("eval", self.changes))
+
+    @property
+    def plan(self) -> schema.PlanSettings:
+        return schema.PlanSettings.of(under("plan", self.changes))
+
+    @property
+    def tracking(self) -> schema.TrackingSettings:
+        name = self.changes.get("tracking", DEFAULT_OPTIONS["tracking"])
+        return schema.TrackingSettings.named(name, under("tracking", self.changes))
+
+    @property
+    def parallel(self) -> schema.ParallelSettings:
+        name = self.changes.get("parallel", DEFAULT_OPTIONS["parallel"])
+        return schema.ParallelSettings.named(name, under("parallel", self.changes))
+
+    @property
+    def command(self) -> str:
+        if self.flags is None:
+            return _python_call(self.task, self.changes)
+        return command_line(self.changes, self.flags)
+
+    @property
+    def changed(self) -> Changes:
+        """The run's identity: its settings that are not defaults, as plain JSON, with the swept ones first."""
+        found = {}
+        for key, value in _in_order(self.changes).items():
+            if key == "task" or (key == "data" and value == "file") or _is_object(key, value):
+                continue
+            if key in every_setting() and "texts" in marks_of(every_setting()[key].hint):
+                value = schema.checked(key, value, schema.Texts)
+            value = json.loads(json.dumps(schema.without_numpy(value), default=described))
+            if value != default_of(key, self.changes):
+                found[key] = value
+        return {key: found[key] for key in (*self.swept, *found) if key in found}
+
+    @property
+    def params(self) -> Changes:
+        """The settings with their defaults filled in, for the tracker."""
+        found = {"task": self.task, "seed": self.settings.seed, "data": self.data.name}
+        found |= {f"data.{key}": value for key, value in self.data.as_dict().items() if key != "name"}
+        if self.task in ("fit", "compare"):
+            found |= {f"eval.{key}": value for key, value in self.eval.as_dict().items()}
+            found["interval"] = self.settings.interval
+        found = {key: value for key, value in found.items() if not _is_object(key, value) and value not in (None, ())}
+        return found | self.changed
+
+
+def as_mapping(given: Any) -> dict[str, Any]:
+    """An entry, whether it was given as a name, an object or a mapping."""
+    if isinstance(given, Mapping):
+        return dict(given)
+    return {"name": given} if isinstance(given, str) else {"estimator": given}
