@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from logitlab import files
 from logitlab.folder import Folder
-from logitlab.store.records import as_dict
+from logitlab.store.records import as_dict, shareable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,17 +20,29 @@ if TYPE_CHECKING:
 def _frame(rows: Any) -> pd.DataFrame:
     import pandas as pd
 
-    return pd.DataFrame(rows)
+    return pd.DataFrame(as_dict(rows))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Reported:
-    content: Any
+    content: Any  # its record
     FILES: ClassVar[tuple[str, ...]]
 
     @property
     def command(self) -> str:
-        return self.content["command"]
+        return self.content.command
+
+    @property
+    def headline(self) -> str:
+        return self.content.findings[0].text
+
+    @property
+    def needs_attention(self) -> bool:
+        return self.content.findings[0].needs_attention
+
+    def shared(self) -> Self:
+        """With only what may go to a tracking store."""
+        return type(self)(shareable(self.content))
 
     def html(self) -> str:
         raise NotImplementedError
@@ -44,10 +56,10 @@ class Reported:
     def save(self, folder: str | Path) -> list[Path]:
         """Write the files that the command line would."""
         out = Folder(folder, holds_study=isinstance(self, Study))
-        with out.writing(self.FILES):
-            self.write_numbers(out.path)
-            self.write_page(out.path)
-        return out.existing(self.FILES)
+        with out.replacing() as staging:
+            self.write_numbers(staging)
+            self.write_page(staging)
+        return out.written
 
     def _repr_html_(self) -> str:
         # A frame keeps the report's styles and the notebook's apart.
@@ -69,7 +81,7 @@ class Comparison(Reported):
     def _summary_rows(self) -> list[dict[str, Any]]:
         from logitlab.evaluation.comparison import summary_rows
 
-        return summary_rows(self.content["results"])
+        return summary_rows(self.content.results)
 
     @property
     def summary(self) -> pd.DataFrame:
@@ -77,7 +89,7 @@ class Comparison(Reported):
 
     @property
     def differences(self) -> pd.DataFrame:
-        return _frame(as_dict(self.content.verdict.differences))
+        return _frame(self.content.verdict.differences)
 
     def html(self) -> str:
         from logitlab.report.pages import comparison_page
@@ -97,28 +109,24 @@ class Calibration(Reported):
     model: Model | None = None  # the recalibrated one, if an update was asked for
 
     @property
-    def FILES(self) -> tuple[str, ...]:  # type: ignore[override]
-        return ("result.json", "report.html", *(() if self.model is None else ["model.json"]))
-
-    @property
     def metrics(self) -> dict[str, float]:
-        return self.content["metrics"]
+        return self.content.metrics
 
     @property
     def metric_intervals(self) -> dict[str, list[float]]:
-        return self.content["metric_intervals"]
+        return self.content.metric_intervals
 
     @property
     def finding(self) -> str:
-        return self.content["finding"]
+        return self.content.finding
 
     @property
     def calibration_verdict(self) -> str:
-        return self.content["calibration_verdict"]
+        return self.content.calibration_verdict
 
     @property
     def faults(self) -> list[str]:
-        return self.content["faults"]
+        return self.content.faults
 
     def html(self) -> str:
         from logitlab.report.pages import calibration_page
@@ -134,45 +142,40 @@ class Calibration(Reported):
         return self.finding
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Study(Reported):
-    rows: tuple[dict[str, Any], ...] = ()  # of summary.csv
     FILES = ("summary.csv", "findings.txt", "command.txt", "report.html", "figure.png")
 
     @property
     def summary(self) -> pd.DataFrame:
-        return _frame(list(self.rows))
+        return _frame(self.content.rows)
 
     @property
     def answer(self) -> str:
-        return " ".join(self.content["answer"])
+        return self.content.answer
 
     @property
     def findings(self) -> list[str]:
         """The answer, and then what each figure shows."""
-        shown = (" ".join(figure["sentences"]) for figure in self.content["figures"])
-        return [self.answer, *shown, *self.content["published_sentences"]]
+        return self.content.lines
 
     def html(self) -> str:
         from logitlab.report.pages import study_page
 
-        return study_page(dict(self.content))[0]
+        return study_page(self.content)[0]
 
     def write_numbers(self, folder: Path) -> None:
-        spec = self.content["spec"]
-        files.write_csv(folder / "summary.csv", self.rows, digits=6)
-        lines = [spec["title"], f"{spec['replicates']} replicates", *self.findings, ""]
+        files.write_csv(folder / "summary.csv", self.content.rows, digits=6)
+        lines = [self.content.title, f"{self.content.replicates} replicates", *self.findings, ""]
         files.write_text(folder / "findings.txt", "\n".join(lines))
         files.write_text(folder / "command.txt", self.command + "\n")
 
     def write_page(self, folder: Path) -> None:
         from logitlab.report.pages import study_page
 
-        page, picture = study_page(dict(self.content))
+        page, picture = study_page(self.content)
         files.write_text(folder / "report.html", page)
         if picture is not None:
-            with files.replacing(folder / "figure.png") as scratch:
-                scratch.write_bytes(picture)
+            (folder / "figure.png").write_bytes(picture)
 
     def __repr__(self) -> str:
         return self.answer

@@ -25,11 +25,15 @@ from logitlab.model.effects import MarginalEffect
 from logitlab.model.paragraph import methods_paragraph
 from logitlab.model.scorer import Scorer
 from logitlab.model.storage import SavedModel, recalibrated
+from logitlab.provenance import versions
 from logitlab.store.records import Record, as_dict
 from logitlab.words.findings import Finding
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from logitlab.evaluation.calibration import CalibrationResult
+    from logitlab.evaluation.results import Result
 
 _TABLE_HEADINGS = {
     "class": "class",
@@ -71,7 +75,7 @@ class Model:
         self._source = source
         self.command: str | None = None  # the call that repeats the fit
         self.changed: dict[str, Any] = {}  # its settings that are not defaults
-        self.record: Any = None  # the `Result`, where a validation was named
+        self.record: Result | None = None  # where a validation was named
 
     @classmethod
     def load(cls, path: str | Path) -> Model:
@@ -109,15 +113,26 @@ class Model:
         """A new model, whose log-odds are `intercept + slope *` this one's. `note` goes into its finding."""
         return Model(recalibrated(self.saved, intercept, slope, note))
 
-    def updated(self, calibration: Any) -> Model:
+    def updated(self, calibration: CalibrationResult) -> Model:
         """Recalibrated by the line that a calibration on new rows has found."""
         line = calibration.update
+        assert line is not None
         return self.recalibrated(line.intercept, line.slope, f"That was fitted to {calibration.n_rows:,} new rows.")
 
     @cached_property
     def result(self) -> dict[str, Any] | None:
         """What result.json would hold, where a validation was named."""
         return as_dict(self.record)
+
+    @cached_property
+    def report(self) -> Result:
+        """What result.json would hold, without metrics if no validation was named."""
+        from logitlab.evaluation.results import unevaluated_result
+
+        if self.record is not None:
+            return self.record
+        result = unevaluated_result(self.analysis)
+        return structs.replace(result, command=self.command, changed=self.changed, versions=versions())
 
     @property
     def scorer(self) -> Scorer:
@@ -238,11 +253,11 @@ class Model:
     @property
     def calibration_verdict(self) -> str | None:
         """Of the held-out risks, if the fit named a validation."""
-        return self.record and self.record.calibration_verdict
+        return None if self.record is None else self.record.calibration_verdict
 
     @property
     def faults(self) -> list[str]:
-        return [] if self.record is None else self.record.faults
+        return [] if self.record is None else list(self.record.faults)
 
     @property
     def methods(self) -> str:
