@@ -4,13 +4,13 @@ Keywords are the command line's settings: `prior.x` is `prior_x` (but `standardi
 `data.*`, `eval.*` and `strategy.*` setting goes by its last name. None leaves a setting at its default.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from msgspec import structs
 
 from logitlab import tasks
 from logitlab.config.schema import TrackingSettings
@@ -18,9 +18,7 @@ from logitlab.config.spec import Spec, from_keywords, under
 from logitlab.errors import InputError
 from logitlab.model.model import Model
 from logitlab.outcomes import Calibration, Comparison, Study
-
-if TYPE_CHECKING:
-    from logitlab.evaluation.planning import PlanResult
+from logitlab.store.records import as_dict
 
 
 def load(path: str | Path) -> Model:
@@ -61,12 +59,13 @@ def calibrate(y: Any, risks: Any = None, **settings: Any) -> Calibration:
     spec = _spec("calibrate", columns, "y", {"prediction": "risks"} | {role: role for role in roles} | settings)
     found = tasks.calibrate(spec)
     keywords = [f"{role}={role}" for role in roles] + [f"{key}={value!r}" for key, value in settings.items()]
-    return Calibration({**found.content, "command": f"logitlab.calibrate({', '.join(['y', 'risks', *keywords])})"})
+    command = f"logitlab.calibrate({', '.join(['y', 'risks', *keywords])})"
+    return Calibration(structs.replace(found.content, command=command))
 
 
-def plan(**settings: Any) -> PlanResult:
+def plan(**settings: Any) -> dict[str, Any]:
     """The rows that a model needs, by Riley's criteria: give `prevalence`, `parameters`, and `auc` or `r2`."""
-    return tasks.plan(Spec({"task": "plan"} | {f"plan.{key}": value for key, value in settings.items()}))
+    return as_dict(tasks.plan(Spec({"task": "plan"} | {f"plan.{key}": value for key, value in settings.items()})))
 
 
 def run_experiment(
@@ -89,7 +88,7 @@ def track(
 
     with closing(Tracker(TrackingSettings.of({"uri": uri, "experiment": experiment}))) as tracker:
         if isinstance(fitted, Model):
-            return tracker.track(tasks.result_of(fitted), fitted).id
+            return tracker.track(dict(fitted.report), fitted).id
         if isinstance(fitted, Study):
             with TemporaryDirectory() as folder:
                 attachments = {path.name: path.read_bytes() for path in fitted.save(folder)}

@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from msgspec import structs
+
 from logitlab.config.spec import Spec
 from logitlab.core.seeds import keyed_rng
 from logitlab.data import sources
@@ -52,17 +54,11 @@ def fit(spec: Spec, progress: Progress = silently, *, evaluated: bool) -> Model:
     attempt, analysis = fit_all_rows(entry, data, seed, spec.settings.interval, progress)
     model = Model(analysis)
     model.command = spec.command
+    model.changed = spec.changed
     if evaluated:
-        engine = Engine(**spec.parallel.as_dict())
-        model.result = fit_result(analysis, attempt, spec.eval, seed, engine, progress, test=test) | provenance(spec)
+        result = fit_result(analysis, attempt, spec.eval, seed, Engine(**spec.parallel.as_dict()), progress, test)
+        model.record = structs.replace(result, **provenance(spec))
     return model
-
-
-def result_of(model: Model) -> Any:
-    """Its result.json, without metrics if it was not validated."""
-    from logitlab.evaluation.results import unevaluated_result
-
-    return model.result or unevaluated_result(model.analysis) | {"command": model.command, "versions": versions()}
 
 
 def compare(spec: Spec, progress: Progress = silently) -> Comparison:
@@ -81,11 +77,11 @@ def compare(spec: Spec, progress: Progress = silently) -> Comparison:
         spec.settings.seed,
         Engine(**spec.parallel.as_dict()),
         progress,
-        lambda entry: lineup.for_entry(spec, entries, entry).command,
+        lambda entry: provenance(lineup.for_entry(spec, entries, entry)),
         spec.settings.interval,
         test=test,
     )
-    return Comparison(content | provenance(spec))
+    return Comparison(structs.replace(content, **provenance(spec)))
 
 
 def saved_model(spec: Spec) -> Model:
@@ -103,39 +99,30 @@ def calibrate(spec: Spec) -> Calibration:
     settings = spec.settings
     if data.name != "file" or (settings.model is None) == (data.prediction is None):
         raise InputError("task=calibrate needs data.path, and either data.target and data.prediction, or model.")
-    updated = None
-    if settings.model is not None:
-        result, updated = calibration.of_model(
-            saved_model(spec), data.source(), data, settings.seed, spec.eval.thresholds, settings.update
-        )
-    elif settings.update is not None:
+    if settings.model is None and settings.update is not None:
         raise InputError("update recalibrates a saved model, so it needs model=PATH/model.json.")
-    else:
+    updated = None
+    if settings.model is None:
         result = calibration.of_column(data.source(), data, settings.seed, spec.eval.thresholds)
-    return Calibration(result | provenance(spec), updated)
+    else:
+        model = saved_model(spec)
+        result = calibration.of_model(
+            model.scorer, model.target, data.source(), data, settings.seed, spec.eval.thresholds, settings.update
+        )
+        if result.update is not None:
+            updated = model.updated(result)
+    return Calibration(structs.replace(result, **provenance(spec)), updated)
 
 
 def plan(spec: Spec) -> PlanResult:
     from logitlab.evaluation import planning
 
-    return planning.plan(planning.Plan(**spec.plan.as_dict()))
-
-
-def _study(found: Any) -> Study:  # TRANSITION
-    older = {"answer": [found.answer], "published_sentences": [one.text for one in found.agreement]}
-    return Study(dict(found) | older | {"format": "logitlab study", "scenarios": range(found.scenarios)}, found.rows)
+    return planning.plan(spec.plan)
 
 
 def experiment(spec: Spec, folder: Path, progress: Progress = silently) -> Study:
     """Runs the replicates that `folder` does not hold yet."""
-    from logitlab.spec import Spec as Older
+    from logitlab.spec import Spec as Older  # TRANSITION
     from logitlab.study.running import run_study
 
-    return _study(run_study(folder, Older(spec.changes, spec.flags), progress))
-
-
-def rebuild(folder: Path) -> Study:
-    """A stored study's summary, with no fitting. Nothing that it names is imported or read."""
-    from logitlab.study.running import rebuild_study
-
-    return _study(rebuild_study(folder))
+    return Study(run_study(folder, Older(spec.changes, spec.flags), progress))

@@ -7,11 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from msgspec import structs
+
 from logitlab import files, tasks
 from logitlab.cli import terminal
 from logitlab.cli.job import Job
 from logitlab.errors import InputError
 from logitlab.outcomes import Comparison, Reported, Study
+from logitlab.store.records import as_dict
 
 if TYPE_CHECKING:
     from logitlab.model.model import Model
@@ -21,8 +24,8 @@ MOST_INFLUENCE_CELLS = 2_000_000
 
 def _write_fit(model: Model, result: Any, folder: Path) -> None:
     files.write_json(folder / "result.json", result)
-    if result["coefficients"]:
-        files.write_csv(folder / "coefficients.csv", result["coefficients"])
+    if result.coefficients:
+        files.write_csv(folder / "coefficients.csv", as_dict(result.coefficients))
     if model.can_save:
         model.save(folder / "model.json")
     analysis = model.analysis
@@ -30,7 +33,7 @@ def _write_fit(model: Model, result: Any, folder: Path) -> None:
         from logitlab.strategies.bayesian import export
 
         export.write(folder / "draws.nc", export.datasets(analysis.fit))
-    is_small = analysis.data.n_rows * len(result["coefficients"]) <= MOST_INFLUENCE_CELLS
+    is_small = analysis.data.n_rows * len(result.coefficients) <= MOST_INFLUENCE_CELLS
     if is_small and (table := analysis.influence_table()):
         files.write_columns(folder / "influence.csv", table)
 
@@ -39,7 +42,7 @@ def fit(job: Job) -> None:
     job.out.check(["result.json", "coefficients.csv", "model.json", "report.html"])
     with terminal.working("Fitting"):
         model = tasks.fit(job.spec, terminal.progress, evaluated=True)
-    result = tasks.result_of(model)
+    result = model.report
 
     def write() -> None:
         with job.writing() as folder:
@@ -80,9 +83,9 @@ def calibrate(job: Job) -> None:
 def plan(job: Job) -> None:
     result = tasks.plan(job.spec)
     with job.writing() as folder:
-        files.write_json(folder / "result.json", {**result, **tasks.provenance(job.spec)})
-        terminal.say(result["finding"], look="bold")
-        terminal.say(*result["sentences"])
+        files.write_json(folder / "result.json", structs.replace(result, **tasks.provenance(job.spec)))
+        terminal.say(result.finding, look="bold")
+        terminal.say(*result.sentences)
 
 
 def predict(job: Job) -> None:
@@ -112,15 +115,18 @@ def experiment(job: Job) -> None:
     resuming = f"If this is interrupted, repeat the command with out={job.folder} to resume."
     terminal.say(f"Rows go to {job.folder}. {resuming}", console=terminal.err)
     study = tasks.experiment(job.spec, job.folder, terminal.progress)
-    if study.content["resumed"]:
-        terminal.say(f"Resumed: {study.content['resumed']:,} replicates were already on disk.", console=terminal.err)
+    if study.content.resumed:
+        terminal.say(f"Resumed: {study.content.resumed:,} replicates were already on disk.", console=terminal.err)
     _writer(job, study, terminal.show_study)()
     attachments = {path.name: path.read_bytes() for path in job.out.existing(study.FILES)}
     job.publish(lambda: None, study.content, attachments=attachments)
 
 
 def rebuild(job: Job) -> None:
-    _writer(job, tasks.rebuild(Path(str(job.spec.settings.study)).expanduser()), terminal.show_study)()
+    from logitlab.study.running import rebuild_study
+
+    study = Study(rebuild_study(Path(str(job.spec.settings.study)).expanduser()))
+    _writer(job, study, terminal.show_study)()
 
 
 def report(job: Job) -> None:
