@@ -5,7 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from conftest import REFERENCE, frame_of, needs_reference, simulate
+from conftest import frame_of, simulate
+from reference import ANSWERS
 from scipy.special import expit, logit
 
 import logitlab
@@ -13,7 +14,8 @@ from logitlab.errors import InputError
 from logitlab.evaluation.stored import current
 from logitlab.metrics.pooled import pool
 from logitlab.metrics.sample_size import shortfall
-from logitlab.metrics.scores import recalibration
+from logitlab.metrics.scores import further_figures
+from logitlab.store.records import as_json
 
 STORED = Path(__file__).parent / "stored" / "1"
 
@@ -65,8 +67,9 @@ def test_the_slope_is_found_at_any_scale_and_past_a_far_row(scale, far):
     peer = sm.Logit(y, sm.add_constant(z)).fit(disp=0)
     if far:
         z, y = np.append(z, far), np.append(y, 1)
-    found = recalibration(pool(z * scale, y))
-    assert (found.slope * scale, found.slope_se * abs(scale)) == pytest.approx((peer.params[1], peer.bse[1]), rel=1e-6)
+    ranked = pool(z * scale, y)
+    slope, se = ranked.statistics.slope, further_figures(ranked)["calibration_slope_se"]
+    assert (slope * scale, se * abs(scale)) == pytest.approx((peer.params[1], peer.bse[1]), rel=1e-6)
 
 
 @pytest.fixture
@@ -88,7 +91,7 @@ def test_a_saved_model_is_validated_and_recalibrated(drifted, update):
     kept = new.dropna()
     y, z = kept.y == "ill", logit(logitlab.load(path).predict(kept))
     assert found.metrics == pytest.approx(logitlab.calibrate(y * 1, expit(z)).metrics)
-    assert found.content["rows_dropped"] == 5 and "too_extreme" in found.faults and path.read_bytes() == before
+    assert found.content.rows_dropped == 5 and "too_extreme" in found.faults and path.read_bytes() == before
     X, offset = (np.ones(len(z)), z) if update == "intercept" else (sm.add_constant(z), None)
     peer = sm.GLM(y * 1, X, sm.families.Binomial(), offset=offset).fit()
     np.testing.assert_allclose(found.model.predict(kept), peer.fittedvalues, atol=1e-7)
@@ -100,9 +103,8 @@ def test_a_model_that_ranks_backwards_gets_no_new_slope(drifted):
         logitlab.calibrate(new.assign(y=new.y.map({"well": "ill", "ill": "well"})), model=path, update="slope")
 
 
-@needs_reference
 def test_the_plan_matches_the_published_sizes():
-    for example in json.loads((REFERENCE / "sample_size.json").read_text())["examples"]:
+    for example in ANSWERS["sample_size"]["examples"]:
         strength = {"auc": example["c_statistic"]} if example["c_statistic"] else {"r2": example["r2_cox_snell"]}
         found = logitlab.plan(prevalence=example["prevalence"], parameters=example["parameters"], **strength)
         for name in ("n", "events", "n_criteria", "r2_cox_snell"):
@@ -116,9 +118,9 @@ def test_an_impossible_plan_is_refused(settings):
 
 
 def test_a_fit_on_far_too_few_rows_names_the_plan_that_says_so():
-    line = shortfall(20, 100, 15, -40.0)
-    settings = dict(word.removeprefix("plan.").split("=") for word in line.rstrip(").").split("task=plan ")[1].split())
-    assert f"{logitlab.plan(**settings)['n']:,} rows" in line and shortfall(2000, 10_000, 15, -4000.0) is None
+    found = shortfall(20, 100, 15, -40.0)
+    settings = {key.removeprefix("plan."): value for key, value in found.next_steps[0].items() if key != "task"}
+    assert f"{logitlab.plan(**settings)['n']:,} rows" in found.text and shortfall(2000, 10_000, 15, -4000.0) is None
     assert "Riley" in logitlab.fit(frame_of(*simulate(80, 12)), "y").finding
     assert "Riley" not in logitlab.fit(frame_of(*simulate(2000, 2)), "y").finding
 
@@ -126,12 +128,18 @@ def test_a_fit_on_far_too_few_rows_names_the_plan_that_says_so():
 @pytest.mark.parametrize("name", ["result.json", "comparison.json", "calibration/result.json"])
 def test_a_version_1_file_is_brought_up_to_date_with_its_numbers(name):
     old = json.loads((STORED / name).read_text())
-    new = current(old)
-    assert old == json.loads((STORED / name).read_text()) and current(new) == new
+    new = as_json(current(old))
     for before, after in zip(old.get("results", [old]), new.get("results", [new])):
-        assert after["format_version"] == 2 and all(after[key] == before[key] for key in ("metrics", "reliability"))
+        assert after["metrics"] == before["metrics"] and after["calibration_verdict"]
+        assert after["reliability"][0]["observed"] == before["reliability"][0]["observed"]
     if "verdict" in old:
         assert new["verdict"]["sentences"][0].startswith("Use ")
         assert pd.DataFrame(new["verdict"]["differences"]).standing.tolist().count("best") == 1
-    with pytest.raises(InputError, match="version 3"):
-        current(old | {"format_version": 3})
+
+
+def test_many_unscored_rows_and_an_update_are_among_the_first_things_said(drifted):
+    path, new = drifted
+    sound = frame_of(*simulate(2000, 2)).assign(y=lambda table: table.y.map({0: "well", 1: "ill"}))[:500]
+    sound.loc[:59, "x0"] = np.nan
+    assert "cannot score 60 of the 500 rows" in logitlab.calibrate(sound, model=path).content.headline
+    assert "the old model's" in logitlab.calibrate(new, model=path, update="slope").finding

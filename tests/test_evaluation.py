@@ -39,6 +39,10 @@ def test_metrics_match_scikit_learn_with_ties_and_weights(seed):
         {name: peer(y, expit(z), sample_weight=w) for name, peer in peers.items()}
     )
     assert found["brier"] == pytest.approx(found["mcb"] - found["dsc"] + found["unc"])
+    constant = np.full(80, np.average(y, weights=w))
+    assert found["scaled_brier"] == pytest.approx(
+        1 - found["brier"] / sk.brier_score_loss(y, constant, sample_weight=w)
+    )
     order = rng.permutation(w.sum())
     assert scores([pool(z.repeat(w)[order], y.repeat(w)[order])]) == pytest.approx(found)
 
@@ -50,7 +54,7 @@ def test_bootstrap_intervals_match_classical_errors(n):
     predictions = Predictions(z, (rng.random(n) < expit(z)) * 1.0, np.ones(n), np.arange(n))
     found = Assessor(predictions, ["1"], rng).assessment()
     for name in ("auc", "calibration_intercept", "calibration_slope"):
-        assert np.ptp(found["metric_intervals"][name]) == pytest.approx(3.92 * found["metrics"][f"{name}_se"], rel=0.2)
+        assert np.ptp(found.metric_intervals[name]) == pytest.approx(3.92 * found.metrics[f"{name}_se"], rel=0.2)
 
 
 @given(st.integers(0, 1000), st.sampled_from(["rows", "counts", "groups"]))
@@ -120,7 +124,7 @@ def test_the_verdict_names_a_separated_mle_and_counts_failures():
     frame = frame_of(X, y).assign(flag=(y == 1) & (np.arange(60) < 20))
     comparison = logitlab.compare(frame, "y", ["mle", "firth"])
     assert comparison.best == "firth" and "mle: separated in 15 of 15 folds" in comparison.verdict
-    assert comparison.content["verdict"]["command"] == "logitlab.fit(data, 'y', strategy='firth')"
+    assert comparison.content.verdict.command == "logitlab.fit(data, 'y', strategy='firth')"
     rare = logitlab.compare(frame_of(X, np.arange(60) < 2), "y", ["map", "early_stopping"])
     assert (
         rare.summary.groupby("strategy").n_failed.first()["early_stopping"] == 6
@@ -140,7 +144,7 @@ def test_two_fixed_scores_get_the_bootstrap_interval_of_their_difference():
     y, risks = (rng.random(300) < expit(X.sum(axis=1))) * 1, pd.DataFrame(expit(X), columns=["a", "b"])
     entries = [{"column": "a"}, {"column": "b"}]
     comparison = logitlab.compare(risks.assign(y=y), "y", entries)
-    reference = comparison.content["verdict"]["reference"]
+    reference = comparison.content.verdict.reference
     losses = -np.log(risks.apply(lambda p: np.where(y, p, 1 - p)))
     rival = "b" if reference == "a" else "a"
     row = comparison.differences.set_index("title").loc[rival]

@@ -1,11 +1,11 @@
-import json
 import re
 
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from conftest import REFERENCE, frame_of, needs_reference, simulate
+from conftest import frame_of, simulate
+from reference import answer
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import log_loss, roc_auc_score
@@ -14,17 +14,13 @@ from statsmodels.stats.proportion import proportion_confint
 
 import logitlab
 from logitlab.errors import InputError
+from logitlab.store.records import as_dict, shareable
 
 KEY_NAMES = {"intercept": "calibration_intercept", "slope": "calibration_slope"}
 
 
-def known(name):
-    key = json.loads((REFERENCE / f"{name}.json").read_text())
-    return key, REFERENCE / key["file"]
-
-
 def results(table, formula, entries, **settings):
-    content = logitlab.compare(table, formula, entries, workers=1, **settings).content
+    content = as_dict(logitlab.compare(table, formula, entries, workers=1, **settings).content)
     return {result["title"]: result for result in content["results"]}
 
 
@@ -53,9 +49,8 @@ def splits_seen(table, formula, **settings):
     return Spy.seen[: found["evaluation"]["n_fits"]], found
 
 
-@needs_reference
 def test_each_centre_matches_r():
-    key, path = known("centres_heart")
+    key, path = answer("centres_heart")
     result = logitlab.fit(path, key["formula"], "mle", centres="hospital").result
     parts = result["evaluation"]["parts"]
     assert [(part["name"], part["n"], part["events"]) for part in parts] == [
@@ -68,9 +63,8 @@ def test_each_centre_matches_r():
     assert result["evaluation"]["spread"]["observed_expected"]["p_value"] < 0.001
 
 
-@needs_reference
 def test_optimism_matches_rms():
-    key, path = known("optimism_birthwt")
+    key, path = answer("optimism_birthwt")
     result = logitlab.fit(path, key["formula"], "mle", bootstrap=500).result
     for name in ("auc", "slope", "brier"):
         ours = KEY_NAMES.get(name, name)
@@ -87,7 +81,7 @@ def test_a_test_set_is_scored_by_the_fit_to_all_rows():
     assert metrics["log_loss"] == pytest.approx(log_loss(test.y, risks))
     assert metrics["auc"] == pytest.approx(roc_auc_score(test.y, risks))
     lone = results(train, "y", ["mle"], test=test[test.y == 0])["mle"]
-    assert np.isnan(lone["metrics"]["auc"]) and "only one outcome" in lone["evaluation"]["note"]
+    assert np.isnan(lone["metrics"]["auc"]) and "only one outcome" in lone["finding"]
 
 
 def test_no_later_row_informs_an_earlier_prediction_and_equal_times_stay_together():
@@ -144,7 +138,7 @@ def test_the_bootstrap_does_not_crown_a_method_that_learns_its_rows_by_heart():
     tree = {"label": "tree", "estimator": DecisionTreeClassifier(min_samples_leaf=2)}
     comparison = logitlab.compare(frame_of(*simulate(300, 3)), "y", ["mle", tree], bootstrap=20)
     assert comparison.best == "mle"
-    assert "corrects too little" in " ".join(comparison.content["results"][1]["evaluation"]["sentences"])
+    assert "corrects too little" in comparison.content.results[1].finding
 
 
 def test_tuning_inside_a_resample_keeps_copies_together():
@@ -197,7 +191,7 @@ def test_thresholds_match_counting_and_wilson():
     rng = np.random.default_rng(0)
     risks = rng.beta(2, 5, 2000).round(3)
     y = rng.random(2000) < risks
-    low, top = logitlab.calibrate(y * 1, risks, thresholds=[0.2, 0.999]).content["thresholds"]
+    low, top = as_dict(logitlab.calibrate(y * 1, risks, thresholds=[0.2, 0.999]).content.thresholds)
     flagged = risks >= 0.2
     shares = {"sensitivity": flagged[y], "specificity": ~flagged[~y], "ppv": y[flagged], "npv": ~y[~flagged]}
     for name, right in shares.items():
@@ -224,3 +218,29 @@ def test_thresholds_match_counting_and_wilson():
 def test_a_validation_that_cannot_be_done_is_refused(settings, words):
     with pytest.raises(InputError, match=re.escape(words)):
         logitlab.compare(frame_of(*simulate(50, 2)).assign(same=1), "y ~ x0", ["mle"], **settings)
+
+
+def test_miscalibrated_held_out_risks_are_the_headline_of_a_fit():
+    table = frame_of(*simulate(3000, 2))
+    result = logitlab.fit(table[:1500], "y", "mle", test=table[1500:].assign(x0=table.x0 + 2)).result
+    assert result["calibration_verdict"] == "miscalibrated" and result["needs_attention"]
+    assert result["headline"].startswith("Miscalibrated") and {"too_high", "too_low"} & set(result["faults"])
+    sound = logitlab.fit(table, "y", "mle", folds=5).result
+    assert (sound["calibration_verdict"], sound["faults"], sound["needs_attention"]) == ("calibrated", [], False)
+
+
+def test_risks_with_no_signal_are_not_called_too_extreme():
+    rng = np.random.default_rng(0)
+    found = logitlab.calibrate(rng.integers(2, size=2000), rng.uniform(0.1, 0.9, 2000)).finding
+    assert "not shown to tell events" in found and "too extreme" not in found
+
+
+class Broken(ClassifierMixin, BaseEstimator):
+    def fit(self, X, y):
+        raise ValueError("the kernel is singular")
+
+
+def test_a_verdict_gives_the_cause_of_a_failure_but_does_not_share_it():
+    content = logitlab.compare(frame_of(*simulate(100, 2)), "y", ["mle", Broken()]).content
+    assert "Broken failed: ValueError: the kernel is singular" in content.finding
+    assert "singular" not in str(as_dict(shareable(content)))

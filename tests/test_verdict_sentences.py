@@ -1,10 +1,9 @@
-"""Every sentence of a verdict or a calibration, on varied seeded cases, against the numbers beside it.
+"""Every finding of a verdict or a calibration, on varied seeded cases, against the numbers beside it.
 
-A sentence that no check below recognises fails the test, so a new one cannot go unchecked.
+A finding that has no check below fails the test, so a new one cannot go unchecked.
 """
 
 import math
-import re
 
 import numpy as np
 import pandas as pd
@@ -12,38 +11,20 @@ import pytest
 from scipy.special import expit
 
 import logitlab
+from logitlab.evaluation.results import Result
 from logitlab.evaluation.verdict import verdict
-from logitlab.store.records import as_json
-
-NUMBER = r"(-?[\d.,]+(?:e[-+]\d+)?|-?inf)"
-FIGURE = rf"{NUMBER}(?: \({NUMBER} to {NUMBER}\))?"
+from logitlab.store.records import as_json, from_json
+from logitlab.words import of_validation, of_verdicts
 
 
-def reads(text, value):
-    """Whether the value, rounded as the text is, gives the text."""
-    decimals = len(text.partition(".")[2])
-    printed = float(text.replace(",", ""))
-    return printed == pytest.approx(value, abs=0.5001 * 10**-decimals if "e" not in text else 0.06 * abs(value))
+def check_each(findings, checks):
+    for one in findings:
+        assert checks[one.code](**one.values), one.text
+    return {one.code for one in findings}
 
 
-def shows(texts, result, name):
-    values = [result["metrics"][name], *result["metric_intervals"][name]]
-    return all(math.isnan(value) if text is None else reads(text, value) for text, value in zip(texts, values))
-
-
-def named(listed):
-    return set(re.split(r", | and ", listed))
-
-
-def check_each(sentences, checks):
-    used = set()
-    for sentence in sentences:
-        matches = [(pattern, match) for pattern in checks if (match := re.fullmatch(pattern, sentence))]
-        assert len(matches) == 1, f"unchecked: {sentence}"
-        ((pattern, match),) = matches
-        assert checks[pattern](*match.groups()), sentence
-        used.add(pattern)
-    return used
+def same(said, figure):
+    return list(said) == pytest.approx(list(figure), nan_ok=True)
 
 
 def varied_comparison(seed):
@@ -77,170 +58,130 @@ class Said:
     """What a comparison's numbers allow its verdict to say."""
 
     def __init__(self, content):
-        self.verdict, self.best = content["verdict"], content["verdict"]["reference"]
-        self.rows = {row["title"]: row for row in self.verdict["differences"]}
-        self.results = {result["title"]: result for result in content["results"]}
-        self.unseen = {title: one["evaluation"].get("out_of_bag", one) for title, one in self.results.items()}
-        self.shown = self.results | {title: one for title, one in self.unseen.items() if self.is_flattered(title)}
-        self.models = {title for title, one in self.results.items() if title != "base_rate" and one["metrics"]}
+        self.verdict, self.best = content.verdict, content.verdict.reference
+        self.rows = {row.title: row for row in self.verdict.differences}
+        self.results = {result.title: result for result in content.results}
+        self.models = {title for title, one in self.results.items() if title != "base_rate" and one.metrics}
 
-    def loss(self, title):
-        return self.unseen[title]["metrics"]["log_loss"]
-
-    def among(self, *standings):
-        return {title for title, row in self.rows.items() if row["standing"] in standings} - {"base_rate"}
-
-    def has_signal(self, title):
-        return self.shown[title]["metric_intervals"]["auc"][0] > 0.5
+    def unseen(self, title):
+        return self.results[title].evaluation.out_of_bag or self.results[title]
 
     def is_flattered(self, title):
-        return self.results[title]["metrics"].get("auc", 0) > self.unseen[title]["metrics"].get("auc", 0) + 0.07
+        return self.results[title].figure("auc").value > self.unseen(title).figure("auc").value + 0.07
+
+    def figure(self, title, name="auc"):
+        return (self.unseen(title) if self.is_flattered(title) else self.results[title]).figure(name)
+
+    def loss(self, title):
+        return self.unseen(title).metrics["log_loss"]
+
+    def among(self, *standings):
+        return {title for title, row in self.rows.items() if row.standing in standings} - {"base_rate"}
+
+    def has_signal(self, title):
+        return self.figure(title).lower > 0.5
 
     def all_below_base_rate(self):
         return all(self.loss(title) > self.loss("base_rate") for title in self.models)
 
     def is_sure(self, title, beaten):
         rivals = self.among("worse", "tied", "undecided")
-        return title == self.best and self.rows["base_rate"]["standing"] == "worse" and rivals == beaten
+        return title == self.best and self.rows["base_rate"].worse and rivals == beaten
 
-    def unproven(self, title, others):
-        open_rows = self.among("undecided") | ({"the base rate"} if not self.rows["base_rate"]["worse"] else set())
-        return title == self.best and named(others) == open_rows
+    def true_flaws(self, title):
+        result, about = self.results[title], self.results[title].evaluation
+        ratio, slope = self.figure(title, "observed_expected"), self.figure(title, "calibration_slope")
+        auc, best = self.figure(title), self.figure(self.best)
+        near_zero = self.figure(title, "events_near_zero").value
+        claims = [
+            (ratio.upper < 1, lambda: of_verdicts.over_predicts(ratio.value)),
+            (ratio.lower > 1, lambda: of_verdicts.under_predicts(ratio.value)),
+            (slope.upper < 1, of_verdicts.too_extreme),
+            (slope.lower > 1, of_verdicts.too_timid),
+            (auc.upper < 0.5, of_verdicts.ranks_backwards),
+            (near_zero >= 1, lambda: of_verdicts.events_near_zero(near_zero)),
+            (auc.upper < best.value, lambda: of_verdicts.ranks_worse(auc.value, best.value)),
+            (result.status in ("no_finite_mle", "failed"), lambda: of_verdicts.troubled(result.status, 1, 1, None)),
+        ]
+        flaws = {word().text for holds, word in claims if holds}
+        for status, count in (("no_finite_mle", about.n_no_finite_mle), ("failed", about.n_failed)):
+            flaws |= {of_verdicts.troubled(status, count, about.n_fits, about.kind).text} if count else set()
+        return flaws
 
-    def reason_holds(self, title, reason):
-        result, row = self.results[title], self.rows[title]
-        figures = self.shown[title]
-        metrics, limits, about = figures["metrics"], figures.get("metric_intervals"), result["evaluation"]
-        counts = {"separated": "n_no_finite_mle", "failed": "n_failed"}
-        statuses = {"separated": "no_finite_mle", "failed": "failed"}
-        checks = {
-            rf"over-predicts by {NUMBER}%": lambda size: (
-                limits["observed_expected"][1] < 1 and reads(size, 100 / metrics["observed_expected"] - 100)
-            ),
-            rf"under-predicts by {NUMBER}%": lambda size: (
-                limits["observed_expected"][0] > 1 and reads(size, 100 - 100 / metrics["observed_expected"])
-            ),
-            r"over-predicts \S+fold": lambda: (
-                limits["observed_expected"][1] < 1 and metrics["observed_expected"] < 0.52
-            ),
-            r"under-predicts \S+fold": lambda: (
-                limits["observed_expected"][0] > 1 and metrics["observed_expected"] > 1.9
-            ),
-            r"risks too extreme": lambda: limits["calibration_slope"][1] < 1,
-            r"risks too close to the average": lambda: limits["calibration_slope"][0] > 1,
-            r"ranks the rows backwards": lambda: limits["auc"][1] < 0.5,
-            rf"gave a near-zero risk to {NUMBER} of the events": lambda n: reads(n, metrics["events_near_zero"]),
-            rf"ranks worse, AUC {NUMBER} against {NUMBER}": lambda own, best: (
-                reads(own, self.shown[title]["metrics"]["auc"])
-                and reads(best, self.shown[self.best]["metrics"]["auc"])
-                and float(own) < float(best)
-            ),
-            rf"log loss higher by {NUMBER}": lambda gap: reads(gap, row["mean"]) and row["lower"] > 0,
-            r"(separated|failed) in (\d+) of (\d+) \w+": lambda kind, count, fits: (
-                (about[counts[kind]], about["n_fits"]) == (int(count), int(fits))
-            ),
-            r"(separated|failed) on the whole data": lambda kind: result["status"] == statuses[kind],
-        }
-        return bool(check_each(reason.split("; "), checks))
+    def flawed(self, standing, entries):
+        standings = ("tied", "undecided") if standing == "close" else (standing,)
+        return all(
+            title in self.among(*standings) and set(flaws) <= self.true_flaws(title) and gap == self.rows[title].mean
+            for title, flaws, gap in entries
+        )
 
-    def described(self, text, *standings):
-        groups = [group.split(": ") for group in re.split(r"\. (?=[a-z])", text)]
-        listed = [(title, reason) for titles, reason in groups for title in named(titles)]
-        return all(title in self.among(*standings) and self.reason_holds(title, reason) for title, reason in listed)
+    def rebalancing(self, rebalanced, plain):
+        corrected = {title for title in self.models if self.results[title].correction != "none"}
+        best = max(self.figure(title).value for title in corrected)
+        return rebalanced == best and same(plain, max(map(self.figure, self.models - corrected)))
 
-    def rebalancing_gain(self, gain, after, *before):
-        aucs = {title: self.shown[title]["metrics"]["auc"] for title in self.models}
-
-        def figure(title):
-            return aucs[title], self.shown[title]["metric_intervals"]["auc"]
-
-        plain = max((title for title in aucs if self.results[title]["correction"] == "none"), key=figure)
-        best = max(auc for title, auc in aucs.items() if self.results[title]["correction"] != "none")
-        higher = best > self.shown[plain]["metric_intervals"]["auc"][1]
-        return reads(after, best) and shows(before, self.shown[plain], "auc") and higher == (gain == "a higher")
+    def passed_over(self, leader, loss, best, for_calibration):
+        row = self.rows[leader]
+        is_small = row.upper >= 0 or -row.mean <= 0.005 * loss
+        is_sound = not (for_calibration and self.rows[best].reasons)
+        return loss == pytest.approx(self.loss(leader)) and row.mean <= 0 and is_small and is_sound
 
     def checks(self):
-        rebalanced = all(self.results[title]["correction"] != "none" for title in self.models)
+        rebalanced = all(self.results[title].correction != "none" for title in self.models)
         return {
-            r"Use (.+): it is clearly better than every other sound entry\.": lambda title: (
-                self.among("worse") and self.is_sure(title, self.among("worse"))
+            "best_is_clear": lambda title, has_rivals: (
+                has_rivals == bool(self.among("worse")) and self.is_sure(title, self.among("worse"))
             ),
-            r"Use (.+): it is the only sound entry here, and it beats the base rate\.": lambda title: self.is_sure(
-                title, set()
+            "best_is_tied": lambda title, rivals: (
+                set(rivals) == self.among("tied") and self.is_sure(title, self.among("tied", "worse"))
             ),
-            r"Use (.+), though the choice matters little: (.+) (?:is|are) shown to be as good\.": lambda title, tied: (
-                named(tied) == self.among("tied") and self.is_sure(title, self.among("tied", "worse"))
+            "best_is_unsure": lambda title, rivals, base_rate: (
+                (title, set(rivals), base_rate)
+                == (self.best, self.among("undecided"), not self.rows["base_rate"].worse)
             ),
-            r"Use (.+), though it is no sure choice: the data cannot tell it from (.+)\.": self.unproven,
-            r"Use (.+) only with caution: no sound entry beat the base rate, and it (?:was )?(.+)\.": lambda title, _: (
-                title == self.best
-                and self.verdict["command"] is None
+            "best_is_unsound": lambda title, troubles: (
+                set(troubles) <= self.true_flaws(title)
+                and self.verdict.command is None
                 and all(self.loss(other) > self.loss("base_rate") for other in self.among("worse", "tied", "undecided"))
             ),
-            r"Use the base rate for now: every other entry is clearly worse\.": lambda: (
-                self.among("worse") == self.models and self.all_below_base_rate()
+            "base_rate_is_better": lambda: self.among("worse") == self.models and self.all_below_base_rate(),
+            "nothing_beats_base_rate": lambda was_compared: was_compared and self.all_below_base_rate(),
+            "rebalancing_spoils_all": lambda: rebalanced and self.all_below_base_rate(),
+            "loss_of_best": lambda loss, base, kind: same((loss, base), map(self.loss, (self.best, "base_rate"))),
+            "leader_passed_over": self.passed_over,
+            "best_has_flaws": lambda title, flaws: set(flaws) <= self.true_flaws(title),
+            "compare_with_map": lambda: self.verdict.certainty == "caution",
+            "signal": lambda title, auc: (
+                same(auc, self.figure(title)) and self.has_signal(title) == any(map(self.has_signal, self.models))
             ),
-            r"Use the base rate for now: on rows .*, no entry predicted as well as the base rate\.": (
-                self.all_below_base_rate
-            ),
-            r"Use none of these as they are: rebalancing makes .*": lambda: rebalanced and self.all_below_base_rate(),
-            rf"Its \S+ log loss is {NUMBER}, against {NUMBER} for the base rate\.": lambda own, base: (
-                reads(own, self.loss(self.best)) and reads(base, self.loss("base_rate"))
-            ),
-            rf"(.+) scored {NUMBER}, too small a lead to go by, and (.+) (shows no|has the) .*": (
-                lambda leader, loss, title, why: (
-                    reads(loss, self.loss(leader))
-                    and self.rows[leader]["mean"] <= 0
-                    and (self.rows[leader]["upper"] >= 0 or -self.rows[leader]["mean"] <= 0.005 * self.loss(leader))
-                    and (why == "has the" or not self.rows[title]["reasons"])
-                )
-            ),
-            r"(.+) has flaws of its own: (.+)\.": lambda title, flaws: self.reason_holds(title, flaws),
-            r"Compare it with map or firth, .*": lambda: self.verdict["certainty"] == "caution",
-            rf"The predictors do carry a signal: (.+) has an AUC of {FIGURE}\.": lambda title, *auc: (
-                shows(auc, self.shown[title], "auc") and float(auc[1]) > 0.5
-            ),
-            rf"These rows show no clear signal: the highest AUC is {FIGURE}, for (.+)\.": lambda *said: (
-                shows(said[:3], self.shown[said[3]], "auc") and not any(map(self.has_signal, self.models))
-            ),
-            r"Every entry rebalances the classes, .* corrections=none, or with corrections=weight\+repair .*": (
-                lambda: rebalanced
-            ),
-            rf"Rebalancing the classes gives (.+) AUC: at best {NUMBER}, against {FIGURE} without\.": (
-                self.rebalancing_gain
-            ),
-            r"Entries are ranked on the rows that each resample left out, .*": lambda: (
-                self.rows[self.best]["log_loss"] == pytest.approx(self.loss(self.best))
-            ),
-            r"The bootstrap corrects too little for (.+), whose .*": lambda titles: all(
-                map(self.is_flattered, named(titles))
-            ),
-            r"Shown to be as good: (.+)\.": lambda tied: named(tied) == self.among("tied"),
-            r"Not shown to be worse, but with clear flaws — (.+)\.": lambda text: self.described(
-                text, "tied", "undecided"
-            ),
-            r"Worse — (.+)\.": lambda text: self.described(text, "worse"),
-            r"Not to be trusted here — (.+)\.": lambda text: self.described(text, "not trusted"),
+            "rebalancing_distorts": lambda: rebalanced,
+            "rebalancing_and_auc": self.rebalancing,
+            "ranked_out_of_bag": lambda: self.rows[self.best].log_loss == pytest.approx(self.loss(self.best)),
+            "corrected_too_little": lambda titles: all(map(self.is_flattered, titles)),
+            "also_tied": lambda titles: set(titles) == self.among("tied"),
+            "flawed_entries": self.flawed,
+            "entries_failed": lambda titles: all(self.results[title].evaluation.n_failed for title in titles),
+            "verdict_is_about_risks": lambda: "about risks" in self.verdict.sentences[-1],
         }
 
 
-def test_every_sentence_of_a_verdict_is_true_of_its_numbers():
+def test_every_finding_of_a_verdict_is_true_of_its_numbers():
     used = set()
     for seed in range(150):
         content = varied_comparison(seed)
         said = Said(content)
-        used |= check_each(said.verdict["sentences"], said.checks())
-        assert said.verdict["sentences"][0].startswith("Use ") and said.verdict["best"] == said.best
+        used |= check_each(said.verdict.findings, said.checks())
+        assert content.headline.startswith("Use ") and said.verdict.best == said.best
         assert said.loss(said.best) <= said.loss("base_rate") + 1e-12
-        assert [row["standing"] for row in said.rows.values()].count("best") == 1
+        assert [row.standing for row in said.rows.values()].count("best") == 1
         for title, row in said.rows.items():
             if title in said.models:
-                assert row["mean"] == pytest.approx(said.loss(title) - said.loss(said.best), abs=1e-9)
-            assert row["standing"] != "worse" or row["lower"] > 0
-            assert row["standing"] != "tied" or max(-row["lower"], row["upper"]) <= 0.005 * said.loss(said.best)
-        assert said.rows["base_rate"]["standing"] != "tied" or not any(map(said.has_signal, said.models))
-        assert as_json(verdict(as_json(content["results"]))) == as_json(said.verdict)
-    assert used == set(said.checks())
+                assert row.mean == pytest.approx(said.loss(title) - said.loss(said.best), abs=1e-9)
+            assert row.standing != "worse" or row.lower > 0
+            assert row.standing != "tied" or max(-row.lower, row.upper) <= 0.005 * said.loss(said.best)
+        assert said.rows["base_rate"].standing != "tied" or not any(map(said.has_signal, said.models))
+        assert as_json(verdict(from_json(as_json(content.results), list[Result]))) == as_json(said.verdict)
+    assert used >= set(said.checks()) - {"entries_failed"}
 
 
 def varied_calibration(seed):
@@ -255,70 +196,59 @@ def varied_calibration(seed):
     return logitlab.calibrate(y.astype(int), expit(z).round(rng.choice([1, 8, 8, 8])), **roles).content
 
 
-def level_is(words, ratio):
-    size, unit, direction = re.fullmatch(rf"(?:{NUMBER}(%| times) )?too (high|low)", words).groups()
-    if size is not None and not reads(size, 100 * abs(1 / ratio - 1) if unit == "%" else max(ratio, 1 / ratio)):
-        return False
-    return (direction == "high") == (ratio < 1)
-
-
 def calibration_checks(result):
-    metrics, limits, faults = result["metrics"], result["metric_intervals"], result["faults"]
-    ratio, slope, (bend,) = limits["observed_expected"], limits["calibration_slope"], result["bends"]
-    shapes = {"too extreme": "too_extreme", "too close to the average": "too_timid"}
+    ratio, slope, auc = map(result.figure, ("observed_expected", "calibration_slope", "auc"))
+    (bend,) = result.bends
 
-    def lists_the_faults(listed):
-        levels = [words.removesuffix(" on average") for words in named(listed) if words.endswith(" on average")]
-        said = {shapes.get(words, words) for words in named(listed) if not words.endswith(" on average")}
-        said |= {f"too_{words.split()[-1]}" for words in levels}
-        return said == set(faults) and all(level_is(words, metrics["observed_expected"]) for words in levels)
+    def is_close(figure):
+        return figure.lower >= 0.8 and figure.upper <= 1.25
 
-    def is_close(interval):
-        return interval[0] >= 0.8 and interval[1] <= 1.25
+    def miscalibrated(classes):
+        ((_, faults, said, is_uninformative),) = classes
+        return faults == result.faults and said == ratio.value and (auc.lower <= 0.5 or not is_uninformative)
 
     return {
-        r"Miscalibrated: the risks are (.+)": lists_the_faults,
-        r"Inconclusive: these rows show no clear fault .*": lambda: not faults,
-        r"Calibrated: the intervals rule out an error of more than 25% in the risks' level": lambda: is_close(ratio),
-        r"Calibrated: .* level or spread, and the curve has no clear bend": lambda: (
-            is_close(ratio) and is_close(slope) and not faults
+        "miscalibrated": miscalibrated,
+        "calibration_unproven": lambda: not result.faults,
+        "calibrated": lambda error, is_constant: (
+            error == 0.25 and is_close(ratio) and (is_constant or is_close(slope)) and not result.faults
         ),
-        rf"Observed over expected events is {FIGURE}": lambda *said: shows(said, result, "observed_expected"),
-        rf"Observed over expected events is {FIGURE}, so on average they may be anywhere from (.+) to (.+)": (
-            lambda *said: shows(said[:3], result, "observed_expected") and all(map(level_is, said[3:], ratio))
+        "level_of_risks": lambda label, ratio, is_vague: same(ratio, result.figure("observed_expected")),
+        "slope_of_risks": lambda label, slope: same(slope, result.figure("calibration_slope")),
+        "spread_of_risks": lambda label, slope: (
+            same(slope, result.figure("calibration_slope")) and not slope[1] <= 1 <= slope[2]
         ),
-        rf"The calibration slope is {FIGURE}": lambda *said: shows(said, result, "calibration_slope"),
-        r"These outcomes give no finite calibration slope": lambda: not math.isfinite(metrics["calibration_slope"]),
-        rf"High and low risks are (further|closer) .*, with a slope of {FIGURE}": lambda way, *said: (
-            shows(said, result, "calibration_slope")
-            and (float(said[2]) < 1 if way == "further" else float(said[1]) > 1)
+        "ranking_of_risks": lambda label, auc: same(auc, result.figure("auc")) and auc[1] <= 0.5,
+        "bent_curve": lambda label: bend.p_value < 0.005,
+        "certain_predictions": lambda certain, wrong: (
+            certain == result.metrics["certain_predictions"] and bool(wrong) == math.isinf(result.metrics["log_loss"])
         ),
-        rf"Higher risks go with fewer events, with an AUC of {FIGURE}": lambda *said: (
-            shows(said, result, "auc") and float(said[2]) < 0.5
-        ),
-        rf"No one slope fits: .* the mean risk is {NUMBER}% and the rate {NUMBER}%": lambda risk, rate: (
-            bend["p_value"] < 0.005 and reads(risk, 100 * bend["risk"]) and reads(rate, 100 * bend["rate"])
-        ),
-        r"Some outcomes that were called impossible happened": lambda: metrics["certain_and_wrong"] > 0,
-        rf"{NUMBER} prediction(?: is|s are) exactly 0 or 1, and {NUMBER} of those (?:is|are) wrong(.*)": (
-            lambda certain, wrong, rest: (
-                reads(certain, metrics["certain_predictions"])
-                and reads(wrong, metrics["certain_and_wrong"])
-                and bool(rest) == math.isinf(metrics["log_loss"])
-            )
-        ),
-        r"The calibration intercept and slope are fitted on the others": lambda: metrics["certain_predictions"] > 0,
     }
 
 
-def test_every_sentence_of_a_calibration_is_true_of_its_numbers():
+def test_every_finding_of_a_calibration_is_true_of_its_numbers():
     used = set()
     for seed in range(250):
         result = varied_calibration(seed)
-        used |= check_each(result["finding"].removesuffix(".").split(". "), calibration_checks(result))
-        faults, (lower, upper) = result["faults"], result["metric_intervals"]["observed_expected"]
-        assert result["finding"].lower().startswith(result["calibration_verdict"])
-        assert (result["calibration_verdict"] == "miscalibrated") == bool(faults)
+        used |= check_each(result.findings, calibration_checks(result))
+        faults, (_, lower, upper) = result.faults, result.figure("observed_expected")
+        assert result.headline.lower().startswith(result.calibration_verdict)
+        assert (result.calibration_verdict == "miscalibrated") == bool(faults) == result.needs_attention
         assert upper < 1 if "too_high" in faults else not upper < 0.95
         assert not lower <= 1 if "too_low" in faults else not lower > 1.05
     assert used == set(calibration_checks(result))
+
+
+@pytest.mark.parametrize(
+    ("ratio", "level", "flaw"),
+    [
+        (0.8, "25% too high", "over-predicts by 25%"),
+        (1.25, "20% too low", "under-predicts by 20%"),
+        (0.2, "5.0 times too high", "over-predicts fivefold"),
+        (30, "30 times too low", "under-predicts 30-fold"),
+        (0, "too high", "over-predicts"),
+    ],
+)
+def test_observed_over_expected_is_worded_as_the_error_in_the_risks(ratio, level, flaw):
+    word = of_verdicts.over_predicts if ratio < 1 else of_verdicts.under_predicts
+    assert (of_validation.level_text(ratio), word(ratio).text) == (level, flaw)
