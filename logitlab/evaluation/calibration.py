@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
+from logitlab.config.schema import TableSettings
 from logitlab.core import likelihood
 from logitlab.core.compiled import Array
 from logitlab.core.seeds import keyed_rng
@@ -76,16 +77,16 @@ def _assessed(data: Dataset, log_odds: Array, title: str, seed: int, thresholds:
     return CalibrationResult(title=title, **describe_data(data), **structs.asdict(assessment))
 
 
-def _without_filling(settings: Any) -> Any:
-    return settings | {"missing": "error" if settings["missing"] == "error" else "drop"}
+def _without_filling(settings: TableSettings) -> TableSettings:
+    return settings.but(missing="error" if settings.missing == "error" else "drop")
 
 
-def of_column(source: Any, settings: Any, seed: int, thresholds: Sequence[float]) -> CalibrationResult:
-    if settings["target"] is None:
+def of_column(source: Any, settings: TableSettings, seed: int, thresholds: Sequence[float]) -> CalibrationResult:
+    if settings.target is None:
         raise InputError("task=calibrate needs data.target, the outcome that data.prediction gives the risk of.")
-    name = settings["prediction"]
+    name = settings.prediction
     assert name is not None
-    sheet = open_table(source, [settings["target"], name], settings)
+    sheet = open_table(source, [settings.target, name], settings)
     title = sheet.names[sheet.find(name, "data.prediction")]
     data = outcomes_of(sheet, _without_filling(settings), aside={name: "risks"})
     result = _assessed(data, likelihood.logit(data.aside[name].values)[None], title, seed, thresholds)
@@ -117,7 +118,7 @@ def of_model(
     scorer: Scorer,
     target: str,
     source: Any,
-    settings: Any,
+    settings: TableSettings,
     seed: int,
     thresholds: Sequence[float],
     update: str | None = None,
@@ -126,17 +127,17 @@ def of_model(
     event = scorer.classes[1] if len(scorer.classes) == 2 else None
     if update is not None and event is None:
         raise InputError("update needs a model of two classes.")
-    if settings["event"] is not None and str(settings["event"]) != event:
-        raise InputError(f"data.event cannot be {settings['event']}, as the model gives the risk of {event}.")
-    target = settings["target"] or target
-    settings = _without_filling(settings) | {"target": target}
+    if settings.event is not None and str(settings.event) != event:
+        raise InputError(f"data.event cannot be {settings.event}, as the model gives the risk of {event}.")
+    target = settings.target or target
+    settings = _without_filling(settings).but(target=target)
     sheet = open_table(source, [target, *scorer.inputs], settings)
     data = outcomes_of(sheet, settings, scorer.classes)
     log_odds = scorer.log_odds(sheet)[:, np.searchsorted(sheet.row_numbers, data.source_rows)]
     unscored = np.isnan(log_odds).any(axis=0)
     findings = list(data_findings(data))
     if count := len(np.unique(data.units[unscored])):
-        if unscored.all() or settings["missing"] == "error":
+        if unscored.all() or settings.missing == "error":
             raise InputError(
                 f"The model cannot score {count:,} of the rows, for a missing value or an unseen level. "
                 "task=predict gives each row's reason."

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import structs
 
+from logitlab.config.schema import EvalSettings
 from logitlab.core.problem import MAX_TERMS
 from logitlab.core.seeds import keyed_rng
 from logitlab.data.dataset import Dataset
@@ -92,7 +93,7 @@ def _analysis(entry: Entry, data: Dataset, attempt: Attempt, interval: str) -> A
 def compare(
     entries: Sequence[Entry],
     data: Dataset,
-    settings: Any,
+    settings: EvalSettings,
     seed: int,
     engine: Engine,
     progress: Progress,
@@ -112,7 +113,7 @@ def compare(
         data,
         entries,
         attempts,
-        getattr(settings, "risk_thresholds", settings.thresholds),
+        settings.thresholds,
         seed,
         engine,
         progress,

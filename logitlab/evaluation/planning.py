@@ -1,9 +1,9 @@
 """task=plan: how many rows to collect for a prediction model."""
 
 import math
-from types import SimpleNamespace as Plan  # TRANSITION
 from typing import Any
 
+from logitlab.config.schema import PlanSettings
 from logitlab.errors import InputError
 from logitlab.metrics.sample_size import MARGIN, R2_GAP, SHRINKAGE, largest_r2, r2_from_auc, rows_needed
 from logitlab.store.migrations import PLAN, VERSION
@@ -31,7 +31,7 @@ class PlanResult(Record, kw_only=True):
     versions: Shared[dict[str, str]] = {}
 
 
-def plan(settings: Plan) -> PlanResult:
+def plan(settings: PlanSettings) -> PlanResult:
     prevalence, parameters, r2 = settings.prevalence, settings.parameters, settings.r2
     assert prevalence and parameters
     if settings.auc is not None:
@@ -46,7 +46,7 @@ def plan(settings: Plan) -> PlanResult:
     answer = words.rows_to_collect(max(needed), events, parameters, r2)
     criteria = list(map(words.rows_for_criterion, needed._fields, needed, (SHRINKAGE, R2_GAP, MARGIN)))
     return PlanResult(
-        plan=vars(settings) if isinstance(settings, Plan) else settings.as_dict(),
+        plan=settings.as_dict(),
         n=max(needed),
         events=events,
         n_criteria=list(needed),

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from logitlab.config.schema import EvalSettings
 from logitlab.core.compiled import Array
 from logitlab.core.seeds import Key, keyed_rng
 from logitlab.data.dataset import Dataset
@@ -96,7 +97,7 @@ def _test_table(test: Dataset) -> Validation:
     return Validation(Units.of(test), "test", f"a separate test set of {test.n_rows:,} rows", findings=findings)
 
 
-def fresh_sample(data: Dataset, settings: Any, seed: int) -> Validation:
+def fresh_sample(data: Dataset, settings: EvalSettings, seed: int) -> Validation:
     assert data.truth is not None
     rows = min(settings.test_rows, max(1000, _FRESH_CELLS // data.values.shape[1]))
     rng = keyed_rng(seed, "fresh")
@@ -113,7 +114,7 @@ class RandomFolds(Validation):
     seed: int
 
     @classmethod
-    def of(cls, data: Dataset, settings: Any, seed: int) -> RandomFolds:
+    def of(cls, data: Dataset, settings: EvalSettings, seed: int) -> RandomFolds:
         units = Units.of(data)
         count = settings.repeats or (3 if len(data.y) <= _REPEAT_UP_TO else 1)
         rngs = (keyed_rng(seed, "folds", repeat) for repeat in range(count))
@@ -243,7 +244,7 @@ class Bootstrap(Validation):
         return Split((self.seed, "resample", index), train, units.data, everything, drawn)
 
 
-def validation_for(settings: Any, data: Dataset, test: Dataset | None, seed: int) -> Validation:
+def validation_for(settings: EvalSettings, data: Dataset, test: Dataset | None, seed: int) -> Validation:
     """Raises TooFewRows if the data cannot be split."""
     if test is not None:
         return _test_table(test)
