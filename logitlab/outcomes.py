@@ -107,6 +107,7 @@ class Comparison(Reported):
 @dataclass(frozen=True, eq=False, repr=False)
 class Calibration(Reported):
     model: Model | None = None  # the recalibrated one, if an update was asked for
+    FILES = ("result.json", "report.html")
 
     @property
     def metrics(self) -> dict[str, float]:

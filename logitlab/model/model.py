@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
+from logitlab import files
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
 from logitlab.core.inference.term_tests import TermTest
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from logitlab.evaluation.calibration import CalibrationResult
     from logitlab.evaluation.results import Result
 
+MOST_INFLUENCE_CELLS = 2_000_000
 _TABLE_HEADINGS = {
     "class": "class",
     "label": "term",
@@ -70,6 +72,8 @@ def _indexed_like(data: Any, columns: dict[str, Any]) -> pd.DataFrame:
 
 class Model:
     """Comes from `logitlab.fit` or `logitlab.load`. Intervals and diagnostics are computed when first read."""
+
+    FILES = ("result.json", "coefficients.csv", "model.json", "report.html")
 
     def __init__(self, source: Analysis | SavedModel) -> None:
         self._source = source
@@ -125,7 +129,7 @@ class Model:
         return as_dict(self.record)
 
     @cached_property
-    def report(self) -> Result:
+    def content(self) -> Result:
         """What result.json would hold, without metrics if no validation was named."""
         from logitlab.evaluation.results import unevaluated_result
 
@@ -133,6 +137,30 @@ class Model:
             return self.record
         result = unevaluated_result(self.analysis)
         return structs.replace(result, command=self.command, changed=self.changed, versions=versions())
+
+    report = property(lambda self: self.content)  # TRANSITION
+
+    def html(self) -> str:
+        from logitlab.report.pages import fit_page
+
+        return fit_page(self.content)
+
+    def write_numbers(self, folder: Path) -> None:
+        analysis, coefficients = self.analysis, self.content.coefficients
+        files.write_json(folder / "result.json", self.content)
+        if analysis.fit is None:
+            return
+        files.write_csv(folder / "coefficients.csv", as_dict(coefficients))
+        self.save(folder / "model.json")
+        if analysis.fit.user_draws is not None:
+            from logitlab.strategies.bayesian import export
+
+            export.write(folder / "draws.nc", export.datasets(analysis.fit))
+        if analysis.data.n_rows * len(coefficients) <= MOST_INFLUENCE_CELLS and (table := analysis.influence_table()):
+            files.write_columns(folder / "influence.csv", table)
+
+    def write_page(self, folder: Path) -> None:
+        files.write_text(folder / "report.html", self.html())
 
     @property
     def scorer(self) -> Scorer:
