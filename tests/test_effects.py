@@ -1,18 +1,17 @@
 """Contrasts, marginal effects, effect curves and the reader's table."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from conftest import REFERENCE, needs_reference
 from hypothesis import given
 from hypothesis import strategies as st
+from reference import answer
 from scipy.special import expit
 
 import logitlab
 from logitlab import InputError
+from logitlab.store.records import as_dict
 from logitlab.words.numbers import p_text, with_limits
 
 
@@ -27,7 +26,7 @@ def loans():
 
 
 def rows_by_label(model):
-    return {(row["label"], row["where"]): row for row in model.analysis.table}
+    return {(row["label"], row["where"]): row for row in as_dict(model.analysis.table)}
 
 
 def test_a_contrast_through_a_curve_and_an_interaction_is_statsmodels(loans, tmp_path):
@@ -75,7 +74,7 @@ def test_a_contrast_of_several_classes_has_a_row_for_each(loans):
     odds = risks[["north", "west"]].div(risks.east, axis=0)
     np.testing.assert_allclose(found.odds_ratio, odds.iloc[1] / odds.iloc[0])
     assert list(found.index) == ["north", "west"] and (found.lower < found.odds_ratio).all()
-    first = model.analysis.table[0]
+    first = as_dict(model.analysis.table)[0]
     assert (first["label"], first["note"]) == ("east", "reference class")
 
 
@@ -95,15 +94,14 @@ def test_a_contrast_that_cannot_be_made_says_why(loans, asked, message):
         logitlab.fit(loans, "y ~ log(age) + region", "mle").contrast(**asked)
 
 
-@needs_reference
 def test_the_quartile_odds_ratio_is_rms():
-    key = json.loads((REFERENCE / "terms_birthwt.json").read_text())
-    model = logitlab.fit(REFERENCE / key["file"], key["formula_rcs"], "mle", interval="wald")
+    key, path = answer("terms_birthwt")
+    model = logitlab.fit(path, key["formula_rcs"], "mle", interval="wald")
     rows, expected = rows_by_label(model), key["quartile_odds_ratio"]
     row = rows["lwt: 140 vs 110", ""]
     figures = [row[name] for name in ("odds_ratio", "or_lower", "or_upper")]
     assert figures == pytest.approx([expected[name] for name in ("odds_ratio", "ci_lower", "ci_upper")], rel=1e-6)
-    assert ("smoke", "race = black") in rows and rows["race[black]", "smoke = 0"]["kind"] == "reference"
+    assert ("smoke", "race = black") in rows and rows["race: black", "smoke = 0"]["kind"] == "reference"
     for test in key["tests"]:
         assert model.term_tests.chi2[test["term"]] == pytest.approx(test["chi2"], rel=1e-6)
 
@@ -120,13 +118,13 @@ def test_the_table_gives_odds_ratios_only_for_what_can_change(loans):
         assert row["odds_ratio"] == pytest.approx(model.contrast(age=(low, high), owner=owner).odds_ratio)
     assert rows["balance: per 1,000", ""]["or_lower"] == pytest.approx(model.coefficients.or_lower["balance"] ** 1000)
     assert [label for (label, _), row in rows.items() if row["kind"] == "reference"] == [
-        "C(region, Treatment('west'))[west]"
+        "region: west"
     ]
     assert ("owner: 1 vs 0", f"age = {loans.age.quantile(0.5, 'lower')}") in rows
 
 
 def test_adaptive_reads_as_one_effect_for_each_column(loans):
-    rows = logitlab.fit(loans, "y ~ age + balance + owner", "adaptive").analysis.table[1:]
+    rows = as_dict(logitlab.fit(loans, "y ~ age + balance + owner", "adaptive").analysis.table[1:])
     assert [row["label"].partition(":")[0] for row in rows] == ["age", "balance", "owner"]
     assert all(row["or_lower"] < row["odds_ratio"] < row["or_upper"] for row in rows)
 

@@ -1,32 +1,32 @@
 """Firth's limits, contrasts, robust intervals and tests of whole terms."""
 
-import json
 import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from conftest import REFERENCE, frame_of, needs_reference, simulate
+from conftest import frame_of, simulate
+from reference import answer
 from scipy import optimize, stats
 from scipy.special import expit
 
 import logitlab
 from logitlab.core.inference import intervals
 from logitlab.core.jeffreys import Jeffreys
+from logitlab.core.observations import Observations
 from logitlab.core.softmax import make_problem
 from logitlab.strategies import firth, flac, flic, mle
 
 FRAME = frame_of(*simulate(150, 2)).assign(k=list("abc") * 50, g=np.arange(150) // 15)
 
 
-def known(name):
-    key = json.loads((REFERENCE / f"{name}.json").read_text())
-    return key, REFERENCE / key["file"]
+def fitted(module, X, y, classes=2, **rows):
+    return module.Strategy().fit(make_problem(X, y, classes, Observations.of(**rows)), None)
 
 
-def fitted(module, X, y, **columns):
-    return module.Strategy().fit(make_problem(X, y, **columns), None)
+def infer(fit, *request):
+    return intervals.coefficient_limits(intervals.for_effects(fit, intervals.Request(*request)))
 
 
 def penalised_peak(X, y, held=None):
@@ -63,7 +63,7 @@ def test_firth_s_limits_with_a_level_that_has_no_events():
     X, y = simulate(120, 3)
     X[:, 2] = np.arange(120) < 6
     y[:6] = 0
-    found, full = intervals.infer(fitted(firth, X, y)), np.c_[np.ones(120), X]
+    found, full = infer(fitted(firth, X, y)), np.c_[np.ones(120), X]
     for j in range(4):
         held = (penalised_peak(full, y, {j: at}) for at in (found.lower[0, j], found.upper[0, j], 0))
         p_values = [stats.chi2.sf(2 * (penalised_peak(full, y) - value), 1) for value in held]
@@ -76,17 +76,16 @@ def test_a_contrast_is_a_coefficient_of_other_columns(module, separated):
     X, y = simulate(100, 3)
     X[:, 2] = (np.arange(100) < 12) & ((y == 0) | (not separated))
     fit = pickle.loads(pickle.dumps(fitted(module, X, y)))
-    found = intervals.contrast(fit, np.array([[0, 1.0, -1, 0], [0, 1, 0, 1]]))
-    first = intervals.infer(fitted(module, np.c_[X[:, 0], X[:, 0] + X[:, 1], X[:, 2]], y))
-    second = intervals.infer(fitted(module, np.c_[X[:, 0] - X[:, 2], X[:, 1], X[:, 2]], y))
+    found = fit.limits(np.array([[0, 1.0, -1, 0], [0, 1, 0, 1]]))
+    first = infer(fitted(module, np.c_[X[:, 0], X[:, 0] + X[:, 1], X[:, 2]], y))
+    second = infer(fitted(module, np.c_[X[:, 0] - X[:, 2], X[:, 1], X[:, 2]], y))
     for name in ("se", "lower", "upper", "p_value"):
         expected = [getattr(first, name)[0, 1], getattr(second, name)[0, 3]]
         np.testing.assert_allclose(getattr(found, name), expected, atol=1e-5)
 
 
-@needs_reference
 def test_cr2_agrees_with_clubsandwich():
-    key, path = known("clusters_gsoep")
+    key, path = answer("clusters_gsoep")
     model = logitlab.fit(path, key["formula"], "mle", groups="state", interval="sandwich")
     table = model.coefficients.set_index("term").loc[key["terms"]]
     for ours, theirs in [("se",) * 2, ("df",) * 2, ("p_value",) * 2, ("lower", "ci_lower"), ("upper", "ci_upper")]:
@@ -99,7 +98,7 @@ def test_six_clusters_keep_their_level(classes):
     for _ in range(250):
         y = (0.7 * rng.normal(size=(6, classes))[groups] + rng.gumbel(size=(180, classes))).argmax(axis=1)
         fit = fitted(mle, (groups % 2 * 1.0)[:, None], y, classes=classes, groups=groups)
-        rejected.append(intervals.infer(fit, "sandwich", groups).p_value[0, 1] < 0.05)
+        rejected.append(infer(fit, "sandwich", groups).p_value[0, 1] < 0.05)
     assert 0.02 <= np.mean(rejected) <= 0.085
 
 
@@ -115,9 +114,9 @@ def test_sampling_weights_get_intervals_that_cover(module):
     for _ in range(250):
         x = rng.normal(size=(200, 1))
         weights = 500 * np.exp(0.7 * rng.normal(size=200) + x[:, 0] / 2)
-        found = intervals.infer(fitted(module, x, rng.random(200) < expit(x[:, 0] / 2), weights=weights))
+        found = infer(fitted(module, x, rng.random(200) < expit(x[:, 0] / 2), weights=weights))
         covered.append(found.lower[0, 1] < 0.5 < found.upper[0, 1])
-    assert found.method == "design-based" and 0.92 <= np.mean(covered) <= 0.985
+    assert 0.92 <= np.mean(covered) <= 0.985
 
 
 @pytest.mark.parametrize("strategy", ["mle", "firth", "flac", "map"])
@@ -125,13 +124,12 @@ def test_the_scale_of_sampling_weights_changes_nothing(strategy):
     weights = np.random.default_rng(0).uniform(1, 9, 150)
     models = [logitlab.fit(FRAME.assign(w=weights * size), "y ~ x0", strategy, weights="w") for size in (1, 1000)]
     np.testing.assert_allclose(*(model.coefficients[["lower", "upper"]] for model in models), rtol=1e-6)
-    assert models[0].interval == "design-based" and models[0].term_tests.empty
+    assert models[0].interval == "design-based" and models[0].term_tests.p_value.iloc[0] > 0
 
 
-@needs_reference
 @pytest.mark.parametrize("spelling", ["formula", "formula_rcs"])
 def test_term_tests_agree_with_car(spelling):
-    key, path = known("terms_birthwt")
+    key, path = answer("terms_birthwt")
     table = logitlab.fit(path, key[spelling], "mle").term_tests.set_index("term")
     for test in [*key["tests"], key["nonlinearity"] | {"term": "lwt (nonlinear)"}]:
         row = table.loc[test["term"]]
@@ -153,7 +151,7 @@ def test_firth_s_term_tests_keep_the_whole_penalty():
 
 @pytest.mark.parametrize(
     ("strategy", "settings"),
-    [("map", {}), ("lasso", {}), ("mle", {"correction": "smote"}), ("mle", {"interval": "sandwich"})],
+    [("map", {"prior_sd": 1}), ("lasso", {}), ("mle", {"correction": "smote"}), ("adaptive", {})],
 )
 def test_no_term_tests_where_they_would_not_hold(strategy, settings):
     assert logitlab.fit(FRAME, "y ~ x0 + k", strategy, **settings).term_tests.empty
@@ -165,7 +163,7 @@ def test_firth_s_limits_hold_every_plausible_fit_that_was_seen(seed, monkeypatch
     y = 1.0 * (X.sum(axis=1) > 0)
     fit = fitted(firth, X, y)
     monkeypatch.setattr(Jeffreys, "__call__", lambda self, theta, full: seen.append(theta) or call(self, theta, full))
-    found, design = intervals.infer(fit), np.column_stack([np.ones(100), X])
+    found, design = infer(fit), np.column_stack([np.ones(100), X])
 
     def deviance(beta):
         z = design @ beta

@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import InitVar, dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
-from logitlab.core import linear
 from logitlab.core.compiled import Array
-from logitlab.core.factor import Factor, factorise
-from logitlab.core.inference.profile import Profile
-from logitlab.core.objective import Objective
+from logitlab.core.inference.uncertainty import Absent, Covariance, Draws, Limits, Uncertainty
 from logitlab.core.predictor import Predictor
 from logitlab.core.problem import Problem
 from logitlab.core.separation.diagnosis import Diagnosis, diagnose
+from logitlab.words import of_intervals
 from logitlab.words.findings import Finding
 
 Status = Literal[
     "failed", "no_finite_mle", "unreliable", "iteration_limit", "stopped_early", "converged"
 ]  # worst first
 _LEADING_SLOPES = 12
+_NO_INTERVALS = Absent(of_intervals.strategy_gives_no_intervals())
 
 
-def hessian_at(objective: Objective, theta: Array) -> Array:
-    return objective(theta, True).hessian
+class Unshrunk(NamedTuple):
+    by: str  # a key of `of_intervals.UNSHRUNK_FITS`
+    fit: Fit
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,16 +46,21 @@ class Details:
         """What this strategy concludes of its own fit. A fault among them says why a fit did not end well."""
         return ()
 
-    def outcome(self, fit: Fit) -> str | None:
-        """How the fit ended, where "converged" would not say it."""
-        return None
-
-    def remarks(self, fit: Fit) -> Iterable[str]:
-        return ()
-
     def term_notes(self, fit: Fit) -> dict[str, str]:
         """A word or two for the table, by the coefficient's name in `fit.names`."""
         return {}
+
+    @property
+    def is_for_risks(self) -> bool:
+        """Whether the fit is shrunk for the sake of its risks, and leaves the odds ratios to `unshrunk`."""
+        return False
+
+    def unshrunk(self, fit: Fit) -> Unshrunk:
+        raise NotImplementedError
+
+
+def worst(fits: Iterable[Fit]) -> Fit:
+    return min(fits, key=lambda fit: get_args(Status).index(fit.status))
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,24 +70,23 @@ class Fit:
     theta: Array  # always finite: what predictions come from
     path: Sequence[tuple[Array, float, Array]] = ()  # theta, objective and gradient at each step
     details: Details = field(default_factory=Details)
-    curvature: Callable[[], Array] | None = None  # the inverse covariance of theta, where a normal interval holds
-    profile: Profile | None = None
-    limits: Callable[..., Any] | None = None  # (contrasts on theta, terms) -> the posterior's se, lower and upper
-    known_root: Array | None = None  # `root`, where inverting the curvature would lose it or not give it
-    draws: Array | None = None  # of theta, as (chain, draw, size)
-    sandwich: bool = False  # whether theta solves the plain score equations, as sandwich errors assume
-    no_intervals: str | None = None  # why there are none
+    curvature: InitVar[Callable[[], Array] | None] = None  # the inverse covariance of theta, for normal intervals
+    uncertainty: Uncertainty = _NO_INTERVALS
     source: Problem | None = None  # with every term, where that differs from `problem`
     parts: tuple[Fit, ...] = ()  # one against the rest, for each class
     rebalanced: bool = False  # whether `problem` is a class correction's, and not the rows as given
-    shifts: dict[str, float] = field(default_factory=dict)  # what was added to the intercept afterwards, by reason
+    shift: float = 0.0  # what was added to the intercept afterwards, which `uncertainty` does not know of
+    shifts: dict[str, float] = field(default_factory=dict)  # the parts of that to report, by reason
     group_sds: Mapping[str, tuple[float, float, float]] = field(default_factory=dict)  # with its limits, by block
     completed: tuple[Fit, ...] = ()  # after multiple imputation, the fits that this one pools
 
+    def __post_init__(self, curvature: Callable[[], Array] | None) -> None:
+        if curvature is not None:
+            object.__setattr__(self, "uncertainty", Covariance(self.theta, curvature))
+
     @classmethod
     def against_the_rest(cls, problem: Problem, parts: Sequence[Fit]) -> Fit:
-        status = min((part.status for part in parts), key=get_args(Status).index)
-        return cls(status, problem, np.concatenate([part.theta for part in parts]), parts=tuple(parts))
+        return cls(worst(parts).status, problem, np.concatenate([part.theta for part in parts]), parts=tuple(parts))
 
     @property
     def whole(self) -> Problem:
@@ -117,6 +121,21 @@ class Fit:
         out[..., self.kept] = values
         return out
 
+    def to_user(self, thetas: Array) -> Array:
+        """Coefficients as (..., classes - 1, terms), with 0 for a term that was left out."""
+        return self.spread_out(self.problem.to_user(thetas), 0.0)
+
+    def _intercepts(self, value: float) -> Array:
+        theta = np.zeros(self.problem.size)
+        theta[:: self.problem.design.terms] = value
+        return theta
+
+    @cached_property
+    def draws(self) -> Array | None:
+        """Of theta, as (chain, draw, size)."""
+        draws = self.uncertainty.draws
+        return draws + self._intercepts(self.shift) if self.shift and draws is not None else draws
+
     @cached_property
     def estimates(self) -> Array:
         """What is reported, as (classes - 1, terms): ±inf where a term diverges, NaN if aliased or undetermined."""
@@ -134,7 +153,7 @@ class Fit:
         if self.parts and self.parts[0].draws is not None:
             fewest = min(np.shape(part.draws)[1] for part in self.parts if part.draws is not None)
             return np.concatenate([np.asarray(part.user_draws)[:, :fewest] for part in self.parts], axis=2)
-        return None if self.draws is None else self.spread_out(self.problem.to_user(self.draws), 0.0)
+        return None if self.draws is None else self.to_user(self.draws)
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -142,24 +161,50 @@ class Fit:
             parts = tuple(part.predictor for part in self.parts)
             return Predictor(np.concatenate([part.coefficients for part in parts]), parts=parts)
         draws = None if self.user_draws is None else self.user_draws.reshape(-1, *self.user_draws.shape[2:])
-        return Predictor(self.spread_out(self.problem.to_user(self.theta), 0.0), draws)
+        return Predictor(self.to_user(self.theta), draws)
 
-    @cached_property
-    def root(self) -> Array:
-        """R such that R'R is the covariance of theta. Under separation, of what the overlapping rows determine."""
-        if self.known_root is not None:
-            return self.known_root
-        assert self.curvature is not None
-        if self.status != "no_finite_mle":
-            return linear.inverse_root(np.asarray(self.curvature()))
-        basis = linear.complement(self.diagnosis.null_space)
-        return linear.inverse_root(basis.T @ self.curvature() @ basis) @ basis.T
+    def theta_contrasts(self, contrasts: Array) -> Array:
+        """Contrasts of the user's coefficients, class by class and on all terms, as contrasts of theta."""
+        design = self.problem.design
+        values = contrasts.reshape(len(contrasts), self.problem.classes - 1, -1)[..., self.kept].astype(np.float64)
+        values[..., 1:] = (values[..., 1:] - values[..., :1] * design.centre) / design.scale
+        return values.reshape(len(contrasts), -1)
 
-    @cached_property
-    def factor(self) -> Factor:
-        """What `root` gives, for a fit with too many levels to hold one."""
-        assert self.curvature is not None
-        return factorise(self.curvature())
+    def users_contrasts(self, contrasts: Array) -> Array:
+        """The inverse of `theta_contrasts`."""
+        design = self.problem.design
+        values = contrasts.reshape(len(contrasts), -1, design.terms).copy()
+        at_centre = values[..., :1] * design.centre
+        slopes = values[..., 1:] * design.scale + at_centre
+        values[..., 1:] = np.where(np.abs(slopes) > 1e-12 * np.abs(at_centre), slopes, 0.0)
+        return self.spread_out(values, 0.0).reshape(len(contrasts), -1)
+
+    def limits(self, contrasts: Array) -> Limits:
+        """Of contrasts of the user's coefficients, class by class. One that rests on an aliased term has none."""
+        by_class = contrasts.reshape(len(contrasts), self.problem.classes - 1, -1)
+        fitted = by_class[..., self.kept].reshape(len(contrasts), -1)
+        counts = np.count_nonzero(fitted, axis=1)
+        usable = (counts > 0) & (counts == np.count_nonzero(contrasts, axis=1))
+        signs = self.diagnosis.signs_of(fitted) if self.status == "no_finite_mle" else np.zeros(len(contrasts))
+        on_theta = self.theta_contrasts(contrasts)
+        found = Limits.blank(len(contrasts))
+        with self.problem.design.quiet_blas():
+            if (finite := usable & (signs == 0)).any():
+                found.fill(finite, self.uncertainty.limits(on_theta[finite]))
+            if (infinite := usable & (signs != 0)).any():
+                found.fill(infinite, self.uncertainty.one_sided_limits(on_theta[infinite], signs[infinite]))
+        found.estimate[finite] = on_theta[finite] @ self.theta
+        found.estimate[infinite] = signs[infinite] * np.inf
+        moved = self.shift * by_class[..., 0].sum(axis=1)
+        found.p_value[moved != 0] = np.nan
+        return found._replace(lower=found.lower + moved, upper=found.upper + moved)
+
+    def limits_of_sums(self, sums: Array) -> Limits:
+        """Each row of `sums` weighs the terms. The results are (classes, sums)."""
+        if self.parts:
+            return Limits(*np.concatenate([part.limits_of_sums(sums) for part in self.parts], axis=1))
+        found = self.limits(np.kron(np.eye(self.problem.classes - 1), sums))
+        return Limits(*(values.reshape(-1, len(sums)) for values in found))
 
     def leading_slopes(self, thetas: Array) -> dict[str, Array]:
         """The largest slopes, per SD of their columns, along a sequence of thetas. Of parts, the first's."""
@@ -174,11 +219,29 @@ class Fit:
 
     def shifted(self, intercepts: float, reason: str | None = None) -> Fit:
         """The same fit, with something added to each intercept."""
-        shift = np.zeros(self.problem.size)
-        shift[:: self.problem.design.terms] = intercepts
-        draws = None if self.draws is None else self.draws + shift
         shifts = self.shifts if reason is None else self.shifts | {reason: intercepts}
-        return replace(self, theta=self.theta + shift, draws=draws, shifts=shifts)
+        theta = self.theta + self._intercepts(intercepts)
+        return replace(self, theta=theta, shift=self.shift + intercepts, shifts=shifts)
 
-    def without_intervals(self, reason: str) -> Fit:
-        return replace(self, no_intervals=reason, parts=tuple(part.without_intervals(reason) for part in self.parts))
+    def without_intervals(self, reason: Finding) -> Fit:
+        if isinstance(reason, str):  # TRANSITION
+            reason = Finding("no_intervals", "note", {}, [], reason)
+        parts = tuple(part.without_intervals(reason) for part in self.parts)
+        return replace(self, uncertainty=Absent(reason, self.uncertainty.draws), parts=parts)
+
+
+_init = Fit.__init__
+
+
+def _old_keywords(
+    self: Any, *given: Any, draws: Any = None, no_intervals: Any = None, **more: Any
+) -> None:  # TRANSITION
+    if draws is not None:
+        more["uncertainty"] = Draws(draws)
+    if no_intervals is not None:
+        more["uncertainty"] = Absent(Finding("no_intervals", "note", {}, [], no_intervals))
+    _init(self, *given, **more)
+
+
+Fit.__init__ = _old_keywords  # type: ignore[method-assign]
+Fit.no_intervals = True  # type: ignore[attr-defined]  # TRANSITION

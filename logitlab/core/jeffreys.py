@@ -1,5 +1,6 @@
-"""Firth's objective: the loss minus half the log-determinant of X'WX. The problem must have no aliased terms."""
+"""Firth's (1993) objective: the loss minus half the log-determinant of X'WX. No term may be aliased."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from logitlab.core.compiled import Array
 from logitlab.core.objective import Objective, Point
 from logitlab.core.problem import Problem
 from logitlab.core.solvers import newton, pilot
-from logitlab.core.solvers.steps import InnerStep, newton_step
+from logitlab.core.solvers.newton import InnerStep, newton_step
 
 _COUPLING_WORK = 2e6  # rows x terms x the rows whose coupling with all others the Hessian includes
 _IDLE = 0.01  # rows that have less leverage than this between them add nothing to the Hessian
@@ -21,43 +22,44 @@ _SWITCHED_ON = np.arange(-6.0, 6.1, 0.75)[:, None]  # log-odds to try
 _SWITCHED_OFF = np.array([-12.0, -8.0, -5.0, -2.5, 2.5, 5.0, 8.0, 12.0])[:, None]  # changes in them to try
 _LEAST_SWITCH = 2.5
 _SCATTER = 1.5  # in standard errors
-# Foretold gains. Below the first, restarts found nothing in simulations; the second can rise to it at a profile limit.
+# Predicted gains. Below the first, restarts found nothing in simulations; the second can rise to it at a profile limit.
 _WORTH_A_TRY, _WITHIN_SIGHT = -0.15, -1.0
 _SEARCH_WORK = 1.5e8  # restarts x rows x terms^2, for the estimate and again for all of its limits
 _CALL_WORK = 3e5  # what an evaluation costs however small the data
 _RIVAL_STEPS = 30
-_MOST_STEPS = 80  # more mean a stiff problem, which needs other coordinates
+_MOST_STEPS = 80  # more mean an ill-conditioned problem, which needs other coordinates
 _ROUNDS = 5  # of restarts, each from the best maximum so far
 
 
 class Switches(NamedTuple):
-    gains: Array  # foretold, the highest first
+    gains: Array  # predicted, the highest first
     moves: Array  # of theta, one for each
     root: Array  # of the covariance at that theta
 
 
+@dataclass(frozen=True, eq=False)
 class Jeffreys:
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        self.loosest = np.inf  # the largest variance of a row's log-odds, at the last theta evaluated
-        self.kept_below = -np.inf
-        self.kept: list[Array] = []  # each theta evaluated whose value was under that
+    problem: Problem
 
     def __call__(self, theta: Array, with_hessian: bool) -> Point:
+        return self.with_loosest(theta, with_hessian)[0]
+
+    def with_loosest(self, theta: Array, with_hessian: bool) -> tuple[Point, float]:
+        """Also the largest variance of a row's log-odds."""
         value, gradient, information = self.problem.objective(theta, True)
         lower = linear.cholesky(information)
         if lower is None:
-            return Point(np.inf, gradient, information)
+            return Point(np.inf, gradient, information), np.inf
         root = linear.invert_factor(lower)
         variances, pull = self.problem.leverages(theta, root)
-        self.loosest = variances.max()
-        if not self.loosest < _SATURATED:
-            return Point(np.inf, gradient, information)
+        loosest = variances.max()
+        if not loosest < _SATURATED:
+            return Point(np.inf, gradient, information), np.inf
         hessian = information + self._penalty_hessian(theta, root, variances) if with_hessian else information
-        value -= float(np.log(lower.diagonal()).sum())
-        if value < self.kept_below:
-            self.kept.append(theta)
-        return Point(value, gradient + pull, hessian)
+        return Point(value - float(np.log(lower.diagonal()).sum()), gradient + pull, hessian), loosest
+
+    def information_root(self, theta: Array) -> Array:
+        return linear.inverse_root(self.problem.objective(theta, True).hessian)
 
     @cached_property
     def _dense(self) -> Array:
@@ -78,15 +80,15 @@ class Jeffreys:
         count = min(int(_COUPLING_WORK / (len(live) * problem.size)), 20 + 3 * problem.size)
         if not count:
             return problem.design.gram(own)
-        X, tilt = self._dense[live], 1 - 2 * likelihood.risk(z[live])
+        X, skew = self._dense[live], 1 - 2 * likelihood.risk(z[live])
         weights, variances, own = weights[live], variances[live], own[live]
-        rows = np.argsort(-weights * (variances * tilt) ** 2)[:count]
+        rows = np.argsort(-weights * (variances * skew) ** 2)[:count]
         pairs = (X[rows] @ root.T @ root @ X.T) ** 2 * weights * weights[rows, None]
         pairs[:, rows] /= 2  # these pairs occur in both orders
         degree = pairs.sum(axis=0)
         degree[rows] += pairs.sum(axis=1)
-        cross = (X[rows].T * tilt[rows]) @ ((pairs * tilt) @ X)
-        return (X.T * (own - degree * tilt**2 / 2)) @ X + (cross + cross.T) / 2
+        cross = (X[rows].T * skew[rows]) @ ((pairs * skew) @ X)
+        return (X.T * (own - degree * skew**2 / 2)) @ X + (cross + cross.T) / 2
 
     def switches(self, theta: Array) -> Switches:
         """Other maxima appear where a loose row's information switches on or off.
@@ -95,7 +97,7 @@ class Jeffreys:
         other rows' as a quadratic. The rows of a rare level are loose too, but have nothing to gain.
         """
         problem = self.problem
-        root = linear.inverse_root(problem.objective(theta, True).hessian)
+        root = self.information_root(theta)
         variances = problem.design.squared_norms(root)
         rows = np.flatnonzero(variances > _LOOSE_VARIANCE)
         if not len(rows):
@@ -157,12 +159,19 @@ def _near(problem: Problem) -> tuple[Array, Array | None]:
 
 def maximise(problem: Problem, start: Array | None = None) -> newton.Solution:
     """The highest maximum found."""
-    objective, (theta, hessian) = Jeffreys(problem), _near(problem) if start is None else (start, None)
+    objective, loosest = Jeffreys(problem), []
+
+    def watched(theta: Array, with_hessian: bool) -> Point:
+        point, variance = objective.with_loosest(theta, with_hessian)
+        loosest.append(variance)
+        return point
+
+    theta, hessian = _near(problem) if start is None else (start, None)
     spiky = problem.design.spiky or start is not None
     stop: dict[str, Any] = {"confirm": True} if spiky else {"to_user": problem.to_user}
-    solution = newton.minimise(objective, theta, hessian, max_iterations=_MOST_STEPS, **stop)
+    solution = newton.minimise(watched, theta, hessian, max_iterations=_MOST_STEPS, **stop)
     solution = solution._replace(converged=solution.converged and bool(np.isfinite(solution.value)))
-    if not solution.converged or objective.loosest < _LOOSE_VARIANCE:
+    if not solution.converged or loosest[-1] < _LOOSE_VARIANCE:
         return solution
     for _ in range(_ROUNDS):
         starts = objective.other_starts(solution.theta, 3 * _ROUNDS)

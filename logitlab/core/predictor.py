@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from logitlab.core import likelihood
 from logitlab.core.columns import Table
 from logitlab.core.compiled import Array, jit_sums
 from logitlab.core.design import Design
-from logitlab.core.inference.profile import Z95
+from logitlab.core.inference.uncertainty import Limits, drawn_limits, quantile, symmetric_limits
 from logitlab.core.likelihood import row_complement, row_risk
 from logitlab.core.softmax import with_reference
 from logitlab.core.threads import over_rows
@@ -35,6 +36,12 @@ def _averaged_log_odds(z: Array) -> Array:
     return out
 
 
+def times_all(design: Design, coefficients: Array) -> Array:
+    """As (sets of coefficients, rows)."""
+    ((_, products),) = design.times_each(design.stored_slopes(coefficients), 0, design.rows, design.rows)
+    return products.T
+
+
 @dataclass(frozen=True, eq=False)
 class Predictor:
     """Results have one row for a binary outcome, and one for each class otherwise."""
@@ -44,6 +51,8 @@ class Predictor:
     centre: Array | None = None
     spread: Array | None = None  # spread' spread is the covariance of the coefficients of [1, x - centre]
     parts: tuple[Predictor, ...] = ()  # one against the rest, for each class
+    level_sds: Array | None = None  # of many levels: what `spread` leaves of each one's error, taken as independent
+    df: float | None = None  # of the t distribution behind the limits, if it is not the normal
 
     def log_odds(self, X: Table, offset: Array | None = None) -> Array:
         if self.parts:
@@ -96,8 +105,40 @@ class Predictor:
             return self._over_draws(self._quantiles, Design.unscaled(X), offset)
         assert self.spread is not None
         design = Design.unscaled(X, self.centre)
-        variance = design.squared_norms(self.spread)[None] if len(log_odds) == 1 else self._by_delta(design, log_odds)
-        return likelihood.risk(log_odds + np.multiply.outer([-Z95, Z95], np.sqrt(variance)))
+        if len(log_odds) > 1:
+            variance = self._by_delta(design, log_odds)
+        elif self.level_sds is None:
+            variance = design.squared_norms(self.spread)[None]
+        else:  # a level's cells are 0 or 1
+            variance = (times_all(design, self.spread) ** 2).sum(axis=0) + design.times(self.level_sds**2)[None]
+        reach = quantile(self.df or np.inf) * np.sqrt(variance)
+        return likelihood.risk(np.array([log_odds - reach, log_odds + reach]))
+
+    @cached_property
+    def root(self) -> Array:
+        """Like `spread`, for the coefficients themselves, as (rank, classes - 1, terms)."""
+        root = np.reshape(np.array(self.spread), (-1, *self.coefficients.shape))
+        root[..., 0] -= root[..., 1:] @ self.centre
+        return root
+
+    def covariance_times(self, weights: Array) -> Array:
+        """For two classes. Terms run along the last axis."""
+        root = self.root[:, 0]
+        return weights @ root.T @ root + (0.0 if self.level_sds is None else self.level_sds**2 * weights)
+
+    def limits_of_sums(self, sums: Array) -> Limits:
+        """As for a fit, from what a saved model holds."""
+        if self.parts:
+            return Limits(*np.concatenate([part.limits_of_sums(sums) for part in self.parts], axis=1))
+        estimate = self.coefficients @ sums.T
+        if self.draws is not None:
+            return drawn_limits(self.draws @ sums.T)._replace(estimate=estimate)
+        if self.spread is None:
+            return Limits.blank(*estimate.shape)._replace(estimate=estimate)
+        variance = ((self.root @ sums.T) ** 2).sum(axis=0)
+        if self.level_sds is not None:
+            variance += sums**2 @ self.level_sds**2
+        return symmetric_limits(estimate, np.sqrt(variance), self.df or np.inf)
 
     def _by_delta(self, design: Design, log_odds: Array) -> Array:
         """The variance of each class's log-odds against the rest, by the delta method."""

@@ -9,9 +9,9 @@ from logitlab.core import likelihood
 from logitlab.core.columns import Table, as_array, select
 from logitlab.core.compiled import Array
 from logitlab.core.design import Design
-from logitlab.core.inference.profile import Z95
-from logitlab.model.estimates import TAILS, Estimates
-from logitlab.model.scorer import times_all
+from logitlab.core.inference.uncertainty import TAILS, Z95
+from logitlab.core.predictor import times_all
+from logitlab.model.estimates import Estimates
 
 _STOPS = 5  # between two limits, as a change in risk need not grow with the change in log-odds
 
@@ -63,7 +63,7 @@ class Baseline:
         z += self._z
         changes = self._summed_risk(z) - self._risk
         estimate = float(changes.mean())
-        if not (self._estimates.scorer.has_intervals and self._estimates.has_limits and len(move.terms)):
+        if not (self._estimates.has_covariance and len(move.terms)):
             return RiskChange(estimate)
         if self._drawn:
             return RiskChange(estimate, float(changes.std(ddof=1)), *np.quantile(changes, TAILS).tolist())
@@ -83,15 +83,17 @@ class Baseline:
         if not sums.any():
             return RiskChange(estimate)
         sums /= np.abs(sums).max()
-        centre, se, lower, upper, _ = (float(figure[0, 0]) for figure in self._estimates.of(sums[None]))
+        centre, se, lower, upper, *_ = (float(figure[0, 0]) for figure in self._estimates.of(sums[None]))
         if not np.isfinite([lower, upper]).all():
             return RiskChange(estimate)
 
-        path = self._estimates.covariance_times(sums)
+        path = self._estimates.scorer.predictor.covariance_times(sums)
         variance = sums @ path
         path /= variance
         slope = gradient @ path
-        rest = np.sqrt(max(gradient @ self._estimates.covariance_times(gradient) - slope**2 * variance, 0.0))
+        rest = np.sqrt(
+            max(gradient @ self._estimates.scorer.predictor.covariance_times(gradient) - slope**2 * variance, 0.0)
+        )
         steps = np.outer(np.linspace(lower, upper, _STOPS) - centre, path)
         common = times_all(self._design, steps)
         own = steps[:, move.terms] @ move.cells.T

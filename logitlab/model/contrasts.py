@@ -1,7 +1,7 @@
 """One set of values against another, through whatever splines and interactions the model has."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 
@@ -16,12 +16,13 @@ from logitlab.model.coefficients import odds_ratios
 from logitlab.model.estimates import Estimates
 from logitlab.model.labels import conditions
 from logitlab.model.scorer import Scorer
+from logitlab.store.records import Record
 
 _MOST_HELD = 30  # columns that are named
 _ROUNDING = 1e-14  # of a cell: what is left when a term that did not move is subtracted from itself
 
 
-class Contrast(TypedDict):
+class Contrast(Record, kw_only=True):
     odds_ratio: float
     lower: float
     upper: float
@@ -91,16 +92,16 @@ def contrast(estimates: Estimates, given: Mapping[str, Any]) -> dict[str | None,
         raise InputError("A term of the model is not finite at these values, as the logarithm of zero is not.")
     X, offset = scorer.design(rows)
     shift = 0.0 if offset is None else float(offset[1] - offset[0])
-    found = np.array(estimates.of(sums))[..., 0]
+    found = np.array(estimates.of(sums))[:5, :, 0]
     found[[0, 2, 3]] += shift * scorer.slope  # the estimate and its limits
     risks = likelihood.risk(scorer.evaluate(rows)[0])[-found.shape[1] :]
     change = None
-    if len(scorer.classes) == 2 and scorer.has_intervals:
+    if len(scorer.classes) == 2 and estimates.has_covariance:
         baseline = Baseline(estimates, X[:1], None if offset is None else offset[:1], np.ones(1))
         change = baseline.to(X[1:], np.flatnonzero(sums[0]), shift)
     if np.isnan(found[0]).any():
         notes.append("the data does not determine this contrast")
-    if estimates.own_method is None and scorer.root is not None and np.count_nonzero(sums) > 1:
+    if estimates.fit is None and scorer.predictor.spread is not None and np.count_nonzero(sums) > 1:
         notes.append("these are normal limits, from the stored covariance")
     if scorer.status == "no_finite_mle":
         notes.append("the MLE is infinite, so the risks are from its last iterate")

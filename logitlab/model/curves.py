@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from typing import Literal, NamedTuple, TypedDict
+from typing import Literal, NamedTuple
 
+import msgspec
 import numpy as np
 
 from logitlab.core import likelihood
@@ -13,6 +14,7 @@ from logitlab.model.contrasts import held_text
 from logitlab.model.labels import condition
 from logitlab.model.scorer import Scorer
 from logitlab.model.typical import QUARTILES, level_shares, levels_in, quantiles, sample
+from logitlab.store.records import Record, Shared
 from logitlab.words.numbers import power_of_ten, rounded
 
 MOST_CURVES = 100
@@ -20,23 +22,27 @@ _MOST_LEVELS, _MOST_LINES, _MOST_PARTNERS = 30, 6, 3
 _POINTS, _BARS = 60, 16  # at most, and at least 0.4 of that
 _TAIL = 0.005  # the share left out at each end, so that one far value does not flatten the rest
 
-CurveLine = TypedDict(
-    "CurveLine", {"label": str, "class": str | None, "risk": Array, "lower": Array | None, "upper": Array | None}
-)
+
+class CurveLine(Record, kw_only=True):
+    label: Shared[str]
+    class_: Shared[str | None] = msgspec.field(name="class")
+    risk: Shared[Array]
+    lower: Shared[Array | None]
+    upper: Shared[Array | None]
 
 
-class Histogram(TypedDict):
-    edges: list[float] | None  # None for levels
-    shares: Array
+class Histogram(Record):
+    edges: Shared[list[float] | None]  # None for levels
+    shares: Shared[Array]
 
 
-class EffectCurve(TypedDict):
-    column: str
-    kind: Literal["number", "levels"]
-    x: list[float] | list[str]
-    lines: list[CurveLine]
-    held: str
-    spread: Histogram
+class EffectCurve(Record, kw_only=True):
+    column: Shared[str]
+    kind: Shared[Literal["number", "levels"]]
+    x: Shared[list[float | str]]
+    lines: Shared[list[CurveLine]]
+    held: Shared[str]
+    spread: Shared[Histogram]
 
 
 class Axis(NamedTuple):
@@ -66,7 +72,7 @@ def _axis(column: Column, x: Array, weights: Array) -> Axis | None:
     if levels := levels_in(column, x):
         shares = level_shares(x, weights, len(levels))
         codes = _commonest(shares, _MOST_LEVELS)
-        return Axis(codes, [levels[code] for code in codes], {"edges": None, "shares": shares[codes]})
+        return Axis(codes, [levels[code] for code in codes], Histogram(None, shares[codes]))
     low, high = quantiles(x, weights, [_TAIL, 1 - _TAIL])
     if low == high:
         low, high = x[known].min(), x[known].max()
@@ -75,7 +81,7 @@ def _axis(column: Column, x: Array, weights: Array) -> Axis | None:
     points = np.clip(_multiples(step, math.ceil(low / step), math.floor(high / step)), low, high)
     edges = _multiples(bar, math.floor(low / bar), math.floor(high / bar) + 1)
     shares = np.histogram(x[known], edges, weights=weights[known])[0] / weights.sum()
-    return Axis(points, None, {"edges": edges, "shares": shares})
+    return Axis(points, None, Histogram(edges, shares))
 
 
 def _splits(scorer: Scorer, values: Array, weights: Array, partner: int | None) -> Iterator[tuple[str, Array, Array]]:
@@ -107,7 +113,7 @@ def _lines(scorer: Scorer, column: int, axis: Axis, label: str, row: Array, seen
         risks = likelihood.risk(z)
     for k, name in enumerate([None] if len(z) == 1 else scorer.classes):
         lower, upper = limits[:, k] if len(limits) else (None, None)
-        yield {"label": label, "class": name, "risk": risks[k], "lower": lower, "upper": upper}
+        yield CurveLine(label=label, class_=name, risk=risks[k], lower=lower, upper=upper)
 
 
 def effect_curves(data: Dataset, scorer: Scorer) -> list[EffectCurve]:
@@ -126,14 +132,13 @@ def effect_curves(data: Dataset, scorer: Scorer) -> list[EffectCurve]:
                 for label, row, rows in _splits(scorer, values, weights, partner)
                 for line in _lines(scorer, j, axis, label, row, values[rows, j])
             ]
-            curves.append(
-                {
-                    "column": scorer.inputs[j],
-                    "kind": "number" if axis.names is None else "levels",
-                    "x": axis.names or axis.points.tolist(),
-                    "lines": lines,
-                    "held": held_text(scorer, scorer.typical, (j, partner), partners),
-                    "spread": axis.spread,
-                }
+            curve = EffectCurve(
+                column=scorer.inputs[j],
+                kind="number" if axis.names is None else "levels",
+                x=axis.names or axis.points.tolist(),
+                lines=lines,
+                held=held_text(scorer, scorer.typical, (j, partner), partners),
+                spread=axis.spread,
             )
+            curves.append(curve)
     return curves[:MOST_CURVES]

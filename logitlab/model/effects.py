@@ -1,19 +1,19 @@
 """Average marginal effects: the mean change in risk for each column, through any interactions and splines."""
 
 from collections.abc import Iterator, Mapping
-from typing import TypedDict
 
 import numpy as np
 
 from logitlab.core.columns import Table
 from logitlab.core.compiled import Array
-from logitlab.core.problem import rows_of
+from logitlab.core.observations import rows_of
 from logitlab.data.dataset import Dataset
 from logitlab.model.changes import Baseline
 from logitlab.model.estimates import Estimates
 from logitlab.model.labels import against_reference
 from logitlab.model.scorer import Scorer
 from logitlab.model.typical import QUARTILES, levels_in, some_rows
+from logitlab.store.records import Real, Record, Shared
 
 MOST_EFFECTS, MOST_LEVELS = 500, 200  # more are no longer read one by one
 _WORK = 4e7  # rows x effects x (terms + draws); past it, the mean is over a random sample of the rows
@@ -26,13 +26,13 @@ _SMOOTH_STEP = 0.2  # a smooth is straight between knots, so its slope at a poin
 Value = Array | int
 
 
-class MarginalEffect(TypedDict):
-    effect: str
-    estimate: float
-    se: float
-    lower: float
-    upper: float
-    rows: int  # those averaged over
+class MarginalEffect(Record, kw_only=True):
+    effect: Shared[str]
+    estimate: Shared[Real]
+    se: Shared[Real]
+    lower: Shared[Real]
+    upper: Shared[Real]
+    rows: Shared[int]  # those averaged over
 
 
 def _moves(scorer: Scorer, data: Dataset, j: int, x: Array) -> tuple[Value, Mapping[str, Value], Array | float]:

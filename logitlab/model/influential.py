@@ -1,27 +1,26 @@
 """The rows that move the fit most, by their numbers in the source."""
 
-from typing import TypedDict
-
 import numpy as np
 
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
 from logitlab.core.inference import influence
 from logitlab.data.dataset import Dataset
+from logitlab.store.records import Real, Record
 
 _LISTED_ROWS = 10
 _PLOTTED_ROWS = 200  # of the most influential, and as many again from among all
 
 
-class InfluentialRow(TypedDict):
+class InfluentialRow(Record, kw_only=True):
     row: int
-    leverage: float
-    cooks_distance: float
+    leverage: Real
+    cooks_distance: Real
     term: str  # the one that it pulls on most
-    dfbetas: float
+    dfbetas: Real
 
 
-class InfluenceSummary(TypedDict):
+class InfluenceSummary(Record, kw_only=True):
     rows: list[InfluentialRow]
     leverage: Array  # of those rows, and of enough others to plot them against
     cooks_distance: Array
@@ -55,4 +54,4 @@ class RowInfluence:
             )
         greatest, spaced = order[:_PLOTTED_ROWS], order[:: len(order) // _PLOTTED_ROWS + 1]
         shown = np.unique(np.concatenate([greatest, spaced, np.argsort(-found.leverage)[:_LISTED_ROWS]]))
-        return {"rows": listed, "leverage": found.leverage[shown], "cooks_distance": found.cooks_distance[shown]}
+        return InfluenceSummary(rows=listed, leverage=found.leverage[shown], cooks_distance=found.cooks_distance[shown])

@@ -1,17 +1,22 @@
 """The table for a reader: an odds ratio for each thing that can change, and its text."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, NamedTuple, TypedDict
+from itertools import product
+from typing import Literal, NamedTuple
 
+import msgspec
 import numpy as np
 
 from logitlab.core.compiled import Array
+from logitlab.core.inference.uncertainty import Limits
 from logitlab.core.layout import Block
-from logitlab.model.coefficients import Figures, Group
+from logitlab.model.coefficients import Group
 from logitlab.model.contrasts import differences
-from logitlab.model.estimates import Estimates, Limits
+from logitlab.model.estimates import Estimates
 from logitlab.model.labels import against_reference, conditions
 from logitlab.model.scorer import Scorer
+from logitlab.model.structure import Structure
+from logitlab.store.records import Real, Record, Shared
 from logitlab.words.numbers import number_text, p_text, power_of_ten, value_text, with_limits
 
 Kind = Literal["intercept", "term", "reference", "basis", "contrast", "group"]
@@ -19,30 +24,38 @@ Kind = Literal["intercept", "term", "reference", "basis", "contrast", "group"]
 _MOST_LEVELS_CROSSED = 6  # a curve's odds ratio is given at each level of a category up to this wide
 _MOST_LEVELS_AT_MEDIANS = 30
 _MOST_CONTRASTS = 1000
-_EXTREMES = "greatest against least value"
 _LARGEST_LOG = 700  # past it, a finite odds ratio would print as 0 or infinity
-_UNDEFINED = (np.nan,) * len(Limits._fields)
+_UNDEFINED = (np.nan,) * 6
 
 
-class Texts(TypedDict):
-    estimate: str
-    se: str
-    interval: str
-    odds_ratio: str
-    or_interval: str
-    p_value: str
+class Texts(Record, kw_only=True):
+    estimate: Shared[str]
+    se: Shared[str]
+    interval: Shared[str]
+    odds_ratio: Shared[str]
+    or_interval: Shared[str]
+    p_value: Shared[str]
+    shrunk_odds_ratio: Shared[str] = ""
 
 
-_OfClass = TypedDict("_OfClass", {"class": str | None, "against": str | None})
-
-
-class TableRow(_OfClass, Figures):
-    kind: Kind
-    label: str
-    term: str | None  # its row of the coefficients
-    where: str
-    note: str
-    text: Texts
+class TableRow(Record, kw_only=True):
+    kind: Shared[Kind]
+    class_: Shared[str | None] = msgspec.field(name="class")
+    against: Shared[str | None]
+    label: Shared[str]
+    term: Shared[str | None]  # its row of the coefficients
+    where: Shared[str]
+    note: Shared[str]
+    text: Shared[Texts]
+    estimate: Shared[Real]
+    se: Shared[Real]
+    lower: Shared[Real]
+    upper: Shared[Real]
+    p_value: Shared[Real]
+    odds_ratio: Shared[Real]
+    or_lower: Shared[Real]
+    or_upper: Shared[Real]
+    shrunk_odds_ratio: Shared[Real] = np.nan  # what the risks use, where the other figures are of an unshrunk fit
 
 
 class Line(NamedTuple):
@@ -72,19 +85,23 @@ def _held_rows(scorer: Scorer, column: int) -> list[Array]:
     return [scorer.typical_but(partners[0], code) for code in range(len(levels))]
 
 
-def _ends(scorer: Scorer, column: int) -> tuple[float, float, str]:
-    """The quartiles or, where most rows have one value, the nearest pair that differ."""
-    if scorer.percentiles is not None:
-        fifth, lower, _, upper, ninety_fifth = scorer.percentiles[:, column]
-        if lower < upper:
-            return lower, upper, "upper against lower quartile"
-        if fifth < ninety_fifth:
-            return fifth, ninety_fifth, "95th against 5th percentile"
-    return scorer.low[column], scorer.high[column], _EXTREMES
+def _usual_ends(scorer: Scorer, column: int) -> tuple[float, float, str] | None:
+    """The quartiles or, where most rows have one value, the outer percentiles if those differ."""
+    if scorer.percentiles is None:
+        return None
+    fifth, lower, _, upper, ninety_fifth = scorer.percentiles[:, column]
+    if lower < upper:
+        return lower, upper, "upper against lower quartile"
+    return (fifth, ninety_fifth, "95th against 5th percentile") if fifth < ninety_fifth else None
+
+
+def ends(scorer: Scorer, column: int) -> tuple[float, float, str]:
+    """Two values of a number to compare, and what they are."""
+    return _usual_ends(scorer, column) or (scorer.low[column], scorer.high[column], "greatest against least value")
 
 
 def _quartile_lines(scorer: Scorer, column: int) -> Iterator[Line]:
-    low, high, note = _ends(scorer, column)
+    low, high, note = ends(scorer, column)
     label = f"{scorer.inputs[column]}: {value_text(high)} vs {value_text(low)}"
     for row in _held_rows(scorer, column):
         where = conditions(scorer.columns, row, scorer.structure.partners(column))
@@ -93,8 +110,8 @@ def _quartile_lines(scorer: Scorer, column: int) -> Iterator[Line]:
 
 def _round_step(scorer: Scorer, column: int) -> float | None:
     """None where one unit is already a change worth speaking of, and one that can happen."""
-    low, high, ends = _ends(scorer, column)
-    usual = (high - low) / 10 if ends == _EXTREMES else high - low  # one far row is no typical change
+    low, high, _ = ends(scorer, column)
+    usual = high - low if _usual_ends(scorer, column) else (high - low) / 10  # one far row is no typical change
     step = power_of_ten(usual) if high > low else 1.0
     too_large = step < 1 and scorer.high[column] - scorer.low[column] <= 1
     return step if step >= 10 or too_large else None
@@ -115,7 +132,29 @@ def _typical_lines(scorer: Scorer, block: Block, column: int) -> Iterator[Line]:
             yield Line("contrast", label, where, pair=_pair(scorer.typical, column, reference, code))
 
 
-def _block_lines(scorer: Scorer, block: Block) -> Iterator[Line]:
+def _factor_name(block: Block) -> str:
+    return block.columns[0] if block.name.startswith("C(") else block.name
+
+
+def _labels(structure: Structure) -> dict[str, str]:
+    """By term: "race: white vs black" for race[T.white], and "race (white vs black) by smoke" for its product."""
+    labels, in_products = {}, {}
+    for block in (block for block in structure.blocks if len(block.factors) == 1):
+        own = in_products[block.factors[0]] = {term: term for term in structure.terms[block.terms]}
+        for term in own if block.reference is not None else ():
+            if term.startswith(opening := f"{block.name}[T."):
+                versus = f"{term[len(opening) : -1]} vs {block.reference}"
+                labels[term] = f"{_factor_name(block)}: {versus}"
+                own[term] = f"{_factor_name(block)} ({versus})"
+    for block in structure.blocks:
+        if len(block.factors) > 1 and not structure.is_basis(block):
+            for pairs in product(*(in_products.get(factor, {}).items() for factor in block.factors)):
+                terms, names = zip(*pairs)
+                labels[":".join(terms)] = " by ".join(names)
+    return labels
+
+
+def _block_lines(scorer: Scorer, block: Block, labels: dict[str, str]) -> Iterator[Line]:
     structure, terms = scorer.structure, range(block.start, block.stop)
     columns = structure.columns_of(block)
     column = columns[0] if len(columns) == 1 else None
@@ -129,8 +168,9 @@ def _block_lines(scorer: Scorer, block: Block) -> Iterator[Line]:
     # Where a spline's basis is 0 is an accident of its coding, so an odds ratio there would mislead.
     arbitrary = any(factor in structure.splines for factor in structure.crossed_with(block))
     if block.reference is not None:
-        yield Line("reference", f"{block.name}[{block.reference}]", "" if arbitrary else where)
-    yield from (Line("basis" if arbitrary else "term", structure.terms[term], where, term=term) for term in terms)
+        yield Line("reference", f"{_factor_name(block)}: {block.reference}", "" if arbitrary else where, "reference")
+    for term, name in zip(terms, structure.terms[block.terms]):
+        yield Line("basis" if arbitrary else "term", labels.get(name, name), where, term=term)
     if column is None:
         return
     is_plain_number = block.kind == "number" and block.name == scorer.inputs[column]
@@ -140,61 +180,85 @@ def _block_lines(scorer: Scorer, block: Block) -> Iterator[Line]:
         yield from _typical_lines(scorer, block, column)
 
 
-def _row(line: Line, figures: Sequence[float], note: str, term: str | None = None) -> TableRow:
-    estimate, se, lower, upper, p_value = figures
-    overflows = any(_LARGEST_LOG < abs(log) < np.inf for log in (estimate, lower, upper))
+def _row(line: Line, figures: Sequence[float], label: str | None = None, against: str | None = None) -> TableRow:
+    estimate, se, lower, upper, p_value, shrunk = figures
+    overflows = any(_LARGEST_LOG < abs(log) < np.inf for log in (estimate, lower, upper, shrunk))
     has_ratio = line.kind in ("term", "contrast") and not overflows
-    ratios = np.exp([estimate, lower, upper]).tolist() if has_ratio else [np.nan] * 3
+    ratio, least, most, shrunk = np.exp([estimate, lower, upper, shrunk]).tolist() if has_ratio else _UNDEFINED[:4]
     estimate_text, interval = with_limits(estimate, lower, upper, null=0.0)
-    ratio_text, ratio_interval = with_limits(*ratios, null=1.0)
+    ratio_text, ratio_interval = with_limits(ratio, least, most, null=1.0)
     if line.kind == "reference":
-        estimate, ratios[0], ratio_text, note = 0.0, 1.0, "1", note or "reference"
-    texts = estimate_text, number_text(se), interval, ratio_text, ratio_interval, p_text(p_value)
-    row: Any = {"kind": line.kind, "class": None, "against": None, "label": line.label, "term": term}
-    row |= {"where": line.where, "note": note, "text": dict(zip(Texts.__annotations__, texts))}
-    return row | dict(zip(Figures.__annotations__, (estimate, se, lower, upper, p_value, *ratios)))
+        estimate, ratio, ratio_text = 0.0, 1.0, "1"
+    texts = Texts(
+        estimate=estimate_text,
+        se=number_text(se),
+        interval=interval,
+        odds_ratio=ratio_text,
+        or_interval=ratio_interval,
+        p_value=p_text(p_value),
+        shrunk_odds_ratio=with_limits(shrunk, np.nan, np.nan, null=1.0)[0],
+    )
+    return TableRow(
+        kind=line.kind,
+        class_=label,
+        against=against,
+        label=line.label,
+        term=None,
+        where=line.where,
+        note=line.note,
+        text=texts,
+        estimate=estimate,
+        se=se,
+        lower=lower,
+        upper=upper,
+        p_value=p_value,
+        odds_ratio=ratio,
+        or_lower=least,
+        or_upper=most,
+        shrunk_odds_ratio=shrunk,
+    )
 
 
 def _figures(estimates: Estimates, lines: list[Line]) -> Array:
-    """`Limits` as (classes, lines, 5), with NaN for a line that has none."""
-    found = np.full((len(Limits._fields), len(estimates.scorer.predictor.coefficients), len(lines)), np.nan)
+    """As (classes, lines, 6): the estimate, se, limits, p-value and shrunk estimate. NaN for a line that has none."""
+    fitted = estimates.scorer.predictor.coefficients
+    shrunk = np.full_like(fitted, np.nan) if estimates.shrunk is None else estimates.shrunk
+    found = Limits.blank(len(fitted), len(lines))
+    beside = np.full_like(found.estimate, np.nan)
     for at, line in enumerate(lines):
         if line.term is not None:
-            found[..., at] = estimates.of_term(line.term, line.step)
+            found.fill(at, estimates.of_term(line.term, line.step))
+            beside[:, at] = shrunk[:, line.term] * line.step
     paired = np.flatnonzero([line.pair is not None for line in lines])
     if 0 < len(paired) <= _MOST_CONTRASTS:
         pairs = np.array([lines[at].pair for at in paired])
         sums = differences(estimates.scorer, pairs[:, 0], pairs[:, 1])
         finite = np.isfinite(sums).all(axis=1)
-        found[..., paired[finite]] = estimates.of(sums[finite])
-    return np.moveaxis(found, 0, -1)
-
-
-def _class_rows(estimates: Estimates, lines: list[Line], figures: Array, k: int) -> Iterator[TableRow]:
-    for line, numbers in zip(lines, figures[k].tolist()):
-        if line.term is None:
-            yield _row(line, numbers, line.note)
-        else:
-            own = estimates.coefficients[k * estimates.scorer.structure.fixed_terms + line.term]
-            yield _row(line, numbers, own["note"], None if line.kind == "contrast" else own["term"])
+        found.fill(paired[finite], estimates.of(sums[finite]))
+        beside[:, paired[finite]] = shrunk @ sums[finite].T
+    return np.stack([*found[:5], beside], axis=-1)
 
 
 def table(estimates: Estimates, groups: dict[str, Group]) -> list[TableRow]:
     scorer, classes = estimates.scorer, estimates.scorer.classes
+    labels = _labels(scorer.structure)
     lines = [Line("intercept", "Intercept", term=0)]
-    lines += [line for block in scorer.structure.blocks for line in _block_lines(scorer, block)]
+    lines += [line for block in scorer.structure.blocks for line in _block_lines(scorer, block, labels)]
     figures = _figures(estimates, lines)
-    has_reference_class = 1 < len(figures) < len(classes)
-    rows = []
-    if has_reference_class:
-        rows.append(_row(Line("reference", classes[0]), _UNDEFINED, "reference class"))
-        rows[0]["class"] = classes[0]
-    for k, label in enumerate(classes[-len(figures) :]):
-        for row in _class_rows(estimates, lines, figures, k):
-            if len(classes) > 2:
-                row["class"], row["against"] = label, classes[0] if has_reference_class else "the rest"
-            rows.append(row)
+    rows, against = [], None
+    if len(figures) == len(classes):
+        against = "the rest"
+    elif len(figures) > 1:
+        against = classes[0]
+        rows.append(_row(Line("reference", against, note="reference class"), _UNDEFINED, against))
+    for k, label in enumerate([None] if against is None else classes[-len(figures) :]):
+        for line, numbers in zip(lines, figures[k].tolist()):
+            rows.append(row := _row(line, numbers, label, against))
+            if line.term is not None:
+                own = estimates.coefficients[k * scorer.structure.fixed_terms + line.term]
+                row.note = own.note
+                row.term = None if line.kind == "contrast" else own.term
     for name, group in groups.items():
-        sd = (group["sd"], np.nan, group["lower"], group["upper"], np.nan)
-        rows.append(_row(Line("group", f"{name}: SD of {len(group['levels']):,} intercepts"), sd, ""))
+        line = Line("group", f"{name}: SD of {len(group.levels):,} intercepts")
+        rows.append(_row(line, (group.sd, np.nan, group.lower, group.upper, np.nan, np.nan)))
     return rows

@@ -2,20 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
 from logitlab.core import jeffreys
-from logitlab.core.fit import Details, Fit, hessian_at
+from logitlab.core.fit import Details, Fit
 from logitlab.core.inference.profile import Profile
 from logitlab.core.problem import Problem
-from logitlab.core.separation import stiff
 from logitlab.core.separation.diagnosis import diagnose, identified
 from logitlab.core.shared import shared
-from logitlab.core.solvers import newton
+from logitlab.core.solvers import conditioning, newton
 from logitlab.core.solvers.trace import ColdPath
+from logitlab.strategies.mle import restated
 
 _WHITENINGS = 4  # each regains seven digits or more
 _COLLINEAR = 1e-4  # of a column's variance; on separated data, such columns make the search for limits crawl
@@ -27,19 +26,25 @@ class Penalised(Details):
 
 
 @shared
-def _solved(problem: Problem, separated: bool) -> tuple[stiff.Frame | None, newton.Solution]:
+def _solved(problem: Problem, separated: bool) -> tuple[conditioning.Whitened | None, newton.Solution]:
     """The solution, which is for the frame's whitened columns if the problem needed those."""
-    frame, affordable = None, stiff.is_affordable(problem)
-    if affordable and problem.design.is_dense and separated and stiff.is_stiff(problem.design.gram(), _COLLINEAR):
-        frame = stiff.whitened(problem, problem.design.to_user(problem.base_rate()))
+    frame, affordable = None, conditioning.is_affordable(problem)
+    if (
+        affordable
+        and problem.design.is_dense
+        and separated
+        and conditioning.is_ill_conditioned(problem.design.gram(), _COLLINEAR)
+    ):
+        frame = conditioning.whitened(problem, problem.design.to_user(problem.base_rate()))
     solution = jeffreys.maximise(problem) if frame is None else jeffreys.maximise(frame.white, frame.start)
     for _ in range(_WHITENINGS if affordable else 0):
-        if solution.converged and not stiff.is_stiff(solution.hessian):
+        if solution.converged and not conditioning.is_ill_conditioned(solution.hessian):
             break
-        design = problem.design if frame is None else frame.centred.design
-        frame = stiff.whitened(
-            problem, design.to_user(solution.theta if frame is None else frame.basis @ solution.theta)
-        )
+        if frame is None:
+            beta = problem.design.to_user(solution.theta)
+        else:
+            beta = frame.centred.design.to_user(frame.basis @ solution.theta)
+        frame = conditioning.whitened(problem, beta)
         solution = jeffreys.maximise(frame.white, frame.start)
     return frame, solution
 
@@ -49,9 +54,12 @@ def built_on_firth(problem: Problem, build: Callable[[Fit], Fit] | None = None) 
     reduced = identified(problem)
     frame, solution = _solved(reduced, diagnose(problem, needed=True).is_separated)
     working = reduced if frame is None else frame.white
-    objective, design = jeffreys.Jeffreys(working), reduced.design if frame is None else frame.centred.design
+    objective = jeffreys.Jeffreys(working)
     # The penalty is taken on working columns, which differs from the user's units by a constant.
-    constant = np.log(design.scale).sum() - (0 if frame is None else np.linalg.slogdet(frame.basis)[1])
+    if frame is None:
+        constant = np.log(reduced.design.scale).sum()
+    else:
+        constant = np.log(frame.centred.design.scale).sum() - np.linalg.slogdet(frame.basis)[1]
     cold = working.base_rate()
     fit = Fit(
         "converged" if solution.converged else "failed",
@@ -59,12 +67,11 @@ def built_on_firth(problem: Problem, build: Callable[[Fit], Fit] | None = None) 
         solution.theta,
         ColdPath(objective, cold),
         Penalised(float(constant) - solution.value),
-        curvature=partial(hessian_at, working.objective, solution.theta),
-        profile=Profile(objective, solution.theta, cold, penalised=True),
+        uncertainty=Profile(objective, solution.theta, cold),
         source=problem,
     )
     fit = fit if build is None else build(fit)
-    return fit if frame is None else frame.restated(fit)
+    return fit if frame is None else restated(fit, frame)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
-"""Firth's penalty as pseudo-rows with their own indicator, so that the mean risk is the observed rate."""
+"""Firth's penalty as pseudo-rows with their own indicator, so that the mean risk is the observed rate
+(Puhr and others 2017)."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from logitlab.core import likelihood
 from logitlab.core.compiled import Array, frozen
 from logitlab.core.fit import Details, Fit
-from logitlab.core.inference.profile import Coordinates, Profile
+from logitlab.core.inference.profile import Profile
 from logitlab.core.objective import Point
 from logitlab.core.problem import Problem
 from logitlab.core.solvers import newton
@@ -36,28 +36,21 @@ class Augmented:
             hessian[np.ix_(theirs, theirs)] += pseudo.hessian
         return Point(real.value + pseudo.value, gradient, hessian)
 
-    def curvature(self, parameters: Array) -> Array:
-        """Of theta, with the last parameter maximised out."""
-        hessian = self(parameters, True).hessian
-        return (hessian - np.outer(hessian[-1], hessian[-1]) / hessian[-1, -1])[:-1, :-1]
-
 
 def _with_covariate(start: Fit) -> Fit:
     real = start.problem
     curvature = likelihood.curvature(real.log_odds(start.theta))
-    leverage = real.w * curvature * real.design.squared_norms(start.root)
-    objective = Augmented(real, replace(real, y=frozen(np.full(real.rows, 0.5)), weights=frozen(leverage)))
+    leverage = real.w * curvature * real.design.squared_norms(start.uncertainty.root)
+    objective = Augmented(real, replace(real.take(weights=leverage), y=frozen(np.full(real.rows, 0.5))))
     solution = newton.minimise(objective, np.append(start.theta, start.theta[0]))
-    theta, cold = solution.theta[:-1], np.append(real.base_rate(), real.base_rate()[0])
-    coordinates = Coordinates(np.eye(real.size, real.size + 1), theta)
+    cold = np.append(real.base_rate(), real.base_rate()[0])
     return replace(
         start,
         status=start.status if solution.converged else "failed",
-        theta=theta,
+        theta=solution.theta[:-1],
         path=ColdPath(objective, cold, real.size),
         details=Details(),
-        curvature=partial(objective.curvature, solution.theta),
-        profile=Profile(objective, solution.theta, cold, coordinates=coordinates, penalised=True),
+        uncertainty=Profile(objective, solution.theta, cold, np.eye(real.size, real.size + 1)),
     )
 
 

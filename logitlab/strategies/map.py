@@ -8,34 +8,48 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from logitlab.core.fit import Details, Fit
+from logitlab.core.compiled import Array
+from logitlab.core.fit import Details, Fit, Unshrunk
+from logitlab.core.inference.intervals import WALD_WORK
+from logitlab.core.inference.uncertainty import PosteriorQuantiles
 from logitlab.core.priors import evidence
+from logitlab.core.priors.hierarchy import Hierarchy
 from logitlab.core.priors.limits import Posterior
-from logitlab.core.priors.prior import Prior
+from logitlab.core.priors.prior import Prior, weak_hierarchy
+from logitlab.core.priors.roles import roles_of
 from logitlab.core.priors.span import has_span
 from logitlab.core.problem import Problem
+from logitlab.core.separation.diagnosis import diagnose
+from logitlab.core.solvers.newton import Solution
 from logitlab.core.solvers.trace import ColdPath
 from logitlab.errors import InputError
+from logitlab.strategies.firth import built_on_firth
+from logitlab.strategies.mle import maximum_likelihood
 from logitlab.strategies.prior_report import PriorReport
 from logitlab.strategies.tuning import Tuning, tune
+from logitlab.words import of_intervals
+from logitlab.words.findings import Finding
 
-_COLUMNS: dict[bool | str, str] = {
-    True: "standardised columns",
-    False: "raw columns",
-    "numbers": "standardised numbers and raw 0/1 columns",
-}
-HEAVY_TAILS = "Under a Student t prior the mode says little about the spread. For intervals, use strategy=posterior."
+_PLENTY = 100  # rows of the rarest class for each coefficient, from which Firth's correction is next to nothing
+_MOST_FIRTH_TERMS = 300  # past them, each of Firth's steps costs more than the whole shrunk fit
 
 
 @dataclass(frozen=True, eq=False)
 class Mode(Details):
+    _prior: Prior
     _report: PriorReport
-    _columns: str  # those on which the prior is a plain ridge penalty
     prior_sd: float | None  # the shared one, if each column has its own
     objective: float
     tuning: Tuning | None = None
     sklearn_C: float | None = None
     glmnet_lambda: float | None = None
+
+    @property
+    def is_for_risks(self) -> bool:
+        return self._prior.sd in ("learn", "auto")
+
+    def unshrunk(self, fit: Fit) -> Unshrunk:
+        return _unshrunk(fit.problem, self._prior)
 
     def further_figures(self, fit: Fit) -> dict[str, Any]:
         return self._report.figures(fit)
@@ -43,20 +57,15 @@ class Mode(Details):
     def term_notes(self, fit: Fit) -> dict[str, str]:
         return self._report.term_notes(fit)
 
-    def remarks(self, fit: Fit) -> Iterator[str]:
-        yield from self._report.remarks(fit)
+    def findings(self, fit: Fit) -> Iterator[Finding]:
+        if hasattr(self._report, "findings"):  # TRANSITION
+            yield from self._report.findings(fit)
         if self.tuning:
-            yield f"The prior SD, {self.prior_sd:.3g}, was tuned for log loss by {self.tuning['method']}."
+            yield of_intervals.prior_was_tuned(self.prior_sd, self.tuning["method"])
         if self.sklearn_C is not None:
-            yield (
-                f"On {self._columns} this prior is scikit-learn's C={self.sklearn_C:.4g} and glmnet's "
-                f"lambda={self.glmnet_lambda:.4g} (alpha=0)."
-            )
-        if self._report.prior and self._report.prior.intercept_sd is not None:
-            yield (
-                "The intercept is shrunk too, which pulls the mean risk toward one half; glmnet and "
-                "scikit-learn's default solver leave it free."
-            )
+            yield of_intervals.same_as_ridge(self._prior.standardize, self.sklearn_C, self.glmnet_lambda)
+        if self._prior.intercept_sd is not None:
+            yield of_intervals.intercept_is_shrunk()
 
 
 class _GroupSds(UserDict):
@@ -74,6 +83,43 @@ class _GroupSds(UserDict):
             lower, upper = evidence.scale_interval(given, at.hierarchy, at.eta, start, scale).tolist()
             found[name] = float(np.exp(at.eta[scale])), lower, upper
         return found
+
+
+def _posterior(problem: Problem, hierarchy: Hierarchy, theta: Array, eta: Array) -> Posterior:
+    return Posterior(problem, hierarchy, eta, theta, evidence.marginal_mode(problem, hierarchy, eta, theta))
+
+
+def _at_mode(posterior: Posterior, solution: Solution, details: Details, *, tested: bool = False) -> Fit:
+    problem = posterior.problem
+    is_wide = has_span(problem, posterior.hierarchy)
+    return Fit(
+        "converged" if solution.converged else "failed",
+        problem,
+        posterior.estimate,
+        solution.path if is_wide else ColdPath(posterior.objective, problem.base_rate()),
+        details,
+        uncertainty=PosteriorQuantiles(posterior.estimate, posterior.curvature, posterior, tested),
+        group_sds=_GroupSds(posterior),
+    )
+
+
+def _has_plenty_of_rows(problem: Problem) -> bool:
+    plenty = problem.class_totals.min() >= _PLENTY * problem.size and problem.rows * problem.size**2 > WALD_WORK
+    return plenty and not problem.design.spiky and diagnose(problem).kind == "none"
+
+
+def _unshrunk(problem: Problem, prior: Prior) -> Unshrunk:
+    """Firth's fit wherever it applies, since it has the least bias, and a weak prior on every slope elsewhere."""
+    needs_no_prior = roles_of(problem).slope[1:].all() and not prior.terms and prior.intercept_sd is None
+    if needs_no_prior and _has_plenty_of_rows(problem) and (fit := maximum_likelihood(problem)).status == "converged":
+        return Unshrunk("mle", fit)
+    takes_firth = problem.classes == 2 and problem.size <= _MOST_FIRTH_TERMS and problem.size < problem.total
+    if needs_no_prior and takes_firth and (fit := built_on_firth(problem)).status == "converged":
+        return Unshrunk("firth", fit)
+    hierarchy = weak_hierarchy(problem)
+    solution, eta = evidence.mode(problem, hierarchy)
+    posterior = _posterior(problem, hierarchy, solution.theta, eta)
+    return Unshrunk("weak_prior", _at_mode(posterior, solution, Details(), tested=True))
 
 
 @dataclass(frozen=True)
@@ -95,23 +141,14 @@ class Strategy:
             solution = evidence.mode_given(problem, hierarchy, eta)
         else:
             solution, eta = evidence.mode(problem, hierarchy, jointly=prior.family != "normal" and prior.sd != "learn")
-        theta = evidence.marginal_mode(problem, hierarchy, eta, solution.theta)
-        posterior = Posterior(problem, hierarchy, eta, solution.theta, theta)
+        posterior = _posterior(problem, hierarchy, solution.theta, eta)
         sd = None if isinstance(prior.sd, str) else prior.sd
         if "shared_sd" in hierarchy.places:
             sd = float(np.exp(eta[0]))
-        details = Mode(PriorReport(prior, posterior), _COLUMNS[prior.standardize], sd, solution.value, tuning)
+        details = Mode(prior, PriorReport(prior, posterior), sd, solution.value, tuning)
         has_one_sd = all(scales.name == "shared_sd" for scales in hierarchy.scales) and not prior.terms
-        if sd is not None and has_one_sd and prior.intercept_sd is None:  # neither library penalises the intercept
+        is_ridge = has_one_sd and prior.intercept_sd is None and not hierarchy.mixing.terms.size
+        if sd is not None and is_ridge:
             details = replace(details, sklearn_C=sd**2, glmnet_lambda=1 / (problem.total * sd**2))
-        return Fit(
-            "converged" if solution.converged else "failed",
-            problem,
-            theta,
-            solution.path if has_span(problem, hierarchy) else ColdPath(posterior.objective, problem.base_rate()),
-            details,
-            curvature=posterior.curvature,
-            limits=posterior.limits,
-            group_sds=_GroupSds(posterior),
-            no_intervals=HEAVY_TAILS if prior.family != "normal" else None,
-        )
+        fit = _at_mode(posterior, solution, details)
+        return fit if prior.family == "normal" else fit.without_intervals(of_intervals.no_intervals_at_heavy_tails())

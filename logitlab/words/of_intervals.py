@@ -1,13 +1,17 @@
 """Which fit the odds ratios come from, how their intervals were made, and why some fits have no intervals or tests."""
 
 from logitlab.words.findings import Steps, finding
-from logitlab.words.numbers import count_text
+from logitlab.words.numbers import count_text, number_text
 
+_RIDGE_COLUMNS = {
+    True: "standardised columns",
+    False: "raw columns",
+    "numbers": "standardised numbers and raw 0/1 columns",
+}
 UNSHRUNK_FITS = {
     "firth": "Firth's penalised likelihood",
     "mle": "maximum likelihood",
-    "flat_prior": "a flat prior on the slopes",
-    "weak_prior": "a weak prior on the slopes (normal, SD 2.5)",
+    "weak_prior": "a weak prior on the slopes",
 }
 METHODS = {
     "profile": "profile-likelihood intervals",
@@ -16,6 +20,7 @@ METHODS = {
     "sandwich": "from sandwich standard errors",
     "clustered sandwich": "from cluster-robust standard errors (CR2), with Satterthwaite's degrees of freedom",
     "design-based": "from design-based standard errors that allow for the sampling weights",
+    "pooled by Rubin's rules": "pooled by Rubin's rules, with Barnard and Rubin's degrees of freedom",
     "posterior quantiles": "the 2.5% and 97.5% points of that posterior",
     "equal-tailed": "the 2.5% and 97.5% points of the posterior draws",
     "normal approximation": "from a normal approximation",
@@ -45,6 +50,28 @@ def shrunk_for_risks() -> str:
     return "These odds ratios are shrunk, and meant for risks: to report an effect, use an unshrunk fit."
 
 
+@finding("detail")
+def prior_was_tuned(sd: float, method: str) -> str:
+    return f"The prior SD, {number_text(sd)}, was tuned for log loss by {method}."
+
+
+@finding("detail")
+def same_as_ridge(standardize: bool | str, sklearn_C: float, glmnet_lambda: float) -> str:
+    columns = _RIDGE_COLUMNS[standardize]
+    return (
+        f"On {columns} this prior is scikit-learn's C={sklearn_C:.4g} and glmnet's lambda={glmnet_lambda:.4g} "
+        "(alpha=0)."
+    )
+
+
+@finding("note")
+def intercept_is_shrunk() -> str:
+    return (
+        "The intercept is shrunk too, which pulls the mean risk toward one half; glmnet and scikit-learn's default "
+        "solver leave it free."
+    )
+
+
 @finding("note")
 def strategy_gives_no_intervals() -> str:
     return "This strategy gives no intervals."
@@ -58,6 +85,14 @@ def no_intervals_of_base_rate() -> str:
 @finding("detail")
 def no_intervals_of_failure() -> str:
     return "The fit failed, so it has no intervals."
+
+
+@finding("fault")
+def maximum_not_found(next_steps: Steps = [{"strategy": "map"}]) -> str:  # noqa: B006
+    return (
+        "The maximum of the likelihood could not be pinned down, so do not rely on these coefficients. Transform or "
+        "trim extreme values, use fewer powers of them, or use strategy=map."
+    )
 
 
 @finding("note")

@@ -1,306 +1,254 @@
-"""Standard errors, 95% intervals and p-values for any linear contrast of a fit's coefficients."""
+"""The one place that decides which fit gives the odds ratios, and which kind of uncertainty it has."""
 
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from logitlab.core.compiled import Array
-from logitlab.core.design import Design
-from logitlab.core.fit import Fit
-from logitlab.core.inference import pooling
-from logitlab.core.inference.profile import Z95, Coordinates, Profile, two_sided_p
-from logitlab.core.inference.sandwich import Sandwich, has_sampling_weights
-from logitlab.core.separation.aliasing import independent_terms
+from logitlab.core.fit import Fit, Unshrunk
+from logitlab.core.inference.pooling import Pool, pool
+from logitlab.core.inference.profile import Profile, Tracker
+from logitlab.core.inference.sandwich import Sandwich
+from logitlab.core.inference.uncertainty import (
+    LEAST_SKEW,
+    Absent,
+    Covariance,
+    Draws,
+    JointTest,
+    Limits,
+    Uncertainty,
+    drawn_limits,
+    skews,
+    symmetric_limits,
+)
+from logitlab.core.priors.roles import roles_of
+from logitlab.core.problem import Problem
 from logitlab.core.shared import shared
 from logitlab.errors import InputError
+from logitlab.words import of_intervals
+from logitlab.words.findings import Finding
 
 METHODS = ("auto", "profile", "wald", "sandwich")
-_WIDENINGS = 3  # rounds; following one limit further can turn up fits beyond another
 WALD_WORK = 2e7  # rows x terms^2 above which `auto` uses Wald limits, if they agree with the profile
-MAX_SANDWICH_TERMS = 1000
-LEAST_CLUSTERS = 3
-MANY_LEVELS = 300  # a category with more gets normal limits under a prior, which cost no pass for each level
-
-Tracker = Callable[[list[int]], Iterable[int]]
-
-
-class Inference(NamedTuple):
-    """One entry for each contrast, with NaN for what is undefined."""
-
-    method: str | None
-    se: Array
-    lower: Array
-    upper: Array
-    p_value: Array
-    df: Array  # of the t distribution behind the limits; inf if there is none
-    fmi: Array  # after multiple imputation, the fraction of information that is missing
+_PROFILE_WORK = 1.5e8  # cells read in one Hessian for each limit that the default's unshrunk fit profiles
+_MAX_SANDWICH_TERMS = 1000
+_LEAST_CLUSTERS = 3
+_MANY_LEVELS = 300  # a category with more gets normal limits under a prior, which cost no pass for each level
 
 
-class _Request(NamedTuple):
-    method: str
-    clusters: Array | None
-    p_values: bool
+@dataclass(frozen=True, eq=False)
+class Wald(Uncertainty):
+    """Normal limits, where others could be had."""
+
+    exact: Uncertainty
+
+    def __post_init__(self) -> None:
+        vars(self).update({name: getattr(self.exact, name) for name in ("theta", "tested", "is_mle")})
+
+    @property
+    def method(self) -> str | None:  # type: ignore[override]
+        return "wald" if isinstance(self.exact, Profile) else Uncertainty.method
+
+    @property
+    def joint_tests(self) -> str:  # type: ignore[override]
+        return self.exact.joint_tests
+
+    @property
+    def root(self) -> Array:
+        return self.exact.root
+
+    def whiten(self, contrasts: Array) -> Array:
+        return self.exact.whiten(contrasts)
+
+    def test(self, null: Array, assumed: Array) -> JointTest:
+        return self.exact.test(null, assumed)
+
+
+@dataclass(frozen=True, eq=False)
+class ProfileWhereSkewed(Wald):
+    """For a table on which profiling every term would cost far more than the fit."""
+
+    fit: Fit
+    most: int  # coefficients to profile
+    joint_tests = Uncertainty.joint_tests
+    test = Uncertainty.test
+
+    def _skews(self, contrasts: Array) -> Array:
+        white = self.whiten(contrasts)
+        return skews(self.fit.problem, white @ self.root, np.linalg.norm(white, axis=1))
+
+    @cached_property
+    def _least_skew(self) -> float:
+        """From which a contrast is profiled; infinite if no coefficient is."""
+        slopes = np.eye(self.theta.size)[np.arange(self.theta.size) % self.fit.problem.design.terms > 0]
+        ranked = np.sort(np.append(self._skews(slopes), 0.0))[::-1]
+        least = max(LEAST_SKEW, ranked[min(self.most, len(slopes))] * (1 + 1e-9))
+        return least if ranked[0] > least else np.inf
+
+    @property
+    def method(self) -> str:  # type: ignore[override]
+        return "wald" if np.isinf(self._least_skew) else "profile and wald"
+
+    def limits(self, contrasts: Array) -> Limits:
+        found = Limits(*np.array(super().limits(contrasts)))
+        if (skewed := self._skews(contrasts) > self._least_skew).any():
+            found.fill(skewed, self.exact.limits(contrasts[skewed]))
+        return found
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    interval: str = "auto"
+    clusters: Array | None = None
+    p_values: bool = True  # a profile's cost a third of its time
     track: Tracker = iter
-    terms: Array | None = None  # for `fit.limits`
+    thrifty: bool = False  # whether the limits must cost little beside a fit
 
 
-def quantile(df: Array) -> Array:
-    """How many standard errors a 95% interval reaches on each side."""
-    if np.isinf(df).all():
-        return np.full(np.shape(df), Z95)
-    from scipy.special import stdtrit
-
-    return np.where(np.isinf(df), Z95, stdtrit(df, 0.975))
-
-
-def _p_values(statistics: Array, df: Array) -> Array:
-    if np.isinf(df).all():
-        return np.array([two_sided_p(value) for value in statistics])
-    from scipy.special import stdtr
-
-    return 2 * stdtr(df, -np.abs(statistics))
+def _check(fit: Fit, interval: str) -> None:
+    own = fit.uncertainty
+    reason = None
+    if own.reason is not None:
+        reason = own.reason.text
+    elif own.draws is not None:
+        reason = "Its intervals are quantiles of its draws."
+    elif interval == "profile" and not isinstance(own, Profile):
+        reason = "Profile limits need mle or the Firth family, on one table."
+    elif interval == "profile" and fit.problem.observations.has_sampling_weights:
+        reason = "Sampling weights give no likelihood to profile."
+    if reason and interval != "auto" and fit.status not in ("failed", "unreliable"):
+        raise InputError(f"interval={interval} does not apply to this fit. {reason} Leave interval at auto.")
 
 
-def _inference(method: str | None, se: Array, **given: Array) -> Inference:
-    blank = {name: np.full(len(se), np.inf if name == "df" else np.nan) for name in Inference._fields[2:]}
-    return Inference(method, se, **blank | given)
+def _model_based(fit: Fit, request: Request) -> Uncertainty:
+    own, problem = fit.uncertainty, fit.problem
+    if request.interval == "wald":
+        return Wald(own)
+    if not isinstance(own, Profile):
+        return own
+    own = replace(own, tested=own.tested and request.p_values, track=request.track)
+    if request.interval == "profile" or own.separated:
+        return own
+    affordable = int(_PROFILE_WORK / _hessian_work(problem))
+    if request.thrifty and affordable < problem.size:
+        return ProfileWhereSkewed(own, fit, affordable)
+    if problem.rows * problem.size**2 <= WALD_WORK:
+        return own
+    with problem.design.quiet_blas():
+        contrasts = fit.theta_contrasts(np.eye(fit.whole.size))
+        contrasts = contrasts[contrasts.any(axis=1)]
+        agrees = all(own.agrees_with_wald(contrasts[at]) for at in request.track(list(range(len(contrasts)))))
+    return Wald(own) if agrees else own
 
 
-def _placed(out: Inference, where: Array, found: Inference) -> Inference:
-    for values, part in zip(out[1:], found[1:]):
-        values[where] = part
-    return out._replace(method=found.method)
+def _hessian_work(problem: Problem) -> float:
+    return problem.rows * problem.design.work(pairs=True) * (problem.classes - 1) ** 2 + problem.size**3 / 8
 
 
-def _symmetric(method: str, estimates: Array, se: Array, df: Array, tested: bool) -> Inference:
-    reach = quantile(df) * se
-    found = _inference(method, se, lower=estimates - reach, upper=estimates + reach, df=df)
-    return found._replace(p_value=_p_values(estimates / np.where(se > 0, se, np.nan), df)) if tested else found
-
-
-def on_theta(fit: Fit, contrasts: Array) -> Array:
-    """Contrasts of the user's coefficients, on all terms, as contrasts of theta."""
-    design = fit.problem.design
-    values = contrasts.reshape(len(contrasts), fit.problem.classes - 1, -1)[..., fit.kept].astype(np.float64)
-    values[..., 1:] = (values[..., 1:] - values[..., :1] * design.centre) / design.scale
-    return values.reshape(len(contrasts), -1)
-
-
-def is_robust(fit: Fit, method: str) -> bool:
-    """Whether errors come from the residuals, as sampling weights always need."""
-    return method == "sandwich" or has_sampling_weights(fit.problem)
-
-
-def check_method(fit: Fit, method: str) -> None:
-    if method == "auto":
-        return
-    plain = fit.completed[0] if fit.completed else fit
-    supported = {"profile": fit.profile is not None, "wald": plain.curvature is not None, "sandwich": plain.sandwich}
-    reason = fit.no_intervals
-    if not (reason or supported[method]):
-        reason = "Profile limits need mle or the Firth family on one table, and sandwich errors need mle."
-    if not reason and method == "profile" and has_sampling_weights(fit.problem):
-        reason = "Weights that are not counts give no likelihood to profile."
-    if reason and fit.status not in ("failed", "unreliable"):
-        raise InputError(f"interval={method} does not apply to this fit. {reason} Leave interval at auto.")
-
-
-def why_none(fit: Fit, method: str = "auto", clusters: Array | None = None) -> str | None:
-    """Why the fit has no intervals, or None if it has."""
-    fit = fit.parts[0] if fit.parts and not fit.no_intervals else fit
-    if fit.no_intervals:
-        return fit.no_intervals
-    if fit.status == "failed":
-        return "The fit failed, so it has no intervals."
-    if not is_robust(fit, method):
-        return None
+def _why_no_sandwich(fit: Fit, clusters: Array | None) -> Finding | None:
     if fit.draws is not None:
-        return (
-            "Weights that are not counts give no likelihood, so a posterior's intervals would not hold. "
-            "For design-based intervals, use strategy=map."
-        )
-    if fit.problem.size > MAX_SANDWICH_TERMS:
-        return f"Sandwich and design-based intervals take at most {MAX_SANDWICH_TERMS:,} coefficients."
-    if clusters is not None and (count := len(np.unique(clusters))) < LEAST_CLUSTERS:
-        return f"Cluster-robust intervals need at least {LEAST_CLUSTERS} clusters, and the data has {count}."
+        return of_intervals.no_intervals_of_weighted_draws()
+    if fit.problem.size > _MAX_SANDWICH_TERMS:
+        return of_intervals.too_wide_for_sandwich(_MAX_SANDWICH_TERMS)
+    if clusters is not None and (count := len(np.unique(clusters))) < _LEAST_CLUSTERS:
+        return of_intervals.too_few_clusters(count, _LEAST_CLUSTERS)
     return None
 
 
-def covariance_root(fit: Fit, method: str = "auto", clusters: Array | None = None) -> Array:
-    """R such that R'R is the covariance of theta that goes with these intervals."""
-    if fit.completed:
-        return pooling.total_root(fit, [covariance_root(one, method, clusters) for one in fit.completed])
-    return Sandwich(fit, clusters).root if is_robust(fit, method) else fit.root
+def _chosen(fit: Fit, request: Request) -> Uncertainty:
+    own, rows = fit.uncertainty, fit.problem.observations
+    _check(fit, request.interval)
+    if own.reason is not None:
+        return own
+    if fit.status == "failed":
+        return Absent(of_intervals.no_intervals_of_failure(), own.draws)
+    if isinstance(own, Pool):
+        members = tuple(_for_pooling(one, request) for one in own.members)
+        reason = members[0].uncertainty.reason
+        return replace(own, members=members) if reason is None else Absent(reason, own.draws)
+    if request.interval != "sandwich" and not rows.has_sampling_weights:
+        return _model_based(fit, request)
+    if reason := _why_no_sandwich(fit, request.clusters):
+        return Absent(reason, own.draws)
+    method = "design-based"
+    if request.interval == "sandwich":
+        method = "sandwich" if rows.groups is None else "clustered sandwich"
+    model_based = own if own.is_mle else _model_based(fit, request)
+    return Sandwich(replace(fit, uncertainty=model_based), request.clusters, method)
+
+
+def _for_pooling(fit: Fit, request: Request) -> Fit:
+    """Rubin's rules take a standard error, so no table is profiled."""
+    if isinstance(fit.uncertainty, Profile):
+        fit = replace(fit, uncertainty=Wald(fit.uncertainty))
+    return with_intervals(fit, request)
+
+
+def with_intervals(fit: Fit, request: Request) -> Fit:
+    """The same fit, with the uncertainty that the request and its rows call for."""
+    if not fit.parts:
+        return replace(fit, uncertainty=_chosen(fit, request))
+    return replace(fit, parts=tuple(with_intervals(part, request) for part in fit.parts))
+
+
+def why_none(fit: Fit) -> Finding | None:
+    return next(filter(None, (part.uncertainty.reason for part in fit.parts or [fit])), None)
+
+
+def method_of(fit: Fit) -> str | None:
+    methods = dict.fromkeys(part.uncertainty.method for part in fit.parts or [fit])
+    return " or ".join(filter(None, methods)) or None
+
+
+def is_shrunk(fit: Fit) -> bool:
+    """Whether another fit gives this one's odds ratios. Asking costs nothing."""
+    return (fit.parts[0] if fit.parts else fit).details.is_for_risks and why_none(fit) is None
 
 
 @shared
-def _overlap_profile(fit: Fit) -> Profile:
-    """Under separation, a finite contrast has the profile of the overlapping rows alone, which is an ordinary one."""
-    assert fit.profile is not None and fit.diagnosis.separated is not None
-    if fit.problem.classes > 2 or fit.diagnosis.kind == "complete":
-        return fit.profile
-    rows = fit.problem.take(np.flatnonzero(~fit.diagnosis.separated))
-    theta, null = fit.profile.theta, fit.diagnosis.null_space
-    kept = independent_terms(Design.of(rows.design.X))
-    dropped = np.setdiff1d(np.arange(theta.size), kept)
-    if len(dropped) != null.shape[1]:
-        return fit.profile
-    peak, rows = (theta - null @ np.linalg.solve(null[dropped], theta[dropped]))[kept], rows.take(terms=kept)
-    return Profile(rows.objective, peak, rows.base_rate(), coordinates=Coordinates(np.eye(theta.size)[:, kept], theta))
+def unshrunk(fit: Fit) -> Unshrunk | None:
+    if not is_shrunk(fit) or fit.status == "failed":
+        return None
+    if members := fit.parts or fit.completed:
+        names, fits = zip(*(unshrunk(one) or Unshrunk("", one) for one in members))
+        joined = Fit.against_the_rest(fit.problem, fits) if fit.parts else pool(fits)
+        return Unshrunk(max(names, key=names.count), joined)
+    by, own = fit.details.unshrunk(fit)
+    return Unshrunk(by, own.shifted(fit.shift))
 
 
-def _profiled(fit: Fit, contrasts: Array, se: Array, signs: Array, request: _Request) -> Inference:
-    assert fit.profile is not None
-    out, moved = np.full((3, len(contrasts)), np.nan), np.zeros(len(contrasts))
-    for at in request.track(list(range(len(contrasts)))):
-        contrast, sign = contrasts[at], signs[at]
-        if np.isnan(sign):
-            out[:, at] = -np.inf, np.inf, 1.0  # the likelihood reaches its supremum at any value of this contrast
-            continue
-        profile = _overlap_profile(fit) if fit.profile.separated and not sign else fit.profile
-        moved[at] = contrast @ (fit.theta - profile.estimate)  # a refitted intercept takes its limits along
-        out[:, at] = profile.interval(contrast, sign, request.p_values and not moved[at])
-    for _ in range(_WIDENINGS):
-        for at, contrast in enumerate(contrasts):
-            out[:, at] = fit.profile.widened(contrast, *out[:, at])
-    return _inference("profile", se, lower=out[0] + moved, upper=out[1] + moved, p_value=out[2])
+def for_effects(fit: Fit, request: Request) -> Fit:
+    """What odds ratios, contrasts, marginal effects and tests come from."""
+    found = unshrunk(fit)
+    return with_intervals(fit, request) if found is None else with_intervals(found.fit, replace(request, thrifty=True))
 
 
-def _model_based(fit: Fit, contrasts: Array, signs: Array, request: _Request) -> Inference:
-    if fit.limits is not None and request.method == "auto":
-        limits = fit.limits(contrasts, request.terms)  # about the estimate before any shift of its intercept
-        moved = sum(fit.shifts.values()) * contrasts[:, :: fit.problem.design.terms].sum(axis=1)
-        return _inference("posterior quantiles", limits.se, lower=limits.lower + moved, upper=limits.upper + moved)
-    se, profile = np.full(len(contrasts), np.nan), fit.profile
-    if profile is None:
-        se = np.linalg.norm(fit.factor.whiten(contrasts), axis=1)
-    elif (signs == 0).any():
-        se[signs == 0] = np.linalg.norm(fit.root @ contrasts[signs == 0].T, axis=0)
-    if profile is not None and request.method in ("auto", "profile"):
-        large = request.method == "auto" and not profile.separated and fit.problem.rows * fit.theta.size**2 > WALD_WORK
-        checks = (profile.agrees_with_wald(contrasts[at], se[at]) for at in request.track(list(range(len(se)))))
-        if not (large and all(checks)):
-            return _profiled(fit, contrasts, se, signs, request)
-    name = "normal approximation" if profile is None else "wald"
-    return _symmetric(name, contrasts @ fit.theta, se, np.full(len(se), np.inf), profile is not None)
+def _level_limits(fit: Fit, terms: Array) -> Limits:
+    """Of these slopes, with no contrast written out."""
+    own, design = fit.uncertainty, fit.problem.design
+    places = terms + design.terms * np.arange(fit.problem.classes - 1)[:, None]
+    scale = design.scale[terms - 1]
+    if isinstance(own, Draws):
+        return drawn_limits(np.concatenate(own.draws)[:, places] / scale)
+    assert isinstance(own, Covariance)
+    return symmetric_limits(fit.theta[places] / scale, np.sqrt(own.factor.variances[places]) / scale, tested=own.tested)
 
 
-def _robust(fit: Fit, contrasts: Array, signs: Array, request: _Request) -> Inference:
-    from scipy.special import ndtri
-
-    sandwich, estimates = Sandwich(fit, request.clusters), contrasts @ fit.theta
-    se, df = np.full((2, len(contrasts)), np.nan)
-    if (finite := signs == 0).any():
-        df[finite] = sandwich.degrees_of_freedom(contrasts[finite])
-        se[finite] = np.linalg.norm(sandwich.root @ contrasts[finite].T, axis=0)
-        se[np.isnan(df)] = np.nan
-    name = "design-based"
-    if request.method == "sandwich":
-        name = "sandwich" if fit.problem.groups is None else "clustered sandwich"
-    if fit.sandwich or request.method != "auto":
-        return _symmetric(name, estimates, se, df, fit.profile is not None)
-    # A penalised fit's limits are skewed for a reason, so they are stretched by the design effect (Rao and Scott).
-    plain = _model_based(fit, contrasts, signs, request._replace(p_values=fit.profile is not None))
-    effect = se / np.linalg.norm(fit.root @ contrasts.T, axis=0)
-    lower, upper = (estimates + (end - estimates) * effect * quantile(df) / Z95 for end in (plain.lower, plain.upper))
-    p_value = _p_values(ndtri(plain.p_value / 2) / effect, df)
-    return _inference(name, plain.se * effect, lower=lower, upper=upper, p_value=p_value, df=df)
-
-
-def _pooled(fit: Fit, contrasts: Array, request: _Request) -> Inference:
-    """Rubin's rules. A skewed posterior stands in as the normal that has the same limits."""
-    estimates, variances, complete_df = [], [], []
-    for one in fit.completed:
-        method = "wald" if request.method == "auto" and one.limits is None else request.method
-        found = _inferred(one, contrasts, request._replace(method=method, p_values=False, track=iter))
-        estimates.append((found.lower + found.upper) / 2)
-        variances.append(((found.upper - found.lower) / 2 / quantile(found.df)) ** 2)
-        complete_df.append(np.minimum(found.df, max(fit.problem.total - fit.problem.size, 1)))
-    pooled = pooling.rubin(np.array(estimates), np.array(variances), np.mean(complete_df, axis=0))
-    own = on_theta(fit, contrasts) @ fit.theta
-    found = _symmetric(pooling.METHOD, pooled.estimate, pooled.se, pooled.df, fit.completed[0].profile is not None)
-    return found._replace(lower=np.minimum(found.lower, own), upper=np.maximum(found.upper, own), fmi=pooled.fmi)
-
-
-def _of_draws(draws: Array) -> Inference:
-    lower, upper = np.quantile(draws, [0.025, 0.975], axis=0)
-    return _inference("equal-tailed", draws.std(axis=0, ddof=1), lower=lower, upper=upper)
-
-
-def _from_draws(fit: Fit, contrasts: Array) -> Inference:
-    assert fit.draws is not None
-    found = _of_draws(fit.draws.reshape(-1, fit.problem.size) @ on_theta(fit, contrasts).T)
-    if not fit.completed:
-        return found
-    each = [np.asarray(one.draws).reshape(-1, one.problem.size) @ on_theta(one, contrasts).T for one in fit.completed]
-    means, variances = np.array([(draws.mean(axis=0), draws.var(axis=0, ddof=1)) for draws in each]).swapaxes(0, 1)
-    return found._replace(fmi=pooling.rubin(means, variances, np.inf).fmi)
-
-
-def _inferred(fit: Fit, contrasts: Array, request: _Request) -> Inference:
-    """Every contrast here moves some fitted term."""
-    if fit.draws is not None:
-        return _from_draws(fit, contrasts)
-    if fit.completed:
-        return _pooled(fit, contrasts, request)
-    signs = np.zeros(len(contrasts))
-    if fit.status == "no_finite_mle":
-        by_class = contrasts.reshape(len(contrasts), fit.problem.classes - 1, -1)
-        signs = fit.diagnosis.signs_of(by_class[..., fit.kept].reshape(len(contrasts), -1))
-    infer_by = _robust if is_robust(fit, request.method) else _model_based
-    return infer_by(fit, on_theta(fit, contrasts), signs, request)
-
-
-def contrast(
-    fit: Fit,
-    contrasts: Array,
-    method: str = "auto",
-    clusters: Array | None = None,
-    *,
-    terms: Array | None = None,
-    p_values: bool = True,
-    track: Tracker = iter,
-) -> Inference:
-    """Each row of `contrasts` weighs the user's coefficients, class by class, aliased terms included."""
-    out = _inference(None, np.full(len(contrasts), np.nan))
-    moving = np.count_nonzero(on_theta(fit, contrasts), axis=1) > 0
-    if why_none(fit, method, clusters) or not moving.any():
-        return out
-    request = _Request(method, clusters, p_values, track, terms)
-    with fit.problem.design.quiet_blas():
-        return _placed(out, moving, _inferred(fit, contrasts[moving].astype(np.float64), request))
-
-
-def _each_level(fit: Fit, at: Array) -> Inference:
-    """For the slopes at these places in theta, with no contrast written out."""
-    scale = np.append(1, fit.problem.design.scale)[at % fit.problem.design.terms]
-    if fit.draws is not None:
-        return _of_draws(fit.draws.reshape(-1, fit.problem.size)[:, at] / scale)
-    se = np.sqrt(fit.factor.variances[at]) / scale
-    return _symmetric("normal approximation", fit.theta[at] / scale, se, np.full(len(at), np.inf), tested=False)
-
-
-def infer(
-    fit: Fit, method: str = "auto", clusters: Array | None = None, *, p_values: bool = True, track: Tracker = iter
-) -> Inference:
+@shared
+def coefficient_limits(fit: Fit) -> Limits:
     """For each coefficient but a group's levels, shaped like the estimates."""
     if fit.parts:
-        parts = [infer(part, method, clusters, p_values=p_values, track=track) for part in fit.parts]
-        names = dict.fromkeys(part.method for part in parts if part.method)
-        return Inference(" or ".join(names) or None, *map(np.concatenate, list(zip(*parts))[1:]))
-    check_method(fit, method)
-    whole, shape = fit.whole, (fit.whole.classes - 1, fit.whole.design.terms)
-    out = _inference(None, np.full(whole.size, np.nan))
-    if not why_none(fit, method, clusters):
-        plain = fit.profile is None and fit.source is None and not fit.completed and not is_robust(fit, method)
-        written, levels = np.ones(shape, bool), np.zeros(shape, bool)
-        for block in whole.layout.blocks if whole.layout else ():
-            many = plain and block.stop - block.start > MANY_LEVELS
-            written[:, block.terms] = block.kind != "group" and not many
-            levels[:, block.terms] = block.kind != "group" and many
-        if levels.any():
-            out = _placed(out, levels.ravel(), _each_level(fit, np.flatnonzero(levels)))
-        each = np.flatnonzero(written)[:, None] == np.arange(whole.size)
-        out = _placed(out, written.ravel(), contrast(fit, each, method, clusters, p_values=p_values, track=track))
-    return Inference(out.method, *(values.reshape(shape) for values in out[1:]))
+        return Limits(*np.concatenate([coefficient_limits(part) for part in fit.parts], axis=1))
+    found = Limits.blank(*fit.estimates.shape)
+    if fit.uncertainty.reason is not None:
+        return found._replace(estimate=fit.estimates)
+    roles = roles_of(fit.whole)
+    wanted = ~roles.level
+    if isinstance(fit.uncertainty, Covariance | Draws) and fit.whole is fit.problem:
+        many = wanted & (np.bincount(roles.owner + 1)[roles.owner + 1] > _MANY_LEVELS)
+        if many.any():
+            found.fill(many, _level_limits(fit, np.flatnonzero(many)))
+        wanted &= ~many
+    found.fill(wanted, fit.limits_of_sums(np.flatnonzero(wanted)[:, None] == np.arange(len(wanted))))
+    return found._replace(estimate=fit.estimates)

@@ -1,255 +1,366 @@
-"""Profile-likelihood limits and likelihood-ratio tests for linear functions c'theta."""
+"""Profile-likelihood limits and likelihood-ratio tests, of the plain likelihood or a penalised one."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import cycle
-from typing import NamedTuple
 
 import numpy as np
 
 from logitlab.core import linear
 from logitlab.core.compiled import Array
-from logitlab.core.inference.held import Held, held_step, lever, quick_solve
+from logitlab.core.design import Design
+from logitlab.core.inference.constrained import (
+    ROOT_TOLERANCE,
+    Constrained,
+    cheapest_direction,
+    constrained_step,
+    quick_solve,
+)
+from logitlab.core.inference.uncertainty import Z95, JointTest, Limits, Uncertainty, joint_test, two_sided_p
 from logitlab.core.jeffreys import Jeffreys, best_of
 from logitlab.core.objective import Objective, Point
+from logitlab.core.problem import Problem
+from logitlab.core.separation.aliasing import independent_terms
+from logitlab.core.separation.diagnosis import Diagnosis
 from logitlab.core.solvers import newton
-from logitlab.core.solvers.steps import InnerStep, newton_step
+from logitlab.core.solvers.newton import InnerStep, Solution, newton_step
 
-Z95 = 1.959963984540054
-_ROOT_TOLERANCE = 1e-4
+Tracker = Callable[[list[int]], Iterable[int]]
+Coordinates = tuple  # TRANSITION
+
 _RIVAL_ROUNDS = 6
+_WIDENINGS = 3  # rounds; following one limit further can turn up fits beyond another
 _OVERTAKEN = 1e-3  # of a limit's distance; less may be the solver's tolerance
-_BEARS_ON = 0.2  # the correlation with a loose row's log-odds from which holding a contrast may change the maximum
-
-
-def two_sided_p(z: float) -> float:
-    return math.erfc(abs(z) / math.sqrt(2))
-
-
-class Coordinates(NamedTuple):
-    """For an objective whose parameters are not the fit's theta."""
-
-    basis: Array  # a move in those parameters moves theta by basis @ move
-    theta: Array  # the fit's, at the maximum
+_BEARS_ON = 0.2  # the correlation with a loose row's log-odds from which fixing a contrast may change the maximum
+_MOST_REOPENINGS = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Profile:
+class Profile(Uncertainty):
     objective: Objective
-    theta: Array  # the maximum, or the last iterate if there is none
+    peak: Array  # the maximum, or the last iterate if there is none
     base_rate: Array
-    separated: bool = False
-    coordinates: Coordinates | None = None
-    penalised: bool = False
+    basis: Array | None = None  # where the objective's parameters are not theta, this matrix takes them to it
+    is_mle: bool = False
+    tested: bool = True
+    track: Tracker = iter
+    method = "profile"
+    separated = False
 
     @property
-    def estimate(self) -> Array:
-        return self.theta if self.coordinates is None else self.coordinates.theta
+    def theta(self) -> Array:  # type: ignore[override]
+        return self.peak if self.basis is None else self.basis @ self.peak
 
-    def _own(self, contrasts: Array) -> Array:
-        return contrasts if self.coordinates is None else contrasts @ self.coordinates.basis
+    @property
+    def joint_tests(self) -> str:  # type: ignore[override]
+        return "likelihood-ratio tests" if self.is_mle else "penalised likelihood-ratio tests"
 
-    @cached_property
-    def _at_peak(self) -> Point:
-        return self.objective(self.theta, True)
+    def in_basis(self, basis: Array) -> Profile:
+        return replace(self, basis=basis if self.basis is None else basis @ self.basis)
 
-    @cached_property
-    def _peak(self) -> newton.Solution:
-        return newton.Solution(self.theta, self._at_peak.value, self._at_peak.hessian, True, [])
-
-    @cached_property
-    def _root(self) -> Array:
-        return linear.inverse_root(self._peak.hessian)
+    def own(self, contrasts: Array) -> Array:
+        return contrasts if self.basis is None else contrasts @ self.basis
 
     @cached_property
-    def _covariance(self) -> Array:
-        return self._root.T @ self._root
+    def at_peak(self) -> Point:
+        return self.objective(self.peak, True)
 
     @cached_property
-    def _switches(self) -> Array:
+    def own_root(self) -> Array:
+        return linear.inverse_root(self.at_peak.hessian)
+
+    @cached_property
+    def covariance(self) -> Array:
+        return self.own_root.T @ self.own_root
+
+    @cached_property
+    def root(self) -> Array:
+        """Firth's standard errors are from X'WX, without the penalty's curvature."""
+        is_firth = isinstance(self.objective, Jeffreys)
+        root = self.objective.information_root(self.peak) if is_firth else self.own_root  # type: ignore[attr-defined]
+        return root if self.basis is None else root @ self.basis.T
+
+    @cached_property
+    def switches(self) -> Array:
+        """Moves toward other maxima, which only Firth's objective can have."""
         if isinstance(self.objective, Jeffreys):
-            return self.objective.switches(self.theta).moves
-        return np.zeros((0, self.theta.size))
+            return self.objective.switches(self.peak).moves
+        return np.zeros((0, self.peak.size))
 
-    def _has_rivals(self, contrast: Array) -> bool:
-        levers = self._switches
-        if not len(levers):
-            return False
-        variances = ((levers @ self._peak.hessian) * levers).sum(axis=1) * (contrast @ self._covariance @ contrast)
-        return bool(((levers @ contrast) ** 2 > _BEARS_ON**2 * variances).any())
+    @cached_property
+    def cold_hessian(self) -> Array:
+        return self.objective(self.base_rate, True).hessian
 
-    def interval(self, contrast: Array, sign: float = 0.0, test: bool = True) -> tuple[float, float, float]:
-        """95% limits, and the p-value for zero. `sign` is the side on which the contrast diverges, if any."""
-        if isinstance(self.objective, Jeffreys) and len(self._switches):
-            self.objective.kept_below = self._peak.value + (Z95 + _ROOT_TOLERANCE) ** 2 / 2
-        centre, contrast = float(contrast @ self.estimate), self._own(contrast)
-        along = self._covariance @ contrast
-        reach, along = Z95 * math.sqrt(contrast @ along), along / (contrast @ along)
-        if self.separated:
-            reach = self._separated_reach(contrast, reach, sign)
-        bend, distances = np.zeros_like(along), {-1: -math.inf, 1: math.inf}
-        for side in {-1, 1} - {sign}:
-            start = self.theta + side * reach * along + reach**2 * bend
-            found = self._quickly(contrast, start, Z95)
-            if found is None:
-                distances[side] = side * self._limit(contrast, side, reach, self._peak)
-                continue
-            distances[side] = distance = float(contrast @ (found.theta - self.theta))
-            if not self.separated:  # the ridge's bend and skew on one side foretell those on the other
-                bend, reach = (found.theta - self.theta - distance * along) / distance**2, reach**2 / abs(distance)
-        p_value = math.nan
-        if test:
-            start = self.theta - centre * along + min(centre**2, 9 * reach**2) * bend
-            found = self._quickly(contrast, start, None)
-            if found is None:
-                held = self._held_at(contrast, float(contrast @ start), self._peak)
-                found = Held(start, self._searched(contrast, held).value - self._peak.value)
-            p_value = two_sided_p(math.sqrt(2 * max(found.rise, 0)))
-        return centre + distances[-1], centre + distances[1], p_value
+    def statistic_root(self, value: float) -> float:
+        return math.sqrt(max(2 * (value - self.at_peak.value), 0))
 
-    def widened(self, contrast: Array, lower: float, upper: float, p_value: float) -> tuple[float, float, float]:
-        """An interval, followed further if the search for any other limit came upon a plausible fit outside it."""
-        if not (isinstance(self.objective, Jeffreys) and self.objective.kept):
-            return lower, upper, p_value
-        centre, contrast = float(contrast @ self.estimate), self._own(contrast)
-        distances, moves = {-1: centre - lower, 1: upper - centre}, (self.objective.kept - self.theta) @ contrast
-        for side in distances:
-            reached, at = (side * moves).max(), (side * moves).argmax()
-            if reached > (1 + _OVERTAKEN) * distances[side]:
-                near = self._peak._replace(theta=self.objective.kept[at])
-                distances[side] = float(np.fmax(reached, self._limit(contrast, side, reached, near)))
-                if side * centre < 0:
-                    at_zero = self._held_at(contrast, float(contrast @ self.theta) - centre, near)
-                    p_value = float(np.maximum(p_value, two_sided_p(self._statistic_root(at_zero.value))))
-        return centre - distances[-1], centre + distances[1], p_value
+    def other_starts(self, theta: Array, scatter: float) -> list[Array]:
+        assert isinstance(self.objective, Jeffreys)
+        searches = 3 * theta.size  # two limits and a test for each term
+        return self.objective.other_starts(theta, searches, (self.peak, scatter * self.own_root))
 
-    def _separated_reach(self, contrast: Array, wald: float, sign: float) -> float:
-        """Back from infinity the loss grows by a factor of e with each Newton step's length."""
-        step = abs(float(contrast @ self._covariance @ self._at_peak.gradient))
-        if sign and 0 < step < wald / 10:
-            return 2 * step * math.log(wald / step)
-        return min(wald, max(abs(float(contrast @ self.theta)), float(np.linalg.norm(contrast))))
+    def _searched(self, contrasts: Array, signs: Array) -> Limits:
+        found = Limits.blank(len(contrasts))
+        objective = self.objective
+        if len(self.switches):
+            objective = _Witness(objective, self.at_peak.value + (Z95 + ROOT_TOLERANCE) ** 2 / 2)
+        searches = [_Search(self, objective, contrast) for contrast in self.own(contrasts)]
+        for at in self.track(list(range(len(searches)))) if len(searches) > 1 else [0]:
+            searches[at].run(signs[at])
+        if isinstance(objective, _Witness):
+            for search in searches * _WIDENINGS:
+                search.widen(objective.plausible)
+        for at, search in enumerate(searches):
+            found.lower[at] = search.centre - search.distances[-1]
+            found.upper[at] = search.centre + search.distances[1]
+            found.p_value[at] = two_sided_p(search.root_at_zero)
+        return found
 
-    def _quickly(self, contrast: Array, start: Array, root: float | None) -> Held | None:
-        peak, covariance = Held(self.theta, self._peak.value), None if self.separated else self._covariance
-        for _ in range(_RIVAL_ROUNDS):
-            found = quick_solve(self.objective, peak, contrast, start, covariance, root)
-            if found is None:
-                return None
-            solution = self._peak._replace(theta=found.theta, value=peak.rise + found.rise - 1e-5)
-            better = self._searched(contrast, solution)
-            if better is solution:
-                return found
-            start, covariance = better.theta, None
-        return None
+    def limits(self, contrasts: Array) -> Limits:
+        se = np.linalg.norm(self.whiten(contrasts), axis=1)
+        return self._searched(contrasts, np.zeros(len(contrasts)))._replace(estimate=contrasts @ self.theta, se=se)
 
-    def _held_at(self, contrast: Array, level: float, near: newton.Solution) -> newton.Solution:
-        """The best fit with the contrast held at `level`."""
-        warm = near.theta + (level - contrast @ near.theta) * lever(near.hessian, contrast)
-        cold = self.base_rate + (level - contrast @ self.base_rate) * lever(self._cold_hessian, contrast)
-        return self._from_either(self.objective, warm, cold, partial(held_step, contrast=contrast))
+    def agrees_with_wald(self, contrast: Array) -> bool:
+        """Whether the likelihood-ratio root at both Wald limits is within 1% of 1.96, judged by one Newton step."""
+        reach = Z95 * np.linalg.norm(self.root @ contrast)
+        contrast = self.own(contrast)
+        direction = self.covariance @ contrast
+        direction /= contrast @ direction
+        for side in (-1, 1):
+            value, gradient, _ = self.objective(self.peak + side * reach * direction, False)
+            free = gradient - (gradient @ direction) * contrast
+            gain = float(free @ self.covariance @ free) / 2
+            if not (gain < 0.1 and abs(self.statistic_root(value - gain) / Z95 - 1) < 0.01):
+                return False
+        return True
 
-    def _from_either(self, objective: Objective, warm: Array, cold: Array, inner: InnerStep) -> newton.Solution:
+    def from_either(self, objective: Objective, warm: Array, cold: Array, inner: InnerStep) -> Solution:
+        """The minimum from the lower start, or from both if that fails."""
         solve = partial(
             newton.minimise, objective, value_tolerance=1e-8, separated=self.separated, inner=inner, max_iterations=100
         )
         values = [objective(start, False).value for start in (warm, cold)]
         if not np.isfinite(min(values)):
-            return newton.Solution(warm, np.inf, self._peak.hessian, False, [])
+            return Solution(warm, np.inf, self.at_peak.hessian, False, [])
         first, second = (warm, cold) if values[0] <= values[1] else (cold, warm)
         solution = solve(first)
         if not solution.converged and np.isfinite(max(values)):
             solution = min(solution, solve(second), key=lambda found: found.value)
         return solution
 
-    @cached_property
-    def _cold_hessian(self) -> Array:
-        return self.objective(self.base_rate, True).hessian
-
-    def _other_starts(self, theta: Array, scatter: float) -> list[Array]:
-        assert isinstance(self.objective, Jeffreys)
-        searches = 3 * theta.size  # two limits and a test for each term
-        return self.objective.other_starts(theta, searches, (self.theta, scatter * self._root))
-
-    def _searched(self, contrast: Array, solution: newton.Solution) -> newton.Solution:
-        """Firth's held fit can have several maxima too, and stopping at a low one makes the interval too short."""
-        if not (self._has_rivals(contrast) and np.isfinite(solution.value)):
-            return solution
-        level, along = contrast @ solution.theta, lever(self._peak.hessian, contrast)
-        # Far from the peak the rival maxima lie far apart, so starts are scattered in proportion to the distance.
-        reach = max(abs(level - contrast @ self.theta) / np.linalg.norm(self._root @ contrast), 1.0)
-        if not (starts := self._other_starts(solution.theta, reach)):
-            return solution
-        # Starts return to the level by this fit's cheapest move and the peak's in turn. Each finds other maxima.
-        levers = cycle([lever(self.objective(solution.theta, True).hessian, contrast), along])
-        starts = [start + (level - contrast @ start) * move for start, move in zip(starts, levers)]
-        return best_of(self.objective, solution, starts, partial(held_step, contrast=contrast))
-
-    def _statistic_root(self, value: float) -> float:
-        return math.sqrt(max(2 * (value - self._peak.value), 0))
-
-    def _limit(self, contrast: Array, side: int, guess: float, near: newton.Solution) -> float:
-        """The distance to the limit on one side, by safeguarded Newton steps on that distance."""
-        centre, rivals = float(contrast @ self.theta), self._has_rivals(contrast)
-        inside, outside, distance, doubts = 0.0, math.inf, guess, 8 if rivals else 0
-        for _ in range(100):
-            found = self._held_at(contrast, centre + side * distance, near)
-            if abs(self._statistic_root(found.value) - Z95) < _ROOT_TOLERANCE or outside - inside < 1e-6 * distance:
-                better = self._searched(contrast, found)
-                if better is not found and self._statistic_root(better.value) < Z95:
-                    found, outside = better, math.inf
-            root = self._statistic_root(found.value)
-            inside, outside = (distance, outside) if root < Z95 else (inside, distance)
-            proposal = math.nan
-            if found.path:
-                near = found if root < Z95 or not rivals else near  # outside, it may be a poor local maximum
-                slope = side * float(found.path[-1][2] @ lever(found.hessian, contrast))
-                proposal = distance + (Z95 - root) * root / slope if slope > 0 and root > 1e-3 else math.nan
-            if abs(root - Z95) < _ROOT_TOLERANCE and math.isfinite(proposal):
-                return proposal
-            if doubts and root < Z95 and proposal > outside:  # that bound may have come from a poor local maximum
-                outside, doubts = math.inf, doubts - 1
-            if outside - inside < 1e-10 * distance:
-                return distance if rivals or abs(root - Z95) < 0.01 else math.nan  # a jump means a failed solve
-            ceiling = min(outside, 3 * distance)
-            distance = proposal if inside < proposal < ceiling else (inside + ceiling) / 2
-        return math.nan
-
-    def agrees_with_wald(self, contrast: Array, se: float) -> bool:
-        """Whether the likelihood-ratio root at both Wald limits is within 1% of 1.96, judged by one Newton step."""
-        contrast = self._own(contrast)
-        along = self._covariance @ contrast
-        along /= contrast @ along
-        for side in (-1, 1):
-            value, gradient, _ = self.objective(self.theta + side * Z95 * se * along, False)
-            free = gradient - (gradient @ along) * contrast
-            gain = float(free @ self._covariance @ free) / 2
-            if not (gain < 0.1 and abs(self._statistic_root(value - gain) / Z95 - 1) < 0.01):
-                return False
-        return True
-
-    def deviance(self, contrasts: Array) -> float:
-        """The likelihood-ratio statistic for all of these independent contrasts of the slopes being zero."""
+    def _least_value(self, contrasts: Array) -> float:
+        """With these independent contrasts of the slopes at zero."""
         if not len(contrasts):
-            return 0.0
-        own = self._own(contrasts)
-        free = linear.complement(own.T)
+            return self.at_peak.value
+        free = linear.complement(self.own(contrasts).T)
 
         def restricted(within: Array, with_hessian: bool) -> Point:
             value, gradient, hessian = self.objective(free @ within, with_hessian)
             return Point(value, gradient @ free, free.T @ hessian @ free if with_hessian else hessian)
 
-        working = free.T @ self._peak.hessian @ free
-        warm = linear.solve(linear.damped_cholesky(working), self._peak.hessian @ self.theta @ free)
-        cold, solution = self.base_rate @ free, None
+        working = free.T @ self.at_peak.hessian @ free
+        warm = linear.solve(linear.damped_cholesky(working), self.at_peak.hessian @ self.peak @ free)
+        solution = None
         if not self.separated and np.isfinite(restricted(warm, False).value):
             solution = newton.minimise(restricted, warm, working, value_tolerance=1e-8)
         if solution is None or not solution.converged:
-            solution = self._from_either(restricted, warm, cold, newton_step)
-        if len(self._switches):
-            starts = [start @ free for start in self._other_starts(free @ solution.theta, 1.5)]
+            solution = self.from_either(restricted, warm, self.base_rate @ free, newton_step)
+        if len(self.switches):
+            starts = [start @ free for start in self.other_starts(free @ solution.theta, 1.5)]
             solution = best_of(restricted, solution, starts)
-        return 2 * (solution.value - self._peak.value)
+        return solution.value
+
+    def test(self, null: Array, assumed: Array) -> JointTest:
+        rise = self._least_value(np.concatenate([assumed, null])) - self._least_value(assumed)
+        return joint_test(max(2 * rise, 0.0), len(null))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SeparatedProfile(Profile):
+    """Where there is no finite MLE."""
+
+    problem: Problem
+    diagnosis: Diagnosis
+    separated = True
+
+    @cached_property
+    def root(self) -> Array:
+        """Of what the overlapping rows determine."""
+        basis = linear.complement(self.diagnosis.null_space)
+        return linear.inverse_root(basis.T @ self.at_peak.hessian @ basis) @ basis.T
+
+    @cached_property
+    def _overlap(self) -> Profile | None:
+        """A finite contrast has the profile of the overlapping rows alone, which is an ordinary one."""
+        if self.problem.classes > 2 or self.diagnosis.kind == "complete":
+            return None
+        rows = self.problem.take(np.flatnonzero(np.logical_not(self.diagnosis.separated)))
+        null = self.diagnosis.null_space
+        kept = independent_terms(Design.of(rows.design.X))
+        dropped = np.setdiff1d(np.arange(self.peak.size), kept)
+        if len(dropped) != null.shape[1]:
+            return None
+        peak = self.peak - null @ np.linalg.solve(null[dropped], self.peak[dropped])
+        rows = rows.take(terms=kept)
+        basis = np.eye(self.peak.size)[:, kept]
+        return Profile(rows.objective, peak[kept], rows.base_rate(), basis, True, self.tested, self.track)
+
+    def limits(self, contrasts: Array) -> Limits:
+        return super().limits(contrasts) if self._overlap is None else self._overlap.limits(contrasts)
+
+    def one_sided_limits(self, contrasts: Array, signs: Array) -> Limits:
+        return self._searched(contrasts, signs)
+
+
+@dataclass(frozen=True, eq=False)
+class _Witness:
+    """An objective that lists each point inside the confidence region that the searches of one request come upon."""
+
+    objective: Objective
+    ceiling: float
+    plausible: list[Array] = field(default_factory=list)
+
+    def __call__(self, theta: Array, with_hessian: bool) -> Point:
+        point = self.objective(theta, with_hessian)
+        if point.value < self.ceiling:
+            self.plausible.append(theta)
+        return point
+
+
+class _Search:
+    """For one contrast: how far each limit lies from the estimate, and the likelihood-ratio root at zero."""
+
+    def __init__(self, profile: Profile, objective: Objective, contrast: Array) -> None:
+        self.profile, self.objective, self.contrast = profile, objective, contrast
+        self.peak = Solution(profile.peak, profile.at_peak.value, profile.at_peak.hessian, True, [])
+        self.centre = float(contrast @ profile.peak)
+        self.se = math.sqrt(contrast @ profile.covariance @ contrast)
+        self.distances = {-1: math.inf, 1: math.inf}
+        self.root_at_zero = 0.0 if profile.tested else math.nan
+        moves = profile.switches
+        variances = ((moves @ self.peak.hessian) * moves).sum(axis=1) * self.se**2
+        self.has_rivals = bool(((moves @ contrast) ** 2 > _BEARS_ON**2 * variances).any())
+
+    def run(self, sign: float) -> None:
+        """`sign` is the side on which the contrast diverges. With NaN, any value of it reaches the supremum."""
+        if math.isnan(sign):
+            return
+        theta = self.peak.theta
+        direction = self.profile.covariance @ self.contrast / self.se**2
+        reach = self._separated_reach(sign) if self.profile.separated else Z95 * self.se
+        bend = np.zeros_like(direction)
+        for side in {-1, 1} - {sign}:
+            found = self._quickly(theta + side * reach * direction + reach**2 * bend, Z95)
+            if found is None:
+                self.distances[side] = self._safeguarded(side, reach, self.peak)
+                continue
+            distance = float(self.contrast @ (found.theta - theta))
+            self.distances[side] = side * distance
+            if not self.profile.separated:  # the ridge's bend and skew on one side predict those on the other
+                bend = (found.theta - theta - distance * direction) / distance**2
+                reach = reach**2 / abs(distance)
+        if not self.profile.tested:
+            return
+        start = theta - self.centre * direction + min(self.centre**2, 9 * reach**2) * bend
+        if (found := self._quickly(start, None)) is not None:
+            self.root_at_zero = math.sqrt(2 * max(found.rise, 0))
+        else:
+            self.root_at_zero = self.profile.statistic_root(self._best_maximum(self._fit_at(0.0, self.peak)).value)
+
+    def widen(self, plausible: list[Array]) -> None:
+        """Follow a limit further if the search for any other came upon a plausible fit beyond it."""
+        moves = np.array([self.peak.theta, *plausible]) @ self.contrast - self.centre
+        for side, distance in self.distances.items():
+            furthest = (side * moves).argmax()
+            reached = side * moves[furthest]
+            if reached > (1 + _OVERTAKEN) * distance:
+                near = self.peak._replace(theta=plausible[furthest - 1])
+                self.distances[side] = float(np.fmax(reached, self._safeguarded(side, reached, near)))
+                if side * self.centre < 0 and self.profile.tested:
+                    root = self.profile.statistic_root(self._fit_at(0.0, near).value)
+                    self.root_at_zero = min(self.root_at_zero, root)
+
+    def _separated_reach(self, sign: float) -> float:
+        """Back from infinity the loss grows by a factor of e with each Newton step's length."""
+        wald = Z95 * self.se
+        step = abs(float(self.contrast @ self.profile.covariance @ self.profile.at_peak.gradient))
+        if sign and 0 < step < wald / 10:
+            return 2 * step * math.log(wald / step)
+        return min(wald, max(abs(self.centre), float(np.linalg.norm(self.contrast))))
+
+    def _quickly(self, start: Array, root: float | None) -> Constrained | None:
+        peak = Constrained(self.peak.theta, self.peak.value)
+        covariance = None if self.profile.separated else self.profile.covariance
+        for _ in range(_RIVAL_ROUNDS):
+            found = quick_solve(self.objective, peak, self.contrast, start, covariance, root)
+            if found is None:
+                return None
+            solution = self.peak._replace(theta=found.theta, value=peak.rise + found.rise - 1e-5)
+            better = self._best_maximum(solution)
+            if better is solution:
+                return found
+            start, covariance = better.theta, None
+        return None
+
+    def _moved(self, theta: Array, level: float, hessian: Array) -> Array:
+        return theta + (level - self.contrast @ theta) * cheapest_direction(hessian, self.contrast)
+
+    def _fit_at(self, level: float, near: Solution) -> Solution:
+        warm = self._moved(near.theta, level, near.hessian)
+        cold = self._moved(self.profile.base_rate, level, self.profile.cold_hessian)
+        return self.profile.from_either(self.objective, warm, cold, partial(constrained_step, contrast=self.contrast))
+
+    def _best_maximum(self, solution: Solution) -> Solution:
+        """Firth's constrained fit can have several maxima too, and stopping at a low one shortens the interval."""
+        if not (self.has_rivals and np.isfinite(solution.value)):
+            return solution
+        level = self.contrast @ solution.theta
+        # Far from the peak the rival maxima lie far apart, so starts are scattered in proportion to the distance.
+        starts = self.profile.other_starts(solution.theta, max(abs(level - self.centre) / self.se, 1.0))
+        if not starts:
+            return solution
+        # Starts return to the level by this fit's cheapest move and the peak's in turn. Each finds other maxima.
+        hessians = cycle([self.objective(solution.theta, True).hessian, self.peak.hessian])
+        starts = [self._moved(start, level, hessian) for start, hessian in zip(starts, hessians)]
+        return best_of(self.objective, solution, starts, partial(constrained_step, contrast=self.contrast))
+
+    def _safeguarded(self, side: int, distance: float, near: Solution) -> float:
+        """From a guess, the distance to the limit on one side, by Newton's steps within a bracket."""
+        inside, outside = 0.0, math.inf
+        reopenings = _MOST_REOPENINGS if self.has_rivals else 0
+        for _ in range(100):
+            found = self._fit_at(self.centre + side * distance, near)
+            root = self.profile.statistic_root(found.value)
+            if abs(root - Z95) < ROOT_TOLERANCE or outside - inside < 1e-6 * distance:
+                better = self._best_maximum(found)
+                if better is not found and self.profile.statistic_root(better.value) < Z95:
+                    found, outside = better, math.inf
+                    root = self.profile.statistic_root(found.value)
+            if root < Z95:
+                inside = distance
+            else:
+                outside = distance
+
+            proposal = math.nan
+            if found.path:
+                if root < Z95 or not self.has_rivals:  # outside, it may be a poor local maximum
+                    near = found
+                gradient = found.path[-1][2]
+                slope = side * float(gradient @ cheapest_direction(found.hessian, self.contrast))
+                if slope > 0 and root > 1e-3:
+                    proposal = distance + (Z95 - root) * root / slope
+            if abs(root - Z95) < ROOT_TOLERANCE and math.isfinite(proposal):
+                return proposal
+
+            if reopenings and root < Z95 and proposal > outside:  # that bound may have come from a poor local maximum
+                outside = math.inf
+                reopenings -= 1
+            if outside - inside < 1e-10 * distance:
+                return distance if self.has_rivals or abs(root - Z95) < 0.01 else math.nan  # a jump is a failed solve
+            ceiling = min(outside, 3 * distance)
+            distance = proposal if inside < proposal < ceiling else (inside + ceiling) / 2
+        return math.nan

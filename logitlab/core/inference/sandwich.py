@@ -1,4 +1,4 @@
-"""Sandwich errors: HC0, and CR2 with Satterthwaite's degrees of freedom (Bell and McCaffrey).
+"""Sandwich errors: HC0, and CR2 with Satterthwaite's degrees of freedom (Bell and McCaffrey 2002).
 
 Rows are whitened by the fit's own covariance, so that the hat matrix is U U' and the bread is the identity.
 """
@@ -13,13 +13,20 @@ import numpy as np
 from logitlab.core import likelihood
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
-from logitlab.core.problem import Problem
+from logitlab.core.inference.uncertainty import (
+    Z95,
+    JointTest,
+    Limits,
+    Uncertainty,
+    joint_test,
+    quantile,
+    symmetric_limits,
+    two_sided_p,
+)
 from logitlab.core.softmax import with_reference
 
 _BATCH_CELLS = 2**20
-_EIGEN_WORK = (
-    1e9  # the sum of cubed cluster sizes; past it, CR2 is taken on Pearson residuals, which needs no such step
-)
+_EIGEN_WORK = 1e9  # the sum of cubed cluster sizes; past it, CR2 is taken on Pearson residuals, which is cheaper
 _PAIRED_WORK, _PAIRED_UNITS = 2e9, 1000  # past either, the degrees of freedom treat clusters' residuals as independent
 _MANY_UNITS = 50  # rows with binomial totals from which HC0 needs no correction
 _LEAST_SEEN = 0.8  # of a contrast's variance, that residuals must be able to show; a lone cluster's own level has none
@@ -35,10 +42,6 @@ class _Batch(NamedTuple):
     spread: Array  # of the residuals, if the model is right: the sampling weight, or one
 
 
-def has_sampling_weights(problem: Problem) -> bool:
-    return problem.weights is not None and problem.counts is None
-
-
 def _inverse_roots(matrices: Array) -> Array:
     values, vectors = np.linalg.eigh(matrices)
     largest = np.maximum(values[..., -1:], 1e-4)
@@ -47,11 +50,29 @@ def _inverse_roots(matrices: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Sandwich:
+class Sandwich(Uncertainty):
     """Without clusters, a row with a count of 3 is three observations."""
 
-    fit: Fit
+    fit: Fit  # with the uncertainty that trusts the model
     clusters: Array | None
+    method: str
+    joint_tests = "robust Wald tests"
+
+    @property
+    def theta(self) -> Array:  # type: ignore[override]
+        return self._model.theta
+
+    @property
+    def tested(self) -> bool:  # type: ignore[override]
+        return self._model.tested
+
+    @property
+    def _model(self) -> Uncertainty:
+        return self.fit.uncertainty
+
+    @property
+    def _is_sampled(self) -> bool:
+        return self.fit.problem.observations.has_sampling_weights
 
     @cached_property
     def _members(self) -> list[Array]:
@@ -68,15 +89,14 @@ class Sandwich:
 
     @property
     def is_corrected(self) -> bool:
-        problem = self.fit.problem
         few = self.clusters is not None and self.units < _MANY_UNITS
-        return few or problem.groups is not None or has_sampling_weights(problem)
+        return few or self.fit.problem.observations.groups is not None or self._is_sampled
 
     def _whitened(self, rows: Array) -> tuple[Array, Array, Array]:
         """U, the residuals and the outcome's variance. With several classes, a row has an entry for each."""
-        problem, root = self.fit.problem, self.fit.root
+        problem, root = self.fit.problem, self._model.root
         X, scale = problem.design.dense(rows), np.sqrt(problem.w[rows])[:, None]
-        scores = self.fit.theta.reshape(-1, X.shape[1]) @ X.T - sum(self.fit.shifts.values())
+        scores = self.theta.reshape(-1, X.shape[1]) @ X.T
         if problem.classes == 2:
             z = scores[0] + (0 if problem.offset is None else problem.offset[rows])
             variance = np.maximum(likelihood.curvature(z), 1e-200)[:, None]
@@ -110,10 +130,10 @@ class Sandwich:
                 rows, count = members[first : first + step].ravel(), len(members[first : first + step])
                 white, residuals, variance = self._whitened(rows)
                 spread = np.ones_like(residuals)
-                if has_sampling_weights(problem):
+                if self._is_sampled:
                     spread = spread * problem.w[rows, None]
-                elif self.clusters is None and problem.counts is not None:
-                    residuals = residuals / np.sqrt(problem.counts[rows, None])
+                elif self.clusters is None and problem.observations.counts is not None:
+                    residuals = residuals / np.sqrt(problem.observations.counts[rows, None])
                 white = white.reshape(count, -1, white.shape[2])
                 adjusted = self._adjusted(white, variance.reshape(count, -1))
                 yield _Batch(white, adjusted, *(part.reshape(count, -1) for part in (residuals, variance, spread)))
@@ -121,14 +141,15 @@ class Sandwich:
     @cached_property
     def _sums(self) -> Array:
         """The meat, and its expectation if the model is right."""
-        size = len(self.fit.root)
-        meat, expected = np.zeros((size, size)) if self.fit.sandwich else np.eye(size), np.zeros((size, size))
+        size = len(self._model.root)
+        expected = np.zeros((size, size))
+        meat = np.zeros((size, size)) if self._model.is_mle else np.eye(size)
         for batch in self._batches():
             scores = np.einsum("gir,gi->gr", batch.adjusted, batch.residuals)
             white = batch.white.reshape(-1, size)
             meat += scores.T @ scores
             expected += (white.T * batch.spread.ravel()) @ white
-            if not self.fit.sandwich:
+            if not self._model.is_mle:
                 # What a penalty adds to the curvature, I - U'U, stays as uncertainty. A cell with no events has only
                 # small residuals, so each row also gets those of Firth's pseudo-rows.
                 pseudo = (white**2).sum(axis=1) / (2 * batch.variance.ravel())
@@ -137,15 +158,14 @@ class Sandwich:
 
     @cached_property
     def root(self) -> Array:
-        """Like `fit.root`."""
         values, vectors = np.linalg.eigh(self._sums[0])
-        return (vectors * np.sqrt(np.maximum(values, 0))).T @ self.fit.root
+        return (vectors * np.sqrt(np.maximum(values, 0))).T @ self._model.root
 
     def degrees_of_freedom(self, contrasts: Array) -> Array:
         """NaN for a contrast that rests on one cluster, whose residuals cannot show how it varies."""
         if not self.is_corrected:
             return np.full(len(contrasts), np.inf)
-        targets, expected = self.fit.root @ contrasts.T, self._sums[1]
+        targets, expected = self._model.root @ contrasts.T, self._sums[1]
         paired = self.units <= _PAIRED_UNITS and self.units**2 * targets.size <= _PAIRED_WORK
         trace, squares, kept = np.zeros(len(contrasts)), np.zeros(len(contrasts)), []
         for batch in self._batches():
@@ -164,6 +184,30 @@ class Sandwich:
             covariance = np.diag(np.concatenate([own[:, k] for *_, own in kept])) + half + half.T
             trace[k], squares[k] = covariance.trace(), (covariance**2).sum()
         df = np.maximum(trace**2 / np.maximum(squares, 1e-300), 1.0)
-        least = _LEAST_SEEN / 4 if has_sampling_weights(self.fit.problem) else _LEAST_SEEN  # CR2 is then not exact
+        least = _LEAST_SEEN / 4 if self._is_sampled else _LEAST_SEEN  # CR2 is then not exact
         seen = trace >= least * (targets * (expected @ targets)).sum(axis=0)
-        return np.where(seen, df, np.nan) if self.fit.sandwich else df
+        return np.where(seen, df, np.nan) if self._model.is_mle else df
+
+    def limits(self, contrasts: Array) -> Limits:
+        df = self.degrees_of_freedom(contrasts)
+        se = np.where(np.isnan(df), np.nan, np.linalg.norm(self.whiten(contrasts), axis=1))
+        estimate = contrasts @ self.theta
+        if self._model.is_mle:
+            return symmetric_limits(estimate, se, df, self.tested)
+        from scipy.special import ndtri
+
+        # A penalised fit's limits are skewed for a reason, so they are stretched by the design effect (Rao and Scott).
+        plain = self._model.limits(contrasts)
+        effect = se / plain.se
+        lower, upper = estimate + (np.array([plain.lower, plain.upper]) - estimate) * effect * quantile(df) / Z95
+        p_value = two_sided_p(ndtri(plain.p_value / 2) / effect, df)
+        return plain._replace(se=se, lower=lower, upper=upper, p_value=p_value, df=df)
+
+    def wald_test(self, contrasts: Array) -> JointTest:
+        """Hotelling's T-squared (Tipton and Pustejovsky 2015), with the contrasts' mean degrees of freedom."""
+        count, chi2 = len(contrasts), super().wald_test(contrasts).chi2
+        df = float(self.degrees_of_freedom(contrasts).mean())
+        if np.isinf(df):
+            return joint_test(chi2, count)
+        left = df - count + 1
+        return joint_test(chi2 * left / df, count, left) if left > 0 else JointTest(np.nan, np.nan)

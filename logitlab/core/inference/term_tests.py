@@ -1,26 +1,31 @@
-"""Type II likelihood-ratio tests: each term of the formula, in the model without the interactions that contain it."""
+"""Type II tests: each term of the formula, in the model without the interactions that contain it."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple
 
 import numpy as np
 
 from logitlab.core.compiled import Array
+from logitlab.core.design import Design
 from logitlab.core.fit import Fit
-from logitlab.core.inference import intervals
+from logitlab.core.inference.profile import Profile
 from logitlab.core.layout import Block
+from logitlab.core.priors.roles import roles_of
+from logitlab.store.records import Real, Record, Shared
+from logitlab.words import of_intervals
 
 _RANK = 1e-6  # a singular value below this is zero, as for aliasing
+_MOST_TERMS = 500  # of a fit whose tests cost more than its own solve
 
 
-class TermTest(TypedDict):
-    term: str
-    chi2: float
-    df: int
-    p_value: float
+class TermTest(Record, kw_only=True):
+    term: Shared[str]
+    chi2: Shared[Real]
+    df: Shared[int]
+    p_value: Shared[Real]
 
 
 class TermTests(NamedTuple):
@@ -28,33 +33,39 @@ class TermTests(NamedTuple):
     note: str  # what the tests are, or why there are none
 
 
-def _why_none(fit: Fit, method: str) -> str | None:
+def why_no_tests(fit: Fit) -> str | None:
+    own = fit.uncertainty
     if fit.parts:
-        return "Each class was fitted on its own, so there is no one likelihood to test. Use multiclass=softmax."
-    if reason := intervals.why_none(fit):
-        return reason
-    if fit.completed:
-        return "A likelihood-ratio test does not carry the uncertainty of imputed values. Use the pooled intervals."
-    if fit.profile is None:
+        return of_intervals.NO_TESTS_BY_CLASS
+    if own.reason is not None:
+        return own.reason.text
+    if not own.tested:
         return (
-            "A prior shrinks the terms, so a likelihood-ratio test does not hold. Use strategy=mle or strategy=firth."
+            of_intervals.NO_TESTS_WHEN_SEPARATED if fit.status == "no_finite_mle" else of_intervals.NO_TESTS_UNDER_PRIOR
         )
-    if intervals.is_robust(fit, method):
-        return "A likelihood-ratio test trusts the model's own variance, which sandwich and design-based errors do not."
-    if fit.status == "no_finite_mle" and fit.diagnosis.kind == "complete":
-        return "Under complete separation the likelihood ratio is not chi-squared. Use strategy=firth."
+    if not own.is_mle and not isinstance(own, Profile) and (~roles_of(fit.whole).level).sum() > _MOST_TERMS:
+        return of_intervals.no_tests_past(_MOST_TERMS)
     return None
 
 
 @dataclass(frozen=True, eq=False)
 class _Submodels:
-    """A submodel is the span of some directions of theta. It keeps the whole model's penalty, if there is one."""
+    """A submodel is the span of some directions of theta. It keeps the whole model's penalty, and its groups."""
 
     fit: Fit
 
-    def direction_of(self, values: Array) -> Array:
+    @cached_property
+    def _size(self) -> int:
+        """The fitted terms before the groups' levels."""
+        return self.fit.problem.design.terms - int(roles_of(self.fit.whole).level.sum())
+
+    @cached_property
+    def _design(self) -> Design:
+        return self.fit.problem.take(terms=np.arange(self._size)).design
+
+    def _direction_of(self, values: Array) -> Array:
         """The direction of theta whose log-odds are these values."""
-        design = self.fit.problem.design
+        design = self._design
         direction = np.linalg.lstsq(design.gram(), design.transposed(values - values.mean()), rcond=None)[0]
         direction[0] = 0
         return direction / max(float(np.linalg.norm(direction)), 1.0)
@@ -63,53 +74,58 @@ class _Submodels:
     def directions(self) -> Array:
         """One for each term. An aliased term has one too, and counts once the terms that explain it are dropped."""
         whole = self.fit.whole.design
-        directions = self.fit.spread_out(np.eye(self.fit.problem.design.terms), 0.0).T
-        for term in self.fit.diagnosis.aliased:
-            directions[term] = self.direction_of(whole.times(np.arange(whole.terms) == term))
+        directions = self.fit.spread_out(np.eye(self._size), 0.0).T
+        for term in self.fit.diagnosis.aliased if self.fit.whole is not self.fit.problem else ():
+            directions[term] = self._direction_of(whole.times(np.arange(whole.terms) == term))
         return directions
 
-    def deviance(self, directions: Array) -> tuple[float, int]:
-        """Against the whole model, with the number of coefficients that the submodel lacks."""
-        assert self.fit.profile is not None
-        _, values, axes = np.linalg.svd(directions)
-        lacking = np.kron(np.eye(self.fit.problem.classes - 1), axes[(values > _RANK).sum() :])
-        return self.fit.profile.deviance(lacking), len(lacking)
+    def straight_line(self, block: Block, lines: Mapping[str, Array]) -> Array | None:
+        """The direction of a spline's straight line, if its basis holds one and something more."""
+        if block.stop - block.start < 2 or not (block.bend or block.name in lines):
+            return None
+        if block.bend:
+            return self.directions[block.start]
+        values = lines[block.name]
+        line = self._direction_of(values / (values.std() or 1))
+        fitted = self._design.times(line)
+        return line if fitted.std() and np.corrcoef(fitted, values)[0, 1] > 1 - _RANK**1.5 else None
+
+    def _on_theta(self, contrasts: Array) -> Array:
+        problem = self.fit.problem
+        padded = np.pad(contrasts, ((0, 0), (0, problem.design.terms - self._size)))
+        return np.kron(np.eye(problem.classes - 1), padded)
+
+    def test(self, name: str, smaller: Array, larger: Array) -> TermTest:
+        """Each submodel is given by its directions."""
+        assumed = _orthogonal_to(larger)
+        null = self._on_theta(_orthogonal_to(np.concatenate([smaller, assumed])))
+        chi2, p_value = self.fit.uncertainty.test(null, self._on_theta(assumed)) if len(null) else (0.0, math.nan)
+        return TermTest(term=name, chi2=chi2, df=len(null), p_value=p_value)
 
 
-def _test(name: str, smaller: tuple[float, int], larger: tuple[float, int]) -> TermTest:
-    from scipy.special import chdtrc
-
-    chi2, df = max(smaller[0] - larger[0], 0.0), smaller[1] - larger[1]
-    return {"term": name, "chi2": chi2, "df": df, "p_value": float(chdtrc(df, chi2)) if df else math.nan}
-
-
-def _straight_line(models: _Submodels, block: Block, lines: Mapping[str, Array]) -> Array | None:
-    """The direction of a spline's straight line, if its basis holds one and something more."""
-    if block.stop - block.start < 2 or not (block.bend or block.name in lines):
-        return None
-    if block.bend:
-        return models.directions[block.start]
-    values = lines[block.name]
-    line = models.direction_of(values / (values.std() or 1))
-    fitted = models.fit.problem.design.times(line)
-    return line if fitted.std() and np.corrcoef(fitted, values)[0, 1] > 1 - _RANK**1.5 else None
+def _orthogonal_to(directions: Array) -> Array:
+    if (np.count_nonzero(directions, axis=1) <= 1).all():
+        return np.eye(directions.shape[1])[~directions.any(axis=0)]
+    _, values, axes = np.linalg.svd(directions)
+    return axes[(values > _RANK).sum() :]
 
 
-def term_tests(fit: Fit, method: str = "auto", lines: Mapping[str, Array] | None = None) -> TermTests:
+def term_tests(fit: Fit, lines: Mapping[str, Array]) -> TermTests:
     """`lines` gives, for a spline whose basis has no straight line of its own, its column in the fit's rows."""
-    if reason := _why_none(fit, method):
+    if reason := why_no_tests(fit):
         return TermTests([], reason)
-    assert fit.profile is not None and fit.whole.layout is not None
-    blocks, models, rows = fit.whole.layout.blocks, _Submodels(fit), []
+    assert fit.whole.layout is not None
+    # A smooth's bends are shrunk whatever the prior on the slopes, so no test of them holds.
+    blocks = [block for block in fit.whole.layout.blocks if block.kind not in ("group", "curve")]
+    models, rows = _Submodels(fit), []
     for block in blocks:
-        present = np.ones(fit.whole.design.terms, bool)
+        present = np.ones(len(models.directions), bool)
         for other in blocks:
             present[other.terms] = not set(block.factors) < set(other.factors)
-        larger = (0.0, 0) if present.all() else models.deviance(models.directions[present])
+        larger = models.directions[present]
         present[block.terms] = False
-        rows.append(_test(block.name, models.deviance(models.directions[present]), larger))
-        if (line := _straight_line(models, block, lines or {})) is not None:
-            straight = models.deviance(np.vstack([models.directions[present], line]))
-            rows.append(_test(f"{block.name} (nonlinear)", straight, larger))
-    kind = "penalised likelihood-ratio" if fit.profile.penalised else "likelihood-ratio"
-    return TermTests(rows, f"Type II {kind} tests: each term is tested without the interactions that contain it.")
+        smaller = models.directions[present]
+        rows.append(models.test(block.name, smaller, larger))
+        if (line := models.straight_line(block, lines)) is not None:
+            rows.append(models.test(f"{block.name} (nonlinear)", np.vstack([smaller, line]), larger))
+    return TermTests(rows, of_intervals.tests_described(fit.uncertainty.joint_tests))

@@ -1,0 +1,207 @@
+"""What a fit says of its coefficients, each part computed when it is first read."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from logitlab.core import linear
+from logitlab.core.compiled import Array
+from logitlab.core.fit import Fit
+from logitlab.core.inference import intervals
+from logitlab.core.inference.pooling import Pool
+from logitlab.core.inference.profile import Tracker
+from logitlab.core.inference.sandwich import Sandwich
+from logitlab.core.inference.term_tests import TermTests, term_tests
+from logitlab.core.inference.uncertainty import Covariance
+from logitlab.core.layout import Layout
+from logitlab.core.predictor import Predictor
+from logitlab.data.dataset import Dataset
+from logitlab.data.encoding import Encoding
+from logitlab.model.coefficients import Coefficient, Group, coefficient_rows, groups_of
+from logitlab.model.effects import MarginalEffect, marginal_effects
+from logitlab.model.estimates import Estimates
+from logitlab.model.influential import RowInfluence
+from logitlab.model.scorer import Scorer
+from logitlab.model.structure import Structure
+from logitlab.words import of_intervals
+from logitlab.words.findings import Finding
+
+_MOST_FULL_TERMS = 500  # a full covariance is kept up to here
+_MANY_LEVELS = 50  # past that, a category or group this wide is kept level by level
+_MOST_DRAWN_NUMBERS, _LEAST_DRAWS = 400_000, 200
+_DECIMALS = 4  # of a level's log-odds: far finer than the data can determine
+
+
+def _many_levels(layout: Layout) -> Array:
+    """A mask over the terms."""
+    mask = np.zeros(len(layout.terms), bool)
+    for block in layout.blocks:
+        mask[block.terms] = block.kind in ("levels", "group") and block.stop - block.start > _MANY_LEVELS
+    return mask
+
+
+def _with_full_spread(fit: Fit) -> Predictor:
+    problem, root = fit.problem, fit.uncertainty.root
+    per_unit = root.reshape(len(root), problem.classes - 1, -1) / np.append(1, problem.design.scale)
+    centre = fit.spread_out(np.append(0, problem.design.centre), 0.0)[1:]
+    spread = linear.as_lower(fit.spread_out(per_unit, 0.0).reshape(len(root), -1))
+    df = np.inf
+    if isinstance(fit.uncertainty, Sandwich | Pool):
+        df = float(np.fmin.reduce(intervals.coefficient_limits(fit).df, axis=None))
+    return replace(fit.predictor, centre=centre, spread=spread, df=df if np.isfinite(df) else None)
+
+
+def _with_spread_by_level(fit: Fit, layout: Layout) -> Predictor:
+    """Each level keeps its variance and its covariance with the other terms; given those, levels are independent."""
+    levels, design = _many_levels(layout), fit.problem.design
+    others = np.flatnonzero(~levels)
+    too_many = len(others) * len(levels) > 2 * _MOST_FULL_TERMS**2
+    if too_many or fit.problem.classes > 2 or not isinstance(fit.uncertainty, Covariance):
+        return fit.predictor
+    scale = np.append(1, design.scale)
+    centre = np.where(levels[1:], 0.0, design.centre)  # centring a level would tie it to every other
+    contrasts = np.zeros((len(others), len(levels)))
+    contrasts[np.arange(len(others)), others] = 1 / scale[others]
+    contrasts[0, 1:] = (centre - design.centre) / design.scale
+    factor = fit.uncertainty.factor
+    solved = factor.solve(contrasts)
+    covariances = solved / scale
+    covariances[:, 0] = solved @ contrasts[0]
+    root = linear.inverse_root(covariances[:, others]) @ covariances
+    remaining = np.maximum(factor.variances / scale**2 - (root**2).sum(axis=0), 0)
+    root[:, levels] = root[:, levels].round(_DECIMALS)
+    level_sds = np.where(levels, np.sqrt(remaining).round(_DECIMALS), 0.0)
+    return replace(fit.predictor, centre=centre, spread=root, level_sds=level_sds)
+
+
+def with_fewer_draws(predictor: Predictor, layout: Layout) -> Predictor:
+    """With levels by the hundred, an even share of the draws, moved to the mean of them all."""
+    draws, levels = predictor.draws, _many_levels(layout)
+    if draws is None or draws.size <= _MOST_DRAWN_NUMBERS or not levels.any():
+        return predictor
+    wanted = min(len(draws), max(_LEAST_DRAWS, _MOST_DRAWN_NUMBERS // draws[0].size))
+    kept = draws[np.linspace(0, len(draws) - 1, wanted).astype(int)]
+    kept += draws.mean(axis=0) - kept.mean(axis=0)
+    kept[..., levels] = kept[..., levels].round(_DECIMALS)
+    return replace(predictor, draws=kept)
+
+
+def _has_covariance(fit: Fit) -> bool:
+    return fit.uncertainty.reason is None and fit.draws is None
+
+
+def _with_limits(fit: Fit, layout: Layout) -> Predictor:
+    """With the fit's uncertainty, in a size that a saved model can hold."""
+    if fit.status != "converged" or not _has_covariance(fit):
+        return with_fewer_draws(fit.predictor, layout)
+    return _with_spread_by_level(fit, layout) if fit.problem.size > _MOST_FULL_TERMS else _with_full_spread(fit)
+
+
+class Inference:
+    """Risks have the limits of the fit itself. All else is of its unshrunk twin, if it has one."""
+
+    def __init__(
+        self, data: Dataset, fit: Fit, encoding: Encoding, interval: str = "auto", track: Tracker = iter
+    ) -> None:
+        self._data, self._fit, self._encoding = data, fit, encoding
+        clusters = fit.problem.observations.groups
+        if clusters is None and data.grouped and not fit.rebalanced:
+            clusters = data.units
+        self._request = intervals.Request(interval, clusters, track=track)
+        if interval != "auto":
+            self.for_effects  # noqa: B018, since an interval that does not apply is refused at once
+
+    @cached_property
+    def _structure(self) -> Structure:
+        return Structure(self._encoding)
+
+    @cached_property
+    def for_effects(self) -> Fit:
+        return intervals.for_effects(self._fit, self._request)
+
+    @cached_property
+    def _for_risks(self) -> Fit:
+        """Only its covariance or its draws are read, so nothing is profiled."""
+        interval = "sandwich" if self._request.interval == "sandwich" else "auto"
+        if intervals.is_shrunk(self._fit):
+            return intervals.with_intervals(self._fit, replace(self._request, interval=interval))
+        return self.for_effects
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return _with_limits(self._for_risks, self._encoding.layout)
+
+    @property
+    def risks_withheld(self) -> bool:
+        return intervals.why_none(self._for_risks) is not None
+
+    @property
+    def unshrunk_by(self) -> str | None:
+        found = intervals.unshrunk(self._fit)
+        return None if found is None else found.by
+
+    @cached_property
+    def unshrunk(self) -> Predictor | None:
+        return None if self.unshrunk_by is None else _with_limits(self.for_effects, self._encoding.layout)
+
+    @property
+    def method(self) -> str | None:
+        return intervals.method_of(self.for_effects)
+
+    @property
+    def note(self) -> str | None:
+        """Why there are no intervals."""
+        reason = intervals.why_none(self.for_effects)
+        return None if reason is None else reason.text
+
+    @property
+    def findings(self) -> list[Finding]:
+        found = [intervals.why_none(self.for_effects)]
+        if self.unshrunk_by is not None:
+            found.append(of_intervals.unshrunk_fit(self.unshrunk_by))
+        elif self._fit.details.is_for_risks:
+            found.append(of_intervals.shrunk_for_risks())
+        return [one for one in found if one is not None]
+
+    @property
+    def described(self) -> str:
+        has_limits = not np.isnan(intervals.coefficient_limits(self.for_effects).lower).all()
+        return of_intervals.described(self.method if has_limits else None, self.unshrunk_by)
+
+    @cached_property
+    def coefficients(self) -> list[Coefficient]:
+        shrunk = None if self.unshrunk_by is None else self._fit
+        return coefficient_rows(self._data, self.for_effects, self._structure, shrunk)
+
+    @cached_property
+    def groups(self) -> dict[str, Group]:
+        return groups_of(self._fit, self._structure, self._data.classes)
+
+    def estimates(self, scorer: Scorer) -> Estimates:
+        return Estimates(scorer, self.coefficients, self.unshrunk, self.for_effects)
+
+    @cached_property
+    def term_tests(self) -> TermTests:
+        structure = self._structure
+        bent = [
+            block.name for block in structure.blocks if block.name in structure.position and structure.is_basis(block)
+        ]
+        values = self._encoding.filled(self._data.values) if bent else self._data.values
+        same_rows = len(values) == self._fit.problem.rows
+        return term_tests(self.for_effects, {name: values[:, structure.position[name]] for name in bent if same_rows})
+
+    def marginal_effects(self, scorer: Scorer) -> list[MarginalEffect]:
+        fit = self.for_effects
+        predicts_perfectly = fit.status == "no_finite_mle" and fit.diagnosis.kind == "complete"
+        if len(self._data.classes) > 2 or fit.status in ("failed", "unreliable") or predicts_perfectly:
+            return []
+        return marginal_effects(self._data, self.estimates(scorer))
+
+    @cached_property
+    def influence(self) -> RowInfluence | None:
+        fit = self._fit
+        if fit.rebalanced or len(self._data.classes) > 2 or fit.completed or fit.problem.size > _MOST_FULL_TERMS:
+            return None
+        is_determined = fit.status == "converged" or (fit.status == "no_finite_mle" and fit.diagnosis.kind == "quasi")
+        return RowInfluence(self._data, fit) if is_determined and _has_covariance(fit) else None
