@@ -117,9 +117,7 @@ def test_the_table_gives_odds_ratios_only_for_what_can_change(loans):
         row = rows[f"age: {high} vs {low}", f"owner = {owner}"]
         assert row["odds_ratio"] == pytest.approx(model.contrast(age=(low, high), owner=owner).odds_ratio)
     assert rows["balance: per 1,000", ""]["or_lower"] == pytest.approx(model.coefficients.or_lower["balance"] ** 1000)
-    assert [label for (label, _), row in rows.items() if row["kind"] == "reference"] == [
-        "region: west"
-    ]
+    assert [label for (label, _), row in rows.items() if row["kind"] == "reference"] == ["region: west"]
     assert ("owner: 1 vs 0", f"age = {loans.age.quantile(0.5, 'lower')}") in rows
 
 
