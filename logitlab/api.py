@@ -87,10 +87,4 @@ def track(
     from logitlab.tracking.client import Tracker
 
     with closing(Tracker(TrackingSettings.of({"uri": uri, "experiment": experiment}))) as tracker:
-        if isinstance(fitted, Model):
-            return tracker.track(dict(fitted.report), fitted).id
-        if isinstance(fitted, Study):
-            with TemporaryDirectory() as folder:
-                attachments = {path.name: path.read_bytes() for path in fitted.save(folder)}
-            return tracker.track(dict(fitted.content), attachments=attachments).id
-        return tracker.track(dict(fitted.content), getattr(fitted, "model", None)).id
+        return tracker.track(fitted).id

@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from logitlab.errors import InputError
 from logitlab.store.records import as_json
 
 # Starts that a spreadsheet takes for a formula. A plain signed number is harmless.
@@ -43,30 +42,12 @@ def real(value: Any) -> float:
     return math.nan if value is None else float(value)
 
 
-def write_json(path: Path, content: Mapping[str, Any]) -> None:
+def write_json(path: Path, content: Any) -> None:
     lines = (
         f" {json.dumps(key)}: {json.dumps(item, allow_nan=False, ensure_ascii=False)}"
         for key, item in as_json(content).items()
     )
     write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
-
-
-def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
-    """Read a file whose `format` is `kind`, of this release's version or an earlier one."""
-    try:
-        content = json.loads(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except (ValueError, RecursionError):
-        content = None
-    if not isinstance(content, dict) or content.get("format") != kind:
-        raise InputError(f"{path} is not a {kind} file, or it is damaged.")
-    if content.get("format_version") not in range(1, version + 1):
-        raise InputError(
-            f"{path} has format version {content.get('format_version')}; this logitlab reads up to {version}. "
-            "Upgrade logitlab."
-        )
-    return content
 
 
 def inert(cell: Any) -> Any:

@@ -150,15 +150,6 @@ class Folder:
                     path.unlink()
                 self.path.rmdir()
 
-    @contextmanager
-    def writing(self, names: Sequence[str]) -> Iterator[None]:  # TRANSITION
-        self.check(names)
-        yield
-        self._list([{name: _mark(self.path / name) for name in names}])
-
-    def existing(self, names: Sequence[str]) -> list[Path]:  # TRANSITION
-        return [self.path / name for name in names if (self.path / name).exists()]
-
 
 def _move_or_remove(source: Path, target: Path) -> None:
     if source.exists():

@@ -50,14 +50,21 @@ class Job:
         names = dict.fromkeys(path.relative_to(out.path).parts[0] for path in out.written)
         terminal.say("", f"Files in {self.folder}: {', '.join(names)}")
 
-    def publish(self, write: Callable[[], None], result: Any, **logged: Any) -> None:
-        """`write` saves and prints. It always runs, and the result is tracked only once it has."""
+    def publish(self, outcome: Any, show: Callable[[Any], None]) -> None:
+        """Save and print a model or another outcome, whatever becomes of tracking. It is tracked only after that."""
+
+        def write() -> None:
+            with self.writing() as folder:
+                outcome.write_numbers(folder)
+                show(outcome.content)
+                outcome.write_page(folder)
+
         if self.tracker is None:
             write()
             return
         store = local_store(self.tracker.uri) or redacted(self.tracker.uri)
         try:
-            run = self.tracker.track(dict(result), meanwhile=write, **logged)
+            run = self.tracker.track(outcome, params=self.spec.params, meanwhile=write)
         except TrackingError as error:
             message = f"Tracking in {store} failed: {error}."
             terminal.say(f"{message} The results are safe in {self.folder}.", look="yellow", console=terminal.err)

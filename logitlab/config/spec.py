@@ -200,7 +200,9 @@ class Spec:
 
     @property
     def params(self) -> Changes:
-        """The settings with their defaults filled in, for the tracker."""
+        """The settings with their defaults filled in, for the tracker. A study records its own."""
+        if self.task == "experiment":
+            return {}
         found = {"task": self.task, "seed": self.settings.seed, "data": self.data.name}
         found |= {f"data.{key}": value for key, value in self.data.as_dict().items() if key != "name"}
         if self.task in ("fit", "compare"):
