@@ -28,7 +28,7 @@ def _is_nested(value: Any) -> bool:
 
 
 def _item(value: Any) -> str:
-    is_bare = isinstance(value, str) and re.fullmatch(r"[\w.+-]+", value)
+    is_bare = isinstance(value, str) and re.fullmatch(r"[\w.+:?/*@%-]+( [\w.+:?/*@%-]+)*", value)
     return value if is_bare else _json(value)
 
 
