@@ -16,7 +16,7 @@ from conftest import frame_of, simulate, start
 
 import logitlab
 from logitlab.cli import tracked
-from logitlab.tracking import store
+from logitlab.tracking import database
 from logitlab.tracking.client import store_uri
 
 
@@ -90,19 +90,32 @@ def test_first_runs_at_once_then_a_move_a_report_and_a_deletion(tmp_path, monkey
     assert [child.data.tags["mlflow.parentRunId"] for child in children] == [parent.info.run_id] * 3
 
 
+def test_a_store_that_is_opened_from_elsewhere_keeps_its_artifacts(tmp_path):
+    uri = store_uri({"uri": tmp_path / "home"})
+    client = database.connect(uri, lambda: None)
+    run = client.create_run(database.experiment_id(client, "mine", create=True)).info
+    client.log_text(run.run_id, "kept", "note.txt")
+    for name, place in ("link", os.symlink), ("copy", shutil.copy):
+        (tmp_path / name / "mlartifacts").mkdir(parents=True)
+        place(tmp_path / "home/mlflow.db", tmp_path / name / "mlflow.db")
+        opened = database.connect(store_uri({"uri": tmp_path / name}), lambda: None)
+        assert opened.get_run(run.run_id).info.artifact_uri == run.artifact_uri
+        assert [file.path for file in opened.list_artifacts(run.run_id)] == ["note.txt"]
+
+
 @pytest.mark.parametrize(
     ("revision", "advice"),
     [("451aebb31d03", "mlflow db upgrade"), ("unheard-of", "newer MLflow"), (None, "not MLflow")],
 )
 def test_a_store_of_another_schema_is_left_as_it_is(tmp_path, revision, advice):
-    with closing(sqlite3.connect(path := tmp_path / "mlflow.db")) as database, database:
-        database.execute("CREATE TABLE experiments (name TEXT)")
+    with closing(sqlite3.connect(path := tmp_path / "mlflow.db")) as tables, tables:
+        tables.execute("CREATE TABLE experiments (name TEXT)")
         if revision:
-            database.execute("CREATE TABLE alembic_version (version_num TEXT)")
-            database.execute("INSERT INTO alembic_version VALUES (?)", (revision,))
+            tables.execute("CREATE TABLE alembic_version (version_num TEXT)")
+            tables.execute("INSERT INTO alembic_version VALUES (?)", (revision,))
     before = path.read_bytes()
-    with pytest.raises(store.StoreRefused, match=advice):
-        store.connect(store_uri({"uri": path}), lambda: None)
+    with pytest.raises(database.StoreRefused, match=advice):
+        database.connect(store_uri({"uri": path}), lambda: None)
     assert path.read_bytes() == before
 
 
@@ -137,8 +150,8 @@ def test_ctrl_c_leaves_a_sound_store_and_no_finished_run(tmp_path, moment):
     assert "Traceback" not in process.communicate()[1] and process.returncode == 130
     assert "Tracked in" in start(tmp_path, "data=separable").communicate()[0]
     assert [run.info.run_name for run in runs_in(tmp_path) if run.info.status == "FINISHED"] == ["map on separable"]
-    with closing(sqlite3.connect(tmp_path / "mlflow.db")) as database:
-        assert database.execute("PRAGMA integrity_check").fetchone() == ("ok",)
+    with closing(sqlite3.connect(tmp_path / "mlflow.db")) as tables:
+        assert tables.execute("PRAGMA integrity_check").fetchone() == ("ok",)
 
 
 @pytest.mark.parametrize("fault", ["silent server", "damaged store"])

@@ -1,8 +1,6 @@
 """What a store gets, checked on the staged run, without MLflow."""
 
-import json
 import re
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +22,7 @@ def staged(tmp_path, source, model=None, attachments=None):
     record = record_of(source, scratch, model, {}, attachments or {})
     assert not add_page(record) + record.notes
     paths = [path for one in (record, *record.children) for path in Path(one.folder).iterdir()]
-    return record, json.dumps(asdict(record)) + "".join(path.read_text("utf-8", "replace") for path in paths)
+    return record, repr(record) + "".join(path.read_text("utf-8", "replace") for path in paths)
 
 
 def fitted(cli, frame, *words):
@@ -60,7 +58,7 @@ def test_no_row_is_singled_out_and_the_model_scores_the_same(cli, tmp_path):
     assert all(logged[key] == result[key] for key in ("coefficients", "metrics", "metric_intervals", "settings"))
     scores = logitlab.load(Path(record.folder, "model.json")).score(frame)
     pd.testing.assert_frame_equal(scores, model.score(frame))
-    assert record.signature == {"inputs": ["x0", "x1", "site"], "outputs": list(scores)}
+    assert (record.inputs, record.outputs) == (["x0", "x1", "site"], list(scores))
 
 
 @pytest.mark.parametrize("setting", ["eval.centres=ward", "eval.time=day", "eval.bootstrap=20"])

@@ -198,7 +198,35 @@ def test_passing_faults_are_retried_and_an_old_server_gets_what_it_can_hold(clie
         assert "<html>" not in str(failure.value)
         tracker.track(*fit)
         assert statuses(client, "faulty") == ["FINISHED"] * 2
-        assert any(run.id in result["link"] for _, result in tracker.ask("read")["results"])
+        assert any(run.id in link for _, link, _ in tracker.ask("read")["results"])
+
+
+def test_an_answer_that_is_lost_after_any_write_duplicates_nothing(client, port, fit):
+    lost = set()
+
+    def answer(path, ask):
+        found = ask()
+        if "?" in path or "mlflow-artifacts" in path or "search" in path or path in lost:
+            return found
+        lost.add(path)
+        return 502, b""
+
+    with tracker_behind(port, "lossy", answer) as tracker:
+        tracked = tracker.track(*fit)
+    run = client.get_run(tracked.id)
+    (model,) = client.search_logged_models([run.info.experiment_id])
+    assert statuses(client, "lossy") == ["FINISHED"] and len(run.outputs.model_outputs) == 1
+    assert model.status == "READY" and model.name.startswith("firth ")
+
+
+def test_figures_are_logged_though_files_cannot_be(client, port, fit):
+    with (
+        tracker_behind(port, "no files", lambda path, ask: (403, b"") if "artifacts" in path else ask()) as tracker,
+        pytest.raises(TrackingError, match="403"),
+    ):
+        tracker.track(*fit)
+    (run,) = client.search_runs([client.get_experiment_by_name("no files").experiment_id])
+    assert run.info.status == "FAILED" and run.data.params["strategy"] == "firth" and "coef/x0" in run.data.metrics
 
 
 def test_a_slow_server_is_waited_for_and_a_hung_one_leaves_no_run_running(client, port, fit):

@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -88,9 +89,9 @@ def report(job: Job) -> None:
 
     tracker, found = _ask(job, "read")
     results, lost = [], found["lost"]
-    for name, stored in found["results"]:
+    for name, link, stored in found["results"]:
         try:
-            results.append(current(stored))
+            results.append(current(stored) | {"link": link})
         except InputError as error:
             lost.append(f"{name}: {error}")
     left_out = [f"Left out — {reason}" for reason in lost]
@@ -128,4 +129,5 @@ def ui(job: Job) -> None:
         "uvicorn-opts": "--no-access-log",
     }
     command = [sys.executable, "-P", "-m", "mlflow", "ui", *(f"--{key}={value}" for key, value in options.items())]
-    os.execve(sys.executable, command, mlflow_environment() | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})
+    if subprocess.call(command, env=mlflow_environment() | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}):
+        raise InputError("The MLflow UI stopped with an error, which is printed above.")

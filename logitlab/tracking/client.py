@@ -15,6 +15,8 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote, unquote
 
+import msgspec
+
 from logitlab.settings import Settings
 
 if TYPE_CHECKING:
@@ -26,6 +28,22 @@ _TIDY_SECONDS = 10  # for the tracking process to end an unfinished run
 
 class TrackingError(Exception):
     pass
+
+
+class StagedRun(msgspec.Struct):
+    """A run that is ready to be logged: what the caller hands to the tracking process."""
+
+    name: str
+    folder: str  # holds the artifacts, and nothing else
+    params: dict[str, str]
+    metrics: list[tuple[str, float, int]]  # key, value and step
+    tags: dict[str, str]
+    data: tuple[str, str] | None = None  # its name and fingerprint
+    inputs: list[str] = []  # of the model.json in the folder, if there is one
+    outputs: list[str] = []
+    model_metrics: list[str] = []  # those that were measured on that model
+    children: list[StagedRun] = []
+    notes: list[str] = []  # what was left out
 
 
 class Tracked(NamedTuple):
@@ -129,8 +147,9 @@ class Tracker:
             try:
                 try:
                     record = record_of(result, Path(scratch), model, params or {}, attachments or {})
-                    record.save(scratch)
-                    self._send(action="prepare", scratch=scratch)
+                    path = Path(scratch, "run.json")
+                    path.write_bytes(msgspec.json.encode(record))
+                    self._send(action="prepare", path=str(path))
                 except Exception as error:
                     raise TrackingError(f"the run could not be put together ({error!r})") from error
                 finally:

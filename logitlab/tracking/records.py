@@ -16,8 +16,8 @@ from logitlab.evaluation.comparison import summary_rows
 from logitlab.report.style import term_name
 from logitlab.tracking import allowed
 from logitlab.tracking.allowed import Content
+from logitlab.tracking.client import StagedRun as Record
 from logitlab.tracking.naming import run_name
-from logitlab.tracking.staged import Record
 
 if TYPE_CHECKING:
     from logitlab.model.model import Model
@@ -65,8 +65,8 @@ def _record(
     tags |= {f"version.{library}": version for library, version in source["versions"].items()}
     data = None
     if "data" in source:
-        data = {key: source["data"][key] for key in ("name", "fingerprint")}
-        tags |= {"data_fingerprint": data["fingerprint"], "event": source["event"]}
+        data = source["data"]["name"], source["data"]["fingerprint"]
+        tags |= {"data_fingerprint": data[1], "event": source["event"]}
     return Record(
         name[:_LONGEST_NAME],
         str(folder),
@@ -108,7 +108,9 @@ def _add_model(record: Record, model: Model, scratch: Path) -> None:
         record.notes.append(f"The model was left out: {error}.")
         return
     files.write_json(Path(record.folder, "model.json"), content)
-    record.signature = {"inputs": model.scorer.inputs, "outputs": model.scorer.outputs}
+    record.inputs, record.outputs = model.scorer.inputs, model.scorer.outputs
+    if record.tags["logitlab.kind"] == "fit":
+        record.model_metrics = [key for key, _, _ in record.metrics if "/" not in key]
 
 
 def _add_posterior(record: Record, model: Model) -> None:

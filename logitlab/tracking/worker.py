@@ -24,13 +24,15 @@ class Watchdog:
 
     def __init__(self, on_stall: Callable[[int], None]) -> None:
         self._on_stall = on_stall
-        self.armed, self.patience = True, FIRST_ANSWER_SECONDS
+        self.armed = True
+        self.patience = FIRST_ANSWER_SECONDS
         self.tick()
         sys.addaudithook(self._heard)
         threading.Thread(target=self._watch, daemon=True).start()
 
     def tick(self) -> None:
-        self._since, self._cpu = time.monotonic(), time.process_time()
+        self._since = time.monotonic()
+        self._cpu = time.process_time()
 
     def _heard(self, event: str, _: Any) -> None:
         if event == "http.client.send":  # so the last request was answered, or an upload is moving
@@ -51,8 +53,8 @@ def _briefly(error: Exception) -> str:
 
 
 def _answer(requests: TextIO, reply: Callable[..., None]) -> None:
-    from logitlab.tracking.session import Session
-    from logitlab.tracking.store import StoreRefused
+    from logitlab.tracking.database import StoreRefused
+    from logitlab.tracking.runs import TrackingSession
 
     def give_up(seconds: int) -> None:
         last_word = threading.Thread(target=session.abandon, daemon=True)
@@ -64,13 +66,15 @@ def _answer(requests: TextIO, reply: Callable[..., None]) -> None:
     def answered() -> None:
         watchdog.patience = LATER_ANSWER_SECONDS
 
-    target, watchdog = json.loads(requests.readline()), Watchdog(give_up)
-    session = Session(target["uri"], target["experiment"], watchdog.tick, answered)
+    target = json.loads(requests.readline())
+    watchdog = Watchdog(give_up)
+    session = TrackingSession(target["uri"], target["experiment"], watchdog.tick, answered)
     with suppress(Exception):  # the first request meets the fault again, if it lasts
         session.warm_up()
     watchdog.armed = False
     for line in requests:
-        request, watchdog.armed = json.loads(line), True
+        request = json.loads(line)
+        watchdog.armed = True
         try:
             result = getattr(session, request.pop("action"))(**request)
         except StoreRefused as error:

@@ -1,6 +1,5 @@
 """Opening an MLflow store safely: created whole or not at all, never migrated, and usable after its folder moves."""
 
-import shlex
 import sqlite3
 import time
 from collections.abc import Callable
@@ -8,6 +7,8 @@ from contextlib import closing
 from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import mlflow.store
 import sqlalchemy
@@ -18,6 +19,7 @@ from mlflow import MlflowClient, MlflowException
 from mlflow.store.db.db_types import DATABASE_ENGINES
 
 from logitlab.tracking.client import local_store
+from logitlab.words.shell import quoted
 
 _ROOT_TAG = "logitlab.artifact_root"
 _KIND = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on its pages for language models
@@ -30,6 +32,7 @@ _LOCATIONS = (
     ("logged_models", "artifact_location"),
     ("model_versions", "source"),
     ("model_versions", "storage_location"),
+    ("experiment_tags", "value"),
 )
 
 Answer = TypeVar("Answer")
@@ -59,7 +62,8 @@ def _sqlite_uri(path: Path) -> str:
 
 
 def _artifact_root(store: Path) -> str:
-    return (store.parent / "mlartifacts").as_uri()
+    """Beside the file itself, and not beside a link to it."""
+    return store.resolve().with_name("mlartifacts").as_uri()
 
 
 def is_built(path: Path) -> bool:
@@ -71,7 +75,8 @@ def _build(path: Path, waiting: Callable[[], None]) -> None:
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    lock, scratch = FileLock(f"{path}.lock"), path.with_name(f"{path.name}.partial")
+    lock = FileLock(f"{path}.lock")
+    scratch = Path(f"{path}.partial")
     for _ in range(_LOCK_SECONDS):
         try:
             lock.acquire(timeout=1)
@@ -91,7 +96,7 @@ def _build(path: Path, waiting: Callable[[], None]) -> None:
         lock.release()
 
 
-def _check_schema(uri: str, path: Path | None) -> None:
+def _check_schema(uri: str) -> None:
     """MLflow migrates an older database as it opens it, after which the MLflow that made it can no longer read it."""
     with sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool).connect() as connection:
         if not sqlalchemy.inspect(connection).get_table_names():
@@ -105,32 +110,35 @@ def _check_schema(uri: str, path: Path | None) -> None:
         raise StoreRefused(f"it holds tables that are not MLflow's, and was left as it is; {elsewhere}")
     if found not in {step.revision for step in migrations.walk_revisions()}:
         raise StoreRefused(f"a newer MLflow than {mlflow.__version__} wrote it. Upgrade MLflow, or {elsewhere}")
-    backup = "" if path is None else f" (cp {shlex.quote(str(path))} {shlex.quote(f'{path}.backup')})"
     raise StoreRefused(
-        f"an older MLflow wrote it, and it was left as it is. To use it, back it up{backup} and upgrade it "
-        f"(mlflow db upgrade {shlex.quote(uri)}), after which the older MLflow cannot open it; or {elsewhere}"
+        f"an older MLflow wrote it, and it was left as it is. To use it, back it up and upgrade it "
+        f"(mlflow db upgrade {quoted(uri)}), after which the older MLflow cannot open it; or {elsewhere}"
     )
 
 
+def _is_there(location: str) -> bool:
+    return Path(url2pathname(urlsplit(location).path)).exists()
+
+
 def _follow_move(path: Path) -> None:
-    """Point the artifact locations that logitlab chose at where the store is now.
+    """Point the artifact locations that logitlab chose at where the store is now, if the files came along.
 
     MLflow makes every location absolute and has no call to change one. A scheme of our own would avoid the SQL, but
     then no MLflow without logitlab could read the store.
     """
     new = _artifact_root(path)
+
+    def moved(location: str, old: str) -> str:
+        beside = new + location.removeprefix(old)
+        return beside if _is_there(beside) or not _is_there(location) else location
+
     with closing(sqlite3.connect(path, timeout=30)) as database, database:
-        moved = database.execute(
-            "SELECT DISTINCT value FROM experiment_tags WHERE key = ? AND value != ?", (_ROOT_TAG, new)
-        )
-        for (old,) in moved.fetchall():
+        database.create_function("moved", 2, moved)
+        roots = "SELECT DISTINCT value FROM experiment_tags WHERE key = ? AND value != ?"
+        for old in database.execute(roots, (_ROOT_TAG, new)).fetchall():
             for table, column in _LOCATIONS:
-                database.execute(
-                    f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) WHERE "
-                    f"instr({column}, :old || '/') = 1",
-                    {"old": old, "new": new},
-                )
-            database.execute("UPDATE experiment_tags SET value = ? WHERE key = ? AND value = ?", (new, _ROOT_TAG, old))
+                within = f"instr({column} || '/', ? || '/') = 1"
+                database.execute(f"UPDATE {table} SET {column} = moved({column}, ?) WHERE {within}", 2 * old)
 
 
 def connect(uri: str, waiting: Callable[[], None]) -> MlflowClient:
@@ -138,9 +146,9 @@ def connect(uri: str, waiting: Callable[[], None]) -> MlflowClient:
     if path is not None:
         uri = _sqlite_uri(path) + "".join(uri.partition("?")[1:])
         if not is_built(path):
-            _build(path, waiting)
+            _build(path.resolve(), waiting)
     if uri.startswith(tuple(DATABASE_ENGINES)):
-        _check_schema(uri, path)
+        _check_schema(uri)
     if path is not None:
         _follow_move(path)
     mlflow.set_tracking_uri(uri)  # parts of MLflow ask for the store by themselves
@@ -166,5 +174,5 @@ def experiment_id(client: MlflowClient, name: str, *, create: bool) -> str | Non
 def _create_experiment(client: MlflowClient, name: str) -> str:
     if not client.tracking_uri.startswith("sqlite:///"):
         return retried(client.create_experiment, name, None, _KIND)
-    root = _artifact_root(Path(str(sqlalchemy.make_url(client.tracking_uri).database)).absolute())
+    root = _artifact_root(Path(str(sqlalchemy.make_url(client.tracking_uri).database)))
     return retried(client.create_experiment, name, f"{root}/runs", _KIND | {_ROOT_TAG: root})
