@@ -1,75 +1,116 @@
 """Looking at finished runs: the side-by-side page, and the MLflow UI."""
 
+from __future__ import annotations
+
 import json
 import os
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
+
+from msgspec.structs import replace
 
 from logitlab import files
 from logitlab.cli import terminal
 from logitlab.cli.job import Job
 from logitlab.errors import InputError
-from logitlab.settings import count
+from logitlab.settings import Settings, count
+from logitlab.store.migrations import RESULT
+from logitlab.store.records import as_json
 from logitlab.tracking.client import Tracker, TrackingError, local_store, mlflow_environment, redacted
-from logitlab.tracking.naming import distinct_titles
 
-Result = dict[str, Any]
+if TYPE_CHECKING:
+    from logitlab.evaluation.results import Result
 
-
-def _held_out_rows(result: Result) -> str:
-    """Equal for runs that were scored on the same outcomes, whatever their formulas and predictors."""
-    data, split = result["data"], result["evaluation"].get("split")
-    # A fresh sample is named by its size and seed alone, and the training data stands for the truth behind it.
-    truth = data["fingerprint"] if str(split).startswith("fresh") else None
-    prevalence = result["settings"].get("population_prevalence")
-    return str((data["name"], data["target"], result["event"], data["class_totals"], split, truth, prevalence))
+_IN_A_TITLE = ("strategy", "correction", "repair", "strategy.label")
+_OF_THE_ENTRY = ("strategy.", "prior.")
 
 
-def _groups(results: Sequence[Result]) -> list[Result]:
-    """Runs that can be ranked together. One that an earlier one in `results` repeats exactly is left out."""
+def _differing(settings: Sequence[Settings]) -> list[str]:
+    """The keys on which they do not all agree."""
+    keys = dict.fromkeys(key for own in settings for key in own)
+    return [key for key in keys if any(own.get(key) != settings[0].get(key) for own in settings)]
+
+
+def _with_settings(title: str, settings: Settings, keys: Iterable[str]) -> str:
+    return " ".join([title, *(f"{key.rpartition('.')[2]}={settings[key]}" for key in keys if key in settings)])
+
+
+def distinct_titles(results: Sequence[Result]) -> list[str]:
+    """Each says how its data or its run differs from the others, and how it differs from runs of its own strategy."""
+    of_the_run = [key for key in _differing([one.changed for one in results]) if not key.startswith(_OF_THE_ENTRY)]
+    titles = []
+    seen = Counter[str]()
+    for result in results:
+        of_the_entry = _differing([one.settings for one in results if one.title == result.title])
+        keys = [key for key in dict.fromkeys(of_the_entry + of_the_run) if key not in _IN_A_TITLE]
+        title = _with_settings(result.title, result.changed | result.settings, keys)
+        seen[title] += 1
+        titles.append(title if seen[title] == 1 else f"{title} #{seen[title]}")
+    return titles
+
+
+def _sets(linked: Sequence[tuple[Result, str]]) -> list[dict[str, Any]]:
+    """Runs that were scored on the same rows. One that an earlier one repeats exactly is left out."""
     from logitlab.evaluation.verdict import verdict
 
-    sets: dict[str, dict[str, Result]] = {}
-    for result in results:
-        fit = str([result["data"]["fingerprint"], *(result[key] for key in ("command", "settings", "coefficients"))])
-        sets.setdefault(_held_out_rows(result), {}).setdefault(fit, result)
+    sets = defaultdict[Any, dict[str, tuple[Result, str]]](dict)
+    for result, link in linked:
+        rows = result.evaluation.split, result.data.name, result.data.target, str(result.data.class_totals)
+        fit = [result.data.fingerprint, result.changed, result.settings, result.coefficients]
+        sets[rows].setdefault(json.dumps(as_json(fit), sort_keys=True), (result, link))
     groups = []
+    shared = []  # by all the runs of each set
     for runs in sets.values():
-        members = list(runs.values())
-        members = [result | {"title": title} for result, title in zip(members, distinct_titles(members))]
-        ranked = len(members) > 1 and members[0]["evaluation"].get("split")
-        groups.append({"results": members, "verdict": verdict(members) if ranked else None})
+        results, links = zip(*runs.values())
+        varied = _differing([one.changed for one in results])
+        shared.append({key: value for key, value in results[0].changed.items() if key not in varied})
+        titled = [replace(one, title=title) for one, title in zip(results, distinct_titles(results))]
+        is_ranked = len(titled) > 1 and titled[0].evaluation.split
+        links_by_title = {one.title: link for one, link in zip(titled, links)}
+        groups.append({"results": titled, "links": links_by_title, "verdict": verdict(titled) if is_ranked else None})
+    keys = [key for key in _differing(shared) if key.startswith(("data.", "eval.", "seed", "population_prevalence"))]
+    for group, own in zip(groups, shared):
+        name = group["results"][0].data.name
+        group["label"] = _with_settings(name, own, [key for key in keys if own.get(key) != name])
     return groups
 
 
-def side_by_side(results: Sequence[Result], folder: Path, provenance: Result, left_out: Sequence[str] = ()) -> Path:
+def side_by_side(
+    linked: Sequence[tuple[Result, str]], folder: Path, provenance: Settings, left_out: Sequence[str]
+) -> Path:
+    """Each result comes with the link to its own page."""
     from logitlab.report.pages import side_by_side_page
 
-    groups, path = _groups(results), folder / "report.html"
+    groups = _sets(linked)
+    path = folder / "report.html"
     files.write_text(path, side_by_side_page("Runs side by side", groups, provenance, left_out))
     for group in groups:
         if group["verdict"]:
-            terminal.say("")
+            terminal.say("", group["label"])
             terminal.show_comparison(group)
     return path
 
 
-def sweep_page(folder: Path, job_folders: Sequence[Path], provenance: Result) -> Path | None:
+def sweep_page(folder: Path, job_folders: Sequence[Path], provenance: Settings) -> Path | None:
     """The page of a sweep's fits, if it had any."""
-    results, failures = [], []
+    from logitlab.evaluation.stored import current
+
+    linked = []
+    failures = []
     for job in job_folders:
         if (job / "error.txt").exists():
             failures.append(f"The job {job.name} failed: {(job / 'error.txt').read_text('utf-8').strip()}")
-        elif (job / "result.json").exists() and "strategy" in (
-            result := json.loads((job / "result.json").read_bytes())
-        ):
-            results.append(result | {"link": f"{quote(job.name)}/report.html"})
-    return side_by_side(results, folder, provenance, failures) if results else None
+        elif (job / "result.json").exists():
+            content = json.loads((job / "result.json").read_bytes())
+            if content["format"] == RESULT:
+                linked.append((current(content), f"{quote(job.name)}/report.html"))
+    return side_by_side(linked, folder, provenance, failures) if linked else None
 
 
 def _ask(job: Job, action: str) -> tuple[Tracker, Any]:
@@ -88,10 +129,11 @@ def report(job: Job) -> None:
     from logitlab.evaluation.stored import current
 
     tracker, found = _ask(job, "read")
-    results, lost = [], found["lost"]
+    results = []
+    lost = found["lost"]
     for name, link, stored in found["results"]:
         try:
-            results.append(current(stored) | {"link": link})
+            results.append((current(stored), link))
         except InputError as error:
             lost.append(f"{name}: {error}")
     left_out = [f"Left out — {reason}" for reason in lost]

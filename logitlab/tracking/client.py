@@ -8,7 +8,7 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,6 +21,7 @@ from logitlab.settings import Settings
 
 if TYPE_CHECKING:
     from logitlab.model.model import Model
+    from logitlab.tracking.staging import Trackable
 
 DEFAULT_STORE, DEFAULT_EXPERIMENT = "mlflow.db", "logitlab"
 _TIDY_SECONDS = 10  # for the tracking process to end an unfinished run
@@ -130,35 +131,44 @@ class Tracker:
 
     def track(
         self,
-        result: dict[str, Any],
+        record: Trackable,
         model: Model | None = None,
-        params: Settings | None = None,
-        attachments: Mapping[str, bytes] | None = None,
-        meanwhile: Callable[[], object] | None = None,
+        params: dict[str, Any] | None = None,
+        meanwhile: Callable[[], object] = lambda: None,
+        attachments: Any = None,  # TRANSITION
     ) -> Tracked:
-        """Log what may be logged of a fit, comparison, calibration or study.
+        """Log what may be shared of a fit, comparison, calibration or study.
 
-        `attachments` are a study's files. `meanwhile` writes the caller's own: it runs whatever becomes of tracking,
-        while the other process builds the model, and the run is logged only once it has returned.
+        `meanwhile` writes the caller's own files: it runs whatever becomes of tracking, while the other process builds
+        the model, and the run is logged only once it has returned.
         """
-        from logitlab.tracking.records import add_page, record_of
+        from logitlab.tracking.staging import staged
+
+        if isinstance(record, dict):  # TRANSITION
+            from logitlab.evaluation.stored import current
+            from logitlab.store.records import as_json
+            from logitlab.study.summary import StudyResult
+
+            record = current(as_json(record)) if "data" in record else StudyResult
 
         with TemporaryDirectory(prefix="logitlab-") as scratch:
             try:
                 try:
-                    record = record_of(result, Path(scratch), model, params or {}, attachments or {})
+                    run, add_page = staged(record, Path(scratch, "run"), model, params or {})
                     path = Path(scratch, "run.json")
-                    path.write_bytes(msgspec.json.encode(record))
+                    path.write_bytes(msgspec.json.encode(run))
                     self._send(action="prepare", path=str(path))
                 except Exception as error:
                     raise TrackingError(f"the run could not be put together ({error!r})") from error
                 finally:
-                    if meanwhile is not None:
-                        meanwhile()
-                notes = add_page(record)
+                    meanwhile()
+                try:
+                    add_page()
+                except Exception as error:  # the numbers and the model are worth logging without it
+                    run.notes.append(f"report.html was left out, as it could not be drawn ({error!r}).")
                 self._reply()
                 logged = self.ask("log", started=int(self._idle_since * 1000))
-                return Tracked(logged["id"], record.name, notes + logged["notes"])
+                return Tracked(logged["id"], run.name, run.notes + logged["notes"])
             except BaseException:
                 self.close()  # it may still be at work in the scratch folder
                 raise

@@ -1,0 +1,214 @@
+"""What a tracked run holds. All of it is made from a record's shared fields, in a folder that is the run's alone."""
+
+import math
+import re
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from logitlab import files
+from logitlab.core import likelihood
+from logitlab.evaluation.calibration import CalibrationResult
+from logitlab.evaluation.comparison import ComparisonResult
+from logitlab.evaluation.results import Result
+from logitlab.metrics.assessed import Assessment, Reliability
+from logitlab.model.model import Model
+from logitlab.outcomes import Calibration, Comparison, Study
+from logitlab.report.style import term_name
+from logitlab.store.records import shareable
+from logitlab.study.summary import StudyResult
+from logitlab.tracking.client import StagedRun
+from logitlab.words.findings import as_text
+
+Trackable = Result | ComparisonResult | CalibrationResult | StudyResult
+Values = dict[str, Any]
+
+MOST_COEFFICIENTS = 1000
+MOST_STUDY_METRICS = 40  # a screenful; summary.csv has every figure
+_LONGEST_KEY, _LONGEST_NAME, _LONGEST_VALUE = 240, 200, 5000  # within what MLflow's stores take
+_RISK_STEP = 0.125  # in log-odds: finer than a figure shows, and too coarse to give back a row's risk
+# A run's title and its data's name say these already.
+_SAID = ("strategy", "strategy._target_", "strategy.label", "correction", "data", "data.path", "data.prediction")
+# These seldom differ between neighbouring runs, so they go last, where a narrow column cuts a name off.
+_ROUTINE = ("data.target", "data.event")
+
+
+def safe_keys(names: Iterable[str]) -> list[str]:
+    """Keys that every MLflow store accepts, and that stay distinct: race[T.black] becomes race_T.black."""
+    keys: dict[str, str] = {}
+    for name in names:
+        parts = (re.sub(r"[^\w.\- ]+|\.\.+", "_", part).strip("_. ") or "_" for part in name.split("/", 1))
+        key = stem = "/".join(parts)[:_LONGEST_KEY]
+        copies = 1
+        while key.casefold() in keys:
+            copies += 1
+            key = f"{stem}_{copies}"
+        keys[key.casefold()] = key
+    return list(keys.values())
+
+
+def run_name(title: str, changed: Values, data: str) -> str:
+    """Such as "map prior.sd=0.1 on trial.csv, data.target=died". The strategy's settings come before the others."""
+    keys = sorted((key for key in changed if key not in _SAID), key=lambda key: key.startswith(("data.", "eval.")))
+    first = [f"{key}={changed[key]}" for key in keys if key not in _ROUTINE]
+    last = [f"{key}={changed[key]}" for key in keys if key in _ROUTINE]
+    return ", ".join([" ".join([title, *first, "on", data]), *last])
+
+
+def _off_the_rows(curve: Reliability) -> Reliability:
+    """A reliability curve has its points at rows' own risks. Keep the last in each step of a fixed grid."""
+    steps = np.floor(likelihood.logit(np.clip(curve.predicted, 1e-9, 1 - 1e-9)) / _RISK_STEP)
+    kept = np.diff(steps, append=np.inf) > 0
+    heights = {name: getattr(curve, name)[kept] for name in ("observed", "lower", "upper")}
+    return replace(curve, predicted=likelihood.risk((steps[kept] + 0.5) * _RISK_STEP), **heights)
+
+
+def _shared(record: Trackable) -> Any:
+    shared = shareable(record)
+    for one in shared.results if isinstance(shared, ComparisonResult) else [shared]:
+        if isinstance(one, Assessment):
+            one.reliability = list(map(_off_the_rows, one.reliability))
+    return shared
+
+
+def _run(title: str, record: Trackable, folder: Path, params: Values, values: Values, tags: Values) -> StagedRun:
+    """`values` maps a name to a number, or to (step, number) pairs."""
+    metrics = []
+    infinite = []  # MLflow would store infinity as 1.8e308, so these go in a tag
+    for key, (label, value) in zip(safe_keys(values), values.items()):
+        for step, number in value if isinstance(value, list) else [(0, value)]:
+            if math.isfinite(number):
+                metrics.append((key, float(number), step))
+            elif math.isinf(number):
+                infinite.append(f"{label} = {number:+}")
+    note = as_text(one for one in record.findings if one.severity != "detail")[: _LONGEST_VALUE // 2]
+    tags |= {
+        "command": record.command,
+        "infinite": "; ".join(infinite),
+        "needs_attention": str(record.findings[0].needs_attention).lower(),
+        # MLflow renders this as Markdown, and a user's column name must not become a link or an image.
+        "mlflow.note.content": re.sub(r"([\\`*_\[\]<>!#|~])", r"\\\1", note),
+        "mlflow.source.name": "logitlab",
+        "mlflow.source.type": "LOCAL",
+        **{f"version.{library}": version for library, version in record.versions.items()},
+    }
+    data = None
+    if not isinstance(record, StudyResult):
+        title = run_name(title, record.changed, record.data.name)
+        data = record.data.name, record.data.fingerprint
+        tags |= {"data_fingerprint": record.data.fingerprint, "event": record.event}
+    params = {key: str(value)[:_LONGEST_VALUE] for key, value in zip(safe_keys(params), params.values())}
+    tags = {key: str(value)[:_LONGEST_VALUE] for key, value in tags.items() if value}
+    return StagedRun(title[:_LONGEST_NAME], str(folder), params, metrics, tags, data)
+
+
+def _traces(fit: Result) -> Values:
+    """MLflow shows a metric's last value as the run's, so a trace ends at the step that the strategy kept."""
+    if (trace := fit.convergence) is None:
+        return {}
+    traces = {name: getattr(trace, name) for name in ("objective", "gradient_norm", "coefficient_norm")}
+    if trace.validation_log_loss is not None:  # a sum over some of the rows must not be ranked with sums over them all
+        traces["objective_on_training_part"] = traces.pop("objective")
+        traces["validation_log_loss"] = trace.validation_log_loss
+    kept = fit.details.get("best_iteration", math.inf)
+    return {
+        f"convergence/{name}": [(int(step), value) for step, value in zip(trace.step, values) if step <= kept]
+        for name, values in traces.items()
+    }
+
+
+def _fit(fit: Result, folder: Path, params: Values) -> StagedRun:
+    files.write_json(folder / "result.json", fit)
+    if fit.coefficients:
+        files.write_csv(folder / "coefficients.csv", fit.coefficients)
+    about = fit.evaluation
+    values: Values = fit.metrics | {"log_likelihood": fit.log_likelihood}
+    if about.kind:
+        values |= {"n_fits": about.n_fits, "n_separated": about.n_separated, "n_failed": about.n_failed}
+    values |= {f"fit/{key}": value for key, value in fit.details.items() if isinstance(value, int | float | np.number)}
+    values |= {f"coef/{term_name(row)}": row["estimate"] for row in fit.coefficients[:MOST_COEFFICIENTS]}
+    params = {key: value for key, value in params.items() if not key.startswith(("strateg", "prior."))}
+    params |= {"strategy": fit.label} | fit.settings
+    tags = {"logitlab.kind": "fit", "status": fit.status, "separation": fit.separation.kind, "split": about.split}
+    tags["calibration_verdict"] = fit.calibration_verdict
+    title = fit.title
+    if fit.status == "no_finite_mle":
+        title += " (no finite MLE)"
+    elif about.n_no_finite_mle:
+        title += f" (no finite MLE in {about.n_no_finite_mle} of {about.n_fits} fits)"
+    elif fit.status in ("failed", "unreliable"):
+        title += f" ({fit.status})"
+    run = _run(title, fit, folder, params, values | _traces(fit), tags)
+    run.model_metrics = safe_keys(fit.metrics)
+    return run
+
+
+def _comparison(comparison: ComparisonResult, folder: Path, params: Values) -> StagedRun:
+    Comparison(comparison).write_numbers(folder)
+    losses = {f"log_loss/{fit.title}": fit.figure("log_loss").value for fit in comparison.results}
+    tags = {"logitlab.kind": "compare", "best": comparison.verdict.best}
+    run = _run("comparison", comparison, folder, params, losses, tags)
+    for number, fit in enumerate(comparison.results):
+        run.children.append(_fit(replace(fit, versions=comparison.versions), folder.with_name(str(number)), params))
+    return run
+
+
+def _calibration(calibration: CalibrationResult, folder: Path, params: Values) -> StagedRun:
+    """Its metrics are not those of a recalibrated model, so they are not tied to one."""
+    Calibration(calibration).write_numbers(folder)
+    params = {key: value for key, value in params.items() if key.startswith(("data", "model", "update", "seed"))}
+    tags = {"logitlab.kind": "calibrate", "calibration_verdict": calibration.calibration_verdict}
+    return _run(f"calibration of {calibration.title}", calibration, folder, params, calibration.metrics, tags)
+
+
+def _in_words(text: str) -> str:
+    """Without the signs that a key may not hold: "mle (smote) at n = 100, p = 5" is "mle smote at n 100 p 5"."""
+    return " ".join(re.findall(r"[\w.\-]+", text))
+
+
+def _study(study: StudyResult, folder: Path, _: Values) -> StagedRun:
+    """Its metrics are the first panel of the first figure, each point under its own name: a factor is not a step."""
+    Study(study).write_numbers(folder)
+    values = {}
+    for figure in study.figures[:1]:
+        shown = [point for point in figure.points if point.panel == figure.points[0].panel]
+        for point in shown[:MOST_STUDY_METRICS]:
+            values[f"{_in_words(figure.label)}/{_in_words(f'{point.series} at {point.place}')}"] = point.value
+    params = {key: study.spec[key] for key in ("replicates", "seed", "data", "strategies", "corrections", "test_rows")}
+    params |= {f"factors.{factor}": levels for factor, levels in study.spec["factors"].items()}
+    return _run(f"study {study.name}", study, folder, params, values, {"logitlab.kind": "study"})
+
+
+def _fit_page(fit: Result, folder: Path) -> None:
+    from logitlab.report.pages import fit_page
+
+    files.write_text(folder / "report.html", fit_page(fit))
+
+
+# For each kind of record: what stages it, and what draws its page.
+_KINDS: dict[type, Any] = {
+    Result: (_fit, _fit_page),
+    ComparisonResult: (_comparison, lambda record, folder: Comparison(record).write_page(folder)),
+    CalibrationResult: (_calibration, lambda record, folder: Calibration(record).write_page(folder)),
+    StudyResult: (_study, lambda record, folder: Study(record).write_page(folder)),
+}
+
+
+def staged(record: Trackable, folder: Path, model: Model | None, params: Values) -> tuple[StagedRun, partial[None]]:
+    """The run, and what adds its page. That is slow, so it is left until the tracking process is at work."""
+    stage, draw = _KINDS[type(record)]
+    shared = _shared(record)
+    run = stage(shared, folder, params)
+    if model is not None and model.can_save:
+        shareable(model.saved).write(folder / "model.json")
+        run.inputs = model.scorer.inputs
+        run.outputs = model.scorer.outputs
+        if model.has_rows and (fit := model.analysis.fit) and fit.user_draws is not None:
+            from logitlab.strategies.bayesian import export
+
+            export.write(folder / "draws.nc", export.datasets(fit, rows=False))
+    return run, partial(draw, shared, folder)
