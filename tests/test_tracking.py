@@ -91,14 +91,14 @@ def test_first_runs_at_once_then_a_move_a_report_and_a_deletion(tmp_path, monkey
 
 
 def test_a_store_that_is_opened_from_elsewhere_keeps_its_artifacts(tmp_path):
-    uri = store_uri({"uri": tmp_path / "home"})
+    uri = store_uri(tmp_path / "home")
     client = database.connect(uri, lambda: None)
     run = client.create_run(database.experiment_id(client, "mine", create=True)).info
     client.log_text(run.run_id, "kept", "note.txt")
     for name, place in ("link", os.symlink), ("copy", shutil.copy):
         (tmp_path / name / "mlartifacts").mkdir(parents=True)
         place(tmp_path / "home/mlflow.db", tmp_path / name / "mlflow.db")
-        opened = database.connect(store_uri({"uri": tmp_path / name}), lambda: None)
+        opened = database.connect(store_uri(tmp_path / name), lambda: None)
         assert opened.get_run(run.run_id).info.artifact_uri == run.artifact_uri
         assert [file.path for file in opened.list_artifacts(run.run_id)] == ["note.txt"]
 
@@ -115,7 +115,7 @@ def test_a_store_of_another_schema_is_left_as_it_is(tmp_path, revision, advice):
             tables.execute("INSERT INTO alembic_version VALUES (?)", (revision,))
     before = path.read_bytes()
     with pytest.raises(database.StoreRefused, match=advice):
-        database.connect(store_uri({"uri": path}), lambda: None)
+        database.connect(store_uri(path), lambda: None)
     assert path.read_bytes() == before
 
 

@@ -18,8 +18,8 @@ from msgspec.structs import replace
 from logitlab import files
 from logitlab.cli import terminal
 from logitlab.cli.job import Job
+from logitlab.config.spec import Changes
 from logitlab.errors import InputError
-from logitlab.settings import Settings, count
 from logitlab.store.migrations import RESULT
 from logitlab.store.records import as_json
 from logitlab.tracking.client import Tracker, TrackingError, local_store, mlflow_environment, redacted
@@ -31,13 +31,13 @@ _IN_A_TITLE = ("strategy", "correction", "repair", "strategy.label")
 _OF_THE_ENTRY = ("strategy.", "prior.")
 
 
-def _differing(settings: Sequence[Settings]) -> list[str]:
+def _differing(settings: Sequence[Changes]) -> list[str]:
     """The keys on which they do not all agree."""
     keys = dict.fromkeys(key for own in settings for key in own)
     return [key for key in keys if any(own.get(key) != settings[0].get(key) for own in settings)]
 
 
-def _with_settings(title: str, settings: Settings, keys: Iterable[str]) -> str:
+def _with_settings(title: str, settings: Changes, keys: Iterable[str]) -> str:
     return " ".join([title, *(f"{key.rpartition('.')[2]}={settings[key]}" for key in keys if key in settings)])
 
 
@@ -82,7 +82,7 @@ def _sets(linked: Sequence[tuple[Result, str]]) -> list[dict[str, Any]]:
 
 
 def side_by_side(
-    linked: Sequence[tuple[Result, str]], folder: Path, provenance: Settings, left_out: Sequence[str]
+    linked: Sequence[tuple[Result, str]], folder: Path, provenance: Changes, left_out: Sequence[str]
 ) -> Path:
     """Each result comes with the link to its own page."""
     from logitlab.report.pages import side_by_side_page
@@ -97,7 +97,7 @@ def side_by_side(
     return path
 
 
-def sweep_page(folder: Path, job_folders: Sequence[Path], provenance: Settings) -> Path | None:
+def sweep_page(folder: Path, job_folders: Sequence[Path], provenance: Changes) -> Path | None:
     """The page of a sweep's fits, if it had any."""
     from logitlab.evaluation.stored import current
 
@@ -115,7 +115,7 @@ def sweep_page(folder: Path, job_folders: Sequence[Path], provenance: Settings) 
 
 def _ask(job: Job, action: str) -> tuple[Tracker, Any]:
     if job.tracker is None:
-        raise InputError(f"task={job.settings['task']} reads tracked runs, so it cannot be used with tracking=none.")
+        raise InputError(f"task={job.spec.task} reads tracked runs, so it cannot be used with tracking=none.")
     path = local_store(job.tracker.uri)
     if path is not None and not (path.exists() and path.stat().st_size):
         raise InputError(f"There are no tracked runs: {path} does not exist. Run a fit first, or set tracking.uri.")
@@ -127,6 +127,7 @@ def _ask(job: Job, action: str) -> tuple[Tracker, Any]:
 
 def report(job: Job) -> None:
     from logitlab.evaluation.stored import current
+    from logitlab.tasks import provenance
 
     tracker, found = _ask(job, "read")
     results = []
@@ -141,14 +142,14 @@ def report(job: Job) -> None:
         raise InputError(
             " ".join([f"The experiment '{tracker.experiment}' has no finished fit to report on.", *left_out[:1]])
         )
-    path = side_by_side(results, job.folder, job.provenance, left_out)
-    extent = " (the newest; there are more)" if found["more"] else ""
-    terminal.say(f"{len(results)} tracked runs{extent}.", *left_out)
-    job.finish([path])
+    with job.writing() as folder:
+        side_by_side(results, folder, provenance(job.spec), left_out)
+        extent = " (the newest; there are more)" if found["more"] else ""
+        terminal.say(f"{len(results)} tracked runs{extent}.", *left_out)
 
 
 def ui(job: Job) -> None:
-    port = count("port", job.settings["port"], 1, 65535)
+    port = job.spec.settings.port
     tracker, store = _ask(job, "open")
     tracker.close()
     # Without this, the UI opens on its pages for language models.

@@ -20,9 +20,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from logitlab.config.lookup import own_modules
 from logitlab.core.threads import serial_blas, single_threaded, thread_count
 from logitlab.errors import InputError
-from logitlab.targets import own_modules
 
 _PATIENCE, _WAIT_FOR_WORKERS = 5, 60  # seconds
 

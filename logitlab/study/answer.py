@@ -114,7 +114,7 @@ def answer(
         return [words.nothing_scored()]
     if found := list(_rebalancing(plan, list(scenarios.values()))):
         return found
-    by_size = {scenario.data["n"]: own for scenario, own in scenarios.items()}
+    by_size = {scenario.size: own for scenario, own in scenarios.items()}
     if len(tables) == 1 and len(by_size) == len(scenarios):
         found = list(_learning_curve(by_size, tables[0]))
     advice = list(_to_use(list(scenarios.values()))) if plan.experiment.recommend and not found else []

@@ -8,18 +8,25 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import msgspec
-import yaml
 from msgspec import Meta
 
+from logitlab.config.lookup import choice, option, options, own_entry, read_yaml, shipped
+from logitlab.config.schema import (
+    RUNNING,
+    DataSettings,
+    Group,
+    IntervalMethod,
+    as_list,
+    checked,
+    data_settings,
+    every_setting,
+)
+from logitlab.config.spec import Changes, as_mapping
 from logitlab.data import synthetic
 from logitlab.errors import InputError, listing
 from logitlab.methods.entry import Entry
-from logitlab.methods.named import as_mapping
-from logitlab.settings import Settings, as_list, choice, count, group_defaults, merged, options, shipped
-from logitlab.spec import Spec
-from logitlab.store.records import Record, Shared
-from logitlab.usage import RUNNING, Changes
+from logitlab.methods.lineup import lineup
+from logitlab.store.records import Record
 
 MAX_SCENARIOS = 10_000
 _DEFAULT_DATA = "imbalanced"
@@ -27,11 +34,11 @@ _RENAMED = {"eval.test_rows": "test_rows", "correction": "corrections", "strateg
 _OF_ENTRIES = ("strategy.", "prior.")
 
 
-class FigureSpec(msgspec.Struct, forbid_unknown_fields=True):
+class FigureSpec(Group, frozen=True):
     metric: str
     statistic: Literal["mean", "median"] = "mean"
     x: str | None = None
-    where: Settings = {}
+    where: Changes = {}
     strategies: list[str] | None = None
     title: str | None = None
     ideal: float | None = None
@@ -44,21 +51,21 @@ class FigureSpec(msgspec.Struct, forbid_unknown_fields=True):
     log_y: bool = False
 
 
-class Lookup(msgspec.Struct):
+class Lookup(Group, frozen=True):
     columns: list[str]
     rows: list[list[Any]]
 
-    def records(self) -> list[Settings]:
+    def records(self) -> list[Changes]:
         return [dict(zip(self.columns, row)) for row in self.rows]
 
 
-class Published(Lookup):
+class Published(Lookup, frozen=True):
     source: str
     replicates: int
     test_rows: int
 
 
-class Experiment(msgspec.Struct, forbid_unknown_fields=True):
+class Experiment(Group, frozen=True):
     """The keys of an experiment's file, which docs/studies.md describes."""
 
     title: str | None = None
@@ -72,11 +79,11 @@ class Experiment(msgspec.Struct, forbid_unknown_fields=True):
     replicates: Annotated[int, Meta(ge=1, le=10**7)] = 100
     seed: Annotated[int, Meta(ge=0)] = 0
     data: Any = _DEFAULT_DATA
-    factors: Settings = {}
+    factors: Changes = {}
     lookup: Lookup | None = None
     strategies: Any = ("mle", "map")
     corrections: Any = ("none",)
-    prior: Settings = {}
+    prior: Changes = {}
     multiclass: Any = None
     smote_amount: str = "exact"
     tune_on: Literal["given", "resampled"] | None = None
@@ -88,22 +95,24 @@ class Experiment(msgspec.Struct, forbid_unknown_fields=True):
 class Conventions(Record):
     """The defaults in force when a study began. It keeps them, so that later rows belong with the earlier ones."""
 
-    prior: Shared[Settings]
-    tune_on: Shared[str] = "given"
-    seeds_follow_spelling: Shared[bool] = False  # whether a level of 2 draws other data than one of 2.0
+    prior: Changes
+    tune_on: str = "given"
+    seeds_follow_spelling: bool = False  # whether a level of 2 draws other data than one of 2.0
 
 
 @dataclass(frozen=True, eq=False)
 class Scenario:
     index: int
-    factors: Settings
-    data: Settings
+    factors: Changes
+    data: DataSettings
+    size: int  # of a training sample
+    seed_text: str  # seeds synthetic rows; a table has none
     entries: list[Entry]
     intervals: list[str | None]  # a method for each entry
 
     @property
     def is_synthetic(self) -> bool:
-        return self.data["name"] in synthetic.GENERATORS
+        return self.data.name in synthetic.GENERATORS
 
 
 @dataclass(frozen=True)
@@ -119,11 +128,11 @@ class StudyPlan:
         return [name for name, levels in self.experiment.factors.items() if len(levels) > 1]
 
     @property
-    def identity(self) -> Settings:
+    def identity(self) -> Changes:
         """All that the numbers depend on, with every default filled in. A table counts by its content, not its path."""
         identity = {key: getattr(self.experiment, key) for key in ("seed", "test_rows", "test_outcomes")}
         identity["factors"] = [list(one.factors.values()) for one in self.scenarios]
-        identity["data"] = [one.data | {"path": None} for one in self.scenarios]
+        identity["data"] = [one.data.as_dict() | {"path": None, "n": one.size} for one in self.scenarios]
         identity["strategies"] = [
             (entry.title, entry.settings(), entry.tune_on, interval)
             for one in self.scenarios
@@ -132,31 +141,26 @@ class StudyPlan:
         return json.loads(json.dumps(identity, default=str))
 
 
-def checked_experiment(given: Any) -> Experiment:
-    try:
-        return msgspec.convert(given, Experiment, strict=False)
-    except msgspec.ValidationError as error:
-        raise InputError(f"The experiment is not laid out as docs/studies.md describes: {error}.") from None
+def _written(given: Any) -> Experiment:
+    """With the user's own strategy files written out, so that its stored form needs none of them."""
+    experiment = Experiment.of(checked("An experiment", given, dict[str, Any]))
+    return experiment.but(strategies=list(map(own_entry, as_list(experiment.strategies))))
 
 
 def read_experiment(design: Any) -> tuple[str, Experiment, bool]:
     """Its name, its settings, and whether it is a shipped one. `design` is a mapping, a path, or a name."""
     if isinstance(design, Mapping):
-        return "study", checked_experiment(design), False
+        return "study", _written(design), False
     name = str(design)
     places = [Path(name).expanduser(), Path(f"{name}.yaml"), Path("experiments", f"{name}.yaml")]
     path = next(filter(Path.is_file, places), None)
     if path is None and name.endswith((".yaml", ".yml")):
         raise InputError(f"There is no experiment file {name}.")
     path = path or shipped("experiments") / f"{choice('experiment', name, options('experiments'))}.yaml"
-    try:
-        written = yaml.safe_load(path.read_bytes())
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())[:300]}") from None
-    return path.stem, checked_experiment(written or {}), path.parent.samefile(shipped("experiments"))
+    return path.stem, _written(read_yaml(path) or {}), path.parent.samefile(shipped("experiments"))
 
 
-def _data_mapping(data: Any) -> Settings:
+def _data_mapping(data: Any) -> Changes:
     if not isinstance(data, Mapping):
         return {"name": data}
     is_table = data.keys() & {"path", "_target_"}
@@ -166,7 +170,7 @@ def _data_mapping(data: Any) -> Settings:
 def overridden(experiment: Experiment, changes: Changes) -> Experiment:
     """Fixing data.n, say, also fixes a factor n."""
     factors = dict(experiment.factors)
-    given = msgspec.structs.asdict(experiment) | {"factors": factors, "data": _data_mapping(experiment.data)}
+    given = experiment.as_dict() | {"factors": factors, "data": _data_mapping(experiment.data)}
     for key, value in changes.items():
         group, _, name = key.partition(".")
         if group in (*RUNNING, "experiment", "task"):
@@ -176,7 +180,7 @@ def overridden(experiment: Experiment, changes: Changes) -> Experiment:
         elif group == "factors" or (group == "data" and name in factors):
             factors[name] = value
         elif key == "data":  # another kind of data keeps the settings that it also has
-            shared = group_defaults("data", value).keys() | {"n"}
+            shared = option("data", value).keys() | {"n"}
             given["data"] = {key: kept for key, kept in given["data"].items() if key in shared} | {"name": value}
         elif group in ("data", "prior"):
             given[group] = given[group] | {name: value}
@@ -184,10 +188,10 @@ def overridden(experiment: Experiment, changes: Changes) -> Experiment:
             factors[key] = [value]
         else:
             given[_RENAMED.get(key, key)] = value
-    return checked_experiment(given)
+    return Experiment.of(given)
 
 
-def _looked_up(lookup: Lookup, factors: Settings) -> Settings:
+def _looked_up(lookup: Lookup, factors: Changes) -> Changes:
     """Further data settings for a scenario, from the row that matches its factors."""
     for row in lookup.records():
         if all(row.get(name, value) == value for name, value in factors.items()):
@@ -195,53 +199,51 @@ def _looked_up(lookup: Lookup, factors: Settings) -> Settings:
     raise InputError(f"The experiment's lookup table has no row for {listing(f'{k}={v}' for k, v in factors.items())}.")
 
 
-def _spelt_as(default: Any, value: Any) -> Any:
-    """Seeds come from the settings' text, so equal numbers must be written alike."""
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return value
-    return float(value) if isinstance(default, float) or value % 1 else int(value)
-
-
-def _data(experiment: Experiment, factors: Settings, conventions: Conventions) -> Settings:
+def _data(experiment: Experiment, factors: Changes) -> Changes:
+    """A scenario's data settings, as they were written."""
     given = _data_mapping(experiment.data)
     name = factors.get("data", given["name"])
-    defaults = group_defaults("data", name)
     mere_labels = {"data"}
     if experiment.lookup:
         given |= _looked_up(experiment.lookup, factors)
-        mere_labels |= set(experiment.lookup.columns) - {"n", *defaults}
+        mere_labels |= {column for column in experiment.lookup.columns if f"data.{column}" not in every_setting()}
     for key, value in factors.items():
         if key not in mere_labels and not key.startswith(_OF_ENTRIES):
             given[key.removeprefix("data.")] = value
-    given["name"] = name
-    if name not in synthetic.GENERATORS:
-        if given.get("n") is None:
-            raise InputError("A study on a table needs the sizes of its samples, as in factors: {n: [100, 300]}.")
-        size = count("n", given.pop("n"), 2)
-        return (defaults | given if "_target_" in given else merged(f"data={name}", defaults, given)) | {"n": size}
-    if "exact" in defaults:  # a study draws its outcomes freely, since a fixed count of events would distort coverage
-        given.setdefault("exact", False)
-    data = merged(f"data={name}", defaults, given)
-    synthetic.sampler(data)
-    if conventions.seeds_follow_spelling:
-        return data
-    return {key: _spelt_as(defaults[key], value) for key, value in data.items()}
+    return given | {"name": name}
 
 
-def _scenario(index: int, experiment: Experiment, factors: Settings, conventions: Conventions) -> Scenario:
+def _seed_text(given: Changes, conventions: Conventions) -> str:
+    """Synthetic rows are drawn from their settings' text, so equal numbers must be written alike."""
+    defaults = option("data", given["name"])
+    spelt = defaults | given
+    for key, value in spelt.items():
+        if type(value) in (int, float) and not conventions.seeds_follow_spelling:
+            spelt[key] = float(value) if isinstance(defaults[key], float) or value % 1 else int(value)
+    return json.dumps(spelt, sort_keys=True)
+
+
+def _scenario(index: int, experiment: Experiment, factors: Changes, conventions: Conventions) -> Scenario:
     strategies = list(map(as_mapping, as_list(experiment.strategies)))
     if not strategies:
         raise InputError("An experiment needs strategies.")
-    methods = [
-        choice("interval", one.pop("interval", "auto"), ["auto", "profile", "wald", "sandwich"]) for one in strategies
-    ]
+    methods = [checked("interval", one.pop("interval", "auto"), IntervalMethod) for one in strategies]
     changes = {key: getattr(experiment, key) for key in ("corrections", "multiclass", "smote_amount")}
     changes |= {f"prior.{key}": value for key, value in (conventions.prior | experiment.prior).items()}
     changes |= {key: value for key, value in factors.items() if key.startswith(_OF_ENTRIES)}
-    spec = Spec({"task": "compare", "strategies": strategies} | changes)
-    entries = spec.lineup(tune_on=experiment.tune_on or conventions.tune_on)
+    entries = lineup(strategies, changes, tune_on=experiment.tune_on or conventions.tune_on)
     intervals = [methods[entry.position] if experiment.intervals else None for entry in entries]
-    return Scenario(index, factors, _data(experiment, factors, conventions), entries, intervals)
+    given = _data(experiment, factors)
+    if given["name"] not in synthetic.GENERATORS:
+        if "n" not in given:
+            raise InputError("A study on a table needs the sizes of its samples, as in factors: {n: [100, 300]}.")
+        size = checked("n", given.pop("n"), Annotated[int, Meta(ge=2)])
+        return Scenario(index, factors, data_settings(given), size, "", entries, intervals)
+    if "exact" in option("data", given["name"]):  # a fixed count of events would distort coverage
+        given.setdefault("exact", False)
+    data: Any = data_settings(given)
+    synthetic.sampler(data)
+    return Scenario(index, factors, data, data.n, _seed_text(given, conventions), entries, intervals)
 
 
 def plan_of(name: str, experiment: Experiment, conventions: Conventions) -> StudyPlan:
@@ -249,7 +251,7 @@ def plan_of(name: str, experiment: Experiment, conventions: Conventions) -> Stud
         levels = {factor: list(dict.fromkeys(as_list(values))) for factor, values in experiment.factors.items()}
         if not 0 < math.prod(map(len, levels.values())) <= MAX_SCENARIOS:
             raise InputError(f"The factors must give from 1 to {MAX_SCENARIOS:,} scenarios.")
-        experiment = msgspec.structs.replace(experiment, factors=levels, title=experiment.title or name)
+        experiment = experiment.but(factors=levels, title=experiment.title or name)
         scenarios = [
             _scenario(index, experiment, dict(zip(levels, values)), conventions)
             for index, values in enumerate(product(*levels.values()))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec.structs import replace
 
-from logitlab.settings import choice
+from logitlab.config.lookup import choice
 from logitlab.study.experiment import FigureSpec, Published, StudyPlan
 from logitlab.study.replicate import MEASURES
 from logitlab.study.summary import BesidePublished, Outcomes, Point, PublishedRow, Statistics, StudyFigure

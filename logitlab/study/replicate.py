@@ -1,6 +1,5 @@
 """One replicate: draw rows from a known truth or from a table, fit every entry, and measure each on unseen rows."""
 
-import json
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -20,15 +19,13 @@ from logitlab.evaluation.trial import Attempt, evaluate
 from logitlab.methods import lineup
 from logitlab.methods.encoded import Encoded
 from logitlab.metrics.pooled import pool
-from logitlab.metrics.scores import recalibration, scores
-from logitlab.settings import Settings
+from logitlab.metrics.scores import METRICS, further_figures, scores
 from logitlab.study.experiment import Scenario, StudyPlan
 
 Row = dict[str, Any]
 
 MEASURES = (
-    *("log_loss", "brier", "auc", "calibration_intercept", "calibration_slope", "observed_expected"),
-    *("ece", "mcb", "dsc"),
+    *METRICS,
     *("risk_mae", "risk_rmse", "bias", "rmse", "intercept_bias", "inflation", "first_slope", "largest_slope"),
     *("coverage", "interval_width", "mle_exists", "calibration_intercept_se", "calibration_slope_se"),
 )
@@ -45,12 +42,12 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True)
 class FromTruth:
-    settings: Settings
+    scenario: Scenario
     test_rows: int
     expected: bool  # score against the true risks, which is the same as unlimited outcomes for each test row
 
     def draw(self, seed: int, replicate: int) -> Sample:
-        key = (seed, json.dumps(self.settings, sort_keys=True), replicate)
+        key = (seed, self.scenario.seed_text, replicate)
         train = self._sampler(keyed_rng(*key, "train"))
         rng = keyed_rng(*key, "test")
         X, risks = train.truth.draw(self.test_rows, rng)
@@ -59,7 +56,7 @@ class FromTruth:
 
     @cached_property
     def _sampler(self) -> Any:
-        return synthetic.sampler(self.settings)
+        return synthetic.sampler(self.scenario.data)
 
 
 @dataclass(frozen=True)
@@ -103,15 +100,15 @@ def sources_of(plan: StudyPlan) -> list[FromTruth | FromTable]:
         if scenario.is_synthetic:
             if any(needs):
                 raise InputError("An entry with a formula, a column or `missing` needs a study on a table.")
-            sources.append(FromTruth(scenario.data, test_rows, plan.experiment.test_outcomes == "expected"))
+            sources.append(FromTruth(scenario, test_rows, plan.experiment.test_outcomes == "expected"))
             data = synthetic.outline(scenario.data)
         else:
-            settings = dict(scenario.data)
-            size = settings.pop("n")
-            if str(settings) not in tables:
+            size = scenario.size
+            key = str(scenario.data)
+            if key not in tables:
                 multiclass = any(entry.multiclass for entry in scenario.entries)
-                tables[str(settings)] = _one_row_an_observation(load_dataset(settings, keyed_rng(0), multiclass, needs))
-            data = tables[str(settings)]
+                tables[key] = _one_row_an_observation(load_dataset(scenario.data, keyed_rng(0), multiclass, needs))
+            data = tables[key]
             if size > len(data.y) - _LEAST_TEST_ROWS:
                 raise InputError(
                     f"n={size:,} leaves too few of the {len(data.y):,} usable rows of {data.name} to score on. "
@@ -164,8 +161,7 @@ def _of_risks(log_odds: Array, sample: Sample, with_errors: bool) -> Row:
     if not all(0 < pooled.rate < 1 for pooled in by_class):
         return row
     if with_errors:
-        fitted = recalibration(by_class[0])
-        row |= {"calibration_intercept_se": fitted.intercept_se, "calibration_slope_se": fitted.slope_se}
+        row |= further_figures(by_class[0])
     return row | scores(by_class)
 
 

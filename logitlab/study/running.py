@@ -1,6 +1,5 @@
 """Running a study in its folder: study.json, and rows in Parquet parts that appear whole or not at all."""
 
-import os
 import time
 import uuid
 from collections import Counter, defaultdict
@@ -15,19 +14,18 @@ from filelock import FileLock, Timeout
 from pyarrow import dataset, parquet
 
 from logitlab import __version__, files
+from logitlab.config.schema import PriorSettings, as_list
+from logitlab.config.spec import Spec, as_mapping, described
 from logitlab.core.compiled import Array
 from logitlab.errors import InputError, listing
-from logitlab.evaluation.execution import Progress, silently
+from logitlab.evaluation.execution import Engine, Progress, silently
 from logitlab.methods.entry import Entry
-from logitlab.methods.named import as_mapping, described
 from logitlab.provenance import versions
-from logitlab.settings import Settings, as_list, root_defaults
-from logitlab.spec import Spec
 from logitlab.store.migrations import STUDY, VERSION, read_stored, refusing_damage
 from logitlab.store.records import Record, as_dict, from_json
 from logitlab.study import figures
 from logitlab.study.answer import answer
-from logitlab.study.experiment import Conventions, StudyPlan, checked_experiment, overridden, plan_of, read_experiment
+from logitlab.study.experiment import Conventions, Experiment, StudyPlan, overridden, plan_of, read_experiment
 from logitlab.study.replicate import MEASURES, Batch, FromTable, Row, sources_of
 from logitlab.study.summary import Outcomes, SourceTable, StudyResult, summarise
 from logitlab.words import of_studies as words
@@ -50,10 +48,10 @@ class StudyManifest(Record):
     command: str  # that last ran it
     conventions: Conventions
     tables: list[SourceTable]
-    spec: Settings
+    spec: dict[str, Any]
 
     def plan(self) -> StudyPlan:
-        return plan_of(self.name, checked_experiment(self.spec), self.conventions)
+        return plan_of(self.name, Experiment.of(self.spec), self.conventions)
 
 
 def _manifest_in(folder: Path) -> StudyManifest:
@@ -72,8 +70,6 @@ def _storable(value: Any) -> Any:
         return list(map(_storable, value))
     if isinstance(value, np.generic | str | int | float | None):
         return value
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
     return "a frame" if hasattr(value, "columns") else described(value)
 
 
@@ -145,10 +141,10 @@ def _summary(folder: Path, plan: StudyPlan) -> Iterator[Outcomes]:
 def _design(plan: StudyPlan) -> list[tuple[str, str, list[Any]]]:
     """The factors, and then the data settings that every scenario shares."""
     levels = dict(plan.experiment.factors)
-    first = plan.scenarios[0]
-    for key, value in first.data.items():
-        is_shown = key != "exact" if first.is_synthetic else key in ("name", "path", "target", "formula")
-        if is_shown and value is not None and all(one.data.get(key) == value for one in plan.scenarios):
+    settings = [one.data.as_dict() | {"n": one.size} for one in plan.scenarios]
+    for key, value in settings[0].items():
+        is_shown = key != "exact" if plan.scenarios[0].is_synthetic else key in ("name", "path", "target", "formula")
+        if is_shown and value is not None and all(own.get(key) == value for own in settings):
             levels.setdefault(key, [value])
     return [(key, words.factor_name(key, plan.experiment.names), own) for key, own in levels.items()]
 
@@ -193,8 +189,8 @@ def rebuild_study(folder: Path) -> StudyResult:
 
 def _planned(folder: Path, spec: Spec) -> StudyPlan:
     """A new study, or one that goes on under the defaults that it began with."""
-    name, experiment, is_shipped = read_experiment(spec["experiment"])
-    conventions = Conventions(root_defaults()["prior"])
+    name, experiment, is_shipped = read_experiment(spec.settings.experiment)
+    conventions = Conventions(PriorSettings().as_dict())
     if _parts_in(folder):
         before = _manifest_in(folder).plan()
         conventions = before.conventions
@@ -231,7 +227,7 @@ def run_study(folder: Path, spec: Spec, progress: Progress = silently) -> StudyR
     read = {id(source.table): source.table for source in sources if isinstance(source, FromTable)}
     tables = [SourceTable(table.name, len(table.y), table.fingerprint, table.rows_dropped) for table in read.values()]
     command = Spec(spec.changes | {"replicates": experiment.replicates}, spec.flags).command
-    labelled = msgspec.structs.replace(experiment, strategies=list(map(_labelled, as_list(experiment.strategies))))
+    labelled = experiment.but(strategies=list(map(_labelled, as_list(experiment.strategies))))
     manifest = StudyManifest(plan.name, command, plan.conventions, tables, _storable(labelled))
     folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -255,6 +251,10 @@ def run_study(folder: Path, spec: Spec, progress: Progress = silently) -> StudyR
 
         total = sum(1 for _ in batches())
         _store(
-            folder, plan, progress(spec.engine.run(Batch.run, batches(), total, processes=True), "Simulating", total)
+            folder,
+            plan,
+            progress(
+                Engine(**spec.parallel.as_dict()).run(Batch.run, batches(), total, processes=True), "Simulating", total
+            ),
         )
     return msgspec.structs.replace(rebuild_study(folder), resumed=int(done.sum()))

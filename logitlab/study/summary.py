@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from logitlab.core.compiled import Array
 from logitlab.methods.entry import Entry
-from logitlab.settings import Settings
 from logitlab.store.records import Record, Shared
 from logitlab.study.experiment import FigureSpec, Scenario
 from logitlab.study.replicate import MEASURES, Row
@@ -127,9 +126,6 @@ class StudyFigure(Record, kw_only=True):
     points: Shared[list[Point]]
     findings: Shared[list[Finding]] = []  # the first is its answer
 
-    def __getitem__(self, key: str) -> Any:  # TRANSITION
-        return [one.text for one in self.findings] if key == "sentences" else getattr(self.spec, key)
-
 
 class BesidePublished(Record):
     """Our median and a published one."""
@@ -140,7 +136,7 @@ class BesidePublished(Record):
 
 
 class PublishedRow(Record):
-    place: Shared[Settings]
+    place: Shared[dict[str, Any]]
     metrics: Shared[dict[str, BesidePublished]]
 
 
@@ -151,7 +147,7 @@ class StudyResult(Record, kw_only=True):
     title: Shared[str]
     replicates: Shared[int]
     scenarios: Shared[int]
-    spec: Shared[Settings]  # the experiment, as plain data
+    spec: Shared[dict[str, Any]]  # the experiment, as plain data
     command: Shared[str]
     versions: Shared[dict[str, str]]
     findings: Shared[list[Finding]]  # by severity: the answer, and then notes on the figures

@@ -3,14 +3,15 @@
 import math
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 
+from logitlab.config.schema import BuiltInSettings
 from logitlab.core import likelihood
 from logitlab.core.compiled import Array
 from logitlab.core.problem import Problem
 from logitlab.core.solvers import pilot
-from logitlab.settings import Settings
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(96)
 _WEIGHTS = _WEIGHTS / _WEIGHTS.sum()
@@ -33,11 +34,13 @@ def frontier(signal: float) -> float:
 
 def _proximal(z: Array, step: float) -> Array:
     """t such that t + step risk(t) = z, by bisection."""
-    low, high = z - step, z.copy()
+    low = z - step
+    high = z
     for _ in range(50):
         middle = (low + high) / 2
         above = middle + step * likelihood.risk(middle) > z
-        low, high = np.where(above, low, middle), np.where(above, middle, high)
+        low = np.where(above, low, middle)
+        high = np.where(above, middle, high)
     return low
 
 
@@ -67,19 +70,20 @@ def inflation(ratio: float, signal: float) -> float:
     return math.exp(logs[0]) if solved == 1 else math.nan
 
 
-def marginal_slope(data: Settings) -> float:
+def marginal_slope(data: BuiltInSettings) -> float:
     """The slope that a large sample gives for one column when an independent one is left out."""
-    if data["observe_omitted"]:
-        return float(data["coefficient"])
-    spread = data["coefficient"] * math.sqrt(data["p"])
-    risks = likelihood.risk(data["intercept"] + spread * _NODES[:, None] + data["omitted"] * _NODES) @ _WEIGHTS
-    x, weights = np.tile(_NODES, 2)[:, None], np.concatenate([_WEIGHTS * (1 - risks), _WEIGHTS * risks])
+    if data.observe_omitted:
+        return data.coefficient
+    spread = data.coefficient * math.sqrt(data.p)
+    risks = likelihood.risk(data.intercept + spread * _NODES[:, None] + data.omitted * _NODES) @ _WEIGHTS
+    x = np.tile(_NODES, 2)[:, None]
+    weights = np.concatenate([_WEIGHTS * (1 - risks), _WEIGHTS * risks])
     problem = Problem.of(x, np.repeat([0.0, 1.0], len(_NODES)), np.maximum(weights, 0))
-    return float(problem.to_user(pilot.mode(problem).theta)[0, 1]) / math.sqrt(data["p"])
+    return float(problem.to_user(pilot.mode(problem).theta)[0, 1]) / math.sqrt(data.p)
 
 
-THEORIES: dict[str, Callable[[Settings], float]] = {
-    "inflation": lambda data: inflation(data["p"] / data["n"], float(data["signal"])),
-    "mle_exists": lambda data: float(data["p"] / data["n"] < frontier(float(data["signal"]))),
+THEORIES: dict[str, Callable[[Any], float]] = {
+    "inflation": lambda data: inflation(data.p / data.n, data.signal),
+    "mle_exists": lambda data: float(data.p / data.n < frontier(data.signal)),
     "marginal_slope": marginal_slope,
 }

@@ -17,9 +17,8 @@ from urllib.parse import quote, unquote
 
 import msgspec
 
-from logitlab.settings import Settings
-
 if TYPE_CHECKING:
+    from logitlab.config.schema import TrackingSettings
     from logitlab.model.model import Model
     from logitlab.tracking.staging import Trackable
 
@@ -58,9 +57,9 @@ def redacted(text: str) -> str:
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
-def store_uri(settings: Settings) -> str:
+def store_uri(given: object) -> str:
     """A bare path, and a relative SQLite URI, become an absolute SQLite URI."""
-    uri = str(settings["uri"] or os.environ.get("MLFLOW_TRACKING_URI") or DEFAULT_STORE)
+    uri = str(given or os.environ.get("MLFLOW_TRACKING_URI") or DEFAULT_STORE)
     if uri.startswith("sqlite:///") and "?" not in uri:
         uri = unquote(uri.removeprefix("sqlite:///"))
     elif "://" in uri or uri.startswith(("file:", "databricks")):
@@ -89,9 +88,9 @@ def mlflow_environment() -> dict[str, str]:
 class Tracker:
     """Make it early: MLflow is imported in another process, while the caller fits."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.uri = store_uri(settings)
-        self.experiment = str(settings["experiment"] or os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT)
+    def __init__(self, settings: TrackingSettings) -> None:
+        self.uri = store_uri(settings.uri)
+        self.experiment = settings.experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT
         self._process: subprocess.Popen[str] | None = None
         self._idle_since = time.time()
         self._start()

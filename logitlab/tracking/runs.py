@@ -21,7 +21,7 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, LoggedModelOutput, 
 from mlflow.models import Model, ModelSignature
 from mlflow.types.schema import AnyType, ColSpec, Schema
 
-from logitlab.settings import shipped
+from logitlab.config.lookup import shipped
 from logitlab.tracking import database
 from logitlab.tracking.client import StagedRun, local_store, redacted
 from logitlab.tracking.database import retried

@@ -19,10 +19,11 @@ from logitlab.metrics.assessed import Assessment, Reliability
 from logitlab.model.model import Model
 from logitlab.outcomes import Calibration, Comparison, Study
 from logitlab.report.style import term_name
-from logitlab.store.records import shareable
+from logitlab.store.records import as_dict, shareable
 from logitlab.study.summary import StudyResult
 from logitlab.tracking.client import StagedRun
 from logitlab.words.findings import as_text
+from logitlab.words.shell import typed
 
 Trackable = Result | ComparisonResult | CalibrationResult | StudyResult
 Values = dict[str, Any]
@@ -52,11 +53,10 @@ def safe_keys(names: Iterable[str]) -> list[str]:
 
 
 def run_name(title: str, changed: Values, data: str) -> str:
-    """Such as "map prior.sd=0.1 on trial.csv, data.target=died". The strategy's settings come before the others."""
-    keys = sorted((key for key in changed if key not in _SAID), key=lambda key: key.startswith(("data.", "eval.")))
-    first = [f"{key}={changed[key]}" for key in keys if key not in _ROUTINE]
-    last = [f"{key}={changed[key]}" for key in keys if key in _ROUTINE]
-    return ", ".join([" ".join([title, *first, "on", data]), *last])
+    """Such as "map prior.sd=0.1 on trial.csv, data.target=died". `changed` has the swept settings first."""
+    words = {key: f"{key}={typed(value)}" for key, value in changed.items() if key not in _SAID}
+    routine = [words.pop(key) for key in _ROUTINE if key in words]
+    return ", ".join([" ".join([title, *words.values(), "on", data]), *routine])
 
 
 def _off_the_rows(curve: Reliability) -> Reliability:
@@ -124,7 +124,7 @@ def _traces(fit: Result) -> Values:
 def _fit(fit: Result, folder: Path, params: Values) -> StagedRun:
     files.write_json(folder / "result.json", fit)
     if fit.coefficients:
-        files.write_csv(folder / "coefficients.csv", fit.coefficients)
+        files.write_csv(folder / "coefficients.csv", as_dict(fit.coefficients))
     about = fit.evaluation
     values: Values = fit.metrics | {"log_likelihood": fit.log_likelihood}
     if about.kind:
