@@ -1,3 +1,4 @@
+import os
 import shutil
 import socket
 import subprocess
@@ -221,6 +222,34 @@ def test_a_tables_samples_share_no_row_or_group_with_their_test_rows():
     sample = FromTable(table, 100, 5000).draw(0, 0)
     assert len(sample.train.y) == 100 and 193 < len(sample.test.y) <= 200
     assert not set(sample.train.observations.groups) & set(sample.test.observations.groups)
+
+
+PLUG_IN = """
+import os
+from sklearn.linear_model import LogisticRegression
+import second
+
+class Mine(LogisticRegression):
+    def fit(self, X, y):
+        return super().fit(X, second.same(y))
+
+class Fatal(LogisticRegression):
+    def fit(self, X, y):
+        os._exit(1)
+"""
+
+
+def test_dask_gets_a_plug_ins_second_file_and_a_dead_worker_is_named(tmp_path):
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code/first.py").write_text(PLUG_IN)
+    (tmp_path / "code/second.py").write_text("def same(y):\n    return y\n")
+    (tmp_path / "mine.yaml").write_text("{data: {name: balanced, n: 60, p: 2}, replicates: 1, test_rows: 100}")
+    words = "--config-dir", "code", "experiment=mine.yaml", "tracking=none", "parallel=dask", "parallel.workers=1"
+    start(tmp_path, *words, "strategies=[{_target_:first.Mine}]", "out=mine").communicate()
+    assert not pd.read_csv(tmp_path / "mine/summary.csv").n_failed.any()
+    environment = os.environ | {"DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES": "0"}
+    process = start(tmp_path, *words, "strategies=[{_target_:first.Fatal}]", env=environment)
+    assert "Error: A worker died" in process.communicate(timeout=120)[1] and process.returncode == 2
 
 
 def test_a_port_with_no_scheduler_behind_it_is_refused(cli, study):

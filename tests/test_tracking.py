@@ -139,6 +139,33 @@ def test_a_sweeps_page_has_every_job(cli, tmp_path):
     assert page.count('class="group"') == 2  # the formulas are ranked together
 
 
+def sets_of(*models):
+    return tracked._sets([(model.content, "") for model in models])
+
+
+def test_titles_say_all_that_differs_and_a_repeat_is_shown_once():
+    frame = frame_of(*simulate(80, 2))
+    (group,) = sets_of(
+        logitlab.fit(frame, "y ~ x0", "map", folds=2, prior_sd=1),
+        logitlab.fit(frame, "y ~ x0", "map", prior_sd=1, folds=2),
+        logitlab.fit(frame, "y ~ x0 + x1", "firth", folds=2),
+    )
+    assert [one.title for one in group["results"]] == ["map formula=y ~ x0", "firth formula=y ~ x0 + x1"]
+
+
+def test_other_rows_with_the_same_outcomes_are_not_ranked_together(tmp_path):
+    paths = []
+    for seed, site in enumerate(["north", "south"]):
+        (tmp_path / site).mkdir()
+        paths.append(tmp_path / site / "data.csv")
+        frame_of(simulate(120, 2, seed)[0], np.arange(120) < 60).to_csv(paths[-1], index=False)
+    north, south = paths
+    runs = [(north, {"folds": 2}), (south, {"folds": 2}), (north, {"folds": 3}), (north, {"folds": 2, "seed": 1})]
+    runs += [(north, {"test": north}), (north, {"test": south})]
+    groups = sets_of(*(logitlab.fit(path, "y", "firth", **settings) for path, settings in runs))
+    assert len({group["label"] for group in groups}) == len(runs)
+
+
 @pytest.mark.parametrize("moment", ["while the store is created", "while fitting"])
 def test_ctrl_c_leaves_a_sound_store_and_no_finished_run(tmp_path, moment):
     slow = ["strategy=capped", "strategy.max_iter=1000000", "data.n=50000"] if moment == "while fitting" else []

@@ -8,21 +8,32 @@ import pandas as pd
 import pytest
 import xarray
 from conftest import frame_of, simulate, strict_json
+from msgspec.structs import asdict, replace
 
 import logitlab
-from logitlab.tracking import allowed, naming
-from logitlab.tracking.records import add_page, record_of, safe_keys
+from logitlab.evaluation.results import Result
+from logitlab.evaluation.stored import current
+from logitlab.outcomes import Calibration
+from logitlab.store.records import Record, Shared
+from logitlab.tracking import staging
+from logitlab.words.findings import finding
 
 DOSES = pd.DataFrame({"dose": [10, 20, 30, 40, 55.251937, 80, 90], "y": [0, 0, 0, 0, 1, 1, 1]})
 
 
-def staged(tmp_path, source, model=None, attachments=None):
-    """The record, and all the text that it would put in a store."""
-    (scratch := tmp_path / "staged").mkdir()
-    record = record_of(source, scratch, model, {}, attachments or {})
-    assert not add_page(record) + record.notes
-    paths = [path for one in (record, *record.children) for path in Path(one.folder).iterdir()]
-    return record, repr(record) + "".join(path.read_text("utf-8", "replace") for path in paths)
+def staged(tmp_path, source, model=None):
+    """The run, and all the text that it would put in a store."""
+    outcome = current(source) if isinstance(source, dict) else source
+    if isinstance(outcome, Result):
+        model = model or logitlab.load("out/model.json")
+        model.record, outcome = outcome, model
+    elif isinstance(outcome, Record):
+        outcome = Calibration(outcome)
+    run, add_page = staging.staged(outcome, tmp_path / "staged/run", {})
+    add_page()
+    assert Path(run.folder, "report.html").exists() and not run.notes
+    paths = [path for one in (run, *run.children) for path in Path(one.folder).iterdir()]
+    return run, repr(run) + "".join(path.read_text("utf-8", "replace") for path in paths)
 
 
 def fitted(cli, frame, *words):
@@ -40,7 +51,7 @@ def test_a_separating_value_stays_out_of_a_fit(cli, tmp_path):
 
 def test_a_comparison_keeps_its_verdict_and_loses_its_cells(tmp_path):
     comparison = logitlab.compare(DOSES, "y", ["mle", "map_tuned", "elastic_net"], repeats=1)
-    record, text = staged(tmp_path, comparison.content)
+    record, text = staged(tmp_path, comparison)
     logged = strict_json(Path(record.folder, "comparison.json"))
     assert "55.2519" not in text
     assert " ".join(logged["verdict"]["sentences"]) == comparison.verdict and len(record.children) == 4
@@ -72,7 +83,7 @@ def test_a_validation_keeps_its_figures_and_loses_its_names(cli, tmp_path, setti
     logged = strict_json(Path(record.folder, "result.json"))
     assert not re.search(r"SECRET|(?<![\w.])987,?65", text)
     assert logged["thresholds"] == result["thresholds"] and set(logged["evaluation"]) == set(result["evaluation"])
-    assert set(logged) == set(result), "list each new field in allowed.py, or give it a stand-in there"
+    assert set(logged) == set(result)
 
 
 @pytest.mark.parametrize("rows", [8, 40])
@@ -83,17 +94,79 @@ def test_a_calibration_quotes_none_of_its_risks(cli, tmp_path, rows):
     assert not [risk for risk in risks if str(risk)[:-1] in text]
 
 
+def with_new_fields(record):
+    """As a later release might hold it, with fields that nobody marked as fit to share."""
+
+    class Later(type(record), kw_only=True):
+        new: str = ""
+        new_rows: list[float] = []
+        new_table: dict[str, int] = {}
+
+    return Later(**asdict(record), new="SECRET", new_rows=[1.23456789], new_table={"SECRET": 1})
+
+
+@finding("caution")
+def quoting(*, cell="a cell"):
+    return f"Look at {cell}."
+
+
 def test_a_new_field_is_withheld_at_every_depth(cli, tmp_path):
     result = fitted(cli, frame_of(*simulate(60, 2)), "strategy=elastic_net", "eval.folds=2", "eval.repeats=1")
-    places = [result, result["coefficients"][0], result["reliability"][0], result["details"]["tuning"]]
-    for place in [*places, *(result[key] for key in ("data", "details", "evaluation", "separation", "metrics"))]:
-        place |= {"new": "SECRET", "new_rows": [1.23456789], "new_table": {"SECRET": 1}}
-    result["evaluation"] |= {"failure": "SECRET", "note": "SECRET", "sentences": ["SECRET"]}
-    result["data"]["notes"] = ["SECRET"]
-    text = staged(tmp_path, result)[1]
-    assert "SECRET" not in text and "1.23456789" not in text
-    with pytest.raises(allowed.UnlistedField, match="donors"):
-        allowed.model(strict_json("out/model.json") | {"donors": [1.0]})
+    result, model = current(result), logitlab.load("out/model.json")
+    result.findings.append(quoting(cell="SECRET"))
+    result.evaluation = replace(result.evaluation, failure="SECRET", sentences=["SECRET"], findings=result.findings)
+    result.data.notes = model.saved.notes = ["SECRET"]
+    for rows in result.coefficients, result.reliability, result.findings:
+        rows[0] = with_new_fields(rows[0])
+    result.details["tuning"]["new"] = with_new_fields(Record())
+    for name in "data", "evaluation", "separation", "convergence":
+        if getattr(result, name) is not None:
+            setattr(result, name, with_new_fields(getattr(result, name)))
+    text = staged(tmp_path, with_new_fields(result), type(model)(with_new_fields(model.saved)))[1]
+    assert "SECRET" not in text and "1.23456789" not in text and "Look at a cell." in text
+
+
+def test_a_field_that_is_not_shared_must_have_a_default():
+    class Careless(Record):
+        kept: Shared[int]
+        donors: list[float]
+
+    with pytest.raises(TypeError, match="donors"):
+        staging.shareable(Careless(1, [1.0]))
+
+
+def test_details_hold_nothing_by_row(tmp_path):
+    """A strategy's details are shared whole."""
+
+    def lengths(value):
+        if isinstance(value, dict | list):
+            yield len(value)
+            for item in value.values() if isinstance(value, dict) else value:
+                yield from lengths(item)
+
+    frame = frame_of(*simulate(77, 2))
+    for strategy in "map", "map_tuned", "laplace", "adaptive", "early_stopping", "lasso", "flac", "capped":
+        run = staging.staged(logitlab.fit(frame, "y", strategy), tmp_path / strategy, {})[0]
+        assert len(frame) not in lengths(strict_json(Path(run.folder, "result.json")))
+
+
+def test_the_store_has_the_headline_and_the_warnings(cli, tmp_path):
+    result = fitted(cli, frame_of(*simulate(40, 6, intercept=-1.5)), "strategy=firth", "correction=weight")
+    run, text = staged(tmp_path, result)
+    logged = strict_json(Path(run.folder, "result.json"))
+    assert logged["headline"] == result["headline"] and run.tags["needs_attention"] == "true"
+    assert run.tags["mlflow.note.content"].replace("\\", "").startswith(result["headline"])
+    assert [one["code"] for one in logged["findings"]] == [one["code"] for one in result["findings"]]
+    assert "Riley" in text
+
+
+def test_a_recalibrated_model_is_not_given_the_old_ones_metrics(tmp_path):
+    frame = frame_of(*simulate(200, 2))
+    found = logitlab.calibrate(frame, model=logitlab.fit(frame[:60], "y", "firth"), target="y", update="slope")
+    run = staged(tmp_path, found)[0]
+    (caveat,) = [one for one in found.content.findings if one.code == "figures_are_of_old_model"]
+    assert run.outputs and run.metrics and not run.model_metrics
+    assert caveat.text in run.tags["mlflow.note.content"].replace("\\", "")
 
 
 def test_only_the_posterior_of_the_draws_is_logged(cli, tmp_path):
@@ -113,37 +186,30 @@ def test_a_trace_ends_at_the_step_that_was_kept(cli, tmp_path):
 
 
 def test_a_study_has_its_answer_and_readable_figures(tmp_path):
-    points = [
-        {"panel": f"p = {p}", "place": f"n = {n}, p = {p}", "series": "mle (smote)", "value": n / 100}
-        for p in (3, 6)
-        for n in (50, 200)
+    design = {"factors": {"n": [50, 200], "p": [3, 6]}, "data": "balanced", "replicates": 2, "intervals": False}
+    design |= {"strategies": ["mle"], "corrections": ["smote"], "figures": [{"metric": "auc", "x": "n"}]}
+    study = logitlab.run_experiment(design, workers=1)
+    run = staged(tmp_path, study)[0]
+    means = study.summary.query("metric == 'auc' and p == 3")["mean"]
+    assert run.metrics == [
+        (f"mean AUC/mle smote at {n} rows and 3 predictors", mean, 0) for n, mean in zip((50, 200), means)
     ]
-    spec = dict.fromkeys(("replicates", "seed", "data", "strategies", "corrections", "test_rows"))
-    study = {"format": "logitlab study", "name": "mine", "command": "logitlab", "versions": {}}
-    study |= {"spec": spec | {"factors": {"n": [50, 200]}}, "answer": ["It harms.", "Fit without it."]}
-    study["figures"] = [{"label": "median slope", "points": points}]
-    record, text = staged(tmp_path, study, attachments={"figure.png": b"PICTURE", "rows.csv": b"SECRET"})
-    assert record.metrics == [
-        ("median slope/mle smote at n 50 p 3", 0.5, 0),
-        ("median slope/mle smote at n 200 p 3", 2.0, 0),
-    ]
-    assert record.tags["mlflow.note.content"] == "It harms. Fit without it." and "PICTURE" in text
-    assert "SECRET" not in text
+    assert run.tags["mlflow.note.content"].startswith(study.answer)
+    assert {path.name for path in Path(run.folder).iterdir()} == set(study.FILES)  # and no replicate's rows
 
 
 def test_keys_are_safe_and_distinct():
-    keys = safe_keys(["coef/a[T.b]", "coef/A(T.b)", "coef/../x", "coef/%"])
+    keys = staging.safe_keys(["coef/a[T.b]", "coef/A(T.b)", "coef/../x", "coef/%"])
     assert keys == ["coef/a_T.b", "coef/A_T.b_2", "coef/x", "coef/_"]
 
 
 @pytest.mark.parametrize(
-    ("command", "name"),
+    ("changed", "name"),
     [
-        ("logitlab data.path=d.csv data.target=y prior.sd=0.1", "map prior.sd=0.1 on d.csv, data.target=y"),
-        ("logitlab strategy=map 'data.formula=y ~ x + z'", "map data.formula=y ~ x + z on d.csv"),
-        ("logitlab.fit(data, 'y', strategy='map', seed=7)", "map seed=7 on d.csv, target=y"),
-        ("logitlab.fit(data, 'y', strategy=<object>)", "map on d.csv"),
+        ({"data.path": "d.csv", "data.event": "a", "prior.sd": 0.1}, "map prior.sd=0.1 on d.csv, data.event=a"),
+        ({"strategy": "map", "data.formula": "y ~ x + z"}, "map data.formula=y ~ x + z on d.csv"),
+        ({"data.target": "y", "seed": 7}, "map seed=7 on d.csv, data.target=y"),
     ],
 )
-def test_a_name_shows_what_was_set(command, name):
-    assert naming.run_name("map", {"command": command, "data": {"name": "d.csv"}}) == name
+def test_a_name_shows_what_was_set(changed, name):
+    assert staging.run_name("map", changed, "d.csv") == name

@@ -19,11 +19,12 @@ import mlflow
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import frame_of, simulate, strict_json
+from conftest import frame_of, simulate
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 import logitlab
+from logitlab.config.schema import TrackingSettings
 from logitlab.tracking import worker
 from logitlab.tracking.client import Tracker, TrackingError, mlflow_environment
 
@@ -68,11 +69,8 @@ def client(port):
 
 
 @pytest.fixture
-def fit(cli):
-    """A result and its model."""
-    FRAME.to_csv("d.csv", index=False)
-    cli("data.path=d.csv", f"data.formula={FORMULA}", "strategy=firth", "eval.folds=0")
-    return strict_json("out/result.json"), logitlab.load("out/model.json")
+def fit():
+    return logitlab.fit(FRAME, FORMULA, "firth")
 
 
 def forward(port, method, path, body=None, headers=None):
@@ -102,7 +100,7 @@ def tracker_behind(port, experiment, answer):
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
         try:
             with closing(
-                Tracker({"uri": f"http://127.0.0.1:{proxy.server_port}", "experiment": experiment})
+                Tracker(TrackingSettings(uri=f"http://127.0.0.1:{proxy.server_port}", experiment=experiment))
             ) as tracker:
                 yield tracker
         finally:
@@ -188,15 +186,15 @@ def test_passing_faults_are_retried_and_an_old_server_gets_what_it_can_hold(clie
         return ask()
 
     with tracker_behind(port, "faulty", answer) as tracker:
-        run = tracker.track(*fit)
+        run = tracker.track(fit)
         assert statuses(client, "faulty") == ["FINISHED"] and "left out" in run.notes[0]
         assert len(mlflow.pyfunc.load_model(f"runs:/{run.id}/model").predict(FRAME)) == len(FRAME)
 
         faults += ["busy"] * 4
         with pytest.raises(TrackingError, match="503") as failure:
-            tracker.track(*fit)
+            tracker.track(fit)
         assert "<html>" not in str(failure.value)
-        tracker.track(*fit)
+        tracker.track(fit)
         assert statuses(client, "faulty") == ["FINISHED"] * 2
         assert any(run.id in link for _, link, _ in tracker.ask("read")["results"])
 
@@ -212,7 +210,7 @@ def test_an_answer_that_is_lost_after_any_write_duplicates_nothing(client, port,
         return 502, b""
 
     with tracker_behind(port, "lossy", answer) as tracker:
-        tracked = tracker.track(*fit)
+        tracked = tracker.track(fit)
     run = client.get_run(tracked.id)
     (model,) = client.search_logged_models([run.info.experiment_id])
     assert statuses(client, "lossy") == ["FINISHED"] and len(run.outputs.model_outputs) == 1
@@ -224,7 +222,7 @@ def test_figures_are_logged_though_files_cannot_be(client, port, fit):
         tracker_behind(port, "no files", lambda path, ask: (403, b"") if "artifacts" in path else ask()) as tracker,
         pytest.raises(TrackingError, match="403"),
     ):
-        tracker.track(*fit)
+        tracker.track(fit)
     (run,) = client.search_runs([client.get_experiment_by_name("no files").experiment_id])
     assert run.info.status == "FAILED" and run.data.params["strategy"] == "firth" and "coef/x0" in run.data.metrics
 
@@ -244,7 +242,7 @@ def test_a_slow_server_is_waited_for_and_a_hung_one_leaves_no_run_running(client
     with tracker_behind(port, "slow", slow) as patient, tracker_behind(port, "hung", hung) as stuck:
         started = time.monotonic()
         with ThreadPoolExecutor() as pool:  # together, since both are mostly waiting
-            waited, abandoned = (pool.submit(tracker.track, *fit) for tracker in (patient, stuck))
+            waited, abandoned = (pool.submit(tracker.track, fit) for tracker in (patient, stuck))
             waited.result()
             assert time.monotonic() - started > worker.LATER_ANSWER_SECONDS
         released.set()

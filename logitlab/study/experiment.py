@@ -22,7 +22,7 @@ from logitlab.config.schema import (
     every_setting,
 )
 from logitlab.config.spec import Changes, as_mapping
-from logitlab.data import synthetic
+from logitlab.data.synthetic import GENERATORS, sampler
 from logitlab.errors import InputError, listing
 from logitlab.methods.entry import Entry
 from logitlab.methods.lineup import lineup
@@ -112,7 +112,7 @@ class Scenario:
 
     @property
     def is_synthetic(self) -> bool:
-        return self.data.name in synthetic.GENERATORS
+        return self.data.name in GENERATORS
 
 
 @dataclass(frozen=True)
@@ -234,7 +234,7 @@ def _scenario(index: int, experiment: Experiment, factors: Changes, conventions:
     entries = lineup(strategies, changes, tune_on=experiment.tune_on or conventions.tune_on)
     intervals = [methods[entry.position] if experiment.intervals else None for entry in entries]
     given = _data(experiment, factors)
-    if given["name"] not in synthetic.GENERATORS:
+    if given["name"] not in GENERATORS:
         if "n" not in given:
             raise InputError("A study on a table needs the sizes of its samples, as in factors: {n: [100, 300]}.")
         size = checked("n", given.pop("n"), Annotated[int, Meta(ge=2)])
@@ -242,7 +242,7 @@ def _scenario(index: int, experiment: Experiment, factors: Changes, conventions:
     if "exact" in option("data", given["name"]):  # a fixed count of events would distort coverage
         given.setdefault("exact", False)
     data: Any = data_settings(given)
-    synthetic.sampler(data)
+    sampler(data)
     return Scenario(index, factors, data, data.n, _seed_text(given, conventions), entries, intervals)
 
 

@@ -11,9 +11,9 @@ from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
 from logitlab.core.inference import intervals
 from logitlab.core.seeds import Key, keyed_rng
-from logitlab.data import synthetic
 from logitlab.data.dataset import Dataset
 from logitlab.data.sources import load_dataset
+from logitlab.data.synthetic import draw_outcomes, outline, sampler
 from logitlab.errors import InputError
 from logitlab.evaluation.trial import Attempt, evaluate
 from logitlab.methods import lineup
@@ -51,12 +51,12 @@ class FromTruth:
         train = self._sampler(keyed_rng(*key, "train"))
         rng = keyed_rng(*key, "test")
         X, risks = train.truth.draw(self.test_rows, rng)
-        outcomes = risks if self.expected else train.one_hot(synthetic.draw_outcomes(risks, rng))
+        outcomes = risks if self.expected else train.one_hot(draw_outcomes(risks, rng))
         return Sample(key, train, train.fresh(X, np.zeros(len(X))), outcomes, risks)
 
     @cached_property
     def _sampler(self) -> Any:
-        return synthetic.sampler(self.scenario.data)
+        return sampler(self.scenario.data)
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def sources_of(plan: StudyPlan) -> list[FromTruth | FromTable]:
             if any(needs):
                 raise InputError("An entry with a formula, a column or `missing` needs a study on a table.")
             sources.append(FromTruth(scenario, test_rows, plan.experiment.test_outcomes == "expected"))
-            data = synthetic.outline(scenario.data)
+            data = outline(scenario.data)
         else:
             size = scenario.size
             key = str(scenario.data)
@@ -143,8 +143,11 @@ def _of_coefficients(fit: Fit, truth: Array | None, interval: str | None) -> Row
             "intercept_bias": np.mean(estimates[:, 0] - truth[:, 0]),
             "inflation": estimates[known] @ true / (true @ true),
         }
-    if interval and intervals.why_none(fit, interval, None) is None:
-        found = intervals.infer(fit, interval, p_values=False)
+    if not interval:
+        return row
+    fit = intervals.for_effects(fit, intervals.Request(interval, p_values=False))
+    if intervals.why_none(fit) is None:
+        found = intervals.coefficient_limits(fit)
         # A Wald interval for a diverging term, which is NaN, tends to the whole line.
         lower = np.fmax(found.lower[known], -np.inf)
         upper = np.fmin(found.upper[known], np.inf)

@@ -20,7 +20,7 @@ import msgspec
 if TYPE_CHECKING:
     from logitlab.config.schema import TrackingSettings
     from logitlab.model.model import Model
-    from logitlab.tracking.staging import Trackable
+    from logitlab.outcomes import Reported
 
 DEFAULT_STORE, DEFAULT_EXPERIMENT = "mlflow.db", "logitlab"
 _TIDY_SECONDS = 10  # for the tracking process to end an unfinished run
@@ -130,11 +130,9 @@ class Tracker:
 
     def track(
         self,
-        record: Trackable,
-        model: Model | None = None,
+        outcome: Model | Reported,
         params: dict[str, Any] | None = None,
         meanwhile: Callable[[], object] = lambda: None,
-        attachments: Any = None,  # TRANSITION
     ) -> Tracked:
         """Log what may be shared of a fit, comparison, calibration or study.
 
@@ -143,17 +141,10 @@ class Tracker:
         """
         from logitlab.tracking.staging import staged
 
-        if isinstance(record, dict):  # TRANSITION
-            from logitlab.evaluation.stored import current
-            from logitlab.store.records import as_json
-            from logitlab.study.summary import StudyResult
-
-            record = current(as_json(record)) if "data" in record else StudyResult
-
         with TemporaryDirectory(prefix="logitlab-") as scratch:
             try:
                 try:
-                    run, add_page = staged(record, Path(scratch, "run"), model, params or {})
+                    run, add_page = staged(outcome, Path(scratch, "run"), params or {})
                     path = Path(scratch, "run.json")
                     path.write_bytes(msgspec.json.encode(run))
                     self._send(action="prepare", path=str(path))

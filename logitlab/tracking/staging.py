@@ -17,7 +17,7 @@ from logitlab.evaluation.comparison import ComparisonResult
 from logitlab.evaluation.results import Result
 from logitlab.metrics.assessed import Assessment, Reliability
 from logitlab.model.model import Model
-from logitlab.outcomes import Calibration, Comparison, Study
+from logitlab.outcomes import Calibration, Comparison, Reported, Study
 from logitlab.report.style import term_name
 from logitlab.store.records import as_dict, shareable
 from logitlab.study.summary import StudyResult
@@ -148,7 +148,6 @@ def _fit(fit: Result, folder: Path, params: Values) -> StagedRun:
 
 
 def _comparison(comparison: ComparisonResult, folder: Path, params: Values) -> StagedRun:
-    Comparison(comparison).write_numbers(folder)
     losses = {f"log_loss/{fit.title}": fit.figure("log_loss").value for fit in comparison.results}
     tags = {"logitlab.kind": "compare", "best": comparison.verdict.best}
     run = _run("comparison", comparison, folder, params, losses, tags)
@@ -159,7 +158,6 @@ def _comparison(comparison: ComparisonResult, folder: Path, params: Values) -> S
 
 def _calibration(calibration: CalibrationResult, folder: Path, params: Values) -> StagedRun:
     """Its metrics are not those of a recalibrated model, so they are not tied to one."""
-    Calibration(calibration).write_numbers(folder)
     params = {key: value for key, value in params.items() if key.startswith(("data", "model", "update", "seed"))}
     tags = {"logitlab.kind": "calibrate", "calibration_verdict": calibration.calibration_verdict}
     return _run(f"calibration of {calibration.title}", calibration, folder, params, calibration.metrics, tags)
@@ -172,7 +170,6 @@ def _in_words(text: str) -> str:
 
 def _study(study: StudyResult, folder: Path, _: Values) -> StagedRun:
     """Its metrics are the first panel of the first figure, each point under its own name: a factor is not a step."""
-    Study(study).write_numbers(folder)
     values = {}
     for figure in study.figures[:1]:
         shown = [point for point in figure.points if point.panel == figure.points[0].panel]
@@ -183,32 +180,35 @@ def _study(study: StudyResult, folder: Path, _: Values) -> StagedRun:
     return _run(f"study {study.name}", study, folder, params, values, {"logitlab.kind": "study"})
 
 
-def _fit_page(fit: Result, folder: Path) -> None:
+def _write_fit_page(fit: Result, folder: Path) -> None:
     from logitlab.report.pages import fit_page
 
     files.write_text(folder / "report.html", fit_page(fit))
 
 
-# For each kind of record: what stages it, and what draws its page.
-_KINDS: dict[type, Any] = {
-    Result: (_fit, _fit_page),
-    ComparisonResult: (_comparison, lambda record, folder: Comparison(record).write_page(folder)),
-    CalibrationResult: (_calibration, lambda record, folder: Calibration(record).write_page(folder)),
-    StudyResult: (_study, lambda record, folder: Study(record).write_page(folder)),
-}
+def _add_model(run: StagedRun, model: Model, folder: Path) -> None:
+    shareable(model.saved).write(folder / "model.json")
+    run.inputs = model.scorer.inputs
+    run.outputs = model.scorer.outputs
+    if model.has_rows and (fit := model.analysis.fit) and fit.user_draws is not None:
+        from logitlab.strategies.bayesian import export
+
+        export.write(folder / "draws.nc", export.datasets(fit, rows=False))
 
 
-def staged(record: Trackable, folder: Path, model: Model | None, params: Values) -> tuple[StagedRun, partial[None]]:
+def staged(outcome: Model | Reported, folder: Path, params: Values) -> tuple[StagedRun, partial[None]]:
     """The run, and what adds its page. That is slow, so it is left until the tracking process is at work."""
-    stage, draw = _KINDS[type(record)]
-    shared = _shared(record)
-    run = stage(shared, folder, params)
-    if model is not None and model.can_save:
-        shareable(model.saved).write(folder / "model.json")
-        run.inputs = model.scorer.inputs
-        run.outputs = model.scorer.outputs
-        if model.has_rows and (fit := model.analysis.fit) and fit.user_draws is not None:
-            from logitlab.strategies.bayesian import export
-
-            export.write(folder / "draws.nc", export.datasets(fit, rows=False))
-    return run, partial(draw, shared, folder)
+    record = _shared(outcome.content)
+    if isinstance(outcome, Model):
+        run = _fit(record, folder, params)
+        add_page = partial(_write_fit_page, record, folder)
+    else:
+        shared = type(outcome)(record)
+        shared.write_numbers(folder)
+        stages: dict[type, Any] = {Comparison: _comparison, Calibration: _calibration, Study: _study}
+        run = stages[type(outcome)](record, folder, params)
+        add_page = partial(shared.write_page, folder)
+    model = getattr(outcome, "model", outcome)  # a calibration may hold a new one
+    if isinstance(model, Model) and model.can_save:
+        _add_model(run, model, folder)
+    return run, add_page
