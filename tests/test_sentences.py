@@ -1,5 +1,6 @@
 """Every sentence of a finding and a methods paragraph, checked against the table that was fitted and the result."""
 
+import json
 import re
 from contextlib import suppress
 
@@ -11,8 +12,9 @@ from scipy.special import expit
 import logitlab
 from logitlab import InputError
 from logitlab.core.separation import diagnosis as separation
-from logitlab.model.data_summary import data_sentences, describe_data
-from logitlab.model.records import fit_record
+from logitlab.model.data_summary import data_sentences
+from logitlab.store.records import as_dict, shareable
+from logitlab.words import of_fits
 
 CASES, BATCHES = 300, 6
 STRATEGIES = [
@@ -59,7 +61,7 @@ class Case:
         if rng.random() < 0.15:
             self.settings["correction"] = str(rng.choice(["weight", "undersample", "oversample+repair"]))
         self.model = logitlab.fit(frame, str(self.formula), self.strategy, **self.settings)
-        self.result = describe_data(self.model.analysis.data) | fit_record(self.model.analysis)
+        self.result = as_dict(self.model.content)
         self.has_gaps = "x" in self.formula.replace("rcs", "") and frame.x.isna().any()
         self.drops = self.has_gaps and self.settings["missing"] == "drop"
         self.frame, self.kept = frame, frame.dropna() if self.drops else frame
@@ -186,21 +188,20 @@ def sentences(text):
 
 
 def check(case):
-    analysis, finding = case.model.analysis, case.result["finding"]
-    details, prior = analysis.fit.details, analysis.entry.prior
-    # A strategy's own words need no claim here, though those that have one must meet it.
-    own = [details.outcome(analysis.fit), *details.remarks(analysis.fit), prior and prior.described]
-    for sentence in sentences(finding) + sentences(case.model.methods):
+    model, analysis = case.model, case.model.analysis
+    # The words of a strategy or of its intervals need no claim here, though those that have one must meet it.
+    own = [one.text for one in model.findings if not hasattr(of_fits, one.code)]
+    own += [analysis.entry.prior and analysis.entry.prior.described, analysis.inference.described]
+    for sentence in sentences(model.finding) + sentences(model.methods):
         matches = [(claim, found) for pattern, claim in CLAIMS.items() if (found := re.fullmatch(pattern, sentence))]
         assert matches or any(sentence in text for text in own if text), f"unchecked: {sentence}"
         assert all(claim(case, *found.groups()) for claim, found in matches), f"false: {sentence}"
-    assert finding.startswith(case.result["headline"]) and not re.search(
-        r"no_finite|stopped_early|iteration_limit|\bnan\b", finding
-    )
-    if case.status not in ("converged", "stopped_early") or case.kind != "none":
-        assert case.result["needs_attention"]
+    assert model.finding.startswith(model.headline) and model.headline == case.result["headline"]
+    assert not re.search(r"no_finite|stopped_early|iteration_limit|\bnan\b", model.finding)
+    if case.status not in ("converged", "stopped_early") or case.kind == "complete":
+        assert model.needs_attention and case.result["needs_attention"]
     if case.drops:
-        assert case.dropped(*re.match(DROPPED, data_sentences(case.result)[1]).groups())
+        assert re.search(DROPPED, model.finding) and "left out" in data_sentences(model.content)[0]
 
 
 @pytest.mark.parametrize("batch", range(BATCHES))
@@ -238,3 +239,82 @@ def test_an_undecided_diagnosis_claims_nothing_either_way(t20, monkeypatch):
         assert model.separation["kind"] == "undecided" and "it ran out of time" in model.finding
         assert not re.search("is not separated|completely separated|no finite", model.finding)
         assert ("do not rely" in model.headline) == (strategy == "mle")
+
+
+def table_of(kind):
+    rng = np.random.default_rng(1)
+    frame = pd.DataFrame({"x": rng.normal(size=120), "z": rng.normal(size=120), "g": rng.choice(list("abcdef"), 120)})
+    frame["y"] = (rng.random(120) < expit(frame.x - 1)).astype(int)
+    frame["w"] = rng.uniform(0.5, 3, 120)
+    if kind == "separated":
+        frame["y"] = (frame.x > 0.5).astype(int)
+    elif kind == "classes":
+        frame["y"] = pd.cut(frame.x, [-9, -0.5, 0.8, 9], labels=list("uvw")).astype(str)
+    elif kind == "gaps":
+        frame.loc[:39, "x"] = np.nan
+    return frame
+
+
+ADVISED = [
+    ("separated", "y ~ x + z", {"strategy": "mle"}),
+    ("separated", "y ~ x + z", {"strategy": "mle", "interval": "wald"}),
+    ("separated", "y ~ x + z", {"strategy": "mle", "weights": "w"}),
+    ("separated", "y ~ x + z", {"strategy": "mle", "offset": "z", "correction": "undersample"}),
+    ("separated", "y ~ x + z", {"strategy": "adaptive"}),
+    ("separated", "y ~ x + (1|g)", {"strategy": "adaptive"}),
+    ("separated", "y ~ x + z", {"strategy": "elastic_net"}),
+    ("separated", "y ~ x + z", {"strategy": "capped"}),
+    ("classes", "y ~ x + z", {"strategy": "mle", "multiclass": "softmax"}),
+    ("classes", "y ~ x + z", {"strategy": "mle", "multiclass": "ovr"}),
+    ("classes", "y ~ z", {"multiclass": "softmax", "correction": "weight"}),
+    ("classes", "y ~ z", {"multiclass": "ovr", "correction": "weight"}),
+    ("gaps", "y ~ x + z", {}),
+    ("gaps", "y ~ s(x) + (1|g)", {"weights": "w"}),
+    ("gaps", "y ~ x + z", {"strategy": "elastic_net", "correction": "smote"}),
+    ("plain", "y ~ x + z + g", {"strategy": "firth", "correction": "oversample"}),
+]
+
+
+@pytest.mark.parametrize(("kind", "formula", "settings"), ADVISED, ids=str)
+def test_every_next_step_runs_on_that_model_and_cures_what_it_was_for(kind, formula, settings):
+    frame = table_of(kind)
+    advice = [(one, step) for one in logitlab.fit(frame, formula, **settings).findings for step in one.next_steps]
+    assert any(one.needs_attention for one, _ in advice)
+    for one, step in advice:
+        if step.get("task") == "plan":
+            assert logitlab.plan(**from_command_line({key: step[key] for key in step if key != "task"}))["n"] > 120
+            continue
+        after = logitlab.fit(frame, formula, **settings | from_command_line(step))
+        assert one not in after.findings and after.status in ("converged", "stopped_early"), step
+
+
+def from_command_line(step):
+    return {key.replace("prior.", "prior_").rpartition(".")[2]: value for key, value in step.items()}
+
+
+def test_miscalibration_on_held_out_rows_is_the_headline_everywhere(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(200, 30))).add_prefix("x")
+    frame["y"] = (rng.random(200) < expit(frame.x0)).astype(int)
+    model = logitlab.fit(frame, "y", "mle", folds=5, repeats=1)
+    assert (model.status, model.calibration_verdict, model.faults) == ("converged", "miscalibrated", ["too_extreme"])
+    assert "too extreme" in model.headline and model.needs_attention and model.result["needs_attention"]
+    model.save(tmp_path / "model.json")
+    stored = json.loads((tmp_path / "model.json").read_text())
+    assert model.headline == model.result["headline"] == stored["headline"] == shareable(model.content).headline
+    assert logitlab.load(tmp_path / "model.json").headline == model.headline
+
+
+def test_one_separated_row_in_a_good_model_is_only_a_note():
+    frame = table_of("plain")
+    frame.loc[0, "g"] = "rare"
+    model = logitlab.fit(frame, "y ~ x + g")
+    assert not model.needs_attention and "the one row with g = rare" in model.finding
+    assert "rare is" not in shareable(model.content).finding
+
+
+@pytest.mark.parametrize("strategy", ["map", "mle", "firth", "adaptive", "laplace", "elastic_net"])
+def test_an_ordinary_fit_says_little_before_its_table(strategy):
+    model = logitlab.fit(table_of("plain"), "y ~ x + z", strategy, folds=3, repeats=1)
+    first = [one.text for one in model.findings if one.severity in ("fault", "caution", "answer")]
+    assert not model.needs_attention and len(" ".join([data_sentences(model.content)[0], *first]).split()) <= 40
