@@ -39,6 +39,7 @@ class _Fitted(Performance, kw_only=True):
 
     status: Shared[str] = "failed"
     interval: Shared[str | None] = None
+    unshrunk_by: Shared[str | None] = None
     interval_note: Shared[str | None] = None
     separation: Shared[Separation] = field(default_factory=Separation)
     aliased: Shared[list[str]] = []

@@ -8,8 +8,8 @@ import numpy as np
 
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit, Status
-from logitlab.core.inference import intervals
-from logitlab.core.inference.term_tests import TermTest, TermTests, term_tests
+from logitlab.core.inference.profile import Tracker
+from logitlab.core.inference.term_tests import TermTest
 from logitlab.core.predictor import Predictor
 from logitlab.data.dataset import Dataset
 from logitlab.data.encoding import Encoding
@@ -18,14 +18,14 @@ from logitlab.methods.contracts import Fitted
 from logitlab.methods.encoded import Encoded
 from logitlab.methods.entry import BASE_RATE, Entry
 from logitlab.metrics.scores import row_losses
-from logitlab.model import covariance
-from logitlab.model.coefficients import Coefficient, Group, coefficient_rows, groups_of
+from logitlab.model.coefficients import Coefficient, Group
 from logitlab.model.curves import EffectCurve, effect_curves
-from logitlab.model.effects import MarginalEffect, marginal_effects
+from logitlab.model.effects import MarginalEffect
 from logitlab.model.estimates import Estimates
 from logitlab.model.explanation import Separation, separation_of
 from logitlab.model.finding import findings_of, strategy_findings
-from logitlab.model.influential import InfluenceSummary, RowInfluence
+from logitlab.model.inferred import Inference, with_fewer_draws
+from logitlab.model.influential import InfluenceSummary
 from logitlab.model.scorer import Scorer
 from logitlab.model.structure import Structure
 from logitlab.model.table import TableRow, table
@@ -81,7 +81,7 @@ class Analysis:
     encoding: Encoding | None  # None for a column of risks
     learnt: Any
     interval_setting: str = "auto"
-    track: intervals.Tracker = iter
+    track: Tracker = iter
 
     @property
     def fit(self) -> Fit | None:
@@ -140,7 +140,7 @@ class Analysis:
         data = self.data
         predictor = self.learnt
         if self.fit is not None:
-            predictor = covariance.with_fewer_draws(self.fit.predictor, self.encoding.layout)
+            predictor = with_fewer_draws(self.fit.predictor, self.encoding.layout)
         ranges = np.fmin.reduce(data.values), np.fmax.reduce(data.values)
         return Scorer(self.encoding, predictor, data.classes, self.status, data.offset_column, *ranges)
 
@@ -150,84 +150,53 @@ class Analysis:
 
     @cached_property
     def scorer(self) -> Scorer:
-        sds = {name: group["sd"] for name, group in self.groups.items()}
+        sds = {name: group.sd for name, group in self.groups.items()}
         scorer = replace(self.point_scorer, percentiles=percentiles(self.data), group_sds=sds)
-        if (spread := self._spread()) is None:
-            return replace(scorer, withheld=self.interval_note is not None)
-        df = float(np.fmin.reduce(self.inference.df, axis=None))
-        return replace(
-            scorer,
-            predictor=replace(scorer.predictor, centre=spread.centre, spread=spread.root),
-            level_sds=spread.level_sds,
-            df=df if np.isfinite(df) else None,
-        )
+        if self.inference is None:
+            return scorer
+        return replace(scorer, predictor=self.inference.predictor, withheld=self.inference.risks_withheld)
 
     @cached_property
-    def _clusters(self) -> Array | None:
-        groups = self.learnt.problem.observations.groups
-        return self.data.units if groups is None and self.data.grouped and self._same_rows else groups
+    def inference(self) -> Inference | None:
+        if self.fit is None or self.encoding is None:
+            return None
+        return Inference(self.data, self.fit, self.encoding, self.interval_setting, self.track)
 
-    @cached_property
+    @property
     def interval_note(self) -> str | None:
         """Why there are no intervals."""
-        if self.fit is None:
-            return NO_COEFFICIENTS
-        reasons = (
-            intervals.why_none(part, self.interval_setting, self._clusters) for part in self.fit.parts or [self.fit]
-        )
-        return next(filter(None, reasons), None)
-
-    @cached_property
-    def inference(self) -> intervals.Inference:
-        return intervals.infer(self.learnt, self.interval_setting, self._clusters, track=self.track)
+        return NO_COEFFICIENTS if self.inference is None else self.inference.note
 
     @property
     def interval(self) -> str | None:
-        return None if self.fit is None else self.inference.method
+        return self.inference and self.inference.method
 
     @property
-    def _has_curvature(self) -> bool:
-        fit = self.fit
-        if fit is None or fit.parts or fit.draws is not None:
-            return False
-        return fit.status == "converged" and self.interval_note is None
+    def unshrunk(self) -> Predictor | None:
+        return self.inference and self.inference.unshrunk
 
-    def _spread(self) -> covariance.Spread | None:
-        fit = self.learnt
-        if not self._has_curvature:
-            return None
-        if fit.problem.size > covariance.MOST_FULL_TERMS:
-            return covariance.spread_by_level(fit, self.point_scorer.encoding.layout)
-        return covariance.full_spread(fit, intervals.covariance_root(fit, self.interval_setting, self._clusters))
+    @property
+    def unshrunk_by(self) -> str | None:
+        return self.inference and self.inference.unshrunk_by
 
-    @cached_property
+    @property
     def coefficients(self) -> list[Coefficient]:
-        return [] if self.fit is None else coefficient_rows(self.data, self.fit, self.structure, self.inference)
+        return [] if self.inference is None else self.inference.coefficients
 
-    @cached_property
+    @property
     def groups(self) -> dict[str, Group]:
-        return {} if self.fit is None else groups_of(self.fit, self.structure, self.data.classes)
-
-    def _limits_of(self, sums: Array) -> Array:
-        """As `Estimates.own_method`."""
-        method = "wald" if self.interval == "wald" else self.interval_setting
-        found = []
-        for fit in self.learnt.parts or [self.learnt]:
-            each_class = np.kron(np.eye(fit.problem.classes - 1), sums)
-            own = intervals.contrast(fit, each_class, method, self._clusters)
-            found.append(np.reshape([own.se, own.lower, own.upper, own.p_value], (4, -1, len(sums))))
-        return np.concatenate(found, axis=1)
+        return {} if self.inference is None else self.inference.groups
 
     @cached_property
     def estimates(self) -> Estimates:
-        if self.fit is None:
+        if self.inference is None:
             raise InputError(f"{self.entry.label} is not a logistic regression, so it has no odds ratios.")
-        return Estimates(self.scorer, self.coefficients, self._limits_of)
+        return self.inference.estimates(self.scorer)
 
     @cached_property
     def table(self) -> list[TableRow]:
         rows = [] if self.fit is None else table(self.estimates, self.groups)
-        return [row for row in rows if row["kind"] == "intercept"] if self.is_base_rate else rows
+        return [row for row in rows if row.kind == "intercept"] if self.is_base_rate else rows
 
     @cached_property
     def separation(self) -> Separation:
@@ -266,31 +235,17 @@ class Analysis:
             return {"by_class": dict(zip(self.data.classes, scalars))}
         return fit.details.figures() | fit.shifts | fit.details.further_figures(fit)
 
-    @cached_property
-    def _term_tests(self) -> TermTests:
-        if self.fit is None:
-            return TermTests([], NO_COEFFICIENTS)
-        structure = self.structure
-        bent = [block for block in structure.blocks if len(block.factors) == 1 and structure.is_basis(block)]
-        values = self.point_scorer.encoding.filled(self.data.values) if bent else self.data.values
-        lines = {
-            block.name: values[:, structure.position[block.name]] for block in bent if block.name in structure.position
-        }
-        return term_tests(self.fit, self.interval_setting, lines)
-
     @property
     def term_tests(self) -> list[TermTest]:
-        return self._term_tests.rows
+        return [] if self.inference is None else self.inference.term_tests.rows
 
     @property
     def term_tests_note(self) -> str | None:
-        return self._term_tests.note
+        return NO_COEFFICIENTS if self.inference is None else self.inference.term_tests.note
 
     @cached_property
     def marginal_effects(self) -> list[MarginalEffect]:
-        if self.fit is None or len(self.data.classes) > 2 or self.status in _UNUSABLE or self.is_base_rate:
-            return []
-        return [] if self._predicts_perfectly else marginal_effects(self.data, self.estimates)
+        return [] if self.inference is None or self.is_base_rate else self.inference.marginal_effects(self.scorer)
 
     @cached_property
     def effect_curves(self) -> list[EffectCurve]:
@@ -299,37 +254,26 @@ class Analysis:
             return []
         return effect_curves(self.data, self.scorer)
 
-    @cached_property
-    def _row_influence(self) -> RowInfluence | None:
-        fit = self.fit
-        if fit is None or not self._same_rows or len(self.data.classes) > 2 or fit.completed:
-            return None
-        possible = self._has_curvature or (fit.status == "no_finite_mle" and fit.diagnosis.kind == "quasi")
-        return RowInfluence(self.data, fit) if possible and fit.problem.size <= covariance.MOST_FULL_TERMS else None
-
     @property
     def influence(self) -> InfluenceSummary | None:
-        return self._row_influence and self._row_influence.summary()
+        return self.inference and self.inference.influence and self.inference.influence.summary()
 
     def influence_table(self) -> dict[str, Array] | None:
-        return self._row_influence and self._row_influence.table()
+        return self.inference and self.inference.influence and self.inference.influence.table()
 
     @property
     def convergence(self) -> Convergence | None:
         return None if self.fit is None else _convergence(self.fit)
 
 
-def analyse(
-    data: Dataset, entry: Entry, fitted: Fitted, interval: str = "auto", track: intervals.Tracker = iter
-) -> Analysis:
+def analyse(data: Dataset, entry: Entry, fitted: Fitted, interval: str = "auto", track: Tracker = iter) -> Analysis:
     if not isinstance(fitted, Encoded):
         return Analysis(data, entry, None, fitted)
-    if fitted.fit is not None:
-        for part in fitted.fit.parts or [fitted.fit]:
-            intervals.check_method(part, interval)
-    elif interval != "auto":
+    if fitted.fit is None and interval != "auto":
         raise InputError(f"interval={interval} does not apply to {entry.label}. {NO_COEFFICIENTS}")
     own = data.for_entry(entry.formula, entry.missing)
     if (complete := own.complete()) is not own:  # only another entry's way with gaps had kept these rows
         own = replace(complete, rows_dropped=own.rows_dropped + own.n_rows - complete.n_rows, dropped_rate=None)
-    return Analysis(own, entry, fitted.encoding, fitted.learnt, interval, track)
+    analysis = Analysis(own, entry, fitted.encoding, fitted.learnt, interval, track)
+    analysis.inference  # noqa: B018, since it refuses an interval that does not apply
+    return analysis

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from logitlab.core.inference.profile import Z95
+from logitlab.core.inference.uncertainty import Z95
 from logitlab.data.dataset import Dataset
 from logitlab.errors import listing
 from logitlab.store.records import Record, Shared

@@ -51,7 +51,6 @@ def _outcome(analysis: Analysis, fit: Fit) -> Iterator[Finding]:
             yield of_fits.worst_class(label)
             break
     own = list(worst.details.findings(worst))
-    own += [of_fits.no_intervals(text) for text in getattr(worst.details, "remarks", lambda _: ())(worst)]  # TRANSITION
     yield from own
     if fit.status in _ENDED_WELL and not any(one.severity == "answer" for one in own):
         yield of_fits.converged() if fit.status == "converged" else of_fits.stopped_as_asked()
@@ -130,8 +129,7 @@ def strategy_findings(analysis: Analysis) -> list[Finding]:
 def findings_of(analysis: Analysis) -> list[Finding]:
     fit = analysis.fit
     found: list[Finding | None] = [*analysis.strategy_findings, *data_findings(analysis.data)]
-    if fit is not None and not analysis.is_base_rate:
+    if fit is not None and analysis.inference is not None and not analysis.is_base_rate:
         found += [*_separation(analysis, fit), _aliasing(analysis, fit), _sample_size(analysis, fit)]
-        if analysis.interval_note and fit.status != "failed":
-            found.append(of_fits.no_intervals(analysis.interval_note))
+        found += analysis.inference.findings
     return by_severity(found)

@@ -44,6 +44,7 @@ _TABLE_HEADINGS = {
     "odds_ratio": "odds ratio",
     "or_interval": "95% interval",
     "p_value": "p",
+    "shrunk_odds_ratio": "shrunk, for risks",
     "estimate": "estimate",
     "interval": "its interval",
     "note": "note",
@@ -58,7 +59,7 @@ def _frame(rows: Sequence[Record], kind: type[Record]) -> pd.DataFrame:
     columns = [
         field.encode_name
         for field in structs.fields(kind)
-        if field.default is not None or any(row[field.encode_name] is not None for row in cells)
+        if field.default is not None or any(field.encode_name in row for row in cells)
     ]
     return pd.DataFrame(cells, columns=columns)
 
@@ -240,7 +241,7 @@ class Model:
         """
         import pandas as pd
 
-        found = contrast(self._source.estimates, {**(values or {}), **more})
+        found = as_dict(contrast(self._source.estimates, {**(values or {}), **more}))
         return pd.Series(found[None]) if None in found else pd.DataFrame.from_dict(found, orient="index")
 
     @property

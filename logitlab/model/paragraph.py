@@ -22,17 +22,6 @@ _CORRECTIONS = {
     "oversample": "The rare class was oversampled to the size of the common one",
     "smote": "The rare class was enlarged by SMOTE",
 }
-_INTERVALS = {
-    "profile": "are profile limits",
-    "wald": "are Wald limits",
-    "normal approximation": "come from a normal approximation",
-    "posterior quantiles": "are quantiles of the approximate posterior",
-    "equal-tailed": "are equal-tailed posterior intervals",
-    "sandwich": "come from sandwich standard errors",
-    "design-based": "come from design-based standard errors",
-    "clustered sandwich": "come from cluster-robust (CR2) standard errors and Satterthwaite's degrees of freedom",
-    "pooled by Rubin's rules": "follow Rubin's rules, with Barnard and Rubin's degrees of freedom",
-}
 
 
 def _rows(data: Dataset) -> Iterator[str]:
@@ -103,11 +92,7 @@ def _fitting(analysis: Analysis, fit: Fit) -> Iterator[str]:
         yield "The fit did not converge."
     elif fit.status == "unreliable":
         yield "The fit failed its own checks."
-    method = analysis.interval if analysis.estimates.has_limits else None
-    if method is None:
-        yield "No intervals are given."
-    else:
-        yield f"The 95% intervals {_INTERVALS.get(method, f'are {method}')}."
+    yield analysis.inference.described
 
 
 def _corrections(analysis: Analysis) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Risks for new rows, with a note on each row that needs one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,8 +12,7 @@ from logitlab.core import likelihood
 from logitlab.core.columns import Table
 from logitlab.core.compiled import Array, frozen
 from logitlab.core.design import Design
-from logitlab.core.inference.intervals import quantile
-from logitlab.core.inference.profile import Z95
+from logitlab.core.inference.uncertainty import Z95
 from logitlab.core.predictor import Predictor
 from logitlab.data.dataset import Column
 from logitlab.data.encoding import NEW_GROUP, Encoding
@@ -63,8 +62,6 @@ class Scorer:
     low: Array  # each column's training range
     high: Array
     percentiles: Array | None = None  # (PERCENTILES, inputs)
-    level_sds: Array | None = None  # see `Spread`
-    df: float | None = None  # of the t distribution behind the limits, if it is not the normal
     group_sds: dict[str, float] = field(default_factory=dict)
     recalibration: tuple[float, float] | None = None  # an intercept and a slope, on the predictor's log-odds
     withheld: bool = False  # whether no interval holds, though the predictor may have draws
@@ -161,30 +158,6 @@ class Scorer:
             self._read_column(sheet, j, rows)
         return rows
 
-    @cached_property
-    def _widened(self) -> Predictor:
-        """The predictor whose normal limits are as wide as the t's."""
-        if self.df is None or self.predictor.spread is None:
-            return self.predictor
-        return replace(self.predictor, spread=self.predictor.spread * (quantile(np.array(self.df)) / Z95))
-
-    @cached_property
-    def root(self) -> Array | None:
-        """Like `Spread.root`, for the coefficients themselves."""
-        spread = self.predictor.spread if self.has_intervals else None
-        if spread is None:
-            return None
-        root = np.array(spread).reshape(len(spread), len(self.predictor.coefficients), -1)
-        root[..., 0] -= root[..., 1:] @ self.predictor.centre
-        return root.reshape(len(spread), -1)
-
-    def _limits(self, X: Table, offset: Array | None, z: Array) -> Array:
-        if self.level_sds is None or self.root is None:
-            return self._widened.interval(X, offset, z)
-        design = Design.unscaled(X)
-        variance = (times_all(design, self.root) ** 2).sum(axis=0) + design.times(self.level_sds**2)  # cells are 0 or 1
-        return likelihood.risk(z + np.multiply.outer([-Z95, Z95], np.sqrt(variance[None])))
-
     def _unscored(self, rows: int) -> Array:
         return np.full((1 if len(self.classes) == 2 else len(self.classes), rows), np.nan)
 
@@ -199,7 +172,7 @@ class Scorer:
                     z[:, finite] = self.predictor.log_odds(X[finite], None if offset is None else offset[finite])
             if self.recalibration is not None:
                 z = self.recalibration[0] + self.recalibration[1] * z
-            return z, np.where(np.isnan(z), np.nan, self._limits(X, offset, z)) if intervals else None
+            return z, np.where(np.isnan(z), np.nan, self.predictor.interval(X, offset, z)) if intervals else None
 
     def evaluate(self, values: Array, intervals: bool = False, unusable: Array | None = None) -> tuple[Array, Array]:
         """Log-odds as (1 or classes, rows), and the risks' limits as (2 or none, 1 or classes, rows)."""
@@ -239,12 +212,6 @@ class Scorer:
         position = np.zeros(rows, np.int64)
         position[list(scores.notes)] = np.arange(1, len(texts))
         return pa.array([text or None for text in texts], pa.string()).take(position)
-
-
-def times_all(design: Design, coefficients: Array) -> Array:
-    """As (sets of coefficients, rows)."""
-    ((_, products),) = design.times_each(design.stored_slopes(coefficients), 0, design.rows, design.rows)
-    return products.T
 
 
 def _finite_rows(X: Table) -> Array:

@@ -31,7 +31,8 @@ from logitlab.words import of_fits
 from logitlab.words.findings import Finding
 
 _DESCRIPTION = ("status", "strategy", "target", "notes", "interval", "separation", "coefficients", "groups", "settings")
-_SCORING = ("classes", "low", "high", "percentiles", "predictor", "withheld", "level_sds", "df", "recalibration")
+_DESCRIPTION += ("unshrunk", "unshrunk_by")
+_SCORING = ("classes", "low", "high", "percentiles", "predictor", "withheld", "recalibration")
 
 
 class SavedModel(Record, kw_only=True, dict=True, eq=False):
@@ -47,9 +48,11 @@ class SavedModel(Record, kw_only=True, dict=True, eq=False):
     notes: list[str] = []
     interval: Shared[str | None]
     separation: Shared[Separation]
-    coefficients: Shared[list[Any]]
-    groups: Shared[dict[str, Any]] = {}
+    coefficients: Shared[list[Coefficient]]
+    groups: Shared[dict[str, Group]] = {}
     settings: Shared[dict[str, Any]]
+    unshrunk: Shared[Predictor | None] = None
+    unshrunk_by: Shared[str | None] = None
     # The rest are the scorer's.
     classes: Shared[tuple[str, ...]]
     encoding: Shared[dict[str, Any]]
@@ -59,8 +62,6 @@ class SavedModel(Record, kw_only=True, dict=True, eq=False):
     percentiles: Shared[Array | None] = None
     predictor: Shared[Predictor]
     withheld: Shared[bool]
-    level_sds: Shared[Array | None] = None
-    df: Shared[float | None] = None
     recalibration: Shared[tuple[float, float] | None] = None
 
     @classmethod
@@ -79,15 +80,12 @@ class SavedModel(Record, kw_only=True, dict=True, eq=False):
         content = read_stored(path, MODEL, rewrite=rewritten)
         with refusing_damage(path):
             saved = from_json(content, cls)
-            saved.coefficients = [  # TRANSITION
-                {k: v if k in ("class", "term", "note") else files.real(v) for k, v in row.items()}
-                for row in saved.coefficients
-            ]
             _check(saved)
         return saved
 
     def write(self, path: Path) -> None:
-        files.write_json(path, as_dict(self) | conclusion(self.findings) | {"predictor": asdict(self.predictor)})
+        predictors = {"predictor": asdict(self.predictor), "unshrunk": self.unshrunk and asdict(self.unshrunk)}
+        files.write_json(path, as_dict(self) | conclusion(self.findings) | predictors)
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -95,7 +93,7 @@ class SavedModel(Record, kw_only=True, dict=True, eq=False):
             encoding=Encoding.load(self.encoding),
             status=self.status,
             offset_column=self.offset,
-            group_sds={name: group["sd"] for name, group in self.groups.items()},
+            group_sds={name: group.sd for name, group in self.groups.items()},
             **{name: getattr(self, name) for name in _SCORING},
         )
 
@@ -105,7 +103,7 @@ class SavedModel(Record, kw_only=True, dict=True, eq=False):
 
     @cached_property
     def estimates(self) -> Estimates:
-        return Estimates(self.scorer, self.coefficients)
+        return Estimates(self.scorer, self.coefficients, self.unshrunk)
 
     @cached_property
     def table(self) -> list[TableRow]:
@@ -132,15 +130,17 @@ def _check_array(array: Array | float | None, *shape: int) -> None:
         raise ValueError("an array has the wrong shape or is not finite")
 
 
-def _check_predictor(predictor: Predictor, classes: int, terms: int, by_level: bool = False) -> None:
+def _check_predictor(predictor: Predictor, classes: int, terms: int) -> None:
     if classes < 2 or len(predictor.parts) not in (0, classes):
         raise ValueError("its classes do not match its coefficients")
     rows = len(predictor.parts) or classes - 1
     _check_array(predictor.coefficients, rows, terms)
     _check_array(predictor.draws, -1, rows, terms)
     if predictor.spread is not None:
-        _check_array(predictor.spread, -1 if by_level else rows * terms, rows * terms)
+        _check_array(predictor.spread, rows * terms if predictor.level_sds is None else -1, rows * terms)
         _check_array(np.array(predictor.centre, float), terms - 1)
+    _check_array(predictor.level_sds, terms)
+    _check_array(predictor.df)
     for part in predictor.parts:
         _check_predictor(part, 2, terms)
 
@@ -152,10 +152,9 @@ def _check(saved: SavedModel) -> None:
     _check_array(saved.low, len(columns))
     _check_array(saved.high, len(columns))
     _check_array(saved.percentiles, len(PERCENTILES), len(scorer.inputs))
-    _check_array(saved.level_sds, terms)
-    _check_array(saved.df)
     _check_array(np.array(saved.recalibration or (0, 1)), 2)
-    _check_predictor(saved.predictor, len(saved.classes), terms, saved.level_sds is not None)
+    for predictor in filter(None, [saved.predictor, saved.unshrunk]):
+        _check_predictor(predictor, len(saved.classes), terms)
     for j, (_, levels) in enumerate(columns):
         codes = [saved.low[j], saved.high[j], *([] if saved.percentiles is None else saved.percentiles[:, j])]
         if levels is not None and not all(code == int(code) and 0 <= code < len(levels) for code in codes):
@@ -168,7 +167,7 @@ def _moved_coefficient(row: Coefficient, shift: float, slope: float) -> Coeffici
     estimate = shift + slope * row.estimate
     ratio = math.nan if math.isnan(row.odds_ratio) else float(odds_ratios(estimate))
     uncertainty = dict.fromkeys(("se", "lower", "upper", "p_value", "or_lower", "or_upper"), math.nan)
-    return structs.replace(row, estimate=estimate, odds_ratio=ratio, df=None, fmi=None, **uncertainty)
+    return structs.replace(row, estimate=estimate, odds_ratio=ratio, unshrunk=None, df=None, fmi=None, **uncertainty)
 
 
 def _scaled_group(group: Group, slope: float) -> Group:
@@ -204,9 +203,9 @@ def recalibrated(saved: SavedModel, intercept: float, slope: float, note: str) -
         separation=structs.replace(saved.separation, terms=diverging),
         coefficients=[_moved_coefficient(first, intercept, slope), *(_moved_coefficient(b, 0, slope) for b in slopes)],
         groups={name: _scaled_group(group, slope) for name, group in saved.groups.items()},
-        predictor=replace(saved.predictor, centre=None, spread=None),
+        predictor=replace(saved.predictor, centre=None, spread=None, level_sds=None, df=None),
         withheld=True,
-        level_sds=None,
-        df=None,
+        unshrunk=None,
+        unshrunk_by=None,
         recalibration=line,
     )

@@ -90,6 +90,7 @@ def _model(model: Content, rewrite: Callable[..., str]) -> Content:
         model["encoding"] = encoding_from_1(model, rewrite)
         model["headline"] = _first_sentence(model["finding"])
     findings = _findings(model["finding"], model["headline"], model["status"] not in _ENDED_WELL)
+    model["predictor"] |= {key: model.get(key) for key in ("level_sds", "df")}
     return model | {"findings": findings, "withheld": model["predictor"].get("withheld", False)}
 
 

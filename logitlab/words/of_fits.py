@@ -124,11 +124,6 @@ def more_terms_than_rows(count: int, left_out: bool) -> str:
     return f"There are more terms than rows, so {count_text(count)} {verbs} {_fate(left_out)}."
 
 
-@finding("note")
-def no_intervals(reason: str) -> str:
-    return reason
-
-
 @finding("caution")
 def rebalanced(next_steps: Steps) -> str:
     return f"Rebalancing the classes miscalibrates the risks: set {steps_text(next_steps)}."
