@@ -19,25 +19,17 @@ def quoted(text: str) -> str:
     return shlex.quote(text)
 
 
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
-
-
-def _is_nested(value: Any) -> bool:
-    return isinstance(value, Mapping) or (isinstance(value, list | tuple) and any(map(_is_nested, value)))
-
-
-def _item(value: Any) -> str:
-    is_bare = isinstance(value, str) and re.fullmatch(r"[\w.+:?/*@%-]+( [\w.+:?/*@%-]+)*", value)
-    return value if is_bare else _json(value)
+def _is_bare(item: Any) -> bool:
+    return isinstance(item, str) and re.fullmatch(r"[\w.+:?/*@%-]+( [\w.+:?/*@%-]+)*", item) is not None
 
 
 def typed(value: Any) -> str:
+    """As JSON, unless it is text, or a list of items that need no quotes."""
     if isinstance(value, str):
         return value
-    if isinstance(value, list | tuple) and not _is_nested(value):
-        return f"[{','.join(map(_item, value))}]"
-    return _json(value)
+    if isinstance(value, list | tuple) and all(map(_is_bare, value)):
+        return f"[{','.join(value)}]"
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
 
 
 def as_words(settings: Mapping[str, Any]) -> str:
