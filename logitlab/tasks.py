@@ -122,7 +122,6 @@ def plan(spec: Spec) -> PlanResult:
 
 def experiment(spec: Spec, folder: Path, progress: Progress = silently) -> Study:
     """Runs the replicates that `folder` does not hold yet."""
-    from logitlab.spec import Spec as Older  # TRANSITION
     from logitlab.study.running import run_study
 
-    return Study(run_study(folder, Older(spec.changes, spec.flags), progress))
+    return Study(run_study(folder, spec, progress))

@@ -1,6 +1,6 @@
 """One run of one task on the command line: its spec, its folder and its tracker."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,19 +18,6 @@ class Job:
     spec: Spec
     folder: Path
     tracker: Tracker | None
-
-    @property
-    def settings(self) -> Any:  # TRANSITION
-        return self.spec.settings
-
-    @property
-    def provenance(self) -> Any:  # TRANSITION
-        from logitlab.tasks import provenance
-
-        return provenance(self.spec)
-
-    def finish(self, paths: Sequence[Path]) -> None:  # TRANSITION
-        pass
 
     @property
     def out(self) -> Folder:

@@ -1,1 +1,0 @@
-from logitlab.config.spec import as_mapping, described  # noqa: F401  TRANSITION
