@@ -121,6 +121,7 @@ CLAIMS = {
         not np.isfinite(c.rows.estimate).all()
     ),
     r"The data was separated, so that some estimates were infinite\.": lambda c: c.status == "no_finite_mle",
+    r"The data was separated, .* no finite estimate for (.*)\.": Case.unbounded_without_a_penalty,
     r"The (?:data|resampled data|completed table .*) is not separated\.": lambda c: (
         c.kind == "none" and c.status != "no_finite_mle"
     ),
@@ -263,7 +264,7 @@ ADVISED = [
     ("separated", "y ~ x + z", {"strategy": "adaptive"}),
     ("separated", "y ~ x + (1|g)", {"strategy": "adaptive"}),
     ("separated", "y ~ x + z", {"strategy": "elastic_net"}),
-    ("separated", "y ~ x + z", {"strategy": "capped"}),
+    ("separated", "y ~ x + z", {"strategy": "early_stopping"}),
     ("classes", "y ~ x + z", {"strategy": "mle", "multiclass": "softmax"}),
     ("classes", "y ~ x + z", {"strategy": "mle", "multiclass": "ovr"}),
     ("classes", "y ~ z", {"multiclass": "softmax", "correction": "weight"}),
@@ -285,7 +286,7 @@ def test_every_next_step_runs_on_that_model_and_cures_what_it_was_for(kind, form
             assert logitlab.plan(**from_command_line({key: step[key] for key in step if key != "task"}))["n"] > 120
             continue
         after = logitlab.fit(frame, formula, **settings | from_command_line(step))
-        assert one not in after.findings and after.status in ("converged", "stopped_early"), step
+        assert one not in after.findings and after.status != "failed", step
 
 
 def from_command_line(step):

@@ -89,9 +89,6 @@ class Result(_Diagnosed, kw_only=True):
         for name, value in conclusion(self.findings).items():
             setattr(self, name, value)
 
-    def __or__(self, fields: Any) -> "Result":  # TRANSITION
-        return structs.replace(self, **fields)
-
 
 def _tracked(progress: Progress, terms: list[int]) -> Iterable[int]:
     return progress(terms, "Intervals", len(terms))

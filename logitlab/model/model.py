@@ -139,8 +139,6 @@ class Model:
         result = unevaluated_result(self.analysis)
         return structs.replace(result, command=self.command, changed=self.changed, versions=versions())
 
-    report = property(lambda self: self.content)  # TRANSITION
-
     def html(self) -> str:
         from logitlab.report.pages import fit_page
 

@@ -15,7 +15,7 @@ from logitlab.words.numbers import count_text, counted, percent
 
 _MOST_NAMED = 30
 _LIBRARIES = {"numpy": "NumPy", "scipy": "SciPy", "numba": "Numba"}
-_SAMPLERS = {"pymc": "PyMC", "nutpie": "nutpie"}
+_SAMPLERS = {"pymc": {"pymc": "PyMC", "nutpie": "nutpie"}, "compiled": {"nutpie": "nutpie"}}
 _CORRECTIONS = {
     "weight": "The classes were weighted to be equal",
     "undersample": "The common class was undersampled to the size of the rare one",
@@ -88,7 +88,10 @@ def _fitting(analysis: Analysis, fit: Fit) -> Iterator[str]:
         yield entry.prior.described
     if fit.status == "no_finite_mle":
         yield "The data was separated, so that some estimates were infinite."
-    elif fit.status in ("failed", "iteration_limit"):
+    elif analysis.separation.terms and not analysis.is_base_rate:
+        terms = listing(analysis.separation.terms, _MOST_NAMED)
+        yield f"The data was separated, so that maximum likelihood has no finite estimate for {terms}."
+    if fit.status in ("failed", "iteration_limit"):
         yield "The fit did not converge."
     elif fit.status == "unreliable":
         yield "The fit failed its own checks."
@@ -104,11 +107,13 @@ def _corrections(analysis: Analysis) -> Iterator[str]:
         yield f"The intercept was moved to match a population prevalence of {percent(entry.population_prevalence)}."
 
 
-def _software(analysis: Analysis, text: str) -> str:
+def _software(analysis: Analysis) -> str:
     known = versions()
-    used = _LIBRARIES | (_SAMPLERS if any(name in text for name in _SAMPLERS.values()) else {})
+    fit = analysis.fit
+    figures = {} if fit is None else (fit.parts or [fit])[0].details.figures()
+    used = _LIBRARIES | _SAMPLERS.get(figures.get("sampler", ""), {})
     libraries = [f"{name} {known[package]}" for package, name in used.items() if package in known]
-    if analysis.fit is None and (estimator := getattr(analysis.entry.strategy, "estimator", None)) is not None:
+    if fit is None and (estimator := getattr(analysis.entry.strategy, "estimator", None)) is not None:
         package = type(estimator).__module__.partition(".")[0]
         if version := getattr(sys.modules.get(package), "__version__", None):
             libraries.append(f"{package} {version}")
@@ -127,5 +132,4 @@ def methods_paragraph(analysis: Analysis, validation: str | None) -> str:
         sentences.append(f"The risks were those in the column {analysis.entry.target}.")
     sentences += _corrections(analysis)
     sentences.append(f"Performance was estimated by {validation}." if validation else "Performance was not validated.")
-    text = " ".join(sentences)
-    return f"{text} {_software(analysis, text)}"
+    return " ".join([*sentences, _software(analysis)])
