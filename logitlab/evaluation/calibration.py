@@ -17,7 +17,7 @@ from logitlab.data.readers import open_table
 from logitlab.data.tables import outcomes_of
 from logitlab.errors import InputError
 from logitlab.evaluation.heldout import HeldOut
-from logitlab.evaluation.validation import Units, unscored_rows
+from logitlab.evaluation.validation import RowUnits, unscored_rows
 from logitlab.metrics.assessed import Assessment, Metrics
 from logitlab.metrics.faults import diagnosis
 from logitlab.model.data_summary import AboutData, conclusion, data_findings, describe_data
@@ -57,9 +57,6 @@ class CalibrationResult(Assessment, kw_only=True):
         for name, value in conclusion(self.findings).items():
             setattr(self, name, value)
 
-    def __or__(self, fields: Any) -> "CalibrationResult":  # TRANSITION
-        return structs.replace(self, **fields)
-
 
 def concluded(result: CalibrationResult, others: Sequence[Finding] = ()) -> CalibrationResult:
     """With the findings that follow from its figures."""
@@ -71,7 +68,7 @@ def concluded(result: CalibrationResult, others: Sequence[Finding] = ()) -> Cali
 
 def _assessed(data: Dataset, log_odds: Array, title: str, seed: int, thresholds: Sequence[float]) -> CalibrationResult:
     rows = np.arange(len(data.y))
-    units = Units(data, data.observations.counts if data.observations.groups is None else None)
+    units = RowUnits(data, data.observations.counts if data.observations.groups is None else None)
     held_out = HeldOut(units, rows, 0 * rows, data.w, log_odds)
     assessment = held_out.assessor(keyed_rng(seed, "bootstrap"), thresholds).assessment()
     return CalibrationResult(title=title, **describe_data(data), **structs.asdict(assessment))
@@ -134,7 +131,7 @@ def of_model(
     sheet = open_table(source, [target, *scorer.inputs], settings)
     data = outcomes_of(sheet, settings, scorer.classes)
     log_odds = scorer.log_odds(sheet)[:, np.searchsorted(sheet.row_numbers, data.source_rows)]
-    unscored = np.isnan(log_odds).any(axis=0)
+    unscored: Any = np.isnan(log_odds).any(axis=0)
     findings = list(data_findings(data))
     if count := len(np.unique(data.units[unscored])):
         if unscored.all() or settings.missing == "error":

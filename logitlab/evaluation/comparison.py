@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from msgspec import structs
-
 from logitlab.config.schema import EvalSettings
 from logitlab.core.problem import MAX_TERMS
 from logitlab.core.seeds import keyed_rng
@@ -52,9 +50,6 @@ class ComparisonResult(Record, kw_only=True):
         self.findings = self.findings or self.verdict.findings
         for name, value in conclusion(self.findings).items():
             setattr(self, name, value)
-
-    def __or__(self, fields: Any) -> "ComparisonResult":  # TRANSITION
-        return structs.replace(self, **fields)
 
 
 def _prior_path(analyses: Sequence[Analysis], seed: int) -> dict[str, Any] | None:
@@ -122,9 +117,7 @@ def compare(
     each = zip(entries, analyses, attempts, run.performances())
     results = []
     for entry, analysis, attempt, performance in progress(each, "Intervals", len(entries)):
-        provenance = provenance_of(entry)
-        provenance = {"command": provenance} if isinstance(provenance, str) else provenance  # TRANSITION
-        results.append(result_of(entry, data, analysis, performance, attempt.error, **provenance))
+        results.append(result_of(entry, data, analysis, performance, attempt.error, **provenance_of(entry)))
     judged = verdict(results)
     return ComparisonResult(
         **describe_data(data),

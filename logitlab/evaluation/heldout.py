@@ -14,7 +14,7 @@ from logitlab.core import likelihood
 from logitlab.core.compiled import Array
 from logitlab.core.seeds import keyed_rng
 from logitlab.data.dataset import Dataset
-from logitlab.evaluation.validation import Units
+from logitlab.evaluation.validation import RowUnits
 from logitlab.methods.entry import Entry
 from logitlab.metrics.assessed import Metrics, Part
 from logitlab.metrics.assessment import Assessor
@@ -66,7 +66,7 @@ def _total(weights: Array) -> float:
 class HeldOut:
     """It has a line for each time that a row was scored, in the order of the splits."""
 
-    units: Units
+    units: RowUnits
     rows: Array
     splits: Array
     weights: Array  # however often a row was scored, its lines share its one weight
@@ -76,7 +76,7 @@ class HeldOut:
     shifts: Array | None = None
 
     @classmethod
-    def of(cls, entry: Entry, units: Units, pieces: Sequence[Piece], at_random: bool) -> HeldOut:
+    def of(cls, entry: Entry, units: RowUnits, pieces: Sequence[Piece], at_random: bool) -> HeldOut:
         data = units.data
         rows, shares, log_odds, bases = (np.concatenate(column, axis=-1) for column in zip(*pieces))
         splits = np.repeat(np.arange(len(pieces)), [len(piece.rows) for piece in pieces])
@@ -88,8 +88,8 @@ class HeldOut:
         return cls(units, rows, splits, weights, log_odds, shifts)
 
     def take(self, lines: Array) -> HeldOut:
-        kept = (column[..., lines] for column in (self.rows, self.splits, self.weights, self.log_odds))
-        return HeldOut(self.units, *kept, self.shifts)
+        rows, splits, weights = self.rows[lines], self.splits[lines], self.weights[lines]
+        return HeldOut(self.units, rows, splits, weights, self.log_odds[:, lines], self.shifts)
 
     @cached_property
     def predictions(self) -> Predictions:

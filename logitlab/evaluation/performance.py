@@ -23,7 +23,7 @@ from logitlab.evaluation.trial import AlreadyFitted, Attempt, Ending, evaluate
 from logitlab.evaluation.validation import Bootstrap, Parts, RandomFolds, Validation
 from logitlab.methods.contracts import Method
 from logitlab.methods.entry import Entry
-from logitlab.metrics.assessed import Assessment, Evaluation, Part, Performance, Spread
+from logitlab.metrics.assessed import Assessment, Evaluation, Heterogeneity, Part, Performance
 from logitlab.metrics.assessment import with_curve
 from logitlab.metrics.faults import diagnosis
 from logitlab.metrics.resampling import NORMAL_95
@@ -42,7 +42,7 @@ _SCALES: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def _spread(figures: Array, scale: Callable[[Array], Array], widening: Array | float) -> Spread | None:
+def _spread(figures: Array, scale: Callable[[Array], Array], widening: Array | float) -> Heterogeneity | None:
     """Cochran's Q, from each part's value and limits as (3, parts)."""
     from scipy.special import chdtrc
 
@@ -58,10 +58,10 @@ def _spread(figures: Array, scale: Callable[[Array], Array], widening: Array | f
         values, precisions = values[usable], precisions[usable]
         q = float(precisions @ (values - np.average(values, weights=precisions)) ** 2)
         i_squared, p_value = 1 - df / max(q, df), float(chdtrc(df, q))
-    return Spread(lowest=float(known.min()), highest=float(known.max()), i_squared=i_squared, p_value=p_value)
+    return Heterogeneity(lowest=float(known.min()), highest=float(known.max()), i_squared=i_squared, p_value=p_value)
 
 
-def _spread_between(validation: Parts, parts: Sequence[Part]) -> dict[str, Spread]:
+def _spread_between(validation: Parts, parts: Sequence[Part]) -> dict[str, Heterogeneity]:
     weights, sizes = validation.scored.data.w, np.array([part.n for part in parts])
     learnt_from = np.array([weights[validation.training(index)].sum() for index in range(len(parts))])
     # Calibration is that of a fit to other parts, whose chance errors add to a part's own. Between centres they are

@@ -45,14 +45,14 @@ def _dealt_counts(data: Dataset) -> Array | None:
 
 
 @dataclass(frozen=True, eq=False)
-class Units:
+class RowUnits:
     """A data set, and which of its rows are independent of each other."""
 
     data: Dataset
     counts: Array | None  # the observations in each row, if each of them is a unit
 
     @classmethod
-    def of(cls, data: Dataset) -> Units:
+    def of(cls, data: Dataset) -> RowUnits:
         return cls(data, _dealt_counts(data))
 
     @cached_property
@@ -77,7 +77,7 @@ def unscored_rows(unscored: int, scored: int) -> list[Finding]:
 class Validation:
     """By itself, a test file or a fresh sample, scored by the fit to all the rows."""
 
-    scored: Units
+    scored: RowUnits
     kind: Any
     method: str  # a phrase that can follow "Performance was estimated by"
     findings: list[Finding] = field(default_factory=list, kw_only=True)  # how it differs from what was asked for
@@ -94,7 +94,7 @@ def _test_table(test: Dataset) -> Validation:
     findings = [*unscored_rows(test.rows_dropped, test.n_rows), *test.notes]
     if test.y.min() == test.y.max():
         findings.append(words.no_auc_in_test_set())
-    return Validation(Units.of(test), "test", f"a separate test set of {test.n_rows:,} rows", findings=findings)
+    return Validation(RowUnits.of(test), "test", f"a separate test set of {test.n_rows:,} rows", findings=findings)
 
 
 def fresh_sample(data: Dataset, settings: EvalSettings, seed: int) -> Validation:
@@ -105,7 +105,7 @@ def fresh_sample(data: Dataset, settings: EvalSettings, seed: int) -> Validation
     y = draw_outcomes(risks, rng)
     if len(np.unique(y)) < len(data.classes):
         raise TooFewRows(f"{rows:,} fresh rows held no case of some outcome. Raise eval.test_rows.")
-    return Validation(Units.of(data.fresh(X, y)), "fresh", f"a fresh sample of {rows:,} rows")
+    return Validation(RowUnits.of(data.fresh(X, y)), "fresh", f"a fresh sample of {rows:,} rows")
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +115,7 @@ class RandomFolds(Validation):
 
     @classmethod
     def of(cls, data: Dataset, settings: EvalSettings, seed: int) -> RandomFolds:
-        units = Units.of(data)
+        units = RowUnits.of(data)
         count = settings.repeats or (3 if len(data.y) <= _REPEAT_UP_TO else 1)
         rngs = (keyed_rng(seed, "folds", repeat) for repeat in range(count))
         repeats = [make_folds(data.y, units.counts, units.groups, settings.folds, rng) for rng in rngs]
@@ -172,13 +172,15 @@ class Parts(Validation):
                 "To keep many small groups whole in random folds, use data.groups."
             )
         method = f"leaving out each of {len(present):,} centres ({column}) in turn"
-        return cls(Units.of(data), "centres", method, column, membership, [labels[int(code)] for code in present], seed)
+        return cls(
+            RowUnits.of(data), "centres", method, column, membership, [labels[int(code)] for code in present], seed
+        )
 
     @classmethod
     def periods(cls, data: Dataset, column: str, wanted: int, seed: int) -> Parts:
         times, labels = data.aside[column]
         assert labels is not None
-        units = Units.of(data)
+        units = RowUnits.of(data)
         membership = _periods(times, units.counts, wanted) - 1
         count = int(membership.max()) + 1
         if not count:
@@ -211,7 +213,7 @@ class Bootstrap(Validation):
 
     @classmethod
     def of(cls, data: Dataset, resamples: int, seed: int) -> Bootstrap:
-        units = Units.of(data)
+        units = RowUnits.of(data)
         make_folds(data.y, units.counts, units.groups, 2, keyed_rng(0))  # or TooFewRows
         return cls(units, "bootstrap", f"{resamples:,} bootstrap resamples, corrected for optimism", resamples, seed)
 

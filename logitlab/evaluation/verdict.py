@@ -13,7 +13,7 @@ from logitlab.evaluation.heldout import LEAST_LOSS, relative
 from logitlab.evaluation.performance import is_flattered
 from logitlab.evaluation.results import Result
 from logitlab.methods.entry import BASE_RATE
-from logitlab.metrics.assessed import Fault, Figure, Scores
+from logitlab.metrics.assessed import Fault, Figure, Scorecard
 from logitlab.metrics.faults import is_nearly_constant, level_fault, slope_fault
 from logitlab.model.data_summary import LARGE_SHARE
 from logitlab.store.records import Real, Record, Shared
@@ -100,7 +100,7 @@ class _Contender:
         return float(self.losses.mean())
 
     @cached_property
-    def scores(self) -> Scores:
+    def scores(self) -> Scorecard:
         """The headline ones, unless the bootstrap has left them too good."""
         out_of_bag = self.result.evaluation.out_of_bag
         return out_of_bag if out_of_bag and is_flattered(self.result) else self.result

@@ -22,7 +22,7 @@ class Figure(NamedTuple):
     upper: float
 
 
-class Scores(Record, kw_only=True):
+class Scorecard(Record, kw_only=True):
     metrics: Shared[Metrics] = {}
     metric_intervals: Shared[Intervals] = {}
 
@@ -76,7 +76,7 @@ class Bend(Record, kw_only=True):
     rate: Real = math.nan
 
 
-class Assessment(Scores, kw_only=True):
+class Assessment(Scorecard, kw_only=True):
     """Where nothing could be scored, every field is empty."""
 
     reliability: Shared[list[Reliability]] = []  # for the event, or for each class
@@ -87,7 +87,7 @@ class Assessment(Scores, kw_only=True):
     faults: Shared[list[Fault]] = []
 
 
-class Part(Scores, kw_only=True):
+class Part(Scorecard, kw_only=True):
     """The rows that share a value of one column: a centre, a period or a subgroup."""
 
     column: Shared[str] = ""
@@ -98,7 +98,7 @@ class Part(Scores, kw_only=True):
     status: Shared[str | None] = None  # of the fit that scored a centre or period
 
 
-class Spread(Record, kw_only=True):
+class Heterogeneity(Record, kw_only=True):
     """One metric over the centres or periods."""
 
     lowest: Shared[Real]
@@ -136,9 +136,9 @@ class Evaluation(Record, kw_only=True):
     losses_id: Shared[str] = ""
     paired_errors: Shared[Intervals] = {}  # by a rival's `losses_id`: the SE and df of the log of their ratio
     parts: Shared[list[Part]] = []
-    spread: Shared[dict[str, Spread]] = {}
+    spread: Shared[dict[str, Heterogeneity]] = {}
     apparent: Shared[Metrics] = {}
-    out_of_bag: Shared[Scores | None] = None
+    out_of_bag: Shared[Scorecard | None] = None
     instability: Shared[Real] = math.nan
     stability: Shared[Stability | None] = None
 

@@ -10,7 +10,7 @@ import numpy as np
 from logitlab.core import likelihood
 from logitlab.core.compiled import Array
 from logitlab.errors import InputError
-from logitlab.metrics.assessed import Assessment, AtThreshold, DecisionCurve, Metrics, Reliability, Scores
+from logitlab.metrics.assessed import Assessment, AtThreshold, DecisionCurve, Metrics, Reliability, Scorecard
 from logitlab.metrics.faults import bend_of
 from logitlab.metrics.pooled import Ranked, isotonic, pool_classes
 from logitlab.metrics.resampling import NORMAL_95, RESAMPLES, Margin, Predictions, Resamples, resample
@@ -101,7 +101,7 @@ class Assessor:
         lower, upper = self._margin.share(value * expected, rates)
         return [min(lower / expected, value), max(upper / expected, value)]
 
-    def scores(self, instead: Metrics | None = None) -> Scores:
+    def scores(self, instead: Metrics | None = None) -> Scorecard:
         """`instead` holds better estimates of some metrics, around which their intervals are then set."""
         metrics = scores(self.by_class, self.labels) | self.unpooled | (instead or {})
         resampled = scores([one.ranked for one in self._resamples], self.labels)
@@ -112,7 +112,7 @@ class Assessor:
                 intervals[key] = [min(intervals[key][0], lower), max(intervals[key][1], upper)]
         if len(self.by_class) == 1:
             metrics |= further_figures(self.by_class[0])
-        return Scores(metrics=metrics, metric_intervals=intervals)
+        return Scorecard(metrics=metrics, metric_intervals=intervals)
 
     def _band(self, ranked: Ranked, resamples: Resamples, places: Array, curve: Array) -> Array:
         """Each resample gets half a contrary observation at each end, as under Jeffreys' prior. Reweighting alone

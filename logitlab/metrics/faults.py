@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 
 import numpy as np
 
 from logitlab.core import likelihood
 from logitlab.core.compiled import Array
-from logitlab.metrics.assessed import Assessment, Bend, Fault, Figure, Reliability, Scores
+from logitlab.metrics.assessed import Assessment, Bend, Fault, Figure, Reliability, Scorecard
 from logitlab.metrics.pooled import Ranked
 from logitlab.metrics.resampling import Predictions
 from logitlab.metrics.scores import key_of
@@ -26,7 +27,7 @@ _BEND_SHAPES = 4
 _LEAST_INFORMATION = 10.0  # about as many events; with fewer, the test's chi-square does not hold
 
 
-def level_fault(scores: Scores, label: str | None = None, least: float = 1.01) -> Fault | None:
+def level_fault(scores: Scorecard, label: str | None = None, least: float = 1.01) -> Fault | None:
     """Observed over expected must be off by `least`. Where nearly every row is an event it hardly moves, so short of
     _MATERIAL_RATIO the intercept decides."""
     ratio = scores.figure(key_of("observed_expected", label))
@@ -39,7 +40,7 @@ def level_fault(scores: Scores, label: str | None = None, least: float = 1.01) -
     return "too_low" if ratio.lower > 1 or ratio.value == math.inf else None
 
 
-def slope_fault(scores: Scores, label: str | None = None) -> Fault | None:
+def slope_fault(scores: Scorecard, label: str | None = None) -> Fault | None:
     slope = scores.figure(key_of("calibration_slope", label))
     if slope.value < 0 and scores.figure(key_of("auc", label)).upper < 0.5:
         return "reversed"
@@ -170,8 +171,7 @@ class _OfClass:
 def diagnosis(assessment: Assessment) -> list[Finding]:
     """The verdict and then its evidence, from the stored figures alone. It sets `calibration_verdict` and `faults`."""
     curves = assessment.reliability
-    bends = assessment.bends or [None] * len(curves)
-    classes = [_OfClass(assessment, curve, bend) for curve, bend in zip(curves, bends)]
+    classes = [_OfClass(assessment, curve, bend) for curve, bend in zip_longest(curves, assessment.bends)]
     faulty = [one for one in classes if one.faults]
     unproven = [one for one in classes if not one.is_close]
     assessment.faults = list(dict.fromkeys(fault for one in faulty for fault in one.faults))

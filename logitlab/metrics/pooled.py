@@ -177,7 +177,7 @@ def _ranked_sums(risks: Array, events: Array, others: Array, all_events: float, 
     return concordant / (events_below * others_below), precision / all_events, (ece + abs(gap)) / total, near_zero
 
 
-class Statistics(NamedTuple):
+class RankStatistics(NamedTuple):
     """Each is a number or, for stacked resamples, an array."""
 
     event_loss: Any  # the events' part of the log loss
@@ -195,7 +195,7 @@ class Statistics(NamedTuple):
     events_near_zero: Any
 
 
-_STATISTICS = len(Statistics._fields)
+_STATISTICS = len(RankStatistics._fields)
 
 
 @jit
@@ -211,7 +211,7 @@ def _statistics(z: Array, stacked_events: Array, stacked_others: Array) -> Array
         total = all_events + all_others
         auc, average_precision, ece, near_zero = _ranked_sums(risks, events, others, all_events, total)
         intercept, slope, level = _recalibration(z[finite], events[finite], others[finite], expected / total)
-        found = Statistics(
+        found = RankStatistics(
             event_loss=event_loss / total,
             other_loss=other_loss / total,
             brier=brier / total,
@@ -254,10 +254,10 @@ class Ranked:
         return float(np.average(likelihood.risk(self.z), weights=self.weights))
 
     @cached_property
-    def statistics(self) -> Statistics:
+    def statistics(self) -> RankStatistics:
         if self.events.ndim == 2:
-            return Statistics(*_statistics(self.z, self.events, self.others))
-        return Statistics(*_statistics(self.z, self.events[None], self.others[None])[:, 0])
+            return RankStatistics(*_statistics(self.z, self.events, self.others))
+        return RankStatistics(*_statistics(self.z, self.events[None], self.others[None])[:, 0])
 
     def confusion(self, cuts: Array) -> Array:
         """The shares of true positives, false positives, false negatives and true negatives, as (4, ..., cuts).

@@ -8,13 +8,13 @@ import numpy as np
 
 from logitlab.core import likelihood
 from logitlab.core.compiled import Array
-from logitlab.metrics.pooled import Ranked, Statistics
+from logitlab.metrics.pooled import Ranked, RankStatistics
 
 
 class Metric(NamedTuple):
     name: str
     label: str
-    of: Callable[[Statistics], Any]
+    of: Callable[[RankStatistics], Any]
     place: Literal["leading", "further", "page"] = "page"  # the terminal leaves out those for the page
     digits: int = 3
     interval: Literal["plain", "logarithmic", "share", "ratio"] = "plain"
@@ -131,9 +131,3 @@ def further_figures(ranked: Ranked) -> dict[str, float]:
         "certain_and_wrong": ranked.events[ranked.z == -np.inf].sum() + ranked.others[ranked.z == np.inf].sum(),
     }
     return {name: float(value) for name, value in figures.items()}
-
-
-def recalibration(ranked: Ranked) -> Any:  # TRANSITION
-    from types import SimpleNamespace
-
-    return SimpleNamespace(**{key.removeprefix("calibration_"): one for key, one in further_figures(ranked).items()})

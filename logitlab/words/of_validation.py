@@ -44,7 +44,7 @@ def _of_class(label: str | None, clause: str) -> str:
 
 
 @finding("caution")
-def miscalibrated(classes: list[tuple[str | None, Sequence[str], float, bool]]) -> str:
+def miscalibrated(classes: Sequence[tuple[str | None, Sequence[str], float, bool]]) -> str:
     """For each class: its label, its faults, observed over expected, and whether its risks show no signal."""
     clauses = []
     for label, faults, ratio, is_uninformative in classes:
