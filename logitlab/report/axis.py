@@ -19,7 +19,6 @@ _TINY = 1e-300
 
 
 def numbers(values: Any) -> Array:
-    """From a result's JSON, where null is NaN and "inf" is infinity."""
     return np.atleast_1d(np.array(values, float))
 
 
@@ -68,6 +67,12 @@ class Axis:
         """As shares of the panel."""
         first, last = self._ends
         return self.start + (self.end - self.start) * (stretched(values, self.scale) - first) / (last - first)
+
+    def value_at(self, share: float) -> float:
+        """This far along a linear or log axis."""
+        if self.scale == "log":
+            return self.low * (self.high / self.low) ** share
+        return self.low + (self.high - self.low) * share
 
     def _apart(self, values: Iterable[float]) -> list[float]:
         """Those that have room, with earlier ones served first."""

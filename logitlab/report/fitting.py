@@ -1,14 +1,19 @@
 """Figures of how a fit came about: the solver's steps, the choice of a penalty, and the rows that pull most."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from logitlab.evaluation.results import Result
+from logitlab.model.analysis import Convergence
+from logitlab.model.influential import InfluenceSummary
 from logitlab.report import style
 from logitlab.report.axis import Axis, numbers
 from logitlab.report.panel import Panel
 from logitlab.report.risks import in_sets
-from logitlab.report.style import CHOSEN, MAIN, Look, Result
+from logitlab.report.style import CHOSEN, MAIN, Look
+from logitlab.store.records import as_json
 
 _MANY_STEPS = 35  # past this, the early steps show only on a log scale
 _WIDE_RANGE = 100  # as a ratio; the same for values
@@ -16,22 +21,23 @@ _LEAST_GRADIENT = 1e-12  # anything shorter is rounding
 _NAMED_ROWS = 5
 
 
-def _moved(result: Result) -> bool:
-    return result["convergence"] is not None and len(result["convergence"]["step"]) > 1
+def _traces(results: Sequence[Result]) -> dict[str, Convergence]:
+    """By title, of the fits that took a step."""
+    return {one.title: one.convergence for one in results if one.convergence and len(one.convergence.step) > 1}
 
 
-def _step_axis(traces: Sequence[Result]) -> Axis:
-    last = max(trace["step"][-1] for trace in traces) + 1
+def _step_axis(traces: Mapping[str, Convergence]) -> Axis:
+    last = max(trace.step[-1] for trace in traces.values()) + 1
     return Axis.around("Step (the start is 1)", 1, last, scale="log" if last > _MANY_STEPS else "linear", whole=True)
 
 
-def _positive_axis(label: str, *lines: Sequence[float]) -> Axis:
+def _positive_axis(label: str, *lines: Any) -> Axis:
     values = np.concatenate([numbers(line) for line in lines])
     is_wide = values.min() > 0 and values.max() > _WIDE_RANGE * values.min()
     return Axis.around(label, values, scale="log" if is_wide else "linear")
 
 
-def _loss(axis: Axis, x: Sequence[float], label: str, values: Sequence[float]) -> Panel:
+def _loss(axis: Axis, x: Any, label: str, values: Any) -> Panel:
     panel = Panel(axis, _positive_axis(label, values))
     panel.line(x, values, MAIN)
     if len(x) <= _MANY_STEPS:
@@ -39,7 +45,7 @@ def _loss(axis: Axis, x: Sequence[float], label: str, values: Sequence[float]) -
     return panel
 
 
-def _slopes(axis: Axis, x: Sequence[float], slopes: Mapping[str, Sequence[float]]) -> Panel:
+def _slopes(axis: Axis, x: Any, slopes: Mapping[str, Any]) -> Panel:
     panel = Panel(axis, Axis.around("Slope per SD", 0, *slopes.values()))
     panel.level(0)
     for name, look in style.looks(slopes).items():
@@ -48,49 +54,48 @@ def _slopes(axis: Axis, x: Sequence[float], slopes: Mapping[str, Sequence[float]
 
 
 def convergence(result: Result) -> list[Panel]:
-    if not _moved(result):
+    if not (traces := _traces([result])):
         return []
-    trace = result["convergence"]
-    axis, steps = _step_axis([trace]), [step + 1 for step in trace["step"]]
-    if "validation_log_loss" in trace:
-        loss = _loss(axis, steps, "Validation log loss", trace["validation_log_loss"])
+    trace = traces[result.title]
+    axis = _step_axis(traces)
+    steps = numbers(trace.step) + 1
+    if trace.validation_log_loss is None:
+        loss = _loss(axis, steps, "Objective", trace.objective)
     else:
-        loss = _loss(axis, steps, "Objective", trace["objective"])
-    panels = [loss, _slopes(axis, steps, trace["slopes"])]
-    if "best_iteration" in result["details"]:
+        loss = _loss(axis, steps, "Validation log loss", trace.validation_log_loss)
+    panels = [loss, _slopes(axis, steps, trace.slopes)]
+    if "best_iteration" in result.details:
         for panel in panels:
-            panel.upright(result["details"]["best_iteration"] + 1, CHOSEN)
+            panel.upright(result.details["best_iteration"] + 1, CHOSEN)
     return panels
 
 
 def convergence_overlay(results: Sequence[Result], looks: Mapping[str, Look]) -> list[Panel]:
     panels = []
-    for title, members in in_sets([result for result in results if _moved(result)]):
-        traces = {result["title"]: result["convergence"] for result in members}
-        gradients = {name: np.fmax(numbers(trace["gradient_norm"]), _LEAST_GRADIENT) for name, trace in traces.items()}
-        lengths = {name: numbers(trace["coefficient_norm"]) for name, trace in traces.items()}
-        last = [length[-1] for length in lengths.values()]
-        # A diverging MLE would flatten the others.
-        size = _positive_axis("Slopes' length, per SD", last, [0.2 * min(last)])
-        size = size if size.scale == "log" else Axis.around(size.label, *lengths.values())
-        for lines, y in (
-            (gradients, Axis.around("Gradient's length", *gradients.values(), scale="log")),
-            (lengths, size),
-        ):
-            panel = Panel(_step_axis(list(traces.values())), y, title)
-            for name, values in lines.items():
-                steps = numbers(traces[name]["step"]) + 1
+    for title, members in in_sets([result for result in results if _traces([result])]):
+        traces = _traces(members)
+        gradients = [np.fmax(trace.gradient_norm, _LEAST_GRADIENT) for trace in traces.values()]
+        lengths = [trace.coefficient_norm for trace in traces.values()]
+        last = [length[-1] for length in lengths]
+        size = _positive_axis("Slopes' length, per SD", last, [0.2 * min(last)])  # a diverging MLE dwarfs the others
+        if size.scale == "linear":
+            size = Axis.around(size.label, *lengths)
+        for lines, y in ((gradients, Axis.around("Gradient's length", *gradients, scale="log")), (lengths, size)):
+            panel = Panel(_step_axis(traces), y, title)
+            for (name, trace), values in zip(traces.items(), lines):
+                steps = numbers(trace.step) + 1
                 panel.line(steps, values, looks[name], name)
                 panel.dots(steps[-1], values[-1], looks[name])
             panels.append(panel)
     return panels
 
 
-def penalty_path(details: Result | None) -> list[Panel]:
+def penalty_path(details: Mapping[str, Any] | None) -> list[Panel]:
     """The validation curve and the slopes, as far as `details` has them."""
-    panels, details = [], details or {}
+    panels = []
+    details = details or {}
     for key in ("tuning", "path"):
-        if curve := details.get(key):
+        if curve := as_json(details.get(key)):
             x = curve["values"]
             axis = Axis.around("Penalty (lambda)" if "penalty" in details else "Prior SD", x, scale="log")
             if key == "path":
@@ -101,10 +106,10 @@ def penalty_path(details: Result | None) -> list[Panel]:
     return panels
 
 
-def influence(summary: Result) -> list[Panel]:
-    x, y = summary["leverage"], summary["cooks_distance"]
+def influence(summary: InfluenceSummary) -> list[Panel]:
+    x, y = summary.leverage, summary.cooks_distance
     panel = Panel(Axis.around("Leverage", 0, x), Axis.around("Cook's distance", 0, y))
     panel.dots(x, y, MAIN._replace(marker="."))
-    for row in summary["rows"][:_NAMED_ROWS]:
-        panel.text(row["leverage"], row["cooks_distance"], str(row["row"]))
+    for row in summary.rows[:_NAMED_ROWS]:
+        panel.text(row.leverage, row.cooks_distance, str(row.row))
     return [panel]

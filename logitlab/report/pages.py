@@ -7,13 +7,13 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from logitlab.errors import listing
-from logitlab.evaluation.diagnosis import diagnose
-from logitlab.files import real
+from logitlab.evaluation.results import Result
+from logitlab.metrics.faults import diagnosis
+from logitlab.metrics.scores import METRICS
 from logitlab.model.data_summary import data_sentences
-from logitlab.report import fitting, risks, strips, study_figure, style
-from logitlab.report.style import Result
+from logitlab.report import fitting, risks, strips, study_figure, style, summary, tables
 from logitlab.store.records import as_json
-from logitlab.words.numbers import p_text, percent
+from logitlab.words.numbers import figure_text, range_text
 
 
 @cache
@@ -25,10 +25,10 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"figure": style.figure_text, "percent": percent, "p": lambda value: p_text(real(value))}
-    environment.filters["metric_name"] = style.METRIC_NAMES.get
-    environment.globals |= {"style": style, "strips": strips, "risks": risks, "fitting": fitting}
-    environment.globals |= {"data_sentences": data_sentences, "diagnose": diagnose, "listing": listing}
+    environment.filters |= {"figure": figure_text, "listing": listing, "as_json": as_json}
+    environment.globals |= {"style": style, "strips": strips, "risks": risks, "fitting": fitting, "tables": tables}
+    environment.globals |= {"data_sentences": data_sentences, "diagnosis": diagnosis, "range_text": range_text}
+    environment.globals |= {"scored_on": summary.scored_on, "METRICS": METRICS}
     return environment
 
 
@@ -37,36 +37,29 @@ def _render(template: str, **values: Any) -> str:
 
 
 def fit_page(result: Result) -> str:
-    return _render("fit", result=as_json(result), looks={result["title"]: style.MAIN})
+    return _render("fit", result=result, looks={result.title: style.MAIN})
 
 
-def calibration_page(result: Result) -> str:
-    look = style.SECOND if result["calibration_verdict"] == "miscalibrated" else style.MAIN
-    return _render("calibration", result=as_json(result), looks={result["title"]: look})
+def calibration_page(result: Any) -> str:
+    look = style.SECOND if result.calibration_verdict == "miscalibrated" else style.MAIN
+    return _render("calibration", result=result, looks={result.title: look})
 
 
-def _best_first(group: Result) -> Result:
-    if not (order := group["verdict"] and [row["title"] for row in group["verdict"]["differences"]]):
-        return group
-    return {**group, "results": sorted(group["results"], key=lambda result: order.index(result["title"]))}
-
-
-def side_by_side_page(heading: str, groups: Sequence[Result], provenance: Result, left_out: Sequence[str] = ()) -> str:
+def side_by_side_page(heading: str, groups: Sequence[Any], provenance: Any, left_out: Sequence[str] = ()) -> str:
     """A group has `results` on the same rows and split, and their `verdict` or None."""
-    looks = style.looks(result["title"] for group in groups for result in group["results"])
-    ranked = [_best_first(group) for group in as_json(groups)]
-    return _render("comparison", heading=heading, groups=ranked, looks=looks, provenance=provenance, left_out=left_out)
+    looks = style.looks(result.title for group in groups for result in group.results)
+    return _render("comparison", heading=heading, groups=groups, looks=looks, provenance=provenance, left_out=left_out)
 
 
-def comparison_page(comparison: Result) -> str:
-    return side_by_side_page(f"Which strategy to trust on {comparison['data']['name']}", [comparison], comparison)
+def comparison_page(comparison: Any) -> str:
+    return side_by_side_page(f"Which strategy to trust on {comparison.data.name}", [comparison], comparison)
 
 
-def study_page(study: Result) -> tuple[str, bytes | None]:
+def study_page(study: Any) -> tuple[str, bytes | None]:
     """The page, and its first figure as a PNG."""
     from logitlab.report.picture import png
 
-    looks, specs = style.looks(study["series"]), study["figures"]
-    drawn = [study_figure.panels(spec, looks) for spec in specs]
-    picture = png(drawn[0], specs[0]["title"] or study["spec"]["title"]) if drawn else None
-    return _render("study", study=study, figures=list(zip(specs, drawn))), picture
+    looks = style.looks(study.series)
+    drawn = [study_figure.panels(figure, looks) for figure in study.figures]
+    picture = png(drawn[0], study.figures[0].spec.title or study.title) if drawn else None
+    return _render("study", study=study, figures=list(zip(study.figures, drawn))), picture

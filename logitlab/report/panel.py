@@ -54,17 +54,16 @@ class Panel:
     x: Axis
     y: Axis
     title: str = ""
-    note: str = ""
     key: dict[str, Look] = field(default_factory=dict)
     marks: list[Mark] = field(default_factory=list)
 
     def _placed(self, x: Any, y: Any) -> Array:
         return np.clip(np.broadcast_arrays(self.x.place(x), self.y.place(y)), -_FAR, _FAR)
 
-    def line(self, x: Any, y: Any, look: Look, name: str = "", shift: tuple[Any, Any] = (0, 0)) -> None:
-        """A named line joins the key. `shift` is in shares of the panel."""
+    def line(self, x: Any, y: Any, look: Look, name: str = "") -> None:
+        """A named line joins the key."""
         across, up = self._placed(x, y)
-        self.marks.append(Mark("line", across + shift[0], up + shift[1], look, name))
+        self.marks.append(Mark("line", across, up, look, name))
         if name:
             self.key[name] = look
 
@@ -74,9 +73,9 @@ class Panel:
     def upright(self, x: float, look: Look = GUIDE) -> None:
         self.marks.append(Mark("line", self.x.place([x, x]), numbers([0, 1]), look))
 
-    def whiskers(self, x: Any, lower: Any, upper: Any, look: Look, shift: float = 0) -> None:
+    def whiskers(self, x: Any, lower: Any, upper: Any, look: Look) -> None:
         ends = np.column_stack([numbers(lower), numbers(upper), np.full(len(lower), np.nan)])
-        self.line(np.repeat(numbers(x), 3), ends.ravel(), Look(look.colour, width=1), shift=(shift, 0))
+        self.line(np.repeat(numbers(x), 3), ends.ravel(), Look(look.colour, width=1))
 
     def band(self, x: Any, lower: Any, upper: Any, look: Look) -> None:
         (across, low), (_, high) = self._placed(x, lower), self._placed(x, upper)
@@ -84,7 +83,7 @@ class Panel:
             back = run[::-1]
             self.marks.append(Mark("fill", np.append(across[run], across[back]), np.append(low[run], high[back]), look))
 
-    def dots(self, x: Any, y: Any, look: Look, shift: float = 0, name: str = "") -> None:
+    def dots(self, x: Any, y: Any, look: Look, name: str = "") -> None:
         """What is off the scale becomes a triangle at the edge, pointing its way."""
         across, up = self._placed(x, y)
         beyond = {"<": across < self.x.start - _SLACK, ">": across > self.x.end + _SLACK}
@@ -92,7 +91,8 @@ class Panel:
         markers = np.full(len(across), look.marker or "o", object)
         for marker, which in beyond.items():
             markers[which] = marker
-        across, up = across.clip(self.x.start, self.x.end) + shift, up.clip(self.y.start, self.y.end)
+        across = across.clip(self.x.start, self.x.end)
+        up = up.clip(self.y.start, self.y.end)
         for marker in dict.fromkeys(markers):
             which = markers == marker
             self.marks.append(Mark("dots", across[which], up[which], look._replace(marker=marker), name))

@@ -2,14 +2,18 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
-from logitlab.core.compiled import Array
+from logitlab.evaluation.results import Result
+from logitlab.metrics.assessed import Reliability, Stability
+from logitlab.model.curves import EffectCurve
 from logitlab.report import strips, style
 from logitlab.report.axis import Axis, numbers, stretched
 from logitlab.report.panel import SPREAD_ROOM, Panel, runs
-from logitlab.report.style import CHOSEN, GREY, MAIN, Look, Result
+from logitlab.report.style import CHOSEN, GREY, MAIN, Look
 
 MOST_PANELS = 48
 _MOST_LINES = 8  # in one panel
@@ -19,28 +23,24 @@ _FEW_POINTS = 12  # too few to call a curve
 _DIAGONAL = style.GUIDE._replace(dashes=(5, 3))
 
 
-def _risks(log_odds: Array) -> Array:
-    return 1 / (1 + np.exp(-log_odds))
-
-
-def _risk_axis(curves: Sequence[Result]) -> Axis:
+def _risk_axis(curves: Sequence[Reliability]) -> Axis:
     """One that holds nearly all the predictions, and the event rate."""
     ends = []
     for curve in curves:
-        first, last = np.searchsorted(np.cumsum(curve["shares"]), [0.01, 0.98])
-        ends += [curve["edges"][first], curve["edges"][last + 1], curve["rate"]]
+        first, last = np.searchsorted(np.cumsum(curve.shares), [0.01, 0.98])
+        ends += [curve.edges[first], curve.edges[last + 1], curve.rate]
     logits = stretched(ends, "logit").clip(-12, 12)
     rate = logits[-1]  # one wild strategy must not squeeze the others into a corner
     low, high = max(logits.min() - 0.6, min(rate, 0) - 5.5), min(logits.max() + 0.6, max(rate, 0) + 5.5)
-    low, high = _risks(numbers([low, high]))
+    low, high = expit(numbers([low, high]))
     return Axis("Predicted risk", low, high, "logit", percent=True)
 
 
-def _reliability_panel(curve: Result, axis: Axis, look: Look, title: str) -> Panel:
+def _reliability_panel(curve: Reliability, axis: Axis, look: Look, title: str) -> Panel:
     panel = Panel(axis, replace(axis, label="Observed rate", start=SPREAD_ROOM), title)
     panel.line([axis.low, axis.high], [axis.low, axis.high], _DIAGONAL)
-    x = numbers(curve["predicted"])
-    y, lower, upper = (numbers(curve[key]).clip(axis.low, axis.high) for key in ("observed", "lower", "upper"))
+    x = curve.predicted
+    y, lower, upper = np.clip([curve.observed, curve.lower, curve.upper], axis.low, axis.high)
     inside = (axis.low <= x) & (x <= axis.high)
     joined = inside[:-1] & inside[1:] & (np.diff(stretched(x, "logit")) < _WIDEST_GAP) & (len(x) > _FEW_POINTS)
     alone = np.ones(len(x), bool)
@@ -52,96 +52,98 @@ def _reliability_panel(curve: Result, axis: Axis, look: Look, title: str) -> Pan
     panel.whiskers(x[alone & inside], lower[alone & inside], upper[alone & inside], look)
     panel.dots(x[alone], y[alone], look)
     # Rows beyond the axis are counted in its outermost bins.
-    edges = numbers(curve["edges"])
+    edges = curve.edges
     middles = np.clip((edges[:-1] + edges[1:]) / 2, axis.low, axis.high)
     first, last = np.floor(stretched([axis.low, axis.high], "logit") / _BIN)
-    bins = _risks(_BIN * np.arange(first, last + 2))
-    panel.spread(bins, np.sqrt(np.histogram(middles, bins, weights=curve["shares"])[0]))
+    bins = expit(_BIN * np.arange(first, last + 2))
+    panel.spread(bins, np.sqrt(np.histogram(middles, bins, weights=curve.shares)[0]))
     return panel
 
 
 def reliability(results: Sequence[Result], looks: Mapping[str, Look]) -> list[Panel]:
     """A panel for each result and class. All of a class's panels share their axes."""
-    drawn = [(result, curve) for result in results for curve in result.get("reliability", ())][:MOST_PANELS]
-    labels = {curve["class"] for _, curve in drawn}
-    axes = {label: _risk_axis([curve for _, curve in drawn if curve["class"] == label]) for label in labels}
+    drawn = [(result, curve) for result in results for curve in result.reliability][:MOST_PANELS]
+    labels = {curve.label for _, curve in drawn}
+    axes = {label: _risk_axis([curve for _, curve in drawn if curve.label == label]) for label in labels}
     panels = []
     for result, curve in drawn:
-        names = [result["title"] if len(results) > 1 else "", curve["class"] if len(labels) > 1 else ""]
-        look, title = Look(looks[result["title"]].colour), ": ".join(filter(None, names))
-        panels.append(_reliability_panel(curve, axes[curve["class"]], look, title))
+        names = [result.title if len(results) > 1 else "", curve.label if len(labels) > 1 else ""]
+        look, title = Look(looks[result.title].colour), ": ".join(filter(None, names))
+        panels.append(_reliability_panel(curve, axes[curve.label], look, title))
     return panels
 
 
-def in_sets(results: Sequence[Result]) -> Iterator[tuple[str, Sequence[Result]]]:
+def in_sets(results: Sequence[Result]) -> Iterator[tuple[str, Sequence[Any]]]:
     """Few enough for one panel, with a title: all of them, or else those of one correction."""
     sets: dict[str, list[Result]] = {}
     for result in results:
-        sets.setdefault(f"Correction: {result['correction']}" if len(results) > _MOST_LINES else "", []).append(result)
+        sets.setdefault(f"Correction: {result.correction}" if len(results) > _MOST_LINES else "", []).append(result)
     for title, members in sets.items():
         for first in range(0, len(members), _MOST_LINES):
             yield title if len(sets) > 1 else "", members[first : first + _MOST_LINES]
 
 
-def decision(results: Sequence[Result], looks: Mapping[str, Look]) -> list[Panel]:
+def decision(results: Sequence[Any], looks: Mapping[str, Look]) -> list[Panel]:
     """Only the first result has a band."""
-    panels, results = [], [result for result in results if "decision_curve" in result]
+    panels = []
+    results = [result for result in results if result.decision_curve]
     for title, members in in_sets(results):
-        first, rate = members[0]["decision_curve"], members[0]["reliability"][0]["rate"]
+        first, rate = members[0].decision_curve, members[0].reliability[0].rate
         x = Axis("Risk threshold", 0, min(0.99, max(0.02, 10 * rate)), percent=True, start=0, end=1)
         panel = Panel(x, Axis.around("Net benefit", -0.15 * rate, 1.1 * rate), title)
         if members[0] is results[0]:
-            panel.band(first["threshold"], first["lower"], first["upper"], looks[members[0]["title"]])
+            panel.band(first.threshold, first.lower, first.upper, looks[members[0].title])
         for result in members:
-            curve, look = result["decision_curve"], looks[result["title"]]._replace(marker="")
-            panel.line(curve["threshold"], curve["net_benefit"], look, result["title"])
-        panel.line(first["threshold"], first["treat_all"], GREY, "treat all")
+            curve, look = result.decision_curve, looks[result.title]._replace(marker="")
+            panel.line(curve.threshold, curve.net_benefit, look, result.title)
+        panel.line(first.threshold, first.treat_all, GREY, "treat all")
         panel.line([0, 1], 0, CHOSEN, "treat none")
         panels.append(panel)
     return panels
 
 
-def _line_name(line: Result) -> str:
-    return ", ".join(filter(None, [line["class"], line["label"]]))
-
-
-def effects(curves: Sequence[Result]) -> list[Panel | strips.Ladder]:
-    """All on one scale of risk, so that a column that matters looks it."""
-    curves = [curve for curve in curves if any(risk is not None for line in curve["lines"] for risk in line["risk"])]
-    lines = [line for curve in curves for line in curve["lines"]]
-    risk = Axis.around("Risk", 0, *(line[key] for line in lines for key in ("risk", "upper")), percent=True)
+def effects(curves: Sequence[EffectCurve]) -> list[Panel | strips.Ladder]:
+    """The strongest first, and all on one scale of risk, so that a column that matters looks it."""
+    curves = [curve for curve in curves if _reach(curve) >= 0]
+    curves = sorted(curves, key=_reach, reverse=True)[:MOST_PANELS]
+    lines = [line for curve in curves for line in curve.lines]
+    risk = Axis.around("Risk", 0, *(line.risk for line in lines), *(line.upper for line in lines), percent=True)
     drawn: list[Panel | strips.Ladder] = []
-    for curve in sorted(curves[:MOST_PANELS], key=lambda curve: curve["kind"] == "levels"):
-        key = style.looks(map(_line_name, curve["lines"]))
-        if curve["kind"] == "levels":
-            drawn.append(strips.level_effects(curve, risk, key, curve["column"]))
+    for curve in curves:
+        key = style.looks(", ".join(filter(None, [line.class_, line.label])) for line in curve.lines)
+        if curve.kind == "levels":
+            drawn.append(strips.level_effects(curve, risk, key))
             continue
-        x, edges = numbers(curve["x"]), numbers(curve["spread"]["edges"])
-        if (np.diff(edges) == 1).all() and not (x % 1).any():  # each whole number has a bar, to be centred on it
+        x, edges = numbers(curve.x), numbers(curve.spread.edges)
+        whole = not (x % 1).any()
+        if whole and (np.diff(edges) == 1).all():  # each whole number has a bar, to be centred on it
             edges -= 0.5
-        panel = Panel(Axis.around("", x, whole=not (x % 1).any()), replace(risk, start=SPREAD_ROOM), curve["column"])
-        panel.spread(edges, curve["spread"]["shares"])
-        for line, (name, look) in zip(curve["lines"], key.items()):
-            panel.band(curve["x"], line["lower"], line["upper"], look)
-            panel.line(curve["x"], line["risk"], look._replace(marker=""), name)
+        panel = Panel(Axis.around("", x, whole=whole), replace(risk, start=SPREAD_ROOM), curve.column)
+        panel.spread(edges, curve.spread.shares)
+        for line, (name, look) in zip(curve.lines, key.items()):
+            panel.band(x, line.lower, line.upper, look)
+            panel.line(x, line.risk, look._replace(marker=""), name)
         drawn.append(panel)
     return drawn
 
 
-def stability(about: Result) -> list[Panel]:
-    if not len(about.get("stability", {}).get("risk", ())):
+def _reach(curve: EffectCurve) -> float:
+    """How far the risk moves along a curve; NaN if it has no risks."""
+    risks = numbers([line.risk for line in curve.lines])
+    return np.fmax.reduce(risks, axis=None) - np.fmin.reduce(risks, axis=None)
+
+
+def stability(bands: Stability | None) -> list[Panel]:
+    if bands is None or not len(bands.risk):
         return []
-    risk, lower, upper = (about["stability"][key] for key in ("risk", "lower", "upper"))
-    x = Axis.around("Risk from this sample", 0, risk, percent=True)
-    panel = Panel(x, Axis.around("Risk from another sample", 0, risk, upper, percent=True))
-    panel.band(risk, lower, upper, MAIN)
+    x = Axis.around("Risk from this sample", 0, bands.risk, percent=True)
+    panel = Panel(x, Axis.around("Risk from another sample", 0, bands.risk, bands.upper, percent=True))
+    panel.band(bands.risk, bands.lower, bands.upper, MAIN)
     panel.line([0, x.high], [0, x.high], _DIAGONAL)
-    for limit in (lower, upper):
-        panel.line(risk, limit, MAIN)
     return [panel]
 
 
-def before_and_after(risks: Result) -> list[Panel]:
+def before_and_after(risks: Mapping[str, Any]) -> list[Panel]:
     """The risks that the prior implies, and those of the posterior."""
     y = Axis.around("Share of rows and draws", 0, risks["prior"], risks["posterior"], percent=True, start=0)
     panel, x = Panel(Axis("Risk", 0, 1, percent=True), y), np.repeat(risks["edges"], 2)[1:-1]

@@ -6,24 +6,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from logitlab.core.compiled import Array
-from logitlab.files import real
-from logitlab.report import style
+from logitlab.evaluation.results import Result
+from logitlab.evaluation.verdict import Difference
+from logitlab.metrics.scores import METRICS
+from logitlab.model.coefficients import Group
+from logitlab.model.curves import EffectCurve
 from logitlab.report.axis import Axis, numbers
 from logitlab.report.panel import Panel
-from logitlab.report.style import GREY, MAIN, Look, Result, figure_text
-from logitlab.words.numbers import percent, with_limits
+from logitlab.report.style import GREY, MAIN, Look
+from logitlab.words.numbers import percent
 
 MOST_TERMS = 300  # on a page; coefficients.csv has them all
-MOST_LEVELS = 16  # of a group
-_LARGEST_LOG = 700  # of an odds ratio that a float can hold
+_MOST_LEVELS = 60  # of a group
+_WIDEST_RATIO = 1000  # on an axis of odds ratios
 _PLAUSIBLE = (-1, 4)  # of a slope or a ratio; a tiny centre's limits may be far wider
 _BEYOND = 3  # times the widest difference that matters, for those that do not
 _TAIL = 0.1  # of the axis, behind an infinite estimate's arrow
 
+Rungs = Mapping[str, Sequence["Interval"]]
+
 
 class Interval(NamedTuple):
-    figures: Sequence[Any]  # the estimate, then its lower and upper limits
+    figures: Any  # the estimate, then its lower and upper limits
     look: Look
     name: str = ""
 
@@ -36,16 +40,18 @@ class Ladder(NamedTuple):
     key: Mapping[str, Look] = {}
 
 
-def strip(axis: Axis, origin: float | None, intervals: Sequence[Interval], title: str = "", note: str = "") -> Panel:
+def strip(axis: Axis, origin: float | None, intervals: Sequence[Interval], title: str = "") -> Panel:
     """The first is on top. An arrow stands for what is off the scale, and has a dashed tail if that is infinite."""
-    panel = Panel(axis, Axis("", -len(intervals), 0, start=0, end=1), title, note)
+    panel = Panel(axis, Axis("", -max(len(intervals), 1), 0, start=0, end=1), title)
     if origin is not None:
         panel.upright(origin)
     for position, (figures, look, name) in enumerate(intervals):
-        (estimate, lower, upper), y = map(real, figures), -position - 0.5
+        estimate, lower, upper = numbers(figures).tolist()
+        if axis.scale == "log" and estimate == 0:
+            estimate = -math.inf
+        y = -position - 0.5
         if math.isinf(estimate) and not lower < upper:
-            tail = _TAIL * (axis.high - axis.low)
-            lower, upper = (axis.high - tail, estimate) if estimate > 0 else (estimate, axis.low + tail)
+            lower, upper = sorted([estimate, axis.value_at(1 - _TAIL if estimate > 0 else _TAIL)])
         stroke = look._replace(dashes=() if math.isfinite(estimate) else (4, 2))
         panel.line([min(max(limit, axis.low), axis.high) for limit in (lower, upper)], y, stroke)
         beyond = [limit for limit in (lower, upper) if limit < axis.low or limit > axis.high]
@@ -53,118 +59,93 @@ def strip(axis: Axis, origin: float | None, intervals: Sequence[Interval], title
     return panel
 
 
-def _limits(row: Result) -> list[Any]:
-    return [row["estimate"], row["lower"], row["upper"]]
+def _ladder(title: str, axis: Axis, origin: float | None, rungs: Rungs, key: Mapping[str, Look] = {}) -> Ladder:
+    strips = [strip(axis, origin, intervals, name) for name, intervals in rungs.items()]
+    return Ladder(title, strips, key if len(key) > 1 else {})
 
 
-def _odds_axis(logs: Array) -> Axis:
-    """About an odds ratio of 1, for rows of estimates and limits. One wild row must not flatten the others."""
-    estimates, limits = (part[np.isfinite(part) & (part > 0)] for part in (abs(logs[:, 0]), abs(logs[:, 1:])))
-    middles = [float(np.median(part)) for part in (limits, estimates) if len(part)] or [1.0]
-    reach = min(1.05 * max([*estimates, *limits, middles[0]]), max(5 * middles[0], 1.2 * middles[-1]))
-    if not len(estimates):  # an infinite estimate's one limit needs room behind its arrow
-        reach *= 2
-    if reach < _LARGEST_LOG:
-        low, high = (with_limits(math.exp(end), math.nan, math.nan, null=1)[0] for end in (-reach, reach))
-    else:
-        low, high = f"exp({-reach:.3g})", f"exp({reach:.3g})"
-    return Axis("", -reach, reach, named={-reach: low, 0: "1", reach: high})
+def ratios(title: str, label: str, rungs: Rungs, key: Mapping[str, Look] = {}) -> Ladder:
+    """On one log axis. It holds the estimates and most limits, as one wild limit must not flatten the others."""
+    figures = numbers([one.figures for intervals in rungs.values() for one in intervals])
+    shown = np.fmin(np.fmax(figures, 1 / _WIDEST_RATIO), _WIDEST_RATIO)
+    shown[~((figures > 0) & (figures < math.inf))] = 1
+    low = min(shown[:, 0].min(), np.quantile(shown[:, 1], 0.1, method="lower"), 0.8)
+    high = max(shown[:, 0].max(), np.quantile(shown[:, 2], 0.9, method="higher"), 1.25)
+    room = (high / low) ** (2 * _TAIL if np.isin(figures[:, 0], (0, math.inf)).any() else 0.02)
+    return _ladder(title, Axis(label, low / room, high * room, "log"), 1, rungs, key)
 
 
-def odds_ratio(rows: Sequence[tuple[Result, Look, str]], title: str = "") -> Panel:
-    """On a log scale of its own, since each term has its own units."""
-    intervals = [
-        Interval(_limits(row), look, f"{name}: {row['text']['odds_ratio']} {row['note']}") for row, look, name in rows
-    ]
-    panel = strip(_odds_axis(numbers([one.figures for one in intervals])), 0, intervals, title)
-    panel.key = {name: look for _, look, name in rows}
-    return panel
-
-
-def _has_odds_ratio(row: Result) -> bool:
-    return row["kind"] in ("term", "contrast") and any(figure is not None for figure in _limits(row))
-
-
-def forest(results: Sequence[Result], looks: Mapping[str, Look]) -> dict[str, list[Panel]]:
+def odds_ratios(results: Sequence[Result], looks: Mapping[str, Look]) -> list[Ladder]:
     """A strip for each term that the results have, kept apart by the classes that its odds ratio is between."""
-    terms: dict[tuple[str, str], list[tuple[Result, Look, str]]] = {}
+    by_classes: dict[str, dict[str, list[Interval]]] = {}
+    keys: dict[str, dict[str, Look]] = {}
     for result in results:
-        for row in filter(_has_odds_ratio, style.reader_rows(result)):
-            if ": per " not in row["label"]:  # a round step would draw its term again
-                label = f"{row['label']} where {row['where']}" if row["where"] else row["label"]
-                entry = (row, looks[result["title"]], result["title"])
-                terms.setdefault((style.comparing(row), label), []).append(entry)
-    found: dict[str, list[Panel]] = {}
-    for (classes, label), rows in sorted(terms.items(), key=lambda term: -len(term[1]))[:MOST_TERMS]:
-        found.setdefault(classes, []).append(odds_ratio(rows, label))
-    return found
+        look = looks[result.title]
+        for row in result.table[:MOST_TERMS]:
+            figures = (row.odds_ratio, row.or_lower, row.or_upper)
+            if row.kind in ("term", "contrast") and not np.isnan(figures).all():
+                classes = f"{row.class_} against {row.against}" if row.against else ""
+                label = f"{row.label}, where {row.where}" if row.where else row.label
+                interval = Interval(figures, look, f"{result.title}: {row.text.odds_ratio} {row.note}")
+                by_classes.setdefault(classes, {}).setdefault(label, []).append(interval)
+                keys.setdefault(classes, {})[result.title] = look
+    return [ratios(classes, "Odds ratio", rungs, keys[classes]) for classes, rungs in by_classes.items()]
 
 
-def joint_key(panels: Sequence[Panel], results: Sequence[Result]) -> dict[str, Look]:
-    """In the order of the results."""
-    drawn = {title: look for panel in panels for title, look in panel.key.items()}
-    return {result["title"]: drawn[result["title"]] for result in results if result["title"] in drawn}
-
-
-def differences(rows: Sequence[Result], looks: Mapping[str, Look]) -> list[Panel]:
+def differences(rows: Sequence[Difference], looks: Mapping[str, Look]) -> list[Panel]:
     """One scale for all, set by the close contenders; far worse entries run off it."""
 
-    def widest(among: Iterable[Result]) -> float:
-        return max((upper for row in among if 0 < (upper := real(row["upper"])) < math.inf), default=math.inf)
+    def widest(among: Iterable[Difference]) -> float:
+        return max((row.upper for row in among if 0 < row.upper < math.inf), default=math.inf)
 
-    close = widest(row for row in rows if row["standing"] in ("tied", "undecided") and not row["reasons"])
-    high = min(widest(rows), _BEYOND * close, _BEYOND * widest(row for row in rows if not row["base_rate"]))
+    close = widest(row for row in rows if row.standing in ("tied", "undecided") and not row.reasons)
+    high = min(widest(rows), _BEYOND * close, _BEYOND * widest(row for row in rows if not row.base_rate))
     high = 1.0 if math.isinf(high) else 1.05 * high
-    axis = Axis("", max(-high, min([-0.1 * high, *(1.05 * real(row["lower"]) for row in rows)])), high)
-    return [strip(axis, 0, [Interval((row["mean"], row["lower"], row["upper"]), looks[row["title"]])]) for row in rows]
+    axis = Axis("", max(-high, min([-0.1 * high, *(1.05 * row.lower for row in rows)])), high)
+    return [strip(axis, 0, [Interval((row.mean, row.lower, row.upper), looks[row.title])]) for row in rows]
 
 
 def parts(result: Result) -> list[Ladder]:
     """Each centre or period, beside the figure for all of them together."""
     ladders = []
+    named = [*((part.name, part, MAIN) for part in result.evaluation.parts), ("Overall", result, GREY)]
     for metric, ideal in (("auc", None), ("observed_expected", 1), ("calibration_slope", 1)):
-        named = [(part["name"], part, MAIN) for part in result["evaluation"]["parts"]] + [("Overall", result, GREY)]
-        rows = [
-            (name, Interval([one["metrics"][metric], *one["metric_intervals"][metric]], look))
-            for name, one, look in named
-            if metric in one["metrics"]
-        ]
-        if rows:
-            figures = numbers([interval.figures for _, interval in rows])
+        rungs = {name: [Interval(one.figure(metric), look)] for name, one, look in named if metric in one.metrics}
+        if rungs:
+            figures = numbers([interval.figures for (interval,) in rungs.values()])
             axis = Axis.around("", figures[:, 0], figures.clip(*_PLAUSIBLE), ideal)
-            ladders.append(Ladder(style.METRIC_NAMES[metric], [strip(axis, ideal, [one], name) for name, one in rows]))
+            ladders.append(_ladder(METRICS[metric].label, axis, ideal, rungs))
     return ladders
 
 
-def level_effects(curve: Result, axis: Axis, key: Mapping[str, Look], title: str) -> Ladder:
+def level_effects(curve: EffectCurve, axis: Axis, key: Mapping[str, Look]) -> Ladder:
     """The effect curve of a category. `key` has a look for each of its lines."""
-    strips = []
-    for at, (level, share) in enumerate(zip(curve["x"], curve["spread"]["shares"])):
-        figures = ([line[end] and line[end][at] for end in ("risk", "lower", "upper")] for line in curve["lines"])
-        intervals = [Interval(one, look) for one, look in zip(figures, key.values())]
-        strips.append(strip(axis, None, intervals, level, f"{percent(share)} of rows"))
-    return Ladder(title, strips, key if len(key) > 1 else {})
+    lines = [np.broadcast_arrays(line.risk, numbers(line.lower), numbers(line.upper)) for line in curve.lines]
+    rungs = {}
+    for at, (level, share) in enumerate(zip(curve.x, curve.spread.shares)):
+        intervals = [Interval(np.array(line)[:, at], look) for line, look in zip(lines, key.values())]
+        rungs[f"{level} ({percent(share)})"] = intervals
+    return _ladder(curve.column, axis, None, rungs, key)
 
 
-def group_levels(groups: Result) -> list[Ladder]:
+def group_levels(groups: Mapping[str, Group]) -> list[Ladder]:
     ladders = []
     for name, group in groups.items():
-        ranked = sorted(group["levels"].items(), key=lambda level: -real(level[1]))
-        if len(ranked) > MOST_LEVELS:
-            name = f"{name}: the highest and lowest of {len(ranked):,}"
-            ranked = ranked[: MOST_LEVELS // 2] + ranked[-MOST_LEVELS // 2 :]
-        axis = Axis.around("Added to the log-odds", [effect for _, effect in ranked], 0)
-        strips = [strip(axis, 0, [Interval((effect, None, None), MAIN)], level) for level, effect in ranked]
-        ladders.append(Ladder(name, strips))
+        ranked = sorted(group.levels, key=group.levels.__getitem__, reverse=True)
+        rungs = {level: [Interval((group.levels[level], None, None), MAIN)] for level in ranked}
+        if len(rungs) > _MOST_LEVELS:
+            rows = list(rungs.items())
+            between: tuple[str, list[Interval]] = (f"… {len(rows) - _MOST_LEVELS:,} between …", [])
+            rungs = dict([*rows[: _MOST_LEVELS // 2], between, *rows[-_MOST_LEVELS // 2 :]])
+        ladders.append(_ladder(name, Axis.around("Added to the log-odds", list(group.levels.values()), 0), 0, rungs))
     return ladders
 
 
-def prior_and_posterior(slopes: Result) -> list[Panel]:
-    """The median and the outermost quantiles, each term on its own scale."""
-    strips = []
-    for term, *both in list(zip(slopes["terms"], slopes["prior"], slopes["posterior"]))[:MOST_TERMS]:
-        figures = [(quantiles[len(quantiles) // 2], quantiles[0], quantiles[-1]) for quantiles in both]
-        names = [f"{figure_text(lower)} to {figure_text(upper)}" for _, lower, upper in figures]
-        intervals = list(map(Interval, figures, (GREY, MAIN), names))
-        strips.append(strip(_odds_axis(numbers(figures)), 0, intervals, term))
-    return strips
+def prior_and_posterior(slopes: Mapping[str, Any]) -> list[Ladder]:
+    """The median and the outermost quantiles of each odds ratio."""
+    key = {"prior": GREY, "posterior": MAIN}
+    rungs: dict[str, list[Interval]] = {term: [] for term in slopes["terms"][:MOST_TERMS]}
+    for name, look in key.items():
+        for intervals, logs in zip(rungs.values(), slopes[name]):
+            intervals.append(Interval(np.exp(np.clip([logs[len(logs) // 2], logs[0], logs[-1]], -99, 99)), look))
+    return [ratios("", "Odds ratio", rungs, key)]

@@ -72,3 +72,18 @@ def power_of_ten(size: float) -> float:
 def rounded(value: float, step: float) -> float:
     """The nearest multiple of a round step, without the noise of binary fractions."""
     return float(f"{round(value / step) * step:.15g}")
+
+
+def figure_text(value: float, digits: int = _LEAST_DIGITS) -> str:
+    """A whole number as such, and a dash for what is undefined."""
+    if float(value).is_integer() and abs(value) < _PLAIN_BELOW:
+        return f"{value + 0:,.0f}"
+    return number_text(value, digits) or "–"
+
+
+def range_text(lower: float, upper: float, digits: int = _LEAST_DIGITS) -> str:
+    if math.isnan(lower) and math.isnan(upper):
+        return ""
+    if figure_text(lower, digits) == figure_text(upper, digits):
+        digits = _digits_apart([lower, upper])
+    return f"{figure_text(lower, digits)} to {figure_text(upper, digits)}"

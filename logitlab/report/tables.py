@@ -1,0 +1,163 @@
+"""A result's tables, as text, for the terminal and the pages alike. A cell holds one thing, so it pastes as it looks."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from logitlab.evaluation.results import Result
+from logitlab.evaluation.verdict import Verdict
+from logitlab.metrics.assessed import Assessment, Part, Scores
+from logitlab.metrics.scores import METRICS, key_of
+from logitlab.words.numbers import figure_text, p_text, percent, range_text
+
+INTERVAL, NOTE = "95% interval", "Note"
+STATUS_WORDS = {
+    "converged": "converged",
+    "stopped_early": "stopped early",
+    "no_finite_mle": "no finite MLE",
+    "iteration_limit": "ran out of steps",
+    "unreliable": "failed its checks",
+    "failed": "failed",
+}
+_FIRST_LOOK = ("log_loss", "auc", "calibration_slope", "observed_expected")
+_AT_THRESHOLD = {
+    "flagged": "Flagged",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "ppv": "PPV",
+    "npv": "NPV",
+    "net_benefit": "Net benefit",
+    "treat_all": "Of treating all",
+}
+_NOISE = 1e-7  # a metric this small is zero but for rounding
+
+
+class Table(NamedTuple):
+    headings: list[str]
+    rows: list[list[str]]
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    """Without its empty columns."""
+    filled = list(rows)
+    shown = [j for j in range(len(headings)) if any(row[j] not in ("", "–") for row in filled)]
+    return Table([headings[j] for j in shown], [[row[j] for j in shown] for row in filled])
+
+
+def _joined(*notes: object) -> str:
+    return "; ".join(str(note) for note in notes if note)
+
+
+def _metric_cells(scores: Scores, name: str, label: str | None = None) -> list[str]:
+    value, lower, upper = (0.0 if abs(number) < _NOISE else number for number in scores.figure(key_of(name, label)))
+    if math.isinf(value):
+        return ["not estimable" if METRICS[name].low < 0 else "infinite", ""]
+    return [figure_text(value, METRICS[name].digits), range_text(lower, upper)]
+
+
+def odds_ratios(result: Result) -> Table:
+    truths = {(row.class_, row.term): figure_text(row.truth) for row in result.coefficients if row.truth is not None}
+    rows = []
+    for row in result.table:
+        text = row.text
+        label = f"{row.class_}: {row.label}" if row.against else row.label
+        note = _joined(row.where and f"where {row.where}", row.note, row.kind == "group" and text.interval)
+        truth = truths.get((row.class_, row.term or ""), "")
+        ratios = [text.odds_ratio, text.or_interval, text.p_value, text.shrunk_odds_ratio]
+        rows.append([label, *ratios, text.estimate, text.se, truth, note])
+    return table(["Term", "Odds ratio", INTERVAL, "p", "Shrunk, for risks", "Log-odds", "SE", "Truth", NOTE], rows)
+
+
+def term_tests(result: Result) -> Table:
+    rows = ([one.term, figure_text(one.chi2), figure_text(one.df), p_text(one.p_value)] for one in result.term_tests)
+    return table(["Term", "Chi-squared", "df", "p"], rows)
+
+
+def marginal_effects(result: Result) -> Table:
+    rows = (
+        [one.effect, figure_text(one.estimate), range_text(one.lower, one.upper), figure_text(one.se)]
+        for one in result.marginal_effects
+    )
+    return table(["Change", "Effect on the risk", INTERVAL, "SE"], rows)
+
+
+def influence(result: Result) -> Table:
+    rows = (
+        [str(one.row), *map(figure_text, (one.leverage, one.cooks_distance, one.dfbetas)), one.term]
+        for one in (result.influence.rows if result.influence else ())
+    )
+    return table(["Row", "Leverage", "Cook's distance", "DFBETAS", "On"], rows)
+
+
+def metrics(scores: Scores, places: Sequence[str], label: str | None = None) -> Table:
+    """A row for each metric that is shown in one of these places. `label` is a class, against the rest."""
+    names = [name for name, one in METRICS.items() if one.place in places and key_of(name, label) in scores.metrics]
+    rows = ([METRICS[name].label, *_metric_cells(scores, name, label)] for name in names)
+    return table(["Metric", "Value", INTERVAL], rows)
+
+
+def side_by_side(
+    scored: Iterable[tuple[Sequence[str], Scores]],
+    headings: Sequence[str] = ("",),
+    names: Sequence[str] = _FIRST_LOOK,
+    label: str | None = None,
+) -> Table:
+    """A row for each set of scores, after its own first cells."""
+    rows = (
+        [*first, *(cell for name in names for cell in _metric_cells(scores, name, label))] for first, scores in scored
+    )
+    return table([*headings, *(heading for name in names for heading in (METRICS[name].label, INTERVAL))], rows)
+
+
+def parts(heading: str, members: Sequence[Part]) -> Table:
+    scored = []
+    for part in members:
+        trouble = part.status not in (None, "converged", "stopped_early") and STATUS_WORDS[str(part.status)]
+        events = math.nan if part.events is None else part.events
+        scored.append(([_joined(part.name, trouble), figure_text(part.n), figure_text(events)], part))
+    return side_by_side(scored, [heading, "Rows", "Events"])
+
+
+def optimism(result: Result) -> Table:
+    about = result.evaluation
+    if about.out_of_bag is None:
+        return Table([], [])
+    scored = {
+        "Apparent: on the rows that were fitted": Scores(metrics=about.apparent),
+        "Corrected for optimism": result,
+        "On rows that a resample left out": about.out_of_bag,
+    }
+    return side_by_side(([name], scores) for name, scores in scored.items())
+
+
+def thresholds(assessment: Assessment) -> Table:
+    rows = []
+    for at in assessment.thresholds:
+        for name, words in _AT_THRESHOLD.items():
+            limits = at.intervals.get(name, (math.nan, math.nan))
+            rows.append([percent(at.threshold), words, figure_text(getattr(at, name)), range_text(*limits)])
+    return table(["Threshold", "Figure", "Value", INTERVAL], rows)
+
+
+def marked_title(result: Result) -> str:
+    return f"{result.title} †" if result.evaluation.n_no_finite_mle else result.title
+
+
+def standings(verdict: Verdict, results: Mapping[str, Result]) -> Table:
+    rows = []
+    for row in verdict.differences:
+        result = results[row.title]
+        counts = (result.evaluation.n_separated, result.evaluation.n_failed)
+        figures = (_metric_cells(result, name)[0] for name in _FIRST_LOOK)
+        rows.append([marked_title(result), row.standing, *figures, *(str(count or "") for count in counts)])
+    return table(["Strategy", "Standing", "Log loss", "AUC", "Slope", "O/E", "Separated", "Failed"], rows)
+
+
+def endings(results: Sequence[Result]) -> Table:
+    rows = []
+    for result in results:
+        about = result.evaluation
+        counts = map(figure_text, (about.n_fits, about.n_separated, about.n_failed))
+        failure = about.failure if about.n_failed else None
+        rows.append([result.title, STATUS_WORDS[result.status], *counts, _joined(result.brief, failure)])
+    return table(["Strategy", "On all rows", "Held-out fits", "On separated data", "Failed", NOTE], rows)
