@@ -1,5 +1,6 @@
 """The one exception that users are meant to see."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -14,6 +15,11 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     if len(names) > most:
         names = [*names[: most - 1], f"{len(names) - most + 1} more"]
     return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
+
+
+def printable(message: str) -> str:
+    """Without the control characters that a user's cell could bring along."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", message)
 
 
 def suggestion(word: object, known: Iterable[str]) -> str:

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import matplotlib
 import numpy as np
@@ -17,6 +18,7 @@ from logitlab.cli import terminal
 from logitlab.evaluation.stored import current
 from logitlab.report import pages, risks, study_figure, style
 from logitlab.report.axis import Axis
+from logitlab.words.numbers import figure_text
 
 
 def soup(html):
@@ -69,12 +71,15 @@ def test_separable_data_opens_with_what_to_do_and_draws_nothing_where_no_row_is(
         run = cli(f"strategy={strategy}", "data=separable", "eval.test_rows=2000")
         page = written()
         assert texts(page, f".lead.{tone} .first")[0] == run.result["headline"] and run.result["headline"] in run.text
-        assert "no_finite_mle" not in page.get_text() + run.text and "inf" not in " ".join(texts(page, ".scores"))
+        assert "no_finite_mle" not in page.get_text() + run.text and "inf" not in " ".join(
+            texts(page, "table:has(th:-soup-contains(Metric)) td")
+        )
     assert "Average marginal effects" not in texts(page, "h2")
-    curve = {"predicted": expit([-5, -4.9, -4.8, *np.linspace(3, 4, 12)]), "class": "1", "rate": 0.5}
-    curve |= dict.fromkeys(("observed", "lower", "upper"), [0.0] * 3 + [1.0] * 12)
+    curve = {"predicted": expit([-5, -4.9, -4.8, *np.linspace(3, 4, 12)]), "label": "1", "rate": 0.5}
+    curve |= dict.fromkeys(("observed", "lower", "upper"), np.repeat([0.0, 1.0], [3, 12]))
     curve |= {"edges": expit([-5, 0, 4]), "shares": [0.5, 0.5]}
-    (panel,) = risks.reliability([{"title": "mle", "reliability": [curve]}], {"mle": style.MAIN})
+    result = SimpleNamespace(title="mle", reliability=[SimpleNamespace(**curve)])
+    (panel,) = risks.reliability([result], {"mle": style.MAIN})
     middle = panel.x.place(0.5)
     lines = [mark.x for mark in panel.marks if mark.kind == "line" and mark.look == style.MAIN]
     assert len(lines) == 2 and not any(x.min() < middle < x.max() for x in lines)
@@ -85,9 +90,9 @@ def test_a_fit_s_page_holds_its_table_tests_curves_and_validation(cli, table):
     words = ("data.path=d.csv", "data.formula=y ~ rcs(x0, 3) + x1 * site", "strategy=mle")
     run = cli(*words, "eval.bootstrap=20", "eval.thresholds=[0.3]")
     page, result = written(), run.result
-    cells = texts(page, "td")
+    lines = [texts(row, "th, td")[:3] for row in page.select("tr")]
     for row in result["table"]:
-        assert f"{row['text']['odds_ratio']} {row['text']['or_interval']}".strip() in cells
+        assert [row["label"], row["text"]["odds_ratio"], row["text"]["or_interval"]] in lines
     assert result["methods"] in texts(page, "p") and "x0 (nonlinear)" in texts(page, "th")
     assert {"x0", "x1", "site"} <= set(texts(page, ".panel .name")) and "site = west" in texts(page, ".key .item")
     assert {"Before and after the correction", "How far a risk would move", "Acting at a threshold"} <= set(
@@ -102,14 +107,14 @@ def test_a_posterior_s_page_shows_its_prior_and_its_groups(cli, table):
     table.to_csv("d.csv", index=False)
     result = cli("data.path=d.csv", "data.formula=y ~ x0 + (1|ward)", "strategy=laplace", "eval.folds=0").result
     page = written()
-    assert texts(page, ".term .name") == ["x0"] and texts(page, ".key .item").count("prior") == 2
-    assert f"SD of {style.figure_text(result['groups']['ward']['sd'])}" in page.get_text()
+    assert texts(page, ".ladder > div").count("x0") == 2 and texts(page, ".key .item").count("prior") == 2
+    assert f"SD of {figure_text(result['groups']['ward']['sd'])}" in page.get_text()
 
 
 def test_a_classifier_with_no_coefficients_has_a_page(table, capsys):
     from sklearn.naive_bayes import GaussianNB
 
-    result = logitlab.fit(table, "y ~ x0 + x1", GaussianNB(), folds=3, repeats=1).result
+    result = logitlab.fit(table, "y ~ x0 + x1", GaussianNB(), folds=3, repeats=1).content
     terminal.show_fit(result)
     headings = texts(soup(pages.fit_page(result)), "h2")
     assert "Held-out performance" in headings and "Odds ratios" not in headings and "AUC" in capsys.readouterr().out
@@ -118,11 +123,11 @@ def test_a_classifier_with_no_coefficients_has_a_page(table, capsys):
 def test_odds_ratios_against_a_class_and_against_the_rest_are_kept_apart(table):
     found = logitlab.compare(table, "site ~ x0", ["mle"], multiclass=["softmax", "ovr"], folds=2, repeats=1)
     page = soup(found.html())
-    keys = {
-        forest.find_previous("h3").get_text(): texts(forest.find_previous(class_="key"), ".item")
-        for forest in page.select(".forest")
+    drawn = {
+        texts(panel, ".name")[0]: {name.partition(":")[0] for name in texts(panel, ".ladder title")}
+        for panel in page.select(".panel")
     }
-    assert keys["west against north"] == ["mle softmax"] and keys["west against the rest"] == ["mle ovr"]
+    assert drawn["west against north"] == {"mle softmax"} and drawn["west against the rest"] == {"mle ovr"}
 
 
 def test_every_line_of_a_large_comparison_is_in_its_panel_s_key_under_its_whole_name(table):
@@ -130,10 +135,10 @@ def test_every_line_of_a_large_comparison_is_in_its_panel_s_key_under_its_whole_
     entries = [{"name": "mle", "label": f"{stem}{number}{stem}"} for number in range(5)]
     found = logitlab.compare(table, "y ~ x0", entries, corrections=["none", "weight"], folds=2, repeats=1)
     page, drawn = soup(found.html()), set()
-    for panel in page.select(".panel:has(.key)"):
+    for panel in page.select(".panel:has(.key):has(.plot)"):
         assert set(texts(panel, ".strokes title")) == set(texts(panel, ".item"))
         drawn |= set(texts(panel, ".item"))
-    assert drawn >= {result["title"] for result in found.content["results"]} - {"base_rate"}
+    assert drawn >= {result.title for result in found.content.results} - {"base_rate"}
     assert len(texts(page, ".differences .ticks span")) >= 3
 
 
@@ -147,21 +152,21 @@ def test_a_miscalibrated_model_looks_different():
 
 def test_a_result_of_version_1_shows_its_coefficients():
     result = current(json.loads((Path(__file__).parent / "stored/1/result.json").read_bytes()))
-    assert "1.228 0.338 to 4.60" in texts(soup(pages.fit_page(result)), "td")
+    assert {"1.23", "0.338 to 4.60"} <= set(texts(soup(pages.fit_page(result)), "td"))
 
 
 def test_a_study_opens_with_its_answer_and_then_a_figure(study):
     page = soup(pages.study_page(study)[0])
-    assert texts(page, "p")[0] == " ".join(study["answer"]) and page.find(string="Why?").find_previous("figure")
-    assert all(page.get_text().count(sentence) == 1 for sentence in study["answer"])
+    assert texts(page, "p")[0] == study.answer and page.find(string="Why?").find_previous("figure")
+    assert page.get_text().count(study.findings[0].text) == 1
 
 
-def test_equal_lines_do_not_hide_each_other_and_their_points_keep_their_values(study):
-    (panel,) = study_figure.panels(study["figures"][0], style.looks(study["series"]))
+def test_equal_lines_are_drawn_at_their_values_and_differ_in_shape(study):
+    (panel,) = study_figure.panels(study.figures[0], style.looks(study.series))
     lines, dots = ([mark for mark in panel.marks if mark.name and mark.kind == kind] for kind in ("line", "dots"))
     halfway = [np.interp(0.5, line.x, line.y) for line in lines]
-    assert len(lines) == 4 and np.diff(np.sort(halfway)).min() > 0.007
-    assert len({mark.x[0] for mark in dots}) == 4 and len({mark.y[0] for mark in dots}) == 1
+    assert len({line.look.dashes for line in lines}) == 4 and np.ptp(halfway) == 0
+    assert len({mark.look.marker for mark in dots}) == 4 and len({mark.y[0] for mark in dots}) == 1
 
 
 def test_the_user_s_matplotlib_settings_change_nothing(study):

@@ -10,7 +10,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from logitlab.cli.console import printable
+from logitlab.errors import printable
 from logitlab.report import summary
 
 _LOG_EVERY = 15  # seconds between progress lines, where there is no terminal to redraw
@@ -62,7 +62,9 @@ def show_fit(result: Any) -> None:
 
 
 def show_comparison(comparison: Any) -> None:
-    show(summary.of_comparison(comparison))
+    from types import SimpleNamespace  # TRANSITION
+
+    show(summary.of_comparison(SimpleNamespace(**comparison) if isinstance(comparison, dict) else comparison))
 
 
 def show_calibration(result: Any) -> None:

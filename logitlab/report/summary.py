@@ -8,6 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.text import Text
 
+from logitlab.errors import printable
 from logitlab.evaluation.results import Result
 from logitlab.model.data_summary import data_sentences
 from logitlab.report import tables
@@ -44,7 +45,7 @@ def _table(title: str, table: tables.Table) -> Blocks:
         else:
             drawn.add_column(Text(heading), justify="right", min_width=max(len(row[place]) for row in table.rows))
     for row in table.rows[:MOST_ROWS]:
-        drawn.add_row(*map(Text, row))
+        drawn.add_row(*(Text(printable(cell)) for cell in row))
     yield Text(f"\n{title}", "bold")
     yield drawn
     if len(table.rows) > MOST_ROWS:
@@ -109,4 +110,4 @@ def plain_text(blocks: Iterable[Text | rich.table.Table]) -> str:
     with console.capture() as captured:
         for block in blocks:
             console.print(block, soft_wrap=isinstance(block, Text))  # never wrapped, so that advice can be pasted
-    return captured.get()
+    return printable(captured.get())

@@ -1,4 +1,4 @@
-"""A result's tables, as text, for the terminal and the pages alike. A cell holds one thing, so it pastes as it looks."""
+"""A result's tables, for the terminal and the pages alike. A cell holds one text, so it pastes as it looks."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from logitlab.evaluation.results import Result
 from logitlab.evaluation.verdict import Verdict
-from logitlab.metrics.assessed import Assessment, Part, Scores
+from logitlab.metrics.assessed import Assessment, Part, Scorecard
 from logitlab.metrics.scores import METRICS, key_of
 from logitlab.words.numbers import figure_text, p_text, percent, range_text
 
@@ -48,7 +48,7 @@ def _joined(*notes: object) -> str:
     return "; ".join(str(note) for note in notes if note)
 
 
-def _metric_cells(scores: Scores, name: str, label: str | None = None) -> list[str]:
+def _metric_cells(scores: Scorecard, name: str, label: str | None = None) -> list[str]:
     value, lower, upper = (0.0 if abs(number) < _NOISE else number for number in scores.figure(key_of(name, label)))
     if math.isinf(value):
         return ["not estimable" if METRICS[name].low < 0 else "infinite", ""]
@@ -89,7 +89,7 @@ def influence(result: Result) -> Table:
     return table(["Row", "Leverage", "Cook's distance", "DFBETAS", "On"], rows)
 
 
-def metrics(scores: Scores, places: Sequence[str], label: str | None = None) -> Table:
+def metrics(scores: Scorecard, places: Sequence[str], label: str | None = None) -> Table:
     """A row for each metric that is shown in one of these places. `label` is a class, against the rest."""
     names = [name for name, one in METRICS.items() if one.place in places and key_of(name, label) in scores.metrics]
     rows = ([METRICS[name].label, *_metric_cells(scores, name, label)] for name in names)
@@ -97,7 +97,7 @@ def metrics(scores: Scores, places: Sequence[str], label: str | None = None) -> 
 
 
 def side_by_side(
-    scored: Iterable[tuple[Sequence[str], Scores]],
+    scored: Iterable[tuple[Sequence[str], Scorecard]],
     headings: Sequence[str] = ("",),
     names: Sequence[str] = _FIRST_LOOK,
     label: str | None = None,
@@ -123,7 +123,7 @@ def optimism(result: Result) -> Table:
     if about.out_of_bag is None:
         return Table([], [])
     scored = {
-        "Apparent: on the rows that were fitted": Scores(metrics=about.apparent),
+        "Apparent: on the rows that were fitted": Scorecard(metrics=about.apparent),
         "Corrected for optimism": result,
         "On rows that a resample left out": about.out_of_bag,
     }

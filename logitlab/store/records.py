@@ -13,6 +13,7 @@ T = TypeVar("T")
 # Marks a field that may go to a tracking store: one that can hold no cell, no row's number and no figure for each row.
 # Any other field is private, and needs a default, which is what the store gets in its place.
 Shared = Annotated[T, "shared"]
+Unstored = Annotated[T, "unstored"]  # a private field that no JSON holds
 
 if TYPE_CHECKING:
     Real = float
@@ -37,8 +38,15 @@ class Record(msgspec.Struct):
 
 
 @cache
+def _marked(kind: type[Record], mark: str) -> list[str]:
+    hints = get_type_hints(kind, include_extras=True)
+    return [name for name, hint in hints.items() if get_origin(hint) is Annotated and mark in hint.__metadata__]
+
+
+@cache
 def _stored_names(kind: type[Record]) -> dict[str, str]:
-    return {field.name: field.encode_name for field in msgspec.structs.fields(kind)}
+    unstored = _marked(kind, "unstored")
+    return {field.name: field.encode_name for field in msgspec.structs.fields(kind) if field.name not in unstored}
 
 
 def as_dict(value: Any) -> Any:
@@ -82,17 +90,11 @@ def from_json(content: Any, kind: type[T]) -> T:
     return msgspec.convert(content, kind, dec_hook=_number_or_array)
 
 
-@cache
-def _shared_fields(kind: type[Record]) -> list[str]:
-    hints = get_type_hints(kind, include_extras=True)
-    return [name for name, hint in hints.items() if get_origin(hint) is Annotated and "shared" in hint.__metadata__]
-
-
 def shareable(value: T) -> T:
     """The same, with each private field of each record in it at its default."""
     kept: Any = value
     if isinstance(value, Record):
-        kept = type(value)(**{name: shareable(getattr(value, name)) for name in _shared_fields(type(value))})
+        kept = type(value)(**{name: shareable(getattr(value, name)) for name in _marked(type(value), "shared")})
     elif isinstance(value, Mapping):
         kept = {key: shareable(item) for key, item in value.items()}
     elif type(value) in (list, tuple):
