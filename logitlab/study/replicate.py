@@ -70,10 +70,12 @@ class FromTable:
     def draw(self, seed: int, replicate: int) -> Sample:
         table = self.table
         groups = table.observations.groups
+        rng = keyed_rng(seed, "table", replicate)
         if groups is None:
             groups = np.arange(len(table.y))
-        ranks = keyed_rng(seed, "table", replicate).permutation(groups.max() + 1)
-        order = np.argsort(ranks[groups], kind="stable")
+            order = rng.permutation(groups)
+        else:
+            order = np.argsort(rng.permutation(groups.max() + 1)[groups], kind="stable")
         rest = order[self.size :]
         rest = rest[groups[rest] != groups[order[self.size - 1]]]
         train = table.take(np.sort(order[: self.size]))

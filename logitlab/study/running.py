@@ -23,9 +23,9 @@ from logitlab.methods.entry import Entry
 from logitlab.provenance import versions
 from logitlab.store.migrations import STUDY, VERSION, read_stored, refusing_damage
 from logitlab.store.records import Record, as_dict, from_json
-from logitlab.study import figures
 from logitlab.study.answer import answer
 from logitlab.study.experiment import Conventions, Experiment, StudyPlan, overridden, plan_of, read_experiment
+from logitlab.study.figures import agreement, beside_published, check_figures, figures_of
 from logitlab.study.replicate import MEASURES, Batch, FromTable, Row, sources_of
 from logitlab.study.summary import Outcomes, SourceTable, StudyResult, summarise
 from logitlab.words import of_studies as words
@@ -135,7 +135,9 @@ def _summary(folder: Path, plan: StudyPlan) -> Iterator[Outcomes]:
         wanted = (index >= first) & (index < first + step) & (dataset.field("replicate") < replicates)
         table = rows.to_table(filter=wanted).sort_by("replicate")
         for scenario in plan.scenarios[first : first + step]:
-            yield from summarise(scenario, table.filter(index == scenario.index), plan.experiment.separated)
+            own = table.filter(index == scenario.index)
+            columns = {name: own[name].to_numpy() for name in own.column_names}
+            yield from summarise(scenario, columns, plan.experiment.separated)
 
 
 def _design(plan: StudyPlan) -> list[tuple[str, str, list[Any]]]:
@@ -159,13 +161,13 @@ def rebuild_study(folder: Path) -> StudyResult:
     series: dict[str, Counter[str]] = defaultdict(Counter)
     for one in summary:
         series[one.entry.title].update(one.counts)
-    drawn = list(figures.figures_of(plan, summary))
-    published = list(figures.beside_published(plan, summary))
-    agreement = list(figures.agreement(published))
+    drawn = list(figures_of(plan, summary))
+    published = list(beside_published(plan, summary))
+    agreed = list(agreement(published))
     findings = answer(plan, summary, drawn, manifest.tables)
     said = [(one.code, one.values) for one in findings]
     findings += [one for figure in drawn for one in figure.findings if (one.code, one.values) not in said]
-    findings += agreement
+    findings += agreed
     if failed := {title: counts["n_failed"] for title, counts in series.items() if counts["n_failed"]}:
         findings.append(words.failed_fits(failed))
     return StudyResult(
@@ -183,7 +185,7 @@ def rebuild_study(folder: Path) -> StudyResult:
         design=_design(plan),
         tables=manifest.tables,
         published=published,
-        agreement=agreement,
+        agreement=agreed,
     )
 
 
@@ -222,7 +224,7 @@ def run_study(folder: Path, spec: Spec, progress: Progress = silently) -> StudyR
     """Runs the replicates that `folder` does not hold yet."""
     plan = _planned(folder, spec)
     experiment = plan.experiment
-    figures.check_figures(plan)
+    check_figures(plan)
     sources = sources_of(plan)
     read = {id(source.table): source.table for source in sources if isinstance(source, FromTable)}
     tables = [SourceTable(table.name, len(table.y), table.fingerprint, table.rows_dropped) for table in read.values()]

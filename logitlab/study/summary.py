@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from logitlab.core.compiled import Array
 from logitlab.methods.entry import Entry
@@ -73,8 +72,7 @@ class Outcomes:
         ]
 
 
-def summarise(scenario: Scenario, rows: pa.Table, separated: str) -> list[Outcomes]:
-    columns = {name: rows[name].to_numpy() for name in rows.column_names}
+def summarise(scenario: Scenario, columns: dict[str, Array], separated: str) -> list[Outcomes]:
     found = []
     for entry in scenario.entries:
         own = (columns["strategy"] == entry.label) & (columns["correction"] == entry.correction_label)
