@@ -1,24 +1,206 @@
-"""A study's answer: what happens, and what to use."""
+"""What a study shows: its figures as tables of points, what each of them says, and its answer."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import groupby
 
 import numpy as np
 from msgspec.structs import replace
 
-from logitlab.study.experiment import StudyPlan
-from logitlab.study.figures import place_of
-from logitlab.study.summary import Outcomes, SourceTable, StudyFigure, standard_error
+from logitlab.config.lookup import choice
+from logitlab.study.experiment import FigureSpec, Published, StudyPlan
+from logitlab.study.replicate import MEASURES
+from logitlab.study.summary import (
+    BesidePublished,
+    Outcomes,
+    Point,
+    PublishedRow,
+    SourceTable,
+    Statistics,
+    StudyFigure,
+    standard_error,
+)
+from logitlab.study.theory import THEORIES
 from logitlab.words import of_studies as words
 from logitlab.words.findings import Finding
 
+_MUCH_BETTER = 0.8  # of the worst distance from the ideal
+_NEAR = 0.1  # to a published median
+_ROUNDING_VARIANCE = 0.01**2 / 12  # of a figure that was published with two decimals
 _NEGLIGIBLE = 0.001  # of the log loss
 _WORTH_MORE_ROWS = 0.01  # of the log loss, for twice the rows
 _MOST_FAILED = 0.05  # a mean over fewer of the fits would flatter its strategy
 
 Scored = dict[str, Outcomes]  # those of one scenario that have a log loss, by title
+
+
+def _default_specs(plan: StudyPlan) -> list[FigureSpec]:
+    """The first is the one that shows the answer."""
+    first = plan.scenarios[0]
+    slope = FigureSpec("calibration_slope", "median", ideal=1)
+    if first.is_synthetic:
+        specs = [slope, FigureSpec("log_loss"), FigureSpec("rmse", ideal=0)]
+    else:
+        specs = [replace(spec, log_x=True) for spec in (FigureSpec("log_loss"), FigureSpec("auc"), slope)]
+    if any(entry.correction != "none" for entry in first.entries):
+        specs.insert(0, FigureSpec("observed_expected", "median", ideal=1, log_y=True))
+    return specs
+
+
+def check_figures(plan: StudyPlan) -> None:
+    for spec in plan.experiment.figures:
+        choice("a figure's metric", spec.metric, MEASURES)
+        for factor in filter(None, [spec.x, *spec.where]):
+            choice("a figure's factor", factor, plan.experiment.factors)
+        if spec.theory is not None:
+            choice("a figure's theory", spec.theory, THEORIES)
+
+
+def _place_of(plan: StudyPlan, outcomes: Outcomes, but: tuple[str | None, ...] = ()) -> str:
+    """The levels of its scenario, in words."""
+    levels = {name: outcomes.scenario.factors[name] for name in plan.varied if name not in but}
+    return words.place(levels, plan.experiment.names)
+
+
+def _published_for(outcomes: Outcomes, published: Published | None) -> dict[str, float]:
+    own = outcomes.scenario.factors | {"strategy": outcomes.entry.label, "correction": outcomes.entry.correction_label}
+    for row in published.records() if published else ():
+        if all(name in MEASURES or own.get(name) == value for name, value in row.items()):
+            return row
+    return {}
+
+
+def _points(plan: StudyPlan, summary: list[Outcomes], spec: FigureSpec) -> Iterator[Point]:
+    shown = [
+        one for one in summary if spec.metric in one.measures and spec.where.items() <= one.scenario.factors.items()
+    ]
+    for one in [one for one in shown if one.entry.label in (spec.strategies or ())] or shown:
+        found = one.measures[spec.metric]
+        has_theory = spec.theory and one.entry.name == "mle"
+        yield Point(
+            panel=_place_of(plan, one, (spec.x, *spec.where)),
+            place=_place_of(plan, one),
+            series=one.entry.title,
+            x=one.scenario.factors[spec.x] if spec.x else "all",
+            value=getattr(found, spec.statistic),
+            mcse=found.mcse if spec.statistic == "mean" else found.median_mcse,
+            theory=THEORIES[str(spec.theory)](one.scenario.data) if has_theory else math.nan,
+            published=_published_for(one, plan.experiment.published).get(spec.metric, math.nan),
+        )
+
+
+def _against_ideal(figure: StudyFigure, points: list[Point], ideal: float) -> Iterator[Finding]:
+    def distance(point: Point) -> float:
+        return abs(point.value - ideal)
+
+    tolerance = figure.spec.tolerance
+    if tolerance is not None and max(map(distance, points)) <= tolerance:
+        yield words.stays_near_ideal(figure.label, tolerance, ideal)
+        return
+    finite = [point for point in points if math.isfinite(point.value)] or points
+    worst = max(finite, key=distance)
+    best = min((point for point in points if point.place == worst.place), key=distance)
+    near = Counter({point.series: 0 for point in points})
+    all_alike = len(near) > 1 and distance(best) > _MUCH_BETTER * distance(worst)
+    yield words.furthest_from_ideal(
+        figure.spec.metric, ideal, worst.place, (worst.series, worst.value), (best.series, best.value), all_alike
+    )
+    if len(finite) < len(points):
+        yield words.infinite_left_out(figure.label, Counter(point.series for point in points if point not in finite))
+    if tolerance is not None:
+        near.update(point.series for point in points if distance(point) <= tolerance)
+        scenarios = len({point.place for point in points})
+        yield words.how_often_near(figure.label, tolerance, ideal, near.most_common(), scenarios)
+
+
+def _against_theory(figure: StudyFigure, points: list[Point]) -> Iterator[Finding]:
+    paired = [point for point in points if math.isfinite(point.theory - point.value)]
+    gaps = np.array([abs(point.value - point.theory) for point in paired])
+    if figure.spec.theory == "mle_exists":
+        first_lost = {point.panel: point for point in reversed(paired) if point.value < 0.5}
+        yield words.mle_frontier([point.place for point in sorted(first_lost.values(), key=lambda point: point.x)])
+        yield words.frontier_predicted(int((gaps < 0.5).sum()), len(gaps))
+        return
+    yield from _against_ideal(figure, points, 1 if figure.spec.ideal is None else figure.spec.ideal)
+    if paired:
+        yield words.gap_from_theory(float(np.median(gaps)))
+
+
+def _findings(figure: StudyFigure, names: dict[str, str]) -> list[Finding]:
+    spec = figure.spec
+    points = [point for point in figure.points if not math.isnan(point.value)]
+    if spec.theory:
+        return list(_against_theory(figure, points))
+    if spec.ideal is not None and not spec.log_growth:
+        return list(_against_ideal(figure, points, spec.ideal))
+    lines: dict[tuple[str, str], list[Point]] = defaultdict(list)
+    for point in points:
+        lines[point.panel, point.series].append(point)
+
+    def ends(line: list[Point]) -> list[str]:
+        return [words.place({spec.x: point.x} if spec.x else {}, names) for point in (line[0], line[-1])]
+
+    def change(line: list[Point]) -> float:
+        return np.nan_to_num(abs(line[-1].value - line[0].value), posinf=0)
+
+    growths = []
+    for (panel, series), line in lines.items():
+        values = [point.value for point in line]
+        if series == spec.log_growth and len(line) > 2 and np.isfinite(values).all():
+            gain = (values[-1] - values[-2]) / math.log10(line[-1].x / line[-2].x)
+            growths.append(words.log_growth(spec.metric, panel, series, ends(line), values[0], values[-1], gain))
+    steepest = max(lines.values(), key=change)
+    panel = steepest[0].panel
+    moves = [(series, line[0].value, line[-1].value) for (own, series), line in lines.items() if own == panel]
+    return growths or [words.trend(figure.label, [panel, figure.where_label], ends(steepest), moves)]
+
+
+def figures_of(plan: StudyPlan, summary: list[Outcomes]) -> Iterator[StudyFigure]:
+    levels = plan.experiment.factors
+    names = plan.experiment.names
+    widest = max(levels, key=lambda name: len(levels[name]), default=None)
+    for spec in plan.experiment.figures or _default_specs(plan):
+        where = {name: value for name, value in spec.where.items() if value in levels[name]}
+        spec = replace(spec, x=spec.x or widest, where=where)
+        figure = StudyFigure(
+            spec=spec,
+            label=words.statistic_name(spec.metric, spec.statistic),
+            x_label=words.factor_name(spec.x or "", names),
+            where_label=words.place(where, names),
+            points=list(_points(plan, summary, spec)),
+        )
+        if not all(math.isnan(point.value) for point in figure.points):
+            yield replace(figure, findings=_findings(figure, names))
+
+
+def beside_published(plan: StudyPlan, summary: list[Outcomes]) -> Iterator[PublishedRow]:
+    if (published := plan.experiment.published) is None:
+        return
+    for one in summary:
+        theirs = _published_for(one, published)
+        cells = {}
+        for metric in filter(theirs.__contains__, one.measures):
+            ours = one.measures[metric]
+            # The errors of our median and of theirs, their rounding, and the error of their one test set.
+            variance = ours.median_mcse**2 * (1 + one.counts["n_fits"] / published.replicates) + _ROUNDING_VARIANCE
+            test_error = one.measures.get(f"{metric}_se", Statistics(median=0)).median
+            variance += test_error**2 * plan.experiment.test_rows / published.test_rows
+            cells[metric] = BesidePublished(ours.median, theirs[metric], math.sqrt(variance))
+        if cells:
+            yield PublishedRow({name: value for name, value in theirs.items() if name not in MEASURES}, cells)
+
+
+def agreement(table: list[PublishedRow]) -> Iterator[Finding]:
+    by_strategy = defaultdict(list)
+    for row in table:
+        by_strategy[row.place.get("strategy")] += row.metrics.values()
+    for strategy, cells in by_strategy.items():
+        gaps, errors = np.transpose([(abs(cell.ours - cell.published), cell.error) for cell in cells])
+        near = gaps <= _NEAR
+        likely = gaps <= 2 * errors
+        counts = [int(flags.sum()) for flags in (near, likely, ~near & ~likely)]
+        yield words.published_agreement(strategy, len(cells), *counts)
 
 
 def _rebalancing(plan: StudyPlan, scenarios: list[Scored]) -> Iterator[Finding]:
@@ -30,7 +212,7 @@ def _rebalancing(plan: StudyPlan, scenarios: list[Scored]) -> Iterator[Finding]:
         for one in scored.values():
             plain = scored.get(one.entry.label)
             if plain and one is not plain and not one.entry.repair and "observed_expected" in one.measures:
-                ratios[place_of(plan, one)].append(one.measures["observed_expected"].median)
+                ratios[_place_of(plan, one)].append(one.measures["observed_expected"].median)
                 gains.append(one.measures["auc"].median - plain.measures["auc"].median)
                 worse += one.loss.median > plain.loss.median
     if gains:

@@ -1,9 +1,10 @@
 """Running a study in its folder: study.json, and rows in Parquet parts that appear whole or not at all."""
 
+import json
 import time
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from filelock import FileLock, Timeout
 from pyarrow import dataset, parquet
 
 from logitlab import __version__, files
-from logitlab.config.schema import PriorSettings, as_list
+from logitlab.config.schema import Group, PriorSettings, as_list
 from logitlab.config.spec import Spec, as_mapping, described
 from logitlab.core.compiled import Array
 from logitlab.errors import InputError, listing
@@ -23,9 +24,8 @@ from logitlab.methods.entry import Entry
 from logitlab.provenance import versions
 from logitlab.store.migrations import STUDY, VERSION, read_stored, refusing_damage
 from logitlab.store.records import Record, as_dict, from_json
-from logitlab.study.answer import answer
+from logitlab.study.answer import agreement, answer, beside_published, check_figures, figures_of
 from logitlab.study.experiment import Conventions, Experiment, StudyPlan, overridden, plan_of, read_experiment
-from logitlab.study.figures import agreement, beside_published, check_figures, figures_of
 from logitlab.study.replicate import MEASURES, Batch, FromTable, Row, sources_of
 from logitlab.study.summary import Outcomes, SourceTable, StudyResult, summarise
 from logitlab.words import of_studies as words
@@ -60,17 +60,17 @@ def _manifest_in(folder: Path) -> StudyManifest:
         return from_json(read_stored(path, STUDY), StudyManifest)
 
 
-def _storable(value: Any) -> Any:
-    """An object or a frame in a design made in Python is recorded by what it is, and is never made again."""
-    if isinstance(value, msgspec.Struct):
-        value = msgspec.structs.asdict(value)
-    if isinstance(value, Mapping):
-        return {key: _storable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_storable, value))
-    if isinstance(value, np.generic | str | int | float | None):
-        return value
+def _stand_in(value: Any) -> Any:
+    if isinstance(value, Group):
+        return value.as_dict()
+    if isinstance(value, np.generic):
+        return value.item()
     return "a frame" if hasattr(value, "columns") else described(value)
+
+
+def _storable(experiment: Experiment) -> dict[str, Any]:
+    """An object or a frame in a design made in Python is recorded by what it is, and is never made again."""
+    return json.loads(json.dumps(experiment, default=_stand_in))
 
 
 def _labelled(strategy: Any) -> Any:
