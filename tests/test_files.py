@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 
 import logitlab
 from logitlab import InputError
+from logitlab.config.schema import TableSettings
 from logitlab.data.tables import load_table
-from logitlab.settings import group_defaults
 
 RNG = np.random.default_rng(1)
 CLEAN = pd.DataFrame(
@@ -30,7 +30,7 @@ TEXT, GAPS = CLEAN.to_csv(index=False), [3, 8, 20]
 
 def read(source, formula="died", **settings):
     settings["formula" if "~" in formula else "target"] = formula
-    return load_table(source, group_defaults("data", "file") | settings)
+    return load_table(source, TableSettings.of(settings))
 
 
 def assert_clean(data, expected=CLEAN):

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from logitlab import InputError
+from logitlab.config.schema import TableSettings
 from logitlab.data.encoding import prepare
 from logitlab.data.tables import load_like, load_table
-from logitlab.settings import group_defaults
 
 TABLE = pd.DataFrame(
     {
@@ -22,7 +22,7 @@ TABLE = pd.DataFrame(
 
 
 def settings(formula, **more):
-    return group_defaults("data", "file") | {"formula" if "~" in formula else "target": formula} | more
+    return TableSettings.of({"formula" if "~" in formula else "target": formula} | more)
 
 
 def names(data):

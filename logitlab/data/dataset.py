@@ -25,7 +25,6 @@ from logitlab.tables.columns import check_size as check_size  # TRANSITION
 from logitlab.words.findings import Finding
 
 FILLING = ("impute", "indicator", "multiple")  # the values of data.missing that keep a row with a gap
-POLICIES = ("drop", "error", *FILLING)
 
 
 class Aside(NamedTuple):

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from logitlab.config.schema import TableSettings
 from logitlab.errors import InputError, listing
-from logitlab.settings import Settings, as_list
-from logitlab.words.of_rows import pasteable
+from logitlab.words.shell import as_words
 
 MOST_SHOWN = 30  # of the faults; the advice still covers them all
 
@@ -26,18 +26,11 @@ def as_missing(codes: list[str]) -> Way:
     return "to take such cells as missing", {"missing_values": codes}
 
 
-def texts_of(value: Any) -> list[str]:
-    """A list setting as text. Codes by column, {age: [999]}, become age:999."""
-    if isinstance(value, Mapping):
-        return [f"{name}:{code}" for name, codes in value.items() for code in as_list(codes)]
-    return [str(item) for item in as_list(value)]
-
-
-def _step(fix: Fix, settings: Settings) -> dict[str, Any]:
+def _step(fix: Fix, settings: TableSettings) -> dict[str, Any]:
     step = {}
     for key, value in fix.items():
         if isinstance(value, list):
-            value = list(dict.fromkeys([*texts_of(settings.get(key)), *value]))
+            value = list(dict.fromkeys([*getattr(settings, key), *value]))
         step[f"data.{key}"] = value
     return step
 
@@ -47,23 +40,23 @@ class Fault(InputError):
 
     def __init__(self, cause: str, ways: Sequence[Way] = ()) -> None:
         self.cause, self.ways = cause, ways
-        super().__init__("\n".join([cause, *(_advice([way], {}) for way in ways)]))
+        super().__init__("\n".join([cause, *(_advice([way], TableSettings()) for way in ways)]))
 
 
-def _advice(ways: Sequence[Way], settings: Settings) -> str:
+def _advice(ways: Sequence[Way], settings: TableSettings) -> str:
     """One line that takes all of these ways at once."""
     together: dict[str, Any] = {}
     for _, fix in ways:
         for key, value in fix.items():
             together[key] = together.get(key, []) + value if isinstance(value, list) else value
     purposes = listing(dict.fromkeys(purpose for purpose, _ in ways))
-    return f"{purposes[0].upper()}{purposes[1:]}, add {pasteable(_step(together, settings))}"
+    return f"{purposes[0].upper()}{purposes[1:]}, add {as_words(_step(together, settings))}"
 
 
 class Faults:
     """Collects faults, so that the rest of the table is still looked at."""
 
-    def __init__(self, source: str, settings: Settings) -> None:
+    def __init__(self, source: str, settings: TableSettings) -> None:
         self.source, self.settings = source, settings
         self.found: dict[str, Sequence[Way]] = {}
 

@@ -12,8 +12,7 @@ from logitlab.data.faults import Fault
 from logitlab.data.frames import from_arrow, from_frame
 from logitlab.data.header import SEARCH_ROWS, likeliest_header, locate_header
 from logitlab.data.sheet import Sheet, without_blank_rows
-from logitlab.errors import InputError, listing
-from logitlab.settings import choice
+from logitlab.errors import InputError, listing, suggestion
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
@@ -39,7 +38,9 @@ def read_workbook(
 
     try:
         book = CalamineWorkbook.from_filelike(file)
-        titles = book.sheet_names if sheet is None else [choice("data.sheet", sheet, book.sheet_names)]
+        if sheet not in (None, *book.sheet_names):
+            raise InputError(f"data.sheet={sheet} is not known. {suggestion(sheet, book.sheet_names)}")
+        titles = book.sheet_names if sheet is None else [sheet]
         grids = {
             title: book.get_sheet_by_name(title, load_merged_cells=False).to_python(skip_empty_area=False)
             for title in titles

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from logitlab.config.schema import TableSettings
 from logitlab.core.compiled import Array
 from logitlab.core.shared import shared
 from logitlab.data import cells, levels, suspects
@@ -19,7 +20,6 @@ from logitlab.data.levels import Levels
 from logitlab.data.remarks import notes_on_categories, notes_on_codes, notes_on_numbers
 from logitlab.data.sheet import Sheet
 from logitlab.errors import InputError
-from logitlab.settings import Settings, as_list
 from logitlab.tables.columns import TRUTH, Spelling
 from logitlab.words import of_rows
 from logitlab.words.findings import Finding
@@ -43,12 +43,12 @@ class Choice(NamedTuple):
 class Reader:
     """Reads each predictor once, and gathers the notes and faults of them all."""
 
-    def __init__(self, sheet: Sheet, settings: Settings, faults: Faults, observations: float) -> None:
+    def __init__(self, sheet: Sheet, settings: TableSettings, faults: Faults, observations: float) -> None:
         self.sheet = sheet
         self.faults = faults
         self.observations = observations
-        self.excluded = self._listed("data.exclude", as_list(settings["exclude"]))
-        self.categorical = self._listed("data.categorical", as_list(settings["categorical"]))
+        self.excluded = self._listed("data.exclude", settings.exclude)
+        self.categorical = self._listed("data.categorical", settings.categorical)
         self.read: dict[Use, Array | Levels] = {}
         self._notes: list[Finding] = []
         self._categories: dict[int, Levels] = {}

@@ -16,20 +16,20 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from logitlab.config.schema import TableSettings
 from logitlab.data.delimited import read_text
-from logitlab.data.faults import Fault, texts_of
+from logitlab.data.faults import Fault
 from logitlab.data.formats import PARQUET, STATISTICAL, WORKBOOKS, read_parquet, read_statistical, read_workbook
 from logitlab.data.frames import from_frame
 from logitlab.data.sheet import Sheet, tidy
 from logitlab.errors import InputError, listing
-from logitlab.settings import Settings, choice, flag
 from logitlab.tables.columns import check_size
 
 MAX_UNPACKED_BYTES = 2**32  # of a compressed file that is not text, and so is unpacked whole
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _TYPED = (*PARQUET, *STATISTICAL)
 _TABLES = (".csv", ".tsv", ".tab", ".dat", ".data", *WORKBOOKS, *_TYPED)
-_DECIMAL_MARKS = {"point": ".", "comma": ","}
+_DECIMAL_MARKS: dict[str | None, str] = {"point": ".", "comma": ","}
 
 
 def _member(path: Path, chosen: str | None) -> str:
@@ -56,9 +56,9 @@ def _from_archive(path: Path, member: str) -> Any:
             raise InputError(f"{path} has a password, or an unusual compression. Unpack it first.") from None
 
 
-def _blocks(path: Path, wanted: Sequence[str], settings: Settings) -> Iterator[Sheet]:
-    source, suffix, sheet = str(path), path.suffix.lower(), settings.get("sheet")
-    has_header = None if settings.get("header") is None else flag("data.header", settings["header"])
+def _blocks(path: Path, wanted: Sequence[str], settings: TableSettings) -> Iterator[Sheet]:
+    source, suffix = str(path), path.suffix.lower()
+    sheet, has_header = settings.sheet, settings.header
     opened: Callable[[], Any] = partial(pa.OSFile, source)
     packed = suffix in (*_OPENERS, ".zip") and not path.is_dir()
     if packed and suffix == ".zip":
@@ -94,15 +94,17 @@ def _unpacked(source: str, file: Any) -> io.BytesIO:
     return whole
 
 
-def _with_settings(sheet: Sheet, settings: Settings) -> Sheet:
-    stated = settings.get("decimal")
-    decimal = sheet.decimal if stated is None else _DECIMAL_MARKS[choice("data.decimal", stated, _DECIMAL_MARKS)]
-    missing_values, literal = (tuple(map(tidy, texts_of(settings.get(key)))) for key in ("missing_values", "literal"))
-    return replace(sheet, decimal=decimal, missing_values=missing_values, literal=literal)
+def _with_settings(sheet: Sheet, settings: TableSettings) -> Sheet:
+    return replace(
+        sheet,
+        decimal=_DECIMAL_MARKS.get(settings.decimal, sheet.decimal),
+        missing_values=tuple(map(tidy, settings.missing_values)),
+        literal=tuple(map(tidy, settings.literal)),
+    )
 
 
-def read_blocks(location: str | Path, wanted: Sequence[str], settings: Settings) -> Iterator[Sheet]:
-    """Of the `data.*` settings, those that are absent have their defaults. `wanted` are names that the header has."""
+def read_blocks(location: str | Path, wanted: Sequence[str], settings: TableSettings) -> Iterator[Sheet]:
+    """`wanted` are names that the header has."""
     path = Path(location).expanduser()
     try:
         for block in _blocks(path, wanted, settings):
@@ -113,7 +115,7 @@ def read_blocks(location: str | Path, wanted: Sequence[str], settings: Settings)
         raise InputError(f"Cannot read {path}: it is damaged, cut short, or not what its name says.") from None
 
 
-def _read_whole(location: str | Path, wanted: Sequence[str], settings: Settings) -> Sheet:
+def _read_whole(location: str | Path, wanted: Sequence[str], settings: TableSettings) -> Sheet:
     blocks, rows = [], 0
     for block in read_blocks(location, wanted, settings):
         blocks.append(block)
@@ -131,12 +133,13 @@ def _read_whole(location: str | Path, wanted: Sequence[str], settings: Settings)
     )
 
 
-def open_table(source: Any, wanted: Sequence[str], settings: Settings) -> Sheet:
+def open_table(source: Any, wanted: Sequence[str], settings: TableSettings) -> Sheet:
     """A path or a frame, whole."""
+    settings = settings if isinstance(settings, TableSettings) else TableSettings.of(settings)  # TRANSITION
     if source is None:
         raise InputError("data=file needs data.path, such as data.path=trial.csv.")
     if isinstance(source, str | Path):
         return _read_whole(source, wanted, settings)
-    if settings.get("header") is False:
+    if settings.header is False:
         raise InputError("A frame names its own columns, so header=False does not apply.")
     return _with_settings(from_frame(source), settings)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from logitlab.config.schema import TableSettings
 from logitlab.core.compiled import Array
 from logitlab.core.observations import Observations, rows_of
 from logitlab.data import cells, levels
@@ -12,7 +13,6 @@ from logitlab.data.dataset import Dataset
 from logitlab.data.faults import Faults
 from logitlab.data.sheet import Sheet, name_key
 from logitlab.errors import InputError, listing
-from logitlab.settings import Settings
 
 ROLES = ("weights", "trials", "offset", "groups")
 MAX_WEIGHT = 1e15  # beyond it, whole numbers are no longer exact
@@ -30,13 +30,13 @@ def _split(formula: str) -> tuple[str, str]:
     return left.replace("`", "").strip(), right
 
 
-def sides(settings: Settings) -> tuple[str, str | None]:
+def sides(settings: TableSettings) -> tuple[str, str | None]:
     """The outcome as it was written, and the formula's right-hand side if there is one."""
-    target, formula = settings["target"], settings["formula"]
-    left, right = (target, None) if formula is None else _split(str(formula))
+    target, formula = settings.target, settings.formula
+    left, right = (target, None) if formula is None else _split(formula)
     if left is None or (target is not None and name_key(target) != name_key(left)):
         raise InputError("Name the outcome with either data.target=died or data.formula='died ~ age + sex', not both.")
-    return str(left), right
+    return left, right
 
 
 def counted_parts(outcome: str) -> dict[str, str]:
@@ -47,16 +47,16 @@ def counted_parts(outcome: str) -> dict[str, str]:
     return {}
 
 
-def _positions(sheet: Sheet, settings: Settings, faults: Faults) -> dict[str, int]:
+def _positions(sheet: Sheet, settings: TableSettings, faults: Faults) -> dict[str, int]:
     outcome = sides(settings)[0]
     named = {"target": outcome}
     if not sheet.matches(outcome):
         named = counted_parts(outcome) or named
     positions = {role: sheet.find(name, "the outcome") for role, name in named.items()}
     for role in ROLES:
-        if settings[role] is not None:
+        if (name := getattr(settings, role)) is not None:
             with faults.collecting():
-                position = sheet.find(settings[role], f"data.{role}")
+                position = sheet.find(name, f"data.{role}")
                 if len(named) > 1 and role == "trials" and position != positions.get("trials"):
                     raise InputError(f"The outcome {outcome} already gives the totals. Leave out data.trials.")
                 if not (role == "weights" and "trials" in named and position == positions["trials"]):  # as R has them
@@ -76,7 +76,7 @@ def _checked_numbers(sheet: Sheet, role: str, column: int) -> Array:
 
 
 class Roles:
-    def __init__(self, sheet: Sheet, settings: Settings, faults: Faults) -> None:
+    def __init__(self, sheet: Sheet, settings: TableSettings, faults: Faults) -> None:
         self.names, self.positions = sheet.names, _positions(sheet, settings, faults)
         self.counted = "trials" in self.positions or "failures" in self.positions
         self.gaps: dict[int, Array] = {}  # by column

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from logitlab.config.schema import TableSettings
 from logitlab.core.compiled import Array
 from logitlab.data import cells, levels, outcome
 from logitlab.data.dataset import FILLING, Aside, Dataset
@@ -16,7 +17,6 @@ from logitlab.data.roles import Roles
 from logitlab.data.sheet import Sheet
 from logitlab.data.times import read_times
 from logitlab.errors import InputError, listing
-from logitlab.settings import Settings
 
 _ASIDE_ROLES = {"risks": "a column of risks", "time": "eval.time", "centres": "eval.centres"}
 
@@ -32,7 +32,7 @@ def _risks(sheet: Sheet, column: int) -> Array:
 class Selection:
     """A sheet on its way to a data set. Faults are gathered at each step, and `finish` raises them together."""
 
-    def __init__(self, sheet: Sheet, settings: Settings, aside: Mapping[str, str]) -> None:
+    def __init__(self, sheet: Sheet, settings: TableSettings, aside: Mapping[str, str]) -> None:
         self.sheet, self.settings, self.faults = sheet, settings, Faults(sheet.source, settings)
         if not len(sheet):
             raise InputError(f"{sheet.source} has no rows.")
@@ -57,7 +57,7 @@ class Selection:
             raise InputError(f"'{name}' is the outcome, so it cannot also be {_ASIDE_ROLES[kind]}.")
         self.taken.add(column)
         if kind == "time":
-            self._aside[name] = read_times(self.sheet, column, self.settings.get("dates"))
+            self._aside[name] = read_times(self.sheet, column, self.settings.dates)
         elif kind == "risks":
             self._aside[name] = _risks(self.sheet, column)
         else:
@@ -98,8 +98,8 @@ class Selection:
         counts = listing(f"{self.sheet.names[j]} ({gaps[j].sum():,})" for j in worst)
         optional = [j for j in worst if j not in self._required]
         ways: list[Way] = []
-        if optional and self.settings["missing"] == "drop":
-            if self.settings["formula"] is None and all(2 * gaps[j].sum() > len(self.sheet) for j in optional):
+        if optional and self.settings.missing == "drop":
+            if self.settings.formula is None and all(2 * gaps[j].sum() > len(self.sheet) for j in optional):
                 ways.append(leaving_out(*(self.sheet.names[j] for j in optional)))
             ways.append(("to fill the gaps", {"missing": "impute"}))
         return Fault(f"{cause} Missing values: {counts}.", ways)
@@ -112,7 +112,7 @@ class Selection:
             raise InputError(f"{sheet.source} has no row to use: each has no weight, no trials or an unseen level.")
         if isinstance(found, Levels):
             try:
-                return outcome.classes_of(sheet, self._target, found, rows, self.settings["event"], self._multiclass)
+                return outcome.classes_of(sheet, self._target, found, rows, self.settings.event, self._multiclass)
             except outcome.OneClass as error:
                 if gaps and len(found.labels) > 1:
                     raise self._too_few(f"{error} The other is only in rows with gaps.", gaps) from None
@@ -153,6 +153,7 @@ class Selection:
             sheet.names[self._target],
             row_numbers=sheet.row_numbers[rows],
             source_digest=sheet.digest,
+            policy=self.settings.missing,
             keeps_gaps=not policies.isdisjoint(FILLING),
             missing={sheet.names[j]: int(absent.sum()) for j, absent in gaps.items()},
             aside={

@@ -1,15 +1,15 @@
 """The data set that the `data` setting names: a table, a user's function that gives one, or a built-in set."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from logitlab.config.schema import DataSettings, TableSettings, data_settings
 from logitlab.data.dataset import Dataset
 from logitlab.errors import InputError
-from logitlab.settings import Settings, group_defaults
 from logitlab.tables.columns import Column
-from logitlab.targets import instantiate
 
 
 class Needs(NamedTuple):
@@ -29,37 +29,25 @@ def _breast_cancer() -> Dataset:
     return Dataset("breast_cancer", columns, bunch.data, malignant, ("benign", "malignant"), "diagnosis")
 
 
-def table_of(settings: Settings) -> Any:
-    """A path or a frame."""
-    if "_target_" not in settings:
-        return settings["path"]
-    arguments = {key: settings[key] for key in settings.keys() - group_defaults("data", "file").keys() - {"_target_"}}
-    return instantiate(settings["_target_"], arguments)
-
-
 def _with_needs(data: Dataset, needs: Needs, multiclass: bool) -> Dataset:
     """A built-in set read again as a table, so that formulas find its columns, and still with its truth."""
-    from dataclasses import replace
-
     from logitlab.data.tables import load_table
 
     if any(needs.policies):
         raise InputError(f"data={data.name} has no missing values, so an entry's `missing` does not apply.")
     table = {column.name: cells for column, cells in zip(data.columns, data.values.T)}
     table[data.target] = np.array(data.classes)[data.y.astype(np.intp)]
-    settings = group_defaults("data", "file") | {
-        "target": data.target,
-        "event": None if multiclass else data.classes[1],
-    }
+    settings = TableSettings(target=data.target, event=None if multiclass else data.classes[1])
     return replace(load_table(table, settings, multiclass, **needs._asdict()), name=data.name)
 
 
-def load_dataset(settings: Settings, rng: np.random.Generator, multiclass: bool, needs: Needs) -> Dataset:
-    if settings["name"] == "file":
+def load_dataset(settings: DataSettings, rng: np.random.Generator, multiclass: bool, needs: Needs) -> Dataset:
+    settings = data_settings(settings) if isinstance(settings, dict) else settings  # TRANSITION
+    if isinstance(settings, TableSettings):
         from logitlab.data.tables import load_table
 
-        return load_table(table_of(settings), settings, multiclass, **needs._asdict())
+        return load_table(settings.source(), settings, multiclass, **needs._asdict())
     from logitlab.data import synthetic
 
-    data = _breast_cancer() if settings["name"] == "breast_cancer" else synthetic.sampler(settings)(rng)
+    data = _breast_cancer() if settings.name == "breast_cancer" else synthetic.sampler(settings)(rng)
     return _with_needs(data, needs, multiclass) if any(needs) else data

@@ -7,6 +7,7 @@ from string import ascii_lowercase
 
 import numpy as np
 
+from logitlab.config.schema import BuiltInSettings, data_settings
 from logitlab.core import likelihood
 from logitlab.core.compiled import Array, frozen
 from logitlab.core.design import Design
@@ -15,7 +16,6 @@ from logitlab.core.problem import Problem
 from logitlab.core.softmax import with_reference
 from logitlab.data.dataset import Dataset, Truth
 from logitlab.errors import InputError
-from logitlab.settings import Settings, choice, count, flag, number
 from logitlab.tables.columns import Column, check_size
 
 Rng = np.random.Generator
@@ -48,10 +48,10 @@ def _risks(X: Array, beta: Array, extra: Array | None = None) -> Array:
     return likelihood.risk(Design.unscaled(X).times(beta, extra))[None]
 
 
-def logistic(p: int, prevalence: float, signal: float, correlation: float, active: int | None) -> Truth:
-    correlation = number("data.correlation", correlation, 0, 0.999999)
-    slopes = _slopes(p, p if active is None else count("data.active", active), signal, correlation)
-    beta = np.append(intercept_for(prevalence, signal), slopes)
+def logistic(settings: BuiltInSettings) -> Truth:
+    p, correlation = settings.p, settings.correlation
+    slopes = _slopes(p, settings.active or p, settings.signal, correlation)
+    beta = np.append(intercept_for(settings.prevalence, settings.signal), slopes)
 
     def draw(rows: int, rng: Rng) -> tuple[Array, Array]:
         X = _normals(rows, p, rng, correlation)
@@ -60,9 +60,10 @@ def logistic(p: int, prevalence: float, signal: float, correlation: float, activ
     return Truth(beta[None], draw)
 
 
-def separable(p: int, prevalence: float, margin: float) -> Truth:
-    normal, cut = _slopes(p, p, 1, 0), NormalDist().inv_cdf(1 - prevalence)
-    margin = number("data.margin", margin, 0, 100)
+def separable(settings: BuiltInSettings) -> Truth:
+    p, margin = settings.p, settings.margin
+    normal = _slopes(p, p, 1, 0)
+    cut = NormalDist().inv_cdf(1 - settings.prevalence)
 
     def draw(rows: int, rng: Rng) -> tuple[Array, Array]:
         X = _normals(rows, p, rng)
@@ -73,10 +74,11 @@ def separable(p: int, prevalence: float, margin: float) -> Truth:
     return Truth(None, draw)
 
 
-def quasi_separable(p: int, prevalence: float, signal: float, flagged: float) -> Truth:
+def quasi_separable(settings: BuiltInSettings) -> Truth:
     """The last column is a flag, and every flagged row is an event."""
-    share = prevalence * number("data.flagged", flagged, 0, 1, strict=True)
-    signal = signal if p > 1 else 0.0
+    p, prevalence = settings.p, settings.prevalence
+    share = prevalence * settings.flagged
+    signal = settings.signal if p > 1 else 0.0
     slopes = _slopes(p - 1, p, signal, 0) if p > 1 else np.empty(0)
     beta = np.array([intercept_for((prevalence - share) / (1 - share), signal), *slopes, 0.0])
 
@@ -88,10 +90,10 @@ def quasi_separable(p: int, prevalence: float, signal: float, flagged: float) ->
     return Truth(np.append(beta[:-1], np.inf)[None], draw)
 
 
-def equal_slopes(p: int, intercept: float, coefficient: float, omitted: float, observe_omitted: bool) -> Truth:
+def equal_slopes(settings: BuiltInSettings) -> Truth:
     """Independent columns with one slope, and a further predictor, of slope `omitted`, that the data may lack."""
-    beta = np.array([number("data.intercept", intercept), *[number("data.coefficient", coefficient)] * p])
-    omitted, observed = number("data.omitted", omitted), flag("data.observe_omitted", observe_omitted)
+    p, omitted, observed = settings.p, settings.omitted, settings.observe_omitted
+    beta = np.array([settings.intercept, *[settings.coefficient] * p])
 
     def draw(rows: int, rng: Rng) -> tuple[Array, Array]:
         X = _normals(rows, p + (observed or omitted != 0), rng)
@@ -101,12 +103,12 @@ def equal_slopes(p: int, intercept: float, coefficient: float, omitted: float, o
     return Truth(np.append(beta, [omitted] if observed else [])[None], draw)
 
 
-def multiclass(p: int, classes: int, prevalence: float, signal: float) -> Truth:
+def multiclass(settings: BuiltInSettings) -> Truth:
     """Classes lie around a circle. Their intercepts fall evenly, to odds of `prevalence` : 1 - `prevalence`."""
-    classes = count("data.classes", classes, 3, 26)
+    p, classes = settings.p, settings.classes
     angles = 2 * np.pi * np.arange(classes)[:, None] / classes + np.pi * np.arange(p) / p
-    slopes = np.cos(angles) * signal * np.sqrt(2 / p)
-    beta = np.column_stack([np.linspace(0, likelihood.logit(prevalence), classes), slopes - slopes[0]])[1:]
+    slopes = np.cos(angles) * settings.signal * np.sqrt(2 / p)
+    beta = np.column_stack([np.linspace(0, likelihood.logit(settings.prevalence), classes), slopes - slopes[0]])[1:]
 
     def draw(rows: int, rng: Rng) -> tuple[Array, Array]:
         X = _normals(rows, p, rng)
@@ -115,7 +117,7 @@ def multiclass(p: int, classes: int, prevalence: float, signal: float) -> Truth:
     return Truth(beta, draw)
 
 
-GENERATORS: dict[str, Callable[..., Truth]] = {
+GENERATORS: dict[str, Callable[[BuiltInSettings], Truth]] = {
     "balanced": logistic,
     "imbalanced": logistic,
     "collinear": logistic,
@@ -147,25 +149,15 @@ def _with_event_count(truth: Truth, rows: int, events: int, rng: Rng) -> tuple[A
     return np.concatenate([part for _, part in kept])[order], y[order]
 
 
-def sampler(settings: Settings) -> Callable[[Rng], Dataset]:
-    """Check the settings once, and return what draws a data set from them."""
-    given = dict(settings)
-    name, rows = choice("data", given.pop("name"), GENERATORS), count("data.n", given.pop("n"), 2)
-    given["p"] = count("data.p", given["p"], 1)
-    check_size(rows, given["p"], f"data={name}")
-    if "prevalence" in given:
-        given["prevalence"] = number("data.prevalence", given["prevalence"], 0, 1, strict=True)
-    if "signal" in given:
-        given["signal"] = number("data.signal", given["signal"], 0, 50)
-    events = round(rows * given["prevalence"]) if flag("data.exact", given.pop("exact", False)) else None
+def sampler(settings: BuiltInSettings) -> Callable[[Rng], Dataset]:
+    """What draws a data set from these settings."""
+    settings = data_settings(settings) if isinstance(settings, dict) else settings  # TRANSITION
+    rows = settings.n
+    check_size(rows, settings.p, f"data={settings.name}")
+    events = round(rows * settings.prevalence) if settings.exact else None
     if events in (0, rows):
-        raise InputError(f"data.n={rows} at data.prevalence={given['prevalence']} leaves only one class. Raise data.n.")
-    outlier, label = (
-        given.pop("outlier", None),
-        choice("data.outlier_label", given.pop("outlier_label", "wrong"), ["wrong", "right"]),
-    )
-    outlier = outlier if outlier is None else number("data.outlier", outlier)
-    truth = GENERATORS[name](**given)
+        raise InputError(f"data.n={rows} at data.prevalence={settings.prevalence} leaves only one class. Raise data.n.")
+    truth = GENERATORS[settings.name](settings)
     empty = outline(settings)
 
     def sample(rng: Rng) -> Dataset:
@@ -174,18 +166,21 @@ def sampler(settings: Settings) -> Callable[[Rng], Dataset]:
             y = draw_outcomes(risks, rng)
         else:
             X, y = _with_event_count(truth, rows, events, rng)
-        data = Dataset(name, empty.columns, X, y, empty.classes, truth=truth)
-        return data if outlier is None else _with_outlier(data, outlier, label == "right")
+        data = replace(empty, values=X, y=y, truth=truth)
+        if settings.outlier is None:
+            return data
+        return _with_outlier(data, settings.outlier, settings.outlier_label == "right")
 
     return sample
 
 
-def outline(settings: Settings) -> Dataset:
+def outline(settings: BuiltInSettings) -> Dataset:
     """The columns and classes that these settings give, with a row of zeros for each class."""
-    classes = tuple(ascii_lowercase[: int(settings["classes"])]) if "classes" in settings else ("0", "1")
-    width = int(settings["p"]) + bool(settings.get("observe_omitted"))
+    settings = data_settings(settings) if isinstance(settings, dict) else settings  # TRANSITION
+    classes = tuple(ascii_lowercase[: settings.classes] if settings.classes > 2 else "01")
+    width = settings.p + settings.observe_omitted
     columns = tuple(Column(f"x{j + 1}") for j in range(width))
-    return Dataset(settings["name"], columns, np.zeros((len(classes), width)), np.arange(len(classes)), classes)
+    return Dataset(settings.name, columns, np.zeros((len(classes), width)), np.arange(len(classes)), classes)
 
 
 def _with_outlier(data: Dataset, at: float, right: bool) -> Dataset:

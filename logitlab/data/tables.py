@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from logitlab.config.schema import TableSettings
 from logitlab.data import cells, levels
-from logitlab.data.dataset import POLICIES, Dataset, Predictors
+from logitlab.data.dataset import Dataset, Predictors
 from logitlab.data.encoding import NEW_GROUP, grouping_columns
 from logitlab.data.levels import Levels, gaps_of
 from logitlab.data.predictors import Choice
@@ -18,11 +19,9 @@ from logitlab.data.roles import counted_parts, sides
 from logitlab.data.selection import Selection
 from logitlab.data.sheet import Sheet, name_key
 from logitlab.errors import InputError
-from logitlab.settings import Settings, choice, count
 from logitlab.tables.columns import Column
 from logitlab.words import of_rows
 
-MAX_IMPUTATIONS = 1000
 _NOTHING: Mapping[str, str] = MappingProxyType({})
 
 
@@ -34,7 +33,7 @@ def _own_side(formula: str, written_outcome: str) -> str | None:
     return right if tilde else None
 
 
-def _opened(source: Any, settings: Settings) -> Sheet:
+def _opened(source: Any, settings: TableSettings) -> Sheet:
     wanted = []
     if source is not None:
         outcome = sides(settings)[0]
@@ -56,7 +55,7 @@ def _choices(table: Selection, formulas: Iterable[str | None]) -> dict[str | Non
 
 def load_table(
     source: Any,
-    settings: Settings,
+    settings: TableSettings,
     multiclass: bool = False,
     *,
     aside: Mapping[str, str] = _NOTHING,
@@ -68,10 +67,9 @@ def load_table(
     `aside` names columns of "risks", a "time" or "centres", which are predictors only if a formula names them.
     `formulas` and `policies` are those that the entries of a comparison have for themselves; all get the same rows.
     """
+    settings = settings if isinstance(settings, TableSettings) else TableSettings.of(settings)  # TRANSITION
     sheet = _opened(source, settings)
-    policy = choice("data.missing", settings["missing"], POLICIES)
-    policies = {policy, *(choice("missing", own, POLICIES) for own in policies if own is not None)}
-    imputations = count("data.imputations", settings["imputations"], 2, MAX_IMPUTATIONS)
+    policies = {settings.missing, *filter(None, policies)}
     table = Selection(sheet, settings, aside)
     choices, reader = _choices(table, formulas), table.reader
     table.read_outcome(None, multiclass)
@@ -92,20 +90,18 @@ def load_table(
     chosen = {key: Predictors(tuple(columns[use] for use in uses), formula) for key, (uses, formula) in choices.items()}
     data = data.with_predictors(chosen[None], cells_of)
     own = {formula: predictors for formula, predictors in chosen.items() if formula is not None}
-    data = replace(
-        data, formulas=own, notes=tuple(notes), policy=policy, imputations=imputations, spelling=reader.spelling
-    )
+    data = replace(data, formulas=own, notes=tuple(notes), imputations=settings.imputations, spelling=reader.spelling)
     return table.roles.given_to(data, rows)
 
 
 def outcomes_of(
-    sheet: Sheet, settings: Settings, classes: tuple[str, ...] | None = None, aside: Mapping[str, str] = _NOTHING
+    sheet: Sheet, settings: TableSettings, classes: tuple[str, ...] | None = None, aside: Mapping[str, str] = _NOTHING
 ) -> Dataset:
     """A data set with no predictors, to judge risks by. `classes` are those of the model that gave them."""
     table = Selection(sheet, settings, aside)
     table.read_outcome(classes)
-    data, rows = table.finish({}, {settings["missing"]})
-    return table.roles.given_to(replace(data, policy=settings["missing"]), rows)
+    data, rows = table.finish({}, {settings.missing})
+    return table.roles.given_to(data, rows)
 
 
 def _only_grouping(sets: Sequence[Predictors]) -> set[Column]:
@@ -114,10 +110,10 @@ def _only_grouping(sets: Sequence[Predictors]) -> set[Column]:
     return set().union(*grouping).difference(*fixed)
 
 
-def load_like(source: Any, data: Dataset, settings: Settings, *, aside: Mapping[str, str] = _NOTHING) -> Dataset:
+def load_like(source: Any, data: Dataset, settings: TableSettings, *, aside: Mapping[str, str] = _NOTHING) -> Dataset:
     """A second table with the columns, levels and classes of the first. A row with an unseen level is left out."""
     sheet = _opened(source, settings)
-    table = Selection(sheet, settings | {"exclude": None, "categorical": None}, aside)
+    table = Selection(sheet, settings.but(exclude=(), categorical=()), aside)
     own = Predictors(data.columns, data.formula)
     grouping, usable = _only_grouping([own, *data.formulas.values()]), np.ones(len(sheet), bool)
     cells_of, gaps, notes = {}, {}, []
@@ -138,5 +134,5 @@ def load_like(source: Any, data: Dataset, settings: Settings, *, aside: Mapping[
     table.read_outcome(data.classes)
     second, rows = table.finish(gaps, policies, usable)
     second = second.with_predictors(own, {column: values[rows] for column, values in cells_of.items()})
-    same = {key: getattr(data, key) for key in ("formulas", "policy", "imputations", "spelling")}
+    same = {key: getattr(data, key) for key in ("formulas", "imputations", "spelling")}
     return table.roles.given_to(replace(second, notes=tuple(notes), **same), rows)

@@ -11,9 +11,7 @@ from logitlab.data import cells
 from logitlab.data.faults import Fault
 from logitlab.data.levels import Levels, levels_of, of_numbers
 from logitlab.data.sheet import Sheet
-from logitlab.settings import choice
 
-ORDERS = ("day_first", "month_first")
 _LAST_SHORT_YEAR = 68  # 68 is 2068 and 69 is 1969, as in POSIX
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})[-/. ]+(\d{1,2})[-/. ]+(\d{4}|\d{2})\b(.*)")
 _MONTH_AND_YEAR = re.compile(r"(0\d|1[0-2]|[1-9](?=[-/]))[-/.]((?:19|20)\d\d)")
@@ -31,7 +29,7 @@ _HAS_YEAR = re.compile(r"(?<!\d)\d{4}(?!\d)|\d{8}|\d[-/ ]?[a-z]{3,}[-/ ]?\d\d|[a
 def _day_is_first(sheet: Sheet, column: int, found: Levels, stated: str | None) -> bool:
     """From data.dates, or else from a day past the 12th."""
     if stated is not None:
-        return choice("data.dates", stated, ORDERS) == "day_first"
+        return stated == "day_first"
     pairs = {
         code: (int(m[1]), int(m[2])) for code, text in enumerate(found.labels) if (m := _DAY_AND_MONTH.fullmatch(text))
     }

@@ -1,47 +1,18 @@
 """Findings about a table: columns that were left out, or that may not have been read as their maker meant."""
 
-import os
-import re
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from logitlab.errors import listing
 from logitlab.words.findings import Steps, finding
 from logitlab.words.numbers import counted
+from logitlab.words.shell import as_words
 
 Step = Mapping[str, Any] | None  # advice that quotes cells, and so is no part of the general text
 
 
-def shell_word(text: str) -> str:
-    """In double quotes if it needs any, as sh, cmd.exe and PowerShell all read those."""
-    if re.fullmatch(r"[\w@+=:./-]+", text):
-        return text
-    if os.name == "posix" and re.search(r'["$`\\!]', text):
-        return shlex.quote(text)
-    return '"' + text.replace('"', '\\"') + '"'
-
-
-def _list_item(text: str) -> str:
-    if re.search(r"""[,"]|^[\s']""", text):
-        return '"' + text.replace('"', '""') + '"'
-    return text
-
-
-def pasteable(settings: Mapping[str, Any]) -> str:
-    """No punctuation should follow these words, as it would be copied too."""
-    words = []
-    for key, value in settings.items():
-        if isinstance(value, list):
-            value = f"[{','.join(_list_item(str(item)) for item in value)}]"
-        elif value is None or isinstance(value, bool):
-            value = {None: "null", True: "true", False: "false"}[value]
-        words.append(shell_word(f"{key}={value}"))
-    return " ".join(words)
-
-
 def _advice(purpose: str, step: Step) -> str:
-    return f" {purpose}, add {pasteable(step)}" if step else ""
+    return f" {purpose}, add {as_words(step)}" if step else ""
 
 
 @finding("note")
