@@ -1,10 +1,9 @@
-import json
 import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import REFERENCE, needs_reference
+from reference import answer
 from scipy.special import expit
 from sklearn.naive_bayes import GaussianNB
 
@@ -24,11 +23,10 @@ def pooled(frame, formula, strategy="mle", imputations=10, **settings):
     return logitlab.fit(frame, formula, strategy, missing="multiple", imputations=imputations, **settings)
 
 
-@needs_reference
 def test_agreement_with_mice():
-    key = json.loads((REFERENCE / "imputation_pbc.json").read_text())
+    key, path = answer("imputation_pbc")
     mice = {name: np.array(key["pooled"][name]) for name in ("coef", "se", "fmi", "df", "within", "between")}
-    table = pooled(REFERENCE / key["file"], key["formula"], imputations=100).coefficients.set_index("term")
+    table = pooled(path, key["formula"], imputations=100).coefficients.set_index("term")
     table = table.loc[key["terms"]]
     assert (abs(table.estimate - mice["coef"]) < 0.35 * mice["se"]).all()
     np.testing.assert_allclose(table.se, mice["se"], rtol=0.1)

@@ -10,8 +10,7 @@ from logitlab.core.shared import shared
 from logitlab.data.dataset import Dataset
 from logitlab.data.encoding import Encoding, prepare
 from logitlab.methods.contracts import Learner, Learnt
-
-AFTER_IMPUTATION = "Values filled in once leave no valid interval. For intervals, use data.missing=multiple."
+from logitlab.words import of_intervals
 
 
 @shared
@@ -53,5 +52,5 @@ class Encoder:
         encoding, problem = prepare(train, self.smooth)
         learnt = self.learner.fit(problem, key)
         if isinstance(learnt, Fit) and train.impute and train.has_gaps:
-            learnt = learnt.without_intervals(AFTER_IMPUTATION)
+            learnt = learnt.without_intervals(of_intervals.no_intervals_after_filling())
         return Encoded(encoding, learnt)

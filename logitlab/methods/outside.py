@@ -195,8 +195,6 @@ class Checked:
             raise InputError(f"{type(self.strategy).__name__}.fit returned {type(fit).__name__}, not a logitlab.Fit.")
         if np.shape(fit.theta) != (fit.problem.size,) or not np.isfinite(fit.theta).all():
             raise InputError(f"{type(self.strategy).__name__}.fit must give {fit.problem.size} finite coefficients.")
-        if fit.curvature is None and fit.draws is None and not fit.no_intervals:
-            return fit.without_intervals("This strategy gives no intervals.")
         return fit
 
 

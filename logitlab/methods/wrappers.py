@@ -13,6 +13,7 @@ from logitlab.core.shared import shared
 from logitlab.core.softmax import SoftmaxProblem
 from logitlab.methods.contracts import Learner, Learnt
 from logitlab.methods.corrections import rebalanced
+from logitlab.words import of_intervals
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Rebalanced:
         if isinstance(learnt, Fit):
             learnt = replace(learnt, rebalanced=True)
             if self.correction != "undersample":
-                learnt = learnt.without_intervals(f"correction={self.correction} invents events, so no interval holds.")
+                learnt = learnt.without_intervals(of_intervals.no_intervals_after_rebalancing(self.correction))
         if not self.repair:
             return learnt
         if isinstance(learnt, Fit):
