@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 import sklearn
 from conftest import simulate
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.neighbors import KNeighborsClassifier
@@ -29,6 +31,15 @@ def auc(rows, estimator, frame=False, **settings):
     )
     assert table.n_failed["outside"] == 0
     return table.value["outside"], table.value["mle"]
+
+
+@pytest.mark.parametrize("wrap", [lambda frozen: frozen, CalibratedClassifierCV])
+@pytest.mark.parametrize(("labels", "event"), [(["survived", "dead"], "dead"), ([0, 1], 0), ([2, 1], 1)])
+def test_a_frozen_classifier_is_read_by_its_own_classes(labels, event, wrap):
+    y = np.take(labels, Y.astype(int))
+    frozen = FrozenEstimator(LogisticRegression().fit(X, y))
+    outside, own = auc(FRAME.assign(y=y), wrap(frozen), event=event)
+    assert outside == pytest.approx(own, abs=0.03)
 
 
 def test_a_search_over_a_pipeline_takes_class_weights():

@@ -45,7 +45,6 @@ class Problem(Observed):
     observations: Observations = UNWEIGHTED
     classes: int = 2
     layout: Layout | None = None  # None for a bare array, and for some of a design's terms
-    labels: tuple[str, ...] = ()  # of the classes, if they came from a table
     before_rebalancing: Problem | None = None
 
     @classmethod
@@ -60,7 +59,6 @@ class Problem(Observed):
         classes: int,
         observations: Observations,
         layout: Layout | None = None,
-        labels: tuple[str, ...] = (),
     ) -> Self:
         """Rows of no weight are left out."""
         if observations.weights is not None and not observations.weights.all():
@@ -69,7 +67,7 @@ class Problem(Observed):
         if not len(y):
             raise InputError("There are no rows to fit: every weight is zero.")
         observations = observations.on_own_scale()
-        problem = cls(Design.of(X, observations.weights), frozen(y), observations, classes, layout, labels)
+        problem = cls(Design.of(X, observations.weights), frozen(y), observations, classes, layout)
         if not problem.class_totals.all():
             cause = "only one class" if classes == 2 else "no row of one class"
             raise InputError(f"The rows to fit hold {cause}, so there is nothing to tell apart.")
@@ -124,7 +122,7 @@ class Problem(Observed):
 
     def with_rows(self, X: Table, y: Array, observations: Observations) -> Self:
         """Other rows of the same terms, in coordinates of their own."""
-        return self.checked(X, y, self.classes, observations, self.layout, self.labels)
+        return self.checked(X, y, self.classes, observations, self.layout)
 
     def base_rate(self) -> Array:
         """Theta with no slopes and the observed odds: where solvers start."""

@@ -57,7 +57,6 @@ def make_problem(
     classes: int = 2,
     observations: Observations = UNWEIGHTED,
     layout: Layout | None = None,
-    labels: tuple[str, ...] = (),
     **loose: Any,  # TRANSITION
 ) -> Problem:
     if loose:  # TRANSITION
@@ -66,4 +65,4 @@ def make_problem(
         if counts is not None and observations.counts is None:
             observations = replace(observations, counts=counts, weights_are="importance")
     kind = Problem if classes == 2 else SoftmaxProblem
-    return kind.checked(X, y, classes, observations, layout, labels)
+    return kind.checked(X, y, classes, observations, layout)

@@ -147,7 +147,7 @@ class Dataset(Observed):
 
     def problem(self, X: Table, layout: Layout | None) -> Problem:
         """These rows, with `X` as their design."""
-        return make_problem(X, self.y, len(self.classes), self.observations, layout, self.classes)
+        return make_problem(X, self.y, len(self.classes), self.observations, layout)
 
     def in_groups(self, codes: Array) -> Dataset:
         return replace(self, observations=replace(self.observations, groups=codes))

@@ -134,12 +134,13 @@ def _targets(parts: Sequence[Any], problem: Problem) -> Array:
     own = next((np.asarray(part.classes_) for part in parts if hasattr(part, "classes_")), None)
     if own is None:
         return codes
-    known = codes_by_spelling(problem.labels)
+    labels = problem.layout.classes if problem.layout else tuple(map(str, codes))
+    known = codes_by_spelling(labels)
     matched = [known.get(level_key(label), -1) for label in own.tolist()]
     if sorted(matched) == codes.tolist():
         return own[np.argsort(matched)]
     if own.tolist() != codes.tolist():
-        raise InputError(f"The classifier knows the classes {listing(own)}, not {listing(problem.labels or codes)}.")
+        raise InputError(f"The classifier knows the classes {listing(own)}, not {listing(labels)}.")
     return own
 
 
