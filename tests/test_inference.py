@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -6,6 +7,7 @@ from conftest import frame_of, simulate
 from scipy import stats
 
 import logitlab
+from benchmarks.coverage import DESIGNS, coverage
 
 FRAME = frame_of(*simulate(150, 2)).assign(g=np.arange(150) // 5, k=list("abc") * 50)
 
@@ -63,3 +65,87 @@ def test_an_interval_that_does_not_hold_is_refused():
     assert logitlab.fit(FRAME, "y ~ x0", "lasso").coefficients.lower.isna().all()
     with pytest.raises(logitlab.InputError, match="interval=wald does not apply"):
         logitlab.fit(FRAME, "y ~ x0", "early_stopping", interval="wald")
+
+
+FIGURES = ["se", "lower", "upper", "p_value", "odds_ratio", "or_lower", "or_upper"]
+
+
+@pytest.mark.parametrize("strategy", ["map", "map_tuned"])
+def test_the_default_s_odds_ratios_are_firth_s_and_its_risks_are_not(strategy, tmp_path):
+    formula = "y ~ rcs(x0, 3) + x1 * k"
+    model, firth = logitlab.fit(FRAME, formula, strategy), logitlab.fit(FRAME, formula, "firth")
+    rows = model.coefficients
+    np.testing.assert_allclose(rows[["unshrunk", *FIGURES]], firth.coefficients[["estimate", *FIGURES]])
+    np.testing.assert_allclose(model.term_tests.p_value, firth.term_tests.p_value)
+    pd.testing.assert_frame_equal(model.marginal_effects, firth.marginal_effects)
+    assert model.table.drop(columns="shrunk, for risks").equals(firth.table)
+    assert "Firth" in model.finding and "Firth" in model.methods
+    step = model.log_odds(FRAME.assign(x1=1, k="a")) - model.log_odds(FRAME.assign(x1=0, k="a"))
+    np.testing.assert_allclose(step, rows.estimate["x1"])
+    model.save(tmp_path / "model.json")
+    loaded, expected = logitlab.load(tmp_path / "model.json"), firth.contrast(x0=(-1, 1))[["odds_ratio", "se"]]
+    for version in (model, loaded):
+        assert version.contrast(x0=(-1, 1))[["odds_ratio", "se"]].tolist() == pytest.approx(expected.tolist())
+    assert loaded.table["shrunk, for risks"].equals(model.table["shrunk, for risks"])
+
+
+def test_risks_do_not_pay_for_the_unshrunk_fit(monkeypatch):
+    monkeypatch.delattr("logitlab.strategies.map._unshrunk")
+    assert logitlab.fit(FRAME, "y ~ x0 + k").score(FRAME).lower.notna().all()
+
+
+def test_a_prior_that_the_user_set_gives_its_own_interval():
+    rows = logitlab.fit(FRAME, "y ~ x0", prior_sd=0.05).coefficients
+    assert "unshrunk" not in rows and rows.upper["x0"] - rows.lower["x0"] < 0.25
+    assert rows.odds_ratio["x0"] == pytest.approx(np.exp(rows.estimate["x0"]))
+
+
+@pytest.mark.parametrize(
+    ("formula", "settings"),
+    [("y ~ x0 + (1|g)", {}), ("k ~ x0 + x1", {"multiclass": "softmax"})],
+    ids=["groups", "softmax"],
+)
+def test_a_weak_prior_serves_where_firth_does_not_apply(formula, settings):
+    model, wide = logitlab.fit(FRAME, formula, **settings), logitlab.fit(FRAME, formula, prior_sd=100, **settings)
+    rows = model.coefficients
+    np.testing.assert_allclose(rows.unshrunk, wide.coefficients.estimate, atol=0.02)
+    assert ((rows.p_value < 0.05) == (rows.lower * rows.upper > 0)).all() and "weak prior" in model.finding
+    assert model.term_tests.p_value.notna().all()
+
+
+@pytest.mark.parametrize("design", [name for name in DESIGNS if "1,000" not in name][:5])
+def test_the_default_s_intervals_cover(design):
+    covered, error = coverage("map", design, 60)
+    assert covered >= 0.88 and abs(error) < 0.12
+
+
+def test_limits_do_not_depend_on_what_was_asked_before():
+    X = np.random.default_rng(3).normal(size=(40, 5))
+    frame = frame_of(X, 1 * (X.sum(axis=1) > 0))
+    fresh, used = (logitlab.fit(frame, "y", "firth").analysis.fit for _ in range(2))
+    used.limits(np.eye(6))
+    np.testing.assert_array_equal(*(fit.limits(np.array([[0, 1.0, -1, 0, 0, 0]])) for fit in (fresh, used)))
+
+
+def test_complete_separation_has_limits_and_no_p_values():
+    model = logitlab.fit({"x": range(6), "y": [0, 0, 0, 1, 1, 1]}, "y", "mle")
+    assert model.coefficients.p_value.isna().all() and np.isfinite(model.coefficients.lower["x"])
+
+
+@pytest.mark.parametrize("settings", [{"interval": "sandwich"}, {"missing": "multiple"}])
+def test_a_whole_term_of_one_coefficient_has_that_coefficient_s_test(settings):
+    frame = FRAME.assign(x1=FRAME.x1.mask(FRAME.index % 5 == 0))
+    model = logitlab.fit(frame, "y ~ x0 + x1 + k", "mle", **settings)
+    assert model.term_tests.df.tolist() == [1, 1, 2]
+    assert model.term_tests.p_value["x1"] == pytest.approx(model.coefficients.p_value["x1"], rel=0.1)
+
+
+def test_robust_tests_of_whole_terms_are_statsmodels():
+    peer = smf.logit("y ~ x0 + k", FRAME).fit(disp=0, cov_type="HC0").wald_test_terms(scalar=True).table
+    ours = logitlab.fit(FRAME, "y ~ x0 + k", "mle", interval="sandwich").term_tests
+    assert ours.chi2["k"] == pytest.approx(peer.statistic["k"])
+
+
+def test_labels_name_both_levels():
+    labels = logitlab.fit(FRAME, "y ~ k * x0", "mle").table.term.tolist()
+    assert {"k: a", "k: b vs a", "k (c vs a) by x0"} <= set(labels)

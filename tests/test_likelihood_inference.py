@@ -16,13 +16,13 @@ from logitlab.core.inference import intervals
 from logitlab.core.jeffreys import Jeffreys
 from logitlab.core.observations import Observations
 from logitlab.core.softmax import make_problem
-from logitlab.strategies import firth, flac, flic, mle
+from logitlab.strategies import firth, mle
 
 FRAME = frame_of(*simulate(150, 2)).assign(k=list("abc") * 50, g=np.arange(150) // 15)
 
 
-def fitted(module, X, y, classes=2, **rows):
-    return module.Strategy().fit(make_problem(X, y, classes, Observations.of(**rows)), None)
+def fitted(strategy, X, y, classes=2, **rows):
+    return strategy().fit(make_problem(X, y, classes, Observations.of(**rows)), None)
 
 
 def infer(fit, *request):
@@ -63,22 +63,22 @@ def test_firth_s_limits_with_a_level_that_has_no_events():
     X, y = simulate(120, 3)
     X[:, 2] = np.arange(120) < 6
     y[:6] = 0
-    found, full = infer(fitted(firth, X, y)), np.c_[np.ones(120), X]
+    found, full = infer(fitted(firth.Strategy, X, y)), np.c_[np.ones(120), X]
     for j in range(4):
         held = (penalised_peak(full, y, {j: at}) for at in (found.lower[0, j], found.upper[0, j], 0))
         p_values = [stats.chi2.sf(2 * (penalised_peak(full, y) - value), 1) for value in held]
         assert p_values == pytest.approx([0.05, 0.05, found.p_value[0, j]], rel=1e-4)
 
 
-@pytest.mark.parametrize("module", [mle, firth, flic, flac])
+@pytest.mark.parametrize("strategy", [mle.Strategy, firth.Strategy, firth.Flic, firth.Flac])
 @pytest.mark.parametrize("separated", [False, True])
-def test_a_contrast_is_a_coefficient_of_other_columns(module, separated):
+def test_a_contrast_is_a_coefficient_of_other_columns(strategy, separated):
     X, y = simulate(100, 3)
     X[:, 2] = (np.arange(100) < 12) & ((y == 0) | (not separated))
-    fit = pickle.loads(pickle.dumps(fitted(module, X, y)))
+    fit = pickle.loads(pickle.dumps(fitted(strategy, X, y)))
     found = fit.limits(np.array([[0, 1.0, -1, 0], [0, 1, 0, 1]]))
-    first = infer(fitted(module, np.c_[X[:, 0], X[:, 0] + X[:, 1], X[:, 2]], y))
-    second = infer(fitted(module, np.c_[X[:, 0] - X[:, 2], X[:, 1], X[:, 2]], y))
+    first = infer(fitted(strategy, np.c_[X[:, 0], X[:, 0] + X[:, 1], X[:, 2]], y))
+    second = infer(fitted(strategy, np.c_[X[:, 0] - X[:, 2], X[:, 1], X[:, 2]], y))
     for name in ("se", "lower", "upper", "p_value"):
         expected = [getattr(first, name)[0, 1], getattr(second, name)[0, 3]]
         np.testing.assert_allclose(getattr(found, name), expected, atol=1e-5)
@@ -97,7 +97,7 @@ def test_six_clusters_keep_their_level(classes):
     rng, groups, rejected = np.random.default_rng(0), np.repeat(np.arange(6), 30), []
     for _ in range(250):
         y = (0.7 * rng.normal(size=(6, classes))[groups] + rng.gumbel(size=(180, classes))).argmax(axis=1)
-        fit = fitted(mle, (groups % 2 * 1.0)[:, None], y, classes=classes, groups=groups)
+        fit = fitted(mle.Strategy, (groups % 2 * 1.0)[:, None], y, classes=classes, groups=groups)
         rejected.append(infer(fit, "sandwich", groups).p_value[0, 1] < 0.05)
     assert 0.02 <= np.mean(rejected) <= 0.085
 
@@ -108,13 +108,13 @@ def test_a_term_that_rests_on_one_cluster_gets_no_interval():
     assert table.lower.isna().tolist() == [False, False, True]
 
 
-@pytest.mark.parametrize("module", [mle, firth])
-def test_sampling_weights_get_intervals_that_cover(module):
+@pytest.mark.parametrize("strategy", [mle.Strategy, firth.Strategy])
+def test_sampling_weights_get_intervals_that_cover(strategy):
     rng, covered = np.random.default_rng(0), []
     for _ in range(250):
         x = rng.normal(size=(200, 1))
         weights = 500 * np.exp(0.7 * rng.normal(size=200) + x[:, 0] / 2)
-        found = infer(fitted(module, x, rng.random(200) < expit(x[:, 0] / 2), weights=weights))
+        found = infer(fitted(strategy, x, rng.random(200) < expit(x[:, 0] / 2), weights=weights))
         covered.append(found.lower[0, 1] < 0.5 < found.upper[0, 1])
     assert 0.92 <= np.mean(covered) <= 0.985
 
@@ -161,7 +161,7 @@ def test_no_term_tests_where_they_would_not_hold(strategy, settings):
 def test_firth_s_limits_hold_every_plausible_fit_that_was_seen(seed, monkeypatch):
     X, seen, call = np.random.default_rng(seed).normal(size=(100, 10)), [], Jeffreys.__call__
     y = 1.0 * (X.sum(axis=1) > 0)
-    fit = fitted(firth, X, y)
+    fit = fitted(firth.Strategy, X, y)
     monkeypatch.setattr(Jeffreys, "__call__", lambda self, theta, full: seen.append(theta) or call(self, theta, full))
     found, design = infer(fit), np.column_stack([np.ones(100), X])
 
