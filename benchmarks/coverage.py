@@ -88,7 +88,7 @@ def coverage(strategy: str, design: str, replicates: int = REPLICATES) -> tuple[
         table, log_odds, truth, term, formula = DESIGNS[design](rng)
         row = logitlab.fit(table.assign(y=rng.binomial(1, expit(log_odds))), formula, strategy).coefficients.loc[term]
         held.append(row.lower < truth < row.upper)
-        errors.append(np.log(row.odds_ratio) - truth)
+        errors.append(row.get("unshrunk", row.estimate) - truth)
     return float(np.mean(held)), float(np.mean(errors))
 
 
