@@ -98,7 +98,7 @@ class Axis:
     def _text(self, value: float) -> str:
         if self.percent:
             return f"{100 * value + 0.0:.8g}%"
-        return f"{value + 0.0:,.10g}"
+        return f"{value + 0.0:,.10g}" if abs(value) >= 10_000 else f"{value + 0.0:.10g}"  # a year has no comma
 
     @cached_property
     def ticks(self) -> list[tuple[float, str]]:

@@ -85,5 +85,5 @@ def range_text(lower: float, upper: float, digits: int = _LEAST_DIGITS) -> str:
     if math.isnan(lower) and math.isnan(upper):
         return ""
     if figure_text(lower, digits) == figure_text(upper, digits):
-        digits = _digits_apart([lower, upper])
+        digits = min(_digits_apart([lower, upper]), 6)
     return f"{figure_text(lower, digits)} to {figure_text(upper, digits)}"
