@@ -140,7 +140,7 @@ def test_a_sweeps_page_has_every_job(cli, tmp_path):
 
 
 def sets_of(*models):
-    return tracked._sets([(model.content, "") for model in models])
+    return tracked.run_sets([(model.content, "") for model in models])
 
 
 def test_titles_say_all_that_differs_and_a_repeat_is_shown_once():
@@ -150,7 +150,7 @@ def test_titles_say_all_that_differs_and_a_repeat_is_shown_once():
         logitlab.fit(frame, "y ~ x0", "map", prior_sd=1, folds=2),
         logitlab.fit(frame, "y ~ x0 + x1", "firth", folds=2),
     )
-    assert [one.title for one in group["results"]] == ["map formula=y ~ x0", "firth formula=y ~ x0 + x1"]
+    assert [one.title for one in group.results] == ["map formula=y ~ x0", "firth formula=y ~ x0 + x1"]
 
 
 def test_other_rows_with_the_same_outcomes_are_not_ranked_together(tmp_path):
@@ -163,7 +163,7 @@ def test_other_rows_with_the_same_outcomes_are_not_ranked_together(tmp_path):
     runs = [(north, {"folds": 2}), (south, {"folds": 2}), (north, {"folds": 3}), (north, {"folds": 2, "seed": 1})]
     runs += [(north, {"test": north}), (north, {"test": south})]
     groups = sets_of(*(logitlab.fit(path, "y", "firth", **settings) for path, settings in runs))
-    assert len({group["label"] for group in groups}) == len(runs)
+    assert len({group.label for group in groups}) == len(runs)
 
 
 @pytest.mark.parametrize("moment", ["while the store is created", "while fitting"])

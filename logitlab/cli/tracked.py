@@ -7,10 +7,10 @@ import os
 import socket
 import subprocess
 import sys
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections import ChainMap
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
 from msgspec.structs import replace
@@ -26,74 +26,75 @@ from logitlab.tracking.client import Tracker, TrackingError, local_store, mlflow
 
 if TYPE_CHECKING:
     from logitlab.evaluation.results import Result
+    from logitlab.evaluation.verdict import Verdict
 
 _IN_A_TITLE = ("strategy", "correction", "repair", "strategy.label")
 _OF_THE_ENTRY = ("strategy.", "prior.")
+_OF_THE_ROWS = ("data.", "eval.", "seed", "population_prevalence")
+
+Linked = tuple["Result", str]  # with the link to its own page
+
+
+class RunSet(NamedTuple):
+    """Runs that were scored on the same rows."""
+
+    label: str
+    results: list[Result]
+    links: dict[str, str]  # by title
+    verdict: Verdict | None
 
 
 def _differing(settings: Sequence[Changes]) -> list[str]:
     """The keys on which they do not all agree."""
-    keys = dict.fromkeys(key for own in settings for key in own)
-    return [key for key in keys if any(own.get(key) != settings[0].get(key) for own in settings)]
+    return [key for key in ChainMap(*settings) if any(own.get(key) != settings[0].get(key) for own in settings)]
 
 
 def _with_settings(title: str, settings: Changes, keys: Iterable[str]) -> str:
-    return " ".join([title, *(f"{key.rpartition('.')[2]}={settings[key]}" for key in keys if key in settings)])
+    shown = (key for key in keys if settings.get(key, title) != title and key not in _IN_A_TITLE)
+    return " ".join([title, *dict.fromkeys(f"{key.rpartition('.')[2]}={settings[key]}" for key in shown)])
 
 
-def distinct_titles(results: Sequence[Result]) -> list[str]:
-    """Each says how its data or its run differs from the others, and how it differs from runs of its own strategy."""
-    of_the_run = [key for key in _differing([one.changed for one in results]) if not key.startswith(_OF_THE_ENTRY)]
-    titles = []
-    seen = Counter[str]()
-    for result in results:
-        of_the_entry = _differing([one.settings for one in results if one.title == result.title])
-        keys = [key for key in dict.fromkeys(of_the_entry + of_the_run) if key not in _IN_A_TITLE]
-        title = _with_settings(result.title, result.changed | result.settings, keys)
-        seen[title] += 1
-        titles.append(title if seen[title] == 1 else f"{title} #{seen[title]}")
-    return titles
-
-
-def _sets(linked: Sequence[tuple[Result, str]]) -> list[dict[str, Any]]:
-    """Runs that were scored on the same rows. One that an earlier one repeats exactly is left out."""
+def _run_set(label: str, runs: Collection[Linked]) -> RunSet:
+    """A title says how its run differs from the others, and how its entry differs from those of its own strategy."""
     from logitlab.evaluation.verdict import verdict
 
-    sets = defaultdict[Any, dict[str, tuple[Result, str]]](dict)
+    of_the_run = [key for key in _differing([one.changed for one, _ in runs]) if not key.startswith(_OF_THE_ENTRY)]
+    results = []
+    links = {}
+    for result, link in runs:
+        of_the_entry = _differing([one.settings for one, _ in runs if one.title == result.title])
+        title = _with_settings(result.title, result.changed | result.settings, of_the_entry + of_the_run)
+        if title in links:
+            title += f" #{len(links) + 1}"
+        results.append(replace(result, title=title))
+        links[title] = link
+    is_ranked = len(results) > 1 and results[0].evaluation.split
+    return RunSet(label, results, links, verdict(results) if is_ranked else None)
+
+
+def run_sets(linked: Iterable[Linked]) -> list[RunSet]:
+    """A run that an earlier one repeats exactly is left out."""
+    sets: dict[str, dict[str, Linked]] = {}
     for result, link in linked:
-        rows = result.evaluation.split, result.data.name, result.data.target, str(result.data.class_totals)
-        fit = [result.data.fingerprint, result.changed, result.settings, result.coefficients]
-        sets[rows].setdefault(json.dumps(as_json(fit), sort_keys=True), (result, link))
-    groups = []
-    shared = []  # by all the runs of each set
-    for runs in sets.values():
-        results, links = zip(*runs.values())
-        varied = _differing([one.changed for one in results])
-        shared.append({key: value for key, value in results[0].changed.items() if key not in varied})
-        titled = [replace(one, title=title) for one, title in zip(results, distinct_titles(results))]
-        is_ranked = len(titled) > 1 and titled[0].evaluation.split
-        links_by_title = {one.title: link for one, link in zip(titled, links)}
-        groups.append({"results": titled, "links": links_by_title, "verdict": verdict(titled) if is_ranked else None})
-    keys = [key for key in _differing(shared) if key.startswith(("data.", "eval.", "seed", "population_prevalence"))]
-    for group, own in zip(groups, shared):
-        name = group["results"][0].data.name
-        group["label"] = _with_settings(name, own, [key for key in keys if own.get(key) != name])
-    return groups
+        rows = result.evaluation.split, result.data.name, result.data.target, result.data.class_totals
+        fit = result.data.fingerprint, result.changed, result.settings, result.coefficients
+        sets.setdefault(str(rows), {}).setdefault(json.dumps(as_json(fit), sort_keys=True), (result, link))
+    firsts = [next(iter(runs.values()))[0] for runs in sets.values()]
+    keys = [key for key in _differing([first.changed for first in firsts]) if key.startswith(_OF_THE_ROWS)]
+    labels = (_with_settings(first.data.name, first.changed, keys) for first in firsts)
+    return [_run_set(label, runs.values()) for label, runs in zip(labels, sets.values())]
 
 
-def side_by_side(
-    linked: Sequence[tuple[Result, str]], folder: Path, provenance: Changes, left_out: Sequence[str]
-) -> Path:
-    """Each result comes with the link to its own page."""
-    from logitlab.report.pages import side_by_side_page
+def _side_by_side(linked: Iterable[Linked], folder: Path, provenance: Changes, left_out: Sequence[str]) -> Path:
+    from logitlab.report import pages, summary
 
-    groups = _sets(linked)
+    sets = run_sets(linked)
     path = folder / "report.html"
-    files.write_text(path, side_by_side_page("Runs side by side", groups, provenance, left_out))
-    for group in groups:
-        if group["verdict"]:
-            terminal.say("", group["label"])
-            terminal.show_comparison(group)
+    files.write_text(path, pages.side_by_side_page("Runs side by side", sets, provenance, left_out))
+    for one in sets:
+        if one.verdict:
+            terminal.say("", one.label)
+            terminal.show(summary.of_comparison(one))
     return path
 
 
@@ -110,7 +111,7 @@ def sweep_page(folder: Path, job_folders: Sequence[Path], provenance: Changes) -
             content = json.loads((job / "result.json").read_bytes())
             if content["format"] == RESULT:
                 linked.append((current(content), f"{quote(job.name)}/report.html"))
-    return side_by_side(linked, folder, provenance, failures) if linked else None
+    return _side_by_side(linked, folder, provenance, failures) if linked else None
 
 
 def _ask(job: Job, action: str) -> tuple[Tracker, Any]:
@@ -143,7 +144,7 @@ def report(job: Job) -> None:
             " ".join([f"The experiment '{tracker.experiment}' has no finished fit to report on.", *left_out[:1]])
         )
     with job.writing() as folder:
-        side_by_side(results, folder, provenance(job.spec), left_out)
+        _side_by_side(results, folder, provenance(job.spec), left_out)
         extent = " (the newest; there are more)" if found["more"] else ""
         terminal.say(f"{len(results)} tracked runs{extent}.", *left_out)
 

@@ -192,7 +192,7 @@ def beside_published(plan: StudyPlan, summary: list[Outcomes]) -> Iterator[Publi
 
 
 def agreement(table: list[PublishedRow]) -> Iterator[Finding]:
-    by_strategy = defaultdict(list)
+    by_strategy: dict[str | None, list[BesidePublished]] = defaultdict(list)
     for row in table:
         by_strategy[row.place.get("strategy")] += row.metrics.values()
     for strategy, cells in by_strategy.items():

@@ -13,7 +13,6 @@ from msgspec import Meta
 from logitlab.config.lookup import choice, option, options, own_entry, read_yaml, shipped
 from logitlab.config.schema import (
     RUNNING,
-    DataSettings,
     Group,
     IntervalMethod,
     as_list,
@@ -104,7 +103,7 @@ class Conventions(Record):
 class Scenario:
     index: int
     factors: Changes
-    data: DataSettings
+    data: Any  # a table's settings, or a built-in set's
     size: int  # of a training sample
     seed_text: str  # seeds synthetic rows; a table has none
     entries: list[Entry]

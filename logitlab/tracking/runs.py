@@ -159,7 +159,7 @@ class TrackingSession:
             return None
         _once(
             lambda: client.log_outputs(run_id, [LoggedModelOutput(model_id, step=0)]),
-            lambda: client.get_run(run_id).outputs.model_outputs,
+            lambda: getattr(client.get_run(run_id).outputs, "model_outputs", []),
         )
         return model_id
 

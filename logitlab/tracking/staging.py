@@ -18,7 +18,6 @@ from logitlab.evaluation.results import Result
 from logitlab.metrics.assessed import Assessment, Reliability
 from logitlab.model.model import Model
 from logitlab.outcomes import Calibration, Comparison, Reported, Study
-from logitlab.report.style import term_name
 from logitlab.store.records import as_dict, shareable
 from logitlab.study.summary import StudyResult
 from logitlab.tracking.client import StagedRun
@@ -130,7 +129,8 @@ def _fit(fit: Result, folder: Path, params: Values) -> StagedRun:
     if about.kind:
         values |= {"n_fits": about.n_fits, "n_separated": about.n_separated, "n_failed": about.n_failed}
     values |= {f"fit/{key}": value for key, value in fit.details.items() if isinstance(value, int | float | np.number)}
-    values |= {f"coef/{term_name(row)}": row["estimate"] for row in fit.coefficients[:MOST_COEFFICIENTS]}
+    for row in fit.coefficients[:MOST_COEFFICIENTS]:
+        values[f"coef/{row.class_}: {row.term}" if row.class_ else f"coef/{row.term}"] = row.estimate
     params = {key: value for key, value in params.items() if not key.startswith(("strateg", "prior."))}
     params |= {"strategy": fit.label} | fit.settings
     tags = {"logitlab.kind": "fit", "status": fit.status, "separation": fit.separation.kind, "split": about.split}

@@ -14,30 +14,30 @@ _AUC_GAIN = 0.005  # a smaller one changes no decision
 _MOST_LINES = 4  # in one sentence; past that, it gives the highest and the lowest
 
 _EVENTS = "share of events", lambda share: f"{percent(share)} events"
-# A factor's name, and the words for one of its levels.
-_FACTORS: dict[str, tuple[str, Callable[[Any], str]]] = {
+# A factor's name, and the words for one of its levels. In a text, {} is the level.
+_FACTORS: dict[str, tuple[str, str | Callable[[Any], str]]] = {
     "n": ("training rows", lambda rows: f"{count_text(rows)} rows"),
-    "p": ("predictors", "{} predictors".format),
+    "p": ("predictors", "{} predictors"),
     "prevalence": _EVENTS,
     "event_fraction": _EVENTS,
-    "signal": ("signal (the SD of the true log-odds)", "a signal of {}".format),
-    "correlation": ("correlation between the predictors", "a correlation of {}".format),
-    "active": ("predictors with an effect", "{} predictors that matter".format),
-    "classes": ("classes", "{} classes".format),
-    "intercept": ("true intercept", "a true intercept of {}".format),
-    "coefficient": ("true slope", "a true slope of {}".format),
-    "omitted": ("slope of the second predictor", "a second predictor of slope {}".format),
+    "signal": ("signal (the SD of the true log-odds)", "a signal of {}"),
+    "correlation": ("correlation between the predictors", "a correlation of {}"),
+    "active": ("predictors with an effect", "{} predictors that matter"),
+    "classes": ("classes", "{} classes"),
+    "intercept": ("true intercept", "a true intercept of {}"),
+    "coefficient": ("true slope", "a true slope of {}"),
+    "omitted": ("slope of the second predictor", "a second predictor of slope {}"),
     "observe_omitted": ("whether the model has it", lambda kept: f"the model {'including' if kept else 'omitting'} it"),
-    "outlier": ("the added row's x1, in SDs", "one added row at x1 = {}".format),
-    "outlier_label": ("the added row's label", "the {} label".format),
-    "name": ("kind of data", str),
-    "path": ("file", "the file {}".format),
-    "target": ("outcome", "the outcome {}".format),
-    "margin": ("each class's distance from the boundary", "a margin of {}".format),
-    "flagged": ("share of events with the flag that only events have", "{:.0%} of events flagged".format),
+    "outlier": ("the added row's x1, in SDs", "one added row at x1 = {}"),
+    "outlier_label": ("the added row's label", "the {} label"),
+    "name": ("kind of data", "{}"),
+    "path": ("file", "the file {}"),
+    "target": ("outcome", "the outcome {}"),
+    "margin": ("each class's distance from the boundary", "a margin of {}"),
+    "flagged": ("share of events with the flag that only events have", "{:.0%} of events flagged"),
     "data": ("kind of data", lambda name: f"{name.replace('_', '-')} data"),
-    "strategy.max_iter": ("cap on the steps", "a cap of {:,} steps".format),
-    "prior.sd": ("prior SD", "a prior SD of {}".format),
+    "strategy.max_iter": ("cap on the steps", "a cap of {:,} steps"),
+    "prior.sd": ("prior SD", "a prior SD of {}"),
 }
 
 
@@ -50,7 +50,7 @@ def _level(factor: str, value: Any, names: Mapping[str, str]) -> str:
     known = _FACTORS.get(factor.removeprefix("data."))
     if known is None or value is None or factor in names:
         return f"{factor_name(factor, names)} = {value}"
-    return known[1](value)
+    return known[1](value) if callable(known[1]) else known[1].format(value)
 
 
 def place(levels: Mapping[str, Any], names: Mapping[str, str]) -> str:
