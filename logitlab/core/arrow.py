@@ -1,23 +1,25 @@
 """A Hessian with too many terms to hold as one matrix, and its factor.
 
 No row has two levels of one category, so that category's own block of X'WX is diagonal. With the widest category last
-the matrix is an arrow: a small core, a diagonal, and the border between them. Eliminating the diagonal leaves a system
-the size of the core. Where the core would itself be large, each category and each other sparse column is taken as
-independent of all else, and conjugate gradients make solves exact again.
+this is a block-arrow matrix: a small core, a diagonal, and the border between them. Eliminating the diagonal leaves a
+system the size of the core. Categories within which the widest is nested are eliminated with it, from the leaves of
+their tree to its roots, which fills in nothing. Where the core would still be large, each category and each other
+sparse column is taken as independent of all else, and conjugate gradients make solves exact again.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from logitlab.core import linear
-from logitlab.core.compiled import ABSENT, Array
+from logitlab.core.compiled import ABSENT, Array, jit_sums
 from logitlab.core.design import Design
 from logitlab.core.precision import Precision
+from logitlab.core.shared import shared
 
 _MOST_WORK = 2e10  # multiply-adds for an exact factor: about half a second
 _MOST_BORDER = 2**23  # cells; a factor holds a few arrays of this size
@@ -27,6 +29,7 @@ _MOST_VECTORS = 0.25  # of the terms: with more rank-one pieces in the prior, a 
 _TINY = 1e-300
 _MOST_CATEGORIES = 32  # that get a piece of their own in a factor that is not exact
 _MOST_PRODUCTS = 2000  # in one solve; preconditioned, it takes tens
+_LEAST_PROBED = 100  # levels; over fewer, a trace is too noisy to estimate
 _TIGHT = 1e-20  # the share of its decrement left by a solve that is an answer in itself
 
 
@@ -35,14 +38,87 @@ def closeness(decrement: float) -> float:
     return min(max(decrement, 1e-6), 1e-2)
 
 
-def _core_size(design: Design) -> int:
-    return design.dense_columns + 1 + int(design.runs[-2])
+@shared
+def _parents(design: Design) -> Array:
+    """For each of the last columns, which are eliminated: the narrowest of them that holds all its rows, or -1."""
+    edges, (starts, columns, values) = design.runs, design.storage.entries
+    first, parents = edges[-2], np.full(edges[-1], -1)
+    if len(edges) == 2:
+        return parents
+    rows = np.repeat(np.arange(design.rows), np.diff(starts))
+
+    def levels_from(start: int, stop: int) -> Array | None:
+        chosen, levels = (start <= columns) & (columns < stop), np.full(design.rows, -1)
+        levels[rows[chosen]] = columns[chosen]
+        return None if values.size and (values[chosen] != 1).any() else levels
+
+    layers = [levels_from(first, edges[-1])]
+    for start in edges[-3::-1]:
+        outer, found = levels_from(start, first), np.full(edges[-1] + 1, -1)
+        if outer is None or layers[0] is None:
+            break
+        for inner in layers:
+            found[inner] = outer
+        if not all(((found[inner] == outer) | (inner == -1)).all() for inner in layers):
+            break
+        parents = np.where(parents < 0, found[:-1], parents)
+        layers.append(outer)
+        first = start
+    return np.maximum(parents[first:] - first, -1)
 
 
 def _factor_work(design: Design) -> float:
-    core = _core_size(design)
-    tail = design.terms - core
+    tail = len(_parents(design))
+    core = design.terms - tail
     return np.inf if tail * core > _MOST_BORDER else core**2 * (tail + core / 3)
+
+
+@jit_sums
+def _eliminate(parents: Array, diagonal: Array, ridge: Array) -> tuple[Array, Array]:
+    """Each level's pivot, and the multiple of its row that is taken from the row of each level that it lies in."""
+    pivots, multiples, taken = np.empty(parents.size), np.empty(parents.size), np.zeros(parents.size)
+    for j in range(parents.size - 1, -1, -1):
+        left = max(diagonal[j] - taken[j], 0.0)
+        pivots[j] = left + ridge[j]
+        multiples[j] = left / pivots[j]
+        if parents[j] >= 0:
+            taken[parents[j]] += taken[j] + left * multiples[j]
+    return pivots, multiples
+
+
+@jit_sums
+def _toward_roots(parents: Array, multiples: Array, right: Array) -> Array:
+    """That elimination, done to each row of `right`."""
+    out, taken = right.copy(), np.zeros(right.shape)
+    for row in range(len(right)):
+        for j in range(parents.size - 1, -1, -1):
+            out[row, j] -= taken[row, j]
+            if parents[j] >= 0:
+                taken[row, parents[j]] += taken[row, j] + multiples[j] * out[row, j]
+    return out
+
+
+@jit_sums
+def _toward_leaves(parents: Array, multiples: Array, right: Array) -> tuple[Array, Array]:
+    """Its transpose, and for each level the sum of the result over the levels that it lies in."""
+    out, above = right.copy(), np.zeros(right.shape)
+    for row in range(len(right)):
+        for j in range(parents.size):
+            if parents[j] >= 0:
+                above[row, j] = above[row, parents[j]] + out[row, parents[j]]
+                out[row, j] -= multiples[j] * above[row, j]
+    return out, above
+
+
+@jit_sums
+def _variances_above(parents: Array, multiples: Array, pivots: Array) -> Array:
+    """Of that sum, given the core."""
+    above = np.zeros(parents.size)
+    for j in range(parents.size):
+        parent = parents[j]
+        if parent >= 0:
+            above[j] = (1 - multiples[parent]) ** 2 * above[parent] + 1 / pivots[parent]
+    return above
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +129,6 @@ class Arrow:
     curvatures: Array
     precision: Precision
     sums: dict[int, tuple[Array, Array]] = field(default_factory=dict)  # by width; another precision shares them
-    size: ClassVar[int] = 0  # of the cells that it holds: there are none for a solver to update
 
     def __add__(self, precision: Precision) -> Arrow | Array:
         total = replace(self, precision=self.precision + precision)
@@ -68,12 +143,14 @@ class Arrow:
     def factor(self) -> ArrowFactor:
         return ArrowFactor(self, _factor_work(self.design) <= _MOST_WORK)
 
+    def quick_factor(self) -> ArrowFactor:
+        """Exact only where that is the quicker way to one solve."""
+        design = self.design
+        return ArrowFactor(self, _factor_work(design) <= min(_WORK_PER_CELL * design.rows * design.work(), _MOST_WORK))
+
     def step(self, gradient: Array) -> Array:
         """Newton's step, solved only as closely as the distance from the minimum deserves."""
-        design = self.design
-        if _factor_work(design) <= _WORK_PER_CELL * design.rows * design.work():
-            return self.factor().solve(-gradient, rough=True)
-        return ArrowFactor(self, exact=False).solve(-gradient, rough=True)
+        return self.quick_factor().solve(-gradient, rough=True)
 
 
 class _Parts(NamedTuple):
@@ -84,6 +161,7 @@ class _Parts(NamedTuple):
     diagonal: Array
     vectors: Array
     centre: Array  # that each column is measured from, besides what a pass takes off
+    parents: Array
 
 
 def _sums(hessian: Arrow, width: int) -> tuple[Array, Array]:
@@ -95,14 +173,16 @@ def _sums(hessian: Arrow, width: int) -> tuple[Array, Array]:
 
 
 def _exact_parts(hessian: Arrow) -> _Parts:
-    size, terms = _core_size(hessian.design), hessian.design.terms
+    parents, terms = _parents(hessian.design), hessian.design.terms
+    size = terms - len(parents)
     gram, border = _sums(hessian, size)
     dense, core = len(gram), np.zeros((size, size))
-    held, tail = border[: size - dense], border[size - dense :]
-    core[:dense, :dense], core[dense:] = gram, held[:, :size]
+    within, tail = border[: size - dense], border[size - dense :]
+    core[:dense, :dense] = gram
+    core[dense:] = within[:, :size]
     core += np.tril(core, -1).T
-    np.fill_diagonal(core[dense:, dense:], held[:, size])
-    return _Parts(core, tail[:, :size], tail[:, size], np.zeros((0, terms)), np.zeros(terms))
+    np.fill_diagonal(core[dense:, dense:], within[:, size])
+    return _Parts(core, tail[:, :size], tail[:, size], np.zeros((0, terms)), np.zeros(terms), parents)
 
 
 def _independent_parts(hessian: Arrow) -> _Parts:
@@ -116,33 +196,41 @@ def _independent_parts(hessian: Arrow) -> _Parts:
     for vector, run in zip(vectors[:, dense:], categories):
         levels = slice(edges[run], edges[run + 1])
         vector[levels], diagonal[levels] = centre[levels] * total**0.5, border[levels, 1]
-    return _Parts(gram + np.tril(gram, -1).T, border[:, :0], diagonal, vectors, np.append(np.zeros(dense), centre))
+    core, centre = gram + np.tril(gram, -1).T, np.append(np.zeros(dense), centre)
+    return _Parts(core, border[:, :0], diagonal, vectors, centre, np.full(len(diagonal), -1))
 
 
 class ArrowFactor:
     """A `factor.Factor`. It works on the stored terms, where the Hessian is L (I + a few rank-one pieces) L'."""
 
     def __init__(self, hessian: Arrow, exact: bool) -> None:
-        self.exact, self._hessian, matrix, prior = exact, hessian, hessian.design.matrix, hessian.precision
-        core, border, diagonal, vectors, self._centre = (_exact_parts if exact else _independent_parts)(hessian)
-        self._place, self._scale, self._shift = matrix.place, matrix.scale, matrix.shift - self._centre
-        self._size = size = len(core)
+        matrix, prior = hessian.design.matrix, hessian.precision
+        parts = _exact_parts(hessian) if exact else _independent_parts(hessian)
+        core, size = parts.core, len(parts.core)
+        self.exact = exact
+        self._hessian = hessian
+        self._size, self._centre = size, parts.centre
+        self._place, self._scale, self._shift = matrix.place, matrix.scale, matrix.shift - parts.centre
 
-        # The stored intercept differs from theta's, so a prior on that is one more rank-one piece.
         ridge = prior.diagonal[self._place] * self._scale**2
         intercept, ridge[0] = ridge[0], 0.0
         least = _LEAST_CURVATURE * core[0, 0] * self._scale[size:] ** 2 + _TINY
-        self._diagonal = np.maximum(diagonal + ridge[size:], least)
-        self._border = border / self._diagonal[:, None]
-        scaled = border / np.sqrt(self._diagonal)[:, None]
-        core[: border.shape[1], : border.shape[1]] -= scaled.T @ scaled
+        diagonal = np.ascontiguousarray(parts.diagonal)
+        self._pivots, multiples = _eliminate(parts.parents, diagonal, np.maximum(ridge[size:], least - diagonal))
+        self._tree = parts.parents, multiples
+        border = _toward_roots(*self._tree, np.ascontiguousarray(parts.border.T))
+        self._border = border / self._pivots
+        core[: len(border), : len(border)] -= self._border @ border.T
         self._core_root = linear.inverse_root(core + np.diag(ridge[:size]))
 
-        weights = np.concatenate([-np.ones(len(vectors)), prior.weights, [intercept]])
-        vectors = np.vstack([vectors, self._stored(prior.vectors), self._stored(np.eye(1, ridge.size))])[weights != 0]
-        basis, parts = np.linalg.qr(self._forward(vectors).T)
-        values, turn = np.linalg.eigh(parts * weights[weights != 0] @ parts.T)
-        self._axes, self._stretch = (basis @ turn).T, np.maximum(1 + values, _LEAST_CURVATURE)
+        # The stored intercept differs from theta's, so a prior on that is one more rank-one piece.
+        weights = np.concatenate([-np.ones(len(parts.vectors)), prior.weights, [intercept]])
+        self._axes, self._stretch = np.empty((0, ridge.size)), np.empty(0)
+        if weights.any():
+            vectors = np.vstack([parts.vectors, self._stored(prior.vectors), self._stored(np.eye(1, ridge.size))])
+            basis, pieces = np.linalg.qr(self._forward(vectors[weights != 0]).T)
+            values, turn = np.linalg.eigh(pieces * weights[weights != 0] @ pieces.T)
+            self._axes, self._stretch = (basis @ turn).T, np.maximum(1 + values, _LEAST_CURVATURE)
 
     def _stored(self, contrasts: Array) -> Array:
         return contrasts[..., self._place] * self._scale + contrasts[..., :1] * self._shift
@@ -153,20 +241,26 @@ class ArrowFactor:
         theta[..., 0] += slopes @ self._shift
         return theta
 
+    def _tail(self, values: Array) -> Array:
+        return np.ascontiguousarray(values[..., self._size :].reshape(-1, len(self._pivots)))
+
     def _forward(self, right: Array) -> Array:
         """L^-1 times each row."""
-        core, tail = right[..., : self._size].copy(), right[..., self._size :]
-        core[..., : self._border.shape[1]] -= tail @ self._border
-        return np.concatenate([core @ self._core_root.T, tail / np.sqrt(self._diagonal)], axis=-1)
+        core = right[..., : self._size].reshape(-1, self._size).copy()
+        tail = _toward_roots(*self._tree, self._tail(right))
+        core[:, : len(self._border)] -= tail @ self._border.T
+        return np.hstack([core @ self._core_root.T, tail / np.sqrt(self._pivots)]).reshape(right.shape)
 
     def _backward(self, white: Array) -> Array:
         """L'^-1 times each row."""
-        core = white[..., : self._size] @ self._core_root
-        tail = white[..., self._size :] / np.sqrt(self._diagonal) - core[..., : self._border.shape[1]] @ self._border.T
-        return np.concatenate([core, tail], axis=-1)
+        core = white[..., : self._size].reshape(-1, self._size) @ self._core_root
+        tail = self._tail(white) / np.sqrt(self._pivots) - core[:, : len(self._border)] @ self._border
+        return np.hstack([core, _toward_leaves(*self._tree, tail)[0]]).reshape(white.shape)
 
     def _shrunk(self, white: Array) -> Array:
         """The inverse root of the middle factor, times each row."""
+        if not self._stretch.size:
+            return white
         return white + (white @ self._axes.T * (self._stretch**-0.5 - 1)) @ self._axes
 
     def whiten(self, contrasts: Array) -> Array:
@@ -202,11 +296,15 @@ class ArrowFactor:
         return x
 
     @cached_property
-    def _inverse_arrow(self) -> tuple[Array, Array, Array]:
-        """The entries of the inverse of L L' that lie on the arrow, as its core, border and diagonal."""
-        core, width = self._core_root.T @ self._core_root, self._border.shape[1]
-        border = -self._border @ core[:width, :width]
-        return core, border, 1 / self._diagonal - np.einsum("tc,tc->t", border, self._border)
+    def _inverse_arrow(self) -> tuple[Array, Array, Array, Array]:
+        """The inverse of L L' on the arrow: its core, border and diagonal, and each level's part in a row's variance."""
+        core, width = self._core_root.T @ self._core_root, len(self._border)
+        slopes, slopes_above = _toward_leaves(*self._tree, self._border)
+        border = -core[:width, :width] @ slopes
+        multiples, above = self._tree[1], _variances_above(*self._tree, self._pivots)
+        diagonal = 1 / self._pivots + multiples**2 * above - np.einsum("ct,ct->t", border, slopes)
+        with_above = -multiples * above - np.einsum("ct,ct->t", border, slopes_above)
+        return core, border.T, diagonal, diagonal + 2 * with_above
 
     @cached_property
     def _pieces(self) -> list[tuple[float, Array]]:
@@ -215,15 +313,31 @@ class ArrowFactor:
 
     @cached_property
     def variances(self) -> Array:
-        core, _, diagonal = self._inverse_arrow
+        core, _, diagonal, _ = self._inverse_arrow
         out = np.empty(self._place.size)
         out[self._place] = np.append(core.diagonal(), diagonal) * self._scale**2
         out[0] = (self._forward(self._stored(np.eye(1, out.size))) ** 2).sum()
         return sum((weight * vector**2 for weight, vector in self._pieces), out)
 
+    def share_corrections(self, probes: int) -> Array:
+        """For each term, the c by which s + c s (1 - s) mends the sum over its category of s, the share of the prior's
+        variance that is left. It is large if the factor is not exact and one category nearly lies within another.
+
+        The true sum is a trace, which is estimated from random signs (Hutchinson, 1989).
+        """
+        design, precision = self._hessian.design, self._hessian.precision.diagonal
+        right = np.random.default_rng(0).choice([-1.0, 1.0], (probes, precision.size)) * np.sqrt(precision)
+        excess = (right * (self.solve(right, rough=True) - self.draws(self.whiten(right)))).mean(axis=0)
+        shares, sparse, widths = precision * self.variances, self._place[self._size :], np.diff(design.runs)
+        wanted, room = np.add.reduceat(np.array([excess, shares * (1 - shares)])[:, sparse], design.runs[:-1], axis=1)
+        corrections = np.zeros(precision.size)
+        corrections[sparse] = np.repeat((widths >= _LEAST_PROBED) * wanted / np.maximum(room, _TINY), widths)
+        return corrections
+
     def row_variances(self, design: Design) -> Array:
         """Of the design that the Hessian came from."""
-        (core, border, diagonal), dense = self._inverse_arrow, design.dense_columns + 1
+        core, border, _, diagonal = self._inverse_arrow
+        dense = design.dense_columns + 1
         if not self.exact:  # the pass does not centre the sparse columns, so its intercept takes in their variance
             centre, core = self._centre[dense:], core.copy()
             core[0, 0] += centre**2 @ diagonal

@@ -7,18 +7,19 @@ It is expanded again whenever the mode has moved far enough to change its curvat
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from logitlab.core.arrow import Arrow, ArrowFactor
+from logitlab.core.arrow import Arrow
 from logitlab.core.compiled import Array
 from logitlab.core.factor import Factor, factorise
 from logitlab.core.objective import Hessian, penalised
 from logitlab.core.precision import Precision
+from logitlab.core.priors import grouping
 from logitlab.core.priors.ascent import ascend, leap
 from logitlab.core.priors.density import central_interval
-from logitlab.core.priors.grouping import tilt_at, tilted
 from logitlab.core.priors.hierarchy import Hierarchy
 from logitlab.core.priors.roles import roles_of
 from logitlab.core.priors.span import Span, has_span
@@ -28,7 +29,11 @@ from logitlab.core.solvers import newton, pilot
 _MOST_ROUNDS, _MOST_STEPS = 40, 60
 _ROUGH = 0.05  # a Newton decrement from which the quadratic's own step finishes the job
 _SETTLED = 1e-4  # and one that leaves a hundredth of a standard error
-_MANY_LEVELS = 1000  # from which categories are taken as independent. Groups are not, as they are often nested
+_GROUP_STEP = 0.5  # in log SD: how far a group's is trusted to move on one expansion
+_SECANT_RATES = 0.3, 8.0
+_ROUGH_ROUNDS = 6  # after which the data say so little of a group's SD that a rough mode hides it
+_PROBES = 3
+_NORMAL_BELOW = 0.1  # a standard error of a log SD, under which its posterior is taken as normal
 _MANY_ROWS = 50_000  # from which the solver's working Hessian is close enough to learn scales from
 
 
@@ -55,11 +60,14 @@ class _View(NamedTuple):
     shares: Array  # how far the data, and not the prior, determine it
 
 
-def _prior_shares(problem: Problem, hierarchy: Hierarchy, precision: Precision | Array, factor: Factor) -> Array:
+def _prior_shares(
+    problem: Problem, hierarchy: Hierarchy, precision: Precision | Array, factor: Factor, corrections: Array | float
+) -> Array:
     """Each effect's posterior variance over its prior's. A pooled block's are right only in their sum."""
     if not isinstance(precision, Precision):
         return hierarchy.by_effect(problem, factor.solve(np.eye(problem.size)), precision)
     shares = precision.diagonal * factor.variances
+    shares += shares * (1 - shares) * corrections
     if precision.weights.size:
         pieces = precision.weights * (factor.whiten(precision.vectors) ** 2).sum(axis=1)
         for block, piece in zip(hierarchy.pooled, pieces):
@@ -70,12 +78,20 @@ def _prior_shares(problem: Problem, hierarchy: Hierarchy, precision: Precision |
 
 @dataclass(frozen=True, eq=False)
 class _Quadratic:
+    """The likelihood, expanded about the mode under the scales `eta`."""
+
     problem: Problem
     hierarchy: Hierarchy
+    eta: Array
     theta: Array
     gradient: Array
     hessian: Hessian
-    skew: Array | float = 0.0  # of the group intercepts
+    group_squares: Array | float = 0.0
+
+    @cached_property
+    def _corrections(self) -> Array:
+        factor = (self.hessian + self.hierarchy.precision(self.problem, self.eta)).quick_factor()
+        return factor.share_corrections(_PROBES if "group_sd" in self.hierarchy.places else 1)
 
     def under(self, eta: Array) -> _View:
         problem, hierarchy = self.problem, self.hierarchy
@@ -83,16 +99,17 @@ class _Quadratic:
         precision = of_slopes = hierarchy.precision_at(problem, sds)
         if np.isfinite(sds[0]):
             of_slopes = hierarchy.precision_at(problem, np.append(np.inf, sds[1:]))
-        hessian, gradient = self.hessian + precision, self.gradient + precision @ (self.theta - centre)
-        factor: Factor
-        if isinstance(hessian, Arrow) and problem.size > _MANY_LEVELS and not roles_of(problem).level.any():
-            factor = ArrowFactor(hessian, exact=False)
+        hessian = self.hessian + precision
+        gradient = self.gradient + precision @ (self.theta - centre)
+        factor: Factor = hessian.quick_factor() if isinstance(hessian, Arrow) else factorise(hessian)
+        if factor.exact:
+            theta, corrections = self.theta + factor.solve(-gradient), 0.0
         else:
-            factor = factorise(hessian)
-        theta = self.theta + (factor.solve(-gradient) if factor.exact else hessian.step(gradient))
+            theta, corrections = self.theta + hessian.step(gradient), self._corrections
         gap = theta - centre
-        shares = problem.classes - 1 - _prior_shares(problem, hierarchy, of_slopes, factor)
-        return _View(theta, hierarchy.by_effect(problem, gap - 2 * self.skew, of_slopes @ gap), np.maximum(shares, 0))
+        squares = hierarchy.by_effect(problem, gap, of_slopes @ gap) + self.group_squares
+        shares = problem.classes - 1 - _prior_shares(problem, hierarchy, of_slopes, factor, corrections)
+        return _View(theta, squares, np.maximum(shares, 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,19 +133,27 @@ class _Spanned:
         return _View(span.widened(found), squares, np.maximum(shares, 0))
 
 
-def _expanded(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array, working: Array | None) -> _Quadratic:
+def _rough_mode(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array) -> Array:
+    objective = penalised(problem.compact, hierarchy.precision(problem, eta), hierarchy.centre(problem))
+    # Until a far row is pushed out of the way, it hides how much the others have to gain.
+    tolerance = _ROUGH * (1 + roles_of(problem).level.sum()) / hierarchy.widening**2
+    return newton.minimise(objective, theta, value_tolerance=tolerance).theta
+
+
+def _expanded(
+    problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array, working: Array | None = None, rough: float = _ROUGH
+) -> _Quadratic:
     """About the mode under these scales, roughly found from theta. A `working` Hessian spares an exact one."""
-    precision, centre = hierarchy.precision(problem, eta), hierarchy.centre(problem)
-    objective = penalised(problem.compact, precision, centre)
     if working is not None:
+        precision, centre = hierarchy.precision(problem, eta), hierarchy.centre(problem)
+        objective = penalised(problem.compact, precision, centre)
         found = newton.minimise(objective, theta, working + precision, value_tolerance=problem.size)
         gradient = found.path[-1][2] - precision @ (found.theta - centre)
-        return _Quadratic(problem, hierarchy, found.theta, gradient, found.hessian - np.asarray(precision))
-    sds = hierarchy.sds(eta)
-    theta = newton.minimise(tilted(objective, tilt_at(problem, theta, sds)), theta, value_tolerance=_ROUGH).theta
-    tilt = tilt_at(problem, theta, sds)
-    _, gradient, hessian = tilted(problem.compact, tilt)(theta, True)
-    return _Quadratic(problem, hierarchy, theta, gradient, hessian, 0.0 if tilt is None else tilt.skew)
+        return _Quadratic(problem, hierarchy, eta, found.theta, gradient, found.hessian - np.asarray(precision))
+    if grouping.has_groups(problem):
+        return _Quadratic(problem, hierarchy, eta, *grouping.marginal(problem, hierarchy, eta, theta, rough))
+    theta = _rough_mode(problem, hierarchy, eta, theta)
+    return _Quadratic(problem, hierarchy, eta, theta, *problem.compact(theta, True)[1:])
 
 
 def _by_log_scale(model: _Quadratic | _Spanned, eta: Array, jointly: bool = False) -> tuple[Array, Array, Array]:
@@ -141,30 +166,47 @@ def _by_log_scale(model: _Quadratic | _Spanned, eta: Array, jointly: bool = Fals
     return theta, squares * response, shares * response
 
 
-def _climbed(model: _Quadratic | _Spanned, eta: Array, jointly: bool, enough: float) -> tuple[Array, Array]:
-    """The best eta, and the mode there."""
+def _climbed(
+    model: _Quadratic | _Spanned, eta: Array, jointly: bool, enough: float, room: Array | float = np.inf
+) -> tuple[Array, Array]:
+    """The best eta, and the mode there. It stops early where a scale has moved by its `room`."""
     index, laws = model.hierarchy.index, model.hierarchy.packed_laws
+    lowest, highest = eta - room, eta + room
     rate, last = 1.0, np.zeros(eta.size)
     for _ in range(_MOST_STEPS):
         theta, squares, shares = _by_log_scale(model, eta, jointly)
         slope, step = ascend(index, laws, eta, squares, shares)
         if slope @ step < enough:
-            rate, last = 1.0, leap(index, laws, eta, squares, shares)
-            if not last.any():
+            jump = leap(index, laws, eta, squares, shares)
+            if not jump.any():
                 break
-            eta, last = eta + last, np.zeros(eta.size)
+            eta = eta + jump
+            rate, last = 1.0, np.zeros(eta.size)
             continue
         if slope @ last < -0.5 * abs(slope @ step):  # the last step went well past the top
             rate /= 2
         last = rate * step
         eta = eta + last
+        if ((eta < lowest) | (eta > highest)).any():
+            return np.clip(eta, lowest, highest), theta
     return eta, theta
 
 
 def best_scales(problem: Problem, hierarchy: Hierarchy, eta: Array, hessian: Hessian, linear: Array) -> Array:
     """From eta, the best under the log-likelihood linear'theta - theta' hessian theta / 2."""
-    model = _Quadratic(problem, hierarchy, np.zeros(problem.size), -linear, hessian)
+    model = _Quadratic(problem, hierarchy, eta, np.zeros(problem.size), -linear, hessian)
     return _climbed(model, eta, False, _STATISTICAL.gain)[0] if eta.size else eta
+
+
+def _largest_move(problem: Problem, hierarchy: Hierarchy, change: Array) -> float:
+    """Of the log-odds: for an SD of a number, a step of a dummy, or the unit of a product."""
+    roles, (terms, _, inverse) = roles_of(problem), hierarchy.mixing
+    change = change.reshape(problem.classes - 1, -1)
+    slopes = change / np.append(1.0, problem.design.scale)
+    moves = np.where(roles.dummy, slopes, change)
+    if terms.size:
+        moves[:, terms] = slopes[:, terms] @ inverse.T / hierarchy.unit[terms]
+    return np.abs(moves[:, ~roles.level]).max()
 
 
 def _is_large(problem: Problem) -> bool:
@@ -178,15 +220,25 @@ def _learnt(problem: Problem, hierarchy: Hierarchy, tolerance: _Tolerance) -> tu
     eta, jointly = hierarchy.start, tolerance is _JOINT
     if has_span(problem, hierarchy):
         return *_climbed(_Spanned(problem, hierarchy), eta, jointly, tolerance.gain), None
-    design, roles = problem.design, roles_of(problem)
     theta, working = pilot.warm_start(problem) if _is_large(problem) else (problem.base_rate(), None)
-    reach = np.tile(np.where(roles.dummy, 1 / np.append(1.0, design.scale), 1.0), problem.classes - 1)
-    for _ in range(_MOST_ROUNDS):
-        model = _expanded(problem, hierarchy, eta, theta, working)
-        before, (eta, theta) = eta, _climbed(model, eta, jointly, tolerance.gain)
+    if grouping.has_groups(problem):
+        theta = _rough_mode(problem, hierarchy, eta, theta)
+    groups = hierarchy.places.get("group_sd", slice(0))
+    room = np.full(eta.size, np.inf)
+    room[groups] = _GROUP_STEP
+    rates, last_step, last_move = 1.0, np.zeros(eta.size)[groups], np.zeros(eta.size)[groups]
+    for done in range(_MOST_ROUNDS):
+        model = _expanded(problem, hierarchy, eta, theta, working, _ROUGH if done < _ROUGH_ROUNDS else _SETTLED)
+        eta, theta = _climbed(model, eta, jointly, tolerance.gain / np.max(rates, initial=1), room)
         working = None if working is None else model.hessian
-        settled = eta is before or not roles.level.any()  # the groups' tilt depends on their SD
-        if settled and np.abs(reach * (theta - model.theta)).max() < tolerance.move:
+        step = (eta - model.eta)[groups]
+        if step.any():  # the correction lags behind a group's SD, so the secant method sets how far that moves
+            fall = last_step - step
+            secant = np.divide(last_move, fall, out=np.full(step.size, np.inf), where=last_move * fall > 0)
+            rates = np.where(last_move == 0, 1.0, np.clip(secant, *_SECANT_RATES))
+            last_step, last_move = step, np.clip(rates * step, -_GROUP_STEP, _GROUP_STEP)
+            eta[groups] = model.eta[groups] + last_move
+        elif _largest_move(problem, hierarchy, theta - model.theta) < tolerance.move:
             break
     return eta, theta, model.hessian if isinstance(model.hessian, np.ndarray) else None
 
@@ -227,27 +279,42 @@ def rough_mode(problem: Problem, hierarchy: Hierarchy) -> tuple[Array, Array]:
 
 def marginal_mode(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array) -> Array:
     """From the joint mode, that of the coefficients with the group intercepts integrated out, and theirs given it."""
-    if not roles_of(problem).level.any():
+    if not grouping.has_groups(problem):
         return theta
-    objective = penalised(problem.compact, hierarchy.precision(problem, eta), hierarchy.centre(problem))
-    for _ in range(_MOST_ROUNDS):
-        tilt = tilt_at(problem, theta, hierarchy.sds(eta))
-        found = newton.minimise(tilted(objective, tilt), theta, value_tolerance=_SETTLED)
-        theta = found.theta
-        if len(found.path) == 1:
-            break
-    return theta
+    return grouping.marginal(problem, hierarchy, eta, theta, _SETTLED).theta
 
 
 def scale_interval(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array, scale: int) -> Array:
-    """The 95% limits of one scale, with the others held."""
-    direction = np.eye(1, eta.size, scale)[0]
+    name = next(name for name, place in hierarchy.scales_named("group_sd").items() if place == scale)
+    return np.array(group_sds(problem, hierarchy, eta, theta)[name][1:])
 
-    def slope(change: float) -> float:
-        moved = eta + change * direction
-        _, squares, shares = _by_log_scale(_expanded(problem, hierarchy, moved, theta, None), moved)
-        return ascend(hierarchy.index, hierarchy.packed_laws, moved, squares, shares)[0][scale]
 
-    shares = _expanded(problem, hierarchy, eta, theta, None).under(eta).shares[(hierarchy.index == scale).any(axis=0)]
-    guess = (1 + 2 * shares @ shares) ** -0.5
-    return np.exp(eta[scale] + central_interval(slope, guess))
+def group_sds(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array) -> dict[str, tuple[float, ...]]:
+    """Each grouping's SD with its 95% limits, which allow for the other groupings' SDs. Theta is the marginal mode."""
+    groups = hierarchy.scales_named("group_sd")
+    if not groups:
+        return {}
+    places, start = list(groups.values()), _expanded(problem, hierarchy, eta, theta)
+
+    def slopes(place: int, change: float, rough: float = _ROUGH) -> Array:
+        moved = eta + change * (np.arange(eta.size) == place)
+        near = start.under(moved).theta if abs(change) < _GROUP_STEP else theta
+        _, squares, shares = _by_log_scale(_expanded(problem, hierarchy, moved, near, None, rough), moved)
+        return ascend(hierarchy.index, hierarchy.packed_laws, moved, squares, shares)[0]
+
+    def followed(place: int, guess: float) -> Array:
+        return central_interval(lambda change: slopes(place, change, _SETTLED)[place], guess)
+
+    shares = start.under(eta).shares
+    guesses = [(1 + 2 * (shares**2 * (hierarchy.index == place)).sum()) ** -0.5 for place in places]
+    rises = [(slopes(place, -step) - slopes(place, step)) / (2 * step) for place, step in zip(places, guesses)]
+    curvature = np.array(rises)[:, places]
+    curvature = (curvature + curvature.T) / 2
+    widenings = np.ones(len(places))
+    if np.linalg.eigvalsh(curvature)[0] > 0:
+        widenings = np.sqrt(np.linalg.inv(curvature).diagonal() * curvature.diagonal())
+    found = {}
+    for name, place, guess, own, widening in zip(groups, places, guesses, curvature.diagonal(), widenings):
+        limits = np.array([-Z95, Z95]) / np.sqrt(own) if own > _NORMAL_BELOW**-2 else followed(place, guess)
+        found[name] = tuple(np.exp(eta[place] + widening * np.append(0.0, limits)).tolist())
+    return found

@@ -1,52 +1,183 @@
 """What integrating out the group intercepts adds to the joint mode.
 
 With few rows in a group, its intercept's posterior is skewed, and the joint mode has slopes and a group SD that are too
-small. Laplace's approximation mends that by half the log-determinant of the intercepts' curvature.
+small. Each intercept is therefore integrated by adaptive Gauss-Hermite quadrature (Liu and Pierce, 1994), while those
+nested in it follow their modes and the others stay fixed.
+
+Laplace's approximation is not enough: on one-row groups with rare events it sends the SD to infinity.
 """
 
-from functools import partial
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from logitlab.core import likelihood
-from logitlab.core.compiled import Array
-from logitlab.core.objective import Objective, Point
+from logitlab.core.columns import select
+from logitlab.core.compiled import Array, frozen, jit_sums, or_absent
+from logitlab.core.layout import Block
+from logitlab.core.objective import Hessian
+from logitlab.core.priors.hierarchy import Hierarchy
 from logitlab.core.priors.roles import roles_of
 from logitlab.core.problem import Problem
+from logitlab.core.shared import shared
+from logitlab.core.solvers import newton
+
+_NESTED = 0.75  # of the rows must agree with one outer level for each inner one
+_NODES_PER_VARIANCE, _MOST_NODES = 4, 60  # the wider an intercept's posterior, the further it is from a normal
+_MOST_STEPS = 40
+_LONGEST_STEP = 2.0  # of an intercept, in log-odds
+_LARGE = 1e100  # a running product is moved into its logarithm before it can overflow
 
 
-class Tilt(NamedTuple):
-    """Near one theta."""
-
-    gradient: Array  # of that half log-determinant, as the coefficients move and the intercepts follow their modes
-    skew: Array  # each intercept's mode less its mean, as a move of theta
-
-
-def _tilted(objective: Objective, gradient: Array, theta: Array, with_hessian: bool) -> Point:
-    point = objective(theta, with_hessian)
-    return Point(point.value + float(gradient @ theta), point.gradient + gradient, point.hessian)
+class Marginal(NamedTuple):
+    theta: Array
+    gradient: Array  # of the likelihood, with what integrating adds to it
+    hessian: Hessian  # of the likelihood
+    squares: Array  # what integrating adds to each intercept's expected square over its prior variance
 
 
-def tilted(objective: Objective, tilt: Tilt | None) -> Objective:
-    return objective if tilt is None else partial(_tilted, objective, tilt.gradient)
+class _Nest(NamedTuple):
+    """Groupings of which each lies within the next."""
+
+    cells: Array  # each row's level of the first
+    terms: list[slice]
+    levels: list[Array]  # each cell's level of each
 
 
-def tilt_at(problem: Problem, theta: Array, sds: Array) -> Tilt | None:
-    """None without groups. Each intercept's curvature is taken with all the others held."""
-    design, level = problem.design, roles_of(problem).level
-    if problem.classes > 2 or not level.any():
-        return None
+def _levels(problem: Problem, block: Block) -> Array:
+    columns = select(problem.design.X, np.arange(block.start, block.stop) - 1)
+    if isinstance(columns, np.ndarray):
+        return columns.argmax(axis=1)
+    return np.maximum(next(part for part in columns.parts if part.shape[1]).codes, 0).astype(np.intp)
 
-    def by_level(sums: Array) -> Array:
-        return np.append(0.0, sums[1:] * design.scale + sums[0] * design.centre)[level]
 
-    z, variances, moves = problem.log_odds(theta), np.zeros(design.terms), np.zeros(design.terms)
-    curvatures = problem.w * likelihood.curvature(z)
-    variances[level] = 1 / (np.maximum(by_level(design.transposed(curvatures)), 0) + sds[level] ** -2)
-    pulls = curvatures * (0.5 - likelihood.risk(z)) * design.times(design.from_user(variances))
-    moves[level] = variances[level] * by_level(design.transposed(pulls))
-    skew = design.from_user(moves)
-    gradient = design.transposed(pulls - curvatures * design.times(skew))
-    gradient[level] -= moves[level] / (sds[level] ** 2 * design.scale[level[1:]])
-    return Tilt(gradient, skew)
+@shared
+def _nests(problem: Problem) -> list[_Nest]:
+    blocks = problem.layout.blocks if problem.layout and problem.classes == 2 else ()
+    nests: list[_Nest] = []
+    for block in sorted((block for block in blocks if block.kind == "group"), key=lambda one: one.start - one.stop):
+        levels = _levels(problem, block)
+        for nest in nests:
+            inner, outer = nest.levels[-1], np.zeros(len(nest.levels[0]), np.intp)
+            outer[inner[nest.cells]] = levels
+            if np.mean(outer[inner[nest.cells]] == levels) > _NESTED:
+                nest.terms.append(block.terms)
+                nest.levels.append(outer[inner])
+                break
+        else:
+            nests.append(_Nest(levels, [block.terms], [np.arange(block.stop - block.start)]))
+    return nests
+
+
+@cache
+def _rule(nodes: int) -> tuple[Array, Array]:
+    """Nodes, and the log of each one's weight over the standard normal density there."""
+    points, weights = np.polynomial.hermite_e.hermegauss(nodes)
+    return points, np.log(weights) + points**2 / 2
+
+
+@jit_sums
+def _partitions(cells: Array, levels: Array, risks: Array, weights: Array, odds: Array, log_chances: Array) -> Array:
+    """For each level and node, the factor by which its rows' product of 1 + e^z rises when a cell's odds are multiplied
+    by `odds`. That spares a logarithm for each row. What a float cannot hold is taken off `log_chances` instead."""
+    nodes = odds.shape[1]
+    products = np.ones(log_chances.shape)
+    for i in range(cells.size):
+        cell, risk = cells[i], risks[i]
+        level = levels[cell]
+        for node in range(nodes):
+            factor = 1 - risk + risk * odds[cell, node]
+            if weights.size:
+                log_chances[level, node] -= weights[i] * np.log(factor)
+            else:
+                products[level, node] *= factor
+        if products[level, 0] < 1 / _LARGE or products[level, -1] > _LARGE:
+            for node in range(nodes):
+                log_chances[level, node] -= np.log(products[level, node])
+                products[level, node] = 1.0
+    return products
+
+
+@jit_sums
+def _add_changes_in_risk(cells: Array, levels: Array, risks: Array, odds: Array, chances: Array, out: Array) -> None:
+    for i in range(cells.size):
+        cell, risk, mean = cells[i], risks[i], 0.0
+        level = levels[cell]
+        for node in range(odds.shape[1]):
+            mean += chances[level, node] * odds[cell, node] / (1 - risk + risk * odds[cell, node])
+        out[i] += risk * (mean - 1)
+
+
+def _integrate(
+    nest: _Nest, problem: Problem, risks: Array, theta: Array, sds: Array, out: Array, changes: Array
+) -> None:
+    """Add to the rows of `out` the prior's part of the gradient and the `squares`, and to `changes` that in each row's mean risk."""
+    size, scale = len(nest.levels[0]), np.append(1.0, problem.design.scale)
+    events = np.bincount(nest.cells, problem.w * risks, size)
+    curvatures = np.bincount(nest.cells, problem.w * risks * (1 - risks), size)
+    responses: list[Array] = []  # of each grouping's intercept in each cell, to a move of the one being integrated
+    for terms, levels in zip(nest.terms, nest.levels):
+        responses.append(np.ones(size))
+        response, count = sum(responses), terms.stop - terms.start
+        information = np.bincount(levels, curvatures * response, count)
+        variances = 1 / (information + sds[terms.start] ** -2)
+        errors = np.sqrt(variances)
+        nodes, log_weights = _rule(min(3 + int(_NODES_PER_VARIANCE * variances.max()), _MOST_NODES))
+        of_prior = 1 - variances * np.bincount(levels, curvatures * response**2, count)
+        slopes = errors * np.bincount(levels, events * response, count)
+        log_chances = np.column_stack([slopes, of_prior]) @ np.array([nodes, -(nodes**2) / 2]) + log_weights
+        odds = np.exp(np.outer(errors[levels] * response, nodes))
+        products = _partitions(nest.cells, levels, risks, or_absent(problem.weights), odds, log_chances)
+        chances = np.exp(log_chances - np.log(products))
+        chances /= (chances @ np.ones(len(nodes)))[:, None]
+        _add_changes_in_risk(nest.cells, levels, risks, odds, chances, changes)
+        mean, excess = (errors * (chances @ nodes))[levels], (variances * (chances @ nodes**2 - 1))[levels]
+        for moved, own, follows in zip(nest.terms, nest.levels, responses):
+            places, precision = moved.start + own, sds[moved.start] ** -2
+            shift = precision * follows * mean / scale[places]
+            out[0, places] += shift
+            out[1, places] += 2 * theta[places] * shift + precision * follows**2 * excess
+        shares = (information * variances)[levels]
+        responses = [*(follows * (1 - shares) for follows in responses[:-1]), -shares]
+
+
+def has_groups(problem: Problem) -> bool:
+    """Whether there are any to integrate out. Under the softmax they stay at their joint mode."""
+    return bool(_nests(problem))
+
+
+def _marginal_at(problem: Problem, theta: Array, sds: Array) -> Marginal:
+    _, gradient, hessian = problem.compact(theta, True)
+    risks = likelihood.risk(problem.log_odds(theta))
+    parts, changes = np.zeros((2, problem.size)), np.zeros(problem.rows)
+    for nest in _nests(problem):
+        _integrate(nest, problem, risks, theta, sds, parts, changes)
+    added = parts[0] + problem.design.transposed(frozen(problem.w * changes))
+    return Marginal(theta, gradient + added, hessian, parts[1])
+
+
+def marginal(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array, tolerance: float) -> Marginal:
+    """From near it, the mode of the coefficients with the intercepts integrated out, and of the intercepts given that.
+
+    Newton's steps use the joint posterior's Hessian. With rare events that is too flat, so a step that has gone well
+    past the lowest point is cut back by the secant method.
+    """
+    sds, centre, level = hierarchy.sds(eta), hierarchy.centre(problem), roles_of(problem).level
+    precision, scale = hierarchy.precision_at(problem, sds), problem.design.scale[level[1:]]
+    step, promised = np.zeros(theta.size), 0.0
+    for _ in range(_MOST_STEPS):
+        found = _marginal_at(problem, theta, sds)
+        gradient = found.gradient + precision @ (theta - centre)
+        rise = gradient @ step
+        if rise > promised / 2:
+            kept = promised / (promised + rise)
+            theta = theta - (1 - kept) * step
+            step, promised = kept * step, kept * promised
+            continue
+        step = newton.newton_step(theta, gradient, found.hessian + precision)
+        if -gradient @ step < tolerance:
+            break
+        step /= max(np.abs(step[level] / scale).max() / _LONGEST_STEP, 1)
+        theta, promised = theta + step, -gradient @ step
+    return found

@@ -61,6 +61,7 @@ class Hierarchy:
     mixing: Mixing = field(
         default_factory=Mixing
     )  # of products and their lower terms, none of which is also in `pooled`
+    widening: float = 1.0  # the most by which a clear effect has widened a unit
 
     @cached_property
     def places(self) -> dict[str, slice]:

@@ -47,9 +47,13 @@ def weak_sds(problem: Problem) -> Array:
     return WEAK_SD / np.where(roles.dummy, 1.0, roles.spread)
 
 
-def weak_hierarchy(problem: Problem) -> Hierarchy:
-    """A fixed prior on the learnt one's effects that barely shrinks any. SDs of groups and bends are still learnt."""
-    learnt = Prior("learn", "numbers", None).on(problem)
+def weak_hierarchy(problem: Problem, prior: "Prior | None" = None) -> Hierarchy:
+    """A fixed prior on the learnt one's effects that barely shrinks any. SDs of groups and bends are still learnt.
+
+    Whatever `prior` sets for the intercept or for named terms stays.
+    """
+    prior = prior or Prior("learn", "numbers", None)
+    learnt = replace(prior, sd="learn", family="normal", df=None).on(problem)
     scales = tuple(one for one in learnt.scales if one.name in ("bend_sd", "group_sd"))
     unit = np.where(np.isfinite(learnt.slab), learnt.slab, learnt.unit)
     return replace(learnt, unit=unit, slab=np.full(len(unit), np.inf), scales=scales)

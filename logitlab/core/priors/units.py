@@ -173,4 +173,4 @@ def widened_for_clear_effects(problem: Problem, hierarchy: Hierarchy) -> Hierarc
     root = linear.inverse_root(hessian)
     clear = _clear_part(theta - root @ gradient @ root, root, precision)
     factors = np.where(free, np.sqrt(np.maximum(sizes(clear), 1))[owner], 1.0)
-    return replace(hierarchy, unit=hierarchy.unit * factors, slab=hierarchy.slab * factors)
+    return replace(hierarchy, unit=hierarchy.unit * factors, slab=hierarchy.slab * factors, widening=factors.max())
