@@ -9,6 +9,7 @@ import pytest
 from formulaic import model_matrix
 from hypothesis import given
 from hypothesis import strategies as st
+from logitlab.data.migration import from_version_1
 from scipy.special import expit
 
 import logitlab
@@ -17,7 +18,6 @@ from logitlab.core.columns import Columns, Indexed
 from logitlab.data import levels, splines
 from logitlab.data.encoding import Encoding, prepare
 from logitlab.data.frames import from_frame
-from logitlab.data.migration import from_version_1
 from logitlab.data.tables import load_table
 from logitlab.settings import group_defaults
 

@@ -1,12 +1,11 @@
 """Priors that are given, tuned or learnt, under map; and the sampler behind adaptive."""
 
-import json
 import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import REFERENCE, needs_reference
+from reference import answer
 from scipy import optimize, stats
 from scipy.special import expit, log_expit
 from sklearn.linear_model import LogisticRegression
@@ -215,10 +214,9 @@ def test_the_finding_states_the_prior_in_the_users_units():
     assert "treated is normal with mean -0.2 and SD 0.35: 95% on odds ratios of 0.412 to 1.63" in model.finding
 
 
-@needs_reference
 def test_group_intercepts_agree_with_glmer():
-    known = json.loads((REFERENCE / "groups_contraception.json").read_text())
-    model = logitlab.fit(pd.read_csv(REFERENCE / known["file"]), known["formula"], prior_sd=100)
+    known, path = answer("groups_contraception")
+    model = logitlab.fit(pd.read_csv(path), known["formula"], prior_sd=100)
     table, group, wanted = model.coefficients.loc[known["terms"]], model.groups["district"], known["agq25"]
     assert (np.abs(table.estimate - wanted["coef"]) < 0.1 * table.se).all()
     assert table.se.to_numpy() == pytest.approx(wanted["se"], rel=0.03)
@@ -259,7 +257,7 @@ def test_a_curve_follows_the_data_and_is_flat_beyond_them(formula, strategy, str
     "x", [np.random.default_rng(0).lognormal(0, 3, 200), np.resize([1.0, 2, 3], 99), np.append(np.zeros(195), range(5))]
 )
 def test_bends_are_uncorrelated_with_the_line(x):
-    basis = curves.basis(json.loads(json.dumps(curves.learn(x))), x)
+    basis = curves.basis(curves.learn(x), x)
     assert basis[:, 0] == pytest.approx(x)
     assert basis.shape[1] > 1
     assert (x - x.mean()) / x.std() @ basis[:, 1:] == pytest.approx(0, abs=1e-6)

@@ -297,7 +297,7 @@ class ArrowFactor:
 
     @cached_property
     def _inverse_arrow(self) -> tuple[Array, Array, Array, Array]:
-        """The inverse of L L' on the arrow: its core, border and diagonal, and each level's part in a row's variance."""
+        """The inverse of L L' on the arrow's core, border and diagonal, and each level's part in a row's variance."""
         core, width = self._core_root.T @ self._core_root, len(self._border)
         slopes, slopes_above = _toward_leaves(*self._tree, self._border)
         border = -core[:width, :width] @ slopes

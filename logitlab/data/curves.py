@@ -6,11 +6,10 @@ shorter and lower waves, so that one prior SD serves them all. On the training r
 the line, which makes the line's coefficient the overall trend. Beyond the training range the curve is flat.
 """
 
-from typing import TypedDict
-
 import numpy as np
 
 from logitlab.core.compiled import Array, frozen, jit, jit_sums
+from logitlab.store.records import Record
 
 _FEWEST_WAVES, _MOST_WAVES = 4, 9  # with the bowl
 _BOWL = 1.2  # an SD of about 1, above the longest wave's: real tables bend most in their tails
@@ -19,7 +18,7 @@ _NEAR_TIE = 0.01  # of the median gap between knots: the curve would jump betwee
 _NEGLIGIBLE = 1e-9  # a bend this small is rounding, as when evenly spread values are their own ranks
 
 
-class Curve(TypedDict):
+class Curve(Record):
     knots: list[float]  # increasing, from the least training value to the greatest
     bends: list[list[float]]  # each bend's value at each knot; between knots it is straight
 
@@ -99,12 +98,12 @@ def learn(x: Array, weights: Array | None = None) -> Curve:
         kept[0] = True
         knots, ranks = knots[kept], ranks[kept]
     if len(knots) < 3:
-        return {"knots": knots.tolist(), "bends": []}
+        return Curve(knots.tolist(), [])
     bends = _bends(knots, ranks, min(waves, len(knots) - 2), ordered, shares)
-    return {"knots": knots.tolist(), "bends": bends.tolist()}
+    return Curve(knots.tolist(), bends.tolist())
 
 
 def basis(curve: Curve, x: Array) -> Array:
     """As (rows, 1 + bends): x held within its training range, then the bends. A missing x gives a missing row."""
-    knots = np.array(curve["knots"], np.float64)
-    return _evaluated(knots, np.array(curve["bends"], np.float64).reshape(-1, len(knots)), frozen(x)).T
+    knots = np.array(curve.knots, np.float64)
+    return _evaluated(knots, np.array(curve.bends, np.float64).reshape(-1, len(knots)), frozen(x)).T

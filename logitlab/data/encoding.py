@@ -7,32 +7,37 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 
 from logitlab.core.columns import Columns, Indexed, Table
 from logitlab.core.compiled import Array
 from logitlab.core.layout import Block, Layout
+from logitlab.core.observations import Observations
 from logitlab.core.problem import MAX_SPARSE_TERMS, Problem
 from logitlab.core.shared import shared
-from logitlab.core.softmax import make_problem
-from logitlab.data.dataset import Column, Dataset, Spelling, check_size
-from logitlab.data.expressions import GROUP, Term, alias, columns_in, usage
+from logitlab.data.dataset import Dataset
+from logitlab.data.expressions import GROUP, Term, alias, argument_of, columns_in, function_of, label, tree, usage
 from logitlab.data.factors import Evaluator
 from logitlab.data.terms import Expansion, are_flags, most_columns, side_by_side
 from logitlab.errors import InputError
+from logitlab.store.records import Record, from_json
+from logitlab.tables.columns import Column, Spelling, check_size
 
 NEW_GROUP = -1.0
 MOST_SMOOTHS = 200  # each curve takes several terms, so that more are slow to fit and then pass the limit on terms
 
 
-class Stored(TypedDict):
-    """An encoding as plain JSON values."""
+class _StoredColumn(Record):
+    name: str
+    levels: tuple[str, ...] | None
 
-    columns: list[dict[str, Any]]
+
+class StoredEncoding(Record, kw_only=True):
+    columns: list[_StoredColumn]
     formula: str | None
-    terms: list[str]
+    terms: tuple[str, ...]
     transform_state: Any
     fill: list[float] | None
     indicators: list[int]
@@ -143,7 +148,7 @@ class Encoding:
         indicators = np.isnan(values[:, list(self.indicators)])
         return side_by_side([*fixed.parts(), indicators, *groups.parts()], len(values))
 
-    def _laid_out(self, values: Array, weights: Array | None, training: bool) -> tuple[Encoding, Table]:
+    def _laid_out(self, values: Array, training: Observations | None) -> tuple[Encoding, Table]:
         """With its terms and blocks, and the design of these rows."""
         width, cells = _size(self.columns, self.formula, self.smooth)
         if width > MAX_SPARSE_TERMS:
@@ -154,7 +159,7 @@ class Encoding:
             terms += [column.name for column in self.columns]
             plain = _plain_blocks(self.columns, bytes(are_flags(filled)))
             return replace(self, terms=tuple(terms), blocks=plain), filled
-        rows = Evaluator(self.columns, filled, self.state, weights, training)
+        rows = Evaluator(self.columns, filled, self.state, training)
         fixed, groups = (Expansion(side, rows) for side in self._sides)
         blocks: list[Block] = []
         fixed.describe(terms, blocks)
@@ -165,54 +170,53 @@ class Encoding:
         groups.describe(terms, blocks)
         return replace(self, terms=tuple(terms), blocks=tuple(blocks)), self._joined(fixed, groups, values)
 
-    def dump(self) -> Stored:
-        return {
-            "columns": [
-                {"name": name, "levels": None if levels is None else list(levels)} for name, levels in self.columns
-            ],
-            "formula": self.formula,
-            "terms": list(self.terms),
-            "transform_state": dump_state(self.state),
-            "fill": None if self.fill is None else self.fill.tolist(),
-            "indicators": list(self.indicators),
-            "smooth": self.smooth,
-            "flag_terms": [block.start for block in self.blocks if block.kind == "flag"],
-            "spelling": self.spelling._asdict(),
-        }
+    def held_flat(self, values: Array) -> dict[str, Array]:
+        """By column, the rows that lie beyond the fitted range of its s() or bs(), where the curve is held level."""
+        rows, found = Evaluator(self.columns, self.filled(values), self.state), {}
+        for expression, state in self.state.items():
+            function, x = function_of(tree(expression)), argument_of(expression, ("s", "bs"))
+            if function in ("s", "bs"):
+                ends = state["knots"] if function == "s" else (state["lower_bound"], state["upper_bound"])
+                cells = rows.numbers(tree(x), function)
+                if (beyond := (cells < ends[0]) | (cells > ends[-1])).any():
+                    found[label(x, rows.names)] = beyond
+        return found
+
+    def dump(self) -> StoredEncoding:
+        return StoredEncoding(
+            columns=[_StoredColumn(*column) for column in self.columns],
+            formula=self.formula,
+            terms=self.terms,
+            transform_state=dump_state(self.state),
+            fill=None if self.fill is None else self.fill.tolist(),
+            indicators=list(self.indicators),
+            smooth=self.smooth,
+            flag_terms=[block.start for block in self.blocks if block.kind == "flag"],
+            spelling=self.spelling._asdict(),
+        )
 
     @classmethod
-    def load(cls, saved: Mapping[str, Any]) -> Encoding:
-        """What `dump` gave. If that is damaged, this raises a ValueError, a LookupError or a TypeError."""
-        columns, state = load_columns(saved), load_state(saved["transform_state"])
-        fill = None if saved["fill"] is None else np.array(saved["fill"], np.float64).reshape(len(columns))
-        indicators = tuple(range(len(columns))[j] for j in saved["indicators"])
-        spelling, terms = _load_spelling(saved["spelling"]), tuple(map(str, saved["terms"]))
-        given = cls(columns, saved["formula"], (), deepcopy(state), fill, indicators, bool(saved["smooth"]), spelling)
-        for (name, levels), value in zip(columns, [] if fill is None else fill):
+    def load(cls, content: Mapping[str, Any]) -> Encoding:
+        """What `dump` gave, as JSON. If that is damaged, this raises a ValueError, a LookupError or a TypeError."""
+        saved = from_json(content, StoredEncoding)
+        columns = tuple(Column(column.name, column.levels) for column in saved.columns)
+        fill = None if saved.fill is None else np.array(saved.fill).reshape(len(columns))
+        for (name, levels), value in zip(columns, saved.fill or []):
             if not (np.isfinite(value) if levels is None else NEW_GROUP <= value < len(levels)):
                 raise ValueError(f"what fills the gaps of {name} is not a value of it")
+        indicators = tuple(range(len(columns))[j] for j in saved.indicators)
+        state = load_state(saved.transform_state)
+        spelling = from_json(tuple(Spelling(**saved.spelling)), Spelling)
+        given = cls(columns, saved.formula, (), deepcopy(state), fill, indicators, saved.smooth, spelling)
         unknown = np.array([[np.nan if column.levels is None else 0.0 for column in columns]])
-        encoding = given._laid_out(unknown, None, training=False)[0]
-        if len(encoding.terms) != len(terms) or dump_state(encoding.state) != dump_state(state):
+        encoding = given._laid_out(unknown, None)[0]
+        if len(encoding.terms) != len(saved.terms) or dump_state(encoding.state) != dump_state(state):
             raise ValueError("its columns and knots do not give its terms")
-        flags, blocks = set(saved["flag_terms"]), list(encoding.blocks)
+        flags, blocks = set(saved.flag_terms), list(encoding.blocks)
         for place, block in enumerate(blocks):
             if block.kind in ("flag", "number"):  # which only the training rows could show
                 blocks[place] = block._replace(kind="flag" if block.start in flags else "number")
-        return replace(encoding, terms=terms, blocks=tuple(blocks))
-
-
-def _load_spelling(saved: Mapping[str, Any]) -> Spelling:
-    *lists, decimal = Spelling(**saved)
-    missing_values, percentages, flags = (tuple(map(str, texts)) for texts in lists)
-    return Spelling(missing_values, percentages, flags, decimal if decimal in (".", ",") else None)
-
-
-def load_columns(saved: Mapping[str, Any]) -> tuple[Column, ...]:
-    return tuple(
-        Column(str(column["name"]), None if column["levels"] is None else tuple(map(str, column["levels"])))
-        for column in saved["columns"]
-    )
+        return replace(encoding, terms=saved.terms, blocks=tuple(blocks))
 
 
 def dump_state(value: Any) -> Any:
@@ -287,9 +291,8 @@ def _prepare(data: Dataset, smooth: bool) -> tuple[Encoding, Problem]:
             indicators = [j for j, cells in enumerate(data.values.T) if j not in grouping and np.isnan(cells).any()]
     smooth = smooth and _smoothable(data) <= MOST_SMOOTHS
     blank = Encoding(data.columns, data.formula, (), {}, fill, tuple(indicators), smooth, data.spelling)
-    encoding, X = blank._laid_out(data.values, data.weights, training=True)
+    encoding, X = blank._laid_out(data.values, data.observations)
     if data.formula is not None and not blank._plain:
         _require_finite(data, encoding.terms, X)
     layout = Layout(encoding.terms, encoding.blocks, data.classes)
-    columns = {"weights": data.weights, "offset": data.offset, "groups": data.groups, "counts": data.counts}
-    return encoding, make_problem(X, data.y, len(data.classes), layout=layout, **columns)
+    return encoding, data.problem(X, layout)

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logitlab.core.compiled import Array
+from logitlab.core.observations import Observations
 from logitlab.data import curves, splines
-from logitlab.data.dataset import TRUTH, Column
 from logitlab.data.expressions import (
     C_USAGE,
     COMPARISONS,
@@ -26,6 +26,8 @@ from logitlab.data.expressions import (
     tree,
 )
 from logitlab.errors import InputError, suggestion
+from logitlab.store.records import as_dict
+from logitlab.tables.columns import TRUTH, Column
 
 _MOST_REPEATED_ROWS = 10**7  # up to here, knots are placed as if each count were so many rows
 
@@ -92,8 +94,7 @@ class Evaluator:
     columns: Sequence[Column]
     values: Array
     state: dict[str, Any]
-    weights: Array | None = None
-    training: bool = False
+    training: Observations | None = None  # of the rows, if they are those that a model is fitted to
 
     @cached_property
     def names(self) -> list[str]:
@@ -131,10 +132,10 @@ class Evaluator:
         if isinstance(node, ast.Constant):
             return node.value
         operands = [node.left, node.right] if isinstance(node, ast.BinOp) else [node.operand]
-        numbers = [self._numbers(operand, self._shown(node) if self.training else "arithmetic") for operand in operands]
+        numbers = [self.numbers(operand, self._shown(node) if self.training else "arithmetic") for operand in operands]
         return OPERATORS[type(node.op)](*numbers)
 
-    def _numbers(self, node: ast.AST, taker: str) -> Any:
+    def numbers(self, node: ast.AST, taker: str) -> Any:
         """A comparison counts as 0 or 1, and so does a column of true and false."""
         value = self._value(node)
         if isinstance(value, Category):
@@ -168,7 +169,7 @@ class Evaluator:
             ufunc = getattr(np, function)
             if len(node.args) != ufunc.nin or node.keywords:  # NumPy would write its result into a further one
                 raise InputError(f"{function}() takes {'one value' if ufunc.nin == 1 else 'two values'}.")
-            return ufunc(*(self._numbers(argument, f"{function}()") for argument in node.args))
+            return ufunc(*(self.numbers(argument, f"{function}()") for argument in node.args))
         if function == "I":
             (argument,) = node.args
             return self._value(argument)
@@ -198,7 +199,7 @@ class Evaluator:
         raise _no_such_level(category, level)
 
     def _learnt(self, function: str, node: ast.Call) -> Any:
-        x = self._numbers(node.args[0], f"{function}()")
+        x = self.numbers(node.args[0], f"{function}()")
         state = self.state.setdefault(ast.unparse(node), {})
         options = [ast.literal_eval(option) for option in node.args[1:]]
         keywords = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in node.keywords}
@@ -208,8 +209,8 @@ class Evaluator:
             if options or keywords:
                 raise InputError("s() takes only a column, as it learns how smooth to be. For set knots, use rcs().")
             if not state:
-                state.update(curves.learn(x, self.weights))
-            return curves.basis(state, x)
+                state.update(as_dict(curves.learn(x, self.training.weights if self.training else None)))
+            return curves.basis(curves.Curve(**state), x)
         if function == "rcs":
             if not state:
                 state["knots"] = self._knots(node, x, *options, *keywords.values()).tolist()
@@ -218,11 +219,12 @@ class Evaluator:
 
     def _knots(self, node: ast.Call, x: Array, knots: Any = splines.DEFAULT_KNOTS) -> Array:
         """`knots` is their number, or a list of them."""
-        listed, weights = isinstance(knots, list | tuple), self.weights
+        listed = isinstance(knots, list | tuple)
+        counts = self.training.counts if self.training else None
         if (len(set(knots)) if listed else operator.index(knots)) < splines.LEAST_KNOTS:
             raise InputError(f"{self._shown(node)} needs {splines.LEAST_KNOTS} knots or more.")
-        if weights is not None and not (weights % 1).any() and weights.sum() <= _MOST_REPEATED_ROWS:
-            x = np.repeat(x, weights.astype(np.intp))
+        if counts is not None and counts.sum() <= _MOST_REPEATED_ROWS:
+            x = np.repeat(x, counts.astype(np.intp))
         placed = np.unique(np.array(knots, np.float64)) if listed else splines.default_knots(x, knots)
         if len(placed) < splines.LEAST_KNOTS:
             raise InputError(f"{self._shown(node)} has too few different values for its knots. Use the plain column.")

@@ -11,7 +11,7 @@ from formulaic.errors import FormulaicError
 from formulaic.parser.algos.tokenize import tokenize
 
 from logitlab.data import expressions
-from logitlab.data.expressions import ALIAS, GROUP, Term, alias, columns_in, function_of, named, tree, used_columns
+from logitlab.data.expressions import ALIAS, GROUP, Term, alias, columns_in, function_of, named, tree
 from logitlab.data.sheet import Finder, tidy
 from logitlab.errors import InputError
 
@@ -185,10 +185,3 @@ class Typed:
             return terms
         held = {(match[1],) for term in terms if len(term) == 1 and (match := _HOLDS_ITS_COLUMN.match(term[0]))}
         return tuple(term for term in terms if term not in held)
-
-    def notes(self, terms: Sequence[Term]) -> list[str]:
-        unused = [] if self.has_dot else sorted(set(self.named_columns) - set(used_columns(terms)))
-        return [
-            f"'{self.names[j]}' has no term, as '-' in a formula removes terms. For a difference, write I(a - b)."
-            for j in unused
-        ]

@@ -13,7 +13,6 @@ import numpy as np
 from logitlab.core.columns import Columns, Indexed, Table
 from logitlab.core.compiled import Array
 from logitlab.core.layout import Block, Kind
-from logitlab.data.dataset import Column
 from logitlab.data.expressions import (
     GROUP,
     SPLINES,
@@ -28,6 +27,7 @@ from logitlab.data.expressions import (
 )
 from logitlab.data.factors import Category, Evaluator, Factor, Numeric
 from logitlab.errors import InputError
+from logitlab.tables.columns import Column
 
 MAX_CROSSED = 8  # categories in one interaction, whose coding takes 2 ** this many steps
 _FLAG_SAMPLE = 32  # rows that rule out nearly every column of numbers as a flag

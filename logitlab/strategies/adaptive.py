@@ -5,7 +5,6 @@ its ranks as easily as its values. A column bends in proportion to its effect. A
 same way.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -14,15 +13,19 @@ import numpy as np
 
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Details, Fit
+from logitlab.core.inference.uncertainty import Draws
 from logitlab.core.priors import evidence
-from logitlab.core.priors.gibbs import Effects, Sampler, averaged_sites
+from logitlab.core.priors.gibbs import Approximation, Effects, Sampler
 from logitlab.core.priors.hierarchy import Hierarchy, Scales
 from logitlab.core.priors.laws import LogNormal
 from logitlab.core.priors.limits import Posterior
 from logitlab.core.priors.prior import COLUMN_SD, WEAK_SD, Prior, one_scale, scales_of
 from logitlab.core.priors.roles import roles_of
+from logitlab.core.priors.units import products_of
 from logitlab.core.problem import Problem
 from logitlab.strategies.prior_report import PriorReport
+from logitlab.words import of_priors
+from logitlab.words.findings import Finding
 
 _PRIOR = Prior("learn", "numbers", None)
 _NARROWING = 0.75  # of the shared SD, since the additions widen the prior, which costs on a table with no signal
@@ -32,7 +35,7 @@ _WAVE_SD = LogNormal(0.35, 0.5)  # likewise, of the waves: one scale for the who
 _COMMON_SD = 1.2  # of the effect that all rare conditions share, beside the shared SD of one
 
 _DRAWS, _ROUND_DRAWS = 400, 60
-_ROUNDS = 4  # of refitting the likelihood's stand-in
+_ROUNDS = 4  # of refitting the likelihood's approximation
 _EFFORT = 4000  # states of the scales times terms: the more terms, the dearer a state, and the less each scale matters
 _STATES = 50, 40, 25, 20, 10  # each divides the pairs of draws
 _DAMPING = 0.4
@@ -76,6 +79,7 @@ def _effects(problem: Problem, hierarchy: Hierarchy) -> Effects:
         _RANK_SHARE * np.append((along - 1) * scale[lines], scale[bends] / hierarchy.unit[lines]),
     )
     flags = np.flatnonzero(roles.dummy & roles.slope & (np.bincount(roles.owner + 1)[roles.owner + 1] == 1))
+    flags = np.setdiff1d(flags, [block.start for block in products_of(problem)[0]])
     if len(flags) > 1:
         shared_only = np.where(np.arange(len(hierarchy.scales)) == 0, 0, -1)
         rarity = 1 - 2 * given.mean[flags - 1]
@@ -85,19 +89,16 @@ def _effects(problem: Problem, hierarchy: Hierarchy) -> Effects:
 
 def _sampled(problem: Problem, hierarchy: Hierarchy, rng: np.random.Generator) -> tuple[Array, Array]:
     """Draws of eta and of theta."""
-    (eta, theta), design = evidence.rough_mode(problem, hierarchy), problem.design
-    sampler = Sampler(problem, hierarchy, eta, _effects(problem, hierarchy))
+    eta, theta = evidence.rough_mode(problem, hierarchy)
+    approximation = Approximation(problem, Sampler(problem, hierarchy, eta, _effects(problem, hierarchy)), theta)
     states = next((count for count in _STATES if count * problem.size <= _EFFORT), _STATES[-1])
-    sites = averaged_sites(problem, theta[None])
 
-    def draw(states: int, draws: int) -> tuple[Array, Array]:
-        pairs = math.ceil(draws / (2 * states))
-        etas, thetas = sampler.draw(design.gram(sites[0]), design.transposed(sites[1]), states, pairs, rng)
+    def draw(states: int, count: int) -> tuple[Array, Array]:
+        etas, thetas = approximation.draw(states, count, rng)
         return etas, thetas + _WIDENING * (thetas - thetas.mean(axis=0))
 
     for done in range(_ROUNDS):
-        fresh = averaged_sites(problem, draw(max(2, states // 10), _ROUND_DRAWS)[1])
-        sites = fresh + _DAMPING * (sites - fresh) if done else fresh
+        approximation.refit(draw(max(2, states // 10), _ROUND_DRAWS)[1], _DAMPING if done else 0.0)
     return draw(states, _DRAWS)
 
 
@@ -112,14 +113,11 @@ class Average(Details):
     def term_notes(self, fit: Fit) -> dict[str, str]:
         return self._report.term_notes(fit)
 
-    def remarks(self, fit: Fit) -> Iterator[str]:
-        yield f"Each risk is an average over {self.draws} plausible fits."
+    def findings(self, fit: Fit) -> Iterator[Finding]:
+        yield from self._report.findings(fit)
         if roles_of(fit.problem).bend.any():
-            yield (
-                "A number's coefficient is its overall trend. Its effect may bend around that, and is flat beyond "
-                "the values that were fitted."
-            )
-        yield from self._report.remarks(fit)
+            yield of_priors.coefficients_are_trends()
+        yield of_priors.risks_are_averages(self.draws)
 
 
 @dataclass(frozen=True)
@@ -146,4 +144,4 @@ class Strategy:
             for name, scale in hierarchy.scales_named("group_sd").items()
         }
         details = Average(report, len(thetas))
-        return Fit("converged", problem, theta, details=details, draws=thetas[None], group_sds=group_sds)
+        return Fit("converged", problem, theta, details=details, uncertainty=Draws(thetas[None]), group_sds=group_sds)

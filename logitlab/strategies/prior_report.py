@@ -1,6 +1,6 @@
 """What a fit says about its prior: its size in the user's units, and the terms whose size comes from it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,32 +9,22 @@ import numpy as np
 
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
-from logitlab.core.inference.profile import Z95
 from logitlab.core.priors.limits import Posterior
 from logitlab.core.priors.prior import Prior, named_terms
 from logitlab.core.priors.roles import roles_of
+from logitlab.core.priors.units import products_of
 from logitlab.core.problem import Problem
+from logitlab.words import of_priors
+from logitlab.words.findings import Finding
+from logitlab.words.numbers import power_of_ten, rounded
 
 _MOSTLY = 0.5  # of the prior's variance still left after the data: the prior then weighs more than they do
-_NAMED = 4  # terms in one sentence
 _MOST_LISTED = 500  # terms in the figures
-
-
-def _listed(names: Sequence[str]) -> str:
-    shown = [*names[: _NAMED - 1], f"{len(names) - _NAMED + 1:,} more"] if len(names) > _NAMED else list(names)
-    return shown[0] if len(shown) == 1 else f"{', '.join(shown[:-1])} and {shown[-1]}"
-
-
-def _odds_range(mean: float, sd: float) -> str:
-    """Where a normal prior puts 95% of an odds ratio, with digits enough to tell the ends apart."""
-    digits = int(np.clip(2 - np.floor(np.log10(Z95 * sd)), 3, 12))
-    ends = np.exp(np.clip([mean - Z95 * sd, mean + Z95 * sd], -700, 700))
-    return " to ".join(f"{end:#.{digits}g}".rstrip(".") for end in ends)
 
 
 @dataclass(frozen=True, eq=False)
 class PriorReport:
-    """A strategy's `Details` holds one, and passes on its figures, remarks and notes."""
+    """A strategy's `Details` holds one, and passes on its figures, findings and notes."""
 
     prior: Prior | None  # None if the strategy takes no settings
     posterior: Posterior  # given the learnt scales, or their posterior median
@@ -87,51 +77,46 @@ class PriorReport:
         unbounded, vague = self._flagged(fit)
         return dict.fromkeys(unbounded, "size from the prior") | dict.fromkeys(vague, "mostly prior")
 
-    def remarks(self, fit: Fit) -> Iterator[str]:
+    def findings(self, fit: Fit) -> Iterator[Finding]:
         if not len(self._slopes):
             return
+        prior = self.prior
+        is_learnt = prior is None or isinstance(prior.sd, str)
+        if is_learnt and fit.draws is not None:
+            step: dict[str, Any] = {"strategy": "map"}
+            if prior and prior.family != "normal":
+                step |= {"prior.family": "normal"} | ({"prior.df": None} if prior.df else {})
+            yield of_priors.odds_ratios_are_shrunk([step])
+        if is_learnt and (too_wide := products_of(self.problem)[1]):
+            yield of_priors.product_not_centred(names=too_wide)
+        if not is_learnt and (vague := self._flagged(fit, self._named)[1]):
+            yield of_priors.mostly_prior(len(vague), names=vague)
         yield from self._statement()
-        own = "set it with prior.terms" if self.prior else "set it with strategy=map and prior.terms"
-        # The finding itself opens with the terms that the data do not bound.
-        if vague := self._flagged(fit, self._named)[1]:
-            yield (
-                f"The data say less than the prior does about {_listed(vague)}, so the prior sets much of the "
-                "size, and pulls it toward no effect. Read the interval, add rows or, if you know what size is "
-                f"plausible, {own}."
-            )
 
-    def _examples(self, terms: Array) -> list[str]:
+    def remarks(self, fit: Fit) -> Iterator[str]:  # TRANSITION
+        return (one.text for one in self.findings(fit))
+
+    def _examples(self, terms: Array) -> list[of_priors.Example]:
         """The widest prior and the tightest, with a number's given for a round step of about its SD."""
         roles = roles_of(self.problem)
-        spreads = np.where(roles.dummy, 1.0, roles.spread)[terms]
-        decades = 10 ** np.floor(np.log10(spreads))
-        steps = np.round(spreads / decades) * decades
-        sds, examples = self._sds[terms] * steps, []
-        for at in dict.fromkeys([sds.argmax(), sds.argmin()]):
-            name = self.problem.names[terms[at]]
-            step = "unit" if steps[at] == 1 else f"{steps[at]:,.12g} units"
-            per = f"for {name}" if roles.dummy[terms[at]] else f"per {step} of {name}"
-            examples.append(f"SD {sds[at]:.2g} {per} (95% on odds ratios of {_odds_range(0, sds[at])})")
+        sds = self._sds[terms] * np.where(roles.dummy, 1.0, roles.spread)[terms]
+        examples = []
+        for term in dict.fromkeys(terms[[sds.argmax(), sds.argmin()]]):
+            step = None if roles.dummy[term] else rounded(roles.spread[term], power_of_ten(roles.spread[term]))
+            examples.append((self.problem.names[term], step, self._sds[term] * (step or 1)))
         return examples
 
-    def _statement(self) -> Iterator[str]:
-        prior, hierarchy = self.prior, self.posterior.hierarchy
+    def _statement(self) -> Iterator[Finding]:
+        prior = self.prior
         for name, own in (prior.terms or {}).items() if prior else ():
-            yield (
-                f"The prior for {name} is normal with mean {own['mean']:g} and SD {own['sd']:g}: 95% on odds ratios "
-                f"of {_odds_range(own['mean'], own['sd'])}."
-            )
-        learnt = prior is None or prior.sd == "learn"
+            yield of_priors.named_prior(own["mean"], own["sd"], name=name)
         free = self._slopes[~self._named[self._slopes]]
         if not len(free):
             return
-        if prior is not None and prior.family != "normal":
-            yield prior.described.replace("Slopes had", "Slopes have", 1)
-            return
-        examples = self._examples(free)
-        if learnt:
-            size = "The widest has {}, and the tightest {}" if len(examples) > 1 else "The widest has {}"
-            yield f"Each column's prior is centred on no effect, with a learnt width. {size.format(*examples)}."
-        elif prior is not None:
-            sd = self._sds[free[0]] / hierarchy.unit[free[0]] if prior.sd == "auto" else prior.sd
-            yield f"The prior is normal with SD {sd:.3g} {prior.unit_words}. That gives {' and '.join(examples)}."
+        if prior and prior.family != "normal":
+            yield of_priors.heavy_tailed_prior(prior.shape_and_size)
+        elif prior is None or prior.sd == "learn":
+            yield of_priors.learnt_prior(examples=self._examples(free))
+        else:
+            sd = float(np.exp(self.posterior.eta[0])) if prior.sd == "auto" else prior.sd
+            yield of_priors.normal_prior(sd, prior.standardize, examples=self._examples(free))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from logitlab.core.priors.units import effects_of
 from logitlab.core.problem import Problem
 from logitlab.core.solvers import newton
 from logitlab.data.splits import TooFewRows, divide, inner_folds
+from logitlab.store.records import Record, Shared
 
 FOLDS = 5
 LOOSE = 1e-4  # in summed log loss: ample for ranking penalties
@@ -24,11 +25,11 @@ _TRUSTED_LEVERAGE = 0.5
 _CLEARLY_WORSE = 5.0  # in summed log loss
 
 
-class Tuning(TypedDict):
-    method: str
-    values: Array
-    log_loss: Array
-    chosen: float
+class Tuning(Record, kw_only=True):
+    method: Shared[str]
+    values: Shared[Array]
+    log_loss: Shared[Array]
+    chosen: Shared[float]
 
 
 def cross_validated(
@@ -43,7 +44,8 @@ def cross_validated(
 
 def until_worse(losses: Iterable[float], problem: Problem, patience: int) -> Array:
     """Losses per observation, until they have been clearly above their best for `patience` steps."""
-    observations = problem.rows if problem.counts is None else problem.counts.sum()
+    counts = problem.observations.counts
+    observations = problem.rows if counts is None else counts.sum()
     seen: list[float] = []
     for loss in losses:
         seen.append(loss / problem.total)
@@ -85,8 +87,9 @@ class _Ridge:
 
 
 def _approximate_loo(problem: Problem, path: Iterable[newton.Solution], leverages: list[float]) -> Iterator[float]:
-    """Leave each observation out by one Newton step."""
-    unit = problem.w if problem.counts is None else problem.w / problem.counts
+    """Leave each observation out by one Newton step (Rad and Maleki, 2020)."""
+    counts = problem.observations.counts
+    unit = problem.w if counts is None else problem.w / counts
     for solution in path:
         z = problem.log_odds(solution.theta)
         variance = unit * factorise(solution.hessian).row_variances(problem.design)
@@ -117,7 +120,7 @@ def tune(prior: Prior, problem: Problem, rng: np.random.Generator) -> tuple[Arra
         return cross_validated(problem, np.random.default_rng(seed), lambda part: ridge.path(part, sds))
 
     curve, losses = left_out, None
-    if problem.classes == 2 and problem.groups is None:
+    if problem.classes == 2 and problem.observations.groups is None:
         losses = until_worse(left_out(sds), problem, 2)
     if losses is None or leverages[losses.argmin()] > _TRUSTED_LEVERAGE:
         seed = rng.integers(2**63)
@@ -145,7 +148,7 @@ def tuned(prior: Prior, problem: Problem, rng: np.random.Generator) -> tuple[Pri
     if "shared_sd" not in prior.on(problem).places:
         return replace(prior, sd=1.0), {"prior_sd": None}  # no slope is left for it to act on
     record = tune(prior, problem, rng)[1]
-    return replace(prior, sd=record["chosen"]), {"prior_sd": record["chosen"], "tuning": record}
+    return replace(prior, sd=record.chosen), {"prior_sd": record.chosen, "tuning": record}
 
 
 def prior_path(prior: Prior, problem: Problem, rng: np.random.Generator) -> tuple[Array, Array, Tuning] | None:

@@ -21,6 +21,7 @@ from logitlab.core.priors import grouping
 from logitlab.core.priors.ascent import ascend, leap
 from logitlab.core.priors.density import central_interval
 from logitlab.core.priors.hierarchy import Hierarchy
+from logitlab.core.priors.laws import Z95
 from logitlab.core.priors.roles import roles_of
 from logitlab.core.priors.span import Span, has_span
 from logitlab.core.problem import Problem
@@ -141,7 +142,12 @@ def _rough_mode(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array
 
 
 def _expanded(
-    problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array, working: Array | None = None, rough: float = _ROUGH
+    problem: Problem,
+    hierarchy: Hierarchy,
+    eta: Array,
+    theta: Array,
+    working: Array | None = None,
+    rough: float = _ROUGH,
 ) -> _Quadratic:
     """About the mode under these scales, roughly found from theta. A `working` Hessian spares an exact one."""
     if working is not None:
@@ -298,7 +304,7 @@ def group_sds(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array) 
 
     def slopes(place: int, change: float, rough: float = _ROUGH) -> Array:
         moved = eta + change * (np.arange(eta.size) == place)
-        near = start.under(moved).theta if abs(change) < _GROUP_STEP else theta
+        near = start.under(moved).theta if abs(change) < _GROUP_STEP else start.theta
         _, squares, shares = _by_log_scale(_expanded(problem, hierarchy, moved, near, None, rough), moved)
         return ascend(hierarchy.index, hierarchy.packed_laws, moved, squares, shares)[0]
 

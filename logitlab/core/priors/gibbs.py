@@ -1,13 +1,17 @@
-"""Draws of theta and the scales together, under the exact prior and a Gaussian stand-in for the likelihood."""
+"""Draws of theta and the scales together, under the exact prior and a Gaussian approximation to the likelihood."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from logitlab.core import likelihood
-from logitlab.core.compiled import Array
+from logitlab.core.arrow import Arrow
+from logitlab.core.compiled import Array, frozen
+from logitlab.core.precision import Precision
 from logitlab.core.priors import sweeps
 from logitlab.core.priors.hierarchy import Hierarchy, Mixing
 from logitlab.core.problem import Problem
@@ -16,15 +20,15 @@ _ROWS_AT_ONCE = 2048
 _SWEEPS = 5  # between states: about as costly as the factorisation that each state needs
 
 
-def averaged_sites(problem: Problem, thetas: Array) -> Array:
+def averaged_quadratics(problem: Problem, thetas: Array) -> Array:
     """Each row's log-likelihood as a quadratic in x'theta that is right on average over the draws: its curvature, and
     its slope at zero. Unlike the expansion at the mode, it leaves the averaged risks calibrated."""
-    design, sites = problem.design, np.empty((2, problem.rows))
+    design, quadratics = problem.design, np.empty((2, problem.rows))
     for rows, z in design.times_each(design.stored_slopes(thetas), 0, problem.rows, _ROWS_AT_ONCE):
         risks = likelihood.risk(z if problem.offset is None else z + problem.offset[rows, None])
         curvatures = (risks * (1 - risks)).mean(axis=1)
-        sites[:, rows] = curvatures, problem.y[rows] - risks.mean(axis=1) + curvatures * z.mean(axis=1)
-    return sites * problem.w
+        quadratics[:, rows] = curvatures, problem.y[rows] - risks.mean(axis=1) + curvatures * z.mean(axis=1)
+    return quadratics * problem.w
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +91,7 @@ class Effects:
 
 
 class Sampler:
-    """One chain, which keeps its state when the stand-in is changed."""
+    """One chain, which keeps its state when the likelihood is changed."""
 
     def __init__(
         self, problem: Problem, hierarchy: Hierarchy, eta: Array | None = None, effects: Effects | None = None
@@ -130,3 +134,32 @@ class Sampler:
             self._started = True
         etas, draws = sweeps.advance(chain, hessian, linear, states, _SWEEPS, pairs, rng)
         return np.repeat(etas, 2 * pairs, axis=0), self._centre + effects.thetas(draws, len(self._centre))
+
+
+class Approximation:
+    """The likelihood as a quadratic for each row, which is refitted to the draws that it gives.
+
+    That is Gaussian variational inference by its fixed-point equations (Opper and Archambeau, 2009). `sampler` has the
+    `draw` of a `Sampler`; any other kind gets the Hessian as an `Arrow`.
+    """
+
+    def __init__(self, problem: Problem, sampler: Any, theta: Array) -> None:
+        self._problem, self._sampler = problem, sampler
+        self.quadratics = averaged_quadratics(problem, theta[None])
+
+    def draw(
+        self, states: int, count: int, rng: np.random.Generator, quadratics: Array | None = None
+    ) -> tuple[Array, Array]:
+        """At least `count` draws of eta and of theta, at `states` values of eta."""
+        design = self._problem.design
+        curvatures, slopes = self.quadratics if quadratics is None else quadratics
+        hessian: Any = Arrow(design, frozen(curvatures), Precision(np.zeros(design.terms)))
+        if isinstance(self._sampler, Sampler):
+            hessian = design.gram(curvatures)
+        return self._sampler.draw(hessian, design.transposed(slopes), states, math.ceil(count / (2 * states)), rng)
+
+    def refit(self, thetas: Array, damping: float) -> None:
+        self.quadratics = damping * self.quadratics + (1 - damping) * averaged_quadratics(self._problem, thetas)
+
+
+averaged_sites = averaged_quadratics  # TRANSITION

@@ -10,6 +10,7 @@ import numpy as np
 
 from logitlab.core.compiled import Array, jit
 
+Z95 = 1.959963984540054
 _LOG_NORMAL, _HALF_T, _INVERSE_CHI = range(3)
 
 

@@ -14,18 +14,16 @@ from logitlab.core.priors.span import is_wide
 from logitlab.core.priors.units import effects_of, widened_for_clear_effects
 from logitlab.core.problem import Problem
 from logitlab.errors import InputError, suggestion
-from logitlab.settings import choice, merged, number
+from logitlab.words import of_priors
 
-FAMILIES = ("normal", "student_t", "horseshoe")
-_SD_RANGE = 1e-12, 1e12
-
-# The weak priors on learnt scales. docs/priors.md says how they were chosen.
+# The weak priors on learnt scales. docs/mathematics.md says how they were chosen.
 PREDICTOR_SD = LogNormal(0.7, 0.5)  # of the log-odds across rows, if every column had the shared SD
 COLUMN_SD = InverseChi(2)  # as a multiple of the shared SD: rarely far below it, and at times far above
 GROUP_SD = HalfT(3, 1.5)
 BEND_SD = LogNormal(0.3, 1.5)
 DUMMY_WIDTH = 1.7  # a step from 0 to 1 counts as this many SDs of a number; in a balanced column it is two
 WEAK_SD = 2.5  # for each SD of a number, or for a step from 0 to 1: wider than nearly any real effect
+_STUDENT_DF = 3.0
 _EXPECTED_EFFECTS = 5  # how many slopes the horseshoe expects to be far from zero, up to half of them
 
 
@@ -40,11 +38,6 @@ def scales_of(name: ScaleName, law: Law, chosen: Array, keys: Array, labels: tup
 
 def one_scale(name: ScaleName, law: Law, chosen: Array) -> list[Scales]:
     return [Scales(name, ("all",), np.where(chosen, 0, -1), law)] if chosen.any() else []
-
-
-def weak_sds(problem: Problem) -> Array:
-    roles = roles_of(problem)
-    return WEAK_SD / np.where(roles.dummy, 1.0, roles.spread)
 
 
 def weak_hierarchy(problem: Problem, prior: "Prior | None" = None) -> Hierarchy:
@@ -68,51 +61,17 @@ class Prior:
     df: float | None = None
     terms: Mapping[str, Mapping[str, float]] | None = None
 
-    def __post_init__(self) -> None:
-        if self.standardize not in (True, False, "numbers"):
-            raise InputError(f"prior.standardize must be numbers, true or false; got {self.standardize}.")
-        choice("prior.family", self.family, FAMILIES)
-        checked: dict[str, Any] = {"terms": _checked_terms(self.terms)}
-        if self.sd not in ("learn", "auto"):
-            checked["sd"] = number("prior.sd (or learn, or auto)", self.sd, *_SD_RANGE)
-        if self.intercept_sd is not None:
-            checked["intercept_sd"] = number("prior.intercept_sd", self.intercept_sd, *_SD_RANGE)
-            if "Intercept" in checked["terms"]:
-                raise InputError("prior.intercept_sd and prior.terms both give the intercept a prior. Keep one.")
-        if self.family == "student_t":
-            checked["df"] = 3.0 if self.df is None else number("prior.df", self.df, 0.5, 1e6)
-        elif self.df is not None:
-            raise InputError("prior.df applies only to prior.family=student_t.")
-        if self.sd == "auto" and self.family != "normal":
-            raise InputError(f"prior.sd=auto tunes a normal prior. For prior.family={self.family}, use prior.sd=learn.")
-        for name, value in checked.items():
-            object.__setattr__(self, name, value)
+    @property
+    def tail_df(self) -> float:
+        return self.df or _STUDENT_DF
 
     @property
-    def unit_words(self) -> str:
-        """What a slope's SD is counted in."""
-        if self.standardize == "numbers":
-            return "per SD of a number, and per step of a level or 0/1 column"
-        return "per SD of each column" if self.standardize else "per unit of each column"
+    def shape_and_size(self) -> str:
+        return of_priors.shape_and_size(self.family, self.tail_df, self.sd, self.standardize)
 
     @property
     def described(self) -> str:
-        """For a paper's methods."""
-        shape = {"normal": "normal", "horseshoe": "regularised horseshoe"}.get(self.family)
-        opening = f"Slopes had {shape or f'Student t ({self.df:g} df)'} priors centred on zero"
-        if self.sd == "learn":
-            size = "with a scale learnt from the data" if self.family != "normal" else _LEARNT
-        elif self.sd == "auto":
-            size = "with one SD tuned for held-out log loss"
-        else:
-            size = f"with {'an SD' if self.family == 'normal' else 'a scale'} of {self.sd:g} {self.unit_words}"
-        own = [f"{name} (mean {one['mean']:g}, SD {one['sd']:g})" for name, one in (self.terms or {}).items()]
-        sentence = f"{opening}, {size}"
-        if own:
-            sentence += f", but for normal priors on {', '.join(own)}"
-        if self.intercept_sd is not None:
-            sentence += f"; the intercept's prior had an SD of {self.intercept_sd:g}"
-        return sentence + "."
+        return of_priors.described(self.shape_and_size, self.terms or {}, self.intercept_sd)
 
     def on(self, problem: Problem) -> Hierarchy:
         """Under sd=auto, the first scale is the SD to be tuned."""
@@ -162,7 +121,7 @@ class Prior:
         if isinstance(self.sd, str):
             scales = one_scale("shared_sd", self._shared_law(problem, int(free.sum()), variance), free)
         if self.family != "normal":
-            law = HalfT(1, 1.0) if self.df is None else InverseChi(self.df)
+            law = HalfT(1, 1.0) if self.family == "horseshoe" else InverseChi(self.tail_df)
             return scales + scales_of("local", law, free, np.arange(len(free)), problem.names)
         if self.sd == "learn":
             scales += scales_of("column_sd", COLUMN_SD, free, roles.owner, roles.owners)
@@ -174,23 +133,6 @@ class Prior:
         # The odds of a slope being far from zero, times a slope's standard error (Piironen and Vehtari, 2017).
         expected = min(_EXPECTED_EFFECTS, slopes / 2)
         return HalfT(3, expected / (slopes - expected) / (information(problem) * variance / slopes) ** 0.5)
-
-
-_LEARNT = "with an SD for each column around a shared one, all learnt from the data under weak hyperpriors"
-
-
-def _checked_terms(terms: Any) -> dict[str, dict[str, float]]:
-    example = "such as {treated: {mean: -0.2, sd: 0.35}}"
-    if not isinstance(terms or {}, Mapping):
-        raise InputError(f"prior.terms must map each term to its mean and sd, {example}.")
-    checked = {}
-    for name, given in (terms or {}).items():
-        own = merged(f"prior.terms.{name}", {"mean": 0.0, "sd": None}, given)
-        if own["sd"] is None:
-            raise InputError(f"prior.terms.{name} needs an sd, {example}.")
-        sd = number(f"prior.terms.{name}.sd", own["sd"], *_SD_RANGE)
-        checked[str(name)] = {"mean": number(f"prior.terms.{name}.mean", own["mean"], -1e12, 1e12), "sd": sd}
-    return checked
 
 
 def named_terms(name: str, problem: Problem) -> Array:
