@@ -9,17 +9,19 @@ import pytest
 from formulaic import model_matrix
 from hypothesis import given
 from hypothesis import strategies as st
-from logitlab.data.migration import from_version_1
 from scipy.special import expit
 
 import logitlab
 from logitlab import InputError
+from logitlab.config.schema import TableSettings
 from logitlab.core.columns import Columns, Indexed
 from logitlab.data import levels, splines
 from logitlab.data.encoding import Encoding, prepare
 from logitlab.data.frames import from_frame
 from logitlab.data.tables import load_table
-from logitlab.settings import group_defaults
+from logitlab.model.storage import rewritten
+from logitlab.store.migrations import encoding_from_1
+from logitlab.store.records import as_json
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(
@@ -36,7 +38,7 @@ TABLE = pd.DataFrame(
 
 
 def dataset(right, frame=TABLE, **settings):
-    return load_table(frame, group_defaults("data", "file") | {"formula": f"y ~ {right}"} | settings)
+    return load_table(frame, TableSettings.of({"formula": f"y ~ {right}"} | settings))
 
 
 def cells_of(encoding, values):
@@ -238,7 +240,7 @@ def test_an_encoding_survives_json_and_scores_each_row_alone():
     frame = TABLE.assign(a=TABLE.a.mask(TABLE.index < 20))
     data = dataset("a + flag + rcs(b, 4):sex + cr(b, df=3) + poly(grade, 2) + (1|site)", frame, missing="indicator")
     encoding = prepare(data, smooth=True)[0]
-    loaded = Encoding.load(json.loads(json.dumps(encoding.dump(), allow_nan=False)))
+    loaded = Encoding.load(json.loads(json.dumps(as_json(encoding.dump()), allow_nan=False)))
     assert loaded.layout == encoding.layout
     np.testing.assert_allclose(cells_of(loaded, data.values[5:6]), cells_of(encoding, data.values)[5:6])
     for damage in (
@@ -248,7 +250,15 @@ def test_an_encoding_survives_json_and_scores_each_row_alone():
         {"indicators": [99]},
     ):
         with pytest.raises((ValueError, LookupError)):
-            Encoding.load(encoding.dump() | damage)
+            Encoding.load(as_json(encoding.dump()) | damage)
+
+
+def test_rows_beyond_a_curve_that_is_held_level_are_found():
+    data = dataset("s(a) + bs(log(b), df=4) + rcs(grade, [1, 2, 4])")
+    values = data.values[:3].copy()
+    values[0, 0], values[1, 1], values[2, 2] = 50, 0.5, 99
+    found = prepare(data)[0].held_flat(values)
+    assert {name: np.flatnonzero(rows).tolist() for name, rows in found.items()} == {"a": [0], "log(b)": [1]}
 
 
 VERSION_1 = json.loads(Path(__file__).with_name("formulas_version_1.json").read_text("utf-8"))
@@ -257,7 +267,7 @@ VERSION_1 = json.loads(Path(__file__).with_name("formulas_version_1.json").read_
 @pytest.mark.parametrize("model", VERSION_1["models"], ids=lambda model: model["typed"])
 def test_a_released_formula_scores_as_it_did(model):
     """The encodings and risks were written by logitlab 0.1.0."""
-    encoding, sheet = Encoding.load(from_version_1(model["saved"])), from_frame(VERSION_1["rows"])
+    encoding, sheet = Encoding.load(encoding_from_1(model["saved"], rewritten)), from_frame(VERSION_1["rows"])
     read = [
         levels.read_like(sheet, sheet.find(column.name, ""), column, encoding.spelling) for column in encoding.columns
     ]

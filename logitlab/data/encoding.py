@@ -127,12 +127,6 @@ class Encoding:
     def _plain(self) -> bool:
         return not self.indicators and _is_plain(self.columns, self.formula, self.smooth)
 
-    @cached_property
-    def _sides(self) -> tuple[tuple[Term, ...], tuple[Term, ...]]:
-        """The terms before the indicators, and the groups that come after them."""
-        fixed = sum(not term[0].startswith(GROUP) for term in self._terms)
-        return self._terms[:fixed], self._terms[fixed:]
-
     def filled(self, values: Array) -> Array:
         return values if self.fill is None else np.where(np.isnan(values), self.fill, values)
 
@@ -140,9 +134,13 @@ class Encoding:
         """The design without its intercept. Give it the values with their gaps."""
         if self._plain:
             return self.filled(values)
-        rows = Evaluator(self.columns, self.filled(values), self.state)
-        fixed, groups = (Expansion(side, rows) for side in self._sides)
-        return self._joined(fixed, groups, values)
+        return self._joined(*self.expansions(values), values)
+
+    def expansions(self, values: Array, training: Observations | None = None) -> tuple[Expansion, Expansion]:
+        """The terms before the indicators, and the groups that come after them."""
+        rows = Evaluator(self.columns, self.filled(values), self.state, training)
+        fixed = sum(not term[0].startswith(GROUP) for term in self._terms)
+        return Expansion(self._terms[:fixed], rows), Expansion(self._terms[fixed:], rows)
 
     def _joined(self, fixed: Expansion, groups: Expansion, values: Array) -> Table:
         indicators = np.isnan(values[:, list(self.indicators)])
@@ -154,13 +152,13 @@ class Encoding:
         if width > MAX_SPARSE_TERMS:
             raise InputError(f"The design would have {width:,} terms, past the limit of {MAX_SPARSE_TERMS:,}.")
         check_size(len(values), cells + len(self.indicators), "The design")
-        filled, terms = self.filled(values), ["Intercept"]
+        terms = ["Intercept"]
         if self._plain:
+            filled = self.filled(values)
             terms += [column.name for column in self.columns]
             plain = _plain_blocks(self.columns, bytes(are_flags(filled)))
             return replace(self, terms=tuple(terms), blocks=plain), filled
-        rows = Evaluator(self.columns, filled, self.state, training)
-        fixed, groups = (Expansion(side, rows) for side in self._sides)
+        fixed, groups = self.expansions(values, training)
         blocks: list[Block] = []
         fixed.describe(terms, blocks)
         for j in self.indicators:

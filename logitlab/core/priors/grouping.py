@@ -112,7 +112,7 @@ def _add_changes_in_risk(cells: Array, levels: Array, risks: Array, odds: Array,
 def _integrate(
     nest: _Nest, problem: Problem, risks: Array, theta: Array, sds: Array, out: Array, changes: Array
 ) -> None:
-    """Add to the rows of `out` the prior's part of the gradient and the `squares`, and to `changes` that in each row's mean risk."""
+    """Add to `out` the prior's part of the gradient, and the squares; and to `changes`, those in each row's risk."""
     size, scale = len(nest.levels[0]), np.append(1.0, problem.design.scale)
     events = np.bincount(nest.cells, problem.w * risks, size)
     curvatures = np.bincount(nest.cells, problem.w * risks * (1 - risks), size)
