@@ -133,7 +133,7 @@ def test_a_formula_that_would_mislead_is_refused_in_the_users_terms(right, messa
 
 
 def test_a_column_that_is_only_subtracted_gets_a_note():
-    assert "'b' has no term" in dataset("a - b").notes[0]
+    assert "'b' has no term" in dataset("a - b").notes[0].text
     assert not dataset(". - b").notes
 
 
@@ -148,7 +148,7 @@ def test_a_dot_leaves_out_identifiers_and_what_another_term_holds():
         ("C(grade)", "levels"),
         ("site", "group"),
     ]
-    assert "'id' identifies the rows" in data.notes[0]
+    assert "'id' identifies the rows" in data.notes[0].text
 
 
 def test_blocks_say_which_terms_contain_which():

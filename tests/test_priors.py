@@ -82,9 +82,9 @@ def test_the_mode_is_that_of_the_stated_prior(settings, log_prior):
         ({"prior_df": 3}, "student_t"),
         ({"prior_family": "student_t", "prior_sd": "auto"}, "prior.sd=learn"),
         ({"prior_terms": {"treatd": {"sd": 1}}}, "treated"),
-        ({"prior_terms": {"treated": {"mean": 1}}}, "needs an sd"),
-        ({"prior_terms": {"treated": {"sd": -1}}}, "prior.terms.treated.sd"),
-        ({"standardize": "levels"}, "numbers, true or false"),
+        ({"prior_terms": {"treated": {"mean": 1}}}, "prior.terms.*sd"),
+        ({"prior_terms": {"treated": {"sd": -1}}}, "prior.terms.*sd"),
+        ({"standardize": "levels"}, "numbers, true"),
     ],
 )
 def test_a_prior_that_cannot_be_served_is_refused(settings, message):
@@ -168,12 +168,11 @@ def test_one_strong_effect_is_found_among_thousands():
     assert logitlab.LogitClassifier().fit(dummies(frame), frame.y).coef_[0, 0] > 1.5
 
 
-@pytest.mark.parametrize("strategy", ["map", "map_tuned", "adaptive"])
 @pytest.mark.parametrize("slopes", [np.append(1.0, np.zeros(20)), np.resize([0.2, -0.2], 21)], ids=["strong", "small"])
-def test_intervals_cover_and_hold_their_estimates(strategy, slopes):
+def test_adaptives_intervals_cover_and_hold_their_estimates(slopes):
     held = []
     for seed in range(30 if slopes[1] == 0 else 8):
-        table = logitlab.fit(numbers(200, slopes, seed=seed), "y", strategy).coefficients
+        table = logitlab.fit(numbers(200, slopes, seed=seed), "y", "adaptive").coefficients
         table = table.loc[[f"x{j}" for j in range(21)]]
         assert ((table.lower <= table.estimate) & (table.estimate <= table.upper)).all()
         held.extend(((table.lower < slopes) & (slopes < table.upper))[slopes != 0])

@@ -17,6 +17,7 @@ from logitlab.core.priors.hierarchy import Hierarchy, Mixing
 from logitlab.core.problem import Problem
 
 _ROWS_AT_ONCE = 2048
+_FAR, _GLANCE = 30, 3  # in log-odds, among this many draws
 _SWEEPS = 5  # between states: about as costly as the factorisation that each state needs
 
 
@@ -27,6 +28,10 @@ def averaged_quadratics(problem: Problem, thetas: Array) -> Array:
     for rows, z in design.times_each(design.stored_slopes(thetas), 0, problem.rows, _ROWS_AT_ONCE):
         risks = likelihood.risk(z if problem.offset is None else z + problem.offset[rows, None])
         curvatures = (risks * (1 - risks)).mean(axis=1)
+        # Draws can all miss the narrow stretch where a far row's risk changes. Stein's lemma then gives the same mean.
+        far = np.flatnonzero(np.abs(z[:, :_GLANCE] - z[:, -1:]).max(axis=1) > _FAR)
+        gaps = z[far] - z[far].mean(axis=1, keepdims=True)
+        curvatures[far] = np.maximum(np.vecdot(gaps, risks[far]) / np.vecdot(gaps, gaps), curvatures[far])
         quadratics[:, rows] = curvatures, problem.y[rows] - risks.mean(axis=1) + curvatures * z.mean(axis=1)
     return quadratics * problem.w
 
