@@ -5,19 +5,20 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import logitlab
 from logitlab.strategies.bayesian import density, export
-from logitlab.strategies.bayesian.parameters import Parameters
-from logitlab.strategies.bayesian.whitening import whitened
+from logitlab.strategies.bayesian.target import Target, effects_to_theta
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)
     import arviz
+    import nutpie
+    import pymc as pm
     import pytensor
 
-FEW_DRAWS = {"draws": 4, "tune": 1, "chains": 2}
+FEW_DRAWS = {"draws": 4, "tune": 1, "chains": 2, "sampler": "compiled"}
 
 
 def table(rows=120):
@@ -37,26 +38,16 @@ def table(rows=120):
     return frame.assign(y=(rng.logistic(size=rows) < (frame.x - 50) / 10 + frame.flag - 0.5).astype(int))
 
 
-def pymc_point(model, point):
-    """The values of the PyMC model's free variables, from theta and eta."""
-    fit = model.analysis.fit
-    problem, prior = fit.problem, fit.details.hierarchy
-    theta, eta = np.split(point, [problem.size])
-    effects = (Parameters(problem, prior).from_theta @ (theta - prior.centre(problem))).reshape(problem.classes - 1, -1)
-    values = {"baseline": effects[:, 0], "standard_effect": effects[:, 1:] / prior.sds(eta)[1:]}
-    for name, place in prior.places.items():
-        values |= {f"{name}_log__": eta[place], f"{name}_squared_log__": 2 * eta[place]}
-    shapes = {"baseline": effects.shape[:1], "standard_effect": effects[:, 1:].shape}
-    return [
-        np.reshape(values[value.name], shapes.get(value.name, (-1,))[problem.classes == 2 and value.name in shapes :])
-        for value in model.pymc_model.value_vars
-    ]
+def evaluator(graph, *outputs):
+    with pytensor.config.change_flags(cxx=""):
+        return pytensor.function(graph.value_vars, outputs, mode=pytensor.Mode("py", None), on_unused_input="ignore")
 
 
 @pytest.mark.parametrize(
     ("formula", "settings"),
     [
         ("y ~ s(x) + flag + kind + (1|site) + (1|ward)", {"weights": "count", "offset": "shift"}),
+        ("y ~ x * flag", {}),
         ("y ~ x + flag", {"prior_sd": 0.3, "standardize": False, "intercept_sd": 4}),
         ("y ~ x + flag + kind", {"prior_family": "horseshoe", "prior_terms": {"flag": {"mean": -0.2, "sd": 0.35}}}),
         ("y ~ x + kind", {"prior_family": "student_t", "prior_df": 4, "prior_sd": 2.5, "intercept_sd": 2}),
@@ -66,50 +57,91 @@ def pymc_point(model, point):
 def test_the_compiled_density_is_the_pymc_model_in_other_coordinates(formula, settings):
     model = logitlab.fit(table(), formula, "posterior", **settings, **FEW_DRAWS)
     fit, graph = model.analysis.fit, model.pymc_model
-    compiled = whitened(fit.details._start)
-    outputs = [graph.logp(), graph.dlogp(graph.free_RVs), *graph.replace_rvs_by_values([graph["coefficient"]])]
-    with pytensor.config.change_flags(cxx=""):
-        evaluate = pytensor.function(graph.value_vars, outputs, mode=pytensor.Mode("py", None))
+    target = Target(fit.details.start)
+    compiled, size = target.density, fit.problem.size
+    coefficient = graph.replace_rvs_by_values([graph["coefficient"]])[0]
+    evaluate = evaluator(graph, graph.logp(), graph.dlogp(graph.free_RVs), coefficient)
+    lengths = [len(scales.labels) for scales in fit.details.start.hierarchy.scales]
+    powers = np.repeat([2 if "squared" in value.name else 1 for value in graph.value_vars[:-1]], lengths)
 
-    def unwhitened(position):
-        point = np.empty(compiled.size)
-        density.unwhiten(compiled, position, point)
-        return point
-
-    def jacobian(position):
-        def flat(at):
-            return np.concatenate([np.ravel(value) for value in pymc_point(model, unwhitened(at))])
-
-        return np.column_stack([flat(position + step) - flat(position - step) for step in steps]) / 2e-4
-
-    rng, steps, gaps = np.random.default_rng(1), 1e-4 * np.eye(compiled.size), []
-    for position, direction in rng.normal(size=(3, 2, compiled.size)):
-        gradient, point = np.empty(compiled.size), unwhitened(position)
-        value = density.log_density(compiled, position, gradient)
-        theirs, their_gradient, coefficients = evaluate(*pymc_point(model, point))
-        behind, here, ahead = (jacobian(position + step * direction) for step in (-1e-3, 0, 1e-3))
-        volumes = np.linalg.slogdet([behind, here, ahead])[1]
-        gaps.append(value - theirs - volumes[1])
-        slope = their_gradient @ here @ direction + (volumes[2] - volumes[0]) / 2e-3
-        assert gradient @ direction == pytest.approx(slope, abs=1e-3)
-        ours = pd.Series(fit.problem.to_user(point[: fit.problem.size]).ravel(), fit.names)
+    gaps = []
+    for position in np.random.default_rng(1).normal(size=(3, size + len(powers))):
+        eta = compiled.eta_centre + compiled.eta_root @ position[size:]
+        point = np.split(np.append(powers * eta, position[:size]), np.cumsum(lengths, dtype=int))
+        value, gradient = density.log_density(*compiled, position)
+        theirs, their_gradient, coefficients = evaluate(*point)
+        gaps.append(value - theirs)
+        by_scale, by_effect = np.split(their_gradient, [len(powers)])
+        np.testing.assert_allclose(gradient, np.append(by_effect, powers * by_scale @ compiled.eta_root), atol=1e-6)
+        step = 1e-6 * position
+        ahead, behind = (density.log_density(*compiled, at)[0] for at in (position + step, position - step))
+        assert gradient @ position == pytest.approx((ahead - behind) / 2e-6, rel=1e-5)
+        ours = pd.Series(fit.problem.to_user(target.thetas([position], [eta])).ravel(), fit.names)
         np.testing.assert_allclose(coefficients, ours[list(graph.coords["term"])], atol=1e-9)
-    assert np.ptp(gaps) < 1e-5
+    assert np.ptp(gaps) < 1e-6
     assert [variable.name for variable in graph.observed_RVs] == ["y"]
 
 
-@pytest.mark.parametrize(("formula", "multiclass"), [("y ~ x + kind", None), ("grade ~ x + kind", "softmax")])
+def test_the_pymc_model_is_the_stated_prior_and_likelihood_times_the_jacobian():
+    frame = table()
+    settings = {"prior_sd": 0.3, "standardize": False, "weights": "count", "offset": "shift"}
+    graph = logitlab.fit(frame, "y ~ x + flag", "laplace", **settings).pymc_model
+    evaluate = evaluator(graph, graph.logp(), *graph.replace_rvs_by_values([graph["coefficient"]]))
+    gaps = []
+    for position in np.random.default_rng(0).normal(size=(3, 3)):
+        value, beta = evaluate(position)
+        risks = special.expit(beta[0] + frame[["x", "flag"]] @ beta[1:] + frame["shift"])
+        stated = frame["count"] @ stats.bernoulli.logpmf(frame.y, risks) + stats.norm(0, 0.3).logpdf(beta[1:]).sum()
+        gaps.append(value - stated)
+    assert np.ptp(gaps) < 1e-8  # under a fixed prior the coordinates are linear
+
+
+def test_the_reported_fit_is_sampled_from_the_pymc_model_which_is_compiled_once(monkeypatch):
+    compiled, compile_model = [], nutpie.compile_pymc_model
+
+    def spy(model, **options):
+        compiled.append(model)
+        return compile_model(model, **options)
+
+    monkeypatch.setattr(nutpie, "compile_pymc_model", spy)
+    formula = "y ~ x + flag + (1|ward)"
+    for frame in (table(), table(300).assign(x=lambda rows: 1000 - 7 * rows.x)):
+        model = logitlab.fit(frame, formula, "posterior")
+        other = logitlab.fit(frame, formula, "posterior", sampler="compiled")
+        assert (model.details["sampler"], other.details["sampler"], model.status) == ("pymc", "compiled", "converged")
+        ours, theirs = model.coefficients, other.coefficients
+        assert (abs(ours.estimate - theirs.estimate) < 0.15 * theirs.se).all()
+        np.testing.assert_allclose(ours.se, theirs.se, rtol=0.15)
+        assert model.details["prior_sd"] == pytest.approx(other.details["prior_sd"], rel=0.1)
+    assert len(compiled) == 1
+    assert list(compiled[0].named_vars) == list(model.pymc_model.named_vars)
+
+
+def test_pymc_draws_outcomes_from_the_model():
+    frame = table(400)
+    model = logitlab.fit(frame, "y ~ x", "laplace", prior_sd=5)
+    graph = model.pymc_model
+    effects = graph.rvs_to_transforms[graph["effect"]].backward(np.zeros(2), *graph["effect"].owner.inputs)
+    with pytensor.config.change_flags(cxx=""):
+        outcomes = pm.draw(
+            pm.do(graph, {"effect": effects.eval(mode="FAST_COMPILE")})["y"], 200, 1, mode="FAST_COMPILE"
+        )
+    intercept, slope = model.coefficients.estimate
+    np.testing.assert_allclose(outcomes.mean(axis=0), special.expit(intercept + slope * frame.x), atol=0.15)
+
+
+@pytest.mark.parametrize(("formula", "multiclass"), [("y ~ x * flag + kind", None), ("grade ~ x + kind", "softmax")])
 def test_independent_effects_have_the_prior_that_map_has(formula, multiclass):
     fit = logitlab.fit(table(), formula, "posterior", multiclass=multiclass, intercept_sd=3, **FEW_DRAWS).analysis.fit
-    prior, problem = fit.details.hierarchy, fit.problem
-    link = Parameters(problem, prior).to_theta.toarray()
+    prior, problem = fit.details.start.hierarchy, fit.problem
+    link = effects_to_theta(problem, prior).toarray()
     covariance = link * np.tile(prior.sds(prior.start), problem.classes - 1) ** 2 @ link.T
     np.testing.assert_allclose(covariance @ prior.precision(problem, prior.start), np.eye(problem.size), atol=1e-9)
 
 
 @pytest.fixture(scope="module")
 def grouped():
-    return logitlab.fit(table(), "y ~ x + kind + (1|ward)", "posterior", weights="count", draws=250)
+    return logitlab.fit(table(), "y ~ x + kind + (1|ward)", "posterior", weights="count", draws=250, sampler="compiled")
 
 
 def elpd(data):

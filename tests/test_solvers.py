@@ -31,7 +31,7 @@ def test_an_outlier_on_its_own_side_leaves_the_fit_of_the_other_rows(outlier, ro
 def test_an_intercept_is_found_when_every_row_starts_saturated(size):
     problem = Problem.of(np.arange(5.0)[:, None], np.array([0, 1, 1, 0, 1]))
     z = np.array([size, -size, -size, size, -size])
-    assert expit(z + pilot.intercept_shift(problem, z)).sum() == pytest.approx(3)
+    assert expit(z + problem.intercept_shift(z)).sum() == pytest.approx(3)
 
 
 def test_two_priors_both_count():
@@ -100,5 +100,5 @@ def test_the_elastic_net_on_a_sparse_matrix_meets_its_optimality_conditions(l1_r
 def test_the_intercept_alone_allows_for_an_offset():
     X, y = simulate(80, 2)
     expected = optimize.brentq(lambda b: (expit(b + 3 * X[:, 0]) - y).sum(), -9, 9, xtol=1e-13)
-    found = pilot.intercept_only(Problem.of(X, y, offset=3 * X[:, 0]))
+    found = Problem.of(X, y, offset=3 * X[:, 0]).intercept_only()
     np.testing.assert_allclose(found, [expected, 0, 0], atol=1e-9)

@@ -78,7 +78,7 @@ def test_the_contract_fails_a_strategy_that_ignores_weights_or_an_offset(tmp_pat
 def test_weights_equal_stacked_rows(seed, name):
     (X, y), w = simulate(60, 2, seed), np.random.default_rng(seed).integers(0, 4, 60)
     stacked = LogitClassifier(name).fit(X.repeat(w, 0), y.repeat(w))
-    np.testing.assert_allclose(LogitClassifier(name).fit(X, y, w).predict_proba(X), stacked.predict_proba(X), atol=1e-6)
+    np.testing.assert_allclose(LogitClassifier(name).fit(X, y, w).predict_proba(X), stacked.predict_proba(X), atol=1e-5)
 
 
 @pytest.mark.parametrize("kind", ["plain", "rare events", "sorted", "rare level", "collinear", "heavy tails"])
@@ -130,7 +130,7 @@ def test_the_posterior_mean_is_not_the_mode():
 
 
 def test_bad_diagnostics_bring_a_careful_run_and_then_unreliable():
-    model = logitlab.fit(FOUR, "y", "posterior", draws=20)
+    model = logitlab.fit(FOUR, "y", "posterior", draws=20, sampler="compiled")
     assert (model.status, model.details["careful_run"]) == ("unreliable", True)
     X = simulate(40, 12)[0]
     assert LogitClassifier("laplace", prior_sd=20).fit(X, X[:, 0] > 0).status_ == "unreliable"

@@ -19,9 +19,6 @@ class Point(NamedTuple):
 Objective = Callable[[Array, bool], Point]
 
 
-Packed = Any  # TRANSITION
-
-
 @dataclass(frozen=True, eq=False)
 class _Penalised:
     objective: Objective

@@ -73,6 +73,3 @@ def serial_blas() -> AbstractContextManager[Any]:
     blas = _blas_libraries(len(sys.modules))
     threaded = any(library["num_threads"] != 1 for library in blas.info())
     return blas.limit(limits=1) if threaded else nullcontext()
-
-
-one_blas_thread = nullcontext()  # TRANSITION

@@ -6,8 +6,9 @@ from typing import ClassVar
 import numpy as np
 
 from logitlab.core.fit import Fit
+from logitlab.core.inference.uncertainty import Absent
 from logitlab.core.problem import Problem
-from logitlab.core.solvers.pilot import intercept_only
+from logitlab.words import of_intervals
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Strategy:
         return Fit(
             "converged",
             problem,
-            intercept_only(problem),
-            no_intervals="The base rate uses no predictor.",
+            problem.intercept_only(),
+            uncertainty=Absent(of_intervals.no_intervals_of_base_rate()),
             group_sds={block.name: (0.0, 0.0, 0.0) for block in blocks if block.kind == "group"},
         )

@@ -1,5 +1,6 @@
 """Gradient descent cut at a fixed count: what a solver's iteration limit really returns."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, ClassVar
@@ -8,24 +9,20 @@ import numpy as np
 
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Details, Fit, Status
+from logitlab.core.inference.uncertainty import Absent
 from logitlab.core.problem import Problem
 from logitlab.core.separation.diagnosis import diagnose, identified
 from logitlab.core.solvers.descent import descend
-from logitlab.errors import listing
-from logitlab.settings import count, number
+from logitlab.words import of_intervals, of_strategies
+from logitlab.words.findings import Finding
 
-NO_INTERVALS = "No standard interval holds for a descent that was stopped."
+NO_INTERVALS = Absent(of_intervals.no_intervals_after_stopping())
 _STILL_MOVING = 1e-3  # in standardised units, over the last tenth of the steps
 
 
 def descent_problem(problem: Problem) -> Problem:
     """Aliased terms are left out, unless there are more terms than rows: then stopping early is the regulariser."""
     return identified(problem) if problem.rows > problem.design.terms else problem
-
-
-def check_descent(max_iter: int, learning_rate: float) -> None:
-    count("strategy.max_iter", max_iter, 1, 10**6)
-    number("strategy.learning_rate", learning_rate, 0, 2, strict=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,14 +41,9 @@ class Cut(Details):
     def term_notes(self, fit: Fit) -> dict[str, str]:
         return dict.fromkeys(self._still_moving(fit), "still moving")
 
-    def outcome(self, fit: Fit) -> str | None:
-        if fit.status == "converged":
-            return None
-        moving = listing(self._still_moving(fit)) or "none by much"
-        return (
-            f"Descent was cut at {self.iterations:,} steps, short of a maximum, so the cap sets these numbers "
-            f"(still moving: {moving}); for estimates to use, run strategy=map."
-        )
+    def findings(self, fit: Fit) -> Iterator[Finding]:
+        if fit.status != "converged":
+            yield of_strategies.descent_cut(self.iterations, self._still_moving(fit), [{"strategy": "map"}])
 
 
 @dataclass(frozen=True)
@@ -62,17 +54,14 @@ class Strategy:
 
     @property
     def described(self) -> str:
-        return f"gradient descent on the likelihood, cut at {int(self.max_iter):,} steps"
-
-    def __post_init__(self) -> None:
-        check_descent(self.max_iter, self.learning_rate)
+        return f"gradient descent on the likelihood, cut at {self.max_iter:,} steps"
 
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
-        reduced, steps = descent_problem(problem), int(self.max_iter)
+        reduced, steps = descent_problem(problem), self.max_iter
         path = list(islice(descend(reduced, self.learning_rate), steps + 1))
         theta, _, gradient = path[-1]
         recent = np.abs(reduced.to_user(theta - path[-1 - max(1, steps // 10)][0]))
         recent[:, 1:] *= reduced.design.scale
         arrived = diagnose(problem).kind == "none" and np.abs(gradient).max() < 1e-9 * problem.class_totals.min()
         status: Status = "converged" if arrived else "iteration_limit"
-        return Fit(status, reduced, theta, path, Cut(steps, recent), no_intervals=NO_INTERVALS, source=problem)
+        return Fit(status, reduced, theta, path, Cut(steps, recent), uncertainty=NO_INTERVALS, source=problem)

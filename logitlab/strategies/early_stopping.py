@@ -1,5 +1,6 @@
 """Gradient descent, stopped by log loss on a stratified part of the training rows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import ClassVar
@@ -11,8 +12,9 @@ from logitlab.core.fit import Details, Fit, Status
 from logitlab.core.problem import Problem
 from logitlab.core.solvers.descent import descend
 from logitlab.data.splits import divide, inner_folds
-from logitlab.settings import count, number
-from logitlab.strategies.capped import NO_INTERVALS, check_descent, descent_problem
+from logitlab.strategies.capped import NO_INTERVALS, descent_problem
+from logitlab.words import of_strategies
+from logitlab.words.findings import Finding
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,11 +23,12 @@ class Stop(Details):
     best_iteration: int
     _validation_log_loss: Array
 
-    def outcome(self, fit: Fit) -> str:
-        if fit.status != "stopped_early":
-            return f"Descent had not stopped by its limit of {self.iterations:,} steps; raise strategy.max_iter."
-        kept = f"kept step {self.best_iteration:,}, the best on validation"
-        return f"Descent stopped early after {self.iterations:,} steps, and {kept}."
+    def findings(self, fit: Fit) -> Iterator[Finding]:
+        if fit.status == "stopped_early":
+            yield of_strategies.descent_stopped(self.iterations, self.best_iteration)
+        else:
+            longer = {"strategy.max_iter": min(10 * self.iterations, 10**6)}
+            yield of_strategies.descent_not_stopped(self.iterations, [longer])
 
 
 @dataclass(frozen=True)
@@ -38,19 +41,13 @@ class Strategy:
     softmax: ClassVar[bool] = True
     described: ClassVar[str] = "gradient descent on the likelihood, stopped by log loss on a part of the training rows"
 
-    def __post_init__(self) -> None:
-        check_descent(self.max_iter, self.learning_rate)
-        count("strategy.patience", self.patience)
-        number("strategy.min_improvement", self.min_improvement, 0, 1)
-        number("strategy.validation_fraction", self.validation_fraction, 0.01, 0.5)
-
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
         reduced = descent_problem(problem.as_given)
         folds = inner_folds(reduced, round(1 / self.validation_fraction), rng)
         training, validation = divide(reduced, folds.held_out(0))
         path, losses, last_gain = [], [], 0
         status: Status = "iteration_limit"
-        for step, point in enumerate(islice(descend(training, self.learning_rate), int(self.max_iter) + 1)):
+        for step, point in enumerate(islice(descend(training, self.learning_rate), self.max_iter + 1)):
             path.append(point)
             losses.append(validation.objective(point[0], False).value / validation.total)
             if losses[-1] < losses[last_gain] - self.min_improvement * losses[0]:
@@ -63,4 +60,4 @@ class Strategy:
             reduced = descent_problem(problem)
             path = list(islice(descend(reduced, self.learning_rate), len(path)))
         details = Stop(len(path) - 1, best, np.array(losses))
-        return Fit(status, reduced, path[best][0], path, details, no_intervals=NO_INTERVALS, source=problem)
+        return Fit(status, reduced, path[best][0], path, details, uncertainty=NO_INTERVALS, source=problem)

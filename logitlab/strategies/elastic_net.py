@@ -8,10 +8,12 @@ import numpy as np
 
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Details, Fit
+from logitlab.core.inference.uncertainty import Absent
 from logitlab.core.problem import Problem
 from logitlab.core.solvers import coordinate
-from logitlab.settings import count, number
 from logitlab.strategies.tuning import LOOSE, cross_validated, until_worse
+from logitlab.words import of_intervals, of_strategies
+from logitlab.words.findings import Finding
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,10 +30,10 @@ class Penalty(Details):
         thetas = np.array([found.theta for found in coordinate.path(fit.problem, self._shown, self._l1_ratio, LOOSE)])
         return {"path": {"values": self._shown, "chosen": self.penalty, "slopes": fit.leading_slopes(thetas)}}
 
-    def remarks(self, fit: Fit) -> Iterator[str]:
+    def findings(self, fit: Fit) -> Iterator[Finding]:
         if self.tuning:
-            yield f"The penalty, {self.penalty:.3g}, was tuned for log loss by {self.tuning['method']}."
-        yield f"{self.n_nonzero} of {fit.problem.size - 1} slopes are not zero."
+            yield of_strategies.tuned_for_log_loss("penalty", self.penalty, self.tuning["method"])
+        yield of_strategies.slopes_kept(self.n_nonzero, fit.problem.size - 1)
 
 
 @dataclass(frozen=True)
@@ -47,19 +49,13 @@ class Strategy:
         strength = "chosen by cross-validation" if self.penalty == "auto" else f"of {self.penalty:g}"
         return f"{kind} regression on standardised columns, with a penalty {strength}"
 
-    def __post_init__(self) -> None:
-        if self.penalty != "auto":
-            number("strategy.penalty (or auto)", self.penalty, 0, strict=True)
-        number("strategy.l1_ratio", self.l1_ratio, 0, 1)
-        count("strategy.path_length", self.path_length, 2, 1000)
-
     def _held_out_losses(self, problem: Problem, rng: np.random.Generator) -> Array:
-        grid = coordinate.penalty_grid(problem, self.l1_ratio, int(self.path_length))
+        grid = coordinate.penalty_grid(problem, self.l1_ratio, self.path_length)
         losses = cross_validated(problem, rng, lambda part: coordinate.path(part, grid, self.l1_ratio, LOOSE))
         return until_worse(losses, problem, 8)
 
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
-        grid, tuning = coordinate.penalty_grid(problem, self.l1_ratio, int(self.path_length)), None
+        grid, tuning = coordinate.penalty_grid(problem, self.l1_ratio, self.path_length), None
         if self.penalty == "auto":
             losses = self._held_out_losses(problem.as_given, rng)  # a place on the path carries over to a resample
             shown, penalty = grid[: len(losses)], float(grid[losses.argmin()])
@@ -75,5 +71,5 @@ class Strategy:
             solution.theta,
             solution.path,
             Penalty(penalty, float(grid[0]), nonzero, objective, tuning, self.l1_ratio, shown),
-            no_intervals="No standard interval holds after the lasso has chosen the terms.",
+            uncertainty=Absent(of_intervals.no_intervals_after_selection()),
         )

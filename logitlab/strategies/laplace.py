@@ -1,5 +1,6 @@
 """A Gaussian approximation to the likelihood under the exact prior, corrected by importance sampling."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -11,10 +12,12 @@ from logitlab.core.priors.prior import Prior
 from logitlab.core.priors.roles import roles_of
 from logitlab.core.problem import Problem
 from logitlab.errors import InputError
-from logitlab.settings import count
-from logitlab.strategies.bayesian.details import Posterior, Start
+from logitlab.strategies.bayesian.details import PosteriorDetails
 from logitlab.strategies.bayesian.diagnostics import MIN_ESS, PARETO_LIMIT, smoothed
-from logitlab.strategies.bayesian.stand_in import proposals
+from logitlab.strategies.bayesian.importance import proposals
+from logitlab.strategies.bayesian.target import Start
+from logitlab.words import of_strategies
+from logitlab.words.findings import Finding
 
 _TAIL = 0.025
 # Where the posterior reaches further than the proposals, a few of them carry a whole tail, and k can still look fine.
@@ -24,18 +27,18 @@ _EVEN = 0.99  # effective draws, as a share of all; weights this even have no ta
 
 
 @dataclass(frozen=True, eq=False)
-class Importance(Posterior):
+class Importance(PosteriorDetails):
     pareto_k: float
     importance_ess: float
     tail_draws: float  # the fewest effective draws beyond any 95% limit
 
-    def outcome(self, fit: Fit) -> str:
-        figures = (
-            f"Pareto k {self.pareto_k:.2f}, effective draws {self.importance_ess:,.0f}, "
-            f"{self.tail_draws:,.0f} of them in the thinnest tail"
-        )
-        verdict = "holds" if fit.status == "converged" else "is unreliable here, so use strategy=posterior"
-        return f"The corrected Gaussian approximation {verdict} ({figures})."
+    def findings(self, fit: Fit) -> Iterator[Finding]:
+        if fit.status == "converged":
+            yield of_strategies.approximation_holds()
+        else:
+            yield of_strategies.approximation_fails([{"strategy": "posterior"}])
+        yield of_strategies.importance_weights(self.pareto_k, self.importance_ess, self.tail_draws)
+        yield from super().findings(fit)
 
 
 def _thinnest_tail(values: Array, weights: Array) -> float:
@@ -62,12 +65,11 @@ class Strategy:
     described: ClassVar[str] = "a Gaussian approximation to the likelihood, corrected by importance sampling"
 
     def __post_init__(self) -> None:
-        count("strategy.draws", self.draws, 100, 10**6)
         if self.prior.family == "horseshoe":
             raise InputError("The horseshoe's posterior is far from Gaussian. Use strategy=posterior.")
 
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
-        wanted, rng = int(self.draws), np.random.default_rng(rng.integers(2**63))
+        wanted, rng = self.draws, np.random.default_rng(rng.integers(2**63))
         start = Start.of(self.prior, problem, 2 * wanted, rng)
         etas, thetas, log_ratios = proposals(start, 2 * wanted, rng)
         log_weights, pareto_k = smoothed(log_ratios)
@@ -79,17 +81,10 @@ class Strategy:
             (pareto_k <= PARETO_LIMIT or ess > _EVEN * len(weights))
             and ess >= min(MIN_ESS, wanted / 10)
             and tail_draws >= min(_LEAST_TAIL_DRAWS, wanted / 50)
-            and start.mode.factor.exact  # otherwise the proposals are not the stand-in's, and the ratios are wrong
+            and start.mode.factor.exact  # otherwise the proposals are not the Gaussian's, and the ratios are wrong
         )
         if ess < _USELESS:
             weights = np.full(len(weights), 1 / len(weights))
         chosen = _resampled(weights, wanted, rng)
         details = Importance(start, etas[None, chosen], float(pareto_k), ess, tail_draws)
-        return Fit(
-            "converged" if reliable else "unreliable",
-            problem,
-            weights @ thetas,
-            details=details,
-            draws=thetas[None, chosen],
-            group_sds=details.group_sds(),
-        )
+        return details.as_fit(reliable, weights @ thetas, thetas[None, chosen])

@@ -1,5 +1,6 @@
 """The full posterior, learnt scales included, sampled by NUTS."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -7,54 +8,55 @@ import numpy as np
 
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
-from logitlab.core.priors.hierarchy import Hierarchy
 from logitlab.core.priors.prior import Prior
 from logitlab.core.problem import Problem
-from logitlab.settings import count, number
-from logitlab.strategies.bayesian.details import Posterior, Start
-from logitlab.strategies.bayesian.diagnostics import Mixing
-from logitlab.strategies.bayesian.loo import describes_given_rows, psis_loo
+from logitlab.strategies.bayesian.details import PosteriorDetails
+from logitlab.strategies.bayesian.diagnostics import Convergence, psis_loo
+from logitlab.strategies.bayesian.target import Start, Target
+from logitlab.words import of_strategies
+from logitlab.words.findings import Finding
 
 _CAREFUL_DRAWS, _CAREFUL_TUNE = 3, 5  # times as many
 _CAREFUL_ACCEPT, _AFTER_DIVERGENCES = 0.95, 0.99
 
 
 @dataclass(frozen=True, eq=False)
-class Sampling(Posterior):
+class Sampling(PosteriorDetails):
     _statistics: dict[str, Array]
+    sampler: str
+    careful_run: bool
     r_hat: float
     ess_bulk: float
     ess_tail: float
     divergences: int
-    careful_run: bool
 
     def sampler_statistics(self) -> dict[str, Array]:
         return self._statistics
 
     def further_figures(self, fit: Fit) -> dict[str, Any]:
-        loo = psis_loo(fit.problem, np.asarray(fit.draws)) if describes_given_rows(fit) else {}
-        return super().further_figures(fit) | loo
+        return super().further_figures(fit) | psis_loo(fit)
 
-    def outcome(self, fit: Fit) -> str:
-        figures = f"R-hat {self.r_hat:.3f}, bulk ESS {self.ess_bulk:,.0f}, tail ESS {self.ess_tail:,.0f}"
-        figures += f", {self.divergences} {'divergence' if self.divergences == 1 else 'divergences'}"
-        if fit.status == "unreliable":
-            step = "Raise strategy.target_accept to 0.999" if self.divergences else "Raise strategy.draws"
-            return (
-                f"The posterior is unreliable even after a more careful run ({figures}). {step}, or give the slopes "
-                "a tighter prior, such as prior.sd=1."
-            )
-        run = " on a second, more careful run" if self.careful_run else ""
-        return f"The posterior was sampled well{run} ({figures})."
+    def findings(self, fit: Fit) -> Iterator[Finding]:
+        if fit.status == "converged":
+            yield of_strategies.sampled_well()
+        else:
+            step = {"strategy.target_accept": 0.999} if self.divergences else {"strategy.draws": self._etas.shape[1]}
+            yield of_strategies.sampled_badly([step, {"prior.sd": 1}])
+        yield of_strategies.mixing(
+            self.sampler, self.careful_run, self.r_hat, self.ess_bulk, self.ess_tail, self.divergences
+        )
+        if loo := psis_loo(fit):
+            yield of_strategies.leave_one_out(loo["loo_log_loss"], loo["loo_rows"], loo["loo_rows_high_k"])
+        yield from super().findings(fit)
 
 
-def _mixing(problem: Problem, hierarchy: Hierarchy, chains: Any) -> Mixing:
+def _convergence(start: Start, chains: Any) -> Convergence:
     """Of what is reported: the coefficients, and every scale but those of single columns."""
-    reported = [problem.to_user(chains.theta).reshape(chains.theta.shape)]
-    reported += [
-        chains.eta[..., place] for name, place in hierarchy.places.items() if name not in ("column_sd", "local")
-    ]
-    return Mixing.of(np.concatenate(reported, axis=2), chains.statistics["diverging"])
+    reported = [start.problem.to_user(chains.theta).reshape(chains.theta.shape)]
+    for name, place in start.hierarchy.places.items():
+        if name not in ("column_sd", "local"):
+            reported.append(chains.eta[..., place])
+    return Convergence.of(np.concatenate(reported, axis=2), chains.statistics["diverging"])
 
 
 @dataclass(frozen=True)
@@ -64,38 +66,28 @@ class Strategy:
     tune: int
     chains: int
     target_accept: float
+    sampler: str  # "pymc" or "compiled"
     softmax: ClassVar[bool] = True
     groups: ClassVar[bool] = True
     wide: ClassVar[bool] = True  # `Start` has limits of its own
-    described: ClassVar[str] = "sampling the posterior with nutpie's No-U-Turn sampler"
 
-    def __post_init__(self) -> None:
-        count("strategy.draws", self.draws, 4, 10**6)
-        count("strategy.tune", self.tune, 1, 10**6)
-        count("strategy.chains", self.chains, 2, 64)
-        number("strategy.target_accept", self.target_accept, 0, 1, strict=True)
+    @property
+    def described(self) -> str:
+        model = " of a PyMC model" if self.sampler == "pymc" else ""
+        return f"sampling the posterior{model} with nutpie's No-U-Turn sampler"
 
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
-        from logitlab.strategies.bayesian.sampler import Run, sample
-        from logitlab.strategies.bayesian.whitening import whitened
+        from logitlab.strategies.bayesian.sampler import SAMPLERS, Schedule  # nutpie takes a second to import
 
-        run = Run(int(self.draws), int(self.tune), int(self.chains), self.target_accept)
-        start = Start.of(self.prior, problem, run.draws * run.chains, rng)
-        density = whitened(start)
-        chains = sample(density, run, rng)
-        mixing = _mixing(problem, start.hierarchy, chains)
-        careful = not mixing.trusted
+        start = Start.of(self.prior, problem, self.draws * self.chains, rng)
+        target, sample = Target(start), SAMPLERS[self.sampler]
+        chains = sample(target, Schedule(self.draws, self.tune, self.chains, self.target_accept), rng)
+        found = _convergence(start, chains)
+        careful = not found.trusted
         if careful:
-            accept = max(run.target_accept, _AFTER_DIVERGENCES if mixing.divergences else _CAREFUL_ACCEPT)
-            run = Run(_CAREFUL_DRAWS * run.draws, _CAREFUL_TUNE * run.tune, run.chains, accept)
-            chains = sample(density, run, rng)
-            mixing = _mixing(problem, start.hierarchy, chains)
-        details = Sampling(start, chains.eta, chains.statistics, *mixing, careful)
-        return Fit(
-            "converged" if mixing.trusted else "unreliable",
-            problem,
-            chains.theta.mean(axis=(0, 1)),
-            details=details,
-            draws=chains.theta,
-            group_sds=details.group_sds(),
-        )
+            accept = max(self.target_accept, _AFTER_DIVERGENCES if found.divergences else _CAREFUL_ACCEPT)
+            run = Schedule(_CAREFUL_DRAWS * self.draws, _CAREFUL_TUNE * self.tune, self.chains, accept)
+            chains = sample(target, run, rng)
+            found = _convergence(start, chains)
+        details = Sampling(start, chains.eta, chains.statistics, self.sampler, careful, *found)
+        return details.as_fit(found.trusted, chains.theta.mean(axis=(0, 1)), chains.theta)

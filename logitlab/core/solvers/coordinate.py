@@ -15,7 +15,6 @@ from logitlab.core.precision import Precision
 from logitlab.core.problem import MAX_TERMS, Problem
 from logitlab.core.shared import shared
 from logitlab.core.solvers import newton
-from logitlab.core.solvers.pilot import intercept_only
 from logitlab.core.solvers.proximal import proximal_step
 from logitlab.errors import InputError
 
@@ -28,7 +27,7 @@ _APPROACH_STEPS = 12
 @shared
 def null_model(problem: Problem) -> tuple[Array, Array]:
     """Theta with the intercept alone, and the gradient there."""
-    theta = intercept_only(problem)
+    theta = problem.intercept_only()
     return theta, problem.objective(theta, False).gradient
 
 

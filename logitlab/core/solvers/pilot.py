@@ -2,15 +2,13 @@
 start and a Hessian. A sample never supplies an answer: solvers still converge on all the rows.
 """
 
-from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from logitlab.core import linear
-from logitlab.core.compiled import Array, frozen
-from logitlab.core.design import Design
+from logitlab.core.compiled import Array
 from logitlab.core.objective import Hessian, penalised
 from logitlab.core.precision import Precision
 from logitlab.core.problem import Problem
@@ -59,21 +57,6 @@ def try_newton(problem: Problem, start: Array) -> Attempt:
         if at.decrement < flat or (at.value < 0.1 * problem.total and margins(problem, at.theta).min() > 0):
             break
     return Attempt(False, at)
-
-
-def intercept_shift(problem: Problem, z: Array) -> float:
-    """What to add to the rows' log-odds `z` so that their mean risk is the observed rate."""
-    no_columns = Design.unscaled(np.empty((problem.rows, 0)))
-    level = Problem(no_columns, problem.y, replace(problem.observations, offset=frozen(z)))
-    return float(newton.minimise(level.objective, level.base_rate()).theta[0])
-
-
-def intercept_only(problem: Problem) -> Array:
-    """The best theta with no slopes. It differs from the base rate only under an offset."""
-    theta = problem.base_rate()
-    if problem.offset is not None:
-        theta[0] = intercept_shift(problem, problem.offset)
-    return theta
 
 
 def _sample_size(problem: Problem) -> int:

@@ -3,167 +3,180 @@
 Each effect in turn is its conditional mean, given the earlier ones, plus a multiple of one coordinate. Both come from a
 Gaussian approximation at one value of the learnt scales, and follow the effect's own prior SD as the scales move. An
 effect that the data pin down then stays where it is, and one that they do not shrinks with its SD: no funnel forms.
+This is partial non-centring, with the share of centring set by each effect's information.
 """
 
-from typing import Annotated, NamedTuple, get_type_hints
+from typing import NamedTuple
 
-import numba
 import numpy as np
 from numba import types
 
-from logitlab.core.compiled import ABSENT, Array, jit, jit_pasted, jit_sums
-from logitlab.core.design import Design
+from logitlab.core.compiled import ABSENT, Array, _compiler, jit, jit_inline, jit_sums
 from logitlab.core.kernels import passes
-from logitlab.core.kernels.elementary import exp_minus_abs
+from logitlab.core.kernels.entries import Entries
+from logitlab.core.likelihood import class_log_probabilities, class_scores
 from logitlab.core.priors import laws
 
-_NEAR_UNDERFLOW = 1e-150
-
-_Vector = Annotated[Array, types.Array(types.float64, 1, "C", readonly=True)]
-_Table = Annotated[Array, types.Array(types.float64, 2, "C", readonly=True)]
-_Indices = Annotated[Array, types.Array(types.intp, 2, "C", readonly=True)]
+# The columns of `Density.table`. An effect's prior precision is its unit over the square of its scales, plus its floor.
+# The shares are of its conditional precision: what the data give, and what each unit of prior precision gives. Its
+# conditional mean is the base plus the regression times the earlier effects.
+UNIT, FLOOR, DATA_SHARE, PRIOR_SHARE, SPREAD, BASE, REGRESSION = range(7)
+_READ_ONLY = types.Array(types.float64, 1, "C", readonly=True)  # the passes are compiled for these
 
 
 class Density(NamedTuple):
-    """Effects are in the order in which they are unwhitened. A position is their coordinates, then the scales'."""
+    """Plain arrays, which PyMC can swap in a compiled model. A position is the effects' coordinates, then eta's."""
 
-    matrix: Annotated[passes.Matrix, numba.typeof(Design.unscaled(np.zeros((1, 1))).matrix)]
-    y: _Vector
-    weights: _Vector
-    offset: _Vector
-    # theta is `centre` plus a sparse matrix times the effects
-    centre: _Vector
-    link_places: _Indices  # (cells, 2): the row and column of each
-    link_values: _Vector
-    # An effect's prior precision is `floor`, plus `unit` over the square of each of its scales.
-    floor: _Vector
-    unit: _Vector
-    scales_of: _Indices  # (effects, kinds of scale); -1 stands for none
-    laws: _Table
-    # The Gaussian approximation
-    eta_centre: _Vector
-    eta_root: _Table  # upper triangular
-    base: _Vector
-    regression: _Table  # (effects, leading effects): the conditional mean is `base` plus this times the earlier ones
-    spread: _Vector
-    data_share: _Vector  # of an effect's conditional precision
-    prior_share: _Vector  # the rest of it, for each unit of prior precision
-
-    @property
-    def size(self) -> int:
-        return self.centre.size + self.eta_centre.size
+    y: Array
+    rows: Array  # the rest of the likelihood: see `joined`
+    table: Array  # a row for each effect
+    scales_of: Array  # (kinds of scale, effects); -1 stands for none
+    laws: Array
+    eta_centre: Array
+    eta_root: Array
 
 
-DENSITY = types.NamedTuple(
-    [hint.__metadata__[0] for hint in get_type_hints(Density, include_extras=True).values()], Density
-)
+def joined(*arrays: Array) -> Array:
+    """The arrays' bytes in one vector, after the start and the length of each."""
+    header, parts = [], []
+    start = 2 * len(arrays)
+    for array in arrays:
+        content = np.ravel(array).view(np.uint8)
+        parts.append(np.append(content, np.zeros(-content.size % 8, np.uint8)).view(np.float64))
+        header += [start, array.size]
+        start += parts[-1].size
+    return np.concatenate([header, *parts])
 
 
-@jit_sums
-def _forward(model: Density, position: Array, out: Array, work: Array) -> None:
-    """Write theta and the log scales to `out`, and to the rows of `work` what the gradient needs."""
-    size, scales = model.centre.size, model.eta_centre.size
-    effects, learnt, shrinkage, means, inverse_squares = work[0], work[1], work[2], work[3], work[4]
-    for k in range(scales):
-        log_scale = model.eta_centre[k]
-        for other in range(k, scales):
-            log_scale += model.eta_root[k, other] * position[size + other]
-        out[size + k], inverse_squares[k] = log_scale, np.exp(-2 * log_scale)
-    inverse_squares[-1] = 1.0
-    for j in range(size):
-        precision = model.unit[j]
-        for kind in range(model.scales_of.shape[1]):
-            precision *= inverse_squares[model.scales_of[j, kind]]
-        learnt[j] = precision
-        shrinkage[j] = 1 / np.sqrt(model.data_share[j] + model.prior_share[j] * (precision + model.floor[j]))
-        out[j] = model.centre[j]
-    for j in range(size):
-        mean = model.base[j]
-        for k in range(min(j, model.regression.shape[1])):
-            mean += model.regression[j, k] * effects[k]
-        means[j] = mean
-        effects[j] = shrinkage[j] * (shrinkage[j] * mean + model.spread[j] * position[j])
-    for cell in range(model.link_values.size):
-        out[model.link_places[cell, 0]] += model.link_values[cell] * effects[model.link_places[cell, 1]]
+@jit_inline
+def _part(arrays: Array, place: int, dtype: type) -> Array:
+    return arrays[int(arrays[2 * place]) :].view(dtype)[: int(arrays[2 * place + 1])]
 
 
 @jit
-def unwhiten(model: Density, position: Array, out: Array) -> None:
-    """Write theta, and then the log scales."""
-    _forward(model, position, out, np.empty((5, position.size + 1)))
-
-
-@jit_pasted
-def _binary_loss(model: Density, theta: Array) -> tuple[float, Array]:
-    zero = np.intp(0)  # a literal would compile the pass again
-    return passes.sums(model.matrix, zero, model.y.size, theta, model.y, model.weights, model.offset, zero)[:2]
-
-
-@jit_sums
-def _softmax_loss(model: Density, theta: Array) -> tuple[float, Array]:
-    rows, terms, zero = model.y.size, model.matrix.place.size, np.intp(0)
-    others, gradient = theta.size // terms, np.empty(theta.size)
-    scores, top, totals = np.empty((others, rows)), np.zeros(rows), np.empty(rows)
+def _softmax_loss(matrix: passes.Matrix, theta: Array, y: Array, weights: Array) -> tuple[float, Array]:
+    terms, zero = matrix.place.size, np.intp(0)
+    others = theta.size // terms
+    scores, gradient = np.zeros((others + 1, y.size)), np.empty(theta.size)
     for k in range(others):
-        passes.product(model.matrix, zero, rows, theta[k * terms : (k + 1) * terms], ABSENT, scores[k])
-        for i in range(rows):
-            top[i] = max(top[i], scores[k, i])
-    losses = top.copy()
-    for i in range(rows):
-        totals[i] = exp_minus_abs(top[i])
+        passes.product(matrix, zero, y.size, theta[k * terms : (k + 1) * terms], ABSENT, scores[k + 1])
+    value, slopes = class_scores(class_log_probabilities(scores), y, weights)
     for k in range(others):
-        for i in range(rows):
-            losses[i] -= scores[k, i] if model.y[i] == k + 1 else 0.0
-            scores[k, i] = exp_minus_abs(top[i] - scores[k, i])
-            totals[i] += scores[k, i]
-    for k in range(others):
-        for i in range(rows):
-            scores[k, i] = scores[k, i] / totals[i] - (model.y[i] == k + 1)
-        part = passes.sums(model.matrix, zero, rows, np.zeros(terms), ABSENT, model.weights, scores[k], zero)[1]  # X'Wr
+        transposed = passes.sums(matrix, zero, y.size, np.zeros(terms), ABSENT, ABSENT, slopes[k + 1], zero)[1]
         for j in range(terms):
-            gradient[k * terms + j] = part[j]
-    value = 0.0
-    for i in range(rows):
-        value += (losses[i] + np.log(totals[i])) * (model.weights[i] if model.weights.size else 1.0)
+            gradient[k * terms + j] = transposed[j]
     return value, gradient
 
 
-@jit_sums
-def log_density(model: Density, position: Array, gradient: Array) -> float:
-    """Up to a constant. It writes the gradient."""
-    size, scales = model.centre.size, model.eta_centre.size
-    work = np.zeros((8, position.size + 1))
-    effects, learnt, shrinkage, means = work[0], work[1], work[2], work[3]
-    point, by_effect, by_scale = work[5], work[6], work[7]
-    _forward(model, position, point, work)
-    if size == model.matrix.place.size:
-        loss, by_theta = _binary_loss(model, point[:size])
+@_compiler(locals={"y": _READ_ONLY, "arrays": _READ_ONLY})
+def log_likelihood(effects: Array, outcomes: Array, rows: Array) -> tuple[float, Array]:
+    """With its gradient. Theta is a centre plus a sparse matrix times the effects."""
+    y, arrays, real = outcomes, rows, np.float64
+    centre = _part(arrays, 0, real)
+    matrix = passes.Matrix(
+        _part(arrays, 1, real).reshape((centre.size, y.size)),
+        centre.size >= 0,
+        Entries(_part(arrays, 2, np.uint32), _part(arrays, 3, np.uint32), _part(arrays, 4, real)),
+        centre,
+        _part(arrays, 5, np.intp),
+        _part(arrays, 6, real),
+        _part(arrays, 7, real),
+    )
+    weights, offset, theta = _part(arrays, 8, real), _part(arrays, 9, real), _part(arrays, 10, real).copy()
+    terms, sources, values = _part(arrays, 11, np.intp), _part(arrays, 12, np.intp), _part(arrays, 13, real)
+    for cell in range(values.size):
+        theta[terms[cell]] += values[cell] * effects[sources[cell]]
+    if theta.size == matrix.place.size:
+        zero = np.intp(0)  # a literal would have the pass compiled again
+        loss, by_theta = passes.sums(matrix, zero, y.size, theta, y, weights, offset, zero)[:2]
     else:
-        loss, by_theta = _softmax_loss(model, point[:size])
-    for cell in range(model.link_values.size):
-        by_effect[model.link_places[cell, 1]] -= model.link_values[cell] * by_theta[model.link_places[cell, 0]]
+        loss, by_theta = _softmax_loss(matrix, theta, y, weights)
+    gradient = np.zeros(effects.size)
+    for cell in range(values.size):
+        gradient[sources[cell]] -= values[cell] * by_theta[terms[cell]]
+    return -loss, gradient
 
-    value, volume = -loss, 1.0  # the Jacobian over the prior's normaliser, squared; a product spares most logarithms
-    for j in range(size - 1, -1, -1):
-        precision, squared = learnt[j] + model.floor[j], shrinkage[j] ** 2
-        value -= 0.5 * precision * effects[j] ** 2
-        slope = by_effect[j] - precision * effects[j]
-        gradient[j] = slope * shrinkage[j] * model.spread[j]
-        for k in range(min(j, model.regression.shape[1])):
-            by_effect[k] += slope * squared * model.regression[j, k]
-        if learnt[j] > 0:
-            volume *= squared * model.prior_share[j] * precision
-            if volume < _NEAR_UNDERFLOW:
-                value, volume = value + 0.5 * np.log(volume), 1.0
-            by_shrinkage = slope * (effects[j] + squared * means[j]) + 1
-            by_log_sd = learnt[j] * (by_shrinkage * squared * model.prior_share[j] + effects[j] ** 2 - 1 / precision)
-            for kind in range(model.scales_of.shape[1]):
-                by_scale[model.scales_of[j, kind]] += by_log_sd
 
-    gradient[size:] = 0.0
-    for k in range(scales):
-        log_prior, slope, _ = laws.log_density(model.laws[k], point[size + k])
+@jit_inline
+def _shrinkage(row: Array, precision: float) -> float:
+    """An effect's conditional SD under this prior precision, over its SD in the Gaussian approximation."""
+    return 1 / np.sqrt(row[DATA_SHARE] + row[PRIOR_SHARE] * precision)
+
+
+@jit_sums
+def unwhiten(position: Array, precision: Array, table: Array) -> Array:
+    effects = np.empty(precision.size)
+    for j in range(effects.size):
+        row = table[j]
+        mean, shrinkage = row[BASE], _shrinkage(row, precision[j])
+        for k in range(min(j, row.size - REGRESSION)):
+            mean += row[REGRESSION + k] * effects[k]
+        effects[j] = shrinkage * (shrinkage * mean + row[SPREAD] * position[j])
+    return effects
+
+
+@jit_sums
+def pull_back(position: Array, precision: Array, table: Array, effects: Array, gradient: Array) -> tuple[Array, Array]:
+    """A gradient by the effects that `unwhiten` gave, as one by its position and one by its precision."""
+    by_effect, by_position, by_precision = gradient.copy(), np.empty(effects.size), np.empty(effects.size)
+    for j in range(effects.size - 1, -1, -1):
+        row = table[j]
+        shrinkage = _shrinkage(row, precision[j])
+        by_mean, spread = by_effect[j] * shrinkage**2, shrinkage * row[SPREAD]
+        by_position[j] = by_effect[j] * spread
+        by_precision[j] = by_mean * row[PRIOR_SHARE] * (spread * position[j] / 2 - effects[j])
+        for k in range(min(j, row.size - REGRESSION)):
+            by_effect[k] += by_mean * row[REGRESSION + k]
+    return by_position, by_precision
+
+
+@jit
+def precision_at(eta: Array, table: Array, scales_of: Array) -> Array:
+    inverse_squares, precision = np.ones(eta.size + 1), np.empty(len(table))
+    for k in range(eta.size):
+        inverse_squares[k] = np.exp(-2 * eta[k])
+    for j in range(precision.size):
+        learnt = table[j, UNIT]
+        for kind in range(len(scales_of)):
+            learnt *= inverse_squares[scales_of[kind, j]]
+        precision[j] = learnt + table[j, FLOOR]
+    return precision
+
+
+@jit_sums
+def log_density(
+    y: Array,
+    rows: Array,
+    table: Array,
+    scales_of: Array,
+    scale_laws: Array,
+    eta_centre: Array,
+    eta_root: Array,
+    position: Array,
+) -> tuple[float, Array]:
+    """Up to a constant, with its gradient. It takes a `Density` field by field, which Numba reads much faster."""
+    size, eta = len(table), eta_centre.copy()
+    for k in range(eta.size):
+        for other in range(k, eta.size):
+            eta[k] += eta_root[k, other] * position[size + other]
+    precision = precision_at(eta, table, scales_of)
+    effects = unwhiten(position, precision, table)
+    value, by_effect = log_likelihood(effects, y, rows)
+    for j in range(size):
+        by_effect[j] -= precision[j] * effects[j]
+    by_position, by_precision = pull_back(position, precision, table, effects, by_effect)
+
+    gradient, by_eta = np.zeros(position.size), np.zeros(eta.size + 1)
+    for j in range(size):  # the effect's prior, and the Jacobian
+        variance = _shrinkage(table[j], precision[j]) ** 2
+        value += (np.log(precision[j] * variance) - precision[j] * effects[j] ** 2) / 2
+        slope = 2 * by_precision[j] + 1 / precision[j] - effects[j] ** 2 - table[j, PRIOR_SHARE] * variance
+        gradient[j] = by_position[j]
+        for kind in range(len(scales_of)):
+            by_eta[scales_of[kind, j]] -= (precision[j] - table[j, FLOOR]) * slope
+    for k in range(eta.size):
+        log_prior, slope, _ = laws.log_density(scale_laws[k], eta[k])
         value += log_prior
-        for other in range(k, scales):
-            gradient[size + other] += (by_scale[k] + slope) * model.eta_root[k, other]
-    return value + 0.5 * np.log(volume)
+        for other in range(k, eta.size):
+            gradient[size + other] += (by_eta[k] + slope) * eta_root[k, other]
+    return value, gradient

@@ -1,4 +1,4 @@
-"""What `laplace` and `posterior` share: where they start, and what they report beside their own diagnostics."""
+"""What `laplace` and `posterior` both report: the learnt scales, and the prior beside the posterior."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -7,143 +7,153 @@ from typing import Any
 
 import numpy as np
 
-from logitlab.core import linear
 from logitlab.core.compiled import Array
-from logitlab.core.fit import Details, Fit
-from logitlab.core.priors import evidence, laws, limits
+from logitlab.core.fit import Details, Fit, Status
+from logitlab.core.inference.uncertainty import Draws
 from logitlab.core.priors.hierarchy import Hierarchy, Scales
-from logitlab.core.priors.prior import Prior
+from logitlab.core.priors.laws import HalfT, InverseChi, Law, LogNormal
 from logitlab.core.priors.roles import roles_of
-from logitlab.core.problem import MAX_TERMS, Problem
-from logitlab.errors import InputError
+from logitlab.core.problem import Problem
+from logitlab.store.records import Record, Shared
+from logitlab.strategies.bayesian import pointwise
+from logitlab.strategies.bayesian.target import Start, effects_to_theta, normal_strata
 from logitlab.strategies.prior_report import PriorReport
-from logitlab.strategies.tuning import tuned
+from logitlab.words import of_strategies
+from logitlab.words.findings import Finding
 
-_MOST_VALUES = 10**8  # in the draws, at 8 bytes each; a fit holds a few copies
+_QUANTILES = (0.025, 0.25, 0.5, 0.75, 0.975)
+_EDGES = np.linspace(0, 1, 21)
+_ROWS, _DRAWS, _MOST_VALUES = 200, 4000, 2_000_000
+_RISK_DRAWS = 500
+_MOST_TERMS = 500
 
 
-def _check_size(problem: Problem, draws: int) -> None:
-    coefficients = int((~roles_of(problem).level).sum()) * (problem.classes - 1)
-    if coefficients > MAX_TERMS:
-        raise InputError(
-            f"A posterior can have {MAX_TERMS:,} coefficients beside group intercepts, and this model has "
-            f"{coefficients:,}. Write a category with many levels as (1|name), or use strategy=map."
-        )
-    if problem.size * draws > _MOST_VALUES:
-        raise InputError(
-            f"{draws:,} draws of {problem.size:,} coefficients are too many to hold. Lower strategy.draws, or use "
-            "strategy=map."
-        )
+class ImpliedRisks(Record):
+    """The share of rows and draws whose risk lies in each bin. With several classes, the risks of all are pooled."""
+
+    edges: Shared[list[float]]
+    prior: Shared[list[float]]
+    posterior: Shared[list[float]]
+    intercept: Shared[str]  # "prior", or "base rate" where its prior is flat and so implies nothing
+
+
+class ImpliedSlopes(Record):
+    """For each term, its quantiles in the user's units."""
+
+    terms: Shared[list[str]]
+    quantiles: Shared[list[float]]
+    prior: Shared[list[list[float]]]
+    posterior: Shared[list[list[float]]]
+
+
+def _scale_draws(law: Law, shape: tuple[int, int], rng: np.random.Generator) -> Array:
+    match law:
+        case LogNormal():
+            return rng.lognormal(np.log(law.median), law.spread, shape)
+        case HalfT():
+            return law.scale * np.abs(rng.standard_t(law.df, shape))
+        case InverseChi():
+            return np.sqrt(law.df / rng.chisquare(law.df, shape))
+
+
+def _prior_draws(problem: Problem, prior: Hierarchy, count: int, rng: np.random.Generator) -> Array:
+    """Of theta. A flat intercept is fixed at the base rate."""
+    sds, flat = np.tile(prior.unit, (count, 1)), not np.isfinite(prior.unit[0])
+    for scales in prior.scales:
+        values = _scale_draws(scales.law, (count, len(scales.labels)), rng)
+        sds *= np.where(scales.index < 0, 1.0, values[:, scales.index])
+    if flat:
+        sds[:, 0] = 0
+    sds = np.tile(sds / np.hypot(1, sds / prior.slab), problem.classes - 1)
+    effects = sds * normal_strata(problem.size, count, rng)
+    centre = prior.centre(problem)
+    if flat:
+        centre[:: problem.design.terms] = problem.base_rate()[:: problem.design.terms]
+    return centre + effects @ effects_to_theta(problem, prior).T
+
+
+def _risk_shares(rows: Problem, thetas: Array) -> list[float]:
+    counts = np.zeros(len(_EDGES) - 1)
+    for _, scores in pointwise.scores_by_block(rows, thetas[:: -(-len(thetas) // _RISK_DRAWS)]):
+        risks = pointwise.risks(scores)
+        if len(risks) > 1:
+            risks = np.append(risks, np.maximum(1 - risks.sum(axis=0), 0))
+        counts += np.histogram(risks, len(counts), (0, 1))[0]
+    return (counts / counts.sum()).tolist()
+
+
+def _implied(fit: Fit, prior: Hierarchy) -> dict[str, Record]:
+    """What the prior implies before any outcome is seen, beside what the posterior does."""
+    problem, rng = fit.problem, np.random.default_rng(0)
+    before = _prior_draws(problem, prior, min(_DRAWS, max(_RISK_DRAWS, _MOST_VALUES // problem.size)), rng)
+    after = np.reshape(np.asarray(fit.draws), (-1, problem.size))
+    rows = problem.take(np.sort(rng.choice(problem.rows, _ROWS, p=problem.w / problem.total)))
+    intercept = "prior" if np.isfinite(prior.unit[0]) else "base rate"
+    risks = ImpliedRisks(_EDGES.round(2).tolist(), _risk_shares(rows, before), _risk_shares(rows, after), intercept)
+    slopes = np.flatnonzero(np.tile(roles_of(problem).slope, problem.classes - 1))
+    if not 0 < len(slopes) <= _MOST_TERMS:
+        return {"prior_risks": risks}
+    scale = problem.design.scale[slopes % problem.design.terms - 1]
+    ranges = [np.quantile(thetas[:, slopes] / scale, _QUANTILES, axis=0).T.tolist() for thetas in (before, after)]
+    names = [fit.names[term] for term in slopes]
+    return {"prior_risks": risks, "prior_and_posterior": ImpliedSlopes(names, list(_QUANTILES), *ranges)}
 
 
 @dataclass(frozen=True, eq=False)
-class Start:
-    """The prior on one problem, with its scales at their best evidence and theta at its mode."""
-
-    prior: Prior
-    tuning: dict[str, Any] | None
-    mode: limits.Posterior
-
-    @classmethod
-    def of(cls, prior: Prior, problem: Problem, draws: int, rng: np.random.Generator) -> "Start":
-        _check_size(problem, draws)
-        prior, record = tuned(prior, problem, rng)
-        hierarchy = prior.on(problem)
-        solution, eta = evidence.mode(problem, hierarchy)
-        estimate = evidence.marginal_mode(problem, hierarchy, eta, solution.theta)
-        return cls(prior, record.get("tuning"), limits.Posterior(problem, hierarchy, eta, solution.theta, estimate))
-
-    @cached_property
-    def free(self) -> Array:
-        """Which scales are drawn. Rebalancing makes a few events look like many, so the learnt ones are then held."""
-        free = np.full(self.mode.eta.size, self.mode.problem.before_rebalancing is None)
-        free[self.mode.hierarchy.places.get("local", slice(0))] = True
-        return free
-
-    @cached_property
-    def hierarchy(self) -> Hierarchy:
-        """With the free scales alone."""
-        whole = self.mode.hierarchy
-        scales = tuple(one for one in whole.scales if self.free[whole.places[one.name]].all())
-        return replace(whole, unit=whole.unbounded_sds(np.where(self.free, 0, self.mode.eta)), scales=scales)
-
-    @property
-    def eta(self) -> Array:
-        return self.mode.eta[self.free]
-
-    @cached_property
-    def eta_root(self) -> Array:
-        """An upper triangular R, where R R' is roughly the posterior covariance of `eta`."""
-        problem, prior, eta = self.mode.problem, self.hierarchy, self.eta
-        if not eta.size:
-            return np.empty((0, 0))
-        # A law's mean curvature near eta, and what each effect tells of its log SD: 2, if the data pin the effect down.
-        slopes = [[laws.log_density(law, at + step)[1] for step in (-1, 1)] for law, at in zip(prior.packed_laws, eta)]
-        curvature = np.diag(np.append(np.dot(slopes, [0.5, -0.5]), 0))
-        before = (prior.coefficient_sds(eta)[1:] * problem.design.scale) ** 2 * min(problem.classes - 1, 2)
-        shares = np.maximum(1 - self.mode.factor.variances.reshape(problem.classes - 1, -1)[:, 1:] / before, 0)
-        index = prior.index.T[1:]
-        np.add.at(curvature, (index[:, :, None], index[:, None, :]), 2 * (shares**2).sum(axis=0)[:, None, None])
-        return linear.inverse_root(curvature[:-1, :-1].copy()).T
-
-    def quantiles(self, etas: Array, shares: list[float]) -> Array:
-        """Of every scale's logarithm, as (shares, scales), from (chain, draw, free scale). NaN for one that is held."""
-        found = np.full((len(shares), self.free.size), np.nan)
-        if self.free.any():
-            found[:, self.free] = np.quantile(etas, shares, axis=(0, 1))
-        return found
-
-
-@dataclass(frozen=True, eq=False)
-class Posterior(Details):
+class PosteriorDetails(Details):
     _start: Start
     _etas: Array  # as (chain, draw, free scale)
 
     @property
-    def hierarchy(self) -> Hierarchy:
-        """The prior that the draws are under."""
-        return self._start.hierarchy
+    def start(self) -> Start:
+        return self._start
 
     @cached_property
-    def _median(self) -> Array:
-        return np.where(self._start.free, self._start.quantiles(self._etas, [0.5])[0], self._start.mode.eta)
+    def _eta_quantiles(self) -> Array:
+        """The median and 95% limits of every scale's logarithm. A fixed scale has no limits."""
+        start = self.start
+        found = np.full((3, start.free.size), np.nan)
+        found[0] = start.mode.eta
+        if start.free.any():
+            found[:, start.free] = np.quantile(self._etas, [0.5, 0.025, 0.975], axis=(0, 1))
+        return found
 
     @cached_property
     def _report(self) -> PriorReport:
-        return PriorReport(self._start.prior, replace(self._start.mode, eta=self._median))
+        return PriorReport(self.start.prior, replace(self.start.mode, eta=self._eta_quantiles[0]))
 
-    def group_sds(self) -> dict[str, tuple[float, float, float]]:
-        places = self._start.mode.hierarchy.scales_named("group_sd")
-        if not places:
-            return {}
-        sds = np.exp([self._median, *self._start.quantiles(self._etas, [0.025, 0.975])])
-        return {name: tuple(sds[:, place].tolist()) for name, place in places.items()}
+    def as_fit(self, reliable: bool, mean: Array, draws: Array) -> Fit:
+        places = self.start.mode.hierarchy.scales_named("group_sd")
+        sds = {name: tuple(np.exp(self._eta_quantiles[:, place]).tolist()) for name, place in places.items()}
+        status: Status = "converged" if reliable else "unreliable"
+        return Fit(status, self.start.problem, mean, details=self, uncertainty=Draws(draws), group_sds=sds)
 
     def scale_draws(self) -> Iterator[tuple[Scales, Array]]:
-        for scales in self.hierarchy.scales:
-            yield scales, np.exp(self._etas[..., self.hierarchy.places[scales.name]])
+        prior = self.start.hierarchy
+        for scales in prior.scales:
+            yield scales, np.exp(self._etas[..., prior.places[scales.name]])
 
     def sampler_statistics(self) -> dict[str, Array]:
         """For each draw, by ArviZ's names."""
         return {}
 
     def figures(self) -> dict[str, Any]:
-        start = self._start
-        sd = None if isinstance(start.prior.sd, str) else start.prior.sd
+        start, figures = self.start, super().figures()
+        if not isinstance(start.prior.sd, str):
+            figures["prior_sd"] = start.prior.sd
         for place in start.mode.hierarchy.scales_named("shared_sd").values():
-            sd = float(np.exp(self._median[place]))
-        shared = {"prior_sd": sd, "tuning": start.tuning}
-        return super().figures() | {name: value for name, value in shared.items() if value is not None}
+            figures["prior_sd"] = float(np.exp(self._eta_quantiles[0, place]))
+        if start.tuning:
+            figures["tuning"] = start.tuning
+        return figures
 
     def further_figures(self, fit: Fit) -> dict[str, Any]:
-        from logitlab.strategies.bayesian import implied  # it needs scipy.sparse, which a fit alone does not
-
-        return self._report.figures(fit) | implied.figures(fit, self.hierarchy)
+        return self._report.figures(fit) | _implied(fit, self.start.hierarchy)
 
     def term_notes(self, fit: Fit) -> dict[str, str]:
         return self._report.term_notes(fit)
 
-    def remarks(self, fit: Fit) -> Iterator[str]:
-        yield from self._report.remarks(fit)
-        if self._start.tuning:
-            yield f"The prior SD, {self._start.prior.sd:.3g}, was tuned for log loss by {self._start.tuning['method']}."
+    def findings(self, fit: Fit) -> Iterator[Finding]:
+        yield from getattr(self._report, "findings", lambda _: ())(fit)  # TRANSITION
+        if tuning := self.start.tuning:
+            yield of_strategies.tuned_for_log_loss("prior SD", tuning["chosen"], tuning["method"])

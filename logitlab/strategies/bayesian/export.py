@@ -13,8 +13,7 @@ from logitlab.core.priors.roles import roles_of
 from logitlab.core.problem import Problem
 from logitlab.files import replacing
 from logitlab.strategies.bayesian import pointwise
-from logitlab.strategies.bayesian.details import Posterior
-from logitlab.strategies.bayesian.loo import describes_given_rows
+from logitlab.strategies.bayesian.details import PosteriorDetails
 
 # Variables by name, each with its dimensions. One that is named after its dimension labels it.
 Group = dict[str, tuple[tuple[str, ...], Array]]
@@ -50,7 +49,8 @@ def _posterior(fit: Fit) -> Group:
 
 def _of_rows(problem: Problem, draws: Array) -> Datasets:
     """A row with a count appears that many times, so that `az.loo` leaves out one observation."""
-    counts = np.ones(problem.rows, np.intp) if problem.counts is None else problem.counts.astype(np.intp)
+    given = problem.observations.counts
+    counts = np.ones(problem.rows, np.intp) if given is None else given.astype(np.intp)
     if counts.sum() > _MOST_OBSERVATIONS:
         return {}
     problem = problem.take(np.repeat(np.arange(problem.rows), counts))
@@ -61,8 +61,7 @@ def _of_rows(problem: Problem, draws: Array) -> Datasets:
     log_likelihood, simulated = (np.empty((len(thetas), problem.rows), kind) for kind in (np.float32, codes))
     for rows, scores in pointwise.scores_by_block(problem, thetas):
         log_likelihood[:, rows] = pointwise.losses(scores, problem.y[rows]).T * -unit[rows]
-        at_least = np.cumsum(pointwise.risks(scores)[::-1], axis=0)
-        simulated[:, rows] = (rng.random(scores.shape[1:]) < at_least).sum(axis=0).T
+        simulated[:, rows] = pointwise.simulated(scores, rng).T
     numbers, shape = np.arange(problem.rows), (*draws.shape[:2], -1)
     return {
         "log_likelihood": _by_draw("y", log_likelihood.reshape(shape), "observation", numbers),
@@ -74,12 +73,12 @@ def _of_rows(problem: Problem, draws: Array) -> Datasets:
 def datasets(fit: Fit, rows: bool = True) -> Datasets:
     """Without `rows`, nothing in them is about a single row."""
     groups = {"posterior": _posterior(fit)}
-    if isinstance(fit.details, Posterior) and not fit.completed:
+    if isinstance(fit.details, PosteriorDetails) and not fit.completed:
         for scales, draws in fit.details.scale_draws():
             groups["posterior"] |= _by_draw(scales.name, draws, f"{scales.name}_of", scales.labels)
         for name, values in fit.details.sampler_statistics().items():
             groups.setdefault("sample_stats", {}).update(_by_draw(name, values))
-    if rows and describes_given_rows(fit):
+    if rows and pointwise.describes_given_rows(fit):
         groups |= _of_rows(fit.problem, np.asarray(fit.draws))
     return groups
 

@@ -1,104 +1,204 @@
-"""The model in PyMC. The sampler's compiled density is this one in other coordinates."""
+"""The model in PyMC: its priors are PyMC's own, and its likelihood is the shared pass over the rows."""
 
 import warnings
+from functools import partial
 from typing import Any
 
+import llvmlite.binding as llvm
 import numpy as np
+from numba import carray, types
 
-from logitlab.core.columns import Columns, Indexed, as_array
+from logitlab.core.compiled import Array, callback, fingerprint, jit
 from logitlab.core.fit import Fit
 from logitlab.core.priors.hierarchy import Scales
 from logitlab.core.priors.laws import HalfT, InverseChi, LogNormal
 from logitlab.core.priors.roles import roles_of
-from logitlab.core.problem import Problem
 from logitlab.errors import InputError
-from logitlab.strategies.bayesian.details import Posterior
-from logitlab.strategies.bayesian.parameters import Parameters, spill
+from logitlab.strategies.bayesian import density, pointwise
+from logitlab.strategies.bayesian.density import BASE, DATA_SHARE, FLOOR, PRIOR_SHARE, REGRESSION, SPREAD, UNIT
+from logitlab.strategies.bayesian.details import PosteriorDetails
+from logitlab.strategies.bayesian.target import Target
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)  # ArviZ 0.23 announces its successor on import
     import pymc as pm
+    import pytensor
     import pytensor.tensor as pt
+    from pymc.distributions.transforms import Transform
+    from pytensor.gradient import grad_not_implemented
+    from pytensor.graph import Apply, Op
+    from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
+
+SHARED = ("y", "rows", "table", "laws")  # the fields of a density that a compiled model can swap
 
 
-def _scale_variable(scales: Scales) -> Any:
-    name, law, dims = scales.name, scales.law, f"{scales.name}_of"
-    pm.modelcontext(None).add_coord(dims, scales.labels)
+class _Kernel(Op):
+    """A kernel of `density`, with the rank of each of its results."""
+
+    __props__ = ("kernel", "ranks")
+
+    def __init__(self, kernel: str, *ranks: int) -> None:
+        self.kernel, self.ranks = kernel, ranks
+
+    def make_node(self, *inputs: Any) -> Any:
+        outputs = [pt.tensor(dtype="float64", shape=(None,) * rank) for rank in self.ranks]
+        return Apply(self, [pt.as_tensor(one) for one in inputs], outputs)
+
+    def perform(self, node: Any, inputs: list[Array], outputs: list[list[Any]]) -> None:
+        results = _KERNELS[self.kernel](*(np.require(one, requirements=["C", "W"]) for one in inputs))
+        for output, result in zip(outputs, results if len(outputs) > 1 else [results]):
+            output[0] = result
+
+    def pullback(self, inputs: list[Any], outputs: list[Any], gradients: list[Any]) -> list[Any]:
+        known = []
+        if self.kernel == "log_likelihood":
+            known = [gradients[0] * outputs[1]]
+        elif self.kernel == "unwhiten":
+            known = _Kernel("pull_back", 1, 1)(*inputs, *outputs, *gradients)
+        return [*known, *(grad_not_implemented(self, at, inputs[at]) for at in range(len(known), len(inputs)))]
+
+    L_op = pullback  # its name before PyTensor 3
+
+
+# Numba would optimise the whole pass again for each model that took it in. Behind a C symbol, it is only called.
+_NUMBERS = types.CPointer(types.float64)
+_SIGNATURE = types.float64(_NUMBERS, _NUMBERS, types.intp, _NUMBERS, types.intp, _NUMBERS, types.intp)
+_by_symbol = types.ExternalFunction("logitlab_log_likelihood", _SIGNATURE)
+
+
+@callback(_SIGNATURE)
+def _from_pointers(out: Any, effects: Any, size: int, y: Any, count: int, rows: Any, length: int) -> float:
+    value, gradient = density.log_likelihood(carray(effects, size), carray(y, count), carray(rows, length))
+    for j in range(size):
+        out[j] = gradient[j]
+    return value
+
+
+llvm.add_symbol(_by_symbol.symbol, _from_pointers.address)
+
+
+@jit
+def _to_pointers(effects: Array, y: Array, rows: Array) -> tuple[Array, Array]:
+    effects, y = np.ascontiguousarray(effects), np.ascontiguousarray(y)
+    out = np.empty(effects.size)
+    value = _by_symbol(out.ctypes, effects.ctypes, out.size, y.ctypes, y.size, rows.ctypes, rows.size)
+    return np.asarray(value), out
+
+
+_KERNELS = {"log_likelihood": _to_pointers, "unwhiten": density.unwhiten, "pull_back": density.pull_back}
+
+
+@register_funcify_and_cache_key(_Kernel)
+def _in_numba(op: _Kernel, **_: Any) -> tuple[Any, str]:
+    return _KERNELS[op.kernel], f"{op.kernel}_{fingerprint(__name__)}"
+
+
+def _shrinkage(precision: Any, table: Any) -> Any:
+    return (table[:, DATA_SHARE] + table[:, PRIOR_SHARE] * precision) ** -0.5
+
+
+class _Whitening(Transform):
+    """Takes the sampler's coordinates to the effects. A variable's inputs end with its parameters."""
+
+    name = "whitened"
+    ndim_supp = 1
+
+    def backward(self, position: Any, *inputs: Any) -> Any:
+        return _Kernel("unwhiten", 1)(position, *inputs[-2:])
+
+    def forward(self, effects: Any, *inputs: Any) -> Any:
+        table, shrinkage = inputs[-1], _shrinkage(*inputs[-2:])
+        means = table[:, BASE] + table[:, REGRESSION:] @ effects[: table.shape[1] - REGRESSION]
+        return (effects / shrinkage - shrinkage * means) / table[:, SPREAD]
+
+    def log_jac_det(self, position: Any, *inputs: Any) -> Any:
+        return pt.log(_shrinkage(*inputs[-2:]) * inputs[-1][:, SPREAD]).sum()
+
+
+def _effects(precision: Any, table: Any) -> Any:
+    """Independent normals. `pm.Normal` has no room for the table that their transform reads."""
+    return pm.CustomDist(
+        "effect",
+        *(precision, table),
+        logp=lambda value, precision, _: pm.logp(pm.Normal.dist(tau=precision), value).sum(),
+        random=lambda precision, _, rng, size: rng.normal(0, precision**-0.5),
+        support_point=lambda _, size, precision, table: _Whitening().backward(0 * precision, precision, table),
+        signature="(n),(n,columns)->(n)",
+        class_name="WhitenedNormal",
+        default_transform=_Whitening(),
+        dims="effect_of",
+    )
+
+
+def _scale_variable(scales: Scales, log_typical: Any) -> Any:
+    name, law = scales.name, scales.law
+    placed = {"dims": f"{name}_of", "shape": len(scales.labels)}
+    pm.modelcontext(None).add_coord(placed["dims"], scales.labels)
     match law:
         case LogNormal():
-            return pm.LogNormal(name, np.log(law.median), law.spread, dims=dims)
+            return pm.LogNormal(name, log_typical, law.spread, **placed)
         case HalfT():
-            return pm.HalfStudentT(name, nu=law.df, sigma=law.scale, dims=dims)
+            return pm.HalfStudentT(name, nu=law.df, sigma=pt.exp(log_typical), **placed)
         case InverseChi():
-            variance = pm.InverseGamma(f"{name}_squared", law.df / 2, law.df / 2, dims=dims)
-            return pm.Deterministic(name, pt.sqrt(variance), dims=dims)
+            variance = pm.InverseGamma(f"{name}_squared", law.df / 2, law.df / 2, **placed)
+            return pm.Deterministic(name, pt.sqrt(variance), dims=placed["dims"])
 
 
-def _slopes(parameters: Parameters, by_class: tuple[str, ...]) -> Any:
-    """As (classes - 1, slopes), in the user's units."""
-    prior, others = parameters.prior, parameters.problem.classes - 1
-    sds = prior.unit[1:]
-    for scales in prior.scales:
-        sds = sds * pt.concatenate([_scale_variable(scales), np.ones(1)])[scales.index[1:]]
-    if np.isfinite(prior.slab).any():
-        sds = sds / pt.sqrt(1 + (sds / prior.slab[1:]) ** 2)
-    slopes = pm.Normal("standard_effect", dims=(*by_class, "slope")).reshape((others, -1)) * sds
-    for terms in prior.pooled:  # differences from the reference level, which has an effect of its own
-        levels = slopes[:, terms.start - 1 : terms.stop - 1]
-        slopes = pt.inc_subtensor(levels, spill(terms.stop - terms.start) * levels.sum(axis=1, keepdims=True))
-    return parameters.class_mixing(0.5) @ slopes + prior.mean[1:]
+def _log_likelihood(y: Any, effects: Any, rows: Any, _: Any) -> Any:
+    return _Kernel("log_likelihood", 0, 1)(effects, y, rows)[0]
 
 
-def _baseline(parameters: Parameters, by_class: tuple[str, ...]) -> Any:
-    """The log-odds at `parameters.baseline_row`, as (classes - 1, 1)."""
-    sd, dims = parameters.prior.unit[0], by_class or None
-    baseline = pm.Normal("baseline", 0, sd, dims=dims) if np.isfinite(sd) else pm.Flat("baseline", dims=dims)
-    return parameters.class_mixing(0.5) @ baseline.reshape((-1, 1)) + parameters.prior.mean[0]
+def _outcomes(target: Target, effects: Array, *_: Any, rng: np.random.Generator, size: Any) -> Array:
+    thetas = (target.centre + target.link @ effects)[None]
+    blocks = pointwise.scores_by_block(target.start.problem, thetas)
+    return np.concatenate([pointwise.simulated(scores, rng)[:, 0] for _, scores in blocks])
 
 
-def _scores(problem: Problem, intercept: Any, slopes: Any) -> Any:
-    """Of one class. A category stays an index vector."""
-    X, first = problem.design.X, 0
-    scores = intercept + (np.zeros(problem.rows) if problem.offset is None else problem.offset)
-    for part in X.parts if isinstance(X, Columns) else [as_array(X)]:
-        own, first = slopes[first : first + part.shape[1]], first + part.shape[1]
-        if isinstance(part, Indexed):
-            scores += own[part.codes] * np.where(part.codes < 0, 0, 1.0 if part.values is None else part.values)
-        elif part.shape[1]:
-            scores += pt.dot(np.asarray(part, np.float64), own)
-    return scores
+def _add_coefficients(target: Target, effects: Any, sds: Any, names: Array) -> None:
+    problem, link = target.start.problem, target.link
+    by_term = np.argsort(target.order).reshape(problem.classes - 1, -1).squeeze(0 if problem.classes == 2 else ())
+    pm.Deterministic("baseline", effects[by_term[..., 0].tolist()])
+    pm.Deterministic("standard_effect", (effects / sds)[by_term[..., 1:]])
+    theta = pt.inc_subtensor(pt.as_tensor(target.centre)[link.row], link.data * effects[link.col])
+    theta = theta.reshape((problem.classes - 1, -1))
+    slopes = theta[:, 1:] / problem.design.scale
+    coefficients = pt.concatenate([theta[:, :1] - slopes @ problem.design.centre[:, None], slopes], axis=1).ravel()
+    grouped = np.tile(roles_of(problem).level, problem.classes - 1)
+    for name, dim, chosen in (("coefficient", "term", ~grouped), ("group_effect", "level", grouped)):
+        if chosen.any():
+            pm.modelcontext(None).add_coord(dim, names[chosen].tolist())
+            pm.Deterministic(name, coefficients[np.flatnonzero(chosen)], dims=dim)
 
 
-def build(parameters: Parameters, names: list[str]) -> Any:
-    problem = parameters.problem
-    labels = np.array(names).reshape(problem.classes - 1, -1)
-    coordinates = {"slope": problem.names[1:], "observation": np.arange(problem.rows)}
-    by_class = ("class",) if problem.classes > 2 else ()
-    if by_class:
-        coordinates["class"] = problem.layout.classes[1:] if problem.layout else np.arange(1, problem.classes)
-    with pm.Model(coords=coordinates) as model:
-        slopes = _slopes(parameters, by_class)
-        intercepts = _baseline(parameters, by_class) - slopes @ parameters.baseline_row[:, None]
-        coefficients, grouped = pt.concatenate([intercepts, slopes], axis=1), roles_of(problem).level
-        for name, dim, chosen in (("coefficient", "term", ~grouped), ("group_effect", "level", grouped)):
-            if chosen.any():
-                model.add_coord(dim, labels[:, chosen].ravel().tolist())
-                pm.Deterministic(name, coefficients[:, np.flatnonzero(chosen)].ravel(), dims=dim)
-
-        scores = [_scores(problem, intercepts[k, 0], slopes[k]) for k in range(problem.classes - 1)]
-        observed = problem.y.astype(np.int64)
-        if by_class:
-            every_class = pt.stack([np.zeros(problem.rows), *scores], axis=1)
-            y = pm.Categorical("y", logit_p=every_class, observed=observed, dims="observation")
-        else:
-            y = pm.Bernoulli("y", logit_p=scores[0], observed=observed, dims="observation")
-        if problem.weights is not None:  # `y` counts each row once
-            pm.Potential("further_weight", (problem.weights - 1) * pm.logp(y, observed))
+def build(target: Target) -> Any:
+    problem, prior = target.start.problem, target.start.hierarchy
+    names = np.array(Fit("converged", problem, target.centre).names)
+    with pm.Model(coords={"effect_of": names[target.order].tolist(), "observation": np.arange(problem.rows)}) as model:
+        y, rows, table, laws = (
+            pytensor.shared(getattr(target.density, name), f"{name}_data", borrow=True) for name in SHARED
+        )
+        precision = table[:, UNIT]
+        for scales in prior.scales:
+            variable = _scale_variable(scales, laws[prior.places[scales.name].start, 1])
+            index = scales.index[target.order % problem.design.terms]
+            precision *= pt.where(index < 0, 1, variable[index] ** -2)
+        precision += table[:, FLOOR]
+        effects = _effects(precision, table)
+        _add_coefficients(target, effects, precision**-0.5, names)
+        pm.CustomDist(
+            "y",
+            *(effects, rows, y),
+            logp=_log_likelihood,
+            random=partial(_outcomes, target),
+            signature="(effects),(rows),(n)->(n)",
+            observed=y,
+            dims="observation",
+        )
     return model
 
 
 def pymc_model(fit: Fit) -> Any:
     """Of the rows that were fitted, before any shift of the intercept."""
-    if not isinstance(fit.details, Posterior):
+    if not isinstance(fit.details, PosteriorDetails):
         raise InputError("Only strategy=posterior and strategy=laplace have a PyMC model, and not with multiclass=ovr.")
-    return build(Parameters(fit.problem, fit.details.hierarchy), fit.names)
+    return build(Target(fit.details.start))

@@ -7,6 +7,7 @@ import numpy as np
 from logitlab.core import likelihood
 from logitlab.core.compiled import Array
 from logitlab.core.design import Design
+from logitlab.core.fit import Fit
 from logitlab.core.problem import Problem
 from logitlab.core.softmax import with_reference
 
@@ -40,6 +41,18 @@ def risks(scores: Array) -> Array:
     return np.exp(likelihood.log_softmax(with_reference(scores)))[1:]
 
 
+def simulated(scores: Array, rng: np.random.Generator) -> Array:
+    """An outcome for each row and draw."""
+    at_least = np.cumsum(risks(scores)[::-1], axis=0)
+    return (rng.random(scores.shape[1:]) < at_least).sum(axis=0)
+
+
 def observation_weights(problem: Problem) -> Array:
     """The weight of one observation in each row. A row with a count holds that many."""
-    return problem.w if problem.counts is None else problem.w / problem.counts
+    counts = problem.observations.counts
+    return problem.w if counts is None else problem.w / counts
+
+
+def describes_given_rows(fit: Fit) -> bool:
+    """Whether the draws are the posterior of the user's rows, so that reweighting them can leave a row out."""
+    return fit.draws is not None and not (fit.rebalanced or fit.shifts or fit.completed)

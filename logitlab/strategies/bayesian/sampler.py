@@ -1,34 +1,31 @@
-"""nutpie's NUTS on the compiled density.
+"""nutpie's No-U-Turn sampler, on the PyMC model or on the compiled density that equals it."""
 
-nutpie calls a PyMC model through two C functions, which it compiles anew in each process. The two here serve every
-model, and Numba keeps them on disk.
-"""
-
+import ctypes
+import threading
 import warnings
-from dataclasses import fields
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 import pyarrow as pa
-from numba import types
 
-from logitlab.core.compiled import Array, callback, jit
+from logitlab.core.compiled import Array
+from logitlab.core.priors.laws import InverseChi
 from logitlab.core.threads import thread_count
-from logitlab.strategies.bayesian import density, pointers
-from logitlab.strategies.bayesian.density import DENSITY, Density
+from logitlab.strategies.bayesian.density import Density, log_density
+from logitlab.strategies.bayesian.target import Target
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)  # ArviZ 0.23 announces its successor on import
     import nutpie
-    from nutpie.compile_pymc import CompiledPyMCModel
+    from nutpie.compiled_pyfunc import from_pyfunc
 
-_NUMBERS = types.CPointer(types.float64)
-_NOT_FINITE = 4  # nutpie's code for a step that it should count as a divergence
-_WORDS = 1024  # ample for the addresses and shapes of a Density's arrays
+_THREADS_FROM = 1e5  # cells in a pass; with fewer, chains that call through Python would mostly wait for its lock
+_compiling = threading.Lock()  # PyTensor compiles on one thread at a time
 
 
-class Run(NamedTuple):
+class Schedule(NamedTuple):
     draws: int
     tune: int
     chains: int
@@ -43,56 +40,81 @@ class Chains(NamedTuple):
     statistics: dict[str, Array]  # by ArviZ's names
 
 
-@callback(types.int64(types.uint64, _NUMBERS, _NUMBERS, _NUMBERS, types.voidptr))
-def _log_density(size: int, position: Any, gradient: Any, value: Any, model: Any) -> int:
-    slopes = numba.carray(gradient, size)
-    value[0] = density.log_density(pointers.load(model, DENSITY), numba.carray(position, size), slopes)
-    return 0 if np.isfinite(value[0] + slopes.sum()) else _NOT_FINITE
+@dataclass(frozen=True)
+class _Shape:
+    """Targets of one shape differ only in arrays that a compiled model can swap."""
+
+    key: tuple[Any, ...]
+    target: Target = field(compare=False)
 
 
-@callback(types.int64(types.uint64, types.uint64, _NUMBERS, _NUMBERS, types.voidptr))
-def _unwhiten(size: int, _: int, position: Any, out: Any, model: Any) -> int:
-    density.unwhiten(pointers.load(model, DENSITY), numba.carray(position, size), numba.carray(out, size))
-    return 0
+@lru_cache(maxsize=4)
+def _compiled(shape: _Shape) -> Any:
+    from logitlab.strategies.bayesian import graph
+
+    return nutpie.compile_pymc_model(graph.build(shape.target), var_names=[])
 
 
-@jit
-def _store(address: int, model: Density) -> None:
-    pointers.store(address, model)
-
-
-def _compiled(model: Density) -> Any:
-    assert numba.typeof(model) == DENSITY  # the callbacks would misread any other
-    size, memory = model.size, np.zeros(_WORDS, np.uintp)
-    _store(memory.ctypes.data, model)
-    known = {
-        "compiled_logp_func": _log_density,
-        "compiled_expand_func": _unwhiten,
-        "initial_point_func": lambda seed: np.random.default_rng(seed).uniform(-2, 2, size),
-        "user_data": memory,
-        "shared_data": {"model": model},
-        "shape_info": (["draw"], [slice(size)], [(size,)]),
-        "n_expanded": size,
-        "_n_dim": size,
-        "_coords": {},
-    }
-    return CompiledPyMCModel(**dict.fromkeys(item.name for item in fields(CompiledPyMCModel)) | known)
-
-
-def sample(model: Density, run: Run, rng: np.random.Generator) -> Chains:
+def _positions(model: Any, run: Schedule, cores: int, rng: np.random.Generator) -> tuple[Array, dict[str, Array]]:
+    """In rows, one chain after another, and the sampler's statistics."""
     trace = nutpie.sample(
-        _compiled(model),
+        model,
         seed=int(rng.integers(1, 2**31)),
-        cores=thread_count(),
-        save_warmup=False,
+        cores=cores,
         progress_bar=False,
+        store_unconstrained=True,
         return_raw_trace=True,  # building an xarray of every sampler statistic takes a third of a small fit
         **run._asdict(),
     )
-    chains, records = ([pa.table(chain)[-run.draws :] for chain in part] for part in trace.get_arrow_trace())
-    if any(len(record) < run.draws or np.asarray(record["tuning"]).any() for record in records):
+    chains = [pa.table(chain)[-run.draws :] for chain in trace.get_arrow_trace()[1]]
+    if any(len(chain) < run.draws or np.asarray(chain["tuning"]).any() for chain in chains):
         raise KeyboardInterrupt  # nutpie swallows it, and returns what it has
-    flat = np.array([np.asarray(chain["draw"].combine_chunks().flatten()) for chain in chains])
-    theta, eta = np.split(flat.reshape(run.chains, run.draws, -1), [model.centre.size], axis=2)
+    positions = np.array([chain["unconstrained_draw"].combine_chunks().flatten() for chain in chains])
     names = ("diverging", "energy", "n_steps", "step_size")
-    return Chains(theta, eta, {name: np.array([record[name] for record in records]) for name in names})
+    return positions.reshape(-1, model.n_dim), {name: np.array([chain[name] for chain in chains]) for name in names}
+
+
+def _chains(target: Target, effects: Array, etas: Array, statistics: dict[str, Array]) -> Chains:
+    shape = statistics["energy"].shape
+    thetas = target.thetas(np.ascontiguousarray(effects), np.ascontiguousarray(etas))
+    return Chains(thetas.reshape(*shape, -1), etas.reshape(*shape, -1), statistics)
+
+
+def through_pymc(target: Target, run: Schedule, rng: np.random.Generator) -> Chains:
+    from logitlab.strategies.bayesian import graph
+
+    prior, density = target.start.hierarchy, target.density
+    key = density.scales_of.shape, density.scales_of.tobytes(), density.laws[:, ::2].tobytes(), *prior.places
+    with _compiling:
+        compiled = _compiled(_Shape(key, target))
+    shared = [name for name in graph.SHARED if getattr(density, name).size]
+    model = compiled.with_data(**{f"{name}_data": getattr(density, name) for name in shared})
+    positions, statistics = _positions(model, run, thread_count(), rng)
+    etas, effects = np.hsplit(positions, [len(density.laws)])
+    for scales in prior.scales:
+        if isinstance(scales.law, InverseChi):  # PyMC samples its square
+            etas[:, prior.places[scales.name]] /= 2
+    return _chains(target, effects, etas, statistics)
+
+
+def _in_worker(density: Density) -> Any:
+    """nutpie asks for the density on the thread that will call it.
+
+    Python makes and frees that thread's state at every call, which would be most of a small fit. Taking it once more
+    than it is given back keeps it, for a few kilobytes.
+    """
+    ctypes.pythonapi.PyGILState_Ensure()
+    return partial(log_density, *density)
+
+
+def through_compiled(target: Target, run: Schedule, rng: np.random.Generator) -> Chains:
+    density, problem = target.density, target.start.problem
+    size = problem.size + density.eta_centre.size
+    model = from_pyfunc(size, partial(_in_worker, density), lambda *_: lambda position: {}, [], [], [])
+    cores = thread_count() if problem.rows * problem.design.work() > _THREADS_FROM else 1
+    positions, statistics = _positions(model, run, cores, rng)
+    effects, scales = np.hsplit(positions, [problem.size])
+    return _chains(target, effects, density.eta_centre + scales @ density.eta_root.T, statistics)
+
+
+SAMPLERS = {"pymc": through_pymc, "compiled": through_compiled}

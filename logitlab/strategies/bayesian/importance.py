@@ -14,8 +14,8 @@ from logitlab.core.likelihood import row_loss
 from logitlab.core.precision import Precision
 from logitlab.core.priors import evidence, gibbs
 from logitlab.core.problem import Problem
-from logitlab.strategies.bayesian.details import Start
 from logitlab.strategies.bayesian.pointwise import products_by_block
+from logitlab.strategies.bayesian.target import Start, normal_strata
 
 Draws = tuple[Array, Array]  # of eta and of theta, in rows
 
@@ -75,12 +75,9 @@ class _ManyLevels:
         self._start, self._eta = start, start.eta
 
     def draw(self, hessian: Arrow, linear: Array, states: int, pairs: int, rng: np.random.Generator) -> Draws:
-        from scipy.special import ndtri
-
         problem, prior = self._start.mode.problem, self._start.hierarchy
         self._eta = evidence.best_scales(problem, prior, self._eta, hessian, linear)
-        strata = np.tile(ndtri((np.arange(states) + 0.5) / states), (self._eta.size, 1))
-        etas = self._eta + (self._start.eta_root @ rng.permuted(strata, axis=1)).T
+        etas = self._eta + normal_strata(self._eta.size, states, rng) @ self._start.eta_root.T
         thetas = np.empty((states, 2, pairs, problem.size))
         for eta, own in zip(etas, thetas):
             precision = prior.precision(problem, eta)
@@ -117,7 +114,6 @@ def proposals(start: Start, count: int, rng: np.random.Generator) -> tuple[Array
         for _ in range(_ROUNDS):
             sites = _DAMPING * sites + (1 - _DAMPING) * gibbs.averaged_sites(problem, pilot)
             pilot = draw(sites, *pilot_size)[1]
-        spreads = _remainders(problem, sites, pilot)[1]
 
     most = _STATES_WITH_GROUPS if "group_sd" in start.hierarchy.places else _STATES
     states = int(np.clip(_STATE_WORK / problem.size**3, _LEAST_STATES, most)) if start.eta.size else 1
@@ -128,4 +124,5 @@ def proposals(start: Start, count: int, rng: np.random.Generator) -> tuple[Array
         slack = sites * _slack(start)
         etas, thetas = draw(sites - slack, states, count)
         left_out = np.vecdot(design.transposed(slack[1]) - thetas @ design.gram(slack[0]) / 2, thetas)
+    spreads = _remainders(problem, sites, thetas[:: len(thetas) // 64])[1]
     return etas, thetas, left_out + _sampled_remainders(problem, sites, thetas, spreads, rng)
