@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from logitlab import files
 from logitlab.folder import Folder
+from logitlab.model.analysis import forwarded
 from logitlab.store.records import as_dict, shareable
 
 if TYPE_CHECKING:
@@ -23,14 +23,14 @@ def _frame(rows: Any) -> pd.DataFrame:
     return pd.DataFrame(as_dict(rows))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Reported:
-    content: Any  # its record
     FILES: ClassVar[tuple[str, ...]]
 
-    @property
-    def command(self) -> str:
-        return self.content.command
+    command: str = forwarded("content.command")
+
+    def __init__(self, content: Any, model: Model | None = None) -> None:
+        self.content = content  # its record
+        self.model = model  # of a calibration: the recalibrated one, if an update was asked for
 
     @property
     def headline(self) -> str:
@@ -70,9 +70,7 @@ class Reported:
 class Comparison(Reported):
     FILES = ("comparison.json", "summary.csv", "report.html")
 
-    @property
-    def best(self) -> str | None:
-        return self.content.verdict.best
+    best: str | None = forwarded("content.verdict.best")
 
     @property
     def verdict(self) -> str:
@@ -104,30 +102,14 @@ class Comparison(Reported):
         return self.verdict
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Calibration(Reported):
-    model: Model | None = None  # the recalibrated one, if an update was asked for
     FILES = ("result.json", "report.html")
 
-    @property
-    def metrics(self) -> dict[str, float]:
-        return self.content.metrics
-
-    @property
-    def metric_intervals(self) -> dict[str, list[float]]:
-        return self.content.metric_intervals
-
-    @property
-    def finding(self) -> str:
-        return self.content.finding
-
-    @property
-    def calibration_verdict(self) -> str:
-        return self.content.calibration_verdict
-
-    @property
-    def faults(self) -> list[str]:
-        return self.content.faults
+    metrics: dict[str, float] = forwarded("content.metrics")
+    metric_intervals: dict[str, list[float]] = forwarded("content.metric_intervals")
+    finding: str = forwarded("content.finding")
+    calibration_verdict: str = forwarded("content.calibration_verdict")
+    faults: list[str] = forwarded("content.faults")
 
     def html(self) -> str:
         from logitlab.report.pages import calibration_page
@@ -146,18 +128,12 @@ class Calibration(Reported):
 class Study(Reported):
     FILES = ("summary.csv", "findings.txt", "command.txt", "report.html", "figure.png")
 
+    answer: str = forwarded("content.answer")
+    findings: list[str] = forwarded("content.lines")  # the answer, and then what each figure shows
+
     @property
     def summary(self) -> pd.DataFrame:
         return _frame(self.content.rows)
-
-    @property
-    def answer(self) -> str:
-        return self.content.answer
-
-    @property
-    def findings(self) -> list[str]:
-        """The answer, and then what each figure shows."""
-        return self.content.lines
 
     def html(self) -> str:
         from logitlab.report.pages import study_page

@@ -16,6 +16,7 @@ import logitlab
 from logitlab import InputError
 from logitlab.evaluation.stored import current
 from logitlab.model.data_summary import data_sentences
+from logitlab.report import pages
 
 STORED = Path(__file__).with_name("stored")
 SAMPLES = sorted(STORED.glob("*/models/*.json"))
@@ -75,8 +76,6 @@ def test_the_first_samples_give_their_risks(path):
 
 @pytest.mark.parametrize("folder", sorted(STORED.iterdir()), ids=lambda path: path.name)
 def test_stored_results_and_draws_still_open(folder):
-    from logitlab.report import pages
-
     fit, comparison, calibration = (
         current(json.loads((folder / name).read_text("utf-8")))
         for name in ("result.json", "comparison.json", "calibration/result.json")

@@ -25,13 +25,14 @@ from logitlab.model.curves import EffectCurve
 from logitlab.model.data_summary import AboutData, conclusion, describe_data
 from logitlab.model.effects import MarginalEffect
 from logitlab.model.explanation import Separation
+from logitlab.model.finding import in_order
 from logitlab.model.influential import InfluenceSummary
 from logitlab.model.paragraph import methods_paragraph
 from logitlab.model.table import TableRow
 from logitlab.store.migrations import RESULT, VERSION
 from logitlab.store.records import Real, Shared
 from logitlab.words import of_fits, of_validation
-from logitlab.words.findings import Finding, as_text, by_severity
+from logitlab.words.findings import Finding, as_text
 
 
 class _Fitted(Performance, kw_only=True):
@@ -104,7 +105,7 @@ def fit_all_rows(entry: Entry, data: Dataset, seed: int, interval: str, progress
 def joined(of_fit: list[Finding], held_out: list[Finding]) -> list[Finding]:
     """Of two faults, the cause comes first. Of two answers, how well the model does comes before that it was fitted."""
     causes = [one for one in of_fit if one.needs_attention]
-    return by_severity([*causes, *held_out, *of_fit[len(causes) :]])
+    return in_order([*causes, *held_out, *of_fit[len(causes) :]])
 
 
 def _read_off(analysis: Analysis, part: type) -> dict[str, Any]:
@@ -124,7 +125,7 @@ def result_of(
         findings = particular = [of_fits.raised(entry.title, cause=str(error))]
     else:
         data, findings = analysis.data, analysis.findings
-        particular = [one for one in analysis.strategy_findings if one.code != of_fits.converged.__name__]
+        particular = [one for one in analysis.strategy_findings if one != of_fits.converged()]
         more |= _read_off(analysis, _Fitted)
     return Result(
         strategy=entry.name,

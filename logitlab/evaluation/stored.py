@@ -1,5 +1,6 @@
 """Results read back from files, of any released version."""
 
+import math
 from typing import Any
 
 from msgspec import structs
@@ -10,10 +11,23 @@ from logitlab.evaluation.performance import conclude
 from logitlab.evaluation.planning import PlanResult
 from logitlab.evaluation.results import Result, joined
 from logitlab.evaluation.verdict import verdict
+from logitlab.model.coefficients import Coefficient
+from logitlab.model.table import Line, TableRow, _row
 from logitlab.store.migrations import CALIBRATION, COMPARISON, PLAN, RESULT, VERSION, lifted, refusing_damage
 from logitlab.store.records import as_json, from_json
 
-_RECORDS = {RESULT: Result, COMPARISON: ComparisonResult, CALIBRATION: CalibrationResult, PLAN: PlanResult}
+_RECORDS: dict[str, Any] = {
+    RESULT: Result,
+    COMPARISON: ComparisonResult,
+    CALIBRATION: CalibrationResult,
+    PLAN: PlanResult,
+}
+
+
+def _row_of(row: Coefficient) -> TableRow:
+    """Version 1 had no table."""
+    line = Line("intercept" if row.term == "Intercept" else "term", row.term, note=row.note)
+    return _row(line, (row.estimate, row.se, row.lower, row.upper, row.p_value, math.nan), row.class_)
 
 
 def current(stored: Any) -> Any:
@@ -27,6 +41,7 @@ def current(stored: Any) -> Any:
         record: Any = from_json(content, _RECORDS[content["format"]])
     if is_old and isinstance(record, Result):
         conclude(record)
+        record.table = record.table or list(map(_row_of, record.coefficients))
         return structs.replace(record, findings=joined(record.findings, record.evaluation.findings))
     if is_old and isinstance(record, CalibrationResult):
         return concluded(record, record.findings)

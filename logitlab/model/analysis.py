@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from logitlab.core.compiled import Array
-from logitlab.core.fit import Fit, Status
+from logitlab.core.fit import Fit
 from logitlab.core.inference.profile import Tracker
-from logitlab.core.inference.term_tests import TermTest
+from logitlab.core.inference.term_tests import TermTests
 from logitlab.core.predictor import Predictor
 from logitlab.data.dataset import Dataset
 from logitlab.data.encoding import Encoding
@@ -27,7 +28,6 @@ from logitlab.model.finding import findings_of, strategy_findings
 from logitlab.model.inferred import Inference, with_fewer_draws
 from logitlab.model.influential import InfluenceSummary
 from logitlab.model.scorer import Scorer
-from logitlab.model.structure import Structure
 from logitlab.model.table import TableRow, table
 from logitlab.model.typical import percentiles
 from logitlab.store.records import Record, Shared
@@ -36,6 +36,11 @@ from logitlab.words.findings import Finding
 NO_COEFFICIENTS = "It is not a logistic regression, so it has no coefficients."
 _UNUSABLE = ("failed", "unreliable")
 _MOST_STEPS = 120
+
+
+def forwarded(path: str) -> Any:
+    """A property that reads a dotted path from its object."""
+    return property(attrgetter(path))
 
 
 class Convergence(Record):
@@ -72,6 +77,14 @@ def _convergence(whole: Fit) -> Convergence | None:
     )
 
 
+class _NoInference:
+    method = unshrunk = unshrunk_by = influence = None
+    note = NO_COEFFICIENTS
+    coefficients: list[Coefficient] = []
+    groups: dict[str, Group] = {}
+    term_tests = TermTests([], NO_COEFFICIENTS)
+
+
 @dataclass(frozen=True, eq=False)
 class Analysis:
     """For a method that is not a logistic regression, whatever rests on coefficients is empty."""
@@ -83,29 +96,27 @@ class Analysis:
     interval_setting: str = "auto"
     track: Tracker = iter
 
+    status = forwarded("learnt.status")
+    strategy = forwarded("entry.name")
+    target = forwarded("data.target")
+    classes = forwarded("data.classes")
+    structure = forwarded("point_scorer.structure")
+    interval = forwarded("inference.method")
+    interval_note = forwarded("inference.note")  # why there are no intervals
+    unshrunk = forwarded("inference.unshrunk")
+    unshrunk_by = forwarded("inference.unshrunk_by")
+    coefficients = forwarded("inference.coefficients")
+    groups = forwarded("inference.groups")
+    term_tests = forwarded("inference.term_tests.rows")
+    term_tests_note = forwarded("inference.term_tests.note")
+
     @property
     def fit(self) -> Fit | None:
         return self.learnt if isinstance(self.learnt, Fit) else None
 
     @property
-    def status(self) -> Status:
-        return self.learnt.status
-
-    @property
-    def strategy(self) -> str:
-        return self.entry.name
-
-    @property
     def settings(self) -> dict[str, Any]:
         return self.entry.settings()
-
-    @property
-    def target(self) -> str:
-        return self.data.target
-
-    @property
-    def classes(self) -> tuple[str, ...]:
-        return self.data.classes
 
     @property
     def notes(self) -> list[str]:
@@ -144,52 +155,23 @@ class Analysis:
         ranges = np.fmin.reduce(data.values), np.fmax.reduce(data.values)
         return Scorer(self.encoding, predictor, data.classes, self.status, data.offset_column, *ranges)
 
-    @property
-    def structure(self) -> Structure:
-        return self.point_scorer.structure
-
     @cached_property
     def scorer(self) -> Scorer:
         sds = {name: group.sd for name, group in self.groups.items()}
         scorer = replace(self.point_scorer, percentiles=percentiles(self.data), group_sds=sds)
-        if self.inference is None:
+        if self.fit is None:
             return scorer
         return replace(scorer, predictor=self.inference.predictor, withheld=self.inference.risks_withheld)
 
     @cached_property
-    def inference(self) -> Inference | None:
+    def inference(self) -> Any:
         if self.fit is None or self.encoding is None:
-            return None
+            return _NoInference()
         return Inference(self.data, self.fit, self.encoding, self.interval_setting, self.track)
-
-    @property
-    def interval_note(self) -> str | None:
-        """Why there are no intervals."""
-        return NO_COEFFICIENTS if self.inference is None else self.inference.note
-
-    @property
-    def interval(self) -> str | None:
-        return self.inference and self.inference.method
-
-    @property
-    def unshrunk(self) -> Predictor | None:
-        return self.inference and self.inference.unshrunk
-
-    @property
-    def unshrunk_by(self) -> str | None:
-        return self.inference and self.inference.unshrunk_by
-
-    @property
-    def coefficients(self) -> list[Coefficient]:
-        return [] if self.inference is None else self.inference.coefficients
-
-    @property
-    def groups(self) -> dict[str, Group]:
-        return {} if self.inference is None else self.inference.groups
 
     @cached_property
     def estimates(self) -> Estimates:
-        if self.inference is None:
+        if self.fit is None:
             raise InputError(f"{self.entry.label} is not a logistic regression, so it has no odds ratios.")
         return self.inference.estimates(self.scorer)
 
@@ -235,17 +217,9 @@ class Analysis:
             return {"by_class": dict(zip(self.data.classes, scalars))}
         return fit.details.figures() | fit.shifts | fit.details.further_figures(fit)
 
-    @property
-    def term_tests(self) -> list[TermTest]:
-        return [] if self.inference is None else self.inference.term_tests.rows
-
-    @property
-    def term_tests_note(self) -> str | None:
-        return NO_COEFFICIENTS if self.inference is None else self.inference.term_tests.note
-
     @cached_property
     def marginal_effects(self) -> list[MarginalEffect]:
-        return [] if self.inference is None or self.is_base_rate else self.inference.marginal_effects(self.scorer)
+        return [] if self.fit is None or self.is_base_rate else self.inference.marginal_effects(self.scorer)
 
     @cached_property
     def effect_curves(self) -> list[EffectCurve]:
@@ -256,10 +230,10 @@ class Analysis:
 
     @property
     def influence(self) -> InfluenceSummary | None:
-        return self.inference and self.inference.influence and self.inference.influence.summary()
+        return self.inference.influence and self.inference.influence.summary()
 
     def influence_table(self) -> dict[str, Array] | None:
-        return self.inference and self.inference.influence and self.inference.influence.table()
+        return self.inference.influence and self.inference.influence.table()
 
     @property
     def convergence(self) -> Convergence | None:

@@ -155,8 +155,8 @@ def data_sentences(record: Any) -> list[str]:
     sentences = [f"{about.name}: {rows}. {outcome}."]
     if record.missing:
         most_first = sorted(record.missing.items(), key=lambda item: -item[1])
-        counts = (f"{name} {count_text(count)}" for name, count in most_first)
-        sentences.append(f"Missing by column: {listing(counts, _MOST_NAMED)}.")
+        gaps = (f"{name} {count_text(count)}" for name, count in most_first)
+        sentences.append(f"Missing by column: {listing(gaps, _MOST_NAMED)}.")
     if about.imputed:
         sentences.append(filling_sentence(about.policy, about.imputations))
     return sentences

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
+
+from msgspec import structs
 
 from logitlab.core.fit import Fit
 from logitlab.metrics.sample_size import shortfall
@@ -42,7 +44,7 @@ def _outcome(analysis: Analysis, fit: Fit) -> Iterator[Finding]:
         yield of_fits.no_finite_mle(_checked_rows(analysis), _other_strategies(analysis, *finite))
         return
     if fit.parts and fit.status == "converged":
-        yield of_fits.converged(len(fit.parts))
+        yield of_fits.converged()
         return
     worst = fit
     for label, part in zip(analysis.data.classes, fit.parts):
@@ -61,14 +63,9 @@ def _outcome(analysis: Analysis, fit: Fit) -> Iterator[Finding]:
 def _set_by_assumption(analysis: Analysis, fit: Fit) -> Finding:
     terms = list(analysis.separation.terms)
     slopes = [term for term in terms if not term.endswith("Intercept")]
-    has_prior = analysis.entry.prior is not None or fit.user_draws is not None
-    interval_is_shrunk = analysis.entry.learns_prior and fit.user_draws is not None
-    steps = _other_strategies(analysis, "map") if interval_is_shrunk else []
-    if analysis.interval_note:
-        steps = _other_strategies(analysis, "map")
-    return of_fits.set_by_assumption(
-        _checked_rows(analysis), slopes or terms, "prior" if has_prior else "strategy", steps
-    )
+    has_own_bound = not analysis.interval_note and (analysis.unshrunk_by or not fit.details.is_for_risks)
+    steps = [] if has_own_bound else _other_strategies(analysis, "map")
+    return of_fits.set_by_assumption(_checked_rows(analysis), slopes or terms, steps)
 
 
 def _separation(analysis: Analysis, fit: Fit) -> Iterator[Finding]:
@@ -126,10 +123,19 @@ def strategy_findings(analysis: Analysis) -> list[Finding]:
     return [*_outcome(analysis, analysis.fit), *_rebalancing(analysis)]
 
 
+def in_order(found: Iterable[Finding | None]) -> list[Finding]:
+    """By severity. Beside a fault or a caution, that the fit converged is a mere detail."""
+    ordered = by_severity(found)
+    if ordered[0].needs_attention:
+        plain = of_fits.converged()
+        return by_severity(structs.replace(one, severity="detail") if one == plain else one for one in ordered)
+    return ordered
+
+
 def findings_of(analysis: Analysis) -> list[Finding]:
     fit = analysis.fit
     found: list[Finding | None] = [*analysis.strategy_findings, *data_findings(analysis.data)]
-    if fit is not None and analysis.inference is not None and not analysis.is_base_rate:
+    if fit is not None and not analysis.is_base_rate:
         found += [*_separation(analysis, fit), _aliasing(analysis, fit), _sample_size(analysis, fit)]
         found += analysis.inference.findings
-    return by_severity(found)
+    return in_order(found)

@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any
 from msgspec import structs
 
 from logitlab import files
+from logitlab.config.schema import TableSettings
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
 from logitlab.core.inference.term_tests import TermTest
 from logitlab.data.readers import open_table
 from logitlab.data.sheet import Sheet
 from logitlab.errors import InputError
-from logitlab.model.analysis import Analysis
+from logitlab.model.analysis import Analysis, forwarded
 from logitlab.model.coefficients import Coefficient
 from logitlab.model.contrasts import contrast
 from logitlab.model.data_summary import conclusion, data_sentences, describe_data
@@ -75,6 +76,13 @@ class Model:
     """Comes from `logitlab.fit` or `logitlab.load`. Intervals and diagnostics are computed when first read."""
 
     FILES = ("result.json", "coefficients.csv", "model.json", "report.html")
+
+    scorer: Scorer = forwarded("_source.scorer")
+    status: str = forwarded("_source.status")
+    target: str = forwarded("_source.target")
+    classes: tuple[str, ...] = forwarded("_source.classes")  # with two, the event is the second
+    interval: str | None = forwarded("_source.interval")  # the method behind the coefficients' limits
+    log_likelihood: float = forwarded("analysis.log_likelihood")
 
     def __init__(self, source: Analysis | SavedModel) -> None:
         self._source = source
@@ -162,23 +170,6 @@ class Model:
         files.write_text(folder / "report.html", self.html())
 
     @property
-    def scorer(self) -> Scorer:
-        return self._source.scorer
-
-    @property
-    def status(self) -> str:
-        return self._source.status
-
-    @property
-    def target(self) -> str:
-        return self._source.target
-
-    @property
-    def classes(self) -> tuple[str, ...]:
-        """With two, the event is the second."""
-        return self._source.classes
-
-    @property
     def event(self) -> str | None:
         return self.classes[1] if len(self.classes) == 2 else None
 
@@ -207,11 +198,6 @@ class Model:
     def notes(self) -> list[str]:
         """What was noticed in reading the data."""
         return list(self._source.notes)
-
-    @property
-    def interval(self) -> str | None:
-        """The method behind the coefficients' limits."""
-        return self._source.interval
 
     @property
     def coefficients(self) -> pd.DataFrame:
@@ -265,10 +251,6 @@ class Model:
         return pd.DataFrame(self.analysis.influence_table())
 
     @property
-    def log_likelihood(self) -> float:
-        return self.analysis.log_likelihood
-
-    @property
     def details(self) -> dict[str, Any]:
         return as_dict(self.analysis.details)
 
@@ -317,7 +299,7 @@ class Model:
         return graph.pymc_model(fit)
 
     def _sheet(self, data: Any) -> Sheet:
-        return data if isinstance(data, Sheet) else open_table(data, self._source.point_scorer.inputs, {})
+        return data if isinstance(data, Sheet) else open_table(data, self._source.point_scorer.inputs, TableSettings())
 
     def log_odds(self, data: Any) -> Array:
         """As (1, rows), or (classes, rows) with each class against the rest. NaN where a row cannot be scored."""

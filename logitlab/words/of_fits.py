@@ -14,9 +14,7 @@ _DIVERGING = {
 
 
 @finding("answer")
-def converged(classes_against_the_rest: int = 0) -> str:
-    if classes_against_the_rest:
-        return f"All {classes_against_the_rest} fits converged."
+def converged() -> str:
     return "The fit converged."
 
 
@@ -83,13 +81,13 @@ def diverging(terms: dict[str, str]) -> str:
 
 
 @finding("caution")
-def set_by_assumption(checked: str, terms: list[str], limiter: str, next_steps: Steps) -> str:
+def set_by_assumption(checked: str, terms: list[str], next_steps: Steps) -> str:
     advice = "quote the interval and not the estimate"
     if next_steps:
         advice = f"do not quote that size, and use {steps_text(next_steps)} for the data's own bound"
     return (
-        f"The estimates are finite, but {_CHECKED[checked]} is separated, so only the {limiter} limits the size of "
-        f"{listing(terms, 4)}: {advice}."
+        f"The estimates are finite, but {_CHECKED[checked]} is separated, so the method and not the data limits the "
+        f"size of {listing(terms, 4)}: {advice}."
     )
 
 
