@@ -17,7 +17,7 @@ from logitlab.core.compiled import Array
 from logitlab.core.predictor import Predictor
 from logitlab.data.encoding import Encoding
 from logitlab.errors import InputError
-from logitlab.model.analysis import Analysis
+from logitlab.model.analysis import Analysis, forwarded
 from logitlab.model.coefficients import Coefficient, Group, odds_ratios
 from logitlab.model.data_summary import conclusion
 from logitlab.model.estimates import Estimates
@@ -30,21 +30,15 @@ from logitlab.store.records import Record, Shared, as_dict, as_json, from_json
 from logitlab.words import of_fits
 from logitlab.words.findings import Finding
 
-_DESCRIPTION = ("status", "strategy", "target", "notes", "interval", "separation", "coefficients", "groups", "settings")
-_DESCRIPTION += ("unshrunk", "unshrunk_by")
 _SCORING = ("classes", "low", "high", "percentiles", "predictor", "withheld", "recalibration")
 
 
-class SavedModel(Record, kw_only=True, dict=True, eq=False):
-    """It answers to the same names as an `Analysis`, for all that needs no training rows."""
+class _Described(Record, kw_only=True):
+    """Each of these is read from the `Analysis`, by its name."""
 
-    format: Shared[str] = MODEL
-    format_version: Shared[int] = VERSION
-    logitlab: Shared[str] = __version__
     status: Shared[str]
     strategy: Shared[str]
     target: Shared[str]
-    findings: Shared[list[Finding]]
     notes: list[str] = []
     interval: Shared[str | None]
     separation: Shared[Separation]
@@ -53,7 +47,15 @@ class SavedModel(Record, kw_only=True, dict=True, eq=False):
     settings: Shared[dict[str, Any]]
     unshrunk: Shared[Predictor | None] = None
     unshrunk_by: Shared[str | None] = None
-    # The rest are the scorer's.
+
+
+class SavedModel(_Described, kw_only=True, dict=True, eq=False):
+    """It answers to the same names as an `Analysis`, for all that needs no training rows."""
+
+    format: Shared[str] = MODEL
+    format_version: Shared[int] = VERSION
+    logitlab: Shared[str] = __version__
+    findings: Shared[list[Finding]]
     classes: Shared[tuple[str, ...]]
     encoding: Shared[dict[str, Any]]
     offset: Shared[str | None]
@@ -64,6 +66,8 @@ class SavedModel(Record, kw_only=True, dict=True, eq=False):
     withheld: Shared[bool]
     recalibration: Shared[tuple[float, float] | None] = None
 
+    point_scorer = forwarded("scorer")
+
     @classmethod
     def of(cls, analysis: Analysis, findings: list[Finding]) -> SavedModel:
         scorer = analysis.scorer
@@ -71,7 +75,7 @@ class SavedModel(Record, kw_only=True, dict=True, eq=False):
             findings=findings,
             encoding=as_json(scorer.encoding.dump()),
             offset=scorer.offset_column,
-            **{name: getattr(analysis, name) for name in _DESCRIPTION},
+            **{name: getattr(analysis, name) for name in _Described.__struct_fields__},
             **{name: getattr(scorer, name) for name in _SCORING},
         )
 
@@ -85,7 +89,8 @@ class SavedModel(Record, kw_only=True, dict=True, eq=False):
 
     def write(self, path: Path) -> None:
         predictors = {"predictor": asdict(self.predictor), "unshrunk": self.unshrunk and asdict(self.unshrunk)}
-        files.write_json(path, as_dict(self) | conclusion(self.findings) | predictors)
+        head = {"format": MODEL, "format_version": VERSION} | conclusion(self.findings)
+        files.write_json(path, head | as_dict(self) | predictors)
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -96,10 +101,6 @@ class SavedModel(Record, kw_only=True, dict=True, eq=False):
             group_sds={name: group.sd for name, group in self.groups.items()},
             **{name: getattr(self, name) for name in _SCORING},
         )
-
-    @property
-    def point_scorer(self) -> Scorer:
-        return self.scorer
 
     @cached_property
     def estimates(self) -> Estimates:
