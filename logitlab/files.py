@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -35,11 +34,6 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, "utf-8", newline="")
-
-
-def real(value: Any) -> float:
-    """Read back a number that went through `as_json`."""
-    return math.nan if value is None else float(value)
 
 
 def write_json(path: Path, content: Any) -> None:

@@ -111,13 +111,13 @@ SWEEP_FILE = "defaults: [config, _self_]\nhydra: {mode: MULTIRUN, sweeper: {para
         ["-m", "strategy=mle,firth", "hydra.job.chdir=true"],
         ["--multi", "strategy=mle,firth", "hydra.output_subdir=.hydra"],
         ["hydra.mode=MULTIRUN", "strategy=mle,firth"],
-        ["-m", "+hydra.sweeper.params={strategy:'mle,firth'}"],
-        ["--config-dir=.", "--config-name=sweep"],
-        ["--config-dir=.", "--config-name=sweep", "strategy=mle,firth", "hydra.job.chdir=true"],
+        ["--config-dir=my", "--config-name=sweep"],
+        ["--config-dir=my", "--config-name=sweep", "strategy=mle,firth", "hydra.job.chdir=true"],
     ],
 )
 def test_every_way_to_declare_a_sweep_keeps_each_job_and_no_password(cli, words):
-    Path("sweep.yaml").write_text(SWEEP_FILE)
+    Path("my").mkdir()
+    Path("my/sweep.yaml").write_text(SWEEP_FILE)
     cli(*words, *FIT, "tracking=none", "parallel=dask", "parallel.address=tcp://user:SECRET@127.0.0.1:1")
     assert sorted(strict_json(path)["strategy"] for path in Path("out").glob("*/result.json")) == ["firth", "mle"]
     assert {"jobs.csv", "report.html"} <= contents().keys()

@@ -1,2 +1,2 @@
 name: flac
-_target_: logitlab.strategies.flac.Strategy
+_target_: logitlab.strategies.firth.Flac

@@ -1,2 +1,2 @@
 name: flic
-_target_: logitlab.strategies.flic.Strategy
+_target_: logitlab.strategies.firth.Flic

@@ -170,7 +170,7 @@ def _strategy(own: Changes, chosen: str | None) -> Changes:
     if is_outside:
         return own
     if name not in shipped:  # a shipped class under a name of the user's
-        name = target.split(".")[2] or name
+        name = next((other for other in shipped if option("strategy", other)["_target_"] == target), name)
     if name is None:
         raise InputError(f"strategy={chosen} needs a name, such as name: map, or a _target_.")
     return own | {"name": name}

@@ -10,25 +10,26 @@ from logitlab.cli.job import Job
 from logitlab.errors import InputError
 from logitlab.model.model import Model
 from logitlab.outcomes import Calibration, Comparison, Study
+from logitlab.report import summary
 
 
 def fit(job: Job) -> None:
     job.out.check(Model.FILES)
     with terminal.working("Fitting"):
         model = tasks.fit(job.spec, terminal.progress, evaluated=True)
-    job.publish(model, terminal.show_fit)
+    job.publish(model, summary.of_fit)
 
 
 def compare(job: Job) -> None:
     job.out.check(Comparison.FILES)
-    job.publish(tasks.compare(job.spec, terminal.progress), terminal.show_comparison)
+    job.publish(tasks.compare(job.spec, terminal.progress), summary.of_comparison)
 
 
 def calibrate(job: Job) -> None:
     job.out.check(Calibration.FILES)
     with terminal.working("Assessing"):
         calibration = tasks.calibrate(job.spec)
-    job.publish(calibration, terminal.show_calibration)
+    job.publish(calibration, summary.of_calibration)
 
 
 def plan(job: Job) -> None:
@@ -68,13 +69,13 @@ def experiment(job: Job) -> None:
     study = tasks.experiment(job.spec, job.folder, terminal.progress)
     if study.content.resumed:
         terminal.say(f"Resumed: {study.content.resumed:,} replicates were already on disk.", console=terminal.err)
-    job.publish(study, terminal.show_study)
+    job.publish(study, summary.of_study)
 
 
 def rebuild(job: Job) -> None:
     from logitlab.study.running import rebuild_study
 
-    job.publish(Study(rebuild_study(Path(str(job.spec.settings.study)).expanduser())), terminal.show_study)
+    job.publish(Study(rebuild_study(Path(str(job.spec.settings.study)).expanduser())), summary.of_study)
 
 
 def report(job: Job) -> None:

@@ -1,7 +1,6 @@
 """Ctrl-C, and standard output that cannot cost a result if it is closed early, full, or short of a character."""
 
 import os
-import re
 import signal
 import sys
 from typing import Any, TextIO
@@ -35,11 +34,6 @@ def make_forgiving() -> None:
         stream = getattr(sys, name) or open(os.devnull, "w")  # noqa: SIM115
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
         setattr(sys, name, _Forgiving(stream))
-
-
-def printable(message: str) -> str:
-    """Without the control characters that a user's cell could bring along."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", message)
 
 
 def _note_interrupt(*_: Any) -> None:

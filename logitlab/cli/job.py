@@ -37,13 +37,13 @@ class Job:
         names = dict.fromkeys(path.relative_to(out.path).parts[0] for path in out.written)
         terminal.say("", f"Files in {self.folder}: {', '.join(names)}")
 
-    def publish(self, outcome: Any, show: Callable[[Any], None]) -> None:
+    def publish(self, outcome: Any, summarise: Callable[[Any], Any]) -> None:
         """Save and print a model or another outcome, whatever becomes of tracking. It is tracked only after that."""
 
         def write() -> None:
             with self.writing() as folder:
                 outcome.write_numbers(folder)
-                show(outcome.content)
+                terminal.show(summarise(outcome.content))
                 outcome.write_page(folder)
 
         if self.tracker is None:

@@ -9,13 +9,12 @@ from typing import NoReturn
 from logitlab import __version__
 from logitlab.cli import console
 from logitlab.config.lookup import options
-from logitlab.errors import InputError
+from logitlab.errors import InputError, printable
 
 
 def _help() -> str:
-    choices = {"strategies": "conf/strategy", "data": "conf/data", "experiments": "experiments"}
     text = Path(__file__).with_name("help.txt").read_text("utf-8")
-    return text.format(**{name: ", ".join(options(folder)) for name, folder in choices.items()})
+    return text.format(*(", ".join(options(folder)) for folder in ("conf/strategy", "conf/data", "experiments")))
 
 
 def run(words: list[str]) -> tuple[int, str]:
@@ -55,7 +54,7 @@ def main() -> NoReturn:
     gc.set_threshold(200_000)  # a short run is mostly imports, where collecting finds nothing
     status, message = run(words)
     if message:
-        print(console.printable(message), file=sys.stderr)
+        print(printable(message), file=sys.stderr)
     sys.stdout.flush()
     if status == 130:
         os._exit(status)  # without waiting for folds that are still running in threads

@@ -14,6 +14,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -82,37 +83,30 @@ def _new_folder(label: str) -> Path:
     return folder
 
 
-def _folder_name(config: Changes) -> str:
-    choices = HydraConfig.get().runtime.choices
-    data = config.get("data") or {}
-    strategy = config.get("strategy") or {}
-    source = Path(str(data.get("path") or data.get("name") or choices.get("data"))).stem
-    task = config.get("task", "fit")
-    if config.get("experiment") or task in ("report", "plan"):
-        name = Path(str(config.get("experiment") or task)).stem
-    elif task != "fit":
-        name = f"{task}-{source}"
-    elif choices.get("strategy") == DEFAULT_OPTIONS["strategy"]:  # which a file may have overwritten
-        name = f"{strategy.get('label') or strategy.get('name')}-{source}"
-    else:
-        name = f"{strategy.get('label') or choices.get('strategy')}-{source}"
+def _folder_name(changes: Changes) -> str:
+    task = changes.get("task", "fit")
+    settings = DEFAULT_OPTIONS | changes
+    subject = changes.get("strategy.label", settings["strategy"]) if task == "fit" else task
+    name = f"{subject}-{Path(str(changes.get('data.path', settings['data']))).stem}"
+    if "experiment" in changes or task in ("report", "plan"):
+        name = Path(changes.get("experiment", task)).stem
     return re.sub(r"[^\w-]+", "_", name)[:60]
 
 
-def _spec(config: Changes, typed: Arguments) -> Spec:
+def _given(typed: Arguments) -> dict[str, str]:
+    """As typed, or as a file declares them for its sweep."""
+    declared = HydraConfig.get().sweeper.get("params") or {}
+    return {key.lstrip("+"): str(value) for key, value in declared.items()} | typed.given
+
+
+def _changes(config: Changes, typed: Arguments) -> Changes:
     search_in(*filter(None, [typed.config_folder, "."]))  # here, as a launcher may use another process
-    settings = HydraConfig.get()
-    given = typed.given
-    swept = []
-    if settings.mode == RunMode.MULTIRUN:
-        declared = settings.sweeper.get("params") or {}
-        given = {key.lstrip("+"): str(value) for key, value in declared.items()} | given
-        swept = [key for key, value in given.items() if arguments.is_swept(value)]
-    changes = arguments.changes_in(config, settings.runtime.choices, given)
-    flags = []
-    if typed.config_folder and ("_target_" in str(changes) or "experiment" in changes):
-        flags.append(f"--config-dir={typed.config_folder}")
-    return Spec(changes, tuple(flags), tuple(swept))
+    return arguments.changes_in(config, HydraConfig.get().runtime.choices, _given(typed))
+
+
+def _spec(changes: Changes, typed: Arguments) -> Spec:
+    needs_folder = typed.config_folder and ("_target_" in str(changes) or "experiment" in changes)
+    return Spec(changes, (f"--config-dir={typed.config_folder}",) if needs_folder else ())
 
 
 def _run_task(spec: Spec, folder: Path) -> None:
@@ -127,12 +121,12 @@ def _run_task(spec: Spec, folder: Path) -> None:
 
 
 def _run_alone(config: Changes, typed: Arguments) -> None:
-    spec = _spec(config, typed)
+    spec = _spec(_changes(config, typed), typed)
     chosen = spec.settings.out or spec.settings.study
     run_dir = HydraConfig.get().run.dir
     if not chosen and (run_dir != "." or spec.task == "ui"):
         chosen = run_dir
-    folder = Path(chosen).expanduser() if chosen else _new_folder(_folder_name(config))
+    folder = Path(chosen).expanduser() if chosen else _new_folder(_folder_name(spec.changes))
     is_new = not (chosen and folder.exists())
     try:
         _run_task(spec, folder)
@@ -148,7 +142,7 @@ def _run_once(spec: Spec, folder: Path, scratch: Path) -> bool:
 
     if spec.task in ("fit", "compare"):
         spec = as_used(spec)
-    identity = command_line(spec.changed) + str((spec.task, spec.tracking, spec.parallel, spec.settings.out))
+    identity = str((spec.changed, spec.task, spec.tracking, spec.parallel, spec.settings.out))
     try:
         (scratch / hashlib.sha256(identity.encode()).hexdigest()).touch(exist_ok=False)
     except FileExistsError:
@@ -166,12 +160,14 @@ def _run_in_sweep(config: Changes, typed: Arguments) -> None:
     scratch = Path(HydraConfig.get().sweep.dir)
     (scratch / "multirun.yaml").unlink(missing_ok=True)  # it holds any password among the settings
     parent = Path(config.get("out") or os.path.relpath(scratch.parent)).expanduser()
-    folder = Folder(parent / f"{number}-{_folder_name(config)}")
+    changes = _changes(config, typed)
+    folder = Folder(parent / f"{number}-{_folder_name(changes)}")
+    swept = tuple(key for key, value in _given(typed).items() if arguments.is_swept(value))
     if any("error.txt" in run for run in folder.runs()):
         (folder.path / "error.txt").unlink()
     message = ""
     try:
-        if not _run_once(_spec(config, typed), folder.path, scratch):
+        if not _run_once(replace(_spec(changes, typed), swept=swept), folder.path, scratch):
             return
     except Exception as error:
         stop_if_interrupted()

@@ -6,7 +6,7 @@ it has, and gives their values.
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, get_type_hints
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar, get_type_hints
 
 import msgspec
 from msgspec import Meta, inspect
@@ -18,10 +18,11 @@ Task = Literal["fit", "compare", "predict", "calibrate", "plan", "report", "ui"]
 RUNNING = ("out", "tracking", "parallel")  # where results go and how they are computed, which changes no number
 
 
-class For(NamedTuple):
-    """The tasks that use a setting, where they are not its group's."""
+class For:
+    """Marks the tasks that use a setting, where they are not its group's."""
 
-    tasks: tuple[str, ...]
+    def __init__(self, *tasks: str) -> None:
+        self.tasks = tasks
 
 
 class Keyword(NamedTuple):
@@ -35,6 +36,13 @@ _FITTING = (*_ANALYSES, "experiment")
 _ASSESSING = (*_FITTING, "calibrate")
 _READING = (*_ASSESSING, "predict")
 _EVERY_TASK = (*_READING, "plan", "report", "ui")
+
+T = TypeVar("T")
+InAnalyses = Annotated[T, For(*_ANALYSES)]
+InAssessing = Annotated[T, For(*_ASSESSING)]
+InReading = Annotated[T, For(*_READING)]
+InEveryTask = Annotated[T, For(*_EVERY_TASK)]
+
 _BY_OPTION: Any = None  # the default is in the file of each option that has the setting
 
 # The command line takes these literally. A source is a path, or in Python the table or the model itself.
@@ -69,8 +77,7 @@ def _in_words(kind: Any) -> list[str]:
         noun = "a whole number" if isinstance(kind, inspect.IntType) else "a number"
         return [f"{noun} ({bounds})" if bounds else noun]
     if isinstance(kind, inspect.VarTupleType):
-        most = f"at most {kind.max_length} values" if kind.max_length else "values"
-        return [f"a list of {most}, each {' or '.join(_in_words(kind.item_type))}"]
+        return [f"a list of up to {kind.max_length or 'many'}, each {_in_words(kind.item_type)[0]}"]
     return ["true", "false"] if isinstance(kind, inspect.BoolType) else []
 
 
@@ -108,8 +115,7 @@ def checked(setting: str, value: Any, hint: Any) -> Any:
     try:
         return msgspec.convert(value, hint, strict=False)
     except msgspec.ValidationError as error:
-        kind = inspect.type_info(hint)
-        allowed = _in_words(kind)
+        allowed = _in_words(inspect.type_info(hint))
         if not allowed:
             raise InputError(f"{setting} is not laid out as the manual describes: {error}.") from None
         if isinstance(value, str) and all(map(str.isidentifier, allowed)):
@@ -135,21 +141,6 @@ class Group(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def as_dict(self) -> dict[str, Any]:
         return msgspec.structs.asdict(self)
 
-    def __getitem__(self, key: str) -> Any:  # TRANSITION
-        return getattr(self, key)
-
-    def keys(self) -> Any:  # TRANSITION
-        return self.as_dict().keys()
-
-    def __contains__(self, key: str) -> bool:  # TRANSITION
-        return key in self.as_dict() and (key != "_target_" or self[key] is not None)
-
-    def get(self, key: str, default: Any = None) -> Any:  # TRANSITION
-        return getattr(self, key, default)
-
-    def __or__(self, other: Any) -> Any:  # TRANSITION
-        return self.but(**other)
-
 
 @cache
 def hints_of(group: type[Group]) -> dict[str, Any]:
@@ -160,26 +151,26 @@ def hints_of(group: type[Group]) -> dict[str, Any]:
 class RunSettings(Group, frozen=True):
     """Those outside the groups."""
 
-    task: Annotated[Task, For(_EVERY_TASK)] = "fit"
-    strategies: Annotated[Any, For(("compare", "experiment"))] = None
-    corrections: Annotated[Any, For(("compare", "experiment"))] = None
-    model: Annotated[Source, For(("predict", "calibrate"))] = None
-    update: Annotated[Literal["intercept", "slope"] | None, For(("calibrate",))] = None
-    experiment: Annotated[Source, For(("experiment",))] = None
-    replicates: Annotated[Annotated[int, Meta(ge=1, le=10**7)] | None, For(("experiment",))] = None
-    study: Annotated[Text, For(("report",))] = None
-    interval: Annotated[IntervalMethod, For(_ANALYSES)] = "auto"
-    seed: Annotated[int, Meta(ge=0, le=2**63 - 1), For(_EVERY_TASK)] = 0
-    out: Annotated[Text, For(_EVERY_TASK)] = None
-    port: Annotated[int, Meta(ge=1, le=65535), For(("ui",))] = 5000
+    task: InEveryTask[Task] = "fit"
+    strategies: Annotated[Any, For("compare", "experiment")] = None
+    corrections: Annotated[Any, For("compare", "experiment")] = None
+    model: Annotated[Source, For("predict", "calibrate")] = None
+    update: Annotated[Literal["intercept", "slope"] | None, For("calibrate")] = None
+    experiment: Annotated[Source, For("experiment")] = None
+    replicates: Annotated[Annotated[int, Meta(ge=1, le=10**7)] | None, For("experiment")] = None
+    study: Annotated[Text, For("report")] = None
+    interval: InAnalyses[IntervalMethod] = "auto"
+    seed: InEveryTask[Annotated[int, Meta(ge=0, le=2**63 - 1)]] = 0
+    out: InEveryTask[Text] = None
+    port: Annotated[int, Meta(ge=1, le=65535), For("ui")] = 5000
 
 
 class SharedSettings(Group, frozen=True):
     """Those that a run gives to each of its entries, and that an entry may set for itself."""
 
     correction: Literal["none", "weight", "undersample", "oversample", "smote"] = "none"
-    repair: Annotated[bool, For(_ANALYSES)] = False
-    population_prevalence: Annotated[Share | None, For(_ANALYSES)] = None
+    repair: InAnalyses[bool] = False
+    population_prevalence: InAnalyses[Share | None] = None
     multiclass: Literal["softmax", "ovr"] | None = None
     smote_amount: Literal["exact", "whole"] = "exact"
 
@@ -270,26 +261,26 @@ class TableSettings(Group, frozen=True):
     PREFIX = "data."
 
     name: Literal["file"] = "file"
-    path: Annotated[Source, For(_READING)] = None
+    path: InReading[Source] = None
     formula: Text = None
-    target: Annotated[Text, For(_ASSESSING)] = None
-    event: Annotated[Text, For(_ASSESSING)] = None
-    weights: Annotated[Text, For(_ASSESSING)] = None
-    trials: Annotated[Text, For(_ASSESSING)] = None
+    target: InAssessing[Text] = None
+    event: InAssessing[Text] = None
+    weights: InAssessing[Text] = None
+    trials: InAssessing[Text] = None
     offset: Text = None
-    groups: Annotated[Text, For(_ASSESSING)] = None
-    missing: Annotated[Policy, For(_ASSESSING)] = "drop"
+    groups: InAssessing[Text] = None
+    missing: InAssessing[Policy] = "drop"
     imputations: Annotated[int, Meta(ge=2, le=1000)] = 20
-    missing_values: Annotated[Texts, For(_READING)] = ()
-    literal: Annotated[Texts, For(_READING)] = ()
+    missing_values: InReading[Texts] = ()
+    literal: InReading[Texts] = ()
     exclude: Texts = ()
     categorical: Texts = ()
-    sheet: Annotated[Text, For(_READING)] = None
-    header: Annotated[bool | None, For(_READING)] = None
+    sheet: InReading[Text] = None
+    header: InReading[bool | None] = None
     dates: Literal["day_first", "month_first"] | None = None
-    decimal: Annotated[Literal["point", "comma"] | None, For(_READING)] = None
-    prediction: Annotated[Text, For(("calibrate",))] = None
-    id: Annotated[Text, For(("predict",))] = None
+    decimal: InReading[Literal["point", "comma"] | None] = None
+    prediction: Annotated[Text, For("calibrate")] = None
+    id: Annotated[Text, For("predict")] = None
     _target_: Any = None  # a user's function that gives the table, kept as its path with its arguments
 
     def source(self) -> Any:
@@ -347,12 +338,12 @@ class EvalSettings(Group, frozen=True):
 
     folds: Annotated[int, Meta(ge=0, le=1000)] = 5
     repeats: Annotated[int, Meta(ge=1, le=1000)] | None = None
-    test_rows: Annotated[int, Meta(ge=100, le=10**7), For(_FITTING)] = 100_000
+    test_rows: Annotated[int, Meta(ge=100, le=10**7), For(*_FITTING)] = 100_000
     test: Source = None
     time: Text = None
     centres: Text = None
     bootstrap: Annotated[int, Meta(ge=2, le=100_000)] | None = None
-    thresholds: Annotated[tuple[Share, ...], Meta(max_length=100), "list", For((*_ANALYSES, "calibrate"))] = ()
+    thresholds: Annotated[tuple[Share, ...], Meta(max_length=100), "list", For(*_ANALYSES, "calibrate")] = ()
 
     def __post_init__(self) -> None:
         msgspec.structs.force_setattr(self, "thresholds", tuple(dict.fromkeys(self.thresholds)))
@@ -382,10 +373,6 @@ class EvalSettings(Group, frozen=True):
     def aside(self) -> dict[str, str]:
         """The columns to read that are not predictors, each with its kind."""
         return {getattr(self, kind): kind for kind in self._named if kind in ("time", "centres")}
-
-    @property
-    def risk_thresholds(self) -> tuple[float, ...]:  # TRANSITION
-        return self.thresholds
 
 
 class PlanSettings(Group, frozen=True):
