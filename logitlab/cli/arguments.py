@@ -191,7 +191,7 @@ def _data(own: Changes, typed: Collection[str]) -> Changes:
 def _dotted(key: str, value: Any) -> Changes:
     if not isinstance(value, dict):
         return {key: value}
-    found = {}
+    found: Changes = {}
     for name, item in value.items():
         found |= _dotted(f"{key}.{name}", item)
     return found

@@ -89,7 +89,7 @@ def _folder_name(changes: Changes) -> str:
     subject = changes.get("strategy.label", settings["strategy"]) if task == "fit" else task
     name = f"{subject}-{Path(str(changes.get('data.path', settings['data']))).stem}"
     if "experiment" in changes or task in ("report", "plan"):
-        name = Path(changes.get("experiment", task)).stem
+        name = Path(str(changes.get("experiment", task))).stem
     return re.sub(r"[^\w-]+", "_", name)[:60]
 
 

@@ -56,7 +56,7 @@ def options(folder: str) -> tuple[str, ...]:
 
 def _on_its_bases(group: str, settings: dict[str, Any]) -> dict[str, Any]:
     """A preset lists the options that it builds on under `defaults`."""
-    inherited = {}
+    inherited: dict[str, Any] = {}
     for base in settings.pop("defaults", []):
         if base in options(f"conf/{group}"):
             inherited |= option(group, base)
