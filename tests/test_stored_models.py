@@ -181,3 +181,11 @@ def test_a_damaged_model_gets_a_message(key, junk, tmp_path):
     path.write_text(json.dumps(json.loads((STORED / "2/models/groups.json").read_text()) | {key: junk}))
     with pytest.raises(InputError, match=r"damaged|refused"):
         logitlab.load(path)
+
+
+@pytest.mark.parametrize(("formula", "strategy"), [("y ~ dose", "adaptive"), ("y ~ bs(dose, df=4)", "mle")])
+def test_a_risk_that_is_held_flat_says_so(formula, strategy, trial, tmp_path):
+    model = reloaded(logitlab.fit(trial, formula, strategy), tmp_path)
+    scores = model.score({"dose": [5.0, trial.dose.max(), 10.0, 30.0]})
+    assert ["held flat" in note for note in scores.note] == [False, False, True, True]
+    assert scores.probability[2] == scores.probability[3]

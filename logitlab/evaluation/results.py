@@ -8,13 +8,13 @@ from typing import Any
 
 from msgspec import field, structs
 
+from logitlab.config.schema import EvalSettings
 from logitlab.core.inference.term_tests import TermTest
 from logitlab.data.dataset import Dataset
 from logitlab.data.splits import TooFewRows
 from logitlab.errors import InputError
 from logitlab.evaluation.execution import Engine, Progress
 from logitlab.evaluation.performance import Run
-from logitlab.evaluation.scheme import Scheme
 from logitlab.evaluation.trial import Attempt, evaluate
 from logitlab.evaluation.validation import fresh_sample, validation_for
 from logitlab.methods.entry import Entry
@@ -156,20 +156,20 @@ def unevaluated_result(analysis: Analysis, cause: str = "") -> Result:
 def fit_result(
     analysis: Analysis,
     attempt: Attempt,
-    scheme: Scheme,
+    settings: EvalSettings,
     seed: int,
     engine: Engine,
     progress: Progress,
     test: Dataset | None = None,
 ) -> Result:
     """Coefficients from all the rows; metrics from rows that the fit did not see."""
-    if scheme.kind is None:
+    if settings.kind is None:
         return unevaluated_result(analysis)
     data = analysis.data
     try:
-        fresh = scheme.kind == "folds" and data.truth is not None
-        validation = fresh_sample(data, scheme, seed) if fresh else validation_for(scheme, data, test, seed)
+        fresh = settings.kind == "folds" and data.truth is not None
+        validation = fresh_sample(data, settings, seed) if fresh else validation_for(settings, data, test, seed)
     except TooFewRows as error:
         return unevaluated_result(analysis, str(error))
-    run = Run(validation, data, [analysis.entry], [attempt], scheme.thresholds, seed, engine, progress)
+    run = Run(validation, data, [analysis.entry], [attempt], settings.thresholds, seed, engine, progress)
     return _with_diagnostics(analysis, run.performances()[0])

@@ -63,8 +63,8 @@ def _outcome(analysis: Analysis, fit: Fit) -> Iterator[Finding]:
 def _set_by_assumption(analysis: Analysis, fit: Fit) -> Finding:
     terms = list(analysis.separation.terms)
     slopes = [term for term in terms if not term.endswith("Intercept")]
-    has_own_bound = not analysis.interval_note and (analysis.unshrunk_by or not fit.details.is_for_risks)
-    steps = [] if has_own_bound else _other_strategies(analysis, "map")
+    interval_is_shrunk = analysis.entry.learns_prior and fit.user_draws is not None
+    steps = _other_strategies(analysis, "map") if analysis.interval_note or interval_is_shrunk else []
     return of_fits.set_by_assumption(_checked_rows(analysis), slopes or terms, steps)
 
 

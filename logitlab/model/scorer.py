@@ -20,6 +20,7 @@ from logitlab.data.levels import read_like
 from logitlab.data.sheet import Sheet
 from logitlab.model.structure import Structure
 from logitlab.model.typical import MEDIAN
+from logitlab.store.migrations import VERSION
 
 FAR = 0.5  # a value is far out when it is beyond the training range by this share of that range
 _BLOCK_CELLS = 2**22
@@ -65,6 +66,7 @@ class Scorer:
     group_sds: dict[str, float] = field(default_factory=dict)
     recalibration: tuple[float, float] | None = None  # an intercept and a slope, on the predictor's log-odds
     withheld: bool = False  # whether no interval holds, though the predictor may have draws
+    saved_as: int = VERSION  # the format in which it was first saved
 
     @cached_property
     def structure(self) -> Structure:
@@ -201,6 +203,9 @@ class Scorer:
         if len(limits) and (new := rows.added_variance > 0).any():
             limits[..., new] = _with_added_variance(z[:, new], limits[..., new], rows.added_variance[new])
         unscored = np.isnan(z[0])
+        if self.saved_as > 2:  # an earlier model keeps the notes that it had
+            for name, beyond in self.encoding.held_flat(rows.values[:, : len(self.encoding.columns)]).items():
+                rows.notes.add(beyond & ~unscored, f"{name} is beyond the fitted range, so its effect is held flat")
         rows.notes.add(unscored & ~rows.unusable, "a term of the model is not finite in this row")
         with np.errstate(all="ignore"):
             columns = [*likelihood.risk(z), *(column for end in limits for column in end)]

@@ -30,7 +30,7 @@ from logitlab.store.records import Record, Shared, as_dict, as_json, from_json
 from logitlab.words import of_fits
 from logitlab.words.findings import Finding
 
-_SCORING = ("classes", "low", "high", "percentiles", "predictor", "withheld", "recalibration")
+_SCORING = ("classes", "low", "high", "percentiles", "predictor", "withheld", "recalibration", "saved_as")
 
 
 class _Described(Record, kw_only=True):
@@ -55,6 +55,7 @@ class SavedModel(_Described, kw_only=True, dict=True, eq=False):
     format: Shared[str] = MODEL
     format_version: Shared[int] = VERSION
     logitlab: Shared[str] = __version__
+    saved_as: Shared[int] = VERSION
     findings: Shared[list[Finding]]
     classes: Shared[tuple[str, ...]]
     encoding: Shared[dict[str, Any]]

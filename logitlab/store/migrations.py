@@ -91,7 +91,8 @@ def _model(model: Content, rewrite: Callable[..., str]) -> Content:
         model["headline"] = _first_sentence(model["finding"])
     findings = _findings(model["finding"], model["headline"], model["status"] not in _ENDED_WELL)
     model["predictor"] |= {key: model.get(key) for key in ("level_sds", "df")}
-    return model | {"findings": findings, "withheld": model["predictor"].get("withheld", False)}
+    withheld = model["predictor"].get("withheld", False)
+    return model | {"findings": findings, "withheld": withheld, "saved_as": model["format_version"]}
 
 
 def _result(result: Content) -> Content:
