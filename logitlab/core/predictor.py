@@ -99,9 +99,14 @@ class Predictor:
     def has_intervals(self) -> bool:
         return self.draws is not None or self.spread is not None
 
+    @property
+    def has_quantiles(self) -> bool:
+        """Whether limits come from the draws. A `spread` beside them allows for more than they do."""
+        return self.draws is not None and self.spread is None
+
     def interval(self, X: Table, offset: Array | None, log_odds: Array) -> Array:
         """95% limits of each risk, as (2, 1 or classes, rows)."""
-        if self.draws is not None:
+        if self.has_quantiles:
             return self._over_draws(self._quantiles, Design.unscaled(X), offset)
         assert self.spread is not None
         design = Design.unscaled(X, self.centre)
@@ -131,7 +136,7 @@ class Predictor:
         if self.parts:
             return Limits(*np.concatenate([part.limits_of_sums(sums) for part in self.parts], axis=1))
         estimate = self.coefficients @ sums.T
-        if self.draws is not None:
+        if self.has_quantiles:
             return drawn_limits(self.draws @ sums.T)._replace(estimate=estimate)
         if self.spread is None:
             return Limits.blank(*estimate.shape)._replace(estimate=estimate)

@@ -11,7 +11,7 @@ from logitlab.core.compiled import Array
 from logitlab.data.frames import from_frame
 from logitlab.data.sheet import Finder
 from logitlab.errors import InputError, listing, suggestion
-from logitlab.model.changes import Baseline
+from logitlab.model.changes import Counterfactual, risk_change
 from logitlab.model.coefficients import odds_ratios
 from logitlab.model.estimates import Estimates
 from logitlab.model.labels import conditions
@@ -90,15 +90,15 @@ def contrast(estimates: Estimates, given: Mapping[str, Any]) -> dict[str | None,
     sums = differences(scorer, rows[:1], rows[1:])
     if not np.isfinite(sums).all():
         raise InputError("A term of the model is not finite at these values, as the logarithm of zero is not.")
-    X, offset = scorer.design(rows)
+    offset = scorer.design(rows)[1]
     shift = 0.0 if offset is None else float(offset[1] - offset[0])
     found = np.array(estimates.of(sums))[:5, :, 0]
     found[[0, 2, 3]] += shift * scorer.slope  # the estimate and its limits
     risks = likelihood.risk(scorer.evaluate(rows)[0])[-found.shape[1] :]
     change = None
     if len(scorer.classes) == 2 and estimates.has_covariance:
-        baseline = Baseline(estimates, X[:1], None if offset is None else offset[:1], np.ones(1))
-        change = baseline.to(X[1:], np.flatnonzero(sums[0]), shift)
+        before, after = (Counterfactual(scorer.predictor, *scorer.design(row[None]), np.ones(1)) for row in rows)
+        change = risk_change(estimates, before, after, np.flatnonzero(sums[0]))
     if np.isnan(found[0]).any():
         notes.append("the data does not determine this contrast")
     if estimates.fit is None and scorer.predictor.spread is not None and np.count_nonzero(sums) > 1:

@@ -45,7 +45,7 @@ class EffectCurve(Record, kw_only=True):
     spread: Shared[Histogram]
 
 
-class Axis(NamedTuple):
+class _Grid(NamedTuple):
     points: Array
     names: list[str] | None
     spread: Histogram
@@ -64,7 +64,7 @@ def _commonest(shares: Array, most: int) -> Array:
     return np.sort(np.argsort(-shares, kind="stable")[: min(most, np.count_nonzero(shares))])
 
 
-def _axis(column: Column, x: Array, weights: Array) -> Axis | None:
+def _axis(column: Column, x: Array, weights: Array) -> _Grid | None:
     """None for a column that does not vary."""
     known = ~np.isnan(x)
     if not known.any() or not np.ptp(x[known]):
@@ -72,7 +72,7 @@ def _axis(column: Column, x: Array, weights: Array) -> Axis | None:
     if levels := levels_in(column, x):
         shares = level_shares(x, weights, len(levels))
         codes = _commonest(shares, _MOST_LEVELS)
-        return Axis(codes, [levels[code] for code in codes], Histogram(None, shares[codes]))
+        return _Grid(codes, [levels[code] for code in codes], Histogram(None, shares[codes]))
     low, high = quantiles(x, weights, [_TAIL, 1 - _TAIL])
     if low == high:
         low, high = x[known].min(), x[known].max()
@@ -81,7 +81,7 @@ def _axis(column: Column, x: Array, weights: Array) -> Axis | None:
     points = np.clip(_multiples(step, math.ceil(low / step), math.floor(high / step)), low, high)
     edges = _multiples(bar, math.floor(low / bar), math.floor(high / bar) + 1)
     shares = np.histogram(x[known], edges, weights=weights[known])[0] / weights.sum()
-    return Axis(points, None, Histogram(edges, shares))
+    return _Grid(points, None, Histogram(edges, shares))
 
 
 def _splits(scorer: Scorer, values: Array, weights: Array, partner: int | None) -> Iterator[tuple[str, Array, Array]]:
@@ -100,7 +100,7 @@ def _splits(scorer: Scorer, values: Array, weights: Array, partner: int | None) 
         yield condition(column, value), scorer.typical_but(partner, value), x == value if levels else everywhere
 
 
-def _lines(scorer: Scorer, column: int, axis: Axis, label: str, row: Array, seen: Array) -> Iterator[CurveLine]:
+def _lines(scorer: Scorer, column: int, axis: _Grid, label: str, row: Array, seen: Array) -> Iterator[CurveLine]:
     """One for each class. They have gaps where no row of this line's kind was `seen`."""
     grid = np.tile(row, (len(axis.points), 1))
     grid[:, column] = axis.points
@@ -135,7 +135,7 @@ def effect_curves(data: Dataset, scorer: Scorer) -> list[EffectCurve]:
             curve = EffectCurve(
                 column=scorer.inputs[j],
                 kind="number" if axis.names is None else "levels",
-                x=axis.names or axis.points.tolist(),
+                x=list(axis.names or axis.points.tolist()),
                 lines=lines,
                 held=held_text(scorer, scorer.typical, (j, partner), partners),
                 spread=axis.spread,

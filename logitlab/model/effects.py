@@ -4,11 +4,10 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from logitlab.core.columns import Table
 from logitlab.core.compiled import Array
 from logitlab.core.observations import rows_of
 from logitlab.data.dataset import Dataset
-from logitlab.model.changes import Baseline
+from logitlab.model.changes import MOST_DRAWS, Counterfactual, risk_change
 from logitlab.model.estimates import Estimates
 from logitlab.model.labels import against_reference
 from logitlab.model.scorer import Scorer
@@ -18,7 +17,6 @@ from logitlab.store.records import Real, Record, Shared
 MOST_EFFECTS, MOST_LEVELS = 500, 200  # more are no longer read one by one
 _WORK = 4e7  # rows x effects x (terms + draws); past it, the mean is over a random sample of the rows
 _LEAST_ROWS = 1000
-_DRAWS = 400
 _STEP = 1e-5  # of a column's interquartile range, for its derivative
 _LEAST_STEP = 1e-12  # of a value, so that rounding does not swallow the step
 _SMOOTH_STEP = 0.2  # a smooth is straight between knots, so its slope at a point is mostly noise
@@ -59,20 +57,23 @@ def _effects_of(estimates: Estimates, data: Dataset, rows: Array, j: int) -> Ite
         return
     known = np.asfortranarray(data.values[rows])
 
-    def design(value: Value) -> Table:
-        values = known.copy(order="F")
-        values[:, j] = value
-        return scorer.encoding.table(values)
-
     first, others, span = _moves(scorer, data, j, known[:, j])
     weights = data.w[rows] / data.w[rows].sum() / span
-    with np.errstate(invalid="ignore"):  # a term may be undefined at values that no row has together
-        baseline = Baseline(estimates, design(first), rows_of(data.offset, rows), weights, _DRAWS)
+
+    def set_to(value: Value) -> Counterfactual:
+        values = known.copy(order="F")
+        values[:, j] = value
+        return Counterfactual(scorer.predictor, scorer.encoding.table(values), rows_of(data.offset, rows), weights)
+
     count = int(np.count_nonzero(np.bincount(data.units[rows])))
-    for label, value in others.items():
-        if (found := baseline.to(design(value), scorer.structure.terms_of(j))) is not None:
-            estimate, se, lower, upper = found
-            yield MarginalEffect(effect=label, estimate=estimate, se=se, lower=lower, upper=upper, rows=count)
+    with np.errstate(invalid="ignore"):  # a term may be undefined at values that no row has together
+        start = set_to(first)
+        changes = [
+            risk_change(estimates, start, set_to(value), scorer.structure.terms_of(j)) for value in others.values()
+        ]
+    for label, change in zip(others, changes):
+        if change is not None:
+            yield MarginalEffect(effect=label, rows=count, **change._asdict())
 
 
 def marginal_effects(data: Dataset, estimates: Estimates) -> list[MarginalEffect]:
@@ -82,6 +83,6 @@ def marginal_effects(data: Dataset, estimates: Estimates) -> list[MarginalEffect
     widths = {j: width for j, width in widths.items() if width <= MOST_LEVELS}
     if not 0 < sum(widths.values()) <= MOST_EFFECTS:
         return []
-    cost = min(len(scorer.encoding.terms), MOST_EFFECTS) + (0 if scorer.predictor.draws is None else _DRAWS)
+    cost = min(len(scorer.encoding.terms), MOST_EFFECTS) + (0 if scorer.predictor.draws is None else MOST_DRAWS)
     rows = some_rows(data, max(_LEAST_ROWS, int(_WORK / sum(widths.values()) / cost)))
     return [effect for j in widths for effect in _effects_of(estimates, data, rows, j)]

@@ -55,6 +55,7 @@ class TableRow(Record, kw_only=True):
     odds_ratio: Shared[Real]
     or_lower: Shared[Real]
     or_upper: Shared[Real]
+    restated: Shared[bool] = False  # whether the next row gives the same term for a round step
     shrunk_odds_ratio: Shared[Real] = np.nan  # what the risks use, where the other figures are of an unshrunk fit
 
 
@@ -258,6 +259,8 @@ def table(estimates: Estimates, groups: dict[str, Group]) -> list[TableRow]:
                 own = estimates.coefficients[k * scorer.structure.fixed_terms + line.term]
                 row.note = own.note
                 row.term = None if line.kind == "contrast" else own.term
+                if line.kind == "contrast":
+                    rows[-2].restated = True
     for name, group in groups.items():
         line = Line("group", f"{name}: SD of {len(group.levels):,} intercepts")
         rows.append(_row(line, (group.sd, np.nan, group.lower, group.upper, np.nan, np.nan)))

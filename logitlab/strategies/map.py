@@ -60,9 +60,9 @@ class Mode(Details):
     def findings(self, fit: Fit) -> Iterator[Finding]:
         if hasattr(self._report, "findings"):  # TRANSITION
             yield from self._report.findings(fit)
-        if self.tuning:
+        if self.tuning and self.prior_sd:
             yield of_intervals.prior_was_tuned(self.prior_sd, self.tuning["method"])
-        if self.sklearn_C is not None:
+        if self.sklearn_C and self.glmnet_lambda:
             yield of_intervals.same_as_ridge(self._prior.standardize, self.sklearn_C, self.glmnet_lambda)
         if self._prior.intercept_sd is not None:
             yield of_intervals.intercept_is_shrunk()

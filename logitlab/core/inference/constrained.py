@@ -50,7 +50,7 @@ class _InverseHessian:
     corrections: list[tuple[Array, Array, float]] = field(default_factory=list)
 
     def update(self, step: Array, change: Array) -> None:
-        if (product := step @ change) > 0:
+        if (product := float(step @ change)) > 0:
             self.corrections.append((step, change, product))
 
     def __matmul__(self, right: Array) -> Array:

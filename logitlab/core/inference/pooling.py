@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from logitlab.core import linear
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit, worst
 from logitlab.core.inference.uncertainty import (
@@ -17,6 +18,7 @@ from logitlab.core.inference.uncertainty import (
     joint_test,
     quantile,
     symmetric_limits,
+    uncorrelated,
 )
 
 
@@ -67,7 +69,7 @@ class Pool(Uncertainty):
     @cached_property
     def _within(self) -> Array:
         roots = [_carried(one.uncertainty.root, one, self.lender) for one in self.members]
-        return np.linalg.qr(np.concatenate(roots) / len(roots) ** 0.5, mode="r")
+        return linear.as_lower(np.concatenate(roots) / len(roots) ** 0.5)
 
     @property
     def _between(self) -> Array:
@@ -97,7 +99,7 @@ class Pool(Uncertainty):
     def wald_test(self, contrasts: Array) -> JointTest:
         """D1 (Li, Raghunathan and Rubin 1991), whose denominator's df are held under those of complete data."""
         count = len(contrasts)
-        white = np.linalg.solve(np.linalg.qr(self._within @ contrasts.T, mode="r").T, contrasts)
+        white = uncorrelated(contrasts, contrasts @ self._within.T)
         increase = max(((self._between @ white.T) ** 2).sum() / count, 1e-12)
         chi2 = ((white @ self.theta) ** 2).sum() / (1 + increase)
         between_df = count * (len(self.members) - 1)

@@ -30,7 +30,6 @@ from logitlab.core.solvers import newton
 from logitlab.core.solvers.newton import InnerStep, Solution, newton_step
 
 Tracker = Callable[[list[int]], Iterable[int]]
-Coordinates = tuple  # TRANSITION
 
 _RIVAL_ROUNDS = 6
 _WIDENINGS = 3  # rounds; following one limit further can turn up fits beyond another
@@ -198,7 +197,7 @@ class SeparatedProfile(Profile):
         """A finite contrast has the profile of the overlapping rows alone, which is an ordinary one."""
         if self.problem.classes > 2 or self.diagnosis.kind == "complete":
             return None
-        rows = self.problem.take(np.flatnonzero(np.logical_not(self.diagnosis.separated)))
+        rows = self.problem.take(np.flatnonzero(~np.asarray(self.diagnosis.separated)))
         null = self.diagnosis.null_space
         kept = independent_terms(Design.of(rows.design.X))
         dropped = np.setdiff1d(np.arange(self.peak.size), kept)
@@ -318,7 +317,7 @@ class _Search:
         """Firth's constrained fit can have several maxima too, and stopping at a low one shortens the interval."""
         if not (self.has_rivals and np.isfinite(solution.value)):
             return solution
-        level = self.contrast @ solution.theta
+        level = float(self.contrast @ solution.theta)
         # Far from the peak the rival maxima lie far apart, so starts are scattered in proportion to the distance.
         starts = self.profile.other_starts(solution.theta, max(abs(level - self.centre) / self.se, 1.0))
         if not starts:

@@ -44,7 +44,7 @@ class Limits(NamedTuple):
         found.df[...] = np.inf
         return found
 
-    def fill(self, where: Array, found: Limits) -> None:
+    def fill(self, where: Array | list[int] | int, found: Limits) -> None:
         for values, part in zip(self, found):
             values[..., where] = part
 
@@ -93,6 +93,11 @@ def drawn_limits(draws: Array) -> Limits:
     return symmetric_limits(draws.mean(axis=0), draws.std(axis=0, ddof=1))._replace(lower=lower, upper=upper)
 
 
+def uncorrelated(contrasts: Array, white: Array) -> Array:
+    """Each contrast given the earlier ones, with unit variance. Their covariance is white white'."""
+    return np.linalg.solve(np.transpose(np.linalg.qr(white.T, mode="r")), contrasts)
+
+
 def skews(problem: Problem, covariances: Array, se: Array) -> Array:
     """For each contrast, roughly how far a change of one standard error in it can move a row's log-odds."""
     per_unit = np.append(1.0, np.where(roles_of(problem).dummy[1:], 1 / problem.design.scale, _FAR_ROW))
@@ -130,8 +135,7 @@ class Uncertainty:
     def test(self, null: Array, assumed: Array) -> JointTest:
         """Whether the contrasts `null` are all zero, given that those `assumed` are."""
         both = np.concatenate([assumed, null])
-        triangle = np.linalg.qr(self.whiten(both).T, mode="r")
-        return self.wald_test(np.linalg.solve(triangle.T, both)[len(assumed) :])
+        return self.wald_test(uncorrelated(both, self.whiten(both))[len(assumed) :])
 
     def wald_test(self, contrasts: Array) -> JointTest:
         """Of contrasts that are uncorrelated, with unit variance."""
