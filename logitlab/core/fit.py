@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, get_args
 import numpy as np
 
 from logitlab.core.compiled import Array
-from logitlab.core.inference.uncertainty import Absent, Covariance, Draws, Limits, Uncertainty
+from logitlab.core.inference.uncertainty import Absent, Covariance, Limits, Uncertainty
 from logitlab.core.predictor import Predictor
 from logitlab.core.problem import Problem
 from logitlab.core.separation.diagnosis import Diagnosis, diagnose
@@ -77,7 +77,7 @@ class Fit:
     rebalanced: bool = False  # whether `problem` is a class correction's, and not the rows as given
     shift: float = 0.0  # what was added to the intercept afterwards, which `uncertainty` does not know of
     shifts: dict[str, float] = field(default_factory=dict)  # the parts of that to report, by reason
-    group_sds: Mapping[str, tuple[float, float, float]] = field(default_factory=dict)  # with its limits, by block
+    group_sds: Mapping[str, tuple[float, ...]] = field(default_factory=dict)  # with its limits, by block
     completed: tuple[Fit, ...] = ()  # after multiple imputation, the fits that this one pools
 
     def __post_init__(self, curvature: Callable[[], Array] | None) -> None:
@@ -224,24 +224,5 @@ class Fit:
         return replace(self, theta=theta, shift=self.shift + intercepts, shifts=shifts)
 
     def without_intervals(self, reason: Finding) -> Fit:
-        if isinstance(reason, str):  # TRANSITION
-            reason = Finding("no_intervals", "note", {}, [], reason)
         parts = tuple(part.without_intervals(reason) for part in self.parts)
         return replace(self, uncertainty=Absent(reason, self.uncertainty.draws), parts=parts)
-
-
-_init = Fit.__init__
-
-
-def _old_keywords(
-    self: Any, *given: Any, draws: Any = None, no_intervals: Any = None, **more: Any
-) -> None:  # TRANSITION
-    if draws is not None:
-        more["uncertainty"] = Draws(draws)
-    if no_intervals is not None:
-        more["uncertainty"] = Absent(Finding("no_intervals", "note", {}, [], no_intervals))
-    _init(self, *given, **more)
-
-
-Fit.__init__ = _old_keywords  # type: ignore[method-assign]
-Fit.no_intervals = True  # type: ignore[attr-defined]  # TRANSITION

@@ -19,6 +19,7 @@ from logitlab.core.threads import over_rows
 
 _ROWS_AT_ONCE = 16  # with every draw: few enough for the cache, and for BLAS to stay on one thread
 _DELTA_ROWS = 256
+_FEW_SETS = 8  # of coefficients, for which a pass each costs less than a copy of the rows
 
 
 @jit_sums
@@ -38,6 +39,8 @@ def _averaged_log_odds(z: Array) -> Array:
 
 def times_all(design: Design, coefficients: Array) -> Array:
     """As (sets of coefficients, rows)."""
+    if len(coefficients) <= _FEW_SETS:
+        return np.array([design.times(one) for one in coefficients])
     ((_, products),) = design.times_each(design.stored_slopes(coefficients), 0, design.rows, design.rows)
     return products.T
 

@@ -37,8 +37,7 @@ def _moves(scorer: Scorer, data: Dataset, j: int, x: Array) -> tuple[Value, Mapp
     """The value to move from, those to move to by label, and what to divide the change in risk by."""
     name, blocks = scorer.inputs[j], scorer.structure.own_blocks(j)
     if levels := levels_in(data.columns[j], data.values[:, j]):
-        reference = next((block.reference for block in blocks if block.reference), None)
-        return *against_reference(name, levels, reference), 1.0
+        return *against_reference(scorer.structure, j, levels), 1.0
     if j in scorer.encoding.stepped:
         return x, {}, 1.0
     assert scorer.percentiles is not None

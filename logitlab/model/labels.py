@@ -8,6 +8,7 @@ from logitlab.core.compiled import Array
 from logitlab.data.dataset import Column
 from logitlab.data.encoding import NEW_GROUP
 from logitlab.errors import listing
+from logitlab.model.structure import Structure
 from logitlab.words.numbers import value_text
 
 
@@ -24,8 +25,11 @@ def conditions(columns: Sequence[Column], row: Array, chosen: Iterable[int], mos
     return listing((condition(columns[j], row[j]) for j in chosen), most)
 
 
-def against_reference(name: str, levels: tuple[str, ...], reference: str | None) -> tuple[int, dict[str, int]]:
+def against_reference(structure: Structure, column: int, levels: tuple[str, ...]) -> tuple[int, dict[str, int]]:
     """The code of the reference, which is by default the first level, and by label those of the others."""
-    reference = reference or levels[0]
+    name = structure.columns[column].name
+    reference = next(
+        (block.reference for block in structure.own_blocks(column) if block.reference in levels), levels[0]
+    )
     others = {f"{name}: {level} vs {reference}": code for code, level in enumerate(levels) if level != reference}
     return levels.index(reference), others

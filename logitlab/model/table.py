@@ -20,9 +20,10 @@ from logitlab.store.records import Real, Record, Shared
 from logitlab.words.numbers import number_text, p_text, power_of_ten, value_text, with_limits
 
 Kind = Literal["intercept", "term", "reference", "basis", "contrast", "group"]
+_Move = tuple[str, float, float, str]  # a label, the values to move from and to, and a note
 
 _MOST_LEVELS_CROSSED = 6  # a curve's odds ratio is given at each level of a category up to this wide
-_MOST_LEVELS_AT_MEDIANS = 30
+_MOST_LEVELS_MOVED = 30
 _MOST_CONTRASTS = 1000
 _LARGEST_LOG = 700  # past it, a finite odds ratio would print as 0 or infinity
 _UNDEFINED = (np.nan,) * 6
@@ -71,19 +72,11 @@ class Line(NamedTuple):
     pair: Array | None = None  # (2, inputs)
 
 
-def _pair(row: Array, column: int, first: float, second: float) -> Array:
-    pair = np.array([row, row])
-    pair[:, column] = first, second
-    return pair
-
-
-def _held_rows(scorer: Scorer, column: int) -> list[Array]:
-    """The typical row, or one for each level of the one category that this column interacts with."""
+def _crossed_category(scorer: Scorer, column: int) -> tuple[int, tuple[str, ...]] | None:
+    """The one column that this one interacts with, and its levels, if it is a narrow category."""
     partners = scorer.structure.partners(column)
     levels = scorer.structure.levels_of(partners[0]) if len(partners) == 1 else None
-    if levels is None or len(levels) > _MOST_LEVELS_CROSSED:
-        return [scorer.typical]
-    return [scorer.typical_but(partners[0], code) for code in range(len(levels))]
+    return None if levels is None or len(levels) > _MOST_LEVELS_CROSSED else (partners[0], levels)
 
 
 def _usual_ends(scorer: Scorer, column: int) -> tuple[float, float, str] | None:
@@ -101,12 +94,24 @@ def ends(scorer: Scorer, column: int) -> tuple[float, float, str]:
     return _usual_ends(scorer, column) or (scorer.low[column], scorer.high[column], "greatest against least value")
 
 
-def _quartile_lines(scorer: Scorer, column: int) -> Iterator[Line]:
-    low, high, note = ends(scorer, column)
-    label = f"{scorer.inputs[column]}: {value_text(high)} vs {value_text(low)}"
-    for row in _held_rows(scorer, column):
+def _contrast_lines(scorer: Scorer, column: int, rows: list[Array], moves: list[_Move]) -> Iterator[Line]:
+    """Each move of this column, with the others held at each of these rows."""
+    for row in rows:
         where = conditions(scorer.columns, row, scorer.structure.partners(column))
-        yield Line("contrast", label, where, note, pair=_pair(row, column, low, high))
+        for label, first, second, note in moves:
+            pair = np.array([row, row])
+            pair[:, column] = first, second
+            yield Line("contrast", label, where, note, pair=pair)
+
+
+def _moves(scorer: Scorer, column: int) -> list[_Move]:
+    """Each level against the reference, or a number's upper quartile against its lower."""
+    levels = scorer.structure.levels_of(column)
+    if levels is None:
+        low, high, note = ends(scorer, column)
+        return [(f"{scorer.inputs[column]}: {value_text(high)} vs {value_text(low)}", low, high, note)]
+    reference, others = against_reference(scorer.structure, column, levels)
+    return [(label, reference, code, "") for label, code in others.items() if len(levels) <= _MOST_LEVELS_MOVED]
 
 
 def _round_step(scorer: Scorer, column: int) -> float | None:
@@ -118,19 +123,28 @@ def _round_step(scorer: Scorer, column: int) -> float | None:
     return step if step >= 10 or too_large else None
 
 
-def _typical_lines(scorer: Scorer, block: Block, column: int) -> Iterator[Line]:
-    """A main effect holds where the numbers it is crossed with are 0, which no row may be near. This is at medians."""
-    structure, partners = scorer.structure, scorer.structure.partners(column)
-    if all(map(structure.levels_of, partners)):
-        return
-    levels = structure.levels_of(column)
-    if levels is None:
-        yield from _quartile_lines(scorer, column)
-    elif len(levels) <= _MOST_LEVELS_AT_MEDIANS:
-        where = conditions(scorer.columns, scorer.typical, partners)
-        reference, others = against_reference(scorer.inputs[column], levels, block.reference)
-        for label, code in others.items():
-            yield Line("contrast", label, where, pair=_pair(scorer.typical, column, reference, code))
+def _curve_lines(scorer: Scorer, column: int) -> Iterator[Line]:
+    rows = [scorer.typical]
+    if crossed := _crossed_category(scorer, column):
+        rows = [scorer.typical_but(crossed[0], code) for code in range(len(crossed[1]))]
+    return _contrast_lines(scorer, column, rows, _moves(scorer, column))
+
+
+def _lines_elsewhere(scorer: Scorer, column: int, unit: _Move | None) -> Iterator[Line]:
+    """A main effect holds where its interactions vanish. This is at medians, or in each of the other subgroups."""
+    structure = scorer.structure
+    if not all(map(structure.levels_of, structure.partners(column))):
+        yield from _contrast_lines(scorer, column, [scorer.typical], _moves(scorer, column))
+    elif crossed := _crossed_category(scorer, column):
+        rows = [scorer.typical_but(crossed[0], code) for code in against_reference(structure, *crossed)[1].values()]
+        yield from _contrast_lines(scorer, column, rows, [unit] if unit else _moves(scorer, column))
+
+
+def _vanishes_nowhere(scorer: Scorer, factor: str) -> bool:
+    """Whether its zero is an accident of a spline's coding or lies outside the data: no odds ratio is given there."""
+    j = scorer.structure.position.get(factor)
+    is_number = j is not None and scorer.columns[j].levels is None
+    return factor in scorer.structure.splines or (is_number and not scorer.low[j] <= 0 <= scorer.high[j])
 
 
 def _factor_name(block: Block) -> str:
@@ -161,13 +175,12 @@ def _block_lines(scorer: Scorer, block: Block, labels: dict[str, str]) -> Iterat
     column = columns[0] if len(columns) == 1 else None
     if structure.is_basis(block):
         if column is not None and block is structure.own_blocks(column)[0]:
-            yield from _quartile_lines(scorer, column)
+            yield from _curve_lines(scorer, column)
         if block.kind != "curve":  # a smooth's terms are shrunk together, and no one would quote them
             yield from (Line("basis", structure.terms[term], term=term) for term in terms)
         return
     where = structure.where(block)
-    # Where a spline's basis is 0 is an accident of its coding, so an odds ratio there would mislead.
-    arbitrary = any(factor in structure.splines for factor in structure.crossed_with(block))
+    arbitrary = any(_vanishes_nowhere(scorer, factor) for factor in structure.crossed_with(block))
     if block.reference is not None:
         yield Line("reference", f"{_factor_name(block)}: {block.reference}", "" if arbitrary else where, "reference")
     for term, name in zip(terms, structure.terms[block.terms]):
@@ -175,13 +188,15 @@ def _block_lines(scorer: Scorer, block: Block, labels: dict[str, str]) -> Iterat
     if column is None:
         return
     is_plain_number = block.kind == "number" and block.name == scorer.inputs[column]
-    if is_plain_number and not arbitrary and (step := _round_step(scorer, column)) is not None:
-        yield Line("contrast", f"{block.name}: per {step:,.12g}", where, term=block.start, step=step)
+    step = _round_step(scorer, column) if is_plain_number else None
+    label = block.name if step is None else f"{block.name}: per {step:,.12g}"
+    if step is not None and not arbitrary:
+        yield Line("contrast", label, where, term=block.start, step=step)
     if where:
-        yield from _typical_lines(scorer, block, column)
+        yield from _lines_elsewhere(scorer, column, (label, 0.0, step or 1.0, "") if is_plain_number else None)
 
 
-def _row(line: Line, figures: Sequence[float], label: str | None = None, against: str | None = None) -> TableRow:
+def table_row(line: Line, figures: Sequence[float], label: str | None = None, against: str | None = None) -> TableRow:
     estimate, se, lower, upper, p_value, shrunk = figures
     overflows = any(_LARGEST_LOG < abs(log) < np.inf for log in (estimate, lower, upper, shrunk))
     has_ratio = line.kind in ("term", "contrast") and not overflows
@@ -220,6 +235,9 @@ def _row(line: Line, figures: Sequence[float], label: str | None = None, against
     )
 
 
+_row = table_row  # TRANSITION
+
+
 def _figures(estimates: Estimates, lines: list[Line]) -> Array:
     """As (classes, lines, 6): the estimate, se, limits, p-value and shrunk estimate. NaN for a line that has none."""
     fitted = estimates.scorer.predictor.coefficients
@@ -251,10 +269,10 @@ def table(estimates: Estimates, groups: dict[str, Group]) -> list[TableRow]:
         against = "the rest"
     elif len(figures) > 1:
         against = classes[0]
-        rows.append(_row(Line("reference", against, note="reference class"), _UNDEFINED, against))
+        rows.append(table_row(Line("reference", against, note="reference class"), _UNDEFINED, against))
     for k, label in enumerate([None] if against is None else classes[-len(figures) :]):
         for line, numbers in zip(lines, figures[k].tolist()):
-            rows.append(row := _row(line, numbers, label, against))
+            rows.append(row := table_row(line, numbers, label, against))
             if line.term is not None:
                 own = estimates.coefficients[k * scorer.structure.fixed_terms + line.term]
                 row.note = own.note
@@ -263,5 +281,5 @@ def table(estimates: Estimates, groups: dict[str, Group]) -> list[TableRow]:
                     rows[-2].restated = True
     for name, group in groups.items():
         line = Line("group", f"{name}: SD of {len(group.levels):,} intercepts")
-        rows.append(_row(line, (group.sd, np.nan, group.lower, group.upper, np.nan, np.nan)))
+        rows.append(table_row(line, (group.sd, np.nan, group.lower, group.upper, np.nan, np.nan)))
     return rows

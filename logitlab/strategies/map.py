@@ -58,10 +58,9 @@ class Mode(Details):
         return self._report.term_notes(fit)
 
     def findings(self, fit: Fit) -> Iterator[Finding]:
-        if hasattr(self._report, "findings"):  # TRANSITION
-            yield from self._report.findings(fit)
+        yield from self._report.findings(fit)
         if self.tuning and self.prior_sd:
-            yield of_intervals.prior_was_tuned(self.prior_sd, self.tuning["method"])
+            yield of_intervals.prior_was_tuned(self.prior_sd, self.tuning.method)
         if self.sklearn_C and self.glmnet_lambda:
             yield of_intervals.same_as_ridge(self._prior.standardize, self.sklearn_C, self.glmnet_lambda)
         if self._prior.intercept_sd is not None:
@@ -75,14 +74,11 @@ class _GroupSds(UserDict):
         self._posterior = posterior
 
     @cached_property
-    def data(self) -> dict[str, tuple[float, float, float]]:  # type: ignore[override]
-        at, found = self._posterior, {}
-        for name, scale in at.hierarchy.scales_named("group_sd").items():
-            given = at.problem.as_given
-            start = at.estimate if given is at.problem else given.base_rate()
-            lower, upper = evidence.scale_interval(given, at.hierarchy, at.eta, start, scale).tolist()
-            found[name] = float(np.exp(at.eta[scale])), lower, upper
-        return found
+    def data(self) -> dict[str, tuple[float, ...]]:  # type: ignore[override]
+        at, given = self._posterior, self._posterior.problem.as_given
+        return evidence.group_sds(
+            given, at.hierarchy, at.eta, at.estimate if given is at.problem else given.base_rate()
+        )
 
 
 def _posterior(problem: Problem, hierarchy: Hierarchy, theta: Array, eta: Array) -> Posterior:
@@ -116,7 +112,7 @@ def _unshrunk(problem: Problem, prior: Prior) -> Unshrunk:
     takes_firth = problem.classes == 2 and problem.size <= _MOST_FIRTH_TERMS and problem.size < problem.total
     if needs_no_prior and takes_firth and (fit := built_on_firth(problem)).status == "converged":
         return Unshrunk("firth", fit)
-    hierarchy = weak_hierarchy(problem)
+    hierarchy = weak_hierarchy(problem, prior)
     solution, eta = evidence.mode(problem, hierarchy)
     posterior = _posterior(problem, hierarchy, solution.theta, eta)
     return Unshrunk("weak_prior", _at_mode(posterior, solution, Details(), tested=True))

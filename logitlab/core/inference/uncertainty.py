@@ -13,12 +13,12 @@ import numpy as np
 from logitlab.core.compiled import Array
 from logitlab.core.factor import Factor, factorise
 from logitlab.core.priors.density import central_interval
+from logitlab.core.priors.laws import Z95
 from logitlab.core.priors.limits import Posterior
 from logitlab.core.priors.roles import roles_of
 from logitlab.core.problem import Problem
 from logitlab.words.findings import Finding
 
-Z95 = 1.959963984540054
 TAILS = (0.025, 0.975)
 LEAST_SKEW = 0.1  # in log-odds: if a standard error moves no row this far, skew moves a limit by under 3%
 _FAR_ROW = 4.0  # in SDs of a number
