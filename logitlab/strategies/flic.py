@@ -1,1 +1,0 @@
-from logitlab.strategies.firth import Flic as Strategy  # noqa: F401  # TRANSITION
