@@ -29,7 +29,7 @@ class Counterfactual:
 
     def __init__(self, predictor: Predictor, X: Table, offset: Array | None, weights: Array) -> None:
         coefficients = predictor.coefficients
-        if predictor.has_quantiles:
+        if predictor.draws is not None and predictor.has_quantiles:
             every = max(len(predictor.draws) // MOST_DRAWS, 1) if len(weights) > 1 else 1
             coefficients = predictor.draws[::every, 0]
         self.design, self.weights = Design.unscaled(X), weights

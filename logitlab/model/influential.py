@@ -1,10 +1,10 @@
-"""The rows that move the fit most, by their numbers in the source."""
+"""How much each row of the data moves a binary fit, by one-step deletion (Pregibon 1981)."""
 
 import numpy as np
 
+from logitlab.core import likelihood, linear
 from logitlab.core.compiled import Array
 from logitlab.core.fit import Fit
-from logitlab.core.inference import influence
 from logitlab.data.dataset import Dataset
 from logitlab.store.records import Real, Record
 
@@ -12,7 +12,7 @@ _LISTED_ROWS = 10
 _PLOTTED_ROWS = 200  # of the most influential, and as many again from among all
 
 
-class InfluentialRow(Record, kw_only=True):
+class InfluentialRow(Record):
     row: int
     leverage: Real
     cooks_distance: Real
@@ -20,38 +20,49 @@ class InfluentialRow(Record, kw_only=True):
     dfbetas: Real
 
 
-class InfluenceSummary(Record, kw_only=True):
+class InfluenceSummary(Record):
     rows: list[InfluentialRow]
     leverage: Array  # of those rows, and of enough others to plot them against
     cooks_distance: Array
 
 
 class RowInfluence:
+    """The events and non-events of a row with binomial totals are two rows of the problem, and one unit here."""
+
     def __init__(self, data: Dataset, fit: Fit) -> None:
-        self._fit, self._found = fit, influence.influence(fit, data.units)
-        self._numbers = data.source_rows[self._found.member]
+        problem, root, units = fit.problem, fit.uncertainty.root, data.units
+        self._fit = fit
+        self._member = np.zeros(units.max() + 1, np.intp)  # for each unit, one of its rows
+        self._member[units] = np.arange(problem.rows)
+        self._numbers = data.source_rows[self._member]
+        z = problem.log_odds(fit.theta)
+        variance = problem.design.squared_norms(linear.as_lower(root))[self._member]
+        self._leverage = np.minimum(np.bincount(units, problem.w * likelihood.curvature(z)) * variance, 1)
+        residual = -np.bincount(units, problem.w * likelihood.score(z, problem.y))
+        # Times the covariance times x, this is the change in theta. A row that alone determines a term has none.
+        self._deletion = residual / np.where(self._leverage < 1 - 1e-9, 1 - self._leverage, np.nan)
+        self._cooks = self._deletion**2 * variance / min(root.shape)
+
+    def _dfbetas(self, units: Array | slice) -> Array:
+        """Each unit's pull on each coefficient in standard errors, as (units, terms)."""
+        fit, root = self._fit, self._fit.uncertainty.root
+        spread = root @ fit.theta_contrasts(np.eye(fit.whole.size)).T
+        change = fit.problem.design.dense(self._member[units]) @ root.T @ spread * self._deletion[units, None]
+        return change / np.where(np.isfinite(fit.estimates[0]), np.linalg.norm(spread, axis=0), np.nan)
 
     def table(self) -> dict[str, Array]:
-        found = self._found
-        pulls = influence.dfbetas(self._fit, found, np.arange(len(self._numbers)))
-        table = {"row": self._numbers, "leverage": found.leverage, "cooks_distance": found.cooks_distance}
-        return table | {f"dfbetas {term}": pulls[:, j] for j, term in enumerate(self._fit.names)}
+        table = {"row": self._numbers, "leverage": self._leverage, "cooks_distance": self._cooks}
+        return table | {f"dfbetas {term}": pulls for term, pulls in zip(self._fit.names, self._dfbetas(slice(None)).T)}
 
     def summary(self) -> InfluenceSummary:
-        found = self._found
-        order = np.argsort(-np.nan_to_num(found.cooks_distance, nan=np.inf), kind="stable")
-        top, listed = order[:_LISTED_ROWS], []
-        for unit, pulls in zip(top, influence.dfbetas(self._fit, found, top)):
-            j = int(np.nan_to_num(np.abs(pulls), nan=-1).argmax())
+        leverage, cooks = self._leverage, self._cooks
+        order = np.argsort(-np.nan_to_num(cooks, nan=np.inf), kind="stable")
+        listed = []
+        for unit, pulls in zip(order, self._dfbetas(order[:_LISTED_ROWS])):
+            j = np.nan_to_num(np.abs(pulls), nan=-1).argmax()
             listed.append(
-                InfluentialRow(
-                    row=int(self._numbers[unit]),
-                    leverage=found.leverage[unit],
-                    cooks_distance=found.cooks_distance[unit],
-                    term=self._fit.names[j],
-                    dfbetas=pulls[j],
-                )
+                InfluentialRow(int(self._numbers[unit]), leverage[unit], cooks[unit], self._fit.names[j], pulls[j])
             )
-        greatest, spaced = order[:_PLOTTED_ROWS], order[:: len(order) // _PLOTTED_ROWS + 1]
-        shown = np.unique(np.concatenate([greatest, spaced, np.argsort(-found.leverage)[:_LISTED_ROWS]]))
-        return InfluenceSummary(rows=listed, leverage=found.leverage[shown], cooks_distance=found.cooks_distance[shown])
+        spaced = order[:: len(order) // _PLOTTED_ROWS + 1]
+        shown = np.unique(np.concatenate([order[:_PLOTTED_ROWS], spaced, np.argsort(-leverage)[:_LISTED_ROWS]]))
+        return InfluenceSummary(listed, leverage[shown], cooks[shown])

@@ -29,7 +29,7 @@ _LARGEST_LOG = 700  # past it, a finite odds ratio would print as 0 or infinity
 _UNDEFINED = (np.nan,) * 6
 
 
-class Texts(Record, kw_only=True):
+class Texts(Record):
     estimate: Shared[str]
     se: Shared[str]
     interval: Shared[str]
@@ -205,15 +205,8 @@ def table_row(line: Line, figures: Sequence[float], label: str | None = None, ag
     ratio_text, ratio_interval = with_limits(ratio, least, most, null=1.0)
     if line.kind == "reference":
         estimate, ratio, ratio_text = 0.0, 1.0, "1"
-    texts = Texts(
-        estimate=estimate_text,
-        se=number_text(se),
-        interval=interval,
-        odds_ratio=ratio_text,
-        or_interval=ratio_interval,
-        p_value=p_text(p_value),
-        shrunk_odds_ratio=with_limits(shrunk, np.nan, np.nan, null=1.0)[0],
-    )
+    shrunk_text = with_limits(shrunk, np.nan, np.nan, null=1.0)[0]
+    texts = Texts(estimate_text, number_text(se), interval, ratio_text, ratio_interval, p_text(p_value), shrunk_text)
     return TableRow(
         kind=line.kind,
         class_=label,

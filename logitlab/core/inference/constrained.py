@@ -1,7 +1,6 @@
 """Solvers for a constrained fit: the best one at which a contrast c'theta has a given level."""
 
 import math
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -42,26 +41,14 @@ def constrained_step(theta: Array, gradient: Array, hessian: Array, contrast: Ar
     return step - (contrast @ step) * direction
 
 
-@dataclass
-class _InverseHessian:
-    """A covariance with BFGS corrections, applied by the two-loop recursion."""
-
-    covariance: Array | None
-    corrections: list[tuple[Array, Array, float]] = field(default_factory=list)
-
-    def update(self, step: Array, change: Array) -> None:
-        if (product := float(step @ change)) > 0:
-            self.corrections.append((step, change, product))
-
-    def __matmul__(self, right: Array) -> Array:
-        shares = []
-        for step, change, product in reversed(self.corrections):
-            shares.append(step @ right / product)
-            right = right - shares[-1] * change
-        result = self.covariance @ right
-        for (step, change, product), share in zip(self.corrections, reversed(shares)):
-            result += (share - change @ result / product) * step
-        return result
+def _updated(inverse: Array, step: Array, change: Array) -> Array:
+    """BFGS's update of an inverse Hessian."""
+    product = step @ change
+    if not product > 0:
+        return inverse
+    pulled = inverse @ change / product
+    half = np.outer(step, step * (1 + change @ pulled) / (2 * product) - pulled)
+    return inverse + half + half.T
 
 
 def quick_solve(
@@ -73,17 +60,17 @@ def quick_solve(
     The level and the other coefficients move together (Venzon and Moolgavkar 1988), on the peak's `covariance` with
     BFGS corrections, so that a step costs one gradient. Without a covariance every step computes the Hessian.
     """
-    theta, inverse, last = start, _InverseHessian(covariance), None
+    theta, inverse, last = start, covariance, None
     for count in range(_QUICK_STEPS):
         exact = covariance is None or count >= _STALE_AFTER
         value, gradient, hessian = objective(theta, exact)
         if not math.isfinite(value):
             return None
-        if exact:
+        if exact or inverse is None:
             factor = linear.inverse_root(hessian)
-            inverse = _InverseHessian(factor.T @ factor)
+            inverse = factor.T @ factor
         elif last is not None:
-            inverse.update(theta - last[0], gradient - last[1])
+            inverse = _updated(inverse, theta - last[0], gradient - last[1])
 
         # Newton's step at this level, and how high the objective will be after it.
         direction = inverse @ contrast
