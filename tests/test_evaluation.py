@@ -12,6 +12,7 @@ from sklearn import metrics as sk
 
 import logitlab
 from benchmarks.verdict_check import rates
+from logitlab.config.schema import TableSettings
 from logitlab.data.splits import make_folds
 from logitlab.data.tables import load_table
 from logitlab.evaluation.trial import evaluate
@@ -20,7 +21,6 @@ from logitlab.metrics.assessment import Assessor
 from logitlab.metrics.pooled import pool
 from logitlab.metrics.resampling import Predictions
 from logitlab.metrics.scores import scores
-from logitlab.settings import group_defaults
 
 
 @given(st.integers(0, 1000))
@@ -76,9 +76,7 @@ def test_folds_partition_the_data_and_share_out_the_events(seed, kind):
 def test_held_out_rows_cannot_affect_a_fit(correction):
     frame = frame_of(*simulate(150, 3))
     frame.loc[::7, "x0"] = np.nan
-    data = load_table(
-        frame, group_defaults("data", "file") | {"formula": "y ~ bs(x0, df=4) + scale(x1) + x2", "missing": "impute"}
-    )
+    data = load_table(frame, TableSettings(formula="y ~ bs(x0, df=4) + scale(x1) + x2", missing="impute"))
     held_out = np.arange(150) % 4 == 0
     spoiled = replace(
         data, y=np.where(held_out, 1 - data.y, data.y), values=np.where(held_out[:, None], data.values * 9, data.values)
