@@ -73,7 +73,7 @@ def _prior_path(analyses: Sequence[Analysis], seed: int) -> dict[str, Any] | Non
     if found is None:
         return None
     sds, thetas, curve = found
-    return {"path": {"values": sds, "chosen": curve["chosen"], "slopes": fit.leading_slopes(thetas)}, "tuning": curve}
+    return {"path": {"values": sds, "chosen": curve.chosen, "slopes": fit.leading_slopes(thetas)}, "tuning": curve}
 
 
 def _analysis(entry: Entry, data: Dataset, attempt: Attempt, interval: str) -> Analysis | None:
