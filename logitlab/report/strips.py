@@ -83,7 +83,7 @@ def odds_ratios(results: Sequence[Result], looks: Mapping[str, Look]) -> list[La
         look = looks[result.title]
         for row in result.table[:MOST_TERMS]:
             figures = (row.odds_ratio, row.or_lower, row.or_upper)
-            if row.kind in ("term", "contrast") and not np.isnan(figures).all():
+            if row.kind in ("term", "contrast") and not row.restated and not np.isnan(figures).all():
                 classes = f"{row.class_} against {row.against}" if row.against else ""
                 label = f"{row.label}, where {row.where}" if row.where else row.label
                 interval = Interval(figures, look, f"{result.title}: {row.text.odds_ratio} {row.note}")
