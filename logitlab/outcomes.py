@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from logitlab.model.model import Model
 
 
-def _frame(rows: Any) -> pd.DataFrame:
+def _rows_frame(rows: Any) -> pd.DataFrame:
     import pandas as pd
 
     return pd.DataFrame(as_dict(rows))
@@ -83,11 +83,11 @@ class Comparison(Reported):
 
     @property
     def summary(self) -> pd.DataFrame:
-        return _frame(self._summary_rows())
+        return _rows_frame(self._summary_rows())
 
     @property
     def differences(self) -> pd.DataFrame:
-        return _frame(self.content.verdict.differences)
+        return _rows_frame(self.content.verdict.differences)
 
     def html(self) -> str:
         from logitlab.report.pages import comparison_page
@@ -133,7 +133,7 @@ class Study(Reported):
 
     @property
     def summary(self) -> pd.DataFrame:
-        return _frame(self.content.rows)
+        return _rows_frame(self.content.rows)
 
     def html(self) -> str:
         from logitlab.report.pages import study_page

@@ -12,7 +12,7 @@ from logitlab.evaluation.planning import PlanResult
 from logitlab.evaluation.results import Result, joined
 from logitlab.evaluation.verdict import verdict
 from logitlab.model.coefficients import Coefficient
-from logitlab.model.table import Line, TableRow, _row
+from logitlab.model.table import Line, TableRow, table_row
 from logitlab.store.migrations import CALIBRATION, COMPARISON, PLAN, RESULT, VERSION, lifted, refusing_damage
 from logitlab.store.records import as_json, from_json
 
@@ -27,7 +27,7 @@ _RECORDS: dict[str, Any] = {
 def _row_of(row: Coefficient) -> TableRow:
     """Version 1 had no table."""
     line = Line("intercept" if row.term == "Intercept" else "term", row.term, note=row.note)
-    return _row(line, (row.estimate, row.se, row.lower, row.upper, row.p_value, math.nan), row.class_)
+    return table_row(line, (row.estimate, row.se, row.lower, row.upper, row.p_value, math.nan), row.class_)
 
 
 def current(stored: Any) -> Any:
