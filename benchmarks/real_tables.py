@@ -88,10 +88,10 @@ METHODS: dict[str, Method] = {
 }
 
 
-def _scored(method: Method, train: pd.DataFrame, test: pd.DataFrame) -> tuple[float, float]:
+def scored(method: str, train: pd.DataFrame, test: pd.DataFrame) -> tuple[float, float]:
     """The log loss in thousandths, and the seconds taken. A row that gets no risk is given the base rate."""
     started = time.process_time()
-    risks = method(train, test.drop(columns="y"))
+    risks = METHODS[method](train, test.drop(columns="y"))
     seconds = time.process_time() - started
     risks = np.nan_to_num(risks, nan=train.y.mean())
     return -1000 * np.log(np.where(test.y, risks, 1 - risks).clip(1e-12)).mean(), seconds
@@ -102,9 +102,9 @@ def measured(tables: list[dict[str, Any]], methods: list[str], draws: int) -> pd
     rows = []
     for table in tables:
         split = Split.of(table)
-        floor = _scored(METHODS[YARDSTICK], split.pool, split.test)[0]
+        floor = scored(YARDSTICK, split.pool, split.test)[0]
         for train in (train for size in SIZES for train in split.samples(size, draws)):
-            scores = {name: _scored(METHODS[name], train, split.test) for name in {BASE_RATE, YARDSTICK, *methods}}
+            scores = {name: scored(name, train, split.test) for name in {BASE_RATE, YARDSTICK, *methods}}
             for name, (loss, seconds) in scores.items():
                 rows.append((table["item"], name, loss - floor, loss > scores[BASE_RATE][0] + CLEARLY_WORSE, seconds))
     return pd.DataFrame(rows, columns=["table", "method", "excess", "worse", "seconds"])

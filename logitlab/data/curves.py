@@ -8,11 +8,12 @@ the line, which makes the line's coefficient the overall trend. Beyond the train
 
 import numpy as np
 
-from logitlab.core.compiled import Array, frozen, jit, jit_sums
+from logitlab.core.compiled import Array, frozen, jit
 from logitlab.store.records import Record
 
 _FEWEST_WAVES, _MOST_WAVES = 4, 9  # with the bowl
-_BOWL = 1.2  # an SD of about 1, above the longest wave's: real tables bend most in their tails
+_BOWL = 1.6  # an SD of about 0.7, like the longest wave's
+_RIM = 0.2  # keeps the bowl from rising steeply over the last few rows, on which the curve's end would swing
 _KNOTS_PER_WAVE = 4
 _NEAR_TIE = 0.01  # of the median gap between knots: the curve would jump between two that are closer
 _NEGLIGIBLE = 1e-9  # a bend this small is rounding, as when evenly spread values are their own ranks
@@ -37,70 +38,48 @@ def _evaluated(knots: Array, bends: Array, x: Array) -> Array:
     return out
 
 
-@jit
 def _knots_and_ranks(ordered: Array, shares: Array, wanted: int) -> tuple[Array, Array]:
     """The ends and the quantiles of sorted values, or all of them if they are few, each with its mid-rank."""
-    values, ranks, ends = np.empty(ordered.size), np.empty(ordered.size), np.empty(ordered.size)
-    distinct, before, reached = 0, 0.0, 0.0
-    for i in range(ordered.size):
-        reached += shares[i]
-        if i + 1 == ordered.size or ordered[i + 1] > ordered[i]:
-            values[distinct], ranks[distinct], ends[distinct] = ordered[i], (before + reached) / 2, reached
-            distinct, before = distinct + 1, reached
-    count, due = 0, 0.0
-    for k in range(distinct):
-        passed = np.arccos(max(1 - 2 * ends[k], -1.0)) / np.pi * wanted + 1e-6  # closer together in the tails
-        if distinct <= wanted or passed >= due or k + 1 == distinct:
-            values[count], ranks[count] = values[k], ranks[k]
-            count, due = count + 1, np.floor(passed) + 1
-    return values[:count], ranks[:count]
+    last = np.append(ordered[1:] > ordered[:-1], True)
+    values, reached = ordered[last], np.cumsum(shares)[last]
+    ranks = reached - np.diff(reached, prepend=0) / 2
+    if len(values) > wanted:
+        due = (1 - np.cos(np.pi * (np.arange(wanted) - 1e-6) / wanted)) / 2  # closer together in the tails
+        chosen = np.unique([0, *np.searchsorted(reached[:-1], due), len(values) - 1])
+        values, ranks = values[chosen], ranks[chosen]
+    if len(values) < 3:
+        return values, ranks
+    gaps = np.diff(values)
+    kept = np.append(True, gaps > _NEAR_TIE * np.sort(gaps)[len(gaps) // 2])
+    kept[-2] &= kept[-1]
+    kept[0] = kept[-1] = True
+    return values[kept], ranks[kept]
 
 
-@jit_sums
 def _bends(knots: Array, ranks: Array, waves: int, x: Array, shares: Array) -> Array:
-    table = np.empty((1 + waves, knots.size))
-    for k in range(knots.size):
-        table[0, k] = ranks[k]
-        table[1, k] = -_BOWL * np.log(4 * ranks[k] * (1 - ranks[k]))
-        for wave in range(2, waves + 1):
-            table[wave, k] = np.cos(np.pi * wave * ranks[k]) * (2 / wave) ** 1.5
-    rows, means = _evaluated(knots, table, x), np.zeros(2 + waves)
-    for b in range(len(rows)):
-        for i in range(x.size):
-            means[b] += shares[i] * rows[b, i]
-    with_line, rank_variance = np.zeros(2 + waves), 0.0
-    for b in range(len(rows)):
-        for i in range(x.size):
-            with_line[b] += shares[i] * (rows[b, i] - means[b]) * (x[i] - means[0])
-    for i in range(x.size):
-        rank_variance += shares[i] * (rows[1, i] - means[1]) ** 2
-    for b in range(len(table)):
-        for k in range(knots.size):
-            bend = table[b, k] - means[b + 1] - with_line[b + 1] / with_line[0] * (knots[k] - means[0])
-            table[b, k] = 0.0 if abs(bend) < _NEGLIGIBLE else bend if b else bend / np.sqrt(rank_variance)
-    return table
+    counts = np.arange(2, waves + 1)[:, None]
+    bowl = -_BOWL * np.log(4 * ranks * (1 - ranks) + _RIM)
+    table = np.vstack([ranks, bowl, np.cos(np.pi * counts * ranks) * (2 / counts) ** 1.5])
+    rows = _evaluated(knots, table, x)
+    means = rows @ shares
+    with_line = rows[1:] @ (shares * (x - means[0])) / (shares @ (x - means[0]) ** 2)
+    bends = table - means[1:, None] - np.outer(with_line, knots - means[0])
+    bends[np.abs(bends) < _NEGLIGIBLE] = 0
+    bends[0] /= np.sqrt(shares @ (rows[1] - means[1]) ** 2)
+    return bends
 
 
 def learn(x: Array, weights: Array | None = None) -> Curve:
     """From finite training values. More rows get more waves, and fewer than three distinct values only the line."""
-    total = len(x) if weights is None else float(weights.sum())
-    order = np.argsort(x)
-    if weights is not None:
-        order = order[weights[order] > 0]
-    ordered = frozen(x[order])
-    shares = np.full(len(x), 1 / total) if weights is None else weights[order] / total
+    weights = np.ones(len(x)) if weights is None else weights
+    order, total = np.argsort(x), weights.sum()
+    order = order[weights[order] > 0]
+    ordered, shares = frozen(x[order]), weights[order] / total
     waves = min(max(1 + int(total**0.25), _FEWEST_WAVES), _MOST_WAVES)
     knots, ranks = _knots_and_ranks(ordered, shares, _KNOTS_PER_WAVE * waves)
-    if len(knots) > 2:
-        gaps = np.diff(knots)
-        kept = np.append(True, gaps > _NEAR_TIE * np.sort(gaps)[len(gaps) // 2])
-        kept[-2:] = kept[-2] and kept[-1], True
-        kept[0] = True
-        knots, ranks = knots[kept], ranks[kept]
     if len(knots) < 3:
         return Curve(knots.tolist(), [])
-    bends = _bends(knots, ranks, min(waves, len(knots) - 2), ordered, shares)
-    return Curve(knots.tolist(), bends.tolist())
+    return Curve(knots.tolist(), _bends(knots, ranks, min(waves, len(knots) - 2), ordered, shares).tolist())
 
 
 def basis(curve: Curve, x: Array) -> Array:

@@ -22,7 +22,8 @@ from logitlab.core.priors.limits import Posterior
 from logitlab.core.priors.prior import COLUMN_SD, WEAK_SD, Prior, one_scale, scales_of
 from logitlab.core.priors.roles import roles_of
 from logitlab.core.priors.units import products_of
-from logitlab.core.problem import Problem
+from logitlab.core.problem import MAX_TERMS, Problem
+from logitlab.errors import InputError
 from logitlab.strategies.prior_report import PriorReport
 from logitlab.words import of_priors
 from logitlab.words.findings import Finding
@@ -31,7 +32,7 @@ _PRIOR = Prior("learn", "numbers", None)
 _NARROWING = 0.75  # of the shared SD, since the additions widen the prior, which costs on a table with no signal
 _RANK_SHARE = 0.5  # of a number's main effect that lies along its ranks
 _RANK_SD = 0.7  # of what the ranks add beyond that, beside the main effect's SD
-_WAVE_SD = LogNormal(0.35, 0.5)  # likewise, of the waves: one scale for the whole table
+_WAVE_SD = LogNormal(0.33, 0.7)  # likewise, of the waves: one scale for the whole table
 _COMMON_SD = 1.2  # of the effect that all rare conditions share, beside the shared SD of one
 
 _DRAWS, _ROUND_DRAWS = 400, 60
@@ -69,22 +70,21 @@ def _hierarchy(problem: Problem) -> Hierarchy:
 
 
 def _effects(problem: Problem, hierarchy: Hierarchy) -> Effects:
-    given, roles, scale = problem.as_given.design, roles_of(problem.as_given), np.append(1.0, problem.design.scale)
+    given, roles = problem.as_given.design, roles_of(problem.as_given)
+    matrix, like, index = Effects.of(hierarchy)
     bends = _first_bends(problem)
     lines, added = bends - 1, given.scale[bends - 1]
     along = np.sqrt(1 - np.where(added < 1, added, 0) ** 2)  # the ranks' correlation with the line
-    effects = Effects.of(problem, hierarchy).with_entries(
-        np.append(lines, bends),
-        np.append(lines, lines),
-        _RANK_SHARE * np.append((along - 1) * scale[lines], scale[bends] / hierarchy.unit[lines]),
-    )
-    flags = np.flatnonzero(roles.dummy & roles.slope & (np.bincount(roles.owner + 1)[roles.owner + 1] == 1))
-    flags = np.setdiff1d(flags, [block.start for block in products_of(problem)[0]])
-    if len(flags) > 1:
-        shared_only = np.where(np.arange(len(hierarchy.scales)) == 0, 0, -1)
-        rarity = 1 - 2 * given.mean[flags - 1]
-        effects = effects.with_effect(flags, _COMMON_SD * rarity * scale[flags], flags[0], shared_only)
-    return effects
+    matrix[lines, lines] += _RANK_SHARE * (along - 1)
+    matrix[bends, lines] = _RANK_SHARE / hierarchy.unit[lines]
+    is_flag = roles.dummy & roles.slope & (np.bincount(roles.owner + 1)[roles.owner + 1] == 1)
+    is_flag[[block.start for block in products_of(problem)[0]]] = False
+    if is_flag.sum() < 2:
+        return Effects(matrix, like, index)
+    common = _COMMON_SD * is_flag * (1 - 2 * np.append(0.0, given.mean))
+    shared_only = np.where(np.arange(len(index)) == 0, 0, -1)
+    like = np.append(like, is_flag.argmax())
+    return Effects(np.column_stack([matrix, common]), like, np.column_stack([index, shared_only]))
 
 
 def _sampled(problem: Problem, hierarchy: Hierarchy, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -127,6 +127,11 @@ class Strategy:
     described: ClassVar[str] = "approximate Bayesian averaging, with heavy-tailed priors of learnt scale"
 
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
+        if problem.size > MAX_TERMS:
+            raise InputError(
+                f"adaptive takes at most {MAX_TERMS:,} terms, counting each group's level, and this model has "
+                f"{problem.size:,}. Use strategy=map, with s(x) for a curve."
+            )
         given, generator = problem.as_given, np.random.default_rng(rng.integers(2**63))
         hierarchy = _hierarchy(given)
         etas, thetas = _sampled(given, hierarchy, generator)

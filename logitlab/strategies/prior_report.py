@@ -1,7 +1,7 @@
 """What a fit says about its prior: its size in the user's units, and the terms whose size comes from it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
 from typing import Any
 
@@ -78,9 +78,13 @@ class PriorReport:
         return dict.fromkeys(unbounded, "size from the prior") | dict.fromkeys(vague, "mostly prior")
 
     def findings(self, fit: Fit) -> Iterator[Finding]:
+        prior, laws = self.prior, {one.name: one.law for one in self.posterior.hierarchy.scales}
+        if "group_sd" in laws:
+            yield of_priors.prior_of_group_sds(*astuple(laws["group_sd"]))
+        if "bend_sd" in laws:
+            yield of_priors.prior_of_bends(*astuple(laws["bend_sd"]))
         if not len(self._slopes):
             return
-        prior = self.prior
         is_learnt = prior is None or isinstance(prior.sd, str)
         if is_learnt and fit.draws is not None:
             step: dict[str, Any] = {"strategy": "map"}

@@ -91,7 +91,9 @@ def heavy_tailed_prior(slopes: str) -> str:
 
 @finding("detail")
 def learnt_prior(*, examples: Sequence[Example] = ()) -> str:
-    sizes = (f" The {end} has {_example(*one)}." for end, one in zip(("widest", "tightest"), examples))
+    sizes = (
+        f" At the learnt widths, the {end} has {_example(*one)}." for end, one in zip(("widest", "tightest"), examples)
+    )
     return "Each column's prior is centred on no effect, with a learnt width." + "".join(sizes)
 
 
@@ -99,6 +101,18 @@ def learnt_prior(*, examples: Sequence[Example] = ()) -> str:
 def normal_prior(sd: float, standardize: bool | str, *, examples: Sequence[Example] = ()) -> str:
     sizes = f" That gives {' and '.join(_example(*one) for one in examples)}." if examples else ""
     return f"The prior is normal with SD {sd:.3g} {_UNITS[standardize]}.{sizes}"
+
+
+@finding("detail")
+def prior_of_group_sds(df: float, scale: float) -> str:
+    return f"The SD of each grouping's intercepts has a half-t prior, with {df:g} df and a scale of {scale:g}."
+
+
+@finding("detail")
+def prior_of_bends(median: float, spread: float) -> str:
+    return (
+        f"The scale of a curve's bends has a log-normal prior, with a median of {median:g} and a log SD of {spread:g}."
+    )
 
 
 @finding("detail")

@@ -53,7 +53,7 @@ class Mode(NamedTuple):
     eta: Array
 
 
-class _View(NamedTuple):
+class _Given(NamedTuple):
     """The posterior given the scales. The last two have an entry for each term, summed over classes."""
 
     theta: Array
@@ -94,7 +94,7 @@ class _Quadratic:
         factor = (self.hessian + self.hierarchy.precision(self.problem, self.eta)).quick_factor()
         return factor.share_corrections(_PROBES if "group_sd" in self.hierarchy.places else 1)
 
-    def under(self, eta: Array) -> _View:
+    def under(self, eta: Array) -> _Given:
         problem, hierarchy = self.problem, self.hierarchy
         sds, centre = hierarchy.sds(eta), hierarchy.centre(problem)
         precision = of_slopes = hierarchy.precision_at(problem, sds)
@@ -110,7 +110,7 @@ class _Quadratic:
         gap = theta - centre
         squares = hierarchy.by_effect(problem, gap, of_slopes @ gap) + self.group_squares
         shares = problem.classes - 1 - _prior_shares(problem, hierarchy, of_slopes, factor, corrections)
-        return _View(theta, squares, np.maximum(shares, 0))
+        return _Given(theta, squares, np.maximum(shares, 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +120,7 @@ class _Spanned:
     problem: Problem
     hierarchy: Hierarchy
 
-    def under(self, eta: Array) -> _View:
+    def under(self, eta: Array) -> _Given:
         problem, sds = self.problem, self.hierarchy.sds(eta)
         span = Span.of(problem, self.hierarchy, sds)
         precision = span.hierarchy.precision(span.problem, np.empty(0))
@@ -131,7 +131,7 @@ class _Spanned:
         shares = np.append(0.0, (span.basis @ explained[1:, 1:] * span.basis).sum(axis=1))
         slopes = np.pad(found.reshape(others, -1)[:, 1:] @ span.basis.T, ((0, 0), (1, 0)))
         squares = (slopes**2).sum(axis=0) - (slopes.sum(axis=0) ** 2 / problem.classes if others > 1 else 0)
-        return _View(span.widened(found), squares, np.maximum(shares, 0))
+        return _Given(span.widened(found), squares, np.maximum(shares, 0))
 
 
 def _rough_mode(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array) -> Array:
@@ -141,29 +141,25 @@ def _rough_mode(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array
     return newton.minimise(objective, theta, value_tolerance=tolerance).theta
 
 
-def _expanded(
-    problem: Problem,
-    hierarchy: Hierarchy,
-    eta: Array,
-    theta: Array,
-    working: Array | None = None,
-    rough: float = _ROUGH,
-) -> _Quadratic:
-    """About the mode under these scales, roughly found from theta. A `working` Hessian spares an exact one."""
-    if working is not None:
-        precision, centre = hierarchy.precision(problem, eta), hierarchy.centre(problem)
-        objective = penalised(problem.compact, precision, centre)
-        found = newton.minimise(objective, theta, working + precision, value_tolerance=problem.size)
-        gradient = found.path[-1][2] - precision @ (found.theta - centre)
-        return _Quadratic(problem, hierarchy, eta, found.theta, gradient, found.hessian - np.asarray(precision))
+def _expanded(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array, rough: float = _ROUGH) -> _Quadratic:
+    """About the mode under these scales, roughly found from theta."""
     if grouping.has_groups(problem):
         return _Quadratic(problem, hierarchy, eta, *grouping.marginal(problem, hierarchy, eta, theta, rough))
     theta = _rough_mode(problem, hierarchy, eta, theta)
     return _Quadratic(problem, hierarchy, eta, theta, *problem.compact(theta, True)[1:])
 
 
+def _expanded_cheaply(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array, working: Array) -> _Quadratic:
+    """The solver's working Hessian of the likelihood spares an exact one."""
+    precision, centre = hierarchy.precision(problem, eta), hierarchy.centre(problem)
+    objective = penalised(problem.compact, precision, centre)
+    found = newton.minimise(objective, theta, working + precision, value_tolerance=problem.size)
+    gradient = found.path[-1][2] - precision @ (found.theta - centre)
+    return _Quadratic(problem, hierarchy, eta, found.theta, gradient, found.hessian - np.asarray(precision))
+
+
 def _by_log_scale(model: _Quadratic | _Spanned, eta: Array, jointly: bool = False) -> tuple[Array, Array, Array]:
-    """The view, but that a term near its slab no longer answers to its scales."""
+    """The posterior given eta, but that a term near its slab no longer answers to its scales."""
     hierarchy = model.hierarchy
     theta, squares, shares = model.under(eta)
     if jointly:
@@ -234,9 +230,12 @@ def _learnt(problem: Problem, hierarchy: Hierarchy, tolerance: _Tolerance) -> tu
     room[groups] = _GROUP_STEP
     rates, last_step, last_move = 1.0, np.zeros(eta.size)[groups], np.zeros(eta.size)[groups]
     for done in range(_MOST_ROUNDS):
-        model = _expanded(problem, hierarchy, eta, theta, working, _ROUGH if done < _ROUGH_ROUNDS else _SETTLED)
+        if working is None:
+            model = _expanded(problem, hierarchy, eta, theta, _ROUGH if done < _ROUGH_ROUNDS else _SETTLED)
+        else:
+            model = _expanded_cheaply(problem, hierarchy, eta, theta, working)
+            working = model.hessian
         eta, theta = _climbed(model, eta, jointly, tolerance.gain / np.max(rates, initial=1), room)
-        working = None if working is None else model.hessian
         step = (eta - model.eta)[groups]
         if step.any():  # the correction lags behind a group's SD, so the secant method sets how far that moves
             fall = last_step - step
@@ -305,7 +304,7 @@ def group_sds(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array) 
     def slopes(place: int, change: float, rough: float = _ROUGH) -> Array:
         moved = eta + change * (np.arange(eta.size) == place)
         near = start.under(moved).theta if abs(change) < _GROUP_STEP else start.theta
-        _, squares, shares = _by_log_scale(_expanded(problem, hierarchy, moved, near, None, rough), moved)
+        _, squares, shares = _by_log_scale(_expanded(problem, hierarchy, moved, near, rough), moved)
         return ascend(hierarchy.index, hierarchy.packed_laws, moved, squares, shares)[0]
 
     def followed(place: int, guess: float) -> Array:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from logitlab.core.arrow import Arrow
 from logitlab.core.compiled import Array, frozen
 from logitlab.core.precision import Precision
 from logitlab.core.priors import sweeps
-from logitlab.core.priors.hierarchy import Hierarchy, Mixing
+from logitlab.core.priors.hierarchy import Hierarchy
 from logitlab.core.problem import Problem
 
 _ROWS_AT_ONCE = 2048
@@ -36,77 +36,43 @@ def averaged_quadratics(problem: Problem, thetas: Array) -> Array:
     return quadratics * problem.w
 
 
-@dataclass(frozen=True, eq=False)
-class Effects:
-    """Theta less its prior mean, as a sparse matrix times effects that are independent given the scales.
+class Effects(NamedTuple):
+    """The coefficients less their prior means, before any `Mixing`, as a matrix times independent effects.
 
-    The first effects are theta's own, in the user's units. Those after them are shared, as a reference level's is.
+    The first effects are the terms' own. Those after them are shared, as a reference level's is.
     """
 
-    terms: Array  # with `effects` and `values`, the matrix's entries
-    effects: Array
-    values: Array
+    matrix: Array
     like: Array  # for each effect, the term whose unit and slab it has
     index: Array  # and its scales, as in a hierarchy
 
     @classmethod
-    def of(cls, problem: Problem, hierarchy: Hierarchy) -> Effects:
-        width, others = problem.design.terms, problem.classes - 1
-        scale, own = np.append(1.0, problem.design.scale), np.arange(problem.size)
-        found = cls(own, own, np.tile(scale, others), own % width, np.tile(hierarchy.index, others))
-        classes = np.arange(others)[:, None] * width
-        # The reference class has effects too, and each counts against every other class.
-        for starts in [*classes[:, None], classes] if others > 1 else [classes]:
-            for block in hierarchy.pooled:
-                terms = (starts + np.arange(block.start, block.stop)).ravel()
-                found = found.with_effect(terms, -scale[terms % width], block.start)
-        for term in range(1, width if others > 1 else 0):
-            found = found.with_effect(classes.ravel() + term, np.full(others, -scale[term]), term)
-        return found
-
-    def with_entries(self, terms: Array, effects: Array, values: Array) -> Effects:
-        """Entries add to any that are already there."""
-        entries = np.append(self.terms, terms), np.append(self.effects, effects), np.append(self.values, values)
-        return Effects(*entries, self.like, self.index)
-
-    def with_effect(self, terms: Array, values: Array, like: int, index: Array | None = None) -> Effects:
-        """With the prior of the term `like`, or with other scales."""
-        index = self.index[:, like] if index is None else index
-        found = self.with_entries(terms, np.full(len(terms), len(self.like)), values)
-        return replace(found, like=np.append(self.like, like), index=np.column_stack([self.index, index]))
-
-    def mixed(self, problem: Problem, mixing: Mixing) -> Effects:
-        """With each entry for a mixed term passed on to the coefficients that its effect moves."""
-        terms, width = mixing.terms, problem.design.terms
-        scale = problem.design.scale[terms - 1]
-        entries = np.flatnonzero(np.isin(self.terms % width, terms))
-        places = np.searchsorted(terms, self.terms[entries] % width)
-        added = ((mixing.matrix - np.eye(len(terms))) * np.outer(scale, 1 / scale))[:, places]
-        targets, sources = np.nonzero(added)
-        entries = entries[sources]
-        moved = self.terms[entries] // width * width + terms[targets]
-        return self.with_entries(moved, self.effects[entries], self.values[entries] * added[targets, sources])
-
-    def gathered(self, matrix: Array) -> Array:
-        """The transpose of the sparse matrix, times this one."""
-        return sweeps.carried(self.terms, self.effects, self.values, np.ascontiguousarray(matrix), len(self.like))
-
-    def thetas(self, draws: Array, size: int) -> Array:
-        return sweeps.carried(self.effects, self.terms, self.values, np.ascontiguousarray(draws.T), size).T
+    def of(cls, hierarchy: Hierarchy) -> Effects:
+        size = len(hierarchy.unit)
+        like = np.array([*range(size), *(block.start for block in hierarchy.pooled)])
+        matrix = np.eye(size, len(like))
+        for place, block in enumerate(hierarchy.pooled, size):
+            matrix[block, place] = -1
+        return cls(matrix, like, hierarchy.index[:, like])
 
 
 class Sampler:
-    """One chain, which keeps its state when the likelihood is changed."""
+    """One chain for two classes, which keeps its state when the likelihood is changed."""
 
     def __init__(
         self, problem: Problem, hierarchy: Hierarchy, eta: Array | None = None, effects: Effects | None = None
     ) -> None:
-        self._effects = effects = (effects or Effects.of(problem, hierarchy)).mixed(problem, hierarchy.mixing)
-        self._centre, like = hierarchy.centre(problem), effects.like
+        matrix, like, index = effects or Effects.of(hierarchy)
+        mixing = hierarchy.mixing
+        matrix[mixing.terms] = mixing.matrix @ matrix[mixing.terms]
+        matrix[1:] *= problem.design.scale[:, None]
+        terms, sources = np.nonzero(matrix)
+        self._to_effects = partial(sweeps.carried, terms.copy(), sources.copy(), matrix[terms, sources], len(like))
+        self._to_theta = partial(sweeps.carried, sources.copy(), terms.copy(), matrix[terms, sources], len(matrix))
+        self._centre = hierarchy.centre(problem)
         only_intercept = np.append(hierarchy.unit[0], np.full(problem.design.terms - 1, np.inf))
         self._intercept = hierarchy.precision_at(problem, only_intercept) if np.isfinite(only_intercept[0]) else None
         eta = hierarchy.start if eta is None else np.array(eta)
-        index = effects.index
         sds = np.where(like > 0, hierarchy.unit[like], np.inf) * np.exp(np.append(eta, 0.0)[index].sum(axis=0))
         scales, members = index[index >= 0], np.nonzero(index >= 0)[1]
         self._chain = sweeps.Chain(
@@ -127,18 +93,18 @@ class Sampler:
 
         Each of `states` values of eta comes with `pairs` pairs of theta, mirrored about their mean given eta.
         """
-        chain, effects = self._chain, self._effects
-        linear = effects.gathered((linear - hessian @ self._centre)[:, None]).ravel()
+        chain = self._chain
+        linear = self._to_effects((linear - hessian @ self._centre)[:, None]).ravel()
         if self._intercept is not None:
             hessian = hessian + self._intercept
-        hessian = effects.gathered(effects.gathered(hessian).T)
+        hessian = self._to_effects(self._to_effects(hessian).T.copy())
         if chain.slab_precision.size:
             hessian[np.diag_indices_from(hessian)] += chain.slab_precision
         if not self._started:  # scales that met effects of zero would collapse
             sweeps.advance(chain, hessian, linear, 1, 0, 1, rng)
             self._started = True
         etas, draws = sweeps.advance(chain, hessian, linear, states, _SWEEPS, pairs, rng)
-        return np.repeat(etas, 2 * pairs, axis=0), self._centre + effects.thetas(draws, len(self._centre))
+        return np.repeat(etas, 2 * pairs, axis=0), self._centre + self._to_theta(draws.T.copy()).T
 
 
 class Approximation:

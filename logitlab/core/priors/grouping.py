@@ -24,7 +24,7 @@ from logitlab.core.shared import shared
 from logitlab.core.solvers import newton
 
 _NESTED = 0.75  # of the rows must agree with one outer level for each inner one
-_NODES_PER_VARIANCE, _MOST_NODES = 4, 60  # the wider an intercept's posterior, the further it is from a normal
+_NODES_PER_VARIANCE, _NODES = 7, (3, 60)  # the wider an intercept's posterior, the further it is from a normal
 _MOST_STEPS = 40
 _LONGEST_STEP = 2.0  # of an intercept, in log-odds
 _LARGE = 1e100  # a running product is moved into its logarithm before it can overflow
@@ -123,7 +123,7 @@ def _integrate(
         information = np.bincount(levels, curvatures * response, count)
         variances = 1 / (information + sds[terms.start] ** -2)
         errors = np.sqrt(variances)
-        nodes, log_weights = _rule(min(3 + int(_NODES_PER_VARIANCE * variances.max()), _MOST_NODES))
+        nodes, log_weights = _rule(int(np.clip(_NODES_PER_VARIANCE * variances.max(), *_NODES)))
         of_prior = 1 - variances * np.bincount(levels, curvatures * response**2, count)
         slopes = errors * np.bincount(levels, events * response, count)
         log_chances = np.column_stack([slopes, of_prior]) @ np.array([nodes, -(nodes**2) / 2]) + log_weights

@@ -154,7 +154,7 @@ def advance(
 
 
 @jit_sums
-def carried(sources: Array, targets: Array, values: Array, matrix: Array, height: int) -> Array:
+def carried(sources: Array, targets: Array, values: Array, height: int, matrix: Array) -> Array:
     """A sparse matrix, given by its entries' columns, rows and values, times a dense one."""
     out = np.zeros((height, matrix.shape[1]))
     for entry in range(values.size):
