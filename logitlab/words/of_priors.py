@@ -91,9 +91,7 @@ def heavy_tailed_prior(slopes: str) -> str:
 
 @finding("detail")
 def learnt_prior(*, examples: Sequence[Example] = ()) -> str:
-    sizes = (
-        f" At the learnt widths, the {end} has {_example(*one)}." for end, one in zip(("widest", "tightest"), examples)
-    )
+    sizes = (f" As learnt, the {end} has {_example(*one)}." for end, one in zip(("widest", "tightest"), examples))
     return "Each column's prior is centred on no effect, with a learnt width." + "".join(sizes)
 
 
@@ -110,9 +108,7 @@ def prior_of_group_sds(df: float, scale: float) -> str:
 
 @finding("detail")
 def prior_of_bends(median: float, spread: float) -> str:
-    return (
-        f"The scale of a curve's bends has a log-normal prior, with a median of {median:g} and a log SD of {spread:g}."
-    )
+    return f"The scale of the bends has a log-normal prior, with a median of {median:g} and a log SD of {spread:g}."
 
 
 @finding("detail")

@@ -103,6 +103,7 @@ class _Quadratic:
         hessian = self.hessian + precision
         gradient = self.gradient + precision @ (self.theta - centre)
         factor: Factor = hessian.quick_factor() if isinstance(hessian, Arrow) else factorise(hessian)
+        corrections: Array | float
         if factor.exact:
             theta, corrections = self.theta + factor.solve(-gradient), 0.0
         else:
@@ -228,7 +229,7 @@ def _learnt(problem: Problem, hierarchy: Hierarchy, tolerance: _Tolerance) -> tu
     groups = hierarchy.places.get("group_sd", slice(0))
     room = np.full(eta.size, np.inf)
     room[groups] = _GROUP_STEP
-    rates, last_step, last_move = 1.0, np.zeros(eta.size)[groups], np.zeros(eta.size)[groups]
+    rates = last_step = last_move = np.zeros(eta.size)[groups]
     for done in range(_MOST_ROUNDS):
         if working is None:
             model = _expanded(problem, hierarchy, eta, theta, _ROUGH if done < _ROUGH_ROUNDS else _SETTLED)

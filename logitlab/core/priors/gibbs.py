@@ -44,7 +44,7 @@ class Effects(NamedTuple):
 
     matrix: Array
     like: Array  # for each effect, the term whose unit and slab it has
-    index: Array  # and its scales, as in a hierarchy
+    scales: Array  # as in the `index` of a hierarchy
 
     @classmethod
     def of(cls, hierarchy: Hierarchy) -> Effects:

@@ -17,14 +17,16 @@ from logitlab.core.columns import select
 from logitlab.core.compiled import Array, frozen, jit_sums, or_absent
 from logitlab.core.layout import Block
 from logitlab.core.objective import Hessian
-from logitlab.core.priors.hierarchy import Hierarchy
+from logitlab.core.priors.hierarchy import Hierarchy, information
 from logitlab.core.priors.roles import roles_of
 from logitlab.core.problem import Problem
 from logitlab.core.shared import shared
 from logitlab.core.solvers import newton
 
 _NESTED = 0.75  # of the rows must agree with one outer level for each inner one
-_NODES_PER_VARIANCE, _NODES = 7, (3, 60)  # the wider an intercept's posterior, the further it is from a normal
+_FEW_NODES, _MANY_NODES, _MOST_NODES = 3, 7, 60
+_NODES_PER_VARIANCE = 4
+_SPARSE = 0.1  # the share of levels that may hold under one unit of information, for a few nodes to serve
 _MOST_STEPS = 40
 _LONGEST_STEP = 2.0  # of an intercept, in log-odds
 _LARGE = 1e100  # a running product is moved into its logarithm before it can overflow
@@ -68,6 +70,14 @@ def _nests(problem: Problem) -> list[_Nest]:
         else:
             nests.append(_Nest(levels, [block.terms], [np.arange(block.stop - block.start)]))
     return nests
+
+
+def _node_count(problem: Problem, terms: slice, variance: float) -> int:
+    """The fewer its rows and the wider its posterior, the further an intercept is from a normal."""
+    shares = problem.design.mean[terms.start - 1 : terms.stop - 1]
+    if variance < 1 and np.mean(shares * information(problem) < 1) < _SPARSE:
+        return _FEW_NODES
+    return min(_MANY_NODES + int(_NODES_PER_VARIANCE * variance), _MOST_NODES)
 
 
 @cache
@@ -120,10 +130,10 @@ def _integrate(
     for terms, levels in zip(nest.terms, nest.levels):
         responses.append(np.ones(size))
         response, count = sum(responses), terms.stop - terms.start
-        information = np.bincount(levels, curvatures * response, count)
-        variances = 1 / (information + sds[terms.start] ** -2)
+        known = np.bincount(levels, curvatures * response, count)
+        variances = 1 / (known + sds[terms.start] ** -2)
         errors = np.sqrt(variances)
-        nodes, log_weights = _rule(int(np.clip(_NODES_PER_VARIANCE * variances.max(), *_NODES)))
+        nodes, log_weights = _rule(_node_count(problem, terms, variances.max()))
         of_prior = 1 - variances * np.bincount(levels, curvatures * response**2, count)
         slopes = errors * np.bincount(levels, events * response, count)
         log_chances = np.column_stack([slopes, of_prior]) @ np.array([nodes, -(nodes**2) / 2]) + log_weights
@@ -138,7 +148,7 @@ def _integrate(
             shift = precision * follows * mean / scale[places]
             out[0, places] += shift
             out[1, places] += 2 * theta[places] * shift + precision * follows**2 * excess
-        shares = (information * variances)[levels]
+        shares = (known * variances)[levels]
         responses = [*(follows * (1 - shares) for follows in responses[:-1]), -shares]
 
 

@@ -45,7 +45,8 @@ class Units(NamedTuple):
 
 def _lower_terms(product: Block, blocks: tuple[Block, ...]) -> list[int]:
     """Those into which the product spills when a factor's zero is moved. Of a curve, that is its line."""
-    powers, terms = Counter(dict(product.powers)), []
+    powers = Counter(dict(product.powers))
+    terms: list[int] = []
     if powers.total() > 1:
         for block in blocks:
             if block.powers and Counter(dict(block.powers)) < powers:
@@ -78,8 +79,8 @@ def _centred(problem: Problem, free: Array, pools: bool, units: Units) -> Units:
     """Each product less its regression on its lower terms, which no shift or recoding of a factor changes."""
     assert problem.layout is not None
     products, mixed = products_of(problem)[0], np.zeros(len(free), bool)
-    for block, lower in products.items():
-        mixed[block.terms] = mixed[lower] = True
+    for block in products:
+        mixed[block.terms] = mixed[products[block]] = True
     terms = np.flatnonzero(mixed)
     gram = problem.design.take(None, np.append(0, terms)).gram(problem.weights) / problem.total
     correlations = gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:])
@@ -153,7 +154,7 @@ def widened_for_clear_effects(problem: Problem, hierarchy: Hierarchy) -> Hierarc
     widths = np.bincount(owner)
     kept = roles.slope & ~(roles.dummy & (widths[owner] > _MOST_LEVELS))
     kept[0] = True
-    if problem.class_totals.min() < _ROWS_PER_TERM * kept.sum() or not free[kept].any() or kept.sum() > 2000:
+    if problem.class_totals.min() < _ROWS_PER_TERM * kept.sum() or not free[kept].any():
         return hierarchy
     slab = hierarchy.class_precision(problem, hierarchy.slab)
     precision = np.asarray(
