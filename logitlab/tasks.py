@@ -14,8 +14,8 @@ from logitlab.data import sources
 from logitlab.data.dataset import Dataset
 from logitlab.errors import InputError
 from logitlab.evaluation.execution import Engine, Progress, silently
-from logitlab.methods import lineup
 from logitlab.methods.entry import Entry
+from logitlab.methods.lineup import entries_of, for_entry, needs, those_that_serve
 from logitlab.model.model import Model
 from logitlab.outcomes import Calibration, Comparison, Study
 from logitlab.provenance import versions
@@ -30,25 +30,25 @@ def provenance(spec: Spec) -> dict[str, Any]:
 
 def _tables(spec: Spec, entries: list[Entry]) -> tuple[Dataset, Dataset | None]:
     """The data, with every column that some entry or the validation needs, and the test table if there is one."""
-    needs = lineup.needs(entries, spec.eval.aside)
+    wanted = needs(entries, spec.eval.aside)
     settings = spec.data
     formulas = [entry.formula for entry in entries if entry.learns]
     if settings.name == "file" and settings.target and not settings.formula and formulas and all(formulas):
         settings = settings.but(formula=f"`{settings.target}` ~ 1")  # columns that no entry uses cost no rows
     is_multiclass = bool(spec.changes.get("multiclass"))
-    data = sources.load_dataset(settings, keyed_rng(spec.settings.seed, "data"), is_multiclass, needs)
+    data = sources.load_dataset(settings, keyed_rng(spec.settings.seed, "data"), is_multiclass, wanted)
     if spec.eval.test is None:
         return data, None
     from logitlab.data.tables import load_like
 
-    return data, load_like(spec.eval.test, data, spec.data, aside=needs.aside)
+    return data, load_like(spec.eval.test, data, spec.data, aside=wanted.aside)
 
 
 def fit(spec: Spec, progress: Progress = silently, *, evaluated: bool) -> Model:
     from logitlab.evaluation.results import fit_all_rows, fit_result
 
     seed = spec.settings.seed
-    entry = replace(lineup.entries_of(spec)[0], reported_fit=(seed, "all"))
+    entry = replace(entries_of(spec)[0], reported_fit=(seed, "all"))
     data, test = _tables(spec, [entry])
     entry.check_data(data)
     attempt, analysis = fit_all_rows(entry, data, seed, spec.settings.interval, progress)
@@ -64,10 +64,10 @@ def fit(spec: Spec, progress: Progress = silently, *, evaluated: bool) -> Model:
 def compare(spec: Spec, progress: Progress = silently) -> Comparison:
     from logitlab.evaluation import comparison
 
-    entries = lineup.entries_of(spec)
+    entries = entries_of(spec)
     data, test = _tables(spec, entries)
     if not spec.settings.strategies:
-        entries = lineup.those_that_serve(entries, data)
+        entries = those_that_serve(entries, data)
     for entry in entries:
         entry.check_data(data)
     content = comparison.compare(
@@ -77,7 +77,7 @@ def compare(spec: Spec, progress: Progress = silently) -> Comparison:
         spec.settings.seed,
         Engine(**spec.parallel.as_dict()),
         progress,
-        lambda entry: provenance(lineup.for_entry(spec, entries, entry)),
+        lambda entry: provenance(for_entry(spec, entries, entry)),
         spec.settings.interval,
         test=test,
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from logitlab import __version__
-from logitlab.cli import console
+from logitlab.cli.console import listen_for_interrupts, make_forgiving
 from logitlab.config.lookup import options
 from logitlab.errors import InputError, printable
 
@@ -45,11 +45,11 @@ def run(words: list[str]) -> tuple[int, str]:
 
 def main() -> NoReturn:
     words = sys.argv[1:]
-    console.make_forgiving()
+    make_forgiving()
     if {"-h", "--help", "--version"} & set(words):
         print(f"logitlab {__version__}" if "--version" in words else _help().rstrip())
         sys.exit(0)
-    console.listen_for_interrupts()
+    listen_for_interrupts()
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")  # its idle threads would spin on cores that are needed
     gc.set_threshold(200_000)  # a short run is mostly imports, where collecting finds nothing
     status, message = run(words)

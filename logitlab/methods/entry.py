@@ -175,8 +175,6 @@ class Entry:
                 arguments["prior"] = self.prior
             if arguments.get("sampler") == "auto":
                 arguments["sampler"] = "compiled" if self.reported_fit is None else "pymc"
-            if not takes(self.target, "sampler"):  # TRANSITION
-                arguments.pop("sampler", None)
             return instantiate(self.target, arguments)
         made = instantiate(self.target, self.options) if isinstance(self.target, str | type) else self.target
         if not hasattr(made, "fit"):
