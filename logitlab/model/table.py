@@ -228,9 +228,6 @@ def table_row(line: Line, figures: Sequence[float], label: str | None = None, ag
     )
 
 
-_row = table_row  # TRANSITION
-
-
 def _figures(estimates: Estimates, lines: list[Line]) -> Array:
     """As (classes, lines, 6): the estimate, se, limits, p-value and shrunk estimate. NaN for a line that has none."""
     fitted = estimates.scorer.predictor.coefficients
