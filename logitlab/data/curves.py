@@ -69,7 +69,7 @@ def _bends(knots: Array, ranks: Array, waves: int, x: Array, shares: Array) -> A
     return bends
 
 
-def learn(x: Array, weights: Array | None = None) -> Curve:
+def learn_curve(x: Array, weights: Array | None = None) -> Curve:
     """From finite training values. More rows get more waves, and fewer than three distinct values only the line."""
     weights = np.ones(len(x)) if weights is None else weights
     order, total = np.argsort(x), weights.sum()
@@ -82,7 +82,7 @@ def learn(x: Array, weights: Array | None = None) -> Curve:
     return Curve(knots.tolist(), _bends(knots, ranks, min(waves, len(knots) - 2), ordered, shares).tolist())
 
 
-def basis(curve: Curve, x: Array) -> Array:
+def curve_basis(curve: Curve, x: Array) -> Array:
     """As (rows, 1 + bends): x held within its training range, then the bends. A missing x gives a missing row."""
     knots = np.array(curve.knots, np.float64)
     return _evaluated(knots, np.array(curve.bends, np.float64).reshape(-1, len(knots)), frozen(x)).T

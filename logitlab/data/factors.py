@@ -209,8 +209,8 @@ class Evaluator:
             if options or keywords:
                 raise InputError("s() takes only a column, as it learns how smooth to be. For set knots, use rcs().")
             if not state:
-                state.update(as_dict(curves.learn(x, self.training.weights if self.training else None)))
-            return curves.basis(curves.Curve(**state), x)
+                state.update(as_dict(curves.learn_curve(x, self.training.weights if self.training else None)))
+            return curves.curve_basis(curves.Curve(**state), x)
         if function == "rcs":
             if not state:
                 state["knots"] = self._knots(node, x, *options, *keywords.values()).tolist()

@@ -97,9 +97,6 @@ class PriorReport:
             yield of_priors.mostly_prior(len(vague), names=vague)
         yield from self._statement()
 
-    def remarks(self, fit: Fit) -> Iterator[str]:  # TRANSITION
-        return (one.text for one in self.findings(fit))
-
     def _examples(self, terms: Array) -> list[of_priors.Example]:
         """The widest prior and the tightest, with a number's given for a round step of about its SD."""
         roles = roles_of(self.problem)

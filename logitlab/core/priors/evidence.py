@@ -290,11 +290,6 @@ def marginal_mode(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Arr
     return grouping.marginal(problem, hierarchy, eta, theta, _SETTLED).theta
 
 
-def scale_interval(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array, scale: int) -> Array:
-    name = next(name for name, place in hierarchy.scales_named("group_sd").items() if place == scale)
-    return np.array(group_sds(problem, hierarchy, eta, theta)[name][1:])
-
-
 def group_sds(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array) -> dict[str, tuple[float, ...]]:
     """Each grouping's SD with its 95% limits, which allow for the other groupings' SDs. Theta is the marginal mode."""
     groups = hierarchy.scales_named("group_sd")
