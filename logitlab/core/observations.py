@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -96,25 +96,3 @@ class Observed:
     def w(self) -> Array:
         """The weights, or a one for each row."""
         return np.ones(len(self.y)) if self.weights is None else self.weights
-
-    @property
-    def groups(self) -> Array | None:  # TRANSITION
-        return self.observations.groups
-
-    @property
-    def counts(self) -> Array | None:  # TRANSITION
-        return self.observations.counts
-
-
-def loose_arrays(cls: Any) -> Any:  # TRANSITION
-    init = cls.__init__
-
-    def wrapped(self: Any, *arguments: Any, **keywords: Any) -> None:
-        loose = {key: keywords.pop(key) for key in ("weights", "offset", "groups") if key in keywords}
-        if loose:
-            seen = keywords.get("observations")
-            keywords["observations"] = Observations.of(**loose) if seen is None else replace(seen, **loose)
-        init(self, *arguments, **keywords)
-
-    cls.__init__ = wrapped
-    return cls

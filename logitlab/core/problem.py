@@ -16,8 +16,7 @@ from logitlab.core.design import Design
 from logitlab.core.kernels import passes
 from logitlab.core.layout import Layout
 from logitlab.core.objective import Objective, Point
-from logitlab.core.observations import UNWEIGHTED, Observations, Observed, loose_arrays
-from logitlab.core.observations import rows_of as rows_of  # TRANSITION
+from logitlab.core.observations import UNWEIGHTED, Observations, Observed
 from logitlab.core.precision import Precision
 from logitlab.core.threads import over_rows
 from logitlab.errors import InputError
@@ -30,12 +29,6 @@ _MOST_SHIFTS = 200
 _STRETCHES = 64  # of a thinned Hessian: enough to see every part of sorted rows
 
 
-def observation_counts(weights: Array | None) -> Array | None:  # TRANSITION
-    """Whole weights count observations. With any other weights, each row is one observation."""
-    return weights if weights is not None and not (weights % 1).any() else None
-
-
-@loose_arrays
 @dataclass(frozen=True, eq=False)
 class Problem(Observed):
     """A binary outcome. Every weight is positive. `y` is 0 or 1, though the likelihood also takes a share of events."""

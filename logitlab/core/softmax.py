@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -57,12 +56,6 @@ def make_problem(
     classes: int = 2,
     observations: Observations = UNWEIGHTED,
     layout: Layout | None = None,
-    **loose: Any,  # TRANSITION
 ) -> Problem:
-    if loose:  # TRANSITION
-        counts = loose.pop("counts", None)
-        observations = Observations.of(**loose)
-        if counts is not None and observations.counts is None:
-            observations = replace(observations, counts=counts, weights_are="importance")
     kind = Problem if classes == 2 else SoftmaxProblem
     return kind.checked(X, y, classes, observations, layout)

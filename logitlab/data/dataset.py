@@ -13,15 +13,13 @@ import numpy as np
 from logitlab.core.columns import Table
 from logitlab.core.compiled import Array
 from logitlab.core.layout import Layout
-from logitlab.core.observations import UNWEIGHTED, Observations, Observed, loose_arrays
+from logitlab.core.observations import UNWEIGHTED, Observations, Observed
 from logitlab.core.problem import Problem
 from logitlab.core.shared import shared
 from logitlab.core.softmax import make_problem
 from logitlab.errors import InputError
-from logitlab.tables.columns import TRUTH as TRUTH  # TRANSITION
 from logitlab.tables.columns import Column as Column
-from logitlab.tables.columns import Spelling as Spelling
-from logitlab.tables.columns import check_size as check_size  # TRANSITION
+from logitlab.tables.columns import Spelling
 from logitlab.words.findings import Finding
 
 FILLING = ("impute", "indicator", "multiple")  # the values of data.missing that keep a row with a gap
@@ -51,7 +49,6 @@ def _stacked(cells: Mapping[Column, Array], columns: Sequence[Column], rows: int
     return values
 
 
-@loose_arrays
 @dataclass(frozen=True, eq=False)
 class Dataset(Observed):
     """A row with binomial totals is held as two weighted rows, its events and its non-events."""

@@ -135,7 +135,6 @@ def _read_whole(location: str | Path, wanted: Sequence[str], settings: TableSett
 
 def open_table(source: Any, wanted: Sequence[str], settings: TableSettings) -> Sheet:
     """A path or a frame, whole."""
-    settings = settings if isinstance(settings, TableSettings) else TableSettings.of(settings)  # TRANSITION
     if source is None:
         raise InputError("data=file needs data.path, such as data.path=trial.csv.")
     if isinstance(source, str | Path):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitlab.config.schema import DataSettings, TableSettings, data_settings
+from logitlab.config.schema import DataSettings, TableSettings
 from logitlab.data.dataset import Dataset
 from logitlab.errors import InputError
 from logitlab.tables.columns import Column
@@ -42,7 +42,6 @@ def _with_needs(data: Dataset, needs: Needs, multiclass: bool) -> Dataset:
 
 
 def load_dataset(settings: DataSettings, rng: np.random.Generator, multiclass: bool, needs: Needs) -> Dataset:
-    settings = data_settings(settings) if isinstance(settings, dict) else settings  # TRANSITION
     if isinstance(settings, TableSettings):
         from logitlab.data.tables import load_table
 

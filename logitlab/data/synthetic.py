@@ -7,7 +7,7 @@ from string import ascii_lowercase
 
 import numpy as np
 
-from logitlab.config.schema import BuiltInSettings, data_settings
+from logitlab.config.schema import BuiltInSettings
 from logitlab.core import likelihood
 from logitlab.core.compiled import Array, frozen
 from logitlab.core.design import Design
@@ -151,7 +151,6 @@ def _with_event_count(truth: Truth, rows: int, events: int, rng: Rng) -> tuple[A
 
 def sampler(settings: BuiltInSettings) -> Callable[[Rng], Dataset]:
     """What draws a data set from these settings."""
-    settings = data_settings(settings) if isinstance(settings, dict) else settings  # TRANSITION
     rows = settings.n
     check_size(rows, settings.p, f"data={settings.name}")
     events = round(rows * settings.prevalence) if settings.exact else None
@@ -176,7 +175,6 @@ def sampler(settings: BuiltInSettings) -> Callable[[Rng], Dataset]:
 
 def outline(settings: BuiltInSettings) -> Dataset:
     """The columns and classes that these settings give, with a row of zeros for each class."""
-    settings = data_settings(settings) if isinstance(settings, dict) else settings  # TRANSITION
     classes = tuple(ascii_lowercase[: settings.classes] if settings.classes > 2 else "01")
     width = settings.p + settings.observe_omitted
     columns = tuple(Column(f"x{j + 1}") for j in range(width))

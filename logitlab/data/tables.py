@@ -67,7 +67,6 @@ def load_table(
     `aside` names columns of "risks", a "time" or "centres", which are predictors only if a formula names them.
     `formulas` and `policies` are those that the entries of a comparison have for themselves; all get the same rows.
     """
-    settings = settings if isinstance(settings, TableSettings) else TableSettings.of(settings)  # TRANSITION
     sheet = _opened(source, settings)
     policies = {settings.missing, *filter(None, policies)}
     table = Selection(sheet, settings, aside)
