@@ -71,5 +71,5 @@ def test_held_out_outcomes_do_not_leak_into_their_gaps():
     frame["z"] = (3 * frame.y + rng.normal(size=400)).where(rng.random(400) < 0.2)
     entries = ["mle", GaussianNB()]
     comparison = logitlab.compare(frame, "y ~ z", entries, missing="multiple", imputations=3, folds=3, repeats=1)
-    aucs = pd.Series([result["metrics"]["auc"] for result in comparison.content["results"]])
+    aucs = comparison.summary.query("metric == 'auc'").value
     assert aucs.count() == 3 and 0.55 < aucs.max() < 0.75  # only a fifth of the rows can be told apart
