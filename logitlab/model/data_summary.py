@@ -8,7 +8,6 @@ import numpy as np
 
 from logitlab.core.inference.uncertainty import Z95
 from logitlab.data.dataset import Dataset
-from logitlab.errors import listing
 from logitlab.store.records import Record, Shared
 from logitlab.words import of_fits
 from logitlab.words.findings import Finding, Steps
@@ -155,8 +154,9 @@ def data_sentences(record: Any) -> list[str]:
     sentences = [f"{about.name}: {rows}. {outcome}."]
     if record.missing:
         most_first = sorted(record.missing.items(), key=lambda item: -item[1])
-        gaps = (f"{name} {count_text(count)}" for name, count in most_first)
-        sentences.append(f"Missing by column: {listing(gaps, _MOST_NAMED)}.")
+        gaps = [f"{name} {count_text(count)}" for name, count in most_first]
+        gaps[_MOST_NAMED:] = [f"and {len(gaps) - _MOST_NAMED:,} more"] if len(gaps) > _MOST_NAMED else []
+        sentences.append(f"Missing by column: {', '.join(gaps)}.")
     if about.imputed:
         sentences.append(filling_sentence(about.policy, about.imputations))
     return sentences
