@@ -86,6 +86,17 @@ def test_a_hair_of_overlap_is_overlap(gap):
     assert diagnose(make_problem(np.array([[1.0, 2, 3, 3, 5, 6]]).T, y)).kind == "quasi"
 
 
+def test_a_fit_that_needs_no_signs_gets_those_that_are_cheap_and_no_wrong_one(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 20))
+    problem = make_problem(X, X @ rng.normal(size=20) > 0)
+    monkeypatch.setattr("logitlab.core.separation.diagnosis._SIGN_WORK", 8 * 60 * 21**2)
+    brief, whole = diagnose(problem).signs, diagnose(problem, needed=True).signs
+    known = np.isfinite(brief)
+    assert 0 < known.sum() < np.isfinite(whole).sum()
+    np.testing.assert_array_equal(brief[known], whole[known])
+
+
 def test_more_terms_than_rows():
     found = diagnose(make_problem(*simulate(20, 700)))
     assert (found.kind, len(found.kept)) == ("complete", 20)

@@ -44,7 +44,7 @@ def fingerprint(module: str) -> int:
     return zlib.crc32(repr([_read(name)[0] for name in sorted(seen)]).encode())
 
 
-def _compiler(compile_with: Callable[..., Any] = numba.njit, **options: Any) -> Callable[[Callable[..., Any]], Any]:
+def compiler(compile_with: Callable[..., Any] = numba.njit, **options: Any) -> Callable[[Callable[..., Any]], Any]:
     def decorate(function: Callable[..., Any]) -> Any:
         function.__qualname__ += f"_{fingerprint(function.__module__):x}"
         try:
@@ -57,15 +57,15 @@ def _compiler(compile_with: Callable[..., Any] = numba.njit, **options: Any) -> 
 
 def callback(signature: Any) -> Callable[[Callable[..., Any]], Any]:
     """A kernel that C code can call. It is compiled, or loaded, at once."""
-    return _compiler(partial(numba.cfunc, signature))
+    return compiler(partial(numba.cfunc, signature))
 
 
 # Blanket fastmath would assume that nothing is infinite or NaN, so each use names only what it needs.
-jit = _compiler(fastmath={"contract"})
-jit_sums = _compiler(fastmath={"contract", "reassoc", "nsz"})
+jit = compiler(fastmath={"contract"})
+jit_sums = compiler(fastmath={"contract", "reassoc", "nsz"})
 jit_inline = numba.njit(fastmath={"contract"}, error_model="numpy", forceinline=True, no_cpython_wrapper=True)
 # Each kernel that calls another compiles it again. A thin wrapper is pasted into its caller, which saves that round.
-jit_pasted = _compiler(inline="always")
+jit_pasted = compiler(inline="always")
 
 
 def frozen(values: Array, dtype: Any = np.float64) -> Array:

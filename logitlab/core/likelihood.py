@@ -142,10 +142,6 @@ def class_loss(scores: Array, one_hot: Array) -> Array:
     return -(one_hot * log_softmax(scores)).sum(axis=0)
 
 
-def class_score(log_probabilities: Array, one_hot: Array) -> Array:  # TRANSITION
-    return np.where(one_hot, np.expm1(log_probabilities), np.exp(log_probabilities))
-
-
 def class_curvature(log_probabilities: Array, first: int, second: int) -> Array:
     other = np.expm1(log_probabilities[first]) if first == second else np.exp(log_probabilities[second])
     return -np.exp(log_probabilities[first]) * other

@@ -11,7 +11,7 @@ from logitlab.core.fit import Details, Fit
 from logitlab.core.inference.uncertainty import Absent
 from logitlab.core.problem import Problem
 from logitlab.core.solvers import coordinate
-from logitlab.strategies.tuning import LOOSE, cross_validated, until_worse
+from logitlab.strategies.tuning import LOOSE, Tuning, cross_validated, until_worse
 from logitlab.words import of_intervals, of_strategies
 from logitlab.words.findings import Finding
 
@@ -22,7 +22,7 @@ class Penalty(Details):
     largest_penalty: float
     n_nonzero: int
     objective: float
-    tuning: dict[str, Any] | None
+    tuning: Tuning | None
     _l1_ratio: float
     _shown: Array  # the penalties that a report draws
 
@@ -32,7 +32,7 @@ class Penalty(Details):
 
     def findings(self, fit: Fit) -> Iterator[Finding]:
         if self.tuning:
-            yield of_strategies.tuned_for_log_loss("penalty", self.penalty, self.tuning["method"])
+            yield of_strategies.tuned_for_log_loss("penalty", self.penalty, self.tuning.method)
         yield of_strategies.slopes_kept(self.n_nonzero, fit.problem.size - 1)
 
 
@@ -59,7 +59,7 @@ class Strategy:
         if self.penalty == "auto":
             losses = self._held_out_losses(problem.as_given, rng)  # a place on the path carries over to a resample
             shown, penalty = grid[: len(losses)], float(grid[losses.argmin()])
-            tuning = {"method": "cross-validation", "values": shown, "log_loss": losses, "chosen": penalty}
+            tuning = Tuning(method="cross-validation", values=shown, log_loss=losses, chosen=penalty)
         else:
             penalty = float(self.penalty)
             shown = np.geomspace(max(grid[0], penalty), penalty / 3, 40)

@@ -110,19 +110,14 @@ def moments(cells: Array, by_column: bool, first: int, last: int, shift: Array, 
                 square[j] += two
                 fourth[j] += four
         else:
-            for i in range(size, size + 4):
-                w[i] = 0.0
-            end = start + size - 1
-            for i in range(0, size, 4):
-                a, b = cells[start + i], cells[min(start + i + 1, end)]
-                c, d = cells[min(start + i + 2, end)], cells[min(start + i + 3, end)]
-                wa, wb, wc, wd = w[i], w[i + 1], w[i + 2], w[i + 3]
-                blocks.fetch_ahead(a, 4)
+            for i in range(size):
+                row, weight = cells[start + i], w[i]
+                blocks.fetch_ahead(row, 1)
                 for j in range(shift.size):
-                    ga, gb, gc, gd = a[j] - shift[j], b[j] - shift[j], c[j] - shift[j], d[j] - shift[j]
-                    linear[j] += wa * ga + wb * gb + wc * gc + wd * gd
-                    square[j] += wa * ga**2 + wb * gb**2 + wc * gc**2 + wd * gd**2
-                    fourth[j] += wa * ga**4 + wb * gb**4 + wc * gc**4 + wd * gd**4
+                    gap = row[j] - shift[j]
+                    linear[j] += weight * gap
+                    square[j] += weight * gap**2
+                    fourth[j] += weight * gap**4
     return sums
 
 

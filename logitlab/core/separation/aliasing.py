@@ -50,11 +50,11 @@ def _independent(gram: Array, rows: int, tolerance: float) -> Array:
         # Rounding in a pivot grows with the size of the combination that produced it, so allow for that too.
         spread = np.sqrt(gram.diagonal()[kept])
         root = linear.inverse_root(gram[np.ix_(kept, kept)] / np.outer(spread, spread))
-        doubtful = np.flatnonzero((root * root).sum(axis=1) > 100 / tolerance)
-        if not len(doubtful):
+        unsure = np.flatnonzero((root * root).sum(axis=1) > 100 / tolerance)
+        if not len(unsure):
             return kept
         gram = gram.copy()
-        gram[kept[doubtful[0]]] = gram[:, kept[doubtful[0]]] = 0
+        gram[kept[unsure[0]]] = gram[:, kept[unsure[0]]] = 0
         kept = np.flatnonzero(linear.factor(gram, tolerance).diagonal())[:rows]
 
 

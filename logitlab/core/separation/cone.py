@@ -3,6 +3,7 @@
 If the working set overlaps with full rank, so does the whole. Otherwise rows that contradict its direction join it.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -72,35 +73,40 @@ class Cone:
         signed = overlap.projected(part.design.X, part.y, self.split.null_space, self.split.magnitude)
         return signed[signed.any(axis=1)]
 
-    def signs(self, contrasts: Array) -> Array:
-        """For each row c of `contrasts`: 0 if c'd is always 0, its sign if that never changes, else NaN."""
+    def signs(self, contrasts: Array, most_work: float) -> Array:
+        """For each row c of `contrasts`: 0 if c'd is always 0, its sign if that is shown never to change, else NaN."""
         along = contrasts @ self.split.null_space
         along[np.abs(along) <= TIE * (np.abs(contrasts) @ np.abs(self.split.null_space))] = 0
-        moves = np.count_nonzero(along, axis=1) > 0
-        signs = np.where(moves, np.where(along @ self.split.within < 0, -1.0, 1.0), 0.0)
-        if not moves.any():
-            return signs
+        signs, moving = np.zeros(len(along)), along.any(axis=1)
+        if moving.any():
+            proposed = np.where(along[moving] @ self.split.within < 0, -1.0, 1.0)
+            signs[moving] = np.where(
+                self._never_negative(proposed[:, None] * along[moving], most_work), proposed, np.nan
+            )
+        return signs
+
+    def _never_negative(self, targets: Array, most_work: float) -> Array:
+        """Which targets are shown to have no separating direction against them."""
         rows = self.working[self.split.separated]
         signed = self._signed(rows)
         change = overlap.conditioner(signed, 3)
-        signed = unit_rows(signed @ change)
-        along[moves] = unit_rows(along[moves] @ change)
-        for term in np.flatnonzero(moves):
-            while not np.isnan(signs[term]):
-                try:
-                    witness = _opposed(signed, signs[term] * along[term])
-                except Undecided:  # no sign is claimed that was not shown, and no more time is spent
-                    signs[term:][moves[term:]] = np.nan
-                    return signs
+        signed, targets = unit_rows(signed @ change), unit_rows(targets @ change)
+        nearest = signed[np.argmax(targets @ signed.T, axis=1)]
+        shown = np.linalg.norm(nearest - targets, axis=1) < _SQUARE  # as for a level with no events
+        unsettled = ~shown
+        with suppress(Undecided):
+            while unsettled.any() and most_work > 0:
+                most_work -= signed.size * len(change)
+                at = unsettled.argmax()
+                witness = _opposed(signed, targets[at])
                 if witness is None:
-                    break
-                further = self.contradicting(change @ witness, rows, strict=False)
-                if len(further):
+                    shown[at], unsettled[at] = True, False
+                elif len(further := self.contradicting(change @ witness, rows, strict=False)):
                     rows = np.concatenate([rows, further])
                     signed = np.concatenate([signed, unit_rows(self._signed(further) @ change)])
                 else:
-                    signs[signs * (along @ witness) < -_SQUARE] = np.nan
-        return signs
+                    unsettled[targets @ witness < -_SQUARE] = False
+        return shown
 
 
 def _opposed(signed: Array, target: Array) -> Array | None:
@@ -109,8 +115,6 @@ def _opposed(signed: Array, target: Array) -> Array | None:
     By Farkas' lemma there is none exactly when the target is a non-negative sum of the rows, and otherwise what least
     squares leaves over is one. SciPy's nnls is quick but now and then wrong, so its answer is checked.
     """
-    if np.linalg.norm(signed[np.argmax(signed @ target)] - target) < _SQUARE:  # as for a level with no events
-        return None
     from scipy import optimize
 
     try:

@@ -1,6 +1,6 @@
 """The diagnosis: which terms are aliased, whether the MLE exists, and if not, which terms diverge and how."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +18,7 @@ from logitlab.core.solvers.pilot import pilot_trial
 KINDS = ("none", "undecided", "quasi", "complete")  # from the mildest
 # rank^2 x terms, past which the diagnosis would cost more than a fit that does not need it. Levels are cheap to fit.
 _DENSE_WORK, _SPARSE_WORK = 5000**3, 500**3
+_SIGN_WORK = 3e8  # a tenth of a second, for a fit that needs only to know which terms are not finite
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +30,8 @@ class Diagnosis:
     cone: Cone | None = None
     separated: Array | None = None  # a mask of the rows that a direction fits perfectly
     reason: str | None = None  # why it is undecided
-    checked: Array | None = None  # the terms that the cone is about: those kept, less any that a prior holds
+    checked: Array | None = None  # the terms that the cone is about: those kept, less any that only a prior defines
+    sign_work: float = np.inf  # multiplications that may be spent on showing which way terms diverge
 
     @property
     def is_separated(self) -> bool:
@@ -52,7 +54,7 @@ class Diagnosis:
         """For contrasts of the checked terms' coefficients: 0 finite, ±1 diverging, NaN undetermined."""
         if self.cone is None:
             return np.zeros(len(contrasts))
-        return self.cone.signs(np.pad(contrasts, ((0, 0), (int(self.classes > 2), 0))))
+        return self.cone.signs(np.pad(contrasts, ((0, 0), (int(self.classes > 2), 0))), self.sign_work)
 
     @cached_property
     def signs(self) -> Array:
@@ -91,18 +93,18 @@ def _multiclass_cone(problem: Problem, kept: Array) -> Cone | None:
 
 
 @shared
-def _unheld_terms(problem: Problem) -> Array:
+def _unpenalised_terms(problem: Problem) -> Array:
     """Group intercepts and the bends of a curve exist only under a prior, which keeps them finite."""
-    unheld = np.ones(problem.design.terms, bool)
+    unpenalised = np.ones(problem.design.terms, bool)
     for block in problem.layout.blocks if problem.layout else ():
         if block.kind in ("group", "curve"):
-            unheld[block.start + (block.kind == "curve") : block.stop] = False
-    return np.flatnonzero(unheld)
+            unpenalised[block.start + (block.kind == "curve") : block.stop] = False
+    return np.flatnonzero(unpenalised)
 
 
 @shared
 def _diagnosis(problem: Problem) -> Diagnosis:
-    everything, terms = np.arange(problem.design.terms), _unheld_terms(problem)
+    everything, terms = np.arange(problem.design.terms), _unpenalised_terms(problem)
     part = problem.take(terms=terms)
     if problem.classes == 2 and _is_proved(part):
         return Diagnosis("none", everything, problem.design, problem.classes)
@@ -126,14 +128,18 @@ def _undecided(problem: Problem, kept: Array, cause: str) -> Diagnosis:
     return Diagnosis("undecided", kept, problem.design, problem.classes, reason=reason)
 
 
-def diagnose(problem: Problem, needed: bool = False) -> Diagnosis:
-    """Unless the fit itself `needed` it, a very wide design is left undecided at once."""
-    size = len(_unheld_terms(problem)) * (problem.classes - 1)
-    most = _DENSE_WORK if problem.design.is_dense else _SPARSE_WORK
-    if not needed and min(problem.rows, size) ** 2 * size > most:
+@shared
+def _brief_diagnosis(problem: Problem) -> Diagnosis:
+    size = len(_unpenalised_terms(problem)) * (problem.classes - 1)
+    if min(problem.rows, size) ** 2 * size > (_DENSE_WORK if problem.design.is_dense else _SPARSE_WORK):
         cause = f"checking {size:,} terms would take longer than the fit, which does not depend on it"
         return _undecided(problem, np.arange(problem.design.terms), cause)
-    return _diagnosis(problem)
+    return replace(_diagnosis(problem), sign_work=_SIGN_WORK)
+
+
+def diagnose(problem: Problem, needed: bool = False) -> Diagnosis:
+    """Unless the fit itself `needed` it, what would cost more than the fit is left undecided."""
+    return _diagnosis(problem) if needed else _brief_diagnosis(problem)
 
 
 @shared

@@ -32,7 +32,7 @@ def null_model(problem: Problem) -> tuple[Array, Array]:
 
 
 def largest_penalty(problem: Problem, l1_ratio: float) -> float:
-    """The least lambda that leaves every slope at zero. For a pure ridge, glmnet's stand-in."""
+    """The least lambda that leaves every slope at zero. For a pure ridge, that of a mix of 0.001, as in glmnet."""
     steepest = np.abs(null_model(problem)[1][1:]).max(initial=0) / problem.total
     return max(float(steepest), 1e-10) / max(l1_ratio, 1e-3) * (1 + 1e-10)
 

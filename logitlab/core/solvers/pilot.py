@@ -23,8 +23,6 @@ _ROUGH_STEPS = 9  # enough where rows overlap; where they do not, more would onl
 _CHEAP_HESSIAN = 8  # passes; an exact Hessian that costs fewer is computed at every step
 _NOISE_ALLOWANCE = 1.3  # rows differ in curvature as well as in weight, which makes a sample count for fewer
 _DENOISE_ABOVE = 24  # terms; with fewer, the sample's Hessian is close enough or an exact one cheap enough
-_THIN_ABOVE = 2**18  # rows; with fewer, a pass runs from the cache
-_THIN_ROWS_PER_TERM = 2000  # from which an eighth of a Hessian costs less than the pass that it saves
 
 
 class Attempt(NamedTuple):
@@ -123,7 +121,7 @@ def pilot_trial(problem: Problem) -> Attempt:
     return try_newton(pilot, rough.theta)
 
 
-def _denoised(problem: Problem, theta: Array, hessian: Array) -> Array | None:
+def _denoised(problem: Problem, theta: Array, hessian: Array) -> Array:
     """What uncorrelated columns would give, if the sample's Hessian differs from that by no more than its own noise.
 
     It is then the nearer to the Hessian of all the rows: the same in every direction but theta's and the intercept's.
@@ -134,26 +132,16 @@ def _denoised(problem: Problem, theta: Array, hessian: Array) -> Array | None:
     within = special.T @ hessian @ special
     level = (hessian.trace() - within.trace()) / (problem.size - 2)
     plain = level * np.eye(problem.size) + special @ (within - level * np.eye(2)) @ special.T
-    margins = hessian - (1 - noise) ** 2 * plain, (1 + noise) ** 2 * plain - hessian
-    return plain if all(linear.cholesky(margin) is not None for margin in margins) else None
-
-
-def _sharpened(problem: Problem, theta: Array, hessian: Array) -> Array:
-    """A better Hessian than the sample's, where one costs less than the passes that it saves."""
-    if not is_sampled(problem) or problem.design.spiky:
-        return hessian
-    if problem.size > _DENOISE_ABOVE and (plain := _denoised(problem, theta, hessian)) is not None:
-        return plain
-    if problem.rows > max(_THIN_ABOVE, _THIN_ROWS_PER_TERM * problem.size):
-        return 0.2 * hessian + 0.8 * problem.thinned_hessian(theta, 8)  # in proportion to their rows
-    return hessian
+    gaps = hessian - (1 - noise) ** 2 * plain, (1 + noise) ** 2 * plain - hessian
+    return plain if all(linear.cholesky(gap) is not None for gap in gaps) else hessian
 
 
 def warm_start(problem: Problem) -> tuple[Array, Array | None]:
     """Theta near the MLE, and an approximate Hessian of the likelihood there if one can be trusted."""
     if problem.classes == 2 and problem.rows > problem.size and (trial := pilot_trial(problem)).proved:
         theta = trial.iterate.theta + trial.iterate.step
-        return theta, _sharpened(problem, theta, trial.iterate.hessian)
+        noisy = is_sampled(problem) and not problem.design.spiky and problem.size > _DENOISE_ABOVE
+        return theta, _denoised(problem, theta, trial.iterate.hessian) if noisy else trial.iterate.hessian
     if not is_sampled(problem):
         return problem.base_rate(), None
     pilot = sample_of(problem)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
-from logitlab.core.compiled import ABSENT, Array, _compiler, jit, jit_inline, jit_sums
+from logitlab.core.compiled import ABSENT, Array, compiler, jit, jit_inline, jit_sums
 from logitlab.core.kernels import passes
 from logitlab.core.kernels.entries import Entries
 from logitlab.core.likelihood import class_log_probabilities, class_scores
@@ -68,7 +68,7 @@ def _softmax_loss(matrix: passes.Matrix, theta: Array, y: Array, weights: Array)
     return value, gradient
 
 
-@_compiler(locals={"y": _READ_ONLY, "arrays": _READ_ONLY})
+@compiler(locals={"y": _READ_ONLY, "arrays": _READ_ONLY})
 def log_likelihood(effects: Array, outcomes: Array, rows: Array) -> tuple[float, Array]:
     """With its gradient. Theta is a centre plus a sparse matrix times the effects."""
     y, arrays, real = outcomes, rows, np.float64

@@ -154,6 +154,6 @@ class PosteriorDetails(Details):
         return self._report.term_notes(fit)
 
     def findings(self, fit: Fit) -> Iterator[Finding]:
-        yield from getattr(self._report, "findings", lambda _: ())(fit)  # TRANSITION
+        yield from self._report.findings(fit)
         if tuning := self.start.tuning:
-            yield of_strategies.tuned_for_log_loss("prior SD", tuning["chosen"], tuning["method"])
+            yield of_strategies.tuned_for_log_loss("prior SD", tuning.chosen, tuning.method)

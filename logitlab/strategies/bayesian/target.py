@@ -21,7 +21,7 @@ from logitlab.core.problem import MAX_TERMS, Problem
 from logitlab.core.softmax import SoftmaxProblem
 from logitlab.errors import InputError
 from logitlab.strategies.bayesian import density
-from logitlab.strategies.tuning import tuned
+from logitlab.strategies.tuning import Tuning, tuned
 
 _MOST_VALUES = 10**8  # in the draws, at 8 bytes each; a fit holds a few copies
 _FEW_LEVELS = 30  # the levels of a larger group are nearly independent, given the other terms
@@ -47,7 +47,7 @@ class Start:
     """The prior on one problem, with its scales at their best evidence and theta at its mode."""
 
     prior: Prior
-    tuning: dict[str, Any] | None
+    tuning: Tuning | None
     mode: limits.Posterior
 
     @classmethod
