@@ -80,9 +80,8 @@ class Cone:
         signs, moving = np.zeros(len(along)), along.any(axis=1)
         if moving.any():
             proposed = np.where(along[moving] @ self.split.within < 0, -1.0, 1.0)
-            signs[moving] = np.where(
-                self._never_negative(proposed[:, None] * along[moving], most_work), proposed, np.nan
-            )
+            shown = self._never_negative(proposed[:, None] * along[moving], most_work)
+            signs[moving] = np.where(shown, proposed, np.nan)
         return signs
 
     def _never_negative(self, targets: Array, most_work: float) -> Array:

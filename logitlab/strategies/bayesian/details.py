@@ -75,10 +75,10 @@ def _prior_draws(problem: Problem, prior: Hierarchy, count: int, rng: np.random.
 def _risk_shares(rows: Problem, thetas: Array) -> list[float]:
     counts = np.zeros(len(_EDGES) - 1)
     for _, scores in pointwise.scores_by_block(rows, thetas[:: -(-len(thetas) // _RISK_DRAWS)]):
-        risks = pointwise.risks(scores)
-        if len(risks) > 1:
-            risks = np.append(risks, np.maximum(1 - risks.sum(axis=0), 0))
-        counts += np.histogram(risks, len(counts), (0, 1))[0]
+        each = pointwise.risks(scores)
+        if len(each) > 1:
+            each = np.append(each, np.maximum(1 - each.sum(axis=0), 0))
+        counts += np.histogram(each, len(counts), (0, 1))[0]
     return (counts / counts.sum()).tolist()
 
 
@@ -89,14 +89,14 @@ def _implied(fit: Fit, prior: Hierarchy) -> dict[str, Record]:
     after = np.reshape(np.asarray(fit.draws), (-1, problem.size))
     rows = problem.take(np.sort(rng.choice(problem.rows, _ROWS, p=problem.w / problem.total)))
     intercept = "prior" if np.isfinite(prior.unit[0]) else "base rate"
-    risks = ImpliedRisks(_EDGES.round(2).tolist(), _risk_shares(rows, before), _risk_shares(rows, after), intercept)
+    shares = ImpliedRisks(_EDGES.round(2).tolist(), _risk_shares(rows, before), _risk_shares(rows, after), intercept)
     slopes = np.flatnonzero(np.tile(roles_of(problem).slope, problem.classes - 1))
     if not 0 < len(slopes) <= _MOST_TERMS:
-        return {"prior_risks": risks}
+        return {"prior_risks": shares}
     scale = problem.design.scale[slopes % problem.design.terms - 1]
     ranges = [np.quantile(thetas[:, slopes] / scale, _QUANTILES, axis=0).T.tolist() for thetas in (before, after)]
     names = [fit.names[term] for term in slopes]
-    return {"prior_risks": risks, "prior_and_posterior": ImpliedSlopes(names, list(_QUANTILES), *ranges)}
+    return {"prior_risks": shares, "prior_and_posterior": ImpliedSlopes(names, list(_QUANTILES), *ranges)}
 
 
 @dataclass(frozen=True, eq=False)

@@ -89,7 +89,7 @@ class _ManyLevels:
 
 
 def _tempering(start: Start) -> Array:
-    """The share of each row's quadratic to leave out, for thicker tails. It is largest where log-odds are least sure."""
+    """The share of each row's quadratic to leave out, for thicker tails: most where log-odds are least sure."""
     problem = start.problem
     variances = start.mode.factor.row_variances(problem.design)
     return 1 - np.exp(-_WIDENING / np.sqrt(problem.size)) / (1 + _ROW_WIDENING * variances)
