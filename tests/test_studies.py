@@ -17,8 +17,7 @@ from logitlab.config.lookup import options
 from logitlab.config.schema import BuiltInSettings
 from logitlab.core.observations import Observations
 from logitlab.data.dataset import Column, Dataset
-from logitlab.study import theory
-from logitlab.study.replicate import FromTable
+from logitlab.study.replicate import FromTable, frontier, inflation, marginal_slope
 
 STUDY = """
 data: {name: equal_slopes, p: 2, coefficient: 0.8}
@@ -141,10 +140,10 @@ def test_a_study_is_one_tracked_run(cli, study, tmp_path):
 
 
 def test_theory_matches_the_published_figures():
-    assert theory.inflation(0.2, np.sqrt(5)) == pytest.approx(1.499, abs=1e-3)
-    assert [theory.frontier(signal) for signal in (0, 4.550, 9.890)] == pytest.approx([0.5, 0.2, 0.1], abs=1e-3)
+    assert inflation(0.2, np.sqrt(5)) == pytest.approx(1.499, abs=1e-3)
+    assert [frontier(signal) for signal in (0, 4.550, 9.890)] == pytest.approx([0.5, 0.2, 0.1], abs=1e-3)
     data = BuiltInSettings.named("equal_slopes", {"p": 1})
-    assert [theory.marginal_slope(data.but(omitted=slope)) for slope in (1, 2, 3)] == pytest.approx(
+    assert [marginal_slope(data.but(omitted=slope)) for slope in (1, 2, 3)] == pytest.approx(
         [0.84, 0.61, 0.46], abs=0.005
     )
 

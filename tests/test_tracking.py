@@ -16,8 +16,8 @@ from conftest import frame_of, simulate, start
 
 import logitlab
 from logitlab.cli import tracked
-from logitlab.tracking import database
 from logitlab.tracking.client import store_uri
+from logitlab.tracking.runs import StoreRefused, connect, experiment_id
 
 
 @pytest.fixture(autouse=True)
@@ -92,13 +92,13 @@ def test_first_runs_at_once_then_a_move_a_report_and_a_deletion(tmp_path, monkey
 
 def test_a_store_that_is_opened_from_elsewhere_keeps_its_artifacts(tmp_path):
     uri = store_uri(tmp_path / "home")
-    client = database.connect(uri, lambda: None)
-    run = client.create_run(database.experiment_id(client, "mine", create=True)).info
+    client = connect(uri, lambda: None)
+    run = client.create_run(experiment_id(client, "mine", create=True)).info
     client.log_text(run.run_id, "kept", "note.txt")
     for name, place in ("link", os.symlink), ("copy", shutil.copy):
         (tmp_path / name / "mlartifacts").mkdir(parents=True)
         place(tmp_path / "home/mlflow.db", tmp_path / name / "mlflow.db")
-        opened = database.connect(store_uri(tmp_path / name), lambda: None)
+        opened = connect(store_uri(tmp_path / name), lambda: None)
         assert opened.get_run(run.run_id).info.artifact_uri == run.artifact_uri
         assert [file.path for file in opened.list_artifacts(run.run_id)] == ["note.txt"]
 
@@ -114,8 +114,8 @@ def test_a_store_of_another_schema_is_left_as_it_is(tmp_path, revision, advice):
             tables.execute("CREATE TABLE alembic_version (version_num TEXT)")
             tables.execute("INSERT INTO alembic_version VALUES (?)", (revision,))
     before = path.read_bytes()
-    with pytest.raises(database.StoreRefused, match=advice):
-        database.connect(store_uri(path), lambda: None)
+    with pytest.raises(StoreRefused, match=advice):
+        connect(store_uri(path), lambda: None)
     assert path.read_bytes() == before
 
 

@@ -157,7 +157,10 @@ def test_the_store_has_the_headline_and_the_warnings(cli, tmp_path):
     assert logged["headline"] == result["headline"] and run.tags["needs_attention"] == "true"
     assert run.tags["mlflow.note.content"].replace("\\", "").startswith(result["headline"])
     assert [one["code"] for one in logged["findings"]] == [one["code"] for one in result["findings"]]
-    assert "Riley" in text
+    assert "Rebalancing the classes miscalibrates" in text
+    small = fitted(cli, frame_of(*simulate(90, 8)), "strategy=mle")
+    (warning,) = [one["text"] for one in small["findings"] if "Riley" in one["text"]]
+    assert warning in staged(tmp_path / "small", small)[1]
 
 
 def test_a_recalibrated_model_is_not_given_the_old_ones_metrics(tmp_path):

@@ -25,8 +25,7 @@ from packaging.utils import canonicalize_name
 
 import logitlab
 from logitlab.config.schema import TrackingSettings
-from logitlab.tracking import worker
-from logitlab.tracking.client import Tracker, TrackingError, mlflow_environment
+from logitlab.tracking.client import LATER_ANSWER_SECONDS, Tracker, TrackingError, mlflow_environment
 
 FRAME = frame_of(*simulate(80, 1)).assign(age=np.arange(80) % 37 + 30, site=["a", "b"] * 40)
 FORMULA = "y ~ x0 + log(age) + site"
@@ -244,7 +243,7 @@ def test_a_slow_server_is_waited_for_and_a_hung_one_leaves_no_run_running(client
         with ThreadPoolExecutor() as pool:  # together, since both are mostly waiting
             waited, abandoned = (pool.submit(tracker.track, fit) for tracker in (patient, stuck))
             waited.result()
-            assert time.monotonic() - started > worker.LATER_ANSWER_SECONDS
+            assert time.monotonic() - started > LATER_ANSWER_SECONDS
         released.set()
     assert "no answer" in str(abandoned.exception())
     assert (statuses(client, "slow"), statuses(client, "hung")) == (["FINISHED"], ["FAILED"])

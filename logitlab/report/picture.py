@@ -7,10 +7,6 @@ from collections.abc import Sequence
 from textwrap import fill
 from typing import Any
 
-import matplotlib.style
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-
 from logitlab.report.panel import Panel
 from logitlab.report.style import Look
 
@@ -44,8 +40,14 @@ def _draw(axes: Any, panel: Panel) -> None:
 
 def png(panels: Sequence[Panel], title: str) -> bytes:
     """Of lines and dots. The user's matplotlibrc has no say in it."""
+    import matplotlib.style
+    from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
+
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
-    rows, key, content = math.ceil(len(panels) / columns), panels[0].key, io.BytesIO()
+    rows = math.ceil(len(panels) / columns)
+    key = panels[0].key
+    content = io.BytesIO()
     with matplotlib.style.context(_STYLE, after_reset=True), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the page has the names that this font lacks
         figure = Figure((10 if columns > 1 else 7, 3 * rows + 0.8 + len(key) / 12), layout="constrained")

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from logitlab.config.lookup import choice
 from logitlab.study.experiment import FigureSpec, Published, StudyPlan
-from logitlab.study.replicate import MEASURES
+from logitlab.study.replicate import MEASURES, THEORIES
 from logitlab.study.summary import (
     BesidePublished,
     Outcomes,
@@ -21,7 +21,6 @@ from logitlab.study.summary import (
     StudyFigure,
     standard_error,
 )
-from logitlab.study.theory import THEORIES
 from logitlab.words import of_studies as words
 from logitlab.words.findings import Finding
 

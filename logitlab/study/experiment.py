@@ -92,11 +92,15 @@ class Experiment(Group, frozen=True):
 
 
 class Conventions(Record):
-    """The defaults in force when a study began. It keeps them, so that later rows belong with the earlier ones."""
+    """The defaults in force when a study began. It keeps them, so that later rows belong with the earlier ones.
+
+    A field's default is what held before the field was added.
+    """
 
     prior: Changes
     tune_on: str = "given"
     seeds_follow_spelling: bool = False  # whether a level of 2 draws other data than one of 2.0
+    metrics: str = "log_loss brier auc calibration_intercept calibration_slope observed_expected ece mcb dsc"
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,6 +21,7 @@ from logitlab.core.compiled import Array
 from logitlab.errors import InputError, listing
 from logitlab.evaluation.execution import Engine, Progress, silently
 from logitlab.methods.entry import Entry
+from logitlab.metrics.scores import METRICS
 from logitlab.provenance import versions
 from logitlab.store.migrations import STUDY, VERSION, read_stored, refusing_damage
 from logitlab.store.records import Record, as_dict, from_json
@@ -137,7 +138,7 @@ def _summary(folder: Path, plan: StudyPlan) -> Iterator[Outcomes]:
         for scenario in plan.scenarios[first : first + step]:
             own = table.filter(index == scenario.index)
             columns = {name: own[name].to_numpy() for name in own.column_names}
-            yield from summarise(scenario, columns, plan.experiment.separated)
+            yield from summarise(plan, scenario, columns)
 
 
 def _design(plan: StudyPlan) -> list[tuple[str, str, list[Any]]]:
@@ -192,7 +193,7 @@ def rebuild_study(folder: Path) -> StudyResult:
 def _planned(folder: Path, spec: Spec) -> StudyPlan:
     """A new study, or one that goes on under the defaults that it began with."""
     name, experiment, is_shipped = read_experiment(spec.settings.experiment)
-    conventions = Conventions(PriorSettings().as_dict())
+    conventions = Conventions(PriorSettings().as_dict(), metrics=" ".join(METRICS))
     if _parts_in(folder):
         before = _manifest_in(folder).plan()
         conventions = before.conventions

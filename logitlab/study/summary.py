@@ -9,8 +9,8 @@ import numpy as np
 from logitlab.core.compiled import Array
 from logitlab.methods.entry import Entry
 from logitlab.store.records import Record, Shared
-from logitlab.study.experiment import FigureSpec, Scenario
-from logitlab.study.replicate import MEASURES, Row
+from logitlab.study.experiment import FigureSpec, Scenario, StudyPlan
+from logitlab.study.replicate import STUDY_MEASURES, Row
 from logitlab.words.findings import Finding, as_text
 
 
@@ -72,7 +72,7 @@ class Outcomes:
         ]
 
 
-def summarise(scenario: Scenario, columns: dict[str, Array], separated: str) -> list[Outcomes]:
+def summarise(plan: StudyPlan, scenario: Scenario, columns: dict[str, Array]) -> list[Outcomes]:
     found = []
     for entry in scenario.entries:
         own = (columns["strategy"] == entry.label) & (columns["correction"] == entry.correction_label)
@@ -84,9 +84,11 @@ def summarise(scenario: Scenario, columns: dict[str, Array], separated: str) -> 
             "n_unreliable": status == "unreliable",
         }
         diverged = status == "no_finite_mle"
-        left_out = {"include": False, "exclude": diverged, "exclude_all": kinds["n_separated"]}[separated]
+        left_out = {"include": False, "exclude": diverged, "exclude_all": kinds["n_separated"]}[
+            plan.experiment.separated
+        ]
         measures = {}
-        for metric in MEASURES:
+        for metric in (*plan.conventions.metrics.split(), *STUDY_MEASURES):
             values = columns[metric][own]
             if metric == "log_loss" or not np.isnan(values).all():
                 kept = values if metric == "mle_exists" else np.where(left_out, np.nan, values)

@@ -129,6 +129,8 @@ def _fit(fit: Result, folder: Path, params: Values) -> StagedRun:
     if about.kind:
         values |= {"n_fits": about.n_fits, "n_separated": about.n_separated, "n_failed": about.n_failed}
     values |= {f"fit/{key}": value for key, value in fit.details.items() if isinstance(value, int | float | np.number)}
+    if fit.convergence and "fit/objective" in values:  # the lasso's own is a mean, where the others' are sums
+        values["fit/objective"] = fit.convergence.objective[-1]
     for row in fit.coefficients[:MOST_COEFFICIENTS]:
         values[f"coef/{row.class_}: {row.term}" if row.class_ else f"coef/{row.term}"] = row.estimate
     params = {key: value for key, value in params.items() if not key.startswith(("strateg", "prior."))}
