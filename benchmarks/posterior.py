@@ -3,6 +3,7 @@
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -61,42 +62,44 @@ def _plain_model(frame: pd.DataFrame, sd: float | None) -> Any:
     return model
 
 
-def _race(work: str, frame: pd.DataFrame, formula: str, sd: float | None, target: float, runs: int) -> Race:
+def _race(work: str, frame: pd.DataFrame, formula: str, sd: float | None, target: float, runs: int) -> Iterator[Race]:
     """Both sides are compiled beforehand."""
     settings = {} if sd is None else {"prior_sd": sd, "standardize": True}
-    logitlab.fit(frame, formula, "posterior", **settings)
     compiled = nutpie.compile_pymc_model(_plain_model(frame, sd))
 
     def plain(seed: int) -> Any:
         with threadpool_limits(1, "blas"):
             return nutpie.sample(compiled, chains=4, seed=seed + 1, progress_bar=False).posterior
 
-    def ours(seed: int) -> Any:
-        fit = logitlab.fit(frame, formula, "posterior", seed=seed, **settings).analysis.fit
+    def ours(sampler: str, seed: int) -> Any:
+        fit = logitlab.fit(frame, formula, "posterior", seed=seed, sampler=sampler, **settings).analysis.fit
         return export.inference_data(export.datasets(fit, rows=False)).posterior
 
-    return Race(
-        f"Posterior, time for 1,000 of least bulk ESS, {work}",
-        _seconds_per_thousand(ours, 3),
-        "plain PyMC, nutpie",
-        _seconds_per_thousand(plain, runs),
-        target,
-        "ours includes its diagnostics",
-    )
+    theirs = _seconds_per_thousand(plain, runs)
+    for sampler in ("pymc", "compiled"):
+        ours(sampler, 0)
+        yield Race(
+            f"Posterior by `sampler={sampler}`, time for 1,000 of least bulk ESS, {work}",
+            _seconds_per_thousand(partial(ours, sampler), 3),
+            "plain PyMC, nutpie",
+            theirs,
+            target,
+            "ours includes its diagnostics",
+        )
 
 
 def sampling() -> Iterator[Race]:
     for n, p, runs in ((1_000, 10, 3), (20_000, 30, 1)):
-        yield _race(f"fixed prior, {n:,} x {p}", _table(n, p), "y", 2.5, 6, runs)
+        yield from _race(f"fixed prior, {n:,} x {p}", _table(n, p), "y", 2.5, 5, runs)
 
 
 def learnt() -> Iterator[Race]:
-    yield _race("default prior, 1,000 x 10", _table(1_000, 10), "y", None, 3, 3)
+    yield from _race("default prior, 1,000 x 10", _table(1_000, 10), "y", None, 3, 3)
     frame, rng = _table(3_000, 5), np.random.default_rng(0)
     site = rng.integers(100, size=len(frame))
     risks = expit(frame["x0"] - frame["x1"] / 2 + rng.normal(-1, 0.6, 100)[site])
     frame = frame.assign(site=[f"s{code}" for code in site], y=(rng.random(len(frame)) < risks).astype(int))
-    yield _race("3,000 x 5 in 100 groups", frame, "y ~ x0 + x1 + x2 + x3 + x4 + (1|site)", None, 3, 1)
+    yield from _race("3,000 x 5 in 100 groups", frame, "y ~ x0 + x1 + x2 + x3 + x4 + (1|site)", None, 3, 1)
 
 
 def command() -> Iterator[Race]:
@@ -116,4 +119,4 @@ def command() -> Iterator[Race]:
             run(folder, *arguments)  # each fills its cache
             times.append(timed(lambda: run(folder, *arguments)))  # noqa: B023
     note = "no folds or tracking; ours adds LOO and a report"
-    yield Race("Command: a posterior of 1,000 x 10, second use", times[0], "a PyMC script, nutpie", times[1], 3, note)
+    yield Race("Command: a posterior of 1,000 x 10, second use", times[0], "a PyMC script, nutpie", times[1], 1, note)

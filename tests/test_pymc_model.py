@@ -68,13 +68,13 @@ def test_the_compiled_density_is_the_pymc_model_in_other_coordinates(formula, se
     for position in np.random.default_rng(1).normal(size=(3, size + len(powers))):
         eta = compiled.eta_centre + compiled.eta_root @ position[size:]
         point = np.split(np.append(powers * eta, position[:size]), np.cumsum(lengths, dtype=int))
-        value, gradient = density.log_density(*compiled, position)
+        value, gradient = density.log_posterior(*compiled, position)
         theirs, their_gradient, coefficients = evaluate(*point)
         gaps.append(value - theirs)
         by_scale, by_effect = np.split(their_gradient, [len(powers)])
         np.testing.assert_allclose(gradient, np.append(by_effect, powers * by_scale @ compiled.eta_root), atol=1e-6)
         step = 1e-6 * position
-        ahead, behind = (density.log_density(*compiled, at)[0] for at in (position + step, position - step))
+        ahead, behind = (density.log_posterior(*compiled, at)[0] for at in (position + step, position - step))
         assert gradient @ position == pytest.approx((ahead - behind) / 2e-6, rel=1e-5)
         ours = pd.Series(fit.problem.to_user(target.thetas([position], [eta])).ravel(), fit.names)
         np.testing.assert_allclose(coefficients, ours[list(graph.coords["term"])], atol=1e-9)

@@ -88,9 +88,9 @@ def test_a_hair_of_overlap_is_overlap(gap):
 
 def test_a_fit_that_needs_no_signs_gets_those_that_are_cheap_and_no_wrong_one(monkeypatch):
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(60, 20))
+    X = rng.normal(size=(150, 20))
     problem = make_problem(X, X @ rng.normal(size=20) > 0)
-    monkeypatch.setattr("logitlab.core.separation.diagnosis._SIGN_WORK", 8 * 60 * 21**2)
+    monkeypatch.setattr("logitlab.core.separation.diagnosis._SIGN_WORK", 12 * 150 * 21**2)
     brief, whole = diagnose(problem).signs, diagnose(problem, needed=True).signs
     known = np.isfinite(brief)
     assert 0 < known.sum() < np.isfinite(whole).sum()

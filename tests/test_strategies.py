@@ -13,10 +13,10 @@ from sklearn.linear_model import LogisticRegression
 
 import logitlab
 from logitlab import LogitClassifier
+from logitlab.config.lookup import options
 from logitlab.core.problem import Problem
 from logitlab.methods.corrections import rebalanced
 from logitlab.methods.entry import Entry
-from logitlab.settings import options
 
 FOUR = pd.DataFrame({"x": [-2, -1, 1, 2], "y": [0, 0, 1, 1]})
 

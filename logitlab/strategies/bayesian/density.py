@@ -15,7 +15,7 @@ from logitlab.core.compiled import ABSENT, Array, compiler, jit, jit_inline, jit
 from logitlab.core.kernels import passes
 from logitlab.core.kernels.entries import Entries
 from logitlab.core.likelihood import class_log_probabilities, class_scores
-from logitlab.core.priors import laws
+from logitlab.core.priors.laws import log_density
 
 # The columns of `Density.table`. An effect's prior precision is its unit over the square of its scales, plus its floor.
 # The shares are of its conditional precision: what the data give, and what each unit of prior precision gives. Its
@@ -144,7 +144,7 @@ def precision_at(eta: Array, table: Array, scales_of: Array) -> Array:
 
 
 @jit_sums
-def log_density(
+def log_posterior(
     y: Array,
     rows: Array,
     table: Array,
@@ -175,7 +175,7 @@ def log_density(
         for kind in range(len(scales_of)):
             by_eta[scales_of[kind, j]] -= (precision[j] - table[j, FLOOR]) * slope
     for k in range(eta.size):
-        log_prior, slope, _ = laws.log_density(scale_laws[k], eta[k])
+        log_prior, slope, _ = log_density(scale_laws[k], eta[k])
         value += log_prior
         for other in range(k, eta.size):
             gradient[size + other] += (by_eta[k] + slope) * eta_root[k, other]

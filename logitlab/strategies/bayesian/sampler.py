@@ -13,7 +13,7 @@ import pyarrow as pa
 from logitlab.core.compiled import Array
 from logitlab.core.priors.laws import InverseChi
 from logitlab.core.threads import thread_count
-from logitlab.strategies.bayesian.density import Density, log_density
+from logitlab.strategies.bayesian.density import Density, log_posterior
 from logitlab.strategies.bayesian.target import Target
 
 with warnings.catch_warnings():
@@ -104,7 +104,7 @@ def _in_worker(density: Density) -> Any:
     than it is given back keeps it, for a few kilobytes.
     """
     ctypes.pythonapi.PyGILState_Ensure()
-    return partial(log_density, *density)
+    return partial(log_posterior, *density)
 
 
 def through_compiled(target: Target, run: Schedule, rng: np.random.Generator) -> Chains:

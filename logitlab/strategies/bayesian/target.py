@@ -13,8 +13,9 @@ from scipy import sparse, special
 
 from logitlab.core import likelihood, linear
 from logitlab.core.compiled import Array, or_absent
-from logitlab.core.priors import evidence, laws, limits
+from logitlab.core.priors import evidence, limits
 from logitlab.core.priors.hierarchy import Hierarchy
+from logitlab.core.priors.laws import log_density
 from logitlab.core.priors.prior import Prior
 from logitlab.core.priors.roles import roles_of
 from logitlab.core.problem import MAX_TERMS, Problem
@@ -88,7 +89,7 @@ class Start:
         if not eta.size:
             return np.empty((0, 0))
         # A law's mean curvature near eta, and what each effect tells of its log SD: 2, if the data pin the effect down.
-        slopes = [[laws.log_density(law, at + step)[1] for step in (-1, 1)] for law, at in zip(prior.packed_laws, eta)]
+        slopes = [[log_density(law, at + step)[1] for step in (-1, 1)] for law, at in zip(prior.packed_laws, eta)]
         curvature = np.diag(np.append(np.dot(slopes, [0.5, -0.5]), 0))
         before = (prior.coefficient_sds(eta)[1:] * problem.design.scale) ** 2 * min(problem.classes - 1, 2)
         shares = np.maximum(1 - self.mode.factor.variances.reshape(problem.classes - 1, -1)[:, 1:] / before, 0)
