@@ -2,6 +2,7 @@
 
     python -m benchmarks.real_tables                    # every set of tables, in about ten minutes
     python -m benchmarks.real_tables held_out --draws 3 --methods adaptive "random forest"
+    python -m benchmarks.real_tables --boosting         # adaptive beside CatBoost and the EBM, up to 9,000 rows
 
 Each method learns from samples of 150 and 600 rows, and is scored on up to 3,000 other rows. Its excess is its log loss
 less that of a tuned linear fit to all the rows that are not tested on, in thousandths; a method that bends can go
@@ -32,6 +33,9 @@ SIZES = 150, 600
 MOST_ROWS, TEST_ROWS = 12_000, 3000
 FEWEST_OF_A_CLASS = 5
 YARDSTICK, BASE_RATE = "LogisticRegressionCV", "base rate"
+BOOSTING_SIZES = 150, 600, 2400, 9000
+# Those with 9,000 rows beside the test rows, and one row for each subject: trees would win by remembering people.
+LARGE = "Fertility2", "HI", "VietNamI", "TV16", "nassCDS"
 CLEARLY_WORSE = 1.0  # in thousandths
 
 Method = Callable[[pd.DataFrame, pd.DataFrame], np.ndarray]
@@ -80,6 +84,21 @@ def _tuned_ridge() -> Any:
     return make_pipeline(StandardScaler(), ridge)
 
 
+def _catboost(train: pd.DataFrame, rows: pd.DataFrame) -> np.ndarray:
+    from catboost import CatBoostClassifier
+
+    levels = list(rows.select_dtypes(exclude="number"))
+    model = CatBoostClassifier(cat_features=levels, thread_count=1, verbose=False, allow_writing_files=False)
+    return model.fit(train[rows.columns], train.y).predict_proba(rows)[:, 1]
+
+
+def _ebm(train: pd.DataFrame, rows: pd.DataFrame) -> np.ndarray:
+    from interpret.glassbox import ExplainableBoostingClassifier
+
+    return ExplainableBoostingClassifier(n_jobs=1).fit(train[rows.columns], train.y).predict_proba(rows)[:, 1]
+
+
+BOOSTERS: dict[str, Method] = {"CatBoost": _catboost, "EBM": _ebm}
 METHODS: dict[str, Method] = {
     BASE_RATE: lambda train, rows: np.full(len(rows), train.y.mean()),
     YARDSTICK: partial(_peer, _tuned_ridge),
@@ -91,7 +110,7 @@ METHODS: dict[str, Method] = {
 def scored(method: str, train: pd.DataFrame, test: pd.DataFrame) -> tuple[float, float]:
     """The log loss in thousandths, and the seconds taken. A row that gets no risk is given the base rate."""
     started = time.process_time()
-    risks = METHODS[method](train, test.drop(columns="y"))
+    risks = (METHODS | BOOSTERS)[method](train, test.drop(columns="y"))
     seconds = time.process_time() - started
     risks = np.nan_to_num(risks, nan=train.y.mean())
     return -1000 * np.log(np.where(test.y, risks, 1 - risks).clip(1e-12)).mean(), seconds
@@ -123,12 +142,30 @@ def summary(rows: pd.DataFrame) -> pd.DataFrame:
     ).sort_values("excess")
 
 
+def beside_boosting(draws: int) -> pd.DataFrame:
+    """By size: each booster's mean log loss less adaptive's, in thousandths, and each method's median seconds."""
+    rows = []
+    for table in (table for tables in TABLES.values() for table in tables if table["item"] in LARGE):
+        split = Split.of(table)
+        for train in (train for size in BOOSTING_SIZES for train in split.samples(size, draws)):
+            scores = {name: scored(name, train, split.test) for name in ("adaptive", *BOOSTERS)}
+            print(table["item"], len(train), np.round(list(scores.values()), 2).tolist(), flush=True)
+            for name, (loss, seconds) in scores.items():
+                rows.append((len(train), name, loss - scores["adaptive"][0], seconds))
+    by_size = pd.DataFrame(rows, columns=["rows", "method", "loss", "seconds"]).groupby(["rows", "method"])
+    return by_size.agg({"loss": "mean", "seconds": "median"}).unstack().round(3)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sets", nargs="*", help=f"any of {', '.join(TABLES)}")
     parser.add_argument("--draws", type=int, default=6, help="samples of each size from each table")
     parser.add_argument("--methods", nargs="+", choices=list(METHODS), default=list(METHODS))
+    parser.add_argument("--boosting", action="store_true", help="needs catboost and interpret-core")
     given = parser.parse_args()
+    if given.boosting:
+        print(beside_boosting(given.draws).to_string())
+        return
     for name in given.sets or TABLES:
         print(f"\n{name}: {len(TABLES[name])} tables")
         print(summary(measured(TABLES[name], given.methods, given.draws)).to_string(), flush=True)
