@@ -131,6 +131,3 @@ class Approximation:
 
     def refit(self, thetas: Array, damping: float) -> None:
         self.quadratics = damping * self.quadratics + (1 - damping) * averaged_quadratics(self._problem, thetas)
-
-
-averaged_sites = averaged_quadratics  # TRANSITION
