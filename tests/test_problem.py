@@ -56,16 +56,11 @@ def test_a_sample_takes_in_a_rare_flag_and_weighs_it_down_again():
     assert sample.w @ sample.design.X[:, 0] == pytest.approx(X[:, 0].sum(), rel=0.15)
 
 
-def test_a_thinned_hessian_is_near_the_whole_one():
-    problem, theta = Problem.of(*simulate(64_000, 3)), np.array([-0.5, 1, 0, 0.3])
-    whole = problem.objective(theta, True).hessian
-    np.testing.assert_allclose(problem.thinned_hessian(theta, 8), whole, atol=0.05 * whole.max())
-
-
 @pytest.mark.parametrize(("curvature", "is_noise"), [(0.3, False), (0.9, True), (1.1, True), (3, False)])
 def test_one_direction_that_stands_out_is_not_taken_for_noise(curvature, is_noise):
     hessian = np.diag([*np.ones(40), curvature])
-    assert (pilot._denoised(Problem.of(*simulate(40_000, 40)), np.eye(41)[1], hessian) is not None) == is_noise
+    denoised = pilot._denoised(Problem.of(*simulate(40_000, 40)), np.eye(41)[1], hessian)
+    assert (denoised is not hessian) == is_noise
 
 
 def test_confirming_sees_through_a_hessian_that_is_far_too_stiff():

@@ -11,14 +11,12 @@ import numpy as np
 from logitlab.core import likelihood
 from logitlab.core.arrow import Arrow
 from logitlab.core.columns import Table, by_rows
-from logitlab.core.compiled import Array, frozen, or_absent
+from logitlab.core.compiled import Array, frozen
 from logitlab.core.design import Design
-from logitlab.core.kernels import passes
 from logitlab.core.layout import Layout
 from logitlab.core.objective import Objective, Point
 from logitlab.core.observations import UNWEIGHTED, Observations, Observed
 from logitlab.core.precision import Precision
-from logitlab.core.threads import over_rows
 from logitlab.errors import InputError
 
 MAX_TERMS = 5_000  # for a strategy that factors a terms x terms matrix, and for the dense columns of any
@@ -26,7 +24,6 @@ MAX_SPARSE_TERMS = 2_000_000
 _FULL_HESSIAN_TERMS = 150  # with no more, factoring the full matrix costs less than setting up an arrow
 _FULL_HESSIAN_PASSES = 2  # with more, it may cost as much as this many passes
 _MOST_SHIFTS = 200
-_STRETCHES = 64  # of a thinned Hessian: enough to see every part of sorted rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,19 +170,6 @@ class Problem(Observed):
     def leverages(self, theta: Array, root: Array) -> tuple[Array, Array]:
         """|root x|^2 for each row and, if root' root inverts the Hessian at theta, the gradient of Firth's penalty."""
         return self.design.leverages(*self.design.stored_covariance(root), theta, self.weights, self.offset)
-
-    def thinned_hessian(self, theta: Array, one_in: int) -> Array:
-        """An estimate from evenly spread stretches of the rows, read where they lie."""
-        matrix, y, weights, offset = self.design.matrix, self.y, or_absent(self.weights), or_absent(self.offset)
-        period = self.rows // _STRETCHES
-        length = period // one_in
-
-        def stretches(first: int, last: int) -> list[tuple[Array, Array]]:
-            starts = range(-(-first // period) * period, min(last, _STRETCHES * period), period)
-            return [passes.sums(matrix, at, at + length, theta, y, weights, offset, theta.size)[2:] for at in starts]
-
-        parts = [part for several in over_rows(stretches, self.rows, theta.size, most=2) for part in several]
-        return self.design.full_hessian(*(np.mean(each, axis=0) for each in zip(*parts))) * (self.rows / length)
 
     def intercept_shift(self, z: Array) -> float:
         """What to add to these rows' log-odds so that their mean risk is the observed rate."""
