@@ -18,9 +18,6 @@ os.environ.pop("MLFLOW_TRACKING_URI", None)
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
-REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
-needs_reference = pytest.mark.skipif(not REFERENCE.is_dir(), reason="the reference answers are not beside the checkout")
-
 
 def simulate(n, p, seed=0, intercept=-0.5):
     rng = np.random.default_rng(seed)

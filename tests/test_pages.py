@@ -14,9 +14,8 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import logitlab
-from logitlab.cli import terminal
 from logitlab.evaluation.stored import current
-from logitlab.report import pages, risks, study_figure, style
+from logitlab.report import pages, risks, study_figure, style, summary
 from logitlab.report.axis import Axis
 from logitlab.words.numbers import figure_text
 
@@ -111,13 +110,16 @@ def test_a_posterior_s_page_shows_its_prior_and_its_groups(cli, table):
     assert f"SD of {figure_text(result['groups']['ward']['sd'])}" in page.get_text()
 
 
-def test_a_classifier_with_no_coefficients_has_a_page(table, capsys):
+def test_a_classifier_with_no_coefficients_has_a_page(table):
     from sklearn.naive_bayes import GaussianNB
 
     result = logitlab.fit(table, "y ~ x0 + x1", GaussianNB(), folds=3, repeats=1).content
-    terminal.show_fit(result)
     headings = texts(soup(pages.fit_page(result)), "h2")
-    assert "Held-out performance" in headings and "Odds ratios" not in headings and "AUC" in capsys.readouterr().out
+    assert (
+        "Held-out performance" in headings
+        and "Odds ratios" not in headings
+        and "AUC" in summary.plain_text(summary.of_fit(result))
+    )
 
 
 def test_odds_ratios_against_a_class_and_against_the_rest_are_kept_apart(table):

@@ -24,17 +24,7 @@ else:
 
 
 class Record(msgspec.Struct):
-    def __getitem__(self, key: str) -> Any:  # TRANSITION
-        return getattr(self, dict(zip(self.__struct_encode_fields__, self.__struct_fields__))[key])
-
-    def keys(self) -> tuple[str, ...]:  # TRANSITION
-        return self.__struct_encode_fields__
-
-    def __contains__(self, key: str) -> bool:  # TRANSITION
-        return key in self.__struct_encode_fields__ and self[key] is not None
-
-    def get(self, key: str, default: Any = None) -> Any:  # TRANSITION
-        return self[key] if self.__contains__(key) else default
+    """What is stored, shown or tracked is one of these."""
 
 
 @cache

@@ -6,6 +6,7 @@ from inspect import signature
 from typing import Any, Literal, ParamSpec, get_args
 
 from logitlab.store.records import Record, Shared
+from logitlab.words.shell import as_words
 
 P = ParamSpec("P")
 
@@ -64,14 +65,6 @@ def as_text(findings: Iterable[Finding]) -> str:
     return " ".join(one.text for one in findings)
 
 
-def _typed(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{','.join(map(_typed, value))}]"
-    if value is None or isinstance(value, bool):
-        return {None: "null", True: "true", False: "false"}[value]
-    return str(value)
-
-
 def steps_text(steps: Steps) -> str:
     """As they are typed: "strategy=firth or strategy=map"."""
-    return " or ".join(" ".join(f"{key}={_typed(value)}" for key, value in step.items()) for step in steps)
+    return " or ".join(map(as_words, steps))
