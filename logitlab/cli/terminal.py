@@ -57,24 +57,6 @@ def show(blocks: summary.Blocks) -> None:
             out.print(block)
 
 
-def show_fit(result: Any) -> None:
-    show(summary.of_fit(result))
-
-
-def show_comparison(comparison: Any) -> None:
-    from types import SimpleNamespace  # TRANSITION
-
-    show(summary.of_comparison(SimpleNamespace(**comparison) if isinstance(comparison, dict) else comparison))
-
-
-def show_calibration(result: Any) -> None:
-    show(summary.of_calibration(result))
-
-
-def show_study(study: Any) -> None:
-    show(summary.of_study(study))
-
-
 @cache
 def announce_compilation() -> None:
     from numba.core import event

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cache
-from types import SimpleNamespace
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -48,7 +47,6 @@ def calibration_page(result: Any) -> str:
 
 def side_by_side_page(heading: str, groups: Sequence[Any], provenance: Any, left_out: Sequence[str] = ()) -> str:
     """A group has `results` on the same rows and split, and their `verdict` or None."""
-    groups = [SimpleNamespace(**group) if isinstance(group, dict) else group for group in groups]  # TRANSITION
     looks = style.looks(result.title for group in groups for result in group.results)
     return _render("comparison", heading=heading, groups=groups, looks=looks, provenance=provenance, left_out=left_out)
 
