@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 import logitlab
 from benchmarks.common import Race, logistic_data, run, timed
-from logitlab.core.priors.prior import COLUMN_SD, GROUP_SD, PREDICTOR_SD, WEAK_SD
+from logitlab.priors.prior import COLUMN_SD, GROUP_SD, PREDICTOR_SD, WEAK_SD
 from logitlab.strategies.bayesian import export
 
 PEER = Path(__file__).with_name("peers") / "posterior.py"

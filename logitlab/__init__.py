@@ -7,7 +7,7 @@ __version__ = "0.2.0"
 
 # Loaded on first use, so that `logitlab --help` imports nothing heavy.
 _HOMES = {
-    "Fit": "core.fit",
+    "Fit": "inference.fit",
     "InputError": "errors",
     "LogitClassifier": "estimator",
     "Problem": "core.problem",

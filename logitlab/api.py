@@ -16,8 +16,7 @@ from logitlab import tasks
 from logitlab.config.schema import TrackingSettings
 from logitlab.config.spec import Spec, from_keywords, under
 from logitlab.errors import InputError
-from logitlab.model.model import Model
-from logitlab.outcomes import Calibration, Comparison, Study
+from logitlab.outcomes import Calibration, Comparison, Model, Study
 from logitlab.store.records import as_dict
 
 

@@ -14,24 +14,21 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from logitlab.arrays import likelihood
+from logitlab.arrays.columns import as_array
+from logitlab.arrays.compiled import Array
+from logitlab.arrays.design import Design
 from logitlab.config.schema import DEFAULT_OPTIONS, Positive, PriorSettings, SharedSettings, StrategySettings, checked
 from logitlab.config.spec import Spec, from_keywords
-from logitlab.core import likelihood
-from logitlab.core.columns import as_array
-from logitlab.core.compiled import Array
-from logitlab.core.design import Design
-from logitlab.core.fit import Fit
-from logitlab.core.observations import Observations
-from logitlab.core.problem import Problem
-from logitlab.core.separation.diagnosis import diagnose
-from logitlab.core.softmax import make_problem
-from logitlab.core.solvers import coordinate
+from logitlab.core.problem import Observations, Problem, make_problem
 from logitlab.data.dataset import Column, Dataset
 from logitlab.data.encoding import Encoding, prepare
 from logitlab.errors import InputError
-from logitlab.methods.corrections import class_weighted
-from logitlab.methods.entry import Entry
-from logitlab.methods.lineup import entries_of
+from logitlab.inference.fit import Fit
+from logitlab.methods.entry import Entry, entries_of
+from logitlab.methods.learners import class_weighted
+from logitlab.separation.diagnosis import diagnose
+from logitlab.solvers import coordinate
 
 # Checks for NaN and infinity are left to the first pass over the data.
 _ACCEPTED = {"accept_sparse": ("csr", "csc"), "dtype": (np.float64, np.float32), "ensure_all_finite": False}

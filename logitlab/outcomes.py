@@ -1,20 +1,342 @@
-"""What a comparison, a calibration and a study give back. Each pickles, saves itself and shows its report."""
+"""What users hold: a model, a comparison, a calibration or a study. Each pickles, saves itself and shows its report."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from html import escape
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from logitlab import files
-from logitlab.folder import Folder
-from logitlab.model.analysis import forwarded
-from logitlab.store.records import as_dict, shareable
+from msgspec import structs
+
+from logitlab.arrays.compiled import Array
+from logitlab.config.schema import TableSettings
+from logitlab.errors import InputError
+from logitlab.inference.fit import Fit
+from logitlab.inference.intervals import TermTest
+from logitlab.model.analysis import Analysis, forwarded
+from logitlab.model.conclusions import conclusion, data_sentences, describe_data
+from logitlab.model.contrasts import contrast
+from logitlab.model.effects import MarginalEffect
+from logitlab.model.estimates import Coefficient
+from logitlab.model.paper import methods_paragraph
+from logitlab.model.saved import SavedModel, recalibrated
+from logitlab.model.scorer import Scorer
+from logitlab.store import files
+from logitlab.store.files import Folder, versions
+from logitlab.store.records import Record, as_dict, shareable
+from logitlab.tables.readers import open_table
+from logitlab.tables.sheet import Sheet
+from logitlab.words.findings import Finding
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from logitlab.model.model import Model
+    from logitlab.evaluation.calibration import CalibrationResult
+    from logitlab.evaluation.results import Result
+
+
+MOST_INFLUENCE_CELLS = 2_000_000
+_TABLE_HEADINGS = {
+    "class": "class",
+    "label": "term",
+    "where": "where",
+    "odds_ratio": "odds ratio",
+    "or_interval": "95% interval",
+    "p_value": "p",
+    "shrunk_odds_ratio": "shrunk, for risks",
+    "estimate": "estimate",
+    "interval": "its interval",
+    "note": "note",
+}
+
+
+def _frame(rows: Sequence[Record], kind: type[Record]) -> pd.DataFrame:
+    """Without the optional columns that no row has."""
+    import pandas as pd
+
+    cells = [as_dict(row) for row in rows]
+    columns = [
+        field.encode_name
+        for field in structs.fields(kind)
+        if field.default is not None or any(field.encode_name in row for row in cells)
+    ]
+    return pd.DataFrame(cells, columns=columns)
+
+
+def _indexed_like(data: Any, columns: dict[str, Any]) -> pd.DataFrame:
+    import pandas as pd
+
+    frame = pd.DataFrame(columns)
+    return frame.set_axis(data.index) if isinstance(data, pd.DataFrame) else frame
+
+
+class Model:
+    """Comes from `logitlab.fit` or `logitlab.load`. Intervals and diagnostics are computed when first read."""
+
+    FILES = ("result.json", "coefficients.csv", "model.json", "report.html")
+
+    scorer: Scorer = forwarded("_source.scorer")
+    status: str = forwarded("_source.status")
+    target: str = forwarded("_source.target")
+    classes: tuple[str, ...] = forwarded("_source.classes")  # with two, the event is the second
+    interval: str | None = forwarded("_source.interval")  # the method behind the coefficients' limits
+    log_likelihood: float = forwarded("analysis.log_likelihood")
+
+    def __init__(self, source: Analysis | SavedModel) -> None:
+        self._source = source
+        self.command: str | None = None  # the call that repeats the fit
+        self.changed: dict[str, Any] = {}  # its settings that are not defaults
+        self.record: Result | None = None  # where a validation was named
+
+    @classmethod
+    def load(cls, path: str | Path) -> Model:
+        return cls(SavedModel.read(Path(path).expanduser()))
+
+    @property
+    def has_rows(self) -> bool:
+        return isinstance(self._source, Analysis)
+
+    @property
+    def analysis(self) -> Analysis:
+        """The diagnostics that need the training rows."""
+        if not isinstance(self._source, Analysis):
+            raise InputError("This needs the training data, which a saved model does not hold. Fit the model again.")
+        return self._source
+
+    @property
+    def can_save(self) -> bool:
+        return not self.has_rows or self.analysis.fit is not None
+
+    @property
+    def saved(self) -> SavedModel:
+        """What model.json holds."""
+        if isinstance(self._source, SavedModel):
+            return self._source
+        if not self.can_save:
+            label = self._source.entry.label
+            raise InputError(f"{label} is not a logistic regression, so it cannot be saved or rewritten. Use pickle.")
+        return SavedModel.of(self._source, self.findings)
+
+    def save(self, path: str | Path) -> None:
+        self.saved.write(Path(path).expanduser())
+
+    def recalibrated(self, intercept: float, slope: float = 1.0, note: str = "") -> Model:
+        """A new model, whose log-odds are `intercept + slope *` this one's. `note` goes into its finding."""
+        return Model(recalibrated(self.saved, intercept, slope, note))
+
+    def updated(self, calibration: CalibrationResult) -> Model:
+        """Recalibrated by the line that a calibration on new rows has found."""
+        line = calibration.update
+        assert line is not None
+        return self.recalibrated(line.intercept, line.slope, f"That was fitted to {calibration.n_rows:,} new rows.")
+
+    @cached_property
+    def result(self) -> dict[str, Any] | None:
+        """What result.json would hold, where a validation was named."""
+        return as_dict(self.record)
+
+    @cached_property
+    def content(self) -> Result:
+        """What result.json would hold, without metrics if no validation was named."""
+        from logitlab.evaluation.results import unevaluated_result
+
+        if self.record is not None:
+            return self.record
+        result = unevaluated_result(self.analysis)
+        return structs.replace(result, command=self.command, changed=self.changed, versions=versions())
+
+    def html(self) -> str:
+        from logitlab.report.pages import fit_page
+
+        return fit_page(self.content)
+
+    def write_numbers(self, folder: Path) -> None:
+        analysis, coefficients = self.analysis, self.content.coefficients
+        files.write_json(folder / "result.json", self.content)
+        if analysis.fit is None:
+            return
+        files.write_csv(folder / "coefficients.csv", as_dict(coefficients))
+        self.save(folder / "model.json")
+        if analysis.fit.user_draws is not None:
+            from logitlab.strategies.bayesian import export
+
+            export.write(folder / "draws.nc", export.datasets(analysis.fit))
+        if analysis.data.n_rows * len(coefficients) <= MOST_INFLUENCE_CELLS and (table := analysis.influence_table()):
+            files.write_columns(folder / "influence.csv", table)
+
+    def write_page(self, folder: Path) -> None:
+        files.write_text(folder / "report.html", self.html())
+
+    @property
+    def event(self) -> str | None:
+        return self.classes[1] if len(self.classes) == 2 else None
+
+    @property
+    def separation(self) -> dict[str, Any]:
+        return as_dict(self._source.separation)
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Of the fit, its data and any validation, the most severe first."""
+        return (self.record or self._source).findings
+
+    @property
+    def headline(self) -> str:
+        return self.findings[0].text
+
+    @property
+    def finding(self) -> str:
+        return conclusion(self.findings)["finding"]
+
+    @property
+    def needs_attention(self) -> bool:
+        return self.findings[0].needs_attention
+
+    @property
+    def notes(self) -> list[str]:
+        """What was noticed in reading the data."""
+        return list(self._source.notes)
+
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        frame = _frame(self._source.coefficients, Coefficient)
+        return frame if "class" in frame else frame.set_axis(frame["term"].tolist())
+
+    @property
+    def groups(self) -> dict[str, dict[str, Any]]:
+        return as_dict(self._source.groups)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """Odds ratios as a paper would print them, in text."""
+        import pandas as pd
+
+        cells = [row | row["text"] for row in as_dict(self._source.table)]
+        shown = {heading: [row[key] or "" for row in cells] for key, heading in _TABLE_HEADINGS.items()}
+        return pd.DataFrame({heading: texts for heading, texts in shown.items() if any(texts)})
+
+    def contrast(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> pd.Series | pd.DataFrame:
+        """The second value of each pair against the first, as in `contrast(age=(27, 42), sex="f")`.
+
+        A single value holds its column there; other columns are held at their median or commonest level. With more
+        than two classes, the result has a row for each.
+        """
+        import pandas as pd
+
+        found = as_dict(contrast(self._source.estimates, {**(values or {}), **more}))
+        return pd.Series(found[None]) if None in found else pd.DataFrame.from_dict(found, orient="index")
+
+    @property
+    def term_tests(self) -> pd.DataFrame:
+        """Empty where no test would hold; `attrs["note"]` says why, or else which test it is."""
+        frame = _frame(self.analysis.term_tests, TermTest)
+        frame.attrs["note"] = self.analysis.term_tests_note
+        return frame.set_axis(frame["term"].tolist())
+
+    @property
+    def marginal_effects(self) -> pd.DataFrame:
+        return _frame(self.analysis.marginal_effects, MarginalEffect)
+
+    @property
+    def effect_curves(self) -> list[dict[str, Any]]:
+        return as_dict(self.analysis.effect_curves)
+
+    @property
+    def influence(self) -> pd.DataFrame:
+        """Leverage, Cook's distance and DFBETAS for each row; empty where the fit has none."""
+        import pandas as pd
+
+        return pd.DataFrame(self.analysis.influence_table())
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return as_dict(self.analysis.details)
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """Held-out figures. Empty unless the fit named a validation."""
+        return {} if self.record is None else self.record.metrics
+
+    @property
+    def calibration_verdict(self) -> str | None:
+        """Of the held-out risks, if the fit named a validation."""
+        return None if self.record is None else self.record.calibration_verdict
+
+    @property
+    def faults(self) -> list[str]:
+        return [] if self.record is None else list(self.record.faults)
+
+    @property
+    def methods(self) -> str:
+        return methods_paragraph(self.analysis, None) if self.record is None else self.record.methods
+
+    @property
+    def _posterior(self) -> Fit:
+        fit = self.analysis.fit
+        if fit is None or fit.user_draws is None:
+            raise InputError("This model has no posterior draws. Fit it with strategy=posterior or strategy=laplace.")
+        return fit
+
+    @cached_property
+    def inference_data(self) -> Any:
+        """For ArviZ. That of a loaded model holds only the draws of the coefficients."""
+        from logitlab.strategies.bayesian import export
+
+        predictor = self._source.point_scorer.predictor
+        if not self.has_rows and predictor.draws is not None and self.scorer.recalibration is None:
+            terms = self.scorer.encoding.terms
+            names = terms if self.event is not None else [f"{k}: {term}" for k in self.classes[1:] for term in terms]
+            return export.inference_data(export.of_coefficients(predictor.draws[None], list(names)))
+        return export.inference_data(export.datasets(self._posterior))
+
+    @cached_property
+    def pymc_model(self) -> Any:
+        fit = self._posterior
+        from logitlab.strategies.bayesian import graph
+
+        return graph.pymc_model(fit)
+
+    def _sheet(self, data: Any) -> Sheet:
+        return data if isinstance(data, Sheet) else open_table(data, self._source.point_scorer.inputs, TableSettings())
+
+    def log_odds(self, data: Any) -> Array:
+        """As (1, rows), or (classes, rows) with each class against the rest. NaN where a row cannot be scored."""
+        return self._source.point_scorer.log_odds(self._sheet(data))
+
+    def predict(self, data: Any) -> Any:
+        """Each row's risk, or NaN where `score` would say why not. With more classes, a column for each."""
+        columns = list(self._source.point_scorer.score(self._sheet(data), intervals=False).columns.values())
+        return columns[0] if len(columns) == 1 else _indexed_like(data, dict(zip(self.classes, columns)))
+
+    def score(self, data: Any) -> pd.DataFrame:
+        """Risks with their 95% limits, where the fit has any, and a note for each row."""
+        sheet = self._sheet(data)
+        scores = self.scorer.score(sheet)
+        notes = self.scorer.note_column(scores, len(sheet)).fill_null("").to_pandas()
+        return _indexed_like(data, scores.columns | {"note": notes})
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the objects of ArviZ and PyMC, which are made again when asked for."""
+        return {key: value for key, value in vars(self).items() if key not in ("inference_data", "pymc_model")}
+
+    def __repr__(self) -> str:
+        facts = [
+            f"status={self.status!r}",
+            f"classes={list(self.classes)}" if self.event is None else f"event={self.event!r}",
+        ]
+        if self.has_rows and self.analysis.data.rows_dropped:
+            facts.append(f"{self.analysis.data.rows_dropped} incomplete rows left out")
+        return "\n".join([f"<logitlab model: {', '.join(facts)}>", *self.notes])
+
+    def _repr_html_(self) -> str:
+        texts = [one.text for one in self.findings if one.severity != "detail"]
+        if self.has_rows:
+            texts[:0] = data_sentences(SimpleNamespace(**describe_data(self.analysis.data)))
+        paragraphs = "".join(f"<p>{escape(text)}</p>" for text in texts)
+        return paragraphs + (self.table.to_html(index=False, max_rows=200) if self.can_save else "")
 
 
 def _rows_frame(rows: Any) -> pd.DataFrame:

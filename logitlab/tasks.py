@@ -8,20 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
+from logitlab.arrays.work import keyed_rng
 from logitlab.config.spec import Spec
-from logitlab.core.seeds import keyed_rng
 from logitlab.data import sources
 from logitlab.data.dataset import Dataset
 from logitlab.errors import InputError
 from logitlab.evaluation.execution import Engine, Progress, silently
-from logitlab.methods.entry import Entry
-from logitlab.methods.lineup import entries_of, for_entry, needs, those_that_serve
-from logitlab.model.model import Model
-from logitlab.outcomes import Calibration, Comparison, Study
-from logitlab.provenance import versions
+from logitlab.methods.entry import Entry, entries_of, for_entry, needs, those_that_serve
+from logitlab.outcomes import Calibration, Comparison, Model, Study
+from logitlab.store.files import versions
 
 if TYPE_CHECKING:
-    from logitlab.evaluation.planning import PlanResult
+    from logitlab.metrics.sample_size import PlanResult
 
 
 def provenance(spec: Spec) -> dict[str, Any]:
@@ -39,7 +37,7 @@ def _tables(spec: Spec, entries: list[Entry]) -> tuple[Dataset, Dataset | None]:
     data = sources.load_dataset(settings, keyed_rng(spec.settings.seed, "data"), is_multiclass, wanted)
     if spec.eval.test is None:
         return data, None
-    from logitlab.data.tables import load_like
+    from logitlab.data.loading import load_like
 
     return data, load_like(spec.eval.test, data, spec.data, aside=wanted.aside)
 
@@ -115,9 +113,9 @@ def calibrate(spec: Spec) -> Calibration:
 
 
 def plan(spec: Spec) -> PlanResult:
-    from logitlab.evaluation import planning
+    from logitlab.metrics import sample_size
 
-    return planning.plan(spec.plan)
+    return sample_size.plan(spec.plan)
 
 
 def experiment(spec: Spec, folder: Path, progress: Progress = silently) -> Study:

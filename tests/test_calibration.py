@@ -12,7 +12,7 @@ from scipy.special import expit, logit
 import logitlab
 from logitlab.errors import InputError
 from logitlab.evaluation.stored import current
-from logitlab.metrics.pooled import pool
+from logitlab.metrics.ranked import pool
 from logitlab.metrics.sample_size import shortfall
 from logitlab.metrics.scores import further_figures
 from logitlab.store.records import as_json

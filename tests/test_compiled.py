@@ -13,7 +13,7 @@ import numpy as np
 from conftest import simulate
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from logitlab.core import compiled, threads
+from logitlab.arrays import compiled, work
 from logitlab.core.problem import Problem
 
 SOURCES = sorted((compiled._ROOT / "logitlab").rglob("*.py"))
@@ -53,9 +53,9 @@ def test_the_cache_key_sees_every_import_and_every_kernel():
 def test_threads_change_no_digit():
     problem, theta = Problem.of(*simulate(60_000, 12)), np.linspace(-1, 1, 13)
     shared = problem.objective(theta, True)
-    with threads.single_threaded():
+    with work.single_threaded():
         alone = problem.objective(theta, True)
-    assert threads.range_count(problem.rows, problem.design.work(pairs=True)) > 1
+    assert work.range_count(problem.rows, problem.design.work(pairs=True)) > 1
     for found, expected in zip(shared, alone):
         np.testing.assert_array_equal(found, expected)
 
@@ -66,8 +66,8 @@ def blas_threads():
 
 def test_blas_gets_its_threads_back_only_when_the_last_fit_ends():
     with threadpool_limits(2, "blas"):
-        with threads.serial_blas():
-            with threads.serial_blas():
+        with work.serial_blas():
+            with work.serial_blas():
                 assert blas_threads() == {1}
             assert blas_threads() == {1}
         assert blas_threads() == {2}
@@ -75,8 +75,8 @@ def test_blas_gets_its_threads_back_only_when_the_last_fit_ends():
 
 def test_a_thread_that_outlasts_the_first_fit_leaves_no_limit_behind():
     with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as other:
-        with threads.serial_blas():
-            late = other.submit(threads.serial_blas).result()
+        with work.serial_blas():
+            late = other.submit(work.serial_blas).result()
             other.submit(late.__enter__).result()
         other.submit(late.__exit__, None, None, None).result()
         assert blas_threads() == {2}

@@ -9,8 +9,8 @@ from scipy.special import expit, log_expit, logit, logsumexp
 
 import logitlab
 from benchmarks import real_tables
-from logitlab.core.columns import Columns, Indexed
-from logitlab.core.precision import Precision
+from logitlab.arrays.arrow import Precision
+from logitlab.arrays.columns import Columns, Indexed
 from logitlab.core.problem import Problem
 
 LEARNERS = ["map", "laplace", "adaptive"]

@@ -8,16 +8,14 @@ import pytest
 from scipy import sparse
 from scipy.special import expit
 
-from logitlab.core import arrow
-from logitlab.core.columns import Columns, Indexed, as_array
-from logitlab.core.design import Design
-from logitlab.core.factor import factorise
-from logitlab.core.precision import Precision
-from logitlab.core.predictor import Predictor
-from logitlab.core.problem import Problem
-from logitlab.core.softmax import make_problem
-from logitlab.core.solvers import pilot
+from logitlab.arrays import arrow
+from logitlab.arrays.arrow import Precision, factorise
+from logitlab.arrays.columns import Columns, Indexed, as_array
+from logitlab.arrays.design import Design
+from logitlab.core.problem import Problem, make_problem
 from logitlab.errors import InputError
+from logitlab.inference.fit import Predictor
+from logitlab.solvers import pilot
 
 KINDS = {
     "columns": lambda X: X,

@@ -13,12 +13,12 @@ from sklearn import metrics as sk
 import logitlab
 from benchmarks.verdict_check import rates
 from logitlab.config.schema import TableSettings
-from logitlab.data.splits import make_folds
-from logitlab.data.tables import load_table
+from logitlab.data.dataset import make_folds
+from logitlab.data.loading import load_table
 from logitlab.evaluation.trial import evaluate
 from logitlab.methods.entry import Entry
 from logitlab.metrics.assessment import Assessor
-from logitlab.metrics.pooled import pool
+from logitlab.metrics.ranked import pool
 from logitlab.metrics.resampling import Predictions
 from logitlab.metrics.scores import scores
 

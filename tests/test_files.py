@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 import logitlab
 from logitlab import InputError
 from logitlab.config.schema import TableSettings
-from logitlab.data.tables import load_table
+from logitlab.data.loading import load_table
 
 RNG = np.random.default_rng(1)
 CLEAN = pd.DataFrame(

@@ -13,15 +13,16 @@ from scipy.special import expit
 
 import logitlab
 from logitlab import InputError
+from logitlab.arrays.columns import Columns, Indexed
 from logitlab.config.schema import TableSettings
-from logitlab.core.columns import Columns, Indexed
-from logitlab.data import levels, splines
 from logitlab.data.encoding import Encoding, prepare
-from logitlab.data.frames import from_frame
-from logitlab.data.tables import load_table
-from logitlab.model.storage import rewritten
+from logitlab.data.loading import load_table
+from logitlab.formula import factors
+from logitlab.model.saved import rewritten
 from logitlab.store.migrations import encoding_from_1
 from logitlab.store.records import as_json
+from logitlab.tables import levels
+from logitlab.tables.readers import from_frame
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(
@@ -195,14 +196,14 @@ def test_a_group_has_every_level_and_none_for_a_new_one():
     ],
 )
 def test_knots_are_those_of_rms(x, count, knots):
-    np.testing.assert_allclose(splines.default_knots(x, count), knots)
+    np.testing.assert_allclose(factors.default_knots(x, count), knots)
 
 
 def test_a_restricted_spline_spans_the_natural_one_and_is_straight_outside():
     ours = design("rcs(b, [2, 4, 6, 8])").assign(one=1.0)
     natural = design("cr(b, knots=[4, 6], lower_bound=2, upper_bound=8)")
     assert np.linalg.lstsq(ours, natural)[1].max() < 1e-18
-    far = splines.restricted_basis(np.array([9.0, 10, 11]), np.array([2.0, 4, 6, 8]))
+    far = factors.restricted_basis(np.array([9.0, 10, 11]), np.array([2.0, 4, 6, 8]))
     np.testing.assert_allclose(np.diff(far, 2, axis=0), 0, atol=1e-12)
 
 

@@ -8,7 +8,7 @@ from scipy.special import expit
 from sklearn.naive_bayes import GaussianNB
 
 import logitlab
-from logitlab.core.inference.pooling import rubin
+from logitlab.inference.pooling import rubin
 
 
 def confounded(seed, n=400):

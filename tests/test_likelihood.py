@@ -7,12 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 
-from logitlab.core import likelihood
-from logitlab.core.compiled import frozen
-from logitlab.core.design import Design
-from logitlab.core.problem import Problem
-from logitlab.core.softmax import SoftmaxProblem, make_problem
-from logitlab.core.solvers import pilot
+from logitlab.arrays import likelihood
+from logitlab.arrays.compiled import frozen
+from logitlab.arrays.design import Design
+from logitlab.core.problem import Problem, SoftmaxProblem, make_problem
+from logitlab.solvers import pilot
 
 
 @given(st.floats(-700, 700), st.sampled_from([0, 1]))

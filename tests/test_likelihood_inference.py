@@ -12,10 +12,9 @@ from scipy import optimize, stats
 from scipy.special import expit
 
 import logitlab
-from logitlab.core.inference import intervals
-from logitlab.core.jeffreys import Jeffreys
-from logitlab.core.observations import Observations
-from logitlab.core.softmax import make_problem
+from logitlab.core.problem import Observations, make_problem
+from logitlab.inference import intervals
+from logitlab.inference.jeffreys import Jeffreys
 from logitlab.strategies import firth, mle
 
 FRAME = frame_of(*simulate(150, 2)).assign(k=list("abc") * 50, g=np.arange(150) // 15)

@@ -15,8 +15,8 @@ from scipy.special import expit
 
 import logitlab
 from logitlab.evaluation.stored import current
-from logitlab.report import pages, risks, study_figure, style, summary
-from logitlab.report.axis import Axis
+from logitlab.report import pages, printout, risks, study_figure, style
+from logitlab.report.panel import Axis
 from logitlab.words.numbers import figure_text
 
 
@@ -118,7 +118,7 @@ def test_a_classifier_with_no_coefficients_has_a_page(table):
     assert (
         "Held-out performance" in headings
         and "Odds ratios" not in headings
-        and "AUC" in summary.plain_text(summary.of_fit(result))
+        and "AUC" in printout.plain_text(printout.of_fit(result))
     )
 
 

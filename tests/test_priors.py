@@ -11,12 +11,12 @@ from scipy.special import expit, log_expit
 from sklearn.linear_model import LogisticRegression
 
 import logitlab
-from logitlab.core.priors import evidence
-from logitlab.core.priors.gibbs import Sampler
-from logitlab.core.priors.prior import Prior
-from logitlab.core.softmax import make_problem
-from logitlab.data import curves
+from logitlab.core.problem import make_problem
 from logitlab.errors import InputError
+from logitlab.formula import factors
+from logitlab.priors import evidence
+from logitlab.priors.gibbs import Sampler
+from logitlab.priors.prior import Prior
 
 LEARNERS = ["map", "adaptive"]
 
@@ -256,7 +256,7 @@ def test_a_curve_follows_the_data_and_is_flat_beyond_them(formula, strategy, str
     "x", [np.random.default_rng(0).lognormal(0, 3, 200), np.resize([1.0, 2, 3], 99), np.append(np.zeros(195), range(5))]
 )
 def test_bends_are_uncorrelated_with_the_line(x):
-    basis = curves.curve_basis(curves.learn_curve(x), x)
+    basis = factors.curve_basis(factors.learn_curve(x), x)
     assert basis[:, 0] == pytest.approx(x)
     assert basis.shape[1] > 1
     assert (x - x.mean()) / x.std() @ basis[:, 1:] == pytest.approx(0, abs=1e-6)

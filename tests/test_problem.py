@@ -7,14 +7,12 @@ import pytest
 from conftest import simulate
 from scipy.special import expit, log_softmax, logsumexp
 
-from logitlab.core.design import Design
+from logitlab.arrays.design import Design
 from logitlab.core.objective import Point
-from logitlab.core.observations import Observations
-from logitlab.core.predictor import Predictor
-from logitlab.core.problem import Problem
-from logitlab.core.softmax import make_problem
-from logitlab.core.solvers import newton, pilot
-from logitlab.core.solvers.descent import descend
+from logitlab.core.problem import Observations, Problem, make_problem
+from logitlab.inference.fit import Predictor
+from logitlab.solvers import newton, pilot
+from logitlab.solvers.newton import descend
 
 
 def test_every_column_follows_its_rows():

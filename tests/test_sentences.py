@@ -11,8 +11,8 @@ from scipy.special import expit
 
 import logitlab
 from logitlab import InputError
-from logitlab.core.separation import diagnosis as separation
-from logitlab.model.data_summary import data_sentences
+from logitlab.model.conclusions import data_sentences
+from logitlab.separation import diagnosis as separation
 from logitlab.store.records import as_dict, shareable
 from logitlab.words import of_fits
 

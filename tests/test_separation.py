@@ -9,10 +9,10 @@ from scipy.optimize import linprog
 from scipy.special import expit
 
 import logitlab
-from logitlab.core.columns import Columns, Indexed
-from logitlab.core.separation import overlap
-from logitlab.core.separation.diagnosis import diagnose
-from logitlab.core.softmax import make_problem
+from logitlab.arrays.columns import Columns, Indexed
+from logitlab.core.problem import make_problem
+from logitlab.separation import overlap
+from logitlab.separation.diagnosis import diagnose
 
 
 def by_programme(signed):
@@ -90,7 +90,7 @@ def test_a_fit_that_needs_no_signs_gets_those_that_are_cheap_and_no_wrong_one(mo
     rng = np.random.default_rng(0)
     X = rng.normal(size=(150, 20))
     problem = make_problem(X, X @ rng.normal(size=20) > 0)
-    monkeypatch.setattr("logitlab.core.separation.diagnosis._SIGN_WORK", 12 * 150 * 21**2)
+    monkeypatch.setattr("logitlab.separation.diagnosis._SIGN_WORK", 12 * 150 * 21**2)
     brief, whole = diagnose(problem).signs, diagnose(problem, needed=True).signs
     known = np.isfinite(brief)
     assert 0 < known.sum() < np.isfinite(whole).sum()

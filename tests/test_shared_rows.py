@@ -7,7 +7,7 @@ import pytest
 from logitlab import InputError
 from logitlab.config.schema import TableSettings
 from logitlab.data.encoding import prepare
-from logitlab.data.tables import load_like, load_table
+from logitlab.data.loading import load_like, load_table
 
 TABLE = pd.DataFrame(
     {

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from logitlab.core.objective import Point, penalised
 from logitlab.core.problem import Problem
-from logitlab.core.solvers import coordinate, newton, pilot
+from logitlab.solvers import coordinate, newton, pilot
 
 pytestmark = pytest.mark.filterwarnings("error")
 

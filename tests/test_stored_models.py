@@ -15,7 +15,7 @@ from sklearn.ensemble import RandomForestClassifier
 import logitlab
 from logitlab import InputError
 from logitlab.evaluation.stored import current
-from logitlab.model.data_summary import data_sentences
+from logitlab.model.conclusions import data_sentences
 from logitlab.report import pages
 
 STORED = Path(__file__).with_name("stored")

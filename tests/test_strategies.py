@@ -15,8 +15,8 @@ import logitlab
 from logitlab import LogitClassifier
 from logitlab.config.lookup import options
 from logitlab.core.problem import Problem
-from logitlab.methods.corrections import rebalanced
 from logitlab.methods.entry import Entry
+from logitlab.methods.learners import rebalanced
 
 FOUR = pd.DataFrame({"x": [-2, -1, 1, 2], "y": [0, 0, 1, 1]})
 

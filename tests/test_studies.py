@@ -15,7 +15,7 @@ from test_tracking import runs_in
 import logitlab
 from logitlab.config.lookup import options
 from logitlab.config.schema import BuiltInSettings
-from logitlab.core.observations import Observations
+from logitlab.core.problem import Observations
 from logitlab.data.dataset import Column, Dataset
 from logitlab.study.replicate import FromTable, frontier, inflation, marginal_slope
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import logitlab
 from logitlab import InputError
 from logitlab.config.schema import BuiltInSettings
-from logitlab.data import synthetic
+from logitlab.data import sources
 from logitlab.data.encoding import prepare
 from logitlab.methods.entry import Entry
 
@@ -256,12 +256,12 @@ def test_a_long_file_is_scored_block_by_block(cli):
     ],
 )
 def test_synthetic_sets_are_what_they_say(name, kind):
-    data = synthetic.sampler(BuiltInSettings.named(name, {}))(np.random.default_rng(5))
+    data = sources.sampler(BuiltInSettings.named(name, {}))(np.random.default_rng(5))
     assert Entry.of("map").learner.fit(prepare(data)[1], (0,)).diagnosis.kind == kind
 
 
 def test_imbalanced_hits_its_prevalence_and_its_truth():
-    data = synthetic.sampler(BuiltInSettings.named("imbalanced", {"n": 200_000, "p": 3, "prevalence": 0.02}))(
+    data = sources.sampler(BuiltInSettings.named("imbalanced", {"n": 200_000, "p": 3, "prevalence": 0.02}))(
         np.random.default_rng(0)
     )
     model = logitlab.LogitClassifier("mle").fit(data.values, data.y)

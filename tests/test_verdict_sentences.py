@@ -14,7 +14,7 @@ import logitlab
 from logitlab.evaluation.results import Result
 from logitlab.evaluation.verdict import verdict
 from logitlab.store.records import as_json, from_json
-from logitlab.words import of_validation, of_verdicts
+from logitlab.words import of_validation
 
 
 def check_each(findings, checks):
@@ -94,18 +94,18 @@ class Said:
         auc, best = self.figure(title), self.figure(self.best)
         near_zero = self.figure(title, "events_near_zero").value
         claims = [
-            (ratio.upper < 1, lambda: of_verdicts.over_predicts(ratio.value)),
-            (ratio.lower > 1, lambda: of_verdicts.under_predicts(ratio.value)),
-            (slope.upper < 1, of_verdicts.too_extreme),
-            (slope.lower > 1, of_verdicts.too_timid),
-            (auc.upper < 0.5, of_verdicts.ranks_backwards),
-            (near_zero >= 1, lambda: of_verdicts.events_near_zero(near_zero)),
-            (auc.upper < best.value, lambda: of_verdicts.ranks_worse(auc.value, best.value)),
-            (result.status in ("no_finite_mle", "failed"), lambda: of_verdicts.troubled(result.status, 1, 1, None)),
+            (ratio.upper < 1, lambda: of_validation.over_predicts(ratio.value)),
+            (ratio.lower > 1, lambda: of_validation.under_predicts(ratio.value)),
+            (slope.upper < 1, of_validation.too_extreme),
+            (slope.lower > 1, of_validation.too_timid),
+            (auc.upper < 0.5, of_validation.ranks_backwards),
+            (near_zero >= 1, lambda: of_validation.events_near_zero(near_zero)),
+            (auc.upper < best.value, lambda: of_validation.ranks_worse(auc.value, best.value)),
+            (result.status in ("no_finite_mle", "failed"), lambda: of_validation.troubled(result.status, 1, 1, None)),
         ]
         flaws = {word().text for holds, word in claims if holds}
         for status, count in (("no_finite_mle", about.n_no_finite_mle), ("failed", about.n_failed)):
-            flaws |= {of_verdicts.troubled(status, count, about.n_fits, about.kind).text} if count else set()
+            flaws |= {of_validation.troubled(status, count, about.n_fits, about.kind).text} if count else set()
         return flaws
 
     def flawed(self, standing, entries):
@@ -250,5 +250,5 @@ def test_every_finding_of_a_calibration_is_true_of_its_numbers():
     ],
 )
 def test_observed_over_expected_is_worded_as_the_error_in_the_risks(ratio, level, flaw):
-    word = of_verdicts.over_predicts if ratio < 1 else of_verdicts.under_predicts
+    word = of_validation.over_predicts if ratio < 1 else of_validation.under_predicts
     assert (of_validation.level_text(ratio), word(ratio).text) == (level, flaw)

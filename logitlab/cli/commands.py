@@ -1,35 +1,88 @@
 """Each task as a command: it writes its numbers, prints them, draws its page, and is tracked, in that order."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from msgspec import structs
 
-from logitlab import files, tasks
+from logitlab import tasks
 from logitlab.cli import terminal
-from logitlab.cli.job import Job
+from logitlab.cli.main import stop_if_interrupted
+from logitlab.config.spec import Spec
 from logitlab.errors import InputError
-from logitlab.model.model import Model
-from logitlab.outcomes import Calibration, Comparison, Study
-from logitlab.report import summary
+from logitlab.outcomes import Calibration, Comparison, Model, Study
+from logitlab.report import printout
+from logitlab.store import files
+from logitlab.store.files import Folder
+from logitlab.tracking.client import Tracker, TrackingError, local_store, redacted
+
+
+@dataclass(frozen=True)
+class Job:
+    spec: Spec
+    folder: Path
+    tracker: Tracker | None
+
+    @property
+    def out(self) -> Folder:
+        inputs = [self.spec.changes.get(key) for key in ("data.path", "eval.test")]
+        model = self.spec.settings.model
+        if model:
+            inputs += [model, Path(model, "model.json")]
+        return Folder(self.folder, inputs, holds_study=self.spec.task == "experiment" or bool(self.spec.settings.study))
+
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        """Yield a folder for this run's files, which take their place when the block ends."""
+        out = self.out
+        with out.replacing() as staging:
+            yield staging
+            stop_if_interrupted()
+        names = dict.fromkeys(path.relative_to(out.path).parts[0] for path in out.written)
+        terminal.say("", f"Files in {self.folder}: {', '.join(names)}")
+
+    def publish(self, outcome: Any, summarise: Callable[[Any], Any]) -> None:
+        """Save and print a model or another outcome, whatever becomes of tracking. It is tracked only after that."""
+
+        def write() -> None:
+            with self.writing() as folder:
+                outcome.write_numbers(folder)
+                terminal.show(summarise(outcome.content))
+                outcome.write_page(folder)
+
+        if self.tracker is None:
+            write()
+            return
+        store = local_store(self.tracker.uri) or redacted(self.tracker.uri)
+        try:
+            run = self.tracker.track(outcome, params=self.spec.params, meanwhile=write)
+        except TrackingError as error:
+            message = f"Tracking in {store} failed: {error}."
+            terminal.say(f"{message} The results are safe in {self.folder}.", look="yellow", console=terminal.err)
+        else:
+            terminal.say(f"Tracked in {store} as '{run.name}' (run {run.id}).", *run.notes)
 
 
 def fit(job: Job) -> None:
     job.out.check(Model.FILES)
     with terminal.working("Fitting"):
         model = tasks.fit(job.spec, terminal.progress, evaluated=True)
-    job.publish(model, summary.of_fit)
+    job.publish(model, printout.of_fit)
 
 
 def compare(job: Job) -> None:
     job.out.check(Comparison.FILES)
-    job.publish(tasks.compare(job.spec, terminal.progress), summary.of_comparison)
+    job.publish(tasks.compare(job.spec, terminal.progress), printout.of_comparison)
 
 
 def calibrate(job: Job) -> None:
     job.out.check(Calibration.FILES)
     with terminal.working("Assessing"):
         calibration = tasks.calibrate(job.spec)
-    job.publish(calibration, summary.of_calibration)
+    job.publish(calibration, printout.of_calibration)
 
 
 def plan(job: Job) -> None:
@@ -44,8 +97,8 @@ def predict(job: Job) -> None:
     data = job.spec.data
     if job.spec.settings.model is None or data.name != "file" or data.path is None:
         raise InputError("task=predict needs model=PATH/model.json and data.path=FILE.")
-    from logitlab.data.readers import read_blocks
-    from logitlab.model.predictions import write_predictions
+    from logitlab.model.in_use import write_predictions
+    from logitlab.tables.readers import read_blocks
 
     job.out.check(["predictions.csv"])
     model = tasks.saved_model(job.spec)
@@ -69,13 +122,13 @@ def experiment(job: Job) -> None:
     study = tasks.experiment(job.spec, job.folder, terminal.progress)
     if study.content.resumed:
         terminal.say(f"Resumed: {study.content.resumed:,} replicates were already on disk.", console=terminal.err)
-    job.publish(study, summary.of_study)
+    job.publish(study, printout.of_study)
 
 
 def rebuild(job: Job) -> None:
     from logitlab.study.running import rebuild_study
 
-    job.publish(Study(rebuild_study(Path(str(job.spec.settings.study)).expanduser())), summary.of_study)
+    job.publish(Study(rebuild_study(Path(str(job.spec.settings.study)).expanduser())), printout.of_study)
 
 
 def report(job: Job) -> None:

@@ -30,14 +30,12 @@ from omegaconf.errors import OmegaConfBaseException
 
 from logitlab.cli import arguments
 from logitlab.cli.arguments import Arguments
-from logitlab.cli.console import stop_if_interrupted
+from logitlab.cli.main import stop_if_interrupted
 from logitlab.config.lookup import search_in, shipped
 from logitlab.config.schema import DEFAULT_OPTIONS, TableSettings, TrackingSettings, every_setting
 from logitlab.config.spec import Changes, Spec, command_line, under
 from logitlab.errors import InputError, suggestion
-from logitlab.files import write_csv, write_text
-from logitlab.folder import Folder
-from logitlab.provenance import versions
+from logitlab.store.files import Folder, versions, write_csv, write_text
 from logitlab.tracking.client import Tracker, redacted
 
 _UNTRACKED = ("predict", "plan", "rebuild")
@@ -113,7 +111,7 @@ def _run_task(spec: Spec, folder: Path) -> None:
     task = "rebuild" if spec.settings.study else spec.task
     tracker = None if task in _UNTRACKED else _tracker(spec.tracking)
     from logitlab.cli import commands, terminal
-    from logitlab.cli.job import Job
+    from logitlab.cli.commands import Job
 
     if task not in ("ui", "plan"):
         terminal.announce_compilation()
@@ -138,7 +136,7 @@ def _run_alone(config: Changes, typed: Arguments) -> None:
 def _run_once(spec: Spec, folder: Path, scratch: Path) -> bool:
     """False if another job of the sweep has the same settings, once those that it does not use are left out."""
     from logitlab.cli import terminal
-    from logitlab.methods.lineup import as_used
+    from logitlab.methods.entry import as_used
 
     if spec.task in ("fit", "compare"):
         spec = as_used(spec)

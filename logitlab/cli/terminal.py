@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from logitlab.errors import printable
-from logitlab.report import summary
+from logitlab.report import printout
 
 _LOG_EVERY = 15  # seconds between progress lines, where there is no terminal to redraw
 
@@ -45,10 +45,10 @@ def progress(items: Iterable[Any], description: str, total: int) -> Iterator[Any
             say(f"{description}: {done / total:.0%}, about {left} left", console=err)
 
 
-def show(blocks: summary.Blocks) -> None:
+def show(blocks: printout.Blocks) -> None:
     """Where there is no terminal, tables are as wide as they need."""
     if not out.is_terminal:
-        say(summary.plain_text(blocks).removesuffix("\n"))
+        say(printout.plain_text(blocks).removesuffix("\n"))
         return
     for block in blocks:
         if isinstance(block, Text):

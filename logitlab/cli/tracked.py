@@ -15,11 +15,11 @@ from urllib.parse import quote
 
 from msgspec.structs import replace
 
-from logitlab import files
 from logitlab.cli import terminal
-from logitlab.cli.job import Job
+from logitlab.cli.commands import Job
 from logitlab.config.spec import Changes
 from logitlab.errors import InputError
+from logitlab.store import files
 from logitlab.store.migrations import RESULT
 from logitlab.store.records import as_json
 from logitlab.tracking.client import Tracker, TrackingError, local_store, mlflow_environment, redacted
@@ -86,7 +86,7 @@ def run_sets(linked: Iterable[Linked]) -> list[RunSet]:
 
 
 def _side_by_side(linked: Iterable[Linked], folder: Path, provenance: Changes, left_out: Sequence[str]) -> Path:
-    from logitlab.report import pages, summary
+    from logitlab.report import pages, printout
 
     sets = run_sets(linked)
     path = folder / "report.html"
@@ -94,7 +94,7 @@ def _side_by_side(linked: Iterable[Linked], folder: Path, provenance: Changes, l
     for one in sets:
         if one.verdict:
             terminal.say("", one.label)
-            terminal.show(summary.of_comparison(one))
+            terminal.show(printout.of_comparison(one))
     return path
 
 

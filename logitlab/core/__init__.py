@@ -1,1 +1,1 @@
-"""The likelihood, and the solvers and diagnostics built on it. Arrays in, arrays out."""
+"""A problem: the checked rows that a strategy sees, and the objective that it minimises."""

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from logitlab.core.compiled import Array
-from logitlab.core.precision import Precision
+from logitlab.arrays.arrow import Precision
+from logitlab.arrays.compiled import Array
 
 Hessian = Any  # a matrix, or an `arrow.Arrow`
 

@@ -1,23 +1,110 @@
-"""Checked arrays: all that a strategy sees of the data."""
+"""The one description of the rows, and the checked arrays that are all that a strategy sees of the data."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
-from logitlab.core import likelihood
-from logitlab.core.arrow import Arrow
-from logitlab.core.columns import Table, by_rows
-from logitlab.core.compiled import Array, frozen
-from logitlab.core.design import Design
+from logitlab.arrays import likelihood
+from logitlab.arrays.arrow import Arrow, Precision
+from logitlab.arrays.columns import Table, by_rows
+from logitlab.arrays.compiled import Array, frozen, or_absent
+from logitlab.arrays.design import Design
 from logitlab.core.layout import Layout
 from logitlab.core.objective import Objective, Point
-from logitlab.core.observations import UNWEIGHTED, Observations, Observed
-from logitlab.core.precision import Precision
 from logitlab.errors import InputError
+
+# counts: a row of weight 3 is three observations. sampling: a row is one observation that stands for others, so its
+# weight has no scale and intervals are design-based. importance: multipliers of the loss, taken at face value.
+WeightKind = Literal["counts", "sampling", "importance"]
+
+
+def rows_of(values: Array | None, rows: Array | None) -> Array | None:
+    if values is None or rows is None:
+        return values
+    return frozen(values[rows], values.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    weights: Array | None = None  # None means one for each row
+    weights_are: WeightKind = "counts"
+    offset: Array | None = None
+    groups: Array | None = None  # codes of clusters, whose rows stay together in any split
+    counts: Array | None = None  # the observations in each row; None means one
+
+    @classmethod
+    def of(
+        cls,
+        weights: Array | None = None,
+        weights_are: WeightKind | None = None,
+        offset: Array | None = None,
+        groups: Array | None = None,
+    ) -> Observations:
+        """Unless their kind is given, whole weights are counts, as in scikit-learn, and others are sampling weights."""
+        if offset is not None:
+            offset = frozen(offset)
+        if weights is None:
+            return cls(offset=offset, groups=groups)
+        weights = frozen(weights)
+        if weights_are is None:
+            weights_are = "sampling" if (weights % 1).any() else "counts"
+        return cls(weights, weights_are, offset, groups, weights if weights_are == "counts" else None)
+
+    @property
+    def has_sampling_weights(self) -> bool:
+        return self.weights_are == "sampling"
+
+    def take(self, rows: Array | None) -> Observations:
+        weights, offset, groups, counts = (
+            rows_of(values, rows) for values in (self.weights, self.offset, self.groups, self.counts)
+        )
+        return Observations(weights, self.weights_are, offset, groups, counts)
+
+    def reweighted(self, weights: Array) -> Observations:
+        """The same observations, with other multipliers of their loss."""
+        kind: WeightKind = "sampling" if self.has_sampling_weights else "importance"
+        return replace(self, weights=frozen(weights), weights_are=kind)
+
+    def scaled(self, share: Array) -> Observations:
+        """Each row with this multiple of its observations."""
+        weights = share if self.weights is None else self.weights * share
+        if self.weights_are == "counts":
+            weights = weights.round()
+        return Observations.of(weights, self.weights_are, self.offset, self.groups)
+
+    def on_own_scale(self) -> Observations:
+        """Sampling weights have no scale, so they are made to sum to their effective sample size (Kish 1965)."""
+        if self.weights is None or not self.has_sampling_weights:
+            return self
+        return self.reweighted(self.weights * (self.weights.sum() / (self.weights @ self.weights)))
+
+
+UNWEIGHTED = Observations()
+
+
+class Observed:
+    """Rows with an outcome: what a data set and a problem share."""
+
+    y: Array
+    observations: Observations
+
+    @property
+    def weights(self) -> Array | None:
+        return self.observations.weights
+
+    @property
+    def offset(self) -> Array | None:
+        return self.observations.offset
+
+    @property
+    def w(self) -> Array:
+        """The weights, or a one for each row."""
+        return np.ones(len(self.y)) if self.weights is None else self.weights
+
 
 MAX_TERMS = 5_000  # for a strategy that factors a terms x terms matrix, and for the dense columns of any
 MAX_SPARSE_TERMS = 2_000_000
@@ -185,3 +272,50 @@ class Problem(Observed):
             if min(abs(step), high - low) < 1e-8:
                 break
         return float(shift)
+
+
+def with_reference(scores: Array) -> Array:
+    """Prepend the reference class's score of zero."""
+    return np.concatenate([np.zeros_like(scores[:1]), scores])
+
+
+@dataclass(frozen=True, eq=False)
+class SoftmaxProblem(Problem):
+    """`y` holds class codes from 0."""
+
+    @cached_property
+    def class_totals(self) -> Array:
+        return np.bincount(self.y.astype(np.intp), self.weights, self.classes).astype(np.float64)
+
+    def log_probabilities(self, theta: Array) -> Array:
+        """As (classes, rows)."""
+        scores = [self.design.times(block) for block in theta.reshape(self.classes - 1, -1)]
+        return likelihood.log_softmax(with_reference(np.array(scores)))
+
+    def point(self, theta: Array, with_hessian: bool) -> Point:
+        design, others = self.design, self.classes - 1
+        logs = self.log_probabilities(theta)
+        value, scores = likelihood.class_scores(logs, self.y, or_absent(self.weights))
+        gradient = np.concatenate([design.transposed(score) for score in scores[1:]])
+        if not with_hessian:
+            return Point(value, gradient, np.empty((0, 0)))
+        hessian = np.empty((others, design.terms, others, design.terms))
+        for j in range(others):
+            for k in range(j + 1):
+                block = design.gram(self.w * np.abs(likelihood.class_curvature(logs, j + 1, k + 1)))
+                hessian[j, :, k] = hessian[k, :, j] = block if j == k else -block
+        return Point(value, gradient, hessian.reshape(theta.size, theta.size))
+
+    def against_rest(self, code: int) -> Problem:
+        return Problem(self.design, frozen(self.y == code), replace(self.observations, offset=None), 2, self.layout)
+
+
+def make_problem(
+    X: Table,
+    y: Array,
+    classes: int = 2,
+    observations: Observations = UNWEIGHTED,
+    layout: Layout | None = None,
+) -> Problem:
+    kind = Problem if classes == 2 else SoftmaxProblem
+    return kind.checked(X, y, classes, observations, layout)

@@ -1,1 +1,1 @@
-"""Data sets, the files they come from, their encoding and their splits."""
+"""Data sets: loaded from a table or drawn, encoded, and split."""

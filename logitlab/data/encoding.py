@@ -11,19 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from logitlab.core.columns import Columns, Indexed, Table
-from logitlab.core.compiled import Array
+from logitlab.arrays.columns import Columns, Indexed, Table
+from logitlab.arrays.compiled import Array
+from logitlab.arrays.work import shared
 from logitlab.core.layout import Block, Layout
-from logitlab.core.observations import Observations
-from logitlab.core.problem import MAX_SPARSE_TERMS, Problem
-from logitlab.core.shared import shared
+from logitlab.core.problem import MAX_SPARSE_TERMS, Observations, Problem
 from logitlab.data.dataset import Dataset
-from logitlab.data.expressions import GROUP, Term, alias, argument_of, columns_in, function_of, label, tree, usage
-from logitlab.data.factors import Evaluator
-from logitlab.data.terms import Expansion, are_flags, most_columns, side_by_side
 from logitlab.errors import InputError
+from logitlab.formula.expressions import GROUP, Term, alias, argument_of, columns_in, function_of, label, tree, usage
+from logitlab.formula.factors import Evaluator
+from logitlab.formula.terms import Expansion, are_flags, most_columns, side_by_side
 from logitlab.store.records import Record, from_json
-from logitlab.tables.columns import Column, Spelling, check_size
+from logitlab.tables.sheet import Column, Spelling, check_size
 
 NEW_GROUP = -1.0
 MOST_SMOOTHS = 200  # each curve takes several terms, so that more are slow to fit and then pass the limit on terms
@@ -51,7 +50,7 @@ def _terms(columns: tuple[Column, ...], formula: str | None, smooth: bool = Fals
     if formula is None:
         terms: tuple[Term, ...] = tuple((alias(j),) for j in range(len(columns)))
     else:
-        from logitlab.data.formula import stored_terms
+        from logitlab.formula.parsing import stored_terms
 
         terms = stored_terms(formula, tuple(column.name for column in columns))
     if not smooth:

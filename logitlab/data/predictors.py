@@ -9,18 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from logitlab.arrays.compiled import Array
+from logitlab.arrays.work import shared
 from logitlab.config.schema import TableSettings
-from logitlab.core.compiled import Array
-from logitlab.core.shared import shared
-from logitlab.data import cells, levels, suspects
-from logitlab.data.cells import Numbers
-from logitlab.data.expressions import usage, used_columns, with_numbers
-from logitlab.data.faults import Fault, Faults, as_category, as_missing, leaving_out
-from logitlab.data.levels import Levels
-from logitlab.data.remarks import notes_on_categories, notes_on_codes, notes_on_numbers
-from logitlab.data.sheet import Sheet
 from logitlab.errors import InputError
-from logitlab.tables.columns import TRUTH, Spelling
+from logitlab.formula.expressions import usage, used_columns, with_numbers
+from logitlab.tables import cells, levels, suspects
+from logitlab.tables.cells import Numbers
+from logitlab.tables.levels import Levels
+from logitlab.tables.sheet import TRUTH, Fault, Faults, Sheet, Spelling, as_category, as_missing, leaving_out
+from logitlab.tables.suspects import notes_on_categories, notes_on_codes, notes_on_numbers
 from logitlab.words import of_rows
 from logitlab.words.findings import Finding
 
@@ -69,7 +67,7 @@ class Reader:
             uses = [Use(j) for j in self._spare(taken)]
             self._read_all(uses, named=())
             return Choice(uses)
-        from logitlab.data.formula import Typed, written
+        from logitlab.formula.parsing import Typed, written
 
         typed, names = Typed(right, self.sheet.names), self.sheet.names
         terms = typed.terms(self._spare(taken) if typed.has_dot else [])

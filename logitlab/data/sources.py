@@ -1,15 +1,191 @@
-"""The data set that the `data` setting names: a table, a user's function that gives one, or a built-in set."""
+"""The data set that the `data` setting names: a table, or a built-in set, which is mostly seeded with a known truth."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from statistics import NormalDist
+from string import ascii_lowercase
 from typing import NamedTuple
 
 import numpy as np
 
-from logitlab.config.schema import DataSettings, TableSettings
-from logitlab.data.dataset import Dataset
+from logitlab.arrays import likelihood
+from logitlab.arrays.compiled import Array, frozen
+from logitlab.arrays.design import Design
+from logitlab.config.schema import BuiltInSettings, DataSettings, TableSettings
+from logitlab.core.problem import Observations, Problem, with_reference
+from logitlab.data.dataset import Dataset, Truth
 from logitlab.errors import InputError
-from logitlab.tables.columns import Column
+from logitlab.tables.sheet import Column, check_size
+
+Rng = np.random.Generator
+_NODES = np.linspace(-8, 8, 801)
+
+
+def intercept_for(prevalence: float, signal: float) -> float:
+    """The intercept that gives this event rate when x'b is normal with SD `signal`."""
+    density = Observations.of(np.exp(-0.5 * _NODES**2), "importance")
+    nodes = Problem(Design.unscaled(_NODES[:, None]), np.full(len(_NODES), prevalence), density)
+    return nodes.intercept_shift(signal * _NODES)
+
+
+def _normals(rows: int, p: int, rng: Rng, correlation: float = 0.0) -> Array:
+    X = rng.standard_normal((p, rows))
+    if correlation:
+        X *= np.sqrt(1 - correlation)
+        X += np.sqrt(correlation) * rng.standard_normal(rows)
+    return X.T
+
+
+def _slopes(p: int, active: int, signal: float, correlation: float) -> Array:
+    """Falling in size, every third one negative, and scaled so that x'b has SD `signal`."""
+    order = np.arange(1, p + 1)
+    slopes = np.where(order <= active, np.where(order % 3, 1, -1) / np.sqrt(order), 0.0)
+    return slopes * signal / np.sqrt((1 - correlation) * slopes @ slopes + correlation * slopes.sum() ** 2)
+
+
+def _risks(X: Array, beta: Array, extra: Array | None = None) -> Array:
+    return likelihood.risk(Design.unscaled(X).times(beta, extra))[None]
+
+
+def logistic(settings: BuiltInSettings) -> Truth:
+    p, correlation = settings.p, settings.correlation
+    slopes = _slopes(p, settings.active or p, settings.signal, correlation)
+    beta = np.append(intercept_for(settings.prevalence, settings.signal), slopes)
+
+    def draw(rows: int, rng: Rng) -> tuple[Array, Array]:
+        X = _normals(rows, p, rng, correlation)
+        return X, _risks(X, beta)
+
+    return Truth(beta[None], draw)
+
+
+def separable(settings: BuiltInSettings) -> Truth:
+    p, margin = settings.p, settings.margin
+    normal = _slopes(p, p, 1, 0)
+    cut = NormalDist().inv_cdf(1 - settings.prevalence)
+
+    def draw(rows: int, rng: Rng) -> tuple[Array, Array]:
+        X = _normals(rows, p, rng)
+        event = X @ normal > cut
+        X += np.outer(np.where(event, margin, -margin), normal)
+        return X, event.astype(np.float64)[None]
+
+    return Truth(None, draw)
+
+
+def quasi_separable(settings: BuiltInSettings) -> Truth:
+    """The last column is a flag, and every flagged row is an event."""
+    p, prevalence = settings.p, settings.prevalence
+    share = prevalence * settings.flagged
+    signal = settings.signal if p > 1 else 0.0
+    slopes = _slopes(p - 1, p, signal, 0) if p > 1 else np.empty(0)
+    beta = np.array([intercept_for((prevalence - share) / (1 - share), signal), *slopes, 0.0])
+
+    def draw(rows: int, rng: Rng) -> tuple[Array, Array]:
+        X = _normals(rows, p, rng)
+        X[:, -1] = rng.permutation(rows) < max(1, round(share * rows))
+        return X, np.maximum(_risks(X, beta), X[:, -1])
+
+    return Truth(np.append(beta[:-1], np.inf)[None], draw)
+
+
+def equal_slopes(settings: BuiltInSettings) -> Truth:
+    """Independent columns with one slope, and a further predictor, of slope `omitted`, that the data may lack."""
+    p, omitted, observed = settings.p, settings.omitted, settings.observe_omitted
+    beta = np.array([settings.intercept, *[settings.coefficient] * p])
+
+    def draw(rows: int, rng: Rng) -> tuple[Array, Array]:
+        X = _normals(rows, p + (observed or omitted != 0), rng)
+        risks = _risks(X[:, :p], beta, frozen(omitted * X[:, -1]) if omitted else None)
+        return X[:, : p + observed], risks
+
+    return Truth(np.append(beta, [omitted] if observed else [])[None], draw)
+
+
+def multiclass(settings: BuiltInSettings) -> Truth:
+    """Classes lie around a circle. Their intercepts fall evenly, to odds of `prevalence` : 1 - `prevalence`."""
+    p, classes = settings.p, settings.classes
+    angles = 2 * np.pi * np.arange(classes)[:, None] / classes + np.pi * np.arange(p) / p
+    slopes = np.cos(angles) * settings.signal * np.sqrt(2 / p)
+    beta = np.column_stack([np.linspace(0, likelihood.logit(settings.prevalence), classes), slopes - slopes[0]])[1:]
+
+    def draw(rows: int, rng: Rng) -> tuple[Array, Array]:
+        X = _normals(rows, p, rng)
+        return X, np.exp(likelihood.log_softmax(with_reference(beta[:, :1] + beta[:, 1:] @ X.T)))
+
+    return Truth(beta, draw)
+
+
+GENERATORS: dict[str, Callable[[BuiltInSettings], Truth]] = {
+    "balanced": logistic,
+    "imbalanced": logistic,
+    "collinear": logistic,
+    "high_dimensional": logistic,
+    "separable": separable,
+    "quasi_separable": quasi_separable,
+    "equal_slopes": equal_slopes,
+    "multiclass": multiclass,
+}
+
+
+def draw_outcomes(risks: Array, rng: Rng) -> Array:
+    uniform = rng.random(risks.shape[1])
+    codes = uniform < risks[0] if len(risks) == 1 else (uniform > np.cumsum(risks, axis=0)[:-1]).sum(axis=0)
+    return codes.astype(np.float64)
+
+
+def _with_event_count(truth: Truth, rows: int, events: int, rng: Rng) -> tuple[Array, Array]:
+    """Draw until each class has its share, which leaves the distribution of x within a class as it is."""
+    wanted, kept = [rows - events, events], []
+    while any(wanted):
+        X, risks = truth.draw(min(max(rows // 2, 500), 100_000), rng)
+        y = draw_outcomes(risks, rng)
+        for code in (0, 1):
+            kept.append((code, X[np.flatnonzero(y == code)[: wanted[code]]]))
+            wanted[code] -= len(kept[-1][1])
+    order = rng.permutation(rows)
+    y = np.concatenate([np.full(len(part), float(code)) for code, part in kept])
+    return np.concatenate([part for _, part in kept])[order], y[order]
+
+
+def sampler(settings: BuiltInSettings) -> Callable[[Rng], Dataset]:
+    """What draws a data set from these settings."""
+    rows = settings.n
+    check_size(rows, settings.p, f"data={settings.name}")
+    events = round(rows * settings.prevalence) if settings.exact else None
+    if events in (0, rows):
+        raise InputError(f"data.n={rows} at data.prevalence={settings.prevalence} leaves only one class. Raise data.n.")
+    truth = GENERATORS[settings.name](settings)
+    empty = outline(settings)
+
+    def sample(rng: Rng) -> Dataset:
+        if events is None:
+            X, risks = truth.draw(rows, rng)
+            y = draw_outcomes(risks, rng)
+        else:
+            X, y = _with_event_count(truth, rows, events, rng)
+        data = replace(empty, values=X, y=y, truth=truth)
+        if settings.outlier is None:
+            return data
+        return _with_outlier(data, settings.outlier, settings.outlier_label == "right")
+
+    return sample
+
+
+def outline(settings: BuiltInSettings) -> Dataset:
+    """The columns and classes that these settings give, with a row of zeros for each class."""
+    classes = tuple(ascii_lowercase[: settings.classes] if settings.classes > 2 else "01")
+    width = settings.p + settings.observe_omitted
+    columns = tuple(Column(f"x{j + 1}") for j in range(width))
+    return Dataset(settings.name, columns, np.zeros((len(classes), width)), np.arange(len(classes)), classes)
+
+
+def _with_outlier(data: Dataset, at: float, right: bool) -> Dataset:
+    """One more row, at this value of x1 and zero elsewhere, with the likelier label or the other."""
+    assert data.truth is not None and data.truth.coefficients is not None
+    likelier = data.truth.coefficients[0, :2] @ [1, at] >= 0
+    row = at * np.eye(1, data.values.shape[1])
+    return replace(data, values=np.vstack([data.values, row]), y=np.append(data.y, float(likelier == right)))
 
 
 class Needs(NamedTuple):
@@ -31,7 +207,7 @@ def _breast_cancer() -> Dataset:
 
 def _with_needs(data: Dataset, needs: Needs, multiclass: bool) -> Dataset:
     """A built-in set read again as a table, so that formulas find its columns, and still with its truth."""
-    from logitlab.data.tables import load_table
+    from logitlab.data.loading import load_table
 
     if any(needs.policies):
         raise InputError(f"data={data.name} has no missing values, so an entry's `missing` does not apply.")
@@ -43,10 +219,9 @@ def _with_needs(data: Dataset, needs: Needs, multiclass: bool) -> Dataset:
 
 def load_dataset(settings: DataSettings, rng: np.random.Generator, multiclass: bool, needs: Needs) -> Dataset:
     if isinstance(settings, TableSettings):
-        from logitlab.data.tables import load_table
+        from logitlab.data.loading import load_table
 
         return load_table(settings.source(), settings, multiclass, **needs._asdict())
-    from logitlab.data import synthetic
 
-    data = _breast_cancer() if settings.name == "breast_cancer" else synthetic.sampler(settings)(rng)
+    data = _breast_cancer() if settings.name == "breast_cancer" else sampler(settings)(rng)
     return _with_needs(data, needs, multiclass) if any(needs) else data

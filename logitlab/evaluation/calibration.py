@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
+from logitlab.arrays import likelihood
+from logitlab.arrays.compiled import Array
+from logitlab.arrays.work import keyed_rng
 from logitlab.config.schema import TableSettings
-from logitlab.core import likelihood
-from logitlab.core.compiled import Array
-from logitlab.core.seeds import keyed_rng
 from logitlab.data.dataset import Dataset
-from logitlab.data.readers import open_table
-from logitlab.data.tables import outcomes_of
+from logitlab.data.loading import outcomes_of
 from logitlab.errors import InputError
 from logitlab.evaluation.heldout import HeldOut
 from logitlab.evaluation.validation import RowUnits, unscored_rows
-from logitlab.metrics.assessed import Assessment, Metrics
-from logitlab.metrics.faults import diagnosis
-from logitlab.model.data_summary import AboutData, conclusion, data_findings, describe_data
+from logitlab.metrics.assessment import diagnosis
+from logitlab.metrics.scores import Assessment, Metrics
+from logitlab.model.conclusions import AboutData, conclusion, data_findings, describe_data
 from logitlab.model.scorer import Scorer
 from logitlab.store.migrations import CALIBRATION, VERSION
 from logitlab.store.records import Record, Shared
+from logitlab.tables.readers import open_table
 from logitlab.words import of_validation as words
 from logitlab.words.findings import Finding, by_severity
 

@@ -3,21 +3,20 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from logitlab.arrays.work import keyed_rng
 from logitlab.config.schema import EvalSettings
 from logitlab.core.problem import MAX_TERMS
-from logitlab.core.seeds import keyed_rng
-from logitlab.data.dataset import Dataset
-from logitlab.data.splits import TooFewRows
+from logitlab.data.dataset import Dataset, TooFewRows
 from logitlab.errors import InputError
 from logitlab.evaluation.execution import Engine, Progress
-from logitlab.evaluation.performance import Run
+from logitlab.evaluation.performance import Validator
 from logitlab.evaluation.results import Result, result_of
 from logitlab.evaluation.trial import Attempt, evaluate
 from logitlab.evaluation.validation import validation_for
 from logitlab.evaluation.verdict import Verdict, verdict
 from logitlab.methods.entry import BASE_RATE, Entry
 from logitlab.model.analysis import Analysis, analyse
-from logitlab.model.data_summary import AboutData, conclusion, data_findings, describe_data
+from logitlab.model.conclusions import AboutData, conclusion, data_findings, describe_data
 from logitlab.store.migrations import COMPARISON, VERSION
 from logitlab.store.records import Record, Shared
 from logitlab.strategies import tuning
@@ -103,7 +102,7 @@ def compare(
         entries = [*entries, Entry.of(BASE_RATE, **shared)]
     validation = validation_for(settings, data, test, seed)
     attempts = evaluate(progress(entries, "Fitting all rows", len(entries)), data, (seed, "all"))
-    run = Run(
+    run = Validator(
         validation,
         data,
         entries,

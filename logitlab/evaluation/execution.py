@@ -20,8 +20,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from logitlab.arrays.work import serial_blas, single_threaded, thread_count
 from logitlab.config.lookup import own_modules
-from logitlab.core.threads import serial_blas, single_threaded, thread_count
 from logitlab.errors import InputError
 
 _PATIENCE, _WAIT_FOR_WORKERS = 5, 60  # seconds

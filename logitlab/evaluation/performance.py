@@ -1,4 +1,4 @@
-"""Run a validation: every entry on the same splits, what each scored, and what follows from that."""
+"""Validator a validation: every entry on the same splits, what each scored, and what follows from that."""
 
 import hashlib
 import math
@@ -11,22 +11,30 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from msgspec import structs
 
-from logitlab.core import likelihood
-from logitlab.core.compiled import Array
-from logitlab.core.seeds import keyed_rng
+from logitlab.arrays import likelihood
+from logitlab.arrays.compiled import Array
+from logitlab.arrays.work import keyed_rng
 from logitlab.data.dataset import Dataset
 from logitlab.errors import InputError
 from logitlab.evaluation.execution import Engine, Progress
-from logitlab.evaluation.heldout import HeldOut, Losses, Piece, base_log_odds, to_population
-from logitlab.evaluation.optimism import Optimism, Tally, corrected_metrics, corrected_table
+from logitlab.evaluation.heldout import (
+    HeldOut,
+    Losses,
+    Optimism,
+    Piece,
+    Tally,
+    base_log_odds,
+    corrected_metrics,
+    corrected_table,
+    to_population,
+)
 from logitlab.evaluation.trial import AlreadyFitted, Attempt, Ending, evaluate
 from logitlab.evaluation.validation import Bootstrap, Parts, RandomFolds, Validation
-from logitlab.methods.contracts import Method
 from logitlab.methods.entry import Entry
-from logitlab.metrics.assessed import Assessment, Evaluation, Heterogeneity, Part, Performance
-from logitlab.metrics.assessment import with_curve
-from logitlab.metrics.faults import diagnosis
+from logitlab.methods.learners import Method
+from logitlab.metrics.assessment import diagnosis, with_curve
 from logitlab.metrics.resampling import NORMAL_95
+from logitlab.metrics.scores import Assessment, Evaluation, Heterogeneity, Part, Performance
 from logitlab.words import of_validation as words
 from logitlab.words.findings import Finding, by_severity
 
@@ -161,7 +169,7 @@ def _trial(validation: Validation, methods: Sequence[Method], data: Dataset, ind
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class Validator:
     validation: Validation
     data: Dataset
     entries: Sequence[Entry]

@@ -9,25 +9,21 @@ from typing import Any
 from msgspec import field, structs
 
 from logitlab.config.schema import EvalSettings
-from logitlab.core.inference.term_tests import TermTest
-from logitlab.data.dataset import Dataset
-from logitlab.data.splits import TooFewRows
+from logitlab.data.dataset import Dataset, TooFewRows
 from logitlab.errors import InputError
 from logitlab.evaluation.execution import Engine, Progress
-from logitlab.evaluation.performance import Run
+from logitlab.evaluation.performance import Validator
 from logitlab.evaluation.trial import Attempt, evaluate
 from logitlab.evaluation.validation import fresh_sample, validation_for
+from logitlab.inference.intervals import TermTest
 from logitlab.methods.entry import Entry
-from logitlab.metrics.assessed import Evaluation, Performance
+from logitlab.metrics.scores import Evaluation, Performance
 from logitlab.model.analysis import Analysis, Convergence, analyse
-from logitlab.model.coefficients import Coefficient, Group
-from logitlab.model.curves import EffectCurve
-from logitlab.model.data_summary import AboutData, conclusion, describe_data
-from logitlab.model.effects import MarginalEffect
-from logitlab.model.explanation import Separation
-from logitlab.model.finding import in_order
-from logitlab.model.influential import InfluenceSummary
-from logitlab.model.paragraph import methods_paragraph
+from logitlab.model.conclusions import AboutData, Separation, conclusion, describe_data, in_order
+from logitlab.model.effects import EffectCurve, MarginalEffect
+from logitlab.model.estimates import Coefficient, GroupIntercepts
+from logitlab.model.inferred import InfluenceSummary
+from logitlab.model.paper import methods_paragraph
 from logitlab.model.table import TableRow
 from logitlab.store.migrations import RESULT, VERSION
 from logitlab.store.records import Real, Shared
@@ -46,7 +42,7 @@ class _Fitted(Performance, kw_only=True):
     aliased: Shared[list[str]] = []
     coefficients: Shared[list[Coefficient]] = []
     table: Shared[list[TableRow]] = []
-    groups: Shared[dict[str, Group]] = {}
+    groups: Shared[dict[str, GroupIntercepts]] = {}
     log_likelihood: Shared[Real] = math.nan
     details: Shared[dict[str, Any]] = {}
     convergence: Shared[Convergence | None] = None
@@ -171,5 +167,5 @@ def fit_result(
         validation = fresh_sample(data, settings, seed) if fresh else validation_for(settings, data, test, seed)
     except TooFewRows as error:
         return unevaluated_result(analysis, str(error))
-    run = Run(validation, data, [analysis.entry], [attempt], settings.thresholds, seed, engine, progress)
+    run = Validator(validation, data, [analysis.entry], [attempt], settings.thresholds, seed, engine, progress)
     return _with_diagnostics(analysis, run.performances()[0])

@@ -8,10 +8,10 @@ from msgspec import structs
 from logitlab.evaluation.calibration import CalibrationResult, concluded
 from logitlab.evaluation.comparison import ComparisonResult
 from logitlab.evaluation.performance import conclude
-from logitlab.evaluation.planning import PlanResult
 from logitlab.evaluation.results import Result, joined
 from logitlab.evaluation.verdict import verdict
-from logitlab.model.coefficients import Coefficient
+from logitlab.metrics.sample_size import PlanResult
+from logitlab.model.estimates import Coefficient
 from logitlab.model.table import Line, TableRow, table_row
 from logitlab.store.migrations import CALIBRATION, COMPARISON, PLAN, RESULT, VERSION, lifted, refusing_damage
 from logitlab.store.records import as_json, from_json

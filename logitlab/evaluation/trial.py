@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitlab.core.compiled import Array
-from logitlab.core.fit import Status
-from logitlab.core.seeds import Key
+from logitlab.arrays.compiled import Array
+from logitlab.arrays.work import Key
 from logitlab.data.dataset import Dataset
 from logitlab.errors import InputError
-from logitlab.methods.contracts import Fitted, Method
+from logitlab.inference.fit import Status
+from logitlab.methods.learners import Fitted, Method
 
 _LONGEST_MESSAGE = 500
 

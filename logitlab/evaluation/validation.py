@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from logitlab.arrays.compiled import Array
+from logitlab.arrays.work import Key, keyed_rng
 from logitlab.config.schema import EvalSettings
-from logitlab.core.compiled import Array
-from logitlab.core.seeds import Key, keyed_rng
-from logitlab.data.dataset import Dataset
-from logitlab.data.splits import Folds, TooFewRows, is_table_of_counts, make_folds, pattern_mix
-from logitlab.data.synthetic import draw_outcomes
+from logitlab.data.dataset import Dataset, Folds, TooFewRows, is_table_of_counts, make_folds, pattern_mix
+from logitlab.data.sources import draw_outcomes
 from logitlab.errors import InputError
 from logitlab.words import of_validation as words
 from logitlab.words.findings import Finding

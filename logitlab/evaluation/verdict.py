@@ -8,16 +8,16 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from logitlab.core.compiled import Array
+from logitlab.arrays.compiled import Array
 from logitlab.evaluation.heldout import LEAST_LOSS, relative
 from logitlab.evaluation.performance import is_flattered
 from logitlab.evaluation.results import Result
 from logitlab.methods.entry import BASE_RATE
-from logitlab.metrics.assessed import Fault, Figure, Scorecard
-from logitlab.metrics.faults import is_nearly_constant, level_fault, slope_fault
-from logitlab.model.data_summary import LARGE_SHARE
+from logitlab.metrics.assessment import is_nearly_constant, level_fault, slope_fault
+from logitlab.metrics.scores import Fault, Figure, Scorecard
+from logitlab.model.conclusions import LARGE_SHARE
 from logitlab.store.records import Real, Record, Shared
-from logitlab.words import of_verdicts as words
+from logitlab.words import of_validation
 from logitlab.words.findings import Finding
 
 Standing = Literal["best", "worse", "tied", "undecided", "not trusted"]
@@ -126,9 +126,9 @@ class _Contender:
             ("unreliable", about.n_unreliable, _ODD_DIAGNOSTICS),
         ):
             if count > tolerated * about.n_fits:
-                reasons.append(words.troubled(status, count, about.n_fits, about.kind))
+                reasons.append(of_validation.troubled(status, count, about.n_fits, about.kind))
             elif self.result.status == status:
-                reasons.append(words.troubled(status, 1, 1, about.kind))
+                reasons.append(of_validation.troubled(status, 1, 1, about.kind))
         return reasons
 
     @cached_property
@@ -143,27 +143,27 @@ class _Contender:
             return []
         flaws, curve = [], self.result.reliability[0]
         if self.level_fault and self.result.event is None:
-            flaws.append(words.misjudges_a_class())
+            flaws.append(of_validation.misjudges_a_class())
         elif self.level_fault:
-            word = words.over_predicts if self.level_fault == "too_high" else words.under_predicts
+            word = of_validation.over_predicts if self.level_fault == "too_high" else of_validation.under_predicts
             flaws.append(word(self.scores.metrics["observed_expected"]))
         slope = slope_fault(self.scores)
         if slope == "too_timid":
-            flaws.append(words.too_timid())
+            flaws.append(of_validation.too_timid())
         elif slope and not is_nearly_constant(curve):
-            flaws.append(words.too_extreme() if slope == "too_extreme" else words.ranks_backwards())
+            flaws.append(of_validation.too_extreme() if slope == "too_extreme" else of_validation.ranks_backwards())
         near_zero = self.scores.metrics["events_near_zero"]
         if near_zero >= 1 and near_zero > _ODD_EVENTS * curve.events:
-            flaws.append(words.events_near_zero(near_zero))
+            flaws.append(of_validation.events_near_zero(near_zero))
         return flaws
 
     def flaws_beside(self, best: "_Contender") -> list[Finding]:
         flaws = [*self.distrust, *self.miscalibration]
         if self.result.metrics and math.isinf(self.loss):
-            flaws.append(words.certain_and_wrong())
+            flaws.append(of_validation.certain_and_wrong())
         auc, rival = self.auc, best.auc.value
         if not self.is_base_rate and auc.upper < rival and auc.value < rival - _MATERIAL_AUC:
-            flaws.append(words.ranks_worse(auc.value, rival))
+            flaws.append(of_validation.ranks_worse(auc.value, rival))
         return flaws
 
     @property
@@ -319,30 +319,32 @@ class _Judgement:
         best = self.best
         if not self.useful:
             if self.rebalancing_is_the_cause:
-                return "none", words.rebalancing_spoils_all()
+                return "none", of_validation.rebalancing_spoils_all()
             if best.is_base_rate and len(self.among("worse")) == len(self.models):
-                return "none", words.base_rate_is_better()
-            return "none", words.nothing_beats_base_rate(best.is_base_rate)
+                return "none", of_validation.base_rate_is_better()
+            return "none", of_validation.nothing_beats_base_rate(best.is_base_rate)
         if best.distrust:
-            return "caution", words.best_is_unsound(best.title, _texts(best.distrust))
+            return "caution", of_validation.best_is_unsound(best.title, _texts(best.distrust))
         if self.among("undecided") or self.lead_is_unproven:
-            return "undecided", words.best_is_unsure(best.title, self.titles("undecided"), self.lead_is_unproven)
+            return "undecided", of_validation.best_is_unsure(
+                best.title, self.titles("undecided"), self.lead_is_unproven
+            )
         if self.among("tied"):
-            return "tied", words.best_is_tied(best.title, self.titles("tied"))
-        return "clear", words.best_is_clear(best.title, bool(self.among("worse")))
+            return "tied", of_validation.best_is_tied(best.title, self.titles("tied"))
+        return "clear", of_validation.best_is_clear(best.title, bool(self.among("worse")))
 
     def _on_choice(self) -> Iterator[Finding]:
         if not self.useful:
             return
         best, leader = self.best, self.useful[0]
-        yield words.loss_of_best(best.loss, self.base_loss, best.result.evaluation.kind)
+        yield of_validation.loss_of_best(best.loss, self.base_loss, best.result.evaluation.kind)
         if best is not leader:
             for_calibration = bool(leader.miscalibration) and not best.miscalibration
-            yield words.leader_passed_over(leader.title, leader.loss, best.title, for_calibration)
+            yield of_validation.leader_passed_over(leader.title, leader.loss, best.title, for_calibration)
         if best.miscalibration:
-            yield words.best_has_flaws(best.title, _texts(best.miscalibration))
+            yield of_validation.best_has_flaws(best.title, _texts(best.miscalibration))
         if best.distrust and all(one.result.strategy != "map" for one in self.models):
-            yield words.compare_with_map([{"task": "compare", "strategies": ["map"]}])
+            yield of_validation.compare_with_map([{"task": "compare", "strategies": ["map"]}])
 
     def _on_signal(self) -> Iterator[Finding]:
         """Said wherever the lead over the base rate does not speak for itself."""
@@ -352,41 +354,41 @@ class _Judgement:
         top = max(rankers, key=lambda one: (one.shows_signal, one.auc.value))
         # Over periods, a drifting event rate alone gives an AUC.
         if not (top.shows_signal and self.base_rate and self.base_rate.auc.value >= top.auc.lower):
-            yield words.signal(top.title, top.auc)
+            yield of_validation.signal(top.title, top.auc)
 
     def _on_gaps(self) -> Iterator[Finding]:
         result = self.best.result
         can_fill = result.missing.keys() - {result.data.target} and not result.data.imputed
         if can_fill and result.rows_dropped >= LARGE_SHARE * (result.rows_dropped + result.n_rows):
-            yield words.only_complete_rows(result.n_rows, [{"data.missing": "indicator"}])
+            yield of_validation.only_complete_rows(result.n_rows, [{"data.missing": "indicator"}])
 
     def _on_rebalancing(self) -> Iterator[Finding]:
         if self.rebalancing_is_the_cause:
             repaired = f"{self.models[0].result.correction}+repair"
-            yield words.rebalancing_distorts([{"corrections": "none"}, {"corrections": repaired}])
+            yield of_validation.rebalancing_distorts([{"corrections": "none"}, {"corrections": repaired}])
         # Rebalancing is done in the hope of a better ranking, so say whether it gave one.
         ranking = [one for one in self.models if not math.isnan(one.auc.lower)]
         plain = [one.auc for one in ranking if not one.is_corrected]
         corrected = [one.auc.value for one in ranking if one.is_corrected]
         if plain and corrected:
-            yield words.rebalancing_and_auc(max(corrected), max(plain))
+            yield of_validation.rebalancing_and_auc(max(corrected), max(plain))
 
     def _on_others(self, certainty: Certainty) -> Iterator[Finding]:
         if self.among("tied") and certainty != "tied":
-            yield words.also_tied(self.titles("tied"))
+            yield of_validation.also_tied(self.titles("tied"))
         shared = {flaw.code for flaw in self.best.miscalibration}
         close = self.among("tied", "undecided")
         flawed = [one for one in close if {flaw.code for flaw in one.flaws_beside(self.best)} - shared]
         groups = {"close": flawed, "worse": self.among("worse"), "not trusted": self.among("not trusted")}
         for standing, group in groups.items():
             if rows := [self.differences[one] for one in group]:
-                yield words.flawed_entries(standing, [(row.title, row.reasons, row.mean) for row in rows])
+                yield of_validation.flawed_entries(standing, [(row.title, row.reasons, row.mean) for row in rows])
 
     def _on_bootstrap(self) -> Iterator[Finding]:
         if self.best.result.evaluation.kind == "bootstrap":
-            yield words.ranked_out_of_bag()
+            yield of_validation.ranked_out_of_bag()
         if flattered := [one.title for one in self.models if is_flattered(one.result)]:
-            yield words.corrected_too_little(flattered)
+            yield of_validation.corrected_too_little(flattered)
 
     def verdict(self) -> Verdict:
         best = self.best
@@ -401,14 +403,14 @@ class _Judgement:
                 *self._on_rebalancing(),
                 *self._on_others(certainty),
                 *self._on_bootstrap(),
-                words.verdict_is_about_risks(),
+                of_validation.verdict_is_about_risks(),
             ],
             best=best.title if self.useful or best.is_base_rate else None,
             reference=best.title,
             certainty=certainty,
             command=best.result.command if self.useful and not best.distrust else None,
             differences=list(self.differences.values()),
-            caption=words.caption(best.title, best.result.evaluation.kind, 1 - 2 * _ALPHA),
+            caption=of_validation.caption(best.title, best.result.evaluation.kind, 1 - 2 * _ALPHA),
         )
 
 
@@ -418,7 +420,7 @@ def _on_failures(ranked: Sequence[_Contender]) -> Iterator[Finding]:
         if one.result.evaluation.n_failed and one.distrust:
             by_cause.setdefault(one.result.evaluation.failure, []).append(one.title)
     for cause, titles in by_cause.items():
-        yield words.entries_failed(titles, cause=cause)
+        yield of_validation.entries_failed(titles, cause=cause)
 
 
 def verdict(results: Sequence[Result]) -> Verdict:
@@ -427,4 +429,4 @@ def verdict(results: Sequence[Result]) -> Verdict:
     judgement = _Judgement(ranked)
     if judgement.models and math.isfinite(ranked[0].loss):
         return judgement.verdict()
-    return Verdict(findings=[words.nothing_scored(), *_on_failures(ranked)])
+    return Verdict(findings=[of_validation.nothing_scored(), *_on_failures(ranked)])

@@ -8,18 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from logitlab.core import likelihood
-from logitlab.core.columns import as_array
-from logitlab.core.compiled import Array
-from logitlab.core.fit import Fit, Status
+from logitlab.arrays import likelihood
+from logitlab.arrays.columns import as_array
+from logitlab.arrays.compiled import Array
+from logitlab.arrays.work import Key
 from logitlab.core.layout import Layout
-from logitlab.core.observations import rows_of
-from logitlab.core.problem import Problem
-from logitlab.core.seeds import Key
-from logitlab.data.dataset import Dataset
-from logitlab.data.splits import inner_folds
+from logitlab.core.problem import Problem, rows_of
+from logitlab.data.dataset import Dataset, inner_folds
 from logitlab.errors import InputError, listing
-from logitlab.methods.encoded import Encoded, Encoder
+from logitlab.inference.fit import Fit, Status
+from logitlab.methods.learners import Encoded, Encoder
 
 _MOST_REPEATED_CELLS = 10**8  # past this, counts go in as sample weights and not as copies of their rows
 
@@ -128,7 +126,7 @@ def _whole_rows(cv: Any, problem: Problem, rows: Array, rng: np.random.Generator
 
 def _targets(parts: Sequence[Any], problem: Problem) -> Array:
     """What a classifier calls each class: its code, unless a frozen part of it has names of its own."""
-    from logitlab.data.levels import codes_by_spelling, level_key
+    from logitlab.tables.levels import codes_by_spelling, level_key
 
     codes = np.arange(problem.classes)
     own = next((np.asarray(part.classes_) for part in parts if hasattr(part, "classes_")), None)

@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitlab.core import likelihood
-from logitlab.core.compiled import Array
-from logitlab.metrics.pooled import Ranked
+from logitlab.arrays import likelihood
+from logitlab.arrays.compiled import Array
+from logitlab.metrics.ranked import Ranked
 
 RESAMPLES = 400
 NORMAL_95 = 1.959964

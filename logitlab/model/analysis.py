@@ -7,26 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from logitlab.core.compiled import Array
-from logitlab.core.fit import Fit
-from logitlab.core.inference.profile import Tracker
-from logitlab.core.inference.term_tests import TermTests
-from logitlab.core.predictor import Predictor
+from logitlab.arrays.compiled import Array
 from logitlab.data.dataset import Dataset
 from logitlab.data.encoding import Encoding
 from logitlab.errors import InputError
-from logitlab.methods.contracts import Fitted
-from logitlab.methods.encoded import Encoded
+from logitlab.inference.fit import Fit, Predictor
+from logitlab.inference.intervals import TermTests
+from logitlab.inference.profile import Tracker
 from logitlab.methods.entry import BASE_RATE, Entry
+from logitlab.methods.learners import Encoded, Fitted
 from logitlab.metrics.scores import row_losses
-from logitlab.model.coefficients import Coefficient, Group
-from logitlab.model.curves import EffectCurve, effect_curves
-from logitlab.model.effects import MarginalEffect
-from logitlab.model.estimates import Estimates
-from logitlab.model.explanation import Separation, separation_of
-from logitlab.model.finding import findings_of, strategy_findings
-from logitlab.model.inferred import Inference, with_fewer_draws
-from logitlab.model.influential import InfluenceSummary
+from logitlab.model.conclusions import Separation, findings_of, separation_of, strategy_findings
+from logitlab.model.effects import EffectCurve, MarginalEffect, effect_curves
+from logitlab.model.estimates import Coefficient, Estimates, GroupIntercepts
+from logitlab.model.inferred import Inference, InfluenceSummary, with_fewer_draws
 from logitlab.model.scorer import Scorer
 from logitlab.model.table import TableRow, table
 from logitlab.model.typical import percentiles
@@ -81,7 +75,7 @@ class _NoInference:
     method = unshrunk = unshrunk_by = influence = None
     note = NO_COEFFICIENTS
     coefficients: list[Coefficient] = []
-    groups: dict[str, Group] = {}
+    groups: dict[str, GroupIntercepts] = {}
     term_tests = TermTests([], NO_COEFFICIENTS)
 
 

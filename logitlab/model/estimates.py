@@ -1,16 +1,121 @@
-"""Sums of the coefficients that odds ratios come from, with limits, for a model that was fitted here or loaded."""
+"""The coefficients with their limits, and any sum of them, for a model that was fitted here or loaded."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
+import msgspec
 import numpy as np
 
-from logitlab.core.compiled import Array
-from logitlab.core.fit import Fit
-from logitlab.core.inference.uncertainty import Limits
-from logitlab.core.predictor import Predictor
-from logitlab.model.coefficients import Coefficient
+from logitlab.arrays.compiled import Array
+from logitlab.data.dataset import Dataset
+from logitlab.inference.fit import Fit, Predictor
+from logitlab.inference.intervals import coefficient_limits
+from logitlab.inference.uncertainty import Limits
 from logitlab.model.scorer import Scorer
+from logitlab.model.structure import Structure
+from logitlab.store.records import Real, Record, Shared
+
+
+class Coefficient(Record, kw_only=True, omit_defaults=True):
+    """Where there is an `unshrunk` estimate, the figures that follow it are of the same fit."""
+
+    class_: Shared[str | None] = msgspec.field(default=None, name="class")
+    term: Shared[str]
+    estimate: Shared[Real]  # what the risks use
+    unshrunk: Shared[Real | None] = None
+    se: Shared[Real]
+    lower: Shared[Real]
+    upper: Shared[Real]
+    p_value: Shared[Real]
+    odds_ratio: Shared[Real]
+    or_lower: Shared[Real]
+    or_upper: Shared[Real]
+    df: Shared[Real | None] = None
+    fmi: Shared[Real | None] = None
+    truth: Shared[Real | None] = None
+    note: Shared[str]
+
+
+class GroupIntercepts(Record, kw_only=True):
+    sd: Shared[Real]
+    lower: Shared[Real]
+    upper: Shared[Real]
+    levels: Shared[dict[str, Real]]  # what each adds to the log-odds
+
+
+def _basis_terms(structure: Structure) -> list[int]:
+    """Those that cannot move one at a time. A smooth's line is apart from its bends, and is the overall trend."""
+    blocks = filter(structure.is_basis, structure.blocks)
+    return [term for block in blocks for term in range(block.start + (block.kind == "curve"), block.stop)]
+
+
+def _notes(fit: Fit, structure: Structure, is_unshrunk: bool) -> Array:
+    estimates = fit.estimates
+    notes = np.full(estimates.shape, "", object)
+    notes[:, [block.start for block in structure.curves]] = "overall trend"
+    notes[:, _basis_terms(structure)] = "basis"
+    if fit.status == "no_finite_mle":
+        notes[np.isinf(estimates)] = "diverges"
+        notes[np.isnan(estimates)] = "undetermined"
+    for row, part in enumerate(fit.parts or [fit]):
+        own = part.details.term_notes(part)
+        for at, name in enumerate(part.names if own else ()):
+            if name in own:
+                notes.flat[row * len(structure.terms) + at] = own[name]
+        if is_unshrunk:
+            notes.flat[row * len(structure.terms) + np.flatnonzero(part.diagnosis.signs)] = "separated"
+    aliased = fit.diagnosis.aliased
+    if fit.whole.rows >= structure.straight_terms or np.isnan(estimates[:, aliased]).any():
+        notes[:, aliased] = "aliased"
+    return notes
+
+
+def odds_ratios(log_odds: Any) -> Array:
+    with np.errstate(over="ignore"):
+        return np.exp(log_odds)
+
+
+def coefficient_rows(data: Dataset, fit: Fit, structure: Structure, shrunk: Fit | None) -> list[Coefficient]:
+    """`fit` gives the odds ratios, and the risks too unless there is a `shrunk` one."""
+    found, estimates = coefficient_limits(fit), fit.estimates
+    columns = {"estimate": estimates, "se": found.se, "p_value": found.p_value}
+    if shrunk is not None:
+        columns |= {"estimate": shrunk.estimates, "unshrunk": estimates}
+    for name, limit in {"lower": found.lower, "upper": found.upper}.items():
+        # A limit that was stretched to hold the estimate must not miss it by rounding.
+        columns[name] = np.where(np.isclose(limit, estimates, 1e-12, 0), estimates, limit)
+    ratios = odds_ratios([estimates, columns["lower"], columns["upper"]])
+    ratios[..., _basis_terms(structure)] = np.nan
+    columns |= dict(zip(("odds_ratio", "or_lower", "or_upper"), ratios))
+    if np.isfinite(found.df).any():
+        columns["df"] = found.df
+    if not np.isnan(found.fmi).all():
+        columns["fmi"] = found.fmi
+    truth = None if data.truth is None else data.truth.coefficients
+    if truth is not None and truth.shape == estimates.shape:
+        columns["truth"] = truth
+    columns["note"] = _notes(fit, structure, shrunk is not None)
+    rows = []
+    for k, label in enumerate([None] if len(data.classes) == 2 else data.classes[-len(estimates) :]):
+        figures = zip(*(values[k].tolist() for values in columns.values()))
+        for term, own in zip(structure.terms[: structure.fixed_terms], figures):
+            rows.append(Coefficient(class_=label, term=term, **dict(zip(columns, own))))
+    return rows
+
+
+def groups_of(fit: Fit, structure: Structure, classes: tuple[str, ...]) -> dict[str, GroupIntercepts]:
+    """By column, or with more than two classes by class and column."""
+    groups = {}
+    for k, label in enumerate(classes[-len(fit.estimates) :]):
+        for block in structure.groups:
+            name = block.columns[0]
+            sd, lower, upper = map(float, (fit.parts[k] if fit.parts else fit).group_sds[block.name])
+            levels = structure.columns[structure.position[name]].levels or ()
+            effects = dict(zip(levels, fit.estimates[k, block.terms].tolist()))
+            key = name if len(classes) == 2 else f"{label}: {name}"
+            groups[key] = GroupIntercepts(sd=sd, lower=lower, upper=upper, levels=effects)
+    return groups
 
 
 class Estimates:

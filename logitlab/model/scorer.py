@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from logitlab.core import likelihood
-from logitlab.core.columns import Table
-from logitlab.core.compiled import Array, frozen
-from logitlab.core.design import Design
-from logitlab.core.inference.uncertainty import Z95
-from logitlab.core.predictor import Predictor
+from logitlab.arrays import likelihood
+from logitlab.arrays.columns import Table
+from logitlab.arrays.compiled import Array, frozen
+from logitlab.arrays.design import Design
 from logitlab.data.dataset import Column
 from logitlab.data.encoding import NEW_GROUP, Encoding
-from logitlab.data.levels import read_like
-from logitlab.data.sheet import Sheet
+from logitlab.inference.fit import Predictor
+from logitlab.inference.uncertainty import Z95
 from logitlab.model.structure import Structure
 from logitlab.model.typical import MEDIAN
 from logitlab.store.migrations import VERSION
+from logitlab.tables.levels import read_like
+from logitlab.tables.sheet import Sheet
 
 FAR = 0.5  # a value is far out when it is beyond the training range by this share of that range
 _BLOCK_CELLS = 2**22
@@ -40,14 +40,14 @@ class Notes(dict[int, list[str]]):
             self.setdefault(row, []).append(text if isinstance(text, str) else text(row))
 
 
-class Rows(NamedTuple):
+class ReadRows(NamedTuple):
     values: Array  # (rows, inputs)
     unusable: Array
     added_variance: Array  # of the log-odds, from groups that the model has not seen
     notes: Notes
 
 
-class Scores(NamedTuple):
+class ScoredRows(NamedTuple):
     columns: dict[str, Array]  # probabilities and limits; NaN where a row cannot be scored
     notes: Notes
     unscored: int
@@ -127,7 +127,7 @@ class Scorer:
         keys = [name] if len(self.classes) == 2 else [f"{label}: {name}" for label in self.classes]
         return max(self.group_sds.get(key, 0.0) for key in keys)
 
-    def _read_column(self, sheet: Sheet, j: int, rows: Rows) -> None:
+    def _read_column(self, sheet: Sheet, j: int, rows: ReadRows) -> None:
         name, levels = self.columns[j]
         is_offset = j == len(self.encoding.columns)
         at = sheet.find(name, "the model's offset" if is_offset else "the model needs it")
@@ -152,10 +152,10 @@ class Scorer:
             far = (found.values < low - FAR * (high - low)) | (found.values > high + FAR * (high - low))
             rows.notes.add(far, f"far outside the training range in {name} ({low:g} to {high:g})")
 
-    def read(self, sheet: Sheet, only: list[int] | None = None) -> Rows:
+    def read(self, sheet: Sheet, only: list[int] | None = None) -> ReadRows:
         sheet.require_whole_rows()
         values = np.empty((len(sheet), len(self.inputs)), order="F")
-        rows = Rows(values, np.zeros(len(sheet), bool), np.zeros(len(sheet)), Notes())
+        rows = ReadRows(values, np.zeros(len(sheet), bool), np.zeros(len(sheet)), Notes())
         for j in only or range(len(self.inputs)):
             self._read_column(sheet, j, rows)
         return rows
@@ -197,7 +197,7 @@ class Scorer:
         rows = self.read(sheet)
         return self.evaluate(rows.values, unusable=rows.unusable)[0]
 
-    def score(self, sheet: Sheet, intervals: bool = True) -> Scores:
+    def score(self, sheet: Sheet, intervals: bool = True) -> ScoredRows:
         rows = self.read(sheet)
         z, limits = self.evaluate(rows.values, intervals, rows.unusable)
         if len(limits) and (new := rows.added_variance > 0).any():
@@ -209,9 +209,9 @@ class Scorer:
         rows.notes.add(unscored & ~rows.unusable, "a term of the model is not finite in this row")
         with np.errstate(all="ignore"):
             columns = [*likelihood.risk(z), *(column for end in limits for column in end)]
-        return Scores(dict(zip(self._names(len(limits) > 0), columns)), rows.notes, int(unscored.sum()))
+        return ScoredRows(dict(zip(self._names(len(limits) > 0), columns)), rows.notes, int(unscored.sum()))
 
-    def note_column(self, scores: Scores, rows: int) -> Any:
+    def note_column(self, scores: ScoredRows, rows: int) -> Any:
         standing = [_WARNINGS[self.status]] if self.status in _WARNINGS else []
         texts = ["; ".join(own + standing) for own in [[], *scores.notes.values()]]
         position = np.zeros(rows, np.int64)

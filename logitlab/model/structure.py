@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from logitlab.core.compiled import Array
+from logitlab.arrays.compiled import Array
 from logitlab.core.layout import Block
 from logitlab.data.encoding import Encoding
 from logitlab.errors import listing

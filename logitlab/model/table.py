@@ -7,15 +7,14 @@ from typing import Literal, NamedTuple
 import msgspec
 import numpy as np
 
-from logitlab.core.compiled import Array
-from logitlab.core.inference.uncertainty import Limits
+from logitlab.arrays.compiled import Array
 from logitlab.core.layout import Block
-from logitlab.model.coefficients import Group
+from logitlab.inference.uncertainty import Limits
 from logitlab.model.contrasts import differences
-from logitlab.model.estimates import Estimates
-from logitlab.model.labels import against_reference, conditions
+from logitlab.model.estimates import Estimates, GroupIntercepts
 from logitlab.model.scorer import Scorer
 from logitlab.model.structure import Structure
+from logitlab.model.typical import against_reference, conditions
 from logitlab.store.records import Real, Record, Shared
 from logitlab.words.numbers import number_text, p_text, power_of_ten, value_text, with_limits
 
@@ -248,7 +247,7 @@ def _figures(estimates: Estimates, lines: list[Line]) -> Array:
     return np.stack([*found[:5], beside], axis=-1)
 
 
-def table(estimates: Estimates, groups: dict[str, Group]) -> list[TableRow]:
+def table(estimates: Estimates, groups: dict[str, GroupIntercepts]) -> list[TableRow]:
     scorer, classes = estimates.scorer, estimates.scorer.classes
     labels = _labels(scorer.structure)
     lines = [Line("intercept", "Intercept", term=0)]

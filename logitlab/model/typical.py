@@ -1,11 +1,15 @@
-"""Where a column's values lie, in round numbers: short to read, and not the value of any one row."""
+"""Where a column's values lie, in round numbers that are no one row's, and those values in words."""
+
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from logitlab.core.compiled import Array
+from logitlab.arrays.compiled import Array
 from logitlab.data.dataset import Column, Dataset
-from logitlab.model.structure import FLAG_LEVELS
-from logitlab.words.numbers import power_of_ten, rounded
+from logitlab.data.encoding import NEW_GROUP
+from logitlab.errors import listing
+from logitlab.model.structure import FLAG_LEVELS, Structure
+from logitlab.words.numbers import power_of_ten, rounded, value_text
 
 PERCENTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 QUARTILES, MEDIAN = slice(1, 4), 2  # their places
@@ -62,3 +66,26 @@ def percentiles(data: Dataset) -> Array:
     if data.offset_column is None or data.offset is None:
         return found
     return np.column_stack([found, _round_percentiles(data.offset, data.w)])
+
+
+def condition(column: Column, value: float) -> str:
+    name, levels = column
+    if np.isnan(value):
+        return f"{name} missing"
+    if levels is None:
+        return f"{name} = {value_text(value)}"
+    return f"an average {name}" if value == NEW_GROUP else f"{name} = {levels[int(value)]}"
+
+
+def conditions(columns: Sequence[Column], row: Array, chosen: Iterable[int], most: int = 8) -> str:
+    return listing((condition(columns[j], row[j]) for j in chosen), most)
+
+
+def against_reference(structure: Structure, column: int, levels: tuple[str, ...]) -> tuple[int, dict[str, int]]:
+    """The code of the reference, which is by default the first level, and by label those of the others."""
+    name = structure.columns[column].name
+    reference = next(
+        (block.reference for block in structure.own_blocks(column) if block.reference in levels), levels[0]
+    )
+    others = {f"{name}: {level} vs {reference}": code for code, level in enumerate(levels) if level != reference}
+    return levels.index(reference), others

@@ -7,10 +7,9 @@ import numpy as np
 
 from logitlab.evaluation.results import Result
 from logitlab.model.analysis import Convergence
-from logitlab.model.influential import InfluenceSummary
+from logitlab.model.inferred import InfluenceSummary
 from logitlab.report import style
-from logitlab.report.axis import Axis, numbers
-from logitlab.report.panel import Panel
+from logitlab.report.panel import Axis, Panel, numbers
 from logitlab.report.risks import in_sets
 from logitlab.report.style import CHOSEN, MAIN, Look
 from logitlab.store.records import as_json

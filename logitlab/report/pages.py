@@ -8,10 +8,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from logitlab.errors import listing
 from logitlab.evaluation.results import Result
-from logitlab.metrics.faults import diagnosis
+from logitlab.metrics.assessment import diagnosis
 from logitlab.metrics.scores import METRICS
-from logitlab.model.data_summary import data_sentences
-from logitlab.report import fitting, risks, strips, study_figure, style, summary, tables
+from logitlab.model.conclusions import data_sentences
+from logitlab.report import fitting, printout, risks, strips, study_figure, style, tables
 from logitlab.store.records import as_json
 from logitlab.words.numbers import figure_text, range_text
 
@@ -28,7 +28,7 @@ def _templates() -> Environment:
     environment.filters |= {"figure": figure_text, "listing": listing, "as_json": as_json}
     environment.globals |= {"style": style, "strips": strips, "risks": risks, "fitting": fitting, "tables": tables}
     environment.globals |= {"data_sentences": data_sentences, "diagnosis": diagnosis, "range_text": range_text}
-    environment.globals |= {"scored_on": summary.scored_on, "METRICS": METRICS}
+    environment.globals |= {"scored_on": printout.scored_on, "METRICS": METRICS}
     return environment
 
 
@@ -57,7 +57,7 @@ def comparison_page(comparison: Any) -> str:
 
 def study_page(study: Any) -> tuple[str, bytes | None]:
     """The page, and its first figure as a PNG."""
-    from logitlab.report.picture import png
+    from logitlab.report.study_figure import png
 
     looks = style.looks(study.series)
     drawn = [study_figure.panels(figure, looks) for figure in study.figures]

@@ -8,11 +8,10 @@ import numpy as np
 from scipy.special import expit
 
 from logitlab.evaluation.results import Result
-from logitlab.metrics.assessed import Reliability, Stability
-from logitlab.model.curves import EffectCurve
+from logitlab.metrics.scores import Reliability, Stability
+from logitlab.model.effects import EffectCurve
 from logitlab.report import strips, style
-from logitlab.report.axis import Axis, numbers, stretched
-from logitlab.report.panel import SPREAD_ROOM, Panel, runs
+from logitlab.report.panel import SPREAD_ROOM, Axis, Panel, numbers, runs, stretched
 from logitlab.report.style import CHOSEN, GREY, MAIN, Look
 
 MOST_PANELS = 48

@@ -9,10 +9,9 @@ import numpy as np
 from logitlab.evaluation.results import Result
 from logitlab.evaluation.verdict import Difference
 from logitlab.metrics.scores import METRICS
-from logitlab.model.coefficients import Group
-from logitlab.model.curves import EffectCurve
-from logitlab.report.axis import Axis, numbers
-from logitlab.report.panel import Panel
+from logitlab.model.effects import EffectCurve
+from logitlab.model.estimates import GroupIntercepts
+from logitlab.report.panel import Axis, Panel, numbers
 from logitlab.report.style import GREY, MAIN, Look
 from logitlab.words.numbers import percent
 
@@ -128,7 +127,7 @@ def level_effects(curve: EffectCurve, axis: Axis, key: Mapping[str, Look]) -> La
     return _ladder(curve.column, axis, None, rungs, key)
 
 
-def group_levels(groups: Mapping[str, Group]) -> list[Ladder]:
+def group_levels(groups: Mapping[str, GroupIntercepts]) -> list[Ladder]:
     ladders = []
     for name, group in groups.items():
         ranked = sorted(group.levels, key=group.levels.__getitem__, reverse=True)

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from logitlab.evaluation.results import Result
 from logitlab.evaluation.verdict import Verdict
-from logitlab.metrics.assessed import Assessment, Part, Scorecard
-from logitlab.metrics.scores import METRICS, key_of
+from logitlab.metrics.scores import METRICS, Assessment, Part, Scorecard, key_of
 from logitlab.words.numbers import figure_text, p_text, percent, range_text
 
 INTERVAL, NOTE = "95% interval", "Note"

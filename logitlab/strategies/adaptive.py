@@ -11,19 +11,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from logitlab.core.compiled import Array
-from logitlab.core.fit import Details, Fit
-from logitlab.core.inference.uncertainty import Draws
-from logitlab.core.priors import evidence
-from logitlab.core.priors.gibbs import Approximation, Effects, Sampler
-from logitlab.core.priors.hierarchy import Hierarchy, Scales
-from logitlab.core.priors.laws import LogNormal
-from logitlab.core.priors.limits import Posterior
-from logitlab.core.priors.prior import COLUMN_SD, WEAK_SD, Prior, one_scale, scales_of
-from logitlab.core.priors.roles import roles_of
-from logitlab.core.priors.units import products_of
+from logitlab.arrays.compiled import Array
 from logitlab.core.problem import MAX_TERMS, Problem
 from logitlab.errors import InputError
+from logitlab.inference.fit import Details, Fit
+from logitlab.inference.uncertainty import Draws
+from logitlab.priors import evidence
+from logitlab.priors.gibbs import Approximation, Effects, Sampler
+from logitlab.priors.hierarchy import Hierarchy, LogNormal, Scales
+from logitlab.priors.posterior_mode import PosteriorMode
+from logitlab.priors.prior import COLUMN_SD, WEAK_SD, Prior, one_scale, scales_of
+from logitlab.priors.units import products_of, roles_of
 from logitlab.strategies.prior_report import PriorReport
 from logitlab.words import of_priors
 from logitlab.words.findings import Finding
@@ -143,7 +141,7 @@ class Strategy:
                 generator,
             )[1]
         theta = thetas.mean(axis=0)
-        report = PriorReport(None, Posterior(problem, hierarchy, eta, theta, theta))
+        report = PriorReport(None, PosteriorMode(problem, hierarchy, eta, theta, theta))
         group_sds = {
             name: tuple(np.exp(np.quantile(etas[:, scale], [0.5, 0.025, 0.975])).tolist())
             for name, scale in hierarchy.scales_named("group_sd").items()

@@ -5,9 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from logitlab.core.fit import Fit
-from logitlab.core.inference.uncertainty import Absent
 from logitlab.core.problem import Problem
+from logitlab.inference.fit import Fit
+from logitlab.inference.uncertainty import Absent
 from logitlab.words import of_intervals
 
 

@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from logitlab.core.compiled import Array
-from logitlab.core.fit import Details, Fit, Status
-from logitlab.core.inference.uncertainty import Absent
+from logitlab.arrays.compiled import Array
 from logitlab.core.problem import Problem
-from logitlab.core.separation.diagnosis import diagnose, identified
-from logitlab.core.solvers.descent import descend
+from logitlab.inference.fit import Details, Fit, Status
+from logitlab.inference.uncertainty import Absent
+from logitlab.separation.diagnosis import diagnose, identified
+from logitlab.solvers.newton import descend
 from logitlab.words import of_intervals, of_strategies
 from logitlab.words.findings import Finding
 

@@ -7,11 +7,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from logitlab.core.compiled import Array
-from logitlab.core.fit import Details, Fit, Status
+from logitlab.arrays.compiled import Array
 from logitlab.core.problem import Problem
-from logitlab.core.solvers.descent import descend
-from logitlab.data.splits import divide, inner_folds
+from logitlab.data.dataset import divide, inner_folds
+from logitlab.inference.fit import Details, Fit, Status
+from logitlab.solvers.newton import descend
 from logitlab.strategies.capped import NO_INTERVALS, descent_problem
 from logitlab.words import of_strategies
 from logitlab.words.findings import Finding

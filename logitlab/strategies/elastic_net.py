@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from logitlab.core.compiled import Array
-from logitlab.core.fit import Details, Fit
-from logitlab.core.inference.uncertainty import Absent
+from logitlab.arrays.compiled import Array
 from logitlab.core.problem import Problem
-from logitlab.core.solvers import coordinate
+from logitlab.inference.fit import Details, Fit
+from logitlab.inference.uncertainty import Absent
+from logitlab.solvers import coordinate
 from logitlab.strategies.tuning import LOOSE, Tuning, cross_validated, until_worse
 from logitlab.words import of_intervals, of_strategies
 from logitlab.words.findings import Finding

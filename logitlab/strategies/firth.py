@@ -7,16 +7,17 @@ from typing import ClassVar
 
 import numpy as np
 
-from logitlab.core import jeffreys, likelihood
-from logitlab.core.compiled import Array, frozen
-from logitlab.core.fit import Details, Fit
-from logitlab.core.inference.profile import Profile
+from logitlab.arrays import likelihood
+from logitlab.arrays.compiled import Array, frozen
+from logitlab.arrays.work import shared
 from logitlab.core.objective import Point
 from logitlab.core.problem import Problem
-from logitlab.core.separation.diagnosis import diagnose, identified
-from logitlab.core.shared import shared
-from logitlab.core.solvers import conditioning, newton
-from logitlab.core.solvers.trace import ColdPath
+from logitlab.inference import jeffreys
+from logitlab.inference.fit import Details, Fit
+from logitlab.inference.profile import Profile
+from logitlab.separation.diagnosis import diagnose, identified
+from logitlab.solvers import conditioning, newton
+from logitlab.solvers.newton import ColdPath
 from logitlab.strategies.mle import restated
 
 _WHITENINGS = 4  # each regains seven digits or more

@@ -1,4 +1,7 @@
-"""A Gaussian approximation to the likelihood under the exact prior, corrected by importance sampling."""
+"""A Gaussian approximation to the likelihood under the exact prior, corrected by importance sampling.
+
+The approximation gives each row a quadratic in z = x'theta: its curvature, and its slope at zero.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,18 +9,126 @@ from typing import ClassVar
 
 import numpy as np
 
-from logitlab.core.compiled import Array
-from logitlab.core.fit import Fit
-from logitlab.core.priors.prior import Prior
-from logitlab.core.priors.roles import roles_of
+from logitlab.arrays.arrow import Arrow, factorise
+from logitlab.arrays.compiled import Array, frozen, jit_sums, or_absent
+from logitlab.arrays.likelihood import row_loss
 from logitlab.core.problem import Problem
 from logitlab.errors import InputError
-from logitlab.strategies.bayesian.details import PosteriorDetails
+from logitlab.inference.fit import Fit
+from logitlab.priors import evidence, gibbs
+from logitlab.priors.prior import Prior
+from logitlab.priors.units import roles_of
 from logitlab.strategies.bayesian.diagnostics import MIN_ESS, PARETO_LIMIT, smoothed
-from logitlab.strategies.bayesian.importance import proposals
-from logitlab.strategies.bayesian.target import Start
+from logitlab.strategies.bayesian.summaries import PosteriorDetails, products_by_block
+from logitlab.strategies.bayesian.target import Start, normal_strata
 from logitlab.words import of_strategies
 from logitlab.words.findings import Finding
+
+# A state is one value of the scales, and costs a factorisation.
+_STATES, _STATES_WITH_GROUPS = 125, 500  # a group's SD is reported with limits
+_LEAST_STATES, _STATE_WORK = 40, 1e9
+_PILOT, _PILOT_OF_LEVELS = (8, 64), (1, 256)  # states and draws, from which the approximation is refitted
+_ROUNDS, _DAMPING = 3, 0.3
+_CLOSE = 0.1  # an SD of the log ratios, under which the approximation needs no more work
+_WIDENING, _ROW_WIDENING = 0.6, 0.25  # on small real tables these put the most effective draws in the tails
+_ROW_NOISE = 0.03  # what sampling the rows may add to the SD of the log ratios, along each term
+_JUDGED_DRAWS = 64
+_LEAST_ROWS, _MOST_NOISY_TERMS = 250, 25
+
+
+@jit_sums
+def _add_remainders(
+    z: Array, first: int, y: Array, weights: Array, offset: Array, quadratics: Array, totals: Array, spreads: Array
+) -> None:
+    """Add each row's log-likelihood less its quadratic to each draw's total, and write its SD over the draws."""
+    remainders = np.empty(totals.size)
+    for i in range(first, first + len(z)):
+        row, outcome, curvature, slope = z[i - first], y[i], quadratics[0, i], quadratics[1, i]
+        weight, shift = weights[i] if weights.size else 1.0, offset[i] if offset.size else 0.0
+        for draw in range(row.size):
+            at = row[draw]
+            remainders[draw] = (0.5 * curvature * at - slope) * at - weight * row_loss(at + shift, outcome)
+        mean, squares = remainders.mean(), 0.0
+        for draw in range(row.size):
+            totals[draw] += remainders[draw] - mean
+            squares += (remainders[draw] - mean) ** 2
+        spreads[i] = np.sqrt(squares / row.size)
+
+
+def _remainders(problem: Problem, quadratics: Array, thetas: Array) -> tuple[Array, Array]:
+    totals, spreads = np.zeros(len(thetas)), np.empty(problem.rows)
+    columns = problem.y, or_absent(problem.weights), or_absent(problem.offset), frozen(quadratics)
+    for rows, z in products_by_block(problem.design, thetas):
+        _add_remainders(z, rows.start, *columns, totals, spreads)
+    return totals, spreads
+
+
+def _sampled_remainders(problem: Problem, quadratics: Array, thetas: Array, rng: np.random.Generator) -> Array:
+    """Most rows of a large table are all but quadratic, so each is read with a chance in proportion to its spread.
+
+    That is judged on the draws themselves: a row that is quadratic near the mode may be far from it in a long tail.
+    """
+    spreads = _remainders(problem, quadratics, thetas[:: len(thetas) // _JUDGED_DRAWS])[1]
+    variance = _ROW_NOISE**2 * min(problem.size, _MOST_NOISY_TERMS)
+    chances = np.minimum(1, np.maximum(spreads * spreads.sum() / variance, _LEAST_ROWS / problem.rows))
+    rows = np.flatnonzero(rng.random(problem.rows) < chances)
+    sample = problem.take(rows, weights=problem.w[rows] / chances[rows])
+    return _remainders(sample, quadratics[:, rows] / chances[rows], thetas)[0]
+
+
+class _ManyLevels:
+    """Serves as `gibbs.Sampler` does, where that would have too many terms. Eta is taken as normal about its mode."""
+
+    def __init__(self, start: Start) -> None:
+        self._start, self._eta = start, start.eta
+
+    def draw(
+        self, hessian: Arrow, linear: Array, states: int, pairs: int, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        problem, prior = self._start.problem, self._start.hierarchy
+        self._eta = evidence.best_scales(problem, prior, self._eta, hessian, linear)
+        etas = self._eta + normal_strata(self._eta.size, states, rng) @ self._start.eta_root.T
+        thetas = np.empty((states, 2, pairs, problem.size))
+        for eta, own in zip(etas, thetas):
+            precision = prior.precision(problem, eta)
+            factor = factorise(hessian + precision)
+            mean = factor.solve(linear + precision @ prior.centre(problem))
+            noise = factor.draws(rng.normal(size=(pairs, problem.size)))
+            own[:] = mean + noise, mean - noise
+        return np.repeat(etas, 2 * pairs, axis=0), thetas.reshape(-1, problem.size)
+
+
+def _tempering(start: Start) -> Array:
+    """The share of each row's quadratic to leave out, for thicker tails: most where log-odds are least sure."""
+    problem = start.problem
+    variances = start.mode.factor.row_variances(problem.design)
+    return 1 - np.exp(-_WIDENING / np.sqrt(problem.size)) / (1 + _ROW_WIDENING * variances)
+
+
+def proposals(start: Start, count: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+    """At least `count` draws of eta and of theta, and the log of each one's importance ratio."""
+    problem, design = start.problem, start.problem.design
+    many = problem.has_arrow
+    sampler = _ManyLevels(start) if many else gibbs.Sampler(problem, start.hierarchy, start.eta)
+    gaussian = gibbs.Approximation(problem, sampler, start.mode.estimate)
+    pilot_size = _PILOT_OF_LEVELS if many else _PILOT
+    pilot = gaussian.draw(*pilot_size, rng)[1]
+    is_close = _remainders(problem, gaussian.quadratics, pilot)[0].std() < _CLOSE
+    for _ in range(0 if is_close else _ROUNDS):
+        gaussian.refit(pilot, _DAMPING)
+        pilot = gaussian.draw(*pilot_size, rng)[1]
+
+    most = _STATES_WITH_GROUPS if "group_sd" in start.hierarchy.places else _STATES
+    states = int(np.clip(_STATE_WORK / problem.size**3, _LEAST_STATES, most)) if start.eta.size else 1
+    if is_close or many:  # over hundreds of levels, any tempering would leave few effective draws
+        etas, thetas = gaussian.draw(states, count, rng)
+        left_out = 0.0
+    else:
+        removed = gaussian.quadratics * _tempering(start)
+        etas, thetas = gaussian.draw(states, count, rng, gaussian.quadratics - removed)
+        left_out = np.vecdot(design.transposed(removed[1]) - thetas @ design.gram(removed[0]) / 2, thetas)
+    return etas, thetas, left_out + _sampled_remainders(problem, gaussian.quadratics, thetas, rng)
+
 
 _TAIL = 0.025
 # Where the posterior reaches further than the proposals, a few of them carry a whole tail, and k can still look fine.

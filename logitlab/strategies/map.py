@@ -8,21 +8,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from logitlab.core.compiled import Array
-from logitlab.core.fit import Details, Fit, Unshrunk
-from logitlab.core.inference.intervals import WALD_WORK
-from logitlab.core.inference.uncertainty import PosteriorQuantiles
-from logitlab.core.priors import evidence
-from logitlab.core.priors.hierarchy import Hierarchy
-from logitlab.core.priors.limits import Posterior
-from logitlab.core.priors.prior import Prior, weak_hierarchy
-from logitlab.core.priors.roles import roles_of
-from logitlab.core.priors.span import has_span
+from logitlab.arrays.compiled import Array
 from logitlab.core.problem import Problem
-from logitlab.core.separation.diagnosis import diagnose
-from logitlab.core.solvers.newton import Solution
-from logitlab.core.solvers.trace import ColdPath
 from logitlab.errors import InputError
+from logitlab.inference.fit import Details, Fit, Unshrunk
+from logitlab.inference.intervals import WALD_WORK
+from logitlab.inference.uncertainty import PosteriorQuantiles
+from logitlab.priors import evidence
+from logitlab.priors.evidence import has_span
+from logitlab.priors.hierarchy import Hierarchy
+from logitlab.priors.posterior_mode import PosteriorMode
+from logitlab.priors.prior import Prior, weak_hierarchy
+from logitlab.priors.units import roles_of
+from logitlab.separation.diagnosis import diagnose
+from logitlab.solvers.newton import ColdPath, Solution
 from logitlab.strategies.firth import built_on_firth
 from logitlab.strategies.mle import maximum_likelihood
 from logitlab.strategies.prior_report import PriorReport
@@ -35,7 +34,7 @@ _MOST_FIRTH_TERMS = 300  # past them, each of Firth's steps costs more than the 
 
 
 @dataclass(frozen=True, eq=False)
-class Mode(Details):
+class ModeDetails(Details):
     _prior: Prior
     _report: PriorReport
     prior_sd: float | None  # the shared one, if each column has its own
@@ -70,7 +69,7 @@ class Mode(Details):
 class _GroupSds(UserDict):
     """Each group's SD with its limits, found on first use."""
 
-    def __init__(self, posterior: Posterior) -> None:
+    def __init__(self, posterior: PosteriorMode) -> None:
         self._posterior = posterior
 
     @cached_property
@@ -81,11 +80,11 @@ class _GroupSds(UserDict):
         )
 
 
-def _posterior(problem: Problem, hierarchy: Hierarchy, theta: Array, eta: Array) -> Posterior:
-    return Posterior(problem, hierarchy, eta, theta, evidence.marginal_mode(problem, hierarchy, eta, theta))
+def _posterior(problem: Problem, hierarchy: Hierarchy, theta: Array, eta: Array) -> PosteriorMode:
+    return PosteriorMode(problem, hierarchy, eta, theta, evidence.marginal_mode(problem, hierarchy, eta, theta))
 
 
-def _at_mode(posterior: Posterior, solution: Solution, details: Details, *, tested: bool = False) -> Fit:
+def _at_mode(posterior: PosteriorMode, solution: Solution, details: Details, *, tested: bool = False) -> Fit:
     problem = posterior.problem
     is_wide = has_span(problem, posterior.hierarchy)
     return Fit(
@@ -141,7 +140,7 @@ class Strategy:
         sd = None if isinstance(prior.sd, str) else prior.sd
         if "shared_sd" in hierarchy.places:
             sd = float(np.exp(eta[0]))
-        details = Mode(prior, PriorReport(prior, posterior), sd, solution.value, tuning)
+        details = ModeDetails(prior, PriorReport(prior, posterior), sd, solution.value, tuning)
         has_one_sd = all(scales.name == "shared_sd" for scales in hierarchy.scales) and not prior.terms
         is_ridge = has_one_sd and prior.intercept_sd is None and not hierarchy.mixing.terms.size
         if sd is not None and is_ridge:

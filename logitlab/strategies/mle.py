@@ -6,13 +6,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from logitlab.core.compiled import Array
-from logitlab.core.fit import Details, Fit
-from logitlab.core.inference.profile import Profile, SeparatedProfile
+from logitlab.arrays.compiled import Array
 from logitlab.core.problem import Problem
-from logitlab.core.separation.diagnosis import Diagnosis, diagnose, identified
-from logitlab.core.solvers import conditioning, newton, pilot
-from logitlab.core.solvers.trace import ColdPath
+from logitlab.inference.fit import Details, Fit
+from logitlab.inference.profile import Profile, SeparatedProfile
+from logitlab.separation.diagnosis import Diagnosis, diagnose, identified
+from logitlab.solvers import conditioning, newton, pilot
+from logitlab.solvers.newton import ColdPath
 from logitlab.words import of_intervals
 from logitlab.words.findings import Finding
 

@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from logitlab.core.compiled import Array
-from logitlab.core.fit import Fit
-from logitlab.core.priors.prior import Prior
+from logitlab.arrays.compiled import Array
 from logitlab.core.problem import Problem
-from logitlab.strategies.bayesian.details import PosteriorDetails
-from logitlab.strategies.bayesian.diagnostics import Convergence, psis_loo
+from logitlab.inference.fit import Fit
+from logitlab.priors.prior import Prior
+from logitlab.strategies.bayesian.diagnostics import ChainDiagnostics, psis_loo
+from logitlab.strategies.bayesian.summaries import PosteriorDetails
 from logitlab.strategies.bayesian.target import Start, Target
 from logitlab.words import of_strategies
 from logitlab.words.findings import Finding
@@ -50,13 +50,13 @@ class Sampling(PosteriorDetails):
         yield from super().findings(fit)
 
 
-def _convergence(start: Start, chains: Any) -> Convergence:
+def _convergence(start: Start, chains: Any) -> ChainDiagnostics:
     """Of what is reported: the coefficients, and every scale but those of single columns."""
     reported = [start.problem.to_user(chains.theta).reshape(chains.theta.shape)]
     for name, place in start.hierarchy.places.items():
         if name not in ("column_sd", "local"):
             reported.append(chains.eta[..., place])
-    return Convergence.of(np.concatenate(reported, axis=2), chains.statistics["diverging"])
+    return ChainDiagnostics.of(np.concatenate(reported, axis=2), chains.statistics["diverging"])
 
 
 @dataclass(frozen=True)

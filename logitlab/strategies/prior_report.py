@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from logitlab.core.compiled import Array
-from logitlab.core.fit import Fit
-from logitlab.core.priors.limits import Posterior
-from logitlab.core.priors.prior import Prior, named_terms
-from logitlab.core.priors.roles import roles_of
-from logitlab.core.priors.units import products_of
+from logitlab.arrays.compiled import Array
 from logitlab.core.problem import Problem
+from logitlab.inference.fit import Fit
+from logitlab.priors.posterior_mode import PosteriorMode
+from logitlab.priors.prior import Prior, named_terms
+from logitlab.priors.units import products_of, roles_of
 from logitlab.words import of_priors
 from logitlab.words.findings import Finding
 from logitlab.words.numbers import power_of_ten, rounded
@@ -27,7 +26,7 @@ class PriorReport:
     """A strategy's `Details` holds one, and passes on its figures, findings and notes."""
 
     prior: Prior | None  # None if the strategy takes no settings
-    posterior: Posterior  # given the learnt scales, or their posterior median
+    posterior: PosteriorMode  # given the learnt scales, or their posterior median
 
     @property
     def problem(self) -> Problem:

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from logitlab.core import likelihood
-from logitlab.core.compiled import Array
-from logitlab.core.factor import factorise
+from logitlab.arrays import likelihood
+from logitlab.arrays.arrow import factorise
+from logitlab.arrays.compiled import Array
 from logitlab.core.objective import penalised
-from logitlab.core.priors import evidence
-from logitlab.core.priors.prior import Prior
-from logitlab.core.priors.span import Span, has_span
-from logitlab.core.priors.units import effects_of
 from logitlab.core.problem import Problem
-from logitlab.core.solvers import newton
-from logitlab.data.splits import TooFewRows, divide, inner_folds
+from logitlab.data.dataset import TooFewRows, divide, inner_folds
+from logitlab.priors import evidence
+from logitlab.priors.evidence import RowSpan, has_span
+from logitlab.priors.prior import Prior
+from logitlab.priors.units import effects_of
+from logitlab.solvers import newton
 from logitlab.store.records import Record, Shared
 
 FOLDS = 5
@@ -68,7 +68,7 @@ class _Ridge:
         self.sds = 10 ** np.arange(np.log10(0.01 / spreads.max()), np.log10(25 / spreads.min()), 1 / 3)
         self._widths = hierarchy.sds(np.append(0.0, self.eta[1:]))
         if self._tuned[1:].all() and has_span(problem, hierarchy):
-            self._span = Span.of(problem, hierarchy, self._widths)
+            self._span = RowSpan.of(problem, hierarchy, self._widths)
             self.problem, self._hierarchy = self._span.problem, self._span.hierarchy
             self._widths, self._tuned = self._hierarchy.unit, np.arange(self.problem.design.terms) > 0
 

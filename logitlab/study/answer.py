@@ -13,8 +13,8 @@ from logitlab.study.experiment import FigureSpec, Published, StudyPlan
 from logitlab.study.replicate import MEASURES, THEORIES
 from logitlab.study.summary import (
     BesidePublished,
+    FigurePoint,
     Outcomes,
-    Point,
     PublishedRow,
     SourceTable,
     Statistics,
@@ -70,14 +70,14 @@ def _published_for(outcomes: Outcomes, published: Published | None) -> dict[str,
     return {}
 
 
-def _points(plan: StudyPlan, summary: list[Outcomes], spec: FigureSpec) -> Iterator[Point]:
+def _points(plan: StudyPlan, summary: list[Outcomes], spec: FigureSpec) -> Iterator[FigurePoint]:
     shown = [
         one for one in summary if spec.metric in one.measures and spec.where.items() <= one.scenario.factors.items()
     ]
     for one in [one for one in shown if one.entry.label in (spec.strategies or ())] or shown:
         found = one.measures[spec.metric]
         has_theory = spec.theory and one.entry.name == "mle"
-        yield Point(
+        yield FigurePoint(
             panel=_place_of(plan, one, (spec.x, *spec.where)),
             place=_place_of(plan, one),
             series=one.entry.title,
@@ -89,8 +89,8 @@ def _points(plan: StudyPlan, summary: list[Outcomes], spec: FigureSpec) -> Itera
         )
 
 
-def _against_ideal(figure: StudyFigure, points: list[Point], ideal: float) -> Iterator[Finding]:
-    def distance(point: Point) -> float:
+def _against_ideal(figure: StudyFigure, points: list[FigurePoint], ideal: float) -> Iterator[Finding]:
+    def distance(point: FigurePoint) -> float:
         return abs(point.value - ideal)
 
     tolerance = figure.spec.tolerance
@@ -113,7 +113,7 @@ def _against_ideal(figure: StudyFigure, points: list[Point], ideal: float) -> It
         yield words.how_often_near(figure.label, tolerance, ideal, near.most_common(), scenarios)
 
 
-def _against_theory(figure: StudyFigure, points: list[Point]) -> Iterator[Finding]:
+def _against_theory(figure: StudyFigure, points: list[FigurePoint]) -> Iterator[Finding]:
     paired = [point for point in points if math.isfinite(point.theory - point.value)]
     gaps = np.array([abs(point.value - point.theory) for point in paired])
     if figure.spec.theory == "mle_exists":
@@ -133,14 +133,14 @@ def _findings(figure: StudyFigure, names: dict[str, str]) -> list[Finding]:
         return list(_against_theory(figure, points))
     if spec.ideal is not None and not spec.log_growth:
         return list(_against_ideal(figure, points, spec.ideal))
-    lines: dict[tuple[str, str], list[Point]] = defaultdict(list)
+    lines: dict[tuple[str, str], list[FigurePoint]] = defaultdict(list)
     for point in points:
         lines[point.panel, point.series].append(point)
 
-    def ends(line: list[Point]) -> list[str]:
+    def ends(line: list[FigurePoint]) -> list[str]:
         return [words.place({spec.x: point.x} if spec.x else {}, names) for point in (line[0], line[-1])]
 
-    def change(line: list[Point]) -> float:
+    def change(line: list[FigurePoint]) -> float:
         return np.nan_to_num(abs(line[-1].value - line[0].value), posinf=0)
 
     growths = []

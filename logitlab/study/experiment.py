@@ -21,10 +21,9 @@ from logitlab.config.schema import (
     every_setting,
 )
 from logitlab.config.spec import Changes, as_mapping
-from logitlab.data.synthetic import GENERATORS, sampler
+from logitlab.data.sources import GENERATORS, sampler
 from logitlab.errors import InputError, listing
-from logitlab.methods.entry import Entry
-from logitlab.methods.lineup import lineup
+from logitlab.methods.entry import Entry, lineup
 from logitlab.store.records import Record
 
 MAX_SCENARIOS = 10_000

@@ -8,23 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from logitlab.arrays import likelihood
+from logitlab.arrays.compiled import Array
+from logitlab.arrays.work import Key, keyed_rng
 from logitlab.config.schema import BuiltInSettings
-from logitlab.core import likelihood
-from logitlab.core.compiled import Array
-from logitlab.core.fit import Fit
-from logitlab.core.inference import intervals
 from logitlab.core.problem import Problem
-from logitlab.core.seeds import Key, keyed_rng
-from logitlab.core.solvers import pilot
 from logitlab.data.dataset import Dataset
-from logitlab.data.sources import load_dataset
-from logitlab.data.synthetic import draw_outcomes, outline, sampler
+from logitlab.data.sources import draw_outcomes, load_dataset, outline, sampler
 from logitlab.errors import InputError
 from logitlab.evaluation.trial import Attempt, evaluate
-from logitlab.methods.encoded import Encoded
-from logitlab.methods.lineup import needs
-from logitlab.metrics.pooled import pool
+from logitlab.inference import intervals
+from logitlab.inference.fit import Fit
+from logitlab.methods.entry import needs
+from logitlab.methods.learners import Encoded
+from logitlab.metrics.ranked import pool
 from logitlab.metrics.scores import METRICS, further_figures, scores
+from logitlab.solvers import pilot
 from logitlab.study.experiment import Scenario, StudyPlan
 
 Row = dict[str, Any]

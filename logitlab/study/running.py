@@ -14,15 +14,16 @@ import pyarrow as pa
 from filelock import FileLock, Timeout
 from pyarrow import dataset, parquet
 
-from logitlab import __version__, files
+from logitlab import __version__
+from logitlab.arrays.compiled import Array
 from logitlab.config.schema import Group, PriorSettings, as_list
 from logitlab.config.spec import Spec, as_mapping, described
-from logitlab.core.compiled import Array
 from logitlab.errors import InputError, listing
 from logitlab.evaluation.execution import Engine, Progress, silently
 from logitlab.methods.entry import Entry
 from logitlab.metrics.scores import METRICS
-from logitlab.provenance import versions
+from logitlab.store import files
+from logitlab.store.files import versions
 from logitlab.store.migrations import STUDY, VERSION, read_stored, refusing_damage
 from logitlab.store.records import Record, as_dict, from_json
 from logitlab.study.answer import agreement, answer, beside_published, check_figures, figures_of

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from logitlab.core.compiled import Array
+from logitlab.arrays.compiled import Array
 from logitlab.methods.entry import Entry
 from logitlab.store.records import Record, Shared
 from logitlab.study.experiment import FigureSpec, Scenario, StudyPlan
@@ -107,7 +107,7 @@ class SourceTable(Record):
     dropped: Shared[int]
 
 
-class Point(Record, kw_only=True):
+class FigurePoint(Record, kw_only=True):
     panel: Shared[str]
     place: Shared[str]  # its scenario, in words
     series: Shared[str]
@@ -123,7 +123,7 @@ class StudyFigure(Record, kw_only=True):
     label: Shared[str]
     x_label: Shared[str]
     where_label: Shared[str]
-    points: Shared[list[Point]]
+    points: Shared[list[FigurePoint]]
     findings: Shared[list[Finding]] = []  # the first is its answer
 
 

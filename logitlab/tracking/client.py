@@ -22,8 +22,7 @@ import msgspec
 
 if TYPE_CHECKING:
     from logitlab.config.schema import TrackingSettings
-    from logitlab.model.model import Model
-    from logitlab.outcomes import Reported
+    from logitlab.outcomes import Model, Reported
 
 DEFAULT_STORE, DEFAULT_EXPERIMENT = "mlflow.db", "logitlab"
 _TIDY_SECONDS = 10  # for the tracking process to end an unfinished run

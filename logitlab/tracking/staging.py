@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from logitlab import files
-from logitlab.core import likelihood
+from logitlab.arrays import likelihood
 from logitlab.evaluation.calibration import CalibrationResult
 from logitlab.evaluation.comparison import ComparisonResult
 from logitlab.evaluation.results import Result
-from logitlab.metrics.assessed import Assessment, Reliability
-from logitlab.model.model import Model
-from logitlab.outcomes import Calibration, Comparison, Reported, Study
+from logitlab.metrics.scores import Assessment, Reliability
+from logitlab.outcomes import Calibration, Comparison, Model, Reported, Study
+from logitlab.store import files
 from logitlab.store.records import as_dict, shareable
 from logitlab.study.summary import StudyResult
 from logitlab.tracking.client import StagedRun

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
-from logitlab.core.compiled import ABSENT, Array, compiler, jit, jit_inline, jit_sums
-from logitlab.core.kernels import passes
-from logitlab.core.kernels.entries import Entries
-from logitlab.core.likelihood import class_log_probabilities, class_scores
-from logitlab.core.priors.laws import log_density
+from logitlab.arrays import passes
+from logitlab.arrays.compiled import ABSENT, Array, compiler, jit, jit_inline, jit_sums
+from logitlab.arrays.entries import Entries
+from logitlab.arrays.likelihood import class_log_probabilities, class_scores
+from logitlab.priors.hierarchy import log_density
 
 # The columns of `Density.table`. An effect's prior precision is its unit over the square of its scales, plus its floor.
 # The shares are of its conditional precision: what the data give, and what each unit of prior precision gives. Its

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from arviz_stats.base import array_stats
 
-from logitlab.core.compiled import Array
-from logitlab.core.fit import Fit
-from logitlab.core.shared import shared
-from logitlab.strategies.bayesian import pointwise
+from logitlab.arrays.compiled import Array
+from logitlab.arrays.work import shared
+from logitlab.inference.fit import Fit
+from logitlab.strategies.bayesian import summaries
 
 PARETO_LIMIT = 0.7
 MAX_RHAT, MIN_ESS = 1.01, 400
@@ -25,7 +25,7 @@ def smoothed(log_ratios: Array) -> tuple[Array, Array]:
         return array_stats.psislw(-log_ratios)  # it expects log-likelihoods, and negates them
 
 
-class Convergence(NamedTuple):
+class ChainDiagnostics(NamedTuple):
     """The worst of each statistic, over all quantities."""
 
     r_hat: float
@@ -34,7 +34,7 @@ class Convergence(NamedTuple):
     divergences: int
 
     @classmethod
-    def of(cls, draws: Array, diverging: Array) -> "Convergence":
+    def of(cls, draws: Array, diverging: Array) -> "ChainDiagnostics":
         """From draws as (chain, draw, quantity). Of very many quantities, those that look worst are judged."""
         chains = np.ascontiguousarray(np.moveaxis(draws, -1, 0))
         with np.errstate(all="ignore"):
@@ -67,18 +67,18 @@ def _left_out(losses: Array, log_weights: Array) -> tuple[Array, Array]:
 @shared
 def psis_loo(fit: Fit) -> dict[str, Any]:
     """Of every row (Vehtari, Gelman and Gabry, 2017). One with a count is left out one observation at a time."""
-    if not pointwise.describes_given_rows(fit):
+    if not summaries.describes_given_rows(fit):
         return {}
     problem = fit.problem
     thetas = np.reshape(np.asarray(fit.draws), (-1, problem.size))
-    unit = pointwise.observation_weights(problem)[:, None]
+    unit = summaries.observation_weights(problem)[:, None]
     loss, evenness, pareto_k = np.zeros((3, problem.rows))
-    for block, scores in pointwise.scores_by_block(problem, thetas):
-        losses = pointwise.losses(scores, problem.y[block])
+    for block, scores in summaries.scores_by_block(problem, thetas):
+        losses = summaries.losses(scores, problem.y[block])
         loss[block], evenness[block] = _left_out(losses, unit[block] * losses)
     uneven = np.argsort(evenness)[: max(_ALWAYS_SMOOTHED, (evenness < _EVEN_WEIGHTS).sum())]
-    for block, scores in pointwise.scores_by_block(problem.take(uneven), thetas):
-        losses = pointwise.losses(scores, problem.y[uneven[block]])
+    for block, scores in summaries.scores_by_block(problem.take(uneven), thetas):
+        losses = summaries.losses(scores, problem.y[uneven[block]])
         varies = np.ptp(losses, axis=1) > _NO_TAIL
         if varies.any():
             rows, losses = uneven[block][varies], losses[varies]

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from logitlab.core.compiled import Array
-from logitlab.core.fit import Fit
-from logitlab.core.priors.roles import roles_of
+from logitlab.arrays.compiled import Array
 from logitlab.core.problem import Problem
-from logitlab.files import replacing
-from logitlab.strategies.bayesian import pointwise
-from logitlab.strategies.bayesian.details import PosteriorDetails
+from logitlab.inference.fit import Fit
+from logitlab.priors.units import roles_of
+from logitlab.store.files import replacing
+from logitlab.strategies.bayesian import summaries
+from logitlab.strategies.bayesian.summaries import PosteriorDetails
 
 # Variables by name, each with its dimensions. One that is named after its dimension labels it.
 Group = dict[str, tuple[tuple[str, ...], Array]]
@@ -56,12 +56,12 @@ def _of_rows(problem: Problem, draws: Array) -> Datasets:
     problem = problem.take(np.repeat(np.arange(problem.rows), counts))
     step = -(-draws[..., 0].size // max(_LEAST_DRAWS, _MOST_VALUES // problem.rows))
     draws, rng = draws[:, ::step], np.random.default_rng(0)
-    thetas, unit = draws.reshape(-1, problem.size), pointwise.observation_weights(problem)
+    thetas, unit = draws.reshape(-1, problem.size), summaries.observation_weights(problem)
     codes = np.min_scalar_type(-problem.classes)
     log_likelihood, simulated = (np.empty((len(thetas), problem.rows), kind) for kind in (np.float32, codes))
-    for rows, scores in pointwise.scores_by_block(problem, thetas):
-        log_likelihood[:, rows] = pointwise.losses(scores, problem.y[rows]).T * -unit[rows]
-        simulated[:, rows] = pointwise.simulated(scores, rng).T
+    for rows, scores in summaries.scores_by_block(problem, thetas):
+        log_likelihood[:, rows] = summaries.losses(scores, problem.y[rows]).T * -unit[rows]
+        simulated[:, rows] = summaries.simulated(scores, rng).T
     numbers, shape = np.arange(problem.rows), (*draws.shape[:2], -1)
     return {
         "log_likelihood": _by_draw("y", log_likelihood.reshape(shape), "observation", numbers),
@@ -78,7 +78,7 @@ def datasets(fit: Fit, rows: bool = True) -> Datasets:
             groups["posterior"] |= _by_draw(scales.name, draws, f"{scales.name}_of", scales.labels)
         for name, values in fit.details.sampler_statistics().items():
             groups.setdefault("sample_stats", {}).update(_by_draw(name, values))
-    if rows and pointwise.describes_given_rows(fit):
+    if rows and summaries.describes_given_rows(fit):
         groups |= _of_rows(fit.problem, np.asarray(fit.draws))
     return groups
 

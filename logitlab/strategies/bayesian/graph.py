@@ -8,15 +8,14 @@ import llvmlite.binding as llvm
 import numpy as np
 from numba import carray, types
 
-from logitlab.core.compiled import Array, callback, fingerprint, jit
-from logitlab.core.fit import Fit
-from logitlab.core.priors.hierarchy import Scales
-from logitlab.core.priors.laws import HalfT, InverseChi, LogNormal
-from logitlab.core.priors.roles import roles_of
+from logitlab.arrays.compiled import Array, callback, fingerprint, jit
 from logitlab.errors import InputError
-from logitlab.strategies.bayesian import density, pointwise
+from logitlab.inference.fit import Fit
+from logitlab.priors.hierarchy import HalfT, InverseChi, LogNormal, Scales
+from logitlab.priors.units import roles_of
+from logitlab.strategies.bayesian import density, summaries
 from logitlab.strategies.bayesian.density import BASE, DATA_SHARE, FLOOR, PRIOR_SHARE, REGRESSION, SPREAD, UNIT
-from logitlab.strategies.bayesian.details import PosteriorDetails
+from logitlab.strategies.bayesian.summaries import PosteriorDetails
 from logitlab.strategies.bayesian.target import Target
 
 with warnings.catch_warnings():
@@ -150,8 +149,8 @@ def _log_likelihood(y: Any, effects: Any, rows: Any, _: Any) -> Any:
 
 def _outcomes(target: Target, effects: Array, *_: Any, rng: np.random.Generator, size: Any) -> Array:
     thetas = (target.centre + target.link @ effects)[None]
-    blocks = pointwise.scores_by_block(target.start.problem, thetas)
-    return np.concatenate([pointwise.simulated(scores, rng)[:, 0] for _, scores in blocks])
+    blocks = summaries.scores_by_block(target.start.problem, thetas)
+    return np.concatenate([summaries.simulated(scores, rng)[:, 0] for _, scores in blocks])
 
 
 def _add_coefficients(target: Target, effects: Any, sds: Any, names: Array) -> None:

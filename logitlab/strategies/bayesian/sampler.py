@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from logitlab.core.compiled import Array
-from logitlab.core.priors.laws import InverseChi
-from logitlab.core.threads import thread_count
+from logitlab.arrays.compiled import Array
+from logitlab.arrays.work import thread_count
+from logitlab.priors.hierarchy import InverseChi
 from logitlab.strategies.bayesian.density import Density, log_posterior
 from logitlab.strategies.bayesian.target import Target
 

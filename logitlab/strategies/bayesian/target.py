@@ -11,16 +11,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
-from logitlab.core import likelihood, linear
-from logitlab.core.compiled import Array, or_absent
-from logitlab.core.priors import evidence, limits
-from logitlab.core.priors.hierarchy import Hierarchy
-from logitlab.core.priors.laws import log_density
-from logitlab.core.priors.prior import Prior
-from logitlab.core.priors.roles import roles_of
-from logitlab.core.problem import MAX_TERMS, Problem
-from logitlab.core.softmax import SoftmaxProblem
+from logitlab.arrays import likelihood, linear
+from logitlab.arrays.compiled import Array, or_absent
+from logitlab.core.problem import MAX_TERMS, Problem, SoftmaxProblem
 from logitlab.errors import InputError
+from logitlab.priors import evidence, posterior_mode
+from logitlab.priors.hierarchy import Hierarchy, log_density
+from logitlab.priors.prior import Prior
+from logitlab.priors.units import roles_of
 from logitlab.strategies.bayesian import density
 from logitlab.strategies.tuning import Tuning, tuned
 
@@ -49,7 +47,7 @@ class Start:
 
     prior: Prior
     tuning: Tuning | None
-    mode: limits.Posterior
+    mode: posterior_mode.PosteriorMode
 
     @classmethod
     def of(cls, prior: Prior, problem: Problem, draws: int, rng: np.random.Generator) -> "Start":
@@ -58,7 +56,9 @@ class Start:
         hierarchy = prior.on(problem)
         solution, eta = evidence.mode(problem, hierarchy)
         estimate = evidence.marginal_mode(problem, hierarchy, eta, solution.theta)
-        return cls(prior, record.get("tuning"), limits.Posterior(problem, hierarchy, eta, solution.theta, estimate))
+        return cls(
+            prior, record.get("tuning"), posterior_mode.PosteriorMode(problem, hierarchy, eta, solution.theta, estimate)
+        )
 
     @property
     def problem(self) -> Problem:

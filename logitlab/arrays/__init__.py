@@ -1,0 +1,1 @@
+"""Designs, the compiled passes over their rows, and the linear algebra on their Hessians."""

@@ -1,0 +1,425 @@
+"""Hessians and precisions too large to hold as one matrix, and the factor of a Hessian however it is held.
+
+No row has two levels of one category, so that category's own block of X'WX is diagonal. With the widest category last
+this is a block-arrow matrix: a small core, a diagonal, and the border between them. Eliminating the diagonal leaves a
+system the size of the core. Categories within which the widest is nested are eliminated with it, from the leaves of
+their tree to its roots, which fills in nothing. Where the core would still be large, each category and each other
+sparse column is taken as independent of all else, and conjugate gradients make solves exact again.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from logitlab.arrays import linear
+from logitlab.arrays.compiled import ABSENT, Array, jit_sums
+from logitlab.arrays.design import Design
+from logitlab.arrays.work import shared
+
+
+class Precision:
+    """diag(diagonal) + the sum of weight x vector vector'. A weight may be negative, if the sum stays semidefinite."""
+
+    def __init__(self, diagonal: Array, vectors: Any = (), weights: Any = ()) -> None:
+        self.diagonal = np.asarray(diagonal, np.float64)
+        self.vectors = np.asarray(vectors, np.float64).reshape(-1, len(diagonal))
+        self.weights = np.asarray(weights, np.float64)
+
+    def __matmul__(self, theta: Array) -> Array:
+        return self.diagonal * theta + (self.vectors @ theta * self.weights) @ self.vectors
+
+    def __add__(self, other: Precision) -> Precision:
+        return Precision(
+            self.diagonal + other.diagonal,
+            np.concatenate([self.vectors, other.vectors]),
+            np.concatenate([self.weights, other.weights]),
+        )
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        matrix = np.diag(self.diagonal)
+        if self.weights.size:
+            matrix += (self.vectors.T * self.weights) @ self.vectors
+        return matrix
+
+
+_MOST_WORK = 2e10  # multiply-adds for an exact factor: about half a second
+_MOST_BORDER = 2**23  # cells; a factor holds a few arrays of this size
+_WORK_PER_CELL = 50  # past this many multiply-adds for each cell of a pass, a step is quicker by conjugate gradients
+_LEAST_CURVATURE = 1e-14  # of the largest: keeps a level with no rows and no prior from dividing by zero
+_MOST_VECTORS = 0.25  # of the terms: with more rank-one pieces in the prior, a full matrix is quicker
+_TINY = 1e-300
+_MOST_CATEGORIES = 32  # that get a piece of their own in a factor that is not exact
+_MOST_PRODUCTS = 2000  # in one solve; preconditioned, it takes tens
+_LEAST_PROBED = 100  # levels; over fewer, a trace is too noisy to estimate
+_TIGHT = 1e-20  # the share of its decrement left by a solve that is an answer in itself
+
+
+def closeness(decrement: float) -> float:
+    """The share of its decrement that a Newton step may leave. Far from the minimum, more care would be wasted."""
+    return min(max(decrement, 1e-6), 1e-2)
+
+
+@shared
+def _parents(design: Design) -> Array:
+    """For each of the last columns, which are eliminated: the narrowest of them that holds all its rows, or -1."""
+    edges, (starts, columns, values) = design.runs, design.storage.entries
+    first, parents = edges[-2], np.full(edges[-1], -1)
+    if len(edges) == 2:
+        return parents
+    rows = np.repeat(np.arange(design.rows), np.diff(starts))
+
+    def levels_from(start: int, stop: int) -> Array | None:
+        chosen, levels = (start <= columns) & (columns < stop), np.full(design.rows, -1)
+        levels[rows[chosen]] = columns[chosen]
+        return None if values.size and (values[chosen] != 1).any() else levels
+
+    layers = [levels_from(first, edges[-1])]
+    for start in edges[-3::-1]:
+        outer, found = levels_from(start, first), np.full(edges[-1] + 1, -1)
+        if outer is None or layers[0] is None:
+            break
+        for inner in layers:
+            found[inner] = outer
+        if not all(((found[inner] == outer) | (inner == -1)).all() for inner in layers):
+            break
+        parents = np.where(parents < 0, found[:-1], parents)
+        layers.append(outer)
+        first = start
+    return np.maximum(parents[first:] - first, -1)
+
+
+def _factor_work(design: Design) -> float:
+    tail = len(_parents(design))
+    core = design.terms - tail
+    return np.inf if tail * core > _MOST_BORDER else core**2 * (tail + core / 3)
+
+
+@jit_sums
+def _eliminate(parents: Array, diagonal: Array, ridge: Array) -> tuple[Array, Array]:
+    """Each level's pivot, and the multiple of its row that is taken from the row of each level that it lies in."""
+    pivots, multiples, taken = np.empty(parents.size), np.empty(parents.size), np.zeros(parents.size)
+    for j in range(parents.size - 1, -1, -1):
+        left = max(diagonal[j] - taken[j], 0.0)
+        pivots[j] = left + ridge[j]
+        multiples[j] = left / pivots[j]
+        if parents[j] >= 0:
+            taken[parents[j]] += taken[j] + left * multiples[j]
+    return pivots, multiples
+
+
+@jit_sums
+def _toward_roots(parents: Array, multiples: Array, right: Array) -> Array:
+    """That elimination, done to each row of `right`."""
+    out, taken = right.copy(), np.zeros(right.shape)
+    for row in range(len(right)):
+        for j in range(parents.size - 1, -1, -1):
+            out[row, j] -= taken[row, j]
+            if parents[j] >= 0:
+                taken[row, parents[j]] += taken[row, j] + multiples[j] * out[row, j]
+    return out
+
+
+@jit_sums
+def _toward_leaves(parents: Array, multiples: Array, right: Array) -> tuple[Array, Array]:
+    """Its transpose, and for each level the sum of the result over the levels that it lies in."""
+    out, above = right.copy(), np.zeros(right.shape)
+    for row in range(len(right)):
+        for j in range(parents.size):
+            if parents[j] >= 0:
+                above[row, j] = above[row, parents[j]] + out[row, parents[j]]
+                out[row, j] -= multiples[j] * above[row, j]
+    return out, above
+
+
+@jit_sums
+def _variances_above(parents: Array, multiples: Array, pivots: Array) -> Array:
+    """Of that sum, given the core."""
+    above = np.zeros(parents.size)
+    for j in range(parents.size):
+        parent = parents[j]
+        if parent >= 0:
+            above[j] = (1 - multiples[parent]) ** 2 * above[parent] + 1 / pivots[parent]
+    return above
+
+
+@dataclass(frozen=True, eq=False)
+class Arrow:
+    """X' diag(curvatures) X + precision, in standardised coordinates."""
+
+    design: Design
+    curvatures: Array
+    precision: Precision
+    sums: dict[int, tuple[Array, Array]] = field(default_factory=dict)  # by width; another precision shares them
+
+    def __add__(self, precision: Precision) -> Arrow | Array:
+        total = replace(self, precision=self.precision + precision)
+        return np.asarray(total) if len(precision.vectors) > _MOST_VECTORS * self.design.terms else total
+
+    def __matmul__(self, theta: Array) -> Array:
+        return self.design.sums(np.array(theta), ABSENT, self.curvatures, None)[1] + self.precision @ theta
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return self.design.gram(self.curvatures) + self.precision
+
+    def factor(self) -> ArrowFactor:
+        return ArrowFactor(self, _factor_work(self.design) <= _MOST_WORK)
+
+    def quick_factor(self) -> ArrowFactor:
+        """Exact only where that is the quicker way to one solve."""
+        design = self.design
+        return ArrowFactor(self, _factor_work(design) <= min(_WORK_PER_CELL * design.rows * design.work(), _MOST_WORK))
+
+    def step(self, gradient: Array) -> Array:
+        """Newton's step, solved only as closely as the distance from the minimum deserves."""
+        return self.quick_factor().solve(-gradient, rough=True)
+
+
+class _Parts(NamedTuple):
+    """X'WX over the stored terms: an arrow, less vector vector' for each of `vectors`."""
+
+    core: Array
+    border: Array
+    diagonal: Array
+    vectors: Array
+    centre: Array  # that each column is measured from, besides what a pass takes off
+    parents: Array
+
+
+def _sums(hessian: Arrow, width: int) -> tuple[Array, Array]:
+    design, dense = hessian.design, hessian.design.dense_columns + 1
+    if width not in hessian.sums:
+        gram, border = design.sums(np.zeros(design.terms), ABSENT, hessian.curvatures, None, width)[2:]
+        hessian.sums[width] = np.tril(gram[:dense, :dense]), border
+    return hessian.sums[width]
+
+
+def _exact_parts(hessian: Arrow) -> _Parts:
+    parents, terms = _parents(hessian.design), hessian.design.terms
+    size = terms - len(parents)
+    gram, border = _sums(hessian, size)
+    dense, core = len(gram), np.zeros((size, size))
+    within, tail = border[: size - dense], border[size - dense :]
+    core[:dense, :dense] = gram
+    core[dense:] = within[:, :size]
+    core += np.tril(core, -1).T
+    np.fill_diagonal(core[dense:, dense:], within[:, size])
+    return _Parts(core, tail[:, :size], tail[:, size], np.zeros((0, terms)), np.zeros(terms), parents)
+
+
+def _independent_parts(hessian: Arrow) -> _Parts:
+    """Centring ties a category's levels together, which matters when between them they cover most rows."""
+    gram, border = _sums(hessian, 1)
+    edges, dense, total = hessian.design.runs, len(gram), max(gram[0, 0], _TINY)
+    centre, diagonal = border[:, 0] / total, border[:, 1] - border[:, 0] ** 2 / total
+    covered = np.add.reduceat(centre * border[:, 0] / np.maximum(border[:, 1], _TINY), edges[:-1])
+    categories = [run for run in np.argsort(-covered)[:_MOST_CATEGORIES] if covered[run] > 0.5]
+    vectors = np.zeros((len(categories), hessian.design.terms))
+    for vector, run in zip(vectors[:, dense:], categories):
+        levels = slice(edges[run], edges[run + 1])
+        vector[levels], diagonal[levels] = centre[levels] * total**0.5, border[levels, 1]
+    core, centre = gram + np.tril(gram, -1).T, np.append(np.zeros(dense), centre)
+    return _Parts(core, border[:, :0], diagonal, vectors, centre, np.full(len(diagonal), -1))
+
+
+class ArrowFactor:
+    """A `factor.Factor`. It works on the stored terms, where the Hessian is L (I + a few rank-one pieces) L'."""
+
+    def __init__(self, hessian: Arrow, exact: bool) -> None:
+        matrix, prior = hessian.design.matrix, hessian.precision
+        parts = _exact_parts(hessian) if exact else _independent_parts(hessian)
+        core, size = parts.core, len(parts.core)
+        self.exact = exact
+        self._hessian = hessian
+        self._size, self._centre = size, parts.centre
+        self._place, self._scale, self._shift = matrix.place, matrix.scale, matrix.shift - parts.centre
+
+        ridge = prior.diagonal[self._place] * self._scale**2
+        intercept, ridge[0] = ridge[0], 0.0
+        least = _LEAST_CURVATURE * core[0, 0] * self._scale[size:] ** 2 + _TINY
+        diagonal = np.ascontiguousarray(parts.diagonal)
+        self._pivots, multiples = _eliminate(parts.parents, diagonal, np.maximum(ridge[size:], least - diagonal))
+        self._tree = parts.parents, multiples
+        border = _toward_roots(*self._tree, np.ascontiguousarray(parts.border.T))
+        self._border = border / self._pivots
+        core[: len(border), : len(border)] -= self._border @ border.T
+        self._core_root = linear.inverse_root(core + np.diag(ridge[:size]))
+
+        # The stored intercept differs from theta's, so a prior on that is one more rank-one piece.
+        weights = np.concatenate([-np.ones(len(parts.vectors)), prior.weights, [intercept]])
+        self._axes, self._stretch = np.empty((0, ridge.size)), np.empty(0)
+        if weights.any():
+            vectors = np.vstack([parts.vectors, self._stored(prior.vectors), self._stored(np.eye(1, ridge.size))])
+            basis, pieces = np.linalg.qr(self._forward(vectors[weights != 0]).T)
+            values, turn = np.linalg.eigh(pieces * weights[weights != 0] @ pieces.T)
+            self._axes, self._stretch = (basis @ turn).T, np.maximum(1 + values, _LEAST_CURVATURE)
+
+    def _stored(self, contrasts: Array) -> Array:
+        return contrasts[..., self._place] * self._scale + contrasts[..., :1] * self._shift
+
+    def _standard(self, slopes: Array) -> Array:
+        theta = np.empty_like(slopes)
+        theta[..., self._place] = slopes * self._scale
+        theta[..., 0] += slopes @ self._shift
+        return theta
+
+    def _tail(self, values: Array) -> Array:
+        return np.ascontiguousarray(values[..., self._size :].reshape(-1, len(self._pivots)))
+
+    def _forward(self, right: Array) -> Array:
+        """L^-1 times each row."""
+        core = right[..., : self._size].reshape(-1, self._size).copy()
+        tail = _toward_roots(*self._tree, self._tail(right))
+        core[:, : len(self._border)] -= tail @ self._border.T
+        return np.hstack([core @ self._core_root.T, tail / np.sqrt(self._pivots)]).reshape(right.shape)
+
+    def _backward(self, white: Array) -> Array:
+        """L'^-1 times each row."""
+        core = white[..., : self._size].reshape(-1, self._size) @ self._core_root
+        tail = self._tail(white) / np.sqrt(self._pivots) - core[:, : len(self._border)] @ self._border
+        return np.hstack([core, _toward_leaves(*self._tree, tail)[0]]).reshape(white.shape)
+
+    def _shrunk(self, white: Array) -> Array:
+        """The inverse root of the middle factor, times each row."""
+        if not self._stretch.size:
+            return white
+        return white + (white @ self._axes.T * (self._stretch**-0.5 - 1)) @ self._axes
+
+    def whiten(self, contrasts: Array) -> Array:
+        return self._shrunk(self._forward(self._stored(contrasts)))
+
+    def draws(self, noise: Array) -> Array:
+        return self._standard(self._backward(self._shrunk(noise)))
+
+    def solve(self, right: Array, rough: bool = False) -> Array:
+        if self.exact:
+            return self.draws(self.whiten(right))
+        if right.ndim > 1:
+            return np.array([self.solve(row, rough) for row in right]).reshape(right.shape)
+        return self._conjugate_gradients(right, rough)
+
+    def _conjugate_gradients(self, right: Array, rough: bool) -> Array:
+        x, residual = np.zeros(right.size), right.copy()
+        direction = self.draws(self.whiten(residual))
+        left = float(residual @ direction)  # about the Newton decrement
+        enough = left * (closeness(left) if rough else _TIGHT)
+        for _ in range(_MOST_PRODUCTS):
+            if left <= enough:
+                break
+            image = self._hessian @ direction
+            bend = float(direction @ image)
+            if bend <= 0:  # flat, to rounding
+                return x if x.any() else direction
+            x += left / bend * direction
+            residual -= left / bend * image
+            guess = self.draws(self.whiten(residual))
+            before, left = left, float(residual @ guess)
+            direction = guess + left / before * direction
+        return x
+
+    @cached_property
+    def _inverse_arrow(self) -> tuple[Array, Array, Array, Array]:
+        """The inverse of L L' on the arrow's core, border and diagonal, and each level's part in a row's variance."""
+        core, width = self._core_root.T @ self._core_root, len(self._border)
+        slopes, slopes_above = _toward_leaves(*self._tree, self._border)
+        border = -core[:width, :width] @ slopes
+        multiples, above = self._tree[1], _variances_above(*self._tree, self._pivots)
+        diagonal = 1 / self._pivots + multiples**2 * above - np.einsum("ct,ct->t", border, slopes)
+        with_above = -multiples * above - np.einsum("ct,ct->t", border, slopes_above)
+        return core, border.T, diagonal, diagonal + 2 * with_above
+
+    @cached_property
+    def _pieces(self) -> list[tuple[float, Array]]:
+        """The covariance of theta is that inverse, plus the sum of weight x vector vector'."""
+        return list(zip(1 / self._stretch - 1, self._standard(self._backward(self._axes))))
+
+    @cached_property
+    def variances(self) -> Array:
+        core, _, diagonal, _ = self._inverse_arrow
+        out = np.empty(self._place.size)
+        out[self._place] = np.append(core.diagonal(), diagonal) * self._scale**2
+        out[0] = (self._forward(self._stored(np.eye(1, out.size))) ** 2).sum()
+        return sum((weight * vector**2 for weight, vector in self._pieces), out)
+
+    def share_corrections(self, probes: int) -> Array:
+        """For each term, the c by which s + c s (1 - s) mends the sum over its category of s, the share of the prior's
+        variance that is left. It is large if the factor is not exact and one category nearly lies within another.
+
+        The true sum is a trace, which is estimated from random signs (Hutchinson, 1989).
+        """
+        design, precision = self._hessian.design, self._hessian.precision.diagonal
+        right = np.random.default_rng(0).choice([-1.0, 1.0], (probes, precision.size)) * np.sqrt(precision)
+        excess = (right * (self.solve(right, rough=True) - self.draws(self.whiten(right)))).mean(axis=0)
+        shares, sparse, widths = precision * self.variances, self._place[self._size :], np.diff(design.runs)
+        wanted, room = np.add.reduceat(np.array([excess, shares * (1 - shares)])[:, sparse], design.runs[:-1], axis=1)
+        corrections = np.zeros(precision.size)
+        corrections[sparse] = np.repeat((widths >= _LEAST_PROBED) * wanted / np.maximum(room, _TINY), widths)
+        return corrections
+
+    def row_variances(self, design: Design) -> Array:
+        """Of the design that the Hessian came from."""
+        core, border, _, diagonal = self._inverse_arrow
+        dense = design.dense_columns + 1
+        if not self.exact:  # the pass does not centre the sparse columns, so its intercept takes in their variance
+            centre, core = self._centre[dense:], core.copy()
+            core[0, 0] += centre**2 @ diagonal
+            border = -(centre * diagonal)[:, None]
+        table = np.empty((design.terms - dense, border.shape[1] + 1))
+        table[:, :-1] = np.vstack([core[dense:, : border.shape[1]], border])
+        table[:, -1] = np.append(core.diagonal()[dense:], diagonal)
+        out = design.leverages(linear.lower_root(core[:dense, :dense]), table)[0]
+        return sum((weight * design.times(vector) ** 2 for weight, vector in self._pieces), out)
+
+
+class HessianFactor(Protocol):
+    """Terms run along the last axis of every argument."""
+
+    exact: bool  # if not, `solve` is still right, and the rest take the sparse columns as independent
+
+    def solve(self, right: Array) -> Array: ...
+
+    def whiten(self, contrasts: Array) -> Array:
+        """W such that W W' is the covariance of these contrasts."""
+
+    def draws(self, noise: Array) -> Array:
+        """Turn standard normal rows into rows with this covariance."""
+
+    def row_variances(self, design: Design) -> Array:
+        """Of each row's log-odds."""
+
+    @property
+    def variances(self) -> Array: ...
+
+
+class _DenseFactor:
+    exact = True
+
+    def __init__(self, hessian: Array) -> None:
+        self._lower = linear.damped_cholesky(hessian)
+
+    @cached_property
+    def _root(self) -> Array:
+        return linear.invert_factor(self._lower)
+
+    def solve(self, right: Array) -> Array:
+        return linear.solve(self._lower, np.array(right)) if right.ndim == 1 else self.draws(self.whiten(right))
+
+    def whiten(self, contrasts: Array) -> Array:
+        return contrasts @ self._root.T
+
+    def draws(self, noise: Array) -> Array:
+        return noise @ self._root
+
+    def row_variances(self, design: Design) -> Array:
+        return design.squared_norms(self._root)
+
+    @property
+    def variances(self) -> Array:
+        return np.einsum("jk,jk->k", self._root, self._root)
+
+
+def factorise(hessian: Array | Arrow) -> HessianFactor:
+    return hessian.factor() if isinstance(hessian, Arrow) else _DenseFactor(hessian)

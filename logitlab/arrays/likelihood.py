@@ -1,0 +1,198 @@
+"""The one likelihood, in forms that keep their accuracy to log-odds of ±700 and have no branch, so loops vectorise.
+
+They have no branches or library calls, so loops over rows vectorise; libm's would cost more than the pass over X.
+
+No form subtracts nearly equal numbers, so each keeps its relative accuracy for log-odds out to ±700.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from logitlab.arrays.compiled import Array, frozen, jit, jit_inline
+
+_ROUNDER = 1.5 * 2.0**52  # adding this leaves the nearest integer in the low bits
+_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+_EXP = tuple(1 / math.factorial(k) for k in range(14))
+_ATANH = tuple(2 / (2 * k + 1) for k in range(18))
+
+
+@intrinsic
+def _power_of_two(typing_context: Any, rounded: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word = ir.IntType(64)
+        exponent = builder.add(builder.bitcast(arguments[0], word), word(1023))
+        return builder.bitcast(builder.shl(exponent, word(52)), ir.DoubleType())
+
+    return types.float64(types.float64), emit
+
+
+@jit_inline
+def exp_minus_abs(z: float) -> float:
+    """exp(-|z|), flushed to zero where it would be subnormal."""
+    x = -708.0 if abs(z) > 708.0 else -abs(z)
+    rounded = x * 1.4426950408889634 + _ROUNDER
+    k = rounded - _ROUNDER
+    r = x - k * _LN2_HIGH - k * _LN2_LOW
+    c, s = _EXP, r * r
+    even = c[2] + s * (c[4] + s * (c[6] + s * (c[8] + s * (c[10] + s * c[12]))))
+    odd = c[3] + s * (c[5] + s * (c[7] + s * (c[9] + s * (c[11] + s * c[13]))))
+    value = (1.0 + (r + s * (even + r * odd))) * _power_of_two(rounded)
+    return 0.0 if abs(z) > 708.0 else value
+
+
+@jit_inline
+def log1p_unit(t: float) -> float:
+    """log(1 + t) for t in [0, 1], as 2 atanh(t / (2 + t))."""
+    u = t / (2.0 + t)
+    c, s = _ATANH, u * u
+    q = s * s
+    even = c[2] + q * (c[4] + q * (c[6] + q * (c[8] + q * (c[10] + q * (c[12] + q * (c[14] + q * c[16]))))))
+    odd = c[1] + q * (c[3] + q * (c[5] + q * (c[7] + q * (c[9] + q * (c[11] + q * (c[13] + q * c[15]))))))
+    return u * (2.0 + s * (odd + s * even))
+
+
+@jit_inline
+def row_risk(z: float) -> float:
+    tail = exp_minus_abs(z)
+    return (tail if z < 0.0 else 1.0) * (1.0 / (1.0 + tail))
+
+
+@jit_inline
+def row_complement(z: float) -> float:
+    tail = exp_minus_abs(z)
+    return (1.0 if z < 0.0 else tail) * (1.0 / (1.0 + tail))
+
+
+@jit_inline
+def row_miss(z: float, y: float) -> float:
+    """How far z lies on the wrong side of zero. The loss is this plus log(1 + exp(-|z|))."""
+    return y * (-z if z < 0.0 else 0.0) + (1.0 - y) * (0.0 if z < 0.0 else z)
+
+
+@jit_inline
+def row_loss(z: float, y: float) -> float:
+    return row_miss(z, y) + log1p_unit(exp_minus_abs(z))
+
+
+@jit_inline
+def row_score(z: float, y: float) -> float:
+    return (1.0 - y) * row_risk(z) - y * row_complement(z)
+
+
+@jit_inline
+def row_curvature(z: float) -> float:
+    return row_risk(z) * row_complement(z)
+
+
+@jit
+def _each_row(z: Array, y: Array, quantity: int) -> Array:
+    out = np.empty(z.size)
+    if quantity == 0:
+        for i in range(z.size):
+            # A certain prediction costs nothing if it is right, where the formula would give 0 x inf.
+            right = (z[i] == np.inf and y[i] == 1.0) | (z[i] == -np.inf and y[i] == 0.0)
+            certain = 0.0 if right else np.inf
+            out[i] = certain if abs(z[i]) == np.inf else row_loss(z[i], y[i])
+    elif quantity == 1:
+        for i in range(z.size):
+            out[i] = row_score(z[i], y[i])
+    elif quantity == 2:
+        for i in range(z.size):
+            out[i] = row_curvature(z[i])
+    else:
+        for i in range(z.size):
+            out[i] = row_risk(z[i])
+    return out
+
+
+def _elementwise(z: Array, y: Array | float | None, quantity: int) -> Array:
+    flat = frozen(z).ravel()
+    outcomes = flat if y is None else frozen(np.broadcast_to(y, np.shape(z))).ravel()
+    return _each_row(flat, outcomes, quantity).reshape(np.shape(z))
+
+
+def loss(z: Array, y: Array | float) -> Array:
+    return _elementwise(z, y, 0)
+
+
+def score(z: Array, y: Array | float) -> Array:
+    return _elementwise(z, y, 1)
+
+
+def curvature(z: Array) -> Array:
+    return _elementwise(z, None, 2)
+
+
+def risk(z: Array) -> Array:
+    return _elementwise(z, None, 3)
+
+
+def logit(p: Any) -> Any:
+    with np.errstate(divide="ignore"):
+        return np.log(p) - np.log1p(-p)
+
+
+@jit
+def class_log_probabilities(scores: Array) -> Array:
+    """From scores as (classes, rows). The top class is left out of the sum, so that log1p keeps a tiny loss."""
+    classes, rows = scores.shape
+    logs, top = np.empty(scores.shape), scores[0].copy()
+    others, ties = np.zeros(rows), np.full(rows, -1.0)
+    for k in range(1, classes):
+        for i in range(rows):
+            top[i] = max(top[i], scores[k, i])
+    for k in range(classes):
+        for i in range(rows):
+            gap = logs[k, i] = scores[k, i] - top[i]
+            others[i] += 0.0 if gap == 0.0 else exp_minus_abs(gap)
+            ties[i] += gap == 0.0
+    for i in range(rows):
+        log_total = np.log1p(others[i] + ties[i])
+        for k in range(classes):
+            logs[k, i] -= log_total
+    return logs
+
+
+@jit
+def class_scores(log_probabilities: Array, y: Array, weights: Array) -> tuple[float, Array]:
+    """The summed loss, and its slope by each class's score in each row. `y` holds class codes."""
+    classes, rows = log_probabilities.shape
+    value, scores = 0.0, np.empty((classes, rows))
+    for k in range(classes):
+        for i in range(rows):
+            risk = 0.0 if y[i] == k else exp_minus_abs(log_probabilities[k, i])
+            scores[k, i] = risk * weights[i] if weights.size else risk
+    for i in range(rows):
+        own, miss = int(y[i]), 0.0
+        for k in range(classes):
+            miss += scores[k, i]
+        scores[own, i] = -miss
+        value -= log_probabilities[own, i] * (weights[i] if weights.size else 1.0)
+    return value, scores
+
+
+def log_softmax(scores: Array) -> Array:
+    """Log-probabilities, with the classes on the first axis."""
+    flat = np.array(scores, np.float64, order="C").reshape(len(scores), -1)
+    return class_log_probabilities(flat).reshape(scores.shape)
+
+
+def class_loss(scores: Array, one_hot: Array) -> Array:
+    """Scores and one-hot outcomes have a class on each index of their first axis."""
+    return -(one_hot * log_softmax(scores)).sum(axis=0)
+
+
+def class_curvature(log_probabilities: Array, first: int, second: int) -> Array:
+    other = np.expm1(log_probabilities[first]) if first == second else np.exp(log_probabilities[second])
+    return -np.exp(log_probabilities[first]) * other
+
+
+def class_log_odds(log_probabilities: Array) -> Array:
+    """Each class against all the others."""
+    rest = [np.logaddexp.reduce(np.delete(log_probabilities, k, 0)) for k in range(len(log_probabilities))]
+    return log_probabilities - np.array(rest)

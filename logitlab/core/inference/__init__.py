@@ -1,1 +1,0 @@
-"""Intervals, tests and influence for a fit."""

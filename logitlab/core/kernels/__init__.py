@@ -1,1 +1,0 @@
-"""The compiled passes over the rows, and what they are built from."""

@@ -1,1 +1,0 @@
-"""Priors as plain data, and how their scales are learnt, sampled and allowed for."""

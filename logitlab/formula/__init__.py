@@ -1,0 +1,1 @@
+"""Formulas: parsed, checked, and evaluated into a design's columns."""

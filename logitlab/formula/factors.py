@@ -1,0 +1,357 @@
+"""The value of each factor of a formula in some rows, with the bases of s() and rcs().
+
+The bends follow the ranks of x, so they have detail where the rows are, whatever the skew. The first is what the
+ranks, at an SD of 1, add to the line. The second is a bowl, near to x squared if x is normal. The others are ever
+shorter and lower waves, so that one prior SD serves them all. On the training rows every bend is uncorrelated with
+the line, which makes the line's coefficient the overall trend. Beyond the training range the curve is flat.
+"""
+
+import ast
+import operator
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from logitlab.arrays.compiled import Array, frozen, jit
+from logitlab.core.problem import Observations
+from logitlab.errors import InputError, suggestion
+from logitlab.formula.expressions import (
+    C_USAGE,
+    COMPARISONS,
+    GROUP,
+    MATHS,
+    OPERATORS,
+    SCALINGS,
+    SPLINES,
+    function_of,
+    label,
+    tree,
+)
+from logitlab.store.records import Record, as_dict
+from logitlab.tables.sheet import TRUTH, Column
+
+_FEWEST_WAVES, _MOST_WAVES = 4, 9  # with the bowl
+_BOWL = 1.6  # an SD of about 0.7, like the longest wave's
+_RIM = 0.2  # keeps the bowl from rising steeply over the last few rows, on which the curve's end would swing
+_KNOTS_PER_WAVE = 4
+_NEAR_TIE = 0.01  # of the median gap between knots: the curve would jump between two that are closer
+_NEGLIGIBLE = 1e-9  # a bend this small is rounding, as when evenly spread values are their own ranks
+
+
+class Curve(Record):
+    knots: list[float]  # increasing, from the least training value to the greatest
+    bends: list[list[float]]  # each bend's value at each knot; between knots it is straight
+
+
+@jit
+def _evaluated(knots: Array, bends: Array, x: Array) -> Array:
+    out = np.empty((1 + len(bends), x.size))
+    for i in range(x.size):
+        out[0, i] = value = knots[0] if x[i] < knots[0] else knots[-1] if x[i] > knots[-1] else x[i]
+        left = 0
+        for k in range(1, knots.size - 1):
+            left += knots[k] <= value
+        share = (value - knots[left]) / (knots[left + 1] - knots[left]) if len(bends) else 0.0
+        for b in range(len(bends)):
+            out[1 + b, i] = bends[b, left] + share * (bends[b, left + 1] - bends[b, left])
+    return out
+
+
+def _knots_and_ranks(ordered: Array, shares: Array, wanted: int) -> tuple[Array, Array]:
+    """The ends and the quantiles of sorted values, or all of them if they are few, each with its mid-rank."""
+    last = np.append(ordered[1:] > ordered[:-1], True)
+    values, reached = ordered[last], np.cumsum(shares)[last]
+    ranks = reached - np.diff(reached, prepend=0) / 2
+    if len(values) > wanted:
+        due = (1 - np.cos(np.pi * (np.arange(wanted) - 1e-6) / wanted)) / 2  # closer together in the tails
+        chosen = np.unique([0, *np.searchsorted(reached[:-1], due), len(values) - 1])
+        values, ranks = values[chosen], ranks[chosen]
+    if len(values) < 3:
+        return values, ranks
+    gaps = np.diff(values)
+    kept = np.append(True, gaps > _NEAR_TIE * np.sort(gaps)[len(gaps) // 2])
+    kept[-2] &= kept[-1]
+    kept[0] = kept[-1] = True
+    return values[kept], ranks[kept]
+
+
+def _bends(knots: Array, ranks: Array, waves: int, x: Array, shares: Array) -> Array:
+    counts = np.arange(2, waves + 1)[:, None]
+    bowl = -_BOWL * np.log(4 * ranks * (1 - ranks) + _RIM)
+    table = np.vstack([ranks, bowl, np.cos(np.pi * counts * ranks) * (2 / counts) ** 1.5])
+    rows = _evaluated(knots, table, x)
+    means = rows @ shares
+    with_line = rows[1:] @ (shares * (x - means[0])) / (shares @ (x - means[0]) ** 2)
+    bends = table - means[1:, None] - np.outer(with_line, knots - means[0])
+    bends[np.abs(bends) < _NEGLIGIBLE] = 0
+    bends[0] /= np.sqrt(shares @ (rows[1] - means[1]) ** 2)
+    return bends
+
+
+def learn_curve(x: Array, weights: Array | None = None) -> Curve:
+    """From finite training values. More rows get more waves, and fewer than three distinct values only the line."""
+    weights = np.ones(len(x)) if weights is None else weights
+    order, total = np.argsort(x), weights.sum()
+    order = order[weights[order] > 0]
+    ordered, shares = frozen(x[order]), weights[order] / total
+    waves = min(max(1 + int(total**0.25), _FEWEST_WAVES), _MOST_WAVES)
+    knots, ranks = _knots_and_ranks(ordered, shares, _KNOTS_PER_WAVE * waves)
+    if len(knots) < 3:
+        return Curve(knots.tolist(), [])
+    return Curve(knots.tolist(), _bends(knots, ranks, min(waves, len(knots) - 2), ordered, shares).tolist())
+
+
+def curve_basis(curve: Curve, x: Array) -> Array:
+    """As (rows, 1 + bends): x held within its training range, then the bends. A missing x gives a missing row."""
+    knots = np.array(curve.knots, np.float64)
+    return _evaluated(knots, np.array(curve.bends, np.float64).reshape(-1, len(knots)), frozen(x)).T
+
+
+LEAST_KNOTS, DEFAULT_KNOTS = 3, 5
+_TIED = 0.05  # a value that holds this share of the rows is a heap, such as the zeros of a dose
+_SMALL_SAMPLE, _OUTER_RANK = 100, 5  # with fewer rows, the outer knots are the fifth values from each end
+
+
+def _spread(x: Array, count: int, tail: float) -> Array:
+    """Evenly spaced quantiles that leave `tail` outside at each end."""
+    if count == 1:
+        return np.array([np.median(x)])
+    return np.quantile(x, np.linspace(0.5 if count == 2 else tail, 1 - tail, count))
+
+
+def default_knots(x: Array, count: int) -> Array:
+    """Ties can leave fewer than `count`. A heap at either end gets a knot at the value next to it."""
+    x = np.sort(x)
+    values, rows = np.unique(x, return_counts=True)
+    if len(values) - 2 <= count:
+        return values[1:-1]
+    tail = 0.1 if count == 3 else 0.05 if count <= 6 else 0.025
+    heaps = rows / len(x) >= _TIED
+    only_at_the_ends = not heaps[1:-1].any()
+    low = [values[1]] if only_at_the_ends and heaps[0] else []
+    high = [values[-2]] if only_at_the_ends and heaps[-1] else []
+    x = x[(x > max(low, default=-np.inf)) & (x < min(high, default=np.inf))]
+    count -= len(low) + len(high)
+    knots = _spread(x, count, tail)
+    if len(np.unique(knots)) < min(count, LEAST_KNOTS):
+        knots = _spread(x, 2 * count, tail)
+    if count > 1 and _OUTER_RANK <= len(x) < _SMALL_SAMPLE:
+        if not low:
+            knots[0] = x[_OUTER_RANK - 1]
+        if not high:
+            knots[count - 1] = x[-_OUTER_RANK]
+    return np.unique([*low, *knots, *high])
+
+
+def restricted_basis(x: Array, knots: Array) -> Array:
+    """As (rows, knots - 1): x, then bends in the units of x that are straight beyond the outer knots."""
+    span = knots[-1] - knots[0]
+    cubes = span * np.maximum((x[:, None] - knots) / span, 0) ** 3
+    share = (knots[-1] - knots[:-2]) / (knots[-1] - knots[-2])
+    return np.column_stack([x, cubes[:, :-2] - share * cubes[:, -2:-1] + (share - 1) * cubes[:, -1:]])
+
+
+_MOST_REPEATED_ROWS = 10**7  # up to here, knots are placed as if each count were so many rows
+
+
+class Category(NamedTuple):
+    name: str
+    codes: Array  # -1 for a group that is new
+    levels: tuple[str, ...]
+    reference: int | None = 0  # None where every level has a term
+
+
+class Numeric(NamedTuple):
+    cells: Array  # (rows, columns)
+    suffixes: Sequence[str] = ("",)
+    reference: int | None = None  # the column to leave out, where the columns sum to 1
+
+
+Factor = Category | Numeric
+
+
+@cache
+def _transforms() -> dict[str, Callable[..., Any]]:
+    """formulaic's, which keep what they learn in `_state`."""
+    from formulaic.transforms import TRANSFORMS
+
+    # New rows may lie outside the knots, and a centred basis leaves room for the intercept.
+    return {name: TRANSFORMS[name] for name in ("poly", *SCALINGS)} | {
+        "bs": partial(TRANSFORMS["bs"], extrapolation="clip"),
+        "cr": partial(TRANSFORMS["cr"], constraints="center"),
+        "cc": partial(TRANSFORMS["cc"], constraints="center"),
+    }
+
+
+def _as_factor(value: Any, rows: int) -> Factor:
+    if isinstance(value, Category):
+        return value
+    metadata = getattr(value, "__formulaic_metadata__", None)
+    if isinstance(value, dict):
+        spans_intercept = metadata is not None and metadata.spans_intercept
+        suffixes = [f"[{key}]" for key in value]
+        return Numeric(np.column_stack(list(value.values())), suffixes, 0 if spans_intercept else None)
+    cells = np.asarray(value, np.float64)
+    if cells.ndim < 2:
+        return Numeric(np.broadcast_to(cells, rows)[:, None])
+    keys = getattr(metadata, "column_names", None) or range(cells.shape[1])
+    return Numeric(cells, [f"[{key}]" for key in keys])
+
+
+def _level_values(levels: tuple[str, ...]) -> list[Any]:
+    """Whole-number levels are compared as numbers."""
+    whole = all(re.fullmatch(r"0|-?[1-9]\d{0,14}", level) for level in levels)
+    return list(map(int, levels)) if whole else list(levels)
+
+
+def _no_such_level(category: Category, level: Any) -> InputError:
+    choices = suggestion(repr(level), map(repr, _level_values(category.levels)))
+    return InputError(f"The formula names the level {level!r}, which {category.name} does not have. {choices}")
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluator:
+    """Works out factors in some rows. Knots and scalings that `state` lacks are learnt from them, and put in it."""
+
+    columns: Sequence[Column]
+    values: Array
+    state: dict[str, Any]
+    training: Observations | None = None  # of the rows, if they are those that a model is fitted to
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def factor(self, expression: str) -> Factor:
+        node = tree(expression)
+        if isinstance(node, ast.Name):
+            column = self._value(node)
+            return column if isinstance(column, Category) else Numeric(column[:, None])
+        try:
+            with np.errstate(all="ignore"):
+                return _as_factor(self._value(node), len(self.values))
+        except InputError:
+            raise
+        except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError):
+            raise InputError(
+                f"Cannot work out {self._shown(node)}. Check its arguments; a spline also needs more different values "
+                "than it has columns, and is written like rcs(age, 4), bs(age, df=4), cr(age, df=3) or poly(age, 2)."
+            ) from None
+
+    def _shown(self, node: ast.AST) -> str:
+        return label(ast.unparse(node), self.names)
+
+    def _value(self, node: Any) -> Any:
+        if isinstance(node, ast.Name):
+            j = int(node.id[1:-2])
+            (name, levels), cells = self.columns[j], self.values[:, j]
+            return cells if levels is None else Category(name, cells.astype(np.int32), levels)
+        if isinstance(node, ast.Call):
+            return self._call(node)
+        if isinstance(node, ast.Compare):
+            sides = [self._value(side) for side in (node.left, *node.comparators)]
+            return reduce(np.logical_and, map(partial(self._compared, node), node.ops, sides, sides[1:]))
+        if isinstance(node, ast.Constant):
+            return node.value
+        operands = [node.left, node.right] if isinstance(node, ast.BinOp) else [node.operand]
+        numbers = [self.numbers(operand, self._shown(node) if self.training else "arithmetic") for operand in operands]
+        return OPERATORS[type(node.op)](*numbers)
+
+    def numbers(self, node: ast.AST, taker: str) -> Any:
+        """A comparison counts as 0 or 1, and so does a column of true and false."""
+        value = self._value(node)
+        if isinstance(value, Category):
+            meanings = [TRUTH.get(level.casefold()) for level in value.levels]
+            if set(meanings) != {False, True}:
+                raise InputError(f"{value.name} is text or a category, so {taker} cannot take it.")
+            value = np.array(meanings)[value.codes]
+        return value if isinstance(value, dict) else np.asarray(value, np.float64)
+
+    def _compared(self, node: ast.AST, comparison: ast.cmpop, left: Any, right: Any) -> Array:
+        compare = COMPARISONS[type(comparison)]
+        if not isinstance(left, Category) and not isinstance(right, Category):
+            if self.training and (isinstance(left, str) or isinstance(right, str)):
+                raise InputError(f"{self._shown(node)} compares numbers with text. Remove the quotation marks.")
+            return compare(left, right)
+        category, other = (left, right) if isinstance(left, Category) else (right, left)
+        if compare not in (operator.eq, operator.ne):
+            raise InputError(f"{category.name} is text or a category, so it can only be compared with == or !=.")
+        levels = _level_values(category.levels)
+        if isinstance(other, Category):
+            return compare(np.take(category.levels, category.codes), np.take(other.levels, other.codes))
+        if np.ndim(other):
+            return compare(np.take(levels, category.codes), other)
+        if self.training and other not in levels:
+            raise _no_such_level(category, other)
+        return np.array([compare(level, other) for level in levels])[category.codes]
+
+    def _call(self, node: ast.Call) -> Any:
+        function = str(function_of(node)).removeprefix("np.")
+        if function in MATHS:
+            ufunc = getattr(np, function)
+            if len(node.args) != ufunc.nin or node.keywords:  # NumPy would write its result into a further one
+                raise InputError(f"{function}() takes {'one value' if ufunc.nin == 1 else 'two values'}.")
+            return ufunc(*(self.numbers(argument, f"{function}()") for argument in node.args))
+        if function == "I":
+            (argument,) = node.args
+            return self._value(argument)
+        if function in (*SPLINES, *SCALINGS):
+            return self._learnt(function, node)
+        if function == "numeric":
+            category = self._value(node.args[0])
+            return np.array(category.levels, np.float64)[category.codes]
+        if function in ("C", GROUP):
+            category = self._value(node.args[0])
+            return category._replace(reference=None if function == GROUP else self._reference(category, node))
+        raise InputError("Treatment() belongs inside C(), as in C(site, Treatment('Oslo')).")
+
+    def _reference(self, category: Category, node: ast.Call) -> int:
+        contrasts = [*node.args[1:], *(keyword.value for keyword in node.keywords)]
+        if not contrasts:
+            return 0
+        (call,) = contrasts
+        if not isinstance(call, ast.Call) or function_of(call) not in ("Treatment", "contr.treatment"):
+            raise InputError(C_USAGE)
+        given = [*call.args, *(keyword.value for keyword in call.keywords)]
+        level = ast.literal_eval(given[0]) if given else category.levels[0]
+        if str(level) in category.levels:
+            return category.levels.index(str(level))
+        if level in (values := _level_values(category.levels)):
+            return values.index(level)
+        raise _no_such_level(category, level)
+
+    def _learnt(self, function: str, node: ast.Call) -> Any:
+        x = self.numbers(node.args[0], f"{function}()")
+        state = self.state.setdefault(ast.unparse(node), {})
+        options = [ast.literal_eval(option) for option in node.args[1:]]
+        keywords = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in node.keywords}
+        if self.training and not isinstance(x, dict) and not np.isfinite(x).all():
+            return x  # the caller names the row
+        if function == "s":
+            if options or keywords:
+                raise InputError("s() takes only a column, as it learns how smooth to be. For set knots, use rcs().")
+            if not state:
+                state.update(as_dict(learn_curve(x, self.training.weights if self.training else None)))
+            return curve_basis(Curve(**state), x)
+        if function == "rcs":
+            if not state:
+                state["knots"] = self._knots(node, x, *options, *keywords.values()).tolist()
+            return dict(enumerate(restricted_basis(x, np.array(state["knots"])).T, 1))
+        return _transforms()[function](x, *options, **keywords, _state=state)
+
+    def _knots(self, node: ast.Call, x: Array, knots: Any = DEFAULT_KNOTS) -> Array:
+        """`knots` is their number, or a list of them."""
+        listed = isinstance(knots, list | tuple)
+        counts = self.training.counts if self.training else None
+        if (len(set(knots)) if listed else operator.index(knots)) < LEAST_KNOTS:
+            raise InputError(f"{self._shown(node)} needs {LEAST_KNOTS} knots or more.")
+        if counts is not None and counts.sum() <= _MOST_REPEATED_ROWS:
+            x = np.repeat(x, counts.astype(np.intp))
+        placed = np.unique(np.array(knots, np.float64)) if listed else default_knots(x, knots)
+        if len(placed) < LEAST_KNOTS:
+            raise InputError(f"{self._shown(node)} has too few different values for its knots. Use the plain column.")
+        return placed

@@ -1,0 +1,1 @@
+"""A fit, and how sure it is: intervals and tests."""

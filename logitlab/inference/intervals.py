@@ -1,0 +1,374 @@
+"""The one place that decides which fit gives the odds ratios and with which uncertainty; its limits and tests."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from logitlab.arrays.compiled import Array
+from logitlab.arrays.design import Design
+from logitlab.arrays.work import shared
+from logitlab.core.layout import Block
+from logitlab.core.problem import Problem
+from logitlab.errors import InputError
+from logitlab.inference.fit import Fit, Unshrunk
+from logitlab.inference.pooling import Pool, pool
+from logitlab.inference.profile import Profile, Tracker
+from logitlab.inference.sandwich import Sandwich
+from logitlab.inference.uncertainty import (
+    LEAST_SKEW,
+    Absent,
+    Covariance,
+    Draws,
+    JointTest,
+    Limits,
+    Uncertainty,
+    drawn_limits,
+    skews,
+    symmetric_limits,
+)
+from logitlab.priors.units import roles_of
+from logitlab.store.records import Real, Record, Shared
+from logitlab.words import of_intervals
+from logitlab.words.findings import Finding
+
+METHODS = ("auto", "profile", "wald", "sandwich")
+WALD_WORK = 2e7  # rows x terms^2 above which `auto` uses Wald limits, if they agree with the profile
+_PROFILE_WORK = 1.5e8  # cells read in one Hessian for each limit that the default's unshrunk fit profiles
+_MAX_SANDWICH_TERMS = 1000
+_LEAST_CLUSTERS = 3
+_MANY_LEVELS = 300  # a category with more gets normal limits under a prior, which cost no pass for each level
+
+
+@dataclass(frozen=True, eq=False)
+class Wald(Uncertainty):
+    """Normal limits, where others could be had."""
+
+    exact: Uncertainty
+
+    def __post_init__(self) -> None:
+        vars(self).update({name: getattr(self.exact, name) for name in ("theta", "tested", "is_mle")})
+
+    @property
+    def method(self) -> str | None:  # type: ignore[override]
+        return "wald" if isinstance(self.exact, Profile) else Uncertainty.method
+
+    @property
+    def joint_tests(self) -> str:  # type: ignore[override]
+        return self.exact.joint_tests
+
+    @property
+    def root(self) -> Array:
+        return self.exact.root
+
+    def whiten(self, contrasts: Array) -> Array:
+        return self.exact.whiten(contrasts)
+
+    def test(self, null: Array, assumed: Array) -> JointTest:
+        return self.exact.test(null, assumed)
+
+
+@dataclass(frozen=True, eq=False)
+class ProfileWhereSkewed(Wald):
+    """For a table on which profiling every term would cost far more than the fit."""
+
+    fit: Fit
+    most: int  # coefficients to profile
+    joint_tests = Uncertainty.joint_tests
+    test = Uncertainty.test
+
+    def _skews(self, contrasts: Array) -> Array:
+        white = self.whiten(contrasts)
+        return skews(self.fit.problem, white @ self.root, np.linalg.norm(white, axis=1))
+
+    @cached_property
+    def _least_skew(self) -> float:
+        """From which a contrast is profiled; infinite if no coefficient is."""
+        slopes = np.eye(self.theta.size)[np.arange(self.theta.size) % self.fit.problem.design.terms > 0]
+        ranked = np.sort(np.append(self._skews(slopes), 0.0))[::-1]
+        least = max(LEAST_SKEW, ranked[min(self.most, len(slopes))] * (1 + 1e-9))
+        return least if ranked[0] > least else np.inf
+
+    @property
+    def method(self) -> str:  # type: ignore[override]
+        return "wald" if np.isinf(self._least_skew) else "profile and wald"
+
+    def limits(self, contrasts: Array) -> Limits:
+        found = Limits(*np.array(super().limits(contrasts)))
+        if (skewed := self._skews(contrasts) > self._least_skew).any():
+            found.fill(skewed, self.exact.limits(contrasts[skewed]))
+        return found
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    interval: str = "auto"
+    clusters: Array | None = None
+    p_values: bool = True  # a profile's cost a third of its time
+    track: Tracker = iter
+    thrifty: bool = False  # whether the limits must cost little beside a fit
+
+
+def _check(fit: Fit, interval: str) -> None:
+    own = fit.uncertainty
+    reason = None
+    if own.reason is not None:
+        reason = own.reason.text
+    elif own.draws is not None:
+        reason = "Its intervals are quantiles of its draws."
+    elif interval == "profile" and not isinstance(own, Profile):
+        reason = "Profile limits need mle or the Firth family, on one table."
+    elif interval == "profile" and fit.problem.observations.has_sampling_weights:
+        reason = "Sampling weights give no likelihood to profile."
+    if reason and interval != "auto" and fit.status not in ("failed", "unreliable"):
+        raise InputError(f"interval={interval} does not apply to this fit. {reason} Leave interval at auto.")
+
+
+def _model_based(fit: Fit, request: Request) -> Uncertainty:
+    own, problem = fit.uncertainty, fit.problem
+    if request.interval == "wald":
+        return Wald(own)
+    if not isinstance(own, Profile):
+        return own
+    own = replace(own, tested=own.tested and request.p_values, track=request.track)
+    if request.interval == "profile" or own.separated:
+        return own
+    affordable = int(_PROFILE_WORK / _hessian_work(problem))
+    if request.thrifty and affordable < problem.size:
+        return ProfileWhereSkewed(own, fit, affordable)
+    if problem.rows * problem.size**2 <= WALD_WORK:
+        return own
+    with problem.design.quiet_blas():
+        contrasts = fit.theta_contrasts(np.eye(fit.whole.size))
+        contrasts = contrasts[contrasts.any(axis=1)]
+        agrees = all(own.agrees_with_wald(contrasts[at]) for at in request.track(list(range(len(contrasts)))))
+    return Wald(own) if agrees else own
+
+
+def _hessian_work(problem: Problem) -> float:
+    return problem.rows * problem.design.work(pairs=True) * (problem.classes - 1) ** 2 + problem.size**3 / 8
+
+
+def _why_no_sandwich(fit: Fit, clusters: Array | None) -> Finding | None:
+    if fit.draws is not None:
+        return of_intervals.no_intervals_of_weighted_draws()
+    if fit.problem.size > _MAX_SANDWICH_TERMS:
+        return of_intervals.too_wide_for_sandwich(_MAX_SANDWICH_TERMS)
+    if clusters is not None and (count := len(np.unique(clusters))) < _LEAST_CLUSTERS:
+        return of_intervals.too_few_clusters(count, _LEAST_CLUSTERS)
+    return None
+
+
+def _chosen(fit: Fit, request: Request) -> Uncertainty:
+    own, rows = fit.uncertainty, fit.problem.observations
+    _check(fit, request.interval)
+    if own.reason is not None:
+        return own
+    if fit.status == "failed":
+        return Absent(of_intervals.no_intervals_of_failure(), own.draws)
+    if isinstance(own, Pool):
+        members = tuple(_for_pooling(one, request) for one in own.members)
+        reason = members[0].uncertainty.reason
+        return replace(own, members=members) if reason is None else Absent(reason, own.draws)
+    if request.interval != "sandwich" and not rows.has_sampling_weights:
+        return _model_based(fit, request)
+    if reason := _why_no_sandwich(fit, request.clusters):
+        return Absent(reason, own.draws)
+    method = "design-based"
+    if request.interval == "sandwich":
+        method = "sandwich" if rows.groups is None else "clustered sandwich"
+    model_based = own if own.is_mle else _model_based(fit, request)
+    return Sandwich(replace(fit, uncertainty=model_based), request.clusters, method)
+
+
+def _for_pooling(fit: Fit, request: Request) -> Fit:
+    """Rubin's rules take a standard error, so no table is profiled."""
+    if isinstance(fit.uncertainty, Profile):
+        fit = replace(fit, uncertainty=Wald(fit.uncertainty))
+    return with_intervals(fit, request)
+
+
+def with_intervals(fit: Fit, request: Request) -> Fit:
+    """The same fit, with the uncertainty that the request and its rows call for."""
+    if not fit.parts:
+        return replace(fit, uncertainty=_chosen(fit, request))
+    return replace(fit, parts=tuple(with_intervals(part, request) for part in fit.parts))
+
+
+def why_none(fit: Fit) -> Finding | None:
+    return next(filter(None, (part.uncertainty.reason for part in fit.parts or [fit])), None)
+
+
+def method_of(fit: Fit) -> str | None:
+    methods = dict.fromkeys(part.uncertainty.method for part in fit.parts or [fit])
+    return " or ".join(filter(None, methods)) or None
+
+
+def is_shrunk(fit: Fit) -> bool:
+    """Whether another fit gives this one's odds ratios. Asking costs nothing."""
+    return (fit.parts[0] if fit.parts else fit).details.is_for_risks and why_none(fit) is None
+
+
+@shared
+def unshrunk(fit: Fit) -> Unshrunk | None:
+    if not is_shrunk(fit) or fit.status == "failed":
+        return None
+    if members := fit.parts or fit.completed:
+        names, fits = zip(*(unshrunk(one) or Unshrunk("", one) for one in members))
+        joined = Fit.against_the_rest(fit.problem, fits) if fit.parts else pool(fits)
+        return Unshrunk(max(names, key=names.count), joined)
+    by, own = fit.details.unshrunk(fit)
+    return Unshrunk(by, own.shifted(fit.shift))
+
+
+def for_effects(fit: Fit, request: Request) -> Fit:
+    """What odds ratios, contrasts, marginal effects and tests come from."""
+    found = unshrunk(fit)
+    return with_intervals(fit, request) if found is None else with_intervals(found.fit, replace(request, thrifty=True))
+
+
+def _level_limits(fit: Fit, terms: Array) -> Limits:
+    """Of these slopes, with no contrast written out."""
+    own, design = fit.uncertainty, fit.problem.design
+    places = terms + design.terms * np.arange(fit.problem.classes - 1)[:, None]
+    scale = design.scale[terms - 1]
+    if isinstance(own, Draws):
+        return drawn_limits(np.concatenate(own.draws)[:, places] / scale)
+    assert isinstance(own, Covariance)
+    return symmetric_limits(fit.theta[places] / scale, np.sqrt(own.factor.variances[places]) / scale, tested=own.tested)
+
+
+@shared
+def coefficient_limits(fit: Fit) -> Limits:
+    """For each coefficient but a group's levels, shaped like the estimates."""
+    if fit.parts:
+        return Limits(*np.concatenate([coefficient_limits(part) for part in fit.parts], axis=1))
+    found = Limits.blank(*fit.estimates.shape)
+    if fit.uncertainty.reason is not None:
+        return found._replace(estimate=fit.estimates)
+    roles = roles_of(fit.whole)
+    wanted = ~roles.level
+    if isinstance(fit.uncertainty, Covariance | Draws) and fit.whole is fit.problem:
+        many = wanted & (np.bincount(roles.owner + 1)[roles.owner + 1] > _MANY_LEVELS)
+        if many.any():
+            found.fill(many, _level_limits(fit, np.flatnonzero(many)))
+        wanted &= ~many
+    found.fill(wanted, fit.limits_of_sums(np.flatnonzero(wanted)[:, None] == np.arange(len(wanted))))
+    return found._replace(estimate=fit.estimates)
+
+
+_RANK = 1e-6  # a singular value below this is zero, as for aliasing
+_MOST_TERMS = 500  # of a fit whose tests cost more than its own solve
+
+
+class TermTest(Record, kw_only=True):
+    term: Shared[str]
+    chi2: Shared[Real]
+    df: Shared[int]
+    p_value: Shared[Real]
+
+
+class TermTests(NamedTuple):
+    rows: list[TermTest]
+    note: str  # what the tests are, or why there are none
+
+
+def why_no_tests(fit: Fit) -> str | None:
+    own = fit.uncertainty
+    if fit.parts:
+        return of_intervals.NO_TESTS_BY_CLASS
+    if own.reason is not None:
+        return own.reason.text
+    if not own.tested:
+        return (
+            of_intervals.NO_TESTS_WHEN_SEPARATED if fit.status == "no_finite_mle" else of_intervals.NO_TESTS_UNDER_PRIOR
+        )
+    if not own.is_mle and not isinstance(own, Profile) and (~roles_of(fit.whole).level).sum() > _MOST_TERMS:
+        return of_intervals.no_tests_past(_MOST_TERMS)
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class _Submodels:
+    """A submodel is the span of some directions of theta. It keeps the whole model's penalty, and its groups."""
+
+    fit: Fit
+
+    @cached_property
+    def _size(self) -> int:
+        """The fitted terms before the groups' levels."""
+        return self.fit.problem.design.terms - int(roles_of(self.fit.whole).level.sum())
+
+    @cached_property
+    def _design(self) -> Design:
+        return self.fit.problem.take(terms=np.arange(self._size)).design
+
+    def _direction_of(self, values: Array) -> Array:
+        """The direction of theta whose log-odds are these values."""
+        design = self._design
+        direction = np.linalg.lstsq(design.gram(), design.transposed(values - values.mean()), rcond=None)[0]
+        direction[0] = 0
+        return direction / max(float(np.linalg.norm(direction)), 1.0)
+
+    @cached_property
+    def directions(self) -> Array:
+        """One for each term. An aliased term has one too, and counts once the terms that explain it are dropped."""
+        whole = self.fit.whole.design
+        directions = self.fit.spread_out(np.eye(self._size), 0.0).T
+        for term in self.fit.diagnosis.aliased if self.fit.whole is not self.fit.problem else ():
+            directions[term] = self._direction_of(whole.times(np.arange(whole.terms) == term))
+        return directions
+
+    def straight_line(self, block: Block, lines: Mapping[str, Array]) -> Array | None:
+        """The direction of a spline's straight line, if its basis holds one and something more."""
+        if block.stop - block.start < 2 or not (block.bend or block.name in lines):
+            return None
+        if block.bend:
+            return self.directions[block.start]
+        values = lines[block.name]
+        line = self._direction_of(values / (values.std() or 1))
+        fitted = self._design.times(line)
+        return line if fitted.std() and np.corrcoef(fitted, values)[0, 1] > 1 - _RANK**1.5 else None
+
+    def _on_theta(self, contrasts: Array) -> Array:
+        problem = self.fit.problem
+        padded = np.pad(contrasts, ((0, 0), (0, problem.design.terms - self._size)))
+        return np.kron(np.eye(problem.classes - 1), padded)
+
+    def test(self, name: str, smaller: Array, larger: Array) -> TermTest:
+        """Each submodel is given by its directions."""
+        assumed = _orthogonal_to(larger)
+        null = self._on_theta(_orthogonal_to(np.concatenate([smaller, assumed])))
+        chi2, p_value = self.fit.uncertainty.test(null, self._on_theta(assumed)) if len(null) else (0.0, math.nan)
+        return TermTest(term=name, chi2=chi2, df=len(null), p_value=p_value)
+
+
+def _orthogonal_to(directions: Array) -> Array:
+    if (np.count_nonzero(directions, axis=1) <= 1).all():
+        return np.eye(directions.shape[1])[~directions.any(axis=0)]
+    _, values, axes = np.linalg.svd(directions)
+    return axes[(values > _RANK).sum() :]
+
+
+def term_tests(fit: Fit, lines: Mapping[str, Array]) -> TermTests:
+    """`lines` gives, for a spline whose basis has no straight line of its own, its column in the fit's rows."""
+    if reason := why_no_tests(fit):
+        return TermTests([], reason)
+    assert fit.whole.layout is not None
+    # A smooth's bends are shrunk whatever the prior on the slopes, so no test of them holds.
+    blocks = [block for block in fit.whole.layout.blocks if block.kind not in ("group", "curve")]
+    models, rows = _Submodels(fit), []
+    for block in blocks:
+        present = np.ones(len(models.directions), bool)
+        for other in blocks:
+            present[other.terms] = not set(block.factors) < set(other.factors)
+        larger = models.directions[present]
+        present[block.terms] = False
+        smaller = models.directions[present]
+        rows.append(models.test(block.name, smaller, larger))
+        if (line := models.straight_line(block, lines)) is not None:
+            rows.append(models.test(f"{block.name} (nonlinear)", np.vstack([smaller, line]), larger))
+    return TermTests(rows, of_intervals.tests_described(fit.uncertainty.joint_tests))

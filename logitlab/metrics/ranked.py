@@ -1,0 +1,307 @@
+"""Predictions in order, with ties pooled, and their statistics. All metrics come from these, so none splits a tie.
+
+The statistics are compiled, since a bootstrap or a study asks for them thousands of times. Each kernel takes distinct
+log-odds in rising order, and the weight of events and of other rows at each.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from logitlab.arrays import likelihood
+from logitlab.arrays.compiled import Array, frozen, jit, jit_sums
+from logitlab.arrays.likelihood import row_complement, row_curvature, row_loss, row_risk
+
+ECE_BINS = 10
+NEAR_ZERO = 0.01  # of the event rate
+
+_CONSTANT = 1e-10  # log-odds that span less than this differ only by rounding
+_SOLVED = 1e-9  # a Newton step that promises less than this share of the loss leaves an error of about that size
+_SETTLED = 1e-4  # of the slope; one far row can hold it back while hardly adding to the loss
+_ROUNDING = 1e-13
+_DAMPING = 1e-14  # keeps a step finite where every risk is saturated
+_MOST_STEPS = 400  # halvings included
+
+
+@jit
+def isotonic(events: Array, others: Array) -> Array:
+    """The observed rate as a rising function of the prediction, by pooling adjacent violators."""
+    size = events.size
+    hits, totals, ends = np.empty(size), np.empty(size), np.empty(size, np.intp)  # a stack of pooled blocks
+    top, end = -1, 0
+    while end < size:
+        hit = total = 0.0
+        while end < size and not hit * (events[end] + others[end]) < events[end] * total:  # most pool without the stack
+            hit += events[end]
+            total += events[end] + others[end]
+            end += 1
+        while top >= 0 and hits[top] * total >= hit * totals[top]:
+            hit += hits[top]
+            total += totals[top]
+            top -= 1
+        top += 1
+        hits[top], totals[top], ends[top] = hit, total, end
+    rates = np.empty(size)
+    for block in range(top + 1):
+        rates[ends[block - 1] if block else 0 : ends[block]] = hits[block] / totals[block]
+    return rates
+
+
+@jit_sums
+def _line_sums(z: Array, events: Array, others: Array, centre: float, level: float, slope: float) -> tuple[float, ...]:
+    """At the log-odds level + slope (z - centre): the loss, its gradient, and the three entries of its Hessian."""
+    loss = by_level = by_slope = level_level = level_slope = slope_slope = 0.0
+    for i in range(z.size):
+        x = z[i] - centre
+        fitted = level + slope * x
+        loss += events[i] * row_loss(fitted, 1.0) + others[i] * row_loss(fitted, 0.0)
+        score = others[i] * row_risk(fitted) - events[i] * row_complement(fitted)
+        curvature = (events[i] + others[i]) * row_curvature(fitted)
+        by_level += score
+        by_slope += score * x
+        level_level += curvature
+        level_slope += curvature * x
+        slope_slope += curvature * x * x
+    return loss, by_level, by_slope, level_level, level_slope, slope_slope
+
+
+@jit
+def _fit_line(
+    z: Array, events: Array, others: Array, centre: float, level: float, slope: float, free_slope: bool
+) -> tuple[float, float, float]:
+    """The best level and slope and their loss, by Newton's method, halving any step that raises the loss."""
+    least, level_step, slope_step = np.inf, 0.0, 0.0
+    for _ in range(_MOST_STEPS):
+        loss, by_level, by_slope, level_level, level_slope, slope_slope = _line_sums(
+            z, events, others, centre, level + level_step, slope + slope_step
+        )
+        if not loss <= least * (1 + _ROUNDING):
+            level_step /= 2
+            slope_step /= 2
+            continue
+        least = loss
+        level += level_step
+        slope += slope_step
+        level_level += _DAMPING * loss
+        if free_slope:
+            regression = level_slope / level_level
+            information = max(slope_slope - regression * level_slope, _DAMPING * (slope_slope + loss * _CONSTANT**2))
+            slope_step = (regression * by_level - by_slope) / information
+        level_step = -(by_level + level_slope * slope_step) / level_level
+        promised = -(by_level * level_step + by_slope * slope_step)
+        if promised <= _SOLVED * loss and abs(slope_step) <= _SETTLED * abs(slope) + _ROUNDING:
+            return level + level_step, slope + slope_step, loss
+    return level, slope, least
+
+
+@jit
+def _lies_below(lower: Array, upper: Array) -> bool:
+    """Whether none of the `lower` weight comes after the first of the `upper`."""
+    passed = False
+    for i in range(lower.size):
+        if passed and lower[i] > 0.0:
+            return False
+        passed |= upper[i] > 0.0
+    return True
+
+
+@jit
+def _recalibration(z: Array, events: Array, others: Array, mean_risk: float) -> tuple[float, float, float]:
+    """The intercept with the slope fixed at 1, then the free slope and its intercept. Every log-odds is finite."""
+    all_events, all_others = events.sum(), others.sum()
+    base = np.log(all_events / all_others)
+    if not np.isfinite(base):
+        return base, np.nan, np.nan
+    centre = z[z.size // 2]
+    miss = base - np.log(mean_risk / (1.0 - mean_risk))
+    start = centre + miss if abs(miss) < 1.0 else base
+    level, _, loss = _fit_line(z, events, others, centre, start, 1.0, False)
+    intercept = level - centre
+    if z[-1] - z[0] < _CONSTANT:
+        return intercept, np.nan, np.nan
+    if _lies_below(others, events):
+        return intercept, np.inf, np.nan
+    if _lies_below(events, others):
+        return intercept, -np.inf, np.nan
+    # Newton's method is slow to recover from saturated risks, so start from the predictions only if they are of use.
+    slope = 1.0
+    if loss > all_events * row_loss(base, 1.0) + all_others * row_loss(base, 0.0):
+        level, slope = base, 0.0
+    level, slope, loss = _fit_line(z, events, others, centre, level, slope, True)
+    return intercept, slope, level - slope * centre
+
+
+@jit_sums
+def _proper_sums(z: Array, risks: Array, events: Array, others: Array, rates: Array) -> tuple[float, ...]:
+    """It also writes the `risks`."""
+    event_loss = other_loss = brier = recalibrated = expected = all_events = all_others = 0.0
+    for i in range(z.size):
+        e, o, risk = events[i], others[i], row_risk(z[i])
+        risks[i] = risk
+        # A certain prediction costs nothing if it is right, where the formula would give 0 x inf.
+        if_event, if_other = row_loss(z[i], 1.0), row_loss(z[i], 0.0)
+        certain = abs(z[i]) == np.inf
+        if_event = max(-z[i], 0.0) if certain else if_event
+        if_other = max(z[i], 0.0) if certain else if_other
+        event_loss += e * if_event if e > 0.0 else 0.0
+        other_loss += o * if_other if o > 0.0 else 0.0
+        brier += e * (1.0 - risk) ** 2 + o * risk**2
+        recalibrated += e * (1.0 - rates[i]) ** 2 + o * rates[i] ** 2
+        expected += (e + o) * risk
+        all_events += e
+        all_others += o
+    return event_loss, other_loss, brier, recalibrated, expected, all_events, all_others
+
+
+@jit
+def _ranked_sums(risks: Array, events: Array, others: Array, all_events: float, total: float) -> tuple[float, ...]:
+    concordant = precision = near_zero = ece = gap = events_below = others_below = 0.0
+    low = NEAR_ZERO * all_events / total
+    bins_per_weight = ECE_BINS / total
+    current = 0
+    for i in range(risks.size):
+        e, o, risk = events[i], others[i], risks[i]
+        concordant += e * (others_below + 0.5 * o)
+        if e > 0.0:
+            precision += e * max(all_events - events_below, e) / max(total - events_below - others_below, e + o)
+        near_zero += e if risk < low else 0.0
+        quantile_bin = int((events_below + others_below + 0.5 * (e + o)) * bins_per_weight)
+        if quantile_bin != current:
+            ece += abs(gap)
+            gap, current = 0.0, quantile_bin
+        gap += e - (e + o) * risk
+        events_below += e
+        others_below += o
+    return concordant / (events_below * others_below), precision / all_events, (ece + abs(gap)) / total, near_zero
+
+
+class RankStatistics(NamedTuple):
+    """Each is a number or, for stacked resamples, an array."""
+
+    event_loss: Any  # the events' part of the log loss
+    other_loss: Any
+    brier: Any
+    isotonic_brier: Any  # after isotonic recalibration
+    constant_brier: Any  # of the event rate
+    auc: Any
+    average_precision: Any
+    intercept: Any  # with the slope fixed at 1
+    slope: Any
+    slope_model_intercept: Any
+    observed_expected: Any
+    ece: Any
+    events_near_zero: Any
+
+
+_STATISTICS = len(RankStatistics._fields)
+
+
+@jit
+def _statistics(z: Array, stacked_events: Array, stacked_others: Array) -> Array:
+    table = np.empty((_STATISTICS, len(stacked_events)))
+    risks = np.empty(z.size)
+    # Predictions of exactly 0 or 1 have no log-odds to fit on.
+    finite = slice(int(z[0] == -np.inf), z.size - int(z[-1] == np.inf))
+    for resample in range(len(stacked_events)):
+        events, others = stacked_events[resample], stacked_others[resample]
+        sums = _proper_sums(z, risks, events, others, isotonic(events, others))
+        event_loss, other_loss, brier, recalibrated, expected, all_events, all_others = sums
+        total = all_events + all_others
+        auc, average_precision, ece, near_zero = _ranked_sums(risks, events, others, all_events, total)
+        intercept, slope, level = _recalibration(z[finite], events[finite], others[finite], expected / total)
+        found = RankStatistics(
+            event_loss=event_loss / total,
+            other_loss=other_loss / total,
+            brier=brier / total,
+            isotonic_brier=recalibrated / total,
+            constant_brier=all_events * all_others / total**2,
+            auc=auc,
+            average_precision=average_precision,
+            intercept=intercept,
+            slope=slope,
+            slope_model_intercept=level,
+            observed_expected=all_events / expected,
+            ece=ece,
+            events_near_zero=near_zero,
+        )
+        for k in range(_STATISTICS):
+            table[k, resample] = found[k]
+    return table
+
+
+@dataclass(frozen=True, eq=False)
+class Ranked:
+    z: Array  # distinct log-odds, increasing
+    events: Array  # the weight of events at each; resamples stack theirs on a first axis
+    others: Array
+
+    @cached_property
+    def weights(self) -> Array:
+        return self.events + self.others
+
+    @cached_property
+    def total(self) -> float:
+        return float(self.weights.sum())
+
+    @cached_property
+    def rate(self) -> float:
+        return float(self.events.sum()) / self.total
+
+    @cached_property
+    def mean_risk(self) -> float:
+        return float(np.average(likelihood.risk(self.z), weights=self.weights))
+
+    @cached_property
+    def statistics(self) -> RankStatistics:
+        if self.events.ndim == 2:
+            return RankStatistics(*_statistics(self.z, self.events, self.others))
+        return RankStatistics(*_statistics(self.z, self.events[None], self.others[None])[:, 0])
+
+    def confusion(self, cuts: Array) -> Array:
+        """The shares of true positives, false positives, false negatives and true negatives, as (4, ..., cuts).
+
+        A row is flagged if its log-odds reach the cut.
+        """
+        below = np.zeros((2, *self.events.shape[:-1], len(self.z) + 1))
+        np.cumsum([self.events, self.others], axis=-1, out=below[..., 1:])
+        totals = below[..., -1:]
+        passed = below[..., self.z.searchsorted(cuts)]
+        return np.concatenate([totals - passed, passed]) / totals.sum(axis=0)
+
+
+@jit
+def _merge_ties(order: Array, z: Array, y: Array, w: Array) -> tuple[Array, Array, Array]:
+    distinct, events, others = np.empty(z.size), np.empty(w.shape), np.empty(w.shape)
+    last = -1
+    for k in range(len(w)):
+        last, current = -1, np.nan
+        hits = misses = 0.0
+        for i in order:
+            if w[0, i] > 0.0:
+                if z[i] != current:
+                    last += 1
+                    current = z[i]
+                    hits = misses = 0.0
+                hits += w[k, i] * y[i]
+                misses += w[k, i] * (1.0 - y[i])
+                distinct[last], events[k, last], others[k, last] = current, hits, misses
+    return distinct[: last + 1], events[:, : last + 1], others[:, : last + 1]
+
+
+def pool(z: Array, y: Array, w: Array | None = None) -> Ranked:
+    """`y` may be a probability, which gives each metric's value on unlimited outcomes at these rows.
+
+    `w` may stack several weightings, of which the first says which rows count at all.
+    """
+    w = np.ones(len(z)) if w is None else w
+    distinct, events, others = _merge_ties(np.argsort(z), frozen(z), frozen(y), frozen(w).reshape(-1, len(z)))
+    if w.ndim == 1:
+        return Ranked(distinct, events[0], others[0])
+    return Ranked(distinct, np.ascontiguousarray(events), np.ascontiguousarray(others))
+
+
+def pool_classes(log_odds: Array, outcomes: Array, w: Array | None = None) -> list[Ranked]:
+    """Both arrays have one row for a binary outcome, and one for each class otherwise."""
+    return [pool(z, y, w) for z, y in zip(log_odds, outcomes)]

@@ -1,0 +1,1 @@
+"""Priors as plain data, and how their scales are learnt and sampled."""

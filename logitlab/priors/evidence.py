@@ -1,0 +1,449 @@
+"""The scales at their best evidence, by Laplace's approximation, and the mode of theta under them.
+
+there.
+
+The likelihood is replaced by its quadratic about the latest mode, so that steps of the scales need not read the rows.
+It is expanded again whenever the mode has moved far enough to change its curvature.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from logitlab.arrays.arrow import Arrow, HessianFactor, Precision, factorise
+from logitlab.arrays.compiled import Array, jit
+from logitlab.arrays.design import Design
+from logitlab.core.objective import Hessian, penalised
+from logitlab.core.problem import Problem
+from logitlab.priors import grouping
+from logitlab.priors.hierarchy import Z95, Hierarchy, log_density
+from logitlab.priors.posterior_mode import central_interval
+from logitlab.priors.units import roles_of
+from logitlab.solvers import newton, pilot
+
+_QUICK_COLUMNS = 500
+
+
+def is_wide(problem: Problem) -> bool:
+    """Where either way is quick, a counted row is as many rows, so that it takes the same steps as its copies would."""
+    columns, counts = problem.design.dense_columns, problem.observations.counts
+    rows = problem.rows if counts is None or columns > _QUICK_COLUMNS else counts.sum()
+    return columns > 2 * rows and not roles_of(problem).level.any()
+
+
+def has_span(problem: Problem, hierarchy: Hierarchy) -> bool:
+    if not is_wide(problem) or hierarchy.pooled or hierarchy.mean.any():
+        return False
+    return np.isinf(hierarchy.unit[0]) or np.array_equal(hierarchy.intercept_at, problem.design.centre)
+
+
+@dataclass(frozen=True, eq=False)
+class RowSpan:
+    problem: Problem  # with a column for each row
+    hierarchy: Hierarchy  # standard normal slopes, which on that problem is the prior that the span was made for
+    basis: Array  # from its slopes to the effects, each over its prior SD
+    to_slopes: Array  # and to theta's slopes
+
+    @classmethod
+    def of(cls, problem: Problem, hierarchy: Hierarchy, sds: Array) -> RowSpan:
+        design, (terms, matrix, _) = problem.design, hierarchy.mixing
+        columns = design.dense()[:, 1:] * design.scale
+        columns[:, terms - 1] = columns[:, terms - 1] @ matrix
+        basis, coordinates = np.linalg.qr((columns * sds[1:]).T)
+        slopes = basis * sds[1:, None]
+        slopes[terms - 1] = matrix @ slopes[terms - 1]
+        narrow = replace(problem, design=Design.unscaled(coordinates.T), layout=None, before_rebalancing=None)
+        size = narrow.design.terms
+        unit = np.append(sds[0], np.ones(size - 1))
+        standard = Hierarchy(np.zeros(size), unit, np.full(size, np.inf), np.zeros(size - 1))
+        return cls(narrow, standard, basis, slopes * design.scale[:, None])
+
+    def widened(self, theta: Array) -> Array:
+        blocks = theta.reshape(self.problem.classes - 1, -1)
+        return np.column_stack([blocks[:, 0], blocks[:, 1:] @ self.to_slopes.T]).ravel()
+
+
+_LONGEST = 1.0  # in log SD
+_MANY = 10  # terms under one scale, from which they are taken to be nearly independent, as levels are
+_LEAST_BEND = 0.25  # stands in for a law's curvature in its tail, where it has none
+_PRODUCTS = 30
+_LONGEST_LEAP = 5
+_WORTH_A_LEAP = 0.5  # in log posterior
+
+
+@jit
+def _summed(index: Array, values: Array, size: int) -> Array:
+    out = np.zeros(size)
+    for row in index:
+        for j in range(values.size):
+            if row[j] >= 0:
+                out[row[j]] += values[j]
+    return out
+
+
+@jit
+def _curved(index: Array, by_term: Array, by_scale: Array, step: Array) -> Array:
+    moves = np.zeros(by_term.size)
+    for row in index:
+        for j in range(moves.size):
+            if row[j] >= 0:
+                moves[j] += step[row[j]] * by_term[j]
+    return _summed(index, moves, step.size) + by_scale * step
+
+
+@jit
+def ascend(index: Array, laws: Array, eta: Array, squares: Array, shares: Array) -> tuple[Array, Array]:
+    """The slope of the log posterior of eta, and a step up it.
+
+    By a term's log SD, the log evidence rises at `squares` less `shares`. Its curvature is at most about their sum, and
+    for independent terms is that times the share. The system has one row for each scale and is never formed.
+    """
+    slope, by_scale = _summed(index, squares - shares, eta.size), np.empty(eta.size)
+    for scale in range(eta.size):
+        _, rise, bend = log_density(laws[scale], eta[scale])
+        slope[scale] += rise
+        by_scale[scale] = max(bend + max(-rise, 0.0), _LEAST_BEND)
+    members, by_term = _summed(index, np.ones(shares.size), eta.size), np.abs(squares) + shares
+    for j in range(shares.size):
+        finest = index[:, j].max()
+        if finest >= 0 and members[finest] >= _MANY:
+            by_term[j] *= min(shares[j], 1.0)
+    diagonal = _summed(index, by_term, eta.size) + by_scale
+    step, residual = np.zeros(eta.size), slope.copy()
+    direction = residual / diagonal
+    left = first = (residual * direction).sum()
+    for _ in range(_PRODUCTS):
+        if left <= 1e-12 * first:
+            break
+        image = _curved(index, by_term, by_scale, direction)
+        rate = left / (direction * image).sum()
+        step += rate * direction
+        residual -= rate * image
+        before, left = left, (residual**2 / diagonal).sum()
+        direction = residual / diagonal + left / before * direction
+    return slope, np.minimum(np.maximum(step, -_LONGEST), _LONGEST)
+
+
+@jit
+def leap(index: Array, laws: Array, eta: Array, squares: Array, shares: Array) -> Array:
+    """A long step of one scale to a higher peak, or no step.
+
+    Under heavy tails, a strong effect among very many null ones has a peak where it is shrunk like the rest, and a
+    higher one where it is free. For a scale with one term, the change in evidence is known in closed form.
+    """
+    members, step = _summed(index, np.ones(shares.size), eta.size), np.zeros(eta.size)
+    best, best_scale, best_length = _WORTH_A_LEAP, 0, 0.0
+    for j in range(shares.size):
+        scale = index[:, j].max()
+        if scale < 0 or members[scale] > 1 or shares[j] > 0.5:
+            continue
+        for length in range(1, _LONGEST_LEAP + 1):
+            added = np.exp(2.0 * length) - 1
+            gain = 0.5 * (squares[j] * added / (1 + shares[j] * added) - np.log1p(shares[j] * added))
+            gain += log_density(laws[scale], eta[scale] + length)[0] - log_density(laws[scale], eta[scale])[0]
+            if gain > best:
+                best, best_scale, best_length = gain, scale, float(length)
+    step[best_scale] = best_length
+    return step
+
+
+_MOST_ROUNDS, _MOST_STEPS = 40, 60
+_ROUGH = 0.05  # a Newton decrement from which the quadratic's own step finishes the job
+_SETTLED = 1e-4  # and one that leaves a hundredth of a standard error
+_GROUP_STEP = 0.5  # in log SD: how far a group's is trusted to move on one expansion
+_SECANT_RATES = 0.3, 8.0
+_ROUGH_ROUNDS = 6  # after which the data say so little of a group's SD that a rough mode hides it
+_PROBES = 3
+_NORMAL_BELOW = 0.1  # a standard error of a log SD, under which its posterior is taken as normal
+_MANY_ROWS = 50_000  # from which the solver's working Hessian is close enough to learn scales from
+
+
+class _Tolerance(NamedTuple):
+    gain: float  # in the log posterior of the scales
+    move: float  # of a slope for each SD of a number or step of a dummy, since the last expansion
+
+
+_STATISTICAL = _Tolerance(0.01, 0.1)  # a tenth of a standard error of the scales
+_JOINT = _Tolerance(1e-15, 1e-7)  # an exact mode, of the slopes and their scales together
+_START = _Tolerance(1.0, 1.0)
+
+
+class Mode(NamedTuple):
+    solution: newton.Solution
+    eta: Array
+
+
+class _Given(NamedTuple):
+    """The posterior given the scales. The last two have an entry for each term, summed over classes."""
+
+    theta: Array
+    squares: Array  # the estimate's square over its prior variance
+    shares: Array  # how far the data, and not the prior, determine it
+
+
+def _prior_shares(
+    problem: Problem,
+    hierarchy: Hierarchy,
+    precision: Precision | Array,
+    factor: HessianFactor,
+    corrections: Array | float,
+) -> Array:
+    """Each effect's posterior variance over its prior's. A pooled block's are right only in their sum."""
+    if not isinstance(precision, Precision):
+        return hierarchy.by_effect(problem, factor.solve(np.eye(problem.size)), precision)
+    shares = precision.diagonal * factor.variances
+    shares += shares * (1 - shares) * corrections
+    if precision.weights.size:
+        pieces = precision.weights * (factor.whiten(precision.vectors) ** 2).sum(axis=1)
+        for block, piece in zip(hierarchy.pooled, pieces):
+            shares[block] += piece / (block.stop - block.start)
+        shares[hierarchy.mixing.terms] = pieces[len(hierarchy.pooled) :]
+    return shares
+
+
+@dataclass(frozen=True, eq=False)
+class _Quadratic:
+    """The likelihood, expanded about the mode under the scales `eta`."""
+
+    problem: Problem
+    hierarchy: Hierarchy
+    eta: Array
+    theta: Array
+    gradient: Array
+    hessian: Hessian
+    group_squares: Array | float = 0.0
+
+    @cached_property
+    def _corrections(self) -> Array:
+        factor = (self.hessian + self.hierarchy.precision(self.problem, self.eta)).quick_factor()
+        return factor.share_corrections(_PROBES if "group_sd" in self.hierarchy.places else 1)
+
+    def under(self, eta: Array) -> _Given:
+        problem, hierarchy = self.problem, self.hierarchy
+        sds, centre = hierarchy.sds(eta), hierarchy.centre(problem)
+        precision = of_slopes = hierarchy.precision_at(problem, sds)
+        if np.isfinite(sds[0]):
+            of_slopes = hierarchy.precision_at(problem, np.append(np.inf, sds[1:]))
+        hessian = self.hessian + precision
+        gradient = self.gradient + precision @ (self.theta - centre)
+        factor: HessianFactor = hessian.quick_factor() if isinstance(hessian, Arrow) else factorise(hessian)
+        corrections: Array | float
+        if factor.exact:
+            theta, corrections = self.theta + factor.solve(-gradient), 0.0
+        else:
+            theta, corrections = self.theta + hessian.step(gradient), self._corrections
+        gap = theta - centre
+        squares = hierarchy.by_effect(problem, gap, of_slopes @ gap) + self.group_squares
+        shares = problem.classes - 1 - _prior_shares(problem, hierarchy, of_slopes, factor, corrections)
+        return _Given(theta, squares, np.maximum(shares, 0))
+
+
+@dataclass(frozen=True, eq=False)
+class _Spanned:
+    """For a wide design, whose mode is cheap enough to find afresh."""
+
+    problem: Problem
+    hierarchy: Hierarchy
+
+    def under(self, eta: Array) -> _Given:
+        problem, sds = self.problem, self.hierarchy.sds(eta)
+        span = RowSpan.of(problem, self.hierarchy, sds)
+        precision = span.hierarchy.precision(span.problem, np.empty(0))
+        found = pilot.mode(span.problem, precision).theta
+        left = factorise(span.problem.objective(found, True).hessian + precision).solve(np.asarray(precision))
+        others, width = problem.classes - 1, span.problem.design.terms
+        explained = others * np.eye(width) - np.einsum("kikj->ij", left.reshape(others, width, others, width))
+        shares = np.append(0.0, (span.basis @ explained[1:, 1:] * span.basis).sum(axis=1))
+        slopes = np.pad(found.reshape(others, -1)[:, 1:] @ span.basis.T, ((0, 0), (1, 0)))
+        squares = (slopes**2).sum(axis=0) - (slopes.sum(axis=0) ** 2 / problem.classes if others > 1 else 0)
+        return _Given(span.widened(found), squares, np.maximum(shares, 0))
+
+
+def _rough_mode(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array) -> Array:
+    objective = penalised(problem.compact, hierarchy.precision(problem, eta), hierarchy.centre(problem))
+    # Until a far row is pushed out of the way, it hides how much the others have to gain.
+    tolerance = _ROUGH * (1 + roles_of(problem).level.sum()) / hierarchy.widening**2
+    return newton.minimise(objective, theta, value_tolerance=tolerance).theta
+
+
+def _expanded(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array, rough: float = _ROUGH) -> _Quadratic:
+    """About the mode under these scales, roughly found from theta."""
+    if grouping.has_groups(problem):
+        return _Quadratic(problem, hierarchy, eta, *grouping.marginal(problem, hierarchy, eta, theta, rough))
+    theta = _rough_mode(problem, hierarchy, eta, theta)
+    return _Quadratic(problem, hierarchy, eta, theta, *problem.compact(theta, True)[1:])
+
+
+def _expanded_cheaply(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array, working: Array) -> _Quadratic:
+    """The solver's working Hessian of the likelihood spares an exact one."""
+    precision, centre = hierarchy.precision(problem, eta), hierarchy.centre(problem)
+    objective = penalised(problem.compact, precision, centre)
+    found = newton.minimise(objective, theta, working + precision, value_tolerance=problem.size)
+    gradient = found.path[-1][2] - precision @ (found.theta - centre)
+    return _Quadratic(problem, hierarchy, eta, found.theta, gradient, found.hessian - np.asarray(precision))
+
+
+def _by_log_scale(model: _Quadratic | _Spanned, eta: Array, jointly: bool = False) -> tuple[Array, Array, Array]:
+    """The posterior given eta, but that a term near its slab no longer answers to its scales."""
+    hierarchy = model.hierarchy
+    theta, squares, shares = model.under(eta)
+    if jointly:
+        shares = np.where(roles_of(model.problem).slope, model.problem.classes - 1.0, shares)
+    response = hierarchy.responses(eta)
+    return theta, squares * response, shares * response
+
+
+def _climbed(
+    model: _Quadratic | _Spanned, eta: Array, jointly: bool, enough: float, room: Array | float = np.inf
+) -> tuple[Array, Array]:
+    """The best eta, and the mode there. It stops early where a scale has moved by its `room`."""
+    index, laws = model.hierarchy.index, model.hierarchy.packed_laws
+    lowest, highest = eta - room, eta + room
+    rate, last = 1.0, np.zeros(eta.size)
+    for _ in range(_MOST_STEPS):
+        theta, squares, shares = _by_log_scale(model, eta, jointly)
+        slope, step = ascend(index, laws, eta, squares, shares)
+        if slope @ step < enough:
+            jump = leap(index, laws, eta, squares, shares)
+            if not jump.any():
+                break
+            eta = eta + jump
+            rate, last = 1.0, np.zeros(eta.size)
+            continue
+        if slope @ last < -0.5 * abs(slope @ step):  # the last step went well past the top
+            rate /= 2
+        last = rate * step
+        eta = eta + last
+        if ((eta < lowest) | (eta > highest)).any():
+            return np.clip(eta, lowest, highest), theta
+    return eta, theta
+
+
+def best_scales(problem: Problem, hierarchy: Hierarchy, eta: Array, hessian: Hessian, linear: Array) -> Array:
+    """From eta, the best under the log-likelihood linear'theta - theta' hessian theta / 2."""
+    model = _Quadratic(problem, hierarchy, eta, np.zeros(problem.size), -linear, hessian)
+    return _climbed(model, eta, False, _STATISTICAL.gain)[0] if eta.size else eta
+
+
+def _largest_move(problem: Problem, hierarchy: Hierarchy, change: Array) -> float:
+    """Of the log-odds: for an SD of a number, a step of a dummy, or the unit of a product."""
+    roles, (terms, _, inverse) = roles_of(problem), hierarchy.mixing
+    change = change.reshape(problem.classes - 1, -1)
+    slopes = change / np.append(1.0, problem.design.scale)
+    moves = np.where(roles.dummy, slopes, change)
+    if terms.size:
+        moves[:, terms] = slopes[:, terms] @ inverse.T / hierarchy.unit[terms]
+    return np.abs(moves[:, ~roles.level]).max()
+
+
+def _is_large(problem: Problem) -> bool:
+    design = problem.design
+    plain = design.is_dense and not design.spiky and not roles_of(problem).level.any()
+    return problem.rows >= _MANY_ROWS and plain and pilot.is_sampled(problem)
+
+
+def _learnt(problem: Problem, hierarchy: Hierarchy, tolerance: _Tolerance) -> tuple[Array, Array, Array | None]:
+    """Eta, theta near its mode there, and the likelihood's Hessian if that is a matrix."""
+    eta, jointly = hierarchy.start, tolerance is _JOINT
+    if has_span(problem, hierarchy):
+        return *_climbed(_Spanned(problem, hierarchy), eta, jointly, tolerance.gain), None
+    theta, working = pilot.warm_start(problem) if _is_large(problem) else (problem.base_rate(), None)
+    if grouping.has_groups(problem):
+        theta = _rough_mode(problem, hierarchy, eta, theta)
+    groups = hierarchy.places.get("group_sd", slice(0))
+    room = np.full(eta.size, np.inf)
+    room[groups] = _GROUP_STEP
+    rates = last_step = last_move = np.zeros(eta.size)[groups]
+    for done in range(_MOST_ROUNDS):
+        if working is None:
+            model = _expanded(problem, hierarchy, eta, theta, _ROUGH if done < _ROUGH_ROUNDS else _SETTLED)
+        else:
+            model = _expanded_cheaply(problem, hierarchy, eta, theta, working)
+            working = model.hessian
+        eta, theta = _climbed(model, eta, jointly, tolerance.gain / np.max(rates, initial=1), room)
+        step = (eta - model.eta)[groups]
+        if step.any():  # the correction lags behind a group's SD, so the secant method sets how far that moves
+            fall = last_step - step
+            secant = np.divide(last_move, fall, out=np.full(step.size, np.inf), where=last_move * fall > 0)
+            rates = np.where(last_move == 0, 1.0, np.clip(secant, *_SECANT_RATES))
+            last_step, last_move = step, np.clip(rates * step, -_GROUP_STEP, _GROUP_STEP)
+            eta[groups] = model.eta[groups] + last_move
+        elif _largest_move(problem, hierarchy, theta - model.theta) < tolerance.move:
+            break
+    return eta, theta, model.hessian if isinstance(model.hessian, np.ndarray) else None
+
+
+def mode_given(
+    problem: Problem, hierarchy: Hierarchy, eta: Array, start: Array | None = None, hessian: Array | None = None
+) -> newton.Solution:
+    """`hessian` is the likelihood's near `start`."""
+    if has_span(problem, hierarchy):
+        span = RowSpan.of(problem, hierarchy, hierarchy.sds(eta))
+        solution = mode_given(span.problem, span.hierarchy, np.empty(0))
+        path = [(span.widened(theta), value, gradient) for theta, value, gradient in solution.path]
+        return solution._replace(theta=span.widened(solution.theta), path=path)
+    precision, centre = hierarchy.precision(problem, eta), hierarchy.centre(problem)
+    return pilot.mode(problem, precision, centre, start, hessian)
+
+
+def mode(problem: Problem, hierarchy: Hierarchy, *, jointly: bool = False) -> Mode:
+    """Scales are learnt from the rows as given, since rebalancing makes a few events look like many.
+
+    `jointly` maximises over the slopes and their scales together, which gives the mode under a Student t prior.
+    """
+    if not hierarchy.scales:
+        return Mode(mode_given(problem, hierarchy, np.empty(0)), np.empty(0))
+    source = problem if jointly else problem.as_given
+    eta, *near = _learnt(source, hierarchy, _JOINT if jointly else _STATISTICAL)
+    if not jointly:
+        eta = hierarchy.for_copies(problem, eta)
+    return Mode(mode_given(problem, hierarchy, eta, *(near if source is problem else ())), eta)
+
+
+def rough_mode(problem: Problem, hierarchy: Hierarchy) -> tuple[Array, Array]:
+    """Eta and theta, near enough to start a sampler."""
+    if not hierarchy.scales:
+        return np.empty(0), mode_given(problem, hierarchy, np.empty(0)).theta
+    return _learnt(problem, hierarchy, _START)[:2]
+
+
+def marginal_mode(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array) -> Array:
+    """From the joint mode, that of the coefficients with the group intercepts integrated out, and theirs given it."""
+    if not grouping.has_groups(problem):
+        return theta
+    return grouping.marginal(problem, hierarchy, eta, theta, _SETTLED).theta
+
+
+def group_sds(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array) -> dict[str, tuple[float, ...]]:
+    """Each grouping's SD with its 95% limits, which allow for the other groupings' SDs. Theta is the marginal mode."""
+    groups = hierarchy.scales_named("group_sd")
+    if not groups:
+        return {}
+    places, start = list(groups.values()), _expanded(problem, hierarchy, eta, theta)
+
+    def slopes(place: int, change: float, rough: float = _ROUGH) -> Array:
+        moved = eta + change * (np.arange(eta.size) == place)
+        near = start.under(moved).theta if abs(change) < _GROUP_STEP else start.theta
+        _, squares, shares = _by_log_scale(_expanded(problem, hierarchy, moved, near, rough), moved)
+        return ascend(hierarchy.index, hierarchy.packed_laws, moved, squares, shares)[0]
+
+    def followed(place: int, guess: float) -> Array:
+        return central_interval(lambda change: slopes(place, change, _SETTLED)[place], guess)
+
+    shares = start.under(eta).shares
+    guesses = [(1 + 2 * (shares**2 * (hierarchy.index == place)).sum()) ** -0.5 for place in places]
+    rises = [(slopes(place, -step) - slopes(place, step)) / (2 * step) for place, step in zip(places, guesses)]
+    curvature = np.array(rises)[:, places]
+    curvature = (curvature + curvature.T) / 2
+    widenings = np.ones(len(places))
+    if np.linalg.eigvalsh(curvature)[0] > 0:
+        widenings = np.sqrt(np.linalg.inv(curvature).diagonal() * curvature.diagonal())
+    found = {}
+    for name, place, guess, own, widening in zip(groups, places, guesses, curvature.diagonal(), widenings):
+        limits = np.array([-Z95, Z95]) / np.sqrt(own) if own > _NORMAL_BELOW**-2 else followed(place, guess)
+        found[name] = tuple(np.exp(eta[place] + widening * np.append(0.0, limits)).tolist())
+    return found
