@@ -91,7 +91,7 @@ def test_no_predictor(cli, strategy, risk):
     pd.DataFrame({"y": [1] + [0] * 99}).to_csv("t.csv", index=False)
     result = cli("data.path=t.csv", "data.target=y", f"strategy={strategy}").result
     assert 1 / (1 + np.exp(-result["coefficients"][0]["estimate"])) == pytest.approx(risk, abs=5e-6)
-    assert result["metrics"] == {} and "only one observation" in result["evaluation"]["note"]
+    assert result["metrics"] == {} and "only one observation" in result["finding"]
     assert logitlab.load("out/model.json").predict(BOTH) == near([risk, risk])
 
 
@@ -165,4 +165,4 @@ def test_one_prediction_for_all(cli, t20):
 def test_predictions_of_zero_and_one(cli, t20, tmp_path):
     result = calibrate(cli, t20, 0, 1)
     assert (result["metrics"]["log_loss"], result["metrics"]["brier"], result["n_rows"]) == ("inf", near(0.3), 20)
-    assert "20 predictions are exactly 0 or 1, and 6 of those are wrong" in (tmp_path / "out/report.html").read_text()
+    assert "Of 20 risks of exactly 0 or 1, 6 proved wrong" in (tmp_path / "out/report.html").read_text()

@@ -1,17 +1,19 @@
 """Self-contained HTML pages. Every value is escaped, and a page loads nothing and runs no script."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from logitlab.errors import listing
 from logitlab.evaluation.results import Result
-from logitlab.metrics.assessment import diagnosis
-from logitlab.metrics.scores import METRICS
+from logitlab.metrics.assessment import Assessment
 from logitlab.model.conclusions import data_sentences
 from logitlab.report import fitting, printout, risks, strips, study_figure, style, tables
+from logitlab.store import files
 from logitlab.store.records import as_json
 from logitlab.words.numbers import figure_text, range_text
 
@@ -27,39 +29,65 @@ def _templates() -> Environment:
     )
     environment.filters |= {"figure": figure_text, "listing": listing, "as_json": as_json}
     environment.globals |= {"style": style, "strips": strips, "risks": risks, "fitting": fitting, "tables": tables}
-    environment.globals |= {"data_sentences": data_sentences, "diagnosis": diagnosis, "range_text": range_text}
-    environment.globals |= {"scored_on": printout.scored_on, "METRICS": METRICS}
+    environment.globals |= {"data_sentences": data_sentences, "range_text": range_text}
+    environment.globals |= {"scored_on": printout.scored_on}
     return environment
 
 
-def _render(template: str, **values: Any) -> str:
-    return _templates().get_template(f"{template}.html").render(values)
+class Page(NamedTuple):
+    html: str
+    figures: list[tuple[str, list[Any]]]  # each name, with its panels
+
+    def write(self, folder: Path) -> None:
+        """With each figure as an SVG file too."""
+        files.write_text(folder / "report.html", self.html)
+        uses = Counter[str]()
+        for name, panels in self.figures:
+            uses[name] += 1
+            stem = name if uses[name] == 1 else f"{name}_{uses[name]}"
+            drawing = _templates().get_template("figure.svg").render(panels=panels)
+            files.write_text(folder / "figures" / f"{stem}.svg", drawing)
 
 
-def fit_page(result: Result) -> str:
-    return _render("fit", result=result, looks={result.title: style.MAIN})
+def _page(template: str, **values: Any) -> Page:
+    figures: list[tuple[str, list[Any]]] = []  # the template adds those that it draws
+    return Page(_templates().get_template(f"{template}.html").render(values, drawn_figures=figures), figures)
 
 
-def calibration_page(result: Any) -> str:
-    look = style.SECOND if result.calibration_verdict == "miscalibrated" else style.MAIN
-    return _render("calibration", result=result, looks={result.title: look})
-
-
-def side_by_side_page(heading: str, groups: Sequence[Any], provenance: Any, left_out: Sequence[str] = ()) -> str:
+def side_by_side(heading: str, groups: Sequence[Any], provenance: Any, left_out: Sequence[str] = ()) -> Page:
     """A group has `results` on the same rows and split, and their `verdict` or None."""
     looks = style.looks(result.title for group in groups for result in group.results)
-    return _render("comparison", heading=heading, groups=groups, looks=looks, provenance=provenance, left_out=left_out)
+    return _page("comparison", heading=heading, groups=groups, looks=looks, provenance=provenance, left_out=left_out)
 
 
-def comparison_page(comparison: Any) -> str:
-    return side_by_side_page(f"Which strategy to trust on {comparison.data.name}", [comparison], comparison)
+def page_of(record: Any) -> Page:
+    """Of a fit, a calibration, a comparison or a study."""
+    if isinstance(record, Result):
+        return _page("fit", result=record, looks={record.title: style.MAIN})
+    if isinstance(record, Assessment):
+        return _page("calibration", result=record)
+    if hasattr(record, "verdict"):
+        return side_by_side(f"Which strategy to trust on {record.data.name}", [record], record)
+    looks = style.looks(record.series)
+    return _page("study", study=record, figures=[(one, study_figure.panels(one, looks)) for one in record.figures])
 
 
-def study_page(study: Any) -> tuple[str, bytes | None]:
+def fit_page(result: Result) -> str:  # TRANSITION
+    return page_of(result).html
+
+
+calibration_page = comparison_page = fit_page  # TRANSITION
+
+
+def side_by_side_page(*arguments: Any) -> str:  # TRANSITION
+    return side_by_side(*arguments).html
+
+
+def study_page(study: Any) -> tuple[str, bytes | None]:  # TRANSITION
     """The page, and its first figure as a PNG."""
     from logitlab.report.study_figure import png
 
     looks = style.looks(study.series)
     drawn = [study_figure.panels(figure, looks) for figure in study.figures]
     picture = png(drawn[0], study.figures[0].spec.title or study.title) if drawn else None
-    return _render("study", study=study, figures=list(zip(study.figures, drawn))), picture
+    return page_of(study).html, picture

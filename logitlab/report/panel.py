@@ -129,14 +129,14 @@ class Mark(NamedTuple):
         pairs = zip(self.x.tolist(), self.y.tolist())
         return [(round(100 * x, 2), round(100 - 100 * y, 2)) for x, y in pairs if not math.isnan(x + y)]
 
-    def path(self) -> str:
-        """For SVG, in thousandths from the top left. NaN lifts the pen."""
+    def path(self, width: int = 1000, height: int = 1000) -> str:
+        """For SVG, in a box of this size. NaN lifts the pen."""
         steps, pen = [], "M"
         for x, y in zip(self.x.tolist(), self.y.tolist()):
             if math.isnan(x + y):
                 pen = "M"
             else:
-                steps.append(f"{pen}{1000 * x:.0f} {1000 - 1000 * y:.0f}")
+                steps.append(f"{pen}{width * x:.4g} {height - height * y:.4g}")
                 pen = "L"
         return "".join(steps)
 
