@@ -23,6 +23,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import LinearSVC
 
 import logitlab
+from logitlab.store.records import as_dict
 
 MANUAL = (Path(__file__).parents[1] / "docs" / "plugins.md").read_text("utf-8")
 
@@ -69,7 +70,7 @@ def test_a_formula_a_forest_and_a_score_in_one_comparison(table):
     losses = figures(found).value.droplevel(1)
     assert losses["now"] == pytest.approx(log_loss(table.y, table.score))
     assert losses["curved"] < losses["RandomForestClassifier"] < losses["mle"]
-    results = {result["title"]: result for result in found.content["results"]}
+    results = {result["title"]: result for result in as_dict(found.content)["results"]}
     assert "score" not in [row["term"] for row in results["mle"]["coefficients"]]
     again = eval(results["mle"]["command"], {"logitlab": logitlab, "data": table})
     assert list(again.coefficients.estimate) == [row["estimate"] for row in results["mle"]["coefficients"]]
@@ -105,14 +106,14 @@ class Faulty(ClassifierMixin, BaseEstimator):
 def test_nonsense_is_a_counted_failure(table, fault, message):
     found = logitlab.compare(table, "y ~ x", ["map", Faulty(fault)], repeats=1)
     assert figures(found).n_failed["Faulty", "none"] == 5 and found.best != "Faulty"
-    assert message in found.content["results"][1]["evaluation"]["failure"]
+    assert message in as_dict(found.content)["results"][1]["evaluation"]["failure"]
 
 
 def test_what_gives_no_risks_or_takes_no_weights_says_so(table):
     with pytest.raises(logitlab.InputError, match="no predict_proba"):
         logitlab.compare(table, "y ~ x", [LinearSVC()])
     found = logitlab.compare(table, "y ~ x", ["map", KNeighborsClassifier()], corrections=["weight"], repeats=1)
-    assert "takes no sample_weight" in found.content["results"][1]["evaluation"]["failure"]
+    assert "takes no sample_weight" in as_dict(found.content)["results"][1]["evaluation"]["failure"]
 
 
 def test_repair_brings_a_forest_back_toward_the_event_rate(table):

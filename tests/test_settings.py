@@ -16,6 +16,7 @@ from conftest import frame_of, simulate, start, strict_json
 import logitlab
 from logitlab import InputError, LogitClassifier
 from logitlab.config.lookup import options
+from logitlab.store.records import as_dict
 from logitlab.words.shell import quoted
 
 FRAME = frame_of(*simulate(120, 2))
@@ -63,7 +64,7 @@ def test_a_shared_setting_reaches_the_entries_that_have_it():
     found = logitlab.compare(
         FRAME, "y", ["lasso", "elastic_net", "map", "map_tuned"], l1_ratio=0.2, prior_sd=0.3, repeats=1
     )
-    settings = [result["settings"] for result in found.content["results"]]
+    settings = [result["settings"] for result in as_dict(found.content)["results"]]
     assert [one["strategy.l1_ratio"] for one in settings[:2]] == [1, 0.2]
     assert [one["prior.sd"] for one in settings[2:4]] == [0.3, "auto"]
 
@@ -111,7 +112,9 @@ def test_recorded_calls_repeat_the_numbers():
     pd.testing.assert_frame_equal(eval(model.command, names).coefficients, model.coefficients)
     found = logitlab.compare(FRAME, "y", ["early_stopping"], seed=7, repeats=1)
     pd.testing.assert_frame_equal(eval(found.command, names).summary, found.summary)
-    pd.testing.assert_frame_equal(eval(found.content["results"][0]["command"], names).coefficients, model.coefficients)
+    pd.testing.assert_frame_equal(
+        eval(as_dict(found.content)["results"][0]["command"], names).coefficients, model.coefficients
+    )
 
 
 def test_a_comparisons_command_with_nested_entries_runs_again(cli):

@@ -59,7 +59,7 @@ def _is_json(value: str) -> bool:
 def _swept_values(value: str) -> list[str]:
     """Split at the commas that are outside quotes and brackets."""
     listed = value.removeprefix("choice(")[:-1] if re.fullmatch(r"choice\(.*\)", value) else value
-    return re.findall(r"""(?:"[^"]*"|'[^']*'|`[^`]*`|\[[^][]*\]|\((?:[^()]|\([^()]*\))*\)|[^,])+""", listed)
+    return re.findall(r"""(?:"[^"]*"|'[^']*'|`[^`]*`|\[[^][]*\]|{[^{}]*}|\((?:[^()]|\([^()]*\))*\)|[^,])+""", listed)
 
 
 def is_swept(value: str) -> bool:
@@ -79,7 +79,7 @@ def _one_for_hydra(value: str, is_list: bool) -> str:
 def _for_hydra(key: str, value: str, sweep: bool) -> str:
     """Free text is quoted, so that Hydra takes it as it stands."""
     marks = marks_of(every_setting()[key].hint) if key in every_setting() else ()
-    is_text = "text" in marks or "source" in marks
+    is_text = ("text" in marks or "source" in marks) and not (key == "exposure" and value.startswith("{"))
     is_list = "texts" in marks
     if not is_text and _is_json(value):
         return hydra_text(_JSON + value)

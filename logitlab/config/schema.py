@@ -14,7 +14,7 @@ from msgspec import Meta, inspect
 from logitlab.config.lookup import instantiate, option, options
 from logitlab.errors import InputError, listing, suggestion
 
-Task = Literal["fit", "compare", "predict", "calibrate", "plan", "report", "ui"]
+Task = Literal["fit", "compare", "predict", "calibrate", "export", "plan", "report", "ui"]
 RUNNING = ("out", "tracking", "parallel")  # where results go and how they are computed, which changes no number
 
 
@@ -35,7 +35,7 @@ _ANALYSES = ("fit", "compare")
 _FITTING = (*_ANALYSES, "experiment")
 _ASSESSING = (*_FITTING, "calibrate")
 _READING = (*_ASSESSING, "predict")
-_EVERY_TASK = (*_READING, "plan", "report", "ui")
+_EVERY_TASK = (*_READING, "export", "plan", "report", "ui")
 
 T = TypeVar("T")
 InAnalyses = Annotated[T, For(*_ANALYSES)]
@@ -110,7 +110,7 @@ def checked(setting: str, value: Any, hint: Any) -> Any:
         value = _texts(value)
     elif "list" in marks:
         value = as_list(value)
-    elif "text" in marks and value is not None:
+    elif "text" in marks and not isinstance(value, dict | None):
         value = str(value)
     try:
         return msgspec.convert(value, hint, strict=False)
@@ -154,15 +154,32 @@ class RunSettings(Group, frozen=True):
     task: InEveryTask[Task] = "fit"
     strategies: Annotated[Any, For("compare", "experiment")] = None
     corrections: Annotated[Any, For("compare", "experiment")] = None
-    model: Annotated[Source, For("predict", "calibrate")] = None
+    model: Annotated[Source, For("predict", "calibrate", "export")] = None
+    reasons: Annotated[int, Meta(ge=0, le=100), For("predict")] = 0
+    table: Annotated[str, "text", For("export")] = "new_rows"
     update: Annotated[Literal["intercept", "slope"] | None, For("calibrate")] = None
     experiment: Annotated[Source, For("experiment")] = None
     replicates: Annotated[Annotated[int, Meta(ge=1, le=10**7)] | None, For("experiment")] = None
     study: Annotated[Text, For("report")] = None
+    exposure: InAnalyses[Annotated[str | dict[str, list[float | str]] | None, "text"]] = None
+    modifier: InAnalyses[Text] = None
     interval: InAnalyses[IntervalMethod] = "auto"
     seed: InEveryTask[Annotated[int, Meta(ge=0, le=2**63 - 1)]] = 0
     out: InEveryTask[Text] = None
     port: Annotated[int, Meta(ge=1, le=65535), For("ui")] = 5000
+
+    def __post_init__(self) -> None:
+        if self.modifier is not None and self.exposure is None:
+            raise InputError("modifier needs an exposure, whose effect it modifies, as in exposure=rx modifier=sex.")
+        if isinstance(self.exposure, dict) and [len(values) for values in self.exposure.values()] != [2]:
+            raise InputError("exposure takes one column, by itself or with two values, as in exposure={age:[40,60]}.")
+
+    @property
+    def interaction(self) -> tuple[str, str] | None:
+        """The exposure's column and the modifier's, whose product the formula must have."""
+        if self.modifier is None or self.exposure is None:
+            return None
+        return (self.exposure if isinstance(self.exposure, str) else min(self.exposure)), self.modifier
 
 
 class SharedSettings(Group, frozen=True):
@@ -266,10 +283,11 @@ class TableSettings(Group, frozen=True):
     target: InAssessing[Text] = None
     event: InAssessing[Text] = None
     weights: InAssessing[Text] = None
+    weights_are: InAssessing[Literal["counts", "sampling"] | None] = None
     trials: InAssessing[Text] = None
     offset: Text = None
     groups: InAssessing[Text] = None
-    missing: InAssessing[Policy] = "drop"
+    missing: InAssessing[Policy | None] = None
     imputations: Annotated[int, Meta(ge=2, le=1000)] = 20
     missing_values: InReading[Texts] = ()
     literal: InReading[Texts] = ()
@@ -277,11 +295,17 @@ class TableSettings(Group, frozen=True):
     categorical: Texts = ()
     sheet: InReading[Text] = None
     header: InReading[bool | None] = None
-    dates: Literal["day_first", "month_first"] | None = None
+    skip_rows: InReading[Annotated[tuple[Annotated[int, Meta(ge=1)], ...], "list"]] = ()
+    dates: Literal["day_first", "month_first", "year_first"] | None = None
+    century_from: Annotated[int, Meta(ge=1000, le=2900)] | None = None
     decimal: InReading[Literal["point", "comma"] | None] = None
     prediction: Annotated[Text, For("calibrate")] = None
     id: Annotated[Text, For("predict")] = None
     _target_: Any = None  # a user's function that gives the table, kept as its path with its arguments
+
+    def __post_init__(self) -> None:
+        if self.weights_are is not None and self.weights is None:
+            raise InputError("data.weights_are says what data.weights means, so it needs data.weights.")
 
     def source(self) -> Any:
         """A path or a frame."""
@@ -344,6 +368,8 @@ class EvalSettings(Group, frozen=True):
     centres: Text = None
     bootstrap: Annotated[int, Meta(ge=2, le=100_000)] | None = None
     thresholds: Annotated[tuple[Share, ...], Meta(max_length=100), "list", For(*_ANALYSES, "calibrate")] = ()
+    subgroups: Annotated[Texts, For(*_ANALYSES, "calibrate")] = ()
+    simulations: Annotated[int, Meta(ge=20, le=100_000), For("compare")] = 400
 
     def __post_init__(self) -> None:
         msgspec.structs.force_setattr(self, "thresholds", tuple(dict.fromkeys(self.thresholds)))
@@ -355,8 +381,9 @@ class EvalSettings(Group, frozen=True):
             raise InputError(f"eval.repeats is for random folds, which eval.{self.kind} replaces.")
         if self.kind == "time" and not self.folds:
             raise InputError("eval.time needs eval.folds, the number of periods, to be 2 or more.")
-        if self.thresholds and self.kind is None:
-            raise InputError("eval.thresholds needs held-out rows, so eval.folds must be 2 or more.")
+        if (self.thresholds or self.subgroups) and self.kind is None:
+            name = "thresholds" if self.thresholds else "subgroups"
+            raise InputError(f"eval.{name} needs held-out rows, so eval.folds must be 2 or more.")
 
     @property
     def _named(self) -> list[str]:
@@ -371,8 +398,9 @@ class EvalSettings(Group, frozen=True):
 
     @property
     def aside(self) -> dict[str, str]:
-        """The columns to read that are not predictors, each with its kind."""
-        return {getattr(self, kind): kind for kind in self._named if kind in ("time", "centres")}
+        """The columns that the validation reads, each with its kind."""
+        splitting = {getattr(self, kind): kind for kind in self._named if kind in ("time", "centres")}
+        return dict.fromkeys(self.subgroups, "subgroups") | splitting
 
 
 class PlanSettings(Group, frozen=True):

@@ -378,8 +378,11 @@ def _unused(entries: Sequence[Entry], changes: Changes) -> dict[str, str]:
     policies = {entry.missing or changes.get("data.missing") for entry in entries}
     if "data.imputations" in changes and "multiple" not in policies:
         unused["data.imputations"] = "data.imputations applies only to data.missing=multiple."
-    if "data.dates" in changes and "eval.time" not in changes:
-        unused["data.dates"] = "data.dates applies only to the column that eval.time names."
+    for key in changes.keys() & ("data.dates", "data.century_from"):
+        if "eval.time" not in changes:
+            unused[key] = f"{key} applies only to the column that eval.time names."
+    if "eval.simulations" in changes and "exposure" not in changes:
+        unused["eval.simulations"] = "eval.simulations is for the audit of an effect, so it needs an exposure."
     if changes.get("smote_amount") == "whole" and all(entry.correction != "smote" for entry in entries):
         unused["smote_amount"] = "smote_amount applies only to correction=smote."
     return unused
@@ -418,11 +421,8 @@ def for_entry(spec: Spec, entries: Sequence[Entry], entry: Entry) -> Spec:
     risks = [other.target for other in entries if other.name == "column" and other is not entry]
     if risks and kept.get("data.formula") is None:
         kept["data.exclude"] = [*as_list(kept.get("data.exclude")), *risks]
-    if (entry.missing or kept.get("data.missing")) != "multiple":
-        kept.pop("data.imputations", None)
-    if "eval.time" not in kept:
-        kept.pop("data.dates", None)
-    return replace(spec, changes=kept | entry.changed_settings())
+    kept.pop("eval.simulations", None)
+    return _without(replace(spec, changes=kept | entry.changed_settings()), _unused([entry], kept))
 
 
 def needs(entries: Sequence[Entry], aside: Mapping[str, str]) -> Needs:
