@@ -143,3 +143,34 @@ def test_many_unscored_rows_and_an_update_are_among_the_first_things_said(drifte
     sound.loc[:59, "x0"] = np.nan
     assert "cannot score 60 of the 500 rows" in logitlab.calibrate(sound, model=path).content.headline
     assert "the old model's" in logitlab.calibrate(new, model=path, update="slope").finding
+
+
+def test_a_wrong_zero_does_not_hide_timid_risks_and_rounding_is_named():
+    rng = np.random.default_rng(0)
+    z = rng.normal(0, 1.5, 5000)
+    y, timid = rng.binomial(1, expit(z)), expit(z / 2)
+    timid[y.argmax()] = 0
+    found = logitlab.calibrate(y, timid)
+    assert found.faults == ["too_timid"] and "exactly 0 or 1" in found.finding
+    risks = expit(rng.normal(-3, 2, 20_000))
+    rounded = logitlab.calibrate(rng.binomial(1, risks), risks.round(2))
+    assert rounded.calibration_verdict == "calibrated" and "rounding to 0.01" in rounded.finding
+    rash = logitlab.calibrate(y, np.where(np.arange(5000) < 200, 0, expit(z).round(2)))
+    assert "too_extreme" in rash.faults and "rounding" not in rash.finding
+
+
+@pytest.mark.parametrize(("spread", "n", "bend"), [(4, 400, 0), (1, 2000, 0.2)])
+def test_the_band_of_the_calibration_curve_holds_the_truth(spread, n, bend):
+    rng, missed = np.random.default_rng(0), []
+    for _ in range(60):
+        z = rng.normal(0, spread, n)
+        (curve,) = logitlab.calibrate(rng.binomial(1, expit(z + bend * z**2)), expit(z)).content.reliability
+        truth = expit(logit(curve.predicted) + bend * logit(curve.predicted) ** 2)
+        missed.append(np.mean((truth < curve.lower) | (truth > curve.upper)))
+    assert 0.01 < np.mean(missed) < 0.09
+
+
+def test_gaps_are_not_imputed_for_a_model_that_could_not_do_so_in_use(drifted):
+    path, new = drifted
+    with pytest.raises(InputError, match=r"data\.missing=multiple"):
+        logitlab.calibrate(new, model=path, missing="multiple")

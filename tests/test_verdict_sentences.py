@@ -66,11 +66,8 @@ class Said:
     def unseen(self, title):
         return self.results[title].evaluation.out_of_bag or self.results[title]
 
-    def is_flattered(self, title):
-        return self.results[title].figure("auc").value > self.unseen(title).figure("auc").value + 0.07
-
     def figure(self, title, name="auc"):
-        return (self.unseen(title) if self.is_flattered(title) else self.results[title]).figure(name)
+        return self.results[title].figure(name)
 
     def loss(self, title):
         return self.unseen(title).metrics["log_loss"]
@@ -146,6 +143,12 @@ class Said:
             ),
             "base_rate_is_better": lambda: self.among("worse") == self.models and self.all_below_base_rate(),
             "nothing_beats_base_rate": lambda was_compared: was_compared and self.all_below_base_rate(),
+            "nothing_is_shown_better": lambda title: (
+                title == self.best and self.all_below_base_rate() and not self.rows["base_rate"].worse
+            ),
+            "miscalibrated_in_parts": lambda noun, count, worst: (
+                count == sum(bool(part.faults) for part in self.results[self.best].evaluation.parts)
+            ),
             "rebalancing_spoils_all": lambda: rebalanced and self.all_below_base_rate(),
             "loss_of_best": lambda loss, base, kind: same((loss, base), map(self.loss, (self.best, "base_rate"))),
             "leader_passed_over": self.passed_over,
@@ -157,7 +160,9 @@ class Said:
             "rebalancing_distorts": lambda: rebalanced,
             "rebalancing_and_auc": self.rebalancing,
             "ranked_out_of_bag": lambda: self.rows[self.best].log_loss == pytest.approx(self.loss(self.best)),
-            "corrected_too_little": lambda titles: all(map(self.is_flattered, titles)),
+            "corrected_too_little": lambda titles: all(
+                self.results[title].evaluation.is_out_of_bag for title in titles
+            ),
             "also_tied": lambda titles: set(titles) == self.among("tied"),
             "flawed_entries": self.flawed,
             "entries_failed": lambda titles: all(self.results[title].evaluation.n_failed for title in titles),
@@ -172,7 +177,8 @@ def test_every_finding_of_a_verdict_is_true_of_its_numbers():
         said = Said(content)
         used |= check_each(said.verdict.findings, said.checks())
         assert content.headline.startswith("Use ") and said.verdict.best == said.best
-        assert said.loss(said.best) <= said.loss("base_rate") + 1e-12
+        if said.best == "base_rate":
+            assert said.among("worse", "not trusted") >= said.models
         assert [row.standing for row in said.rows.values()].count("best") == 1
         for title, row in said.rows.items():
             if title in said.models:
@@ -181,7 +187,7 @@ def test_every_finding_of_a_verdict_is_true_of_its_numbers():
             assert row.standing != "tied" or max(-row.lower, row.upper) <= 0.005 * said.loss(said.best)
         assert said.rows["base_rate"].standing != "tied" or not any(map(said.has_signal, said.models))
         assert as_json(verdict(from_json(as_json(content.results), list[Result]))) == as_json(said.verdict)
-    assert used >= set(said.checks()) - {"entries_failed"}
+    assert used >= set(said.checks()) - {"entries_failed", "miscalibrated_in_parts"}
 
 
 def varied_calibration(seed):
@@ -204,8 +210,9 @@ def calibration_checks(result):
         return figure.lower >= 0.8 and figure.upper <= 1.25
 
     def miscalibrated(classes):
-        ((_, faults, said, is_uninformative),) = classes
-        return faults == result.faults and said == ratio.value and (auc.lower <= 0.5 or not is_uninformative)
+        ((_, faults, said),) = classes
+        named = ["too_extreme" if fault in ("uninformative", "too_certain") else fault for fault in faults]
+        return named == result.faults and said == ratio.value and (auc.lower <= 0.5 or "uninformative" not in faults)
 
     return {
         "miscalibrated": miscalibrated,
@@ -219,8 +226,8 @@ def calibration_checks(result):
             same(slope, result.figure("calibration_slope")) and not slope[1] <= 1 <= slope[2]
         ),
         "ranking_of_risks": lambda label, auc: same(auc, result.figure("auc")) and auc[1] <= 0.5,
-        "bent_curve": lambda label: bend.p_value < 0.005,
-        "certain_predictions": lambda certain, wrong: (
+        "bent_curve": lambda label, size: bend.p_value < 0.005 and size == bend.size > 0.2,
+        "certain_predictions": lambda certain, wrong, rounding: (
             certain == result.metrics["certain_predictions"] and bool(wrong) == math.isinf(result.metrics["log_loss"])
         ),
     }

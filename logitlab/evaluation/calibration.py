@@ -11,14 +11,15 @@ from msgspec import structs
 from logitlab.arrays import likelihood
 from logitlab.arrays.compiled import Array
 from logitlab.arrays.work import keyed_rng
-from logitlab.config.schema import TableSettings
-from logitlab.data.dataset import Dataset
+from logitlab.config.schema import EvalSettings, TableSettings
+from logitlab.data.dataset import FILLING, Dataset
 from logitlab.data.loading import outcomes_of
 from logitlab.errors import InputError
-from logitlab.evaluation.heldout import HeldOut
+from logitlab.evaluation.heldout import HeldOut, subgroups
+from logitlab.evaluation.performance import where_risks_fail
 from logitlab.evaluation.validation import RowUnits, unscored_rows
 from logitlab.metrics.assessment import diagnosis
-from logitlab.metrics.scores import Assessment, Metrics
+from logitlab.metrics.scores import Evaluation, Metrics, Performance
 from logitlab.model.conclusions import AboutData, conclusion, data_findings, describe_data
 from logitlab.model.scorer import Scorer
 from logitlab.store.migrations import CALIBRATION, VERSION
@@ -35,7 +36,7 @@ class Update(Record):
     slope: Shared[float]
 
 
-class CalibrationResult(Assessment, kw_only=True):
+class CalibrationResult(Performance, kw_only=True):
     format: Shared[str] = CALIBRATION
     format_version: Shared[int] = VERSION
     title: Shared[str]
@@ -60,33 +61,35 @@ class CalibrationResult(Assessment, kw_only=True):
 
 def concluded(result: CalibrationResult, others: Sequence[Finding] = ()) -> CalibrationResult:
     """With the findings that follow from its figures."""
-    findings = diagnosis(result)
+    findings = [*diagnosis(result), *where_risks_fail(result.evaluation.subgroups, "subgroup")]
     if result.update:
         findings.append(words.figures_are_of_old_model(result.update.intercept, result.update.slope))
     return structs.replace(result, findings=by_severity([*findings, *others]))
 
 
-def _assessed(data: Dataset, log_odds: Array, title: str, seed: int, thresholds: Sequence[float]) -> CalibrationResult:
+def _assessed(data: Dataset, log_odds: Array, title: str, seed: int, validation: EvalSettings) -> CalibrationResult:
     rows = np.arange(len(data.y))
     units = RowUnits(data, data.observations.counts if data.observations.groups is None else None)
     held_out = HeldOut(units, rows, 0 * rows, data.w, log_odds)
-    assessment = held_out.assessor(keyed_rng(seed, "bootstrap"), thresholds).assessment()
-    return CalibrationResult(title=title, **describe_data(data), **structs.asdict(assessment))
+    assessment = held_out.assessor(keyed_rng(seed, "bootstrap"), validation.thresholds).assessment()
+    about = Evaluation(subgroups=subgroups(held_out, getattr(validation, "subgroups", ()), seed))
+    return CalibrationResult(title=title, evaluation=about, **describe_data(data), **structs.asdict(assessment))
 
 
 def _without_filling(settings: TableSettings) -> TableSettings:
     return settings.but(missing="error" if settings.missing == "error" else "drop")
 
 
-def of_column(source: Any, settings: TableSettings, seed: int, thresholds: Sequence[float]) -> CalibrationResult:
+def of_column(source: Any, settings: TableSettings, seed: int, validation: EvalSettings) -> CalibrationResult:
+    validation = EvalSettings(thresholds=validation) if isinstance(validation, tuple) else validation  # TRANSITION
     if settings.target is None:
         raise InputError("task=calibrate needs data.target, the outcome that data.prediction gives the risk of.")
     name = settings.prediction
     assert name is not None
-    sheet = open_table(source, [settings.target, name], settings)
+    sheet = open_table(source, [settings.target, name, *getattr(validation, "subgroups", ())], settings)
     title = sheet.names[sheet.find(name, "data.prediction")]
-    data = outcomes_of(sheet, _without_filling(settings), aside={name: "risks"})
-    result = _assessed(data, likelihood.logit(data.aside[name].values)[None], title, seed, thresholds)
+    data = outcomes_of(sheet, _without_filling(settings), aside=validation.aside | {name: "risks"})
+    result = _assessed(data, likelihood.logit(data.aside[name].values)[None], title, seed, validation)
     return concluded(result, data_findings(data))
 
 
@@ -117,21 +120,28 @@ def of_model(
     source: Any,
     settings: TableSettings,
     seed: int,
-    thresholds: Sequence[float],
+    validation: EvalSettings,
     update: str | None = None,
 ) -> CalibrationResult:
     """The figures are those of the model as it was given, on the rows that have both an outcome and a risk."""
+    validation = EvalSettings(thresholds=validation) if isinstance(validation, tuple) else validation  # TRANSITION
     event = scorer.classes[1] if len(scorer.classes) == 2 else None
     if update is not None and event is None:
         raise InputError("update needs a model of two classes.")
     if settings.event is not None and str(settings.event) != event:
         raise InputError(f"data.event cannot be {settings.event}, as the model gives the risk of {event}.")
     target = settings.target or target
+    asks_to_fill = settings.missing in FILLING
     settings = _without_filling(settings).but(target=target)
-    sheet = open_table(source, [target, *scorer.inputs], settings)
-    data = outcomes_of(sheet, settings, scorer.classes)
+    sheet = open_table(source, [target, *scorer.inputs, *getattr(validation, "subgroups", ())], settings)
+    data = outcomes_of(sheet, settings, scorer.classes, validation.aside)
     log_odds = scorer.log_odds(sheet)[:, np.searchsorted(sheet.row_numbers, data.source_rows)]
     unscored: Any = np.isnan(log_odds).any(axis=0)
+    if asks_to_fill and unscored.any():
+        raise InputError(
+            "The model cannot score some rows, and a calibration checks it as it will be used, so it fills no gap for "
+            "it. Leave out data.missing here, or fit the model with data.missing=multiple."
+        )
     findings = list(data_findings(data))
     if count := len(np.unique(data.units[unscored])):
         if unscored.all() or settings.missing == "error":
@@ -141,7 +151,7 @@ def of_model(
             )
         data = _without(data, unscored)
         findings += unscored_rows(count, data.n_rows)
-    result = _assessed(data, log_odds[:, ~unscored], "the model", seed, thresholds)
+    result = _assessed(data, log_odds[:, ~unscored], "the model", seed, validation)
     if update is not None:
         result.update = _line(result.metrics, update)
     return concluded(result, findings)

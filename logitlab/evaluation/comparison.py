@@ -72,7 +72,14 @@ def _prior_path(analyses: Sequence[Analysis], seed: int) -> dict[str, Any] | Non
     if found is None:
         return None
     sds, thetas, curve = found
-    return {"path": {"values": sds, "chosen": curve.chosen, "slopes": fit.leading_slopes(thetas)}, "tuning": curve}
+    return {
+        "path": {
+            "values": sds,
+            "chosen": curve.chosen,
+            "slopes": fit.leading_slopes(thetas),
+        },
+        "tuning": curve,
+    }
 
 
 def _analysis(entry: Entry, data: Dataset, attempt: Attempt, interval: str) -> Analysis | None:
@@ -102,16 +109,7 @@ def compare(
         entries = [*entries, Entry.of(BASE_RATE, **shared)]
     validation = validation_for(settings, data, test, seed)
     attempts = evaluate(progress(entries, "Fitting all rows", len(entries)), data, (seed, "all"))
-    run = Validator(
-        validation,
-        data,
-        entries,
-        attempts,
-        settings.thresholds,
-        seed,
-        engine,
-        progress,
-    )
+    run = Validator(validation, data, entries, attempts, settings, seed, engine, progress)
     analyses = [_analysis(entry, data, attempt, interval) for entry, attempt in zip(entries, attempts)]
     each = zip(entries, analyses, attempts, run.performances())
     results = []

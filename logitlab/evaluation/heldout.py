@@ -1,10 +1,10 @@
-"""The table of held-out risks, which every validation and task=calibrate fill, and the bootstrap's optimism."""
+"""The table of held-out risks, which every validation and task=calibrate fill, assessed whole or by any column."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,14 +13,15 @@ import numpy as np
 from logitlab.arrays import likelihood
 from logitlab.arrays.compiled import Array
 from logitlab.arrays.work import keyed_rng
-from logitlab.data.dataset import Dataset
-from logitlab.evaluation.trial import Ending, evaluate
-from logitlab.evaluation.validation import Bootstrap, RowUnits
+from logitlab.data.dataset import Aside, Dataset
+from logitlab.errors import InputError, suggestion
+from logitlab.evaluation.validation import RowUnits
 from logitlab.methods.entry import Entry
 from logitlab.metrics.assessment import Assessor
 from logitlab.metrics.ranked import pool_classes
-from logitlab.metrics.resampling import Predictions
-from logitlab.metrics.scores import Metrics, Part, Stability, key_of, metric_of, row_losses, scores
+from logitlab.metrics.resampling import NORMAL_95, Predictions
+from logitlab.metrics.scores import METRICS, Heterogeneity, Metrics, Part, key_of, row_losses
+from logitlab.words.numbers import value_text
 
 # Where every row also trains the fits that score the others, rows' errors are correlated, and their spread understates
 # the error of the mean by up to the root of 2. `python -m benchmarks.interval_check` measures what this factor covers.
@@ -31,6 +32,14 @@ _FEWEST_IN_BUNDLE = 5  # so that a stored loss is no one row's
 LEAST_LOSS = 1e-12  # in place of a loss of zero, which has no logarithm
 
 
+def base_log_odds(data: Dataset) -> Array:
+    """As (1 or classes, 1). A class that the rows lack counts as half a row."""
+    totals = np.bincount(data.y.astype(np.intp), data.weights, len(data.classes))
+    if not totals.all():
+        totals = np.where(totals > 0, totals, 0.5 * data.w.min())
+    return likelihood.logit(totals / totals.sum())[-len(data.scored_classes) :, None]
+
+
 class Piece(NamedTuple):
     """One fit's predictions for rows that it did not see."""
 
@@ -39,13 +48,11 @@ class Piece(NamedTuple):
     log_odds: Array
     base: Array  # the log-odds of each class in the training rows
 
-
-def base_log_odds(data: Dataset) -> Array:
-    """As (1 or classes, 1). A class that the rows lack counts as half a row."""
-    totals = np.bincount(data.y.astype(np.intp), data.weights, len(data.classes))
-    if not totals.all():
-        totals = np.where(totals > 0, totals, 0.5 * data.w.min())
-    return likelihood.logit(totals / totals.sum())[-len(data.scored_classes) :, None]
+    @classmethod
+    def of(cls, rows: Array, weights: Array, log_odds: Array | None, train: Dataset) -> Piece:
+        """A failed fit is not dropped: it is scored as the training rows' base rate."""
+        base = base_log_odds(train)
+        return cls(rows, weights, base.repeat(len(rows), axis=1) if log_odds is None else log_odds, base)
 
 
 def to_population(entry: Entry, y: Array, weights: Array) -> Array:
@@ -55,11 +62,6 @@ def to_population(entry: Entry, y: Array, weights: Array) -> Array:
         return weights
     rate = np.average(y, weights=weights)
     return weights * np.where(y == 1, prevalence / rate, (1 - prevalence) / (1 - rate))
-
-
-def _total(weights: Array) -> float:
-    total = float(weights.sum())
-    return int(total) if total.is_integer() else total
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +105,12 @@ class HeldOut:
     def losses(self) -> Array:
         return row_losses(self.log_odds, self.predictions.outcomes)
 
-    def _auc_within_splits(self) -> Metrics:
+    def loss_by_split(self) -> list[float]:
+        """Scaled so that their plain mean is the log loss."""
+        totals = np.bincount(self.splits, self.weights * self.losses)
+        return (totals * len(totals) / self.weights.sum()).tolist()
+
+    def auc_within_splits(self) -> Metrics:
         """Rows are ranked only against those scored by the same fit."""
         labels = self.units.data.scored_classes
         concordant, pairs = np.zeros((2, len(labels)))
@@ -123,38 +130,35 @@ class HeldOut:
         by_label = {key_of("auc", label): auc for label, auc in zip(labels, each)} if len(labels) > 1 else {}
         return {"auc": sum(each) / len(each)} | by_label
 
-    def assessor(self, rng: np.random.Generator, thresholds: Sequence[float] = ()) -> Assessor:
-        labels = self.units.data.scored_classes
+    @cached_property
+    def aligned(self) -> Predictions:
         if self.shifts is None:
-            return Assessor(self.predictions, labels, rng, thresholds)
-        aligned = self.log_odds - self.shifts[:, self.splits]
-        if np.isfinite(aligned).all() and np.ptp(aligned, axis=1).max() < _CONSTANT:
-            aligned[:] = aligned[:, :1]
-        unpooled = {"log_loss": float(np.average(self.losses, weights=self.weights))} | self._auc_within_splits()
-        return Assessor(
-            replace(self.predictions, log_odds=aligned), labels, rng, thresholds, _SHARED_TRAINING, unpooled
-        )
+            return self.predictions
+        log_odds = self.log_odds - self.shifts[:, self.splits]
+        if np.isfinite(log_odds).all() and np.ptp(log_odds, axis=1).max() < _CONSTANT:
+            log_odds[:] = log_odds[:, :1]
+        return replace(self.predictions, log_odds=log_odds)
 
-    def by(self, column: str, codes: Array, names: Sequence[str], seed: int) -> list[Part]:
-        """`codes` gives each row of the data its place among the names."""
-        data, parts = self.units.data, []
-        codes = codes[self.rows]
-        for code in np.unique(codes).astype(int):
-            own = self.take(np.flatnonzero(codes == code))
-            scores = own.assessor(keyed_rng(seed, "bootstrap", int(code))).scores()
-            rows = np.unique(own.rows)
-            y, weights = data.y[rows], data.w[rows]
-            part = Part(
-                column=column,
-                name=names[code],
-                n=_total(weights),
-                events=_total(weights[y == 1]) if len(data.classes) == 2 else None,
-                one_class=bool(y.min() == y.max()),
-                metrics=scores.metrics,
-                metric_intervals=scores.metric_intervals,
-            )
-            parts.append(part)
-        return parts
+    def assessor(self, rng: np.random.Generator, thresholds: Sequence[float] = ()) -> Assessor:
+        widening, unpooled = 1.0, {}
+        if self.shifts is not None:
+            widening = _SHARED_TRAINING
+            unpooled = {"log_loss": float(np.average(self.losses, weights=self.weights))} | self.auc_within_splits()
+        return Assessor(self.aligned, self.units.data.scored_classes, rng, thresholds, widening, unpooled)
+
+    def columns(self, title: str, split_names: Sequence[str] = ()) -> dict[str, Any]:
+        """For users. With several classes, `y` is a row's class, and each class has a column of risks."""
+        data = self.units.data
+        y = data.y[self.rows].astype(np.intp)
+        splits = np.array(split_names, object)[self.splits] if split_names else self.splits + 1
+        columns = {"row": data.source_rows[self.rows], "split": splits, "strategy": title, "y": y}
+        risks = likelihood.risk(self.log_odds)
+        if len(risks) == 1:
+            columns["probability"] = risks[0]
+        else:
+            columns["y"] = np.array(data.classes, object)[y]
+            columns |= {f"probability[{label}]": own for label, own in zip(data.classes, risks)}
+        return columns if data.weights is None else columns | {"weight": data.w[self.rows]}
 
 
 def relative(losses: Array, mean: float) -> Array:
@@ -169,12 +173,14 @@ class Losses(NamedTuple):
     counts: Array | float  # the observations in each unit
 
     @classmethod
-    def of(cls, predictions: Predictions, losses: Array, repeat_of: Array | int = 0) -> Losses:
+    def of(cls, held_out: HeldOut, folds: int | None) -> Losses:
+        predictions = held_out.predictions
+        repeat_of = held_out.splits // folds if folds else 0
         weights = predictions.weights / predictions.weights.sum()
         masses = np.bincount(predictions.units, weights)
         repeats = int(np.max(repeat_of)) + 1
         places = repeat_of * len(masses) + predictions.units
-        shares = np.bincount(places, weights * losses * repeats, repeats * len(masses))
+        shares = np.bincount(places, weights * held_out.losses * repeats, repeats * len(masses))
         counts = 1.0 if predictions.unit_counts is None else predictions.unit_counts
         return cls(shares.reshape(repeats, -1), masses, counts)
 
@@ -203,115 +209,236 @@ class Losses(NamedTuple):
         return [math.sqrt(variance), max(effective - 1, 1.0)]
 
 
-_MOST_BLOCKS = 20  # resamples run in blocks that return sums, so that memory does not grow with their number
-_FOLLOWED_RISKS = 100_000  # over all resamples, for the plot
-_FEWEST_FOLLOWED = 200  # rows
-_FEWEST_IN_BIN = 5  # rows, so that no point of the plot is one person's
-_BIN_WIDTH = 0.25  # in log-odds
+_MOST_SUBGROUPS = 100
+_FEW_VALUES = 10  # a number with more is cut at its quartiles
+_FEWEST_ROWS, _FEWEST_EVENTS = 20, 5  # to judge a part by
+_MANY_EVENTS = 50  # with fewer, a part's own slope is biased upwards
+_MATERIAL = 1.2  # in the odds of an event, or in the slope; a smaller miss in one part is not worth a warning
+_LEVEL = 0.05  # for all the parts together
+_NEWTON_STEPS, _SOLVED = 25, 1e-8
 
 
-@dataclass
-class Tally:
-    """One entry's resamples in one block."""
+def _random_effects(name: str, estimates: Array, variances: Array, own: Array) -> Heterogeneity | None:
+    """DerSimonian and Laird (1986), with the prediction interval of Higgins, Thompson and Spiegelhalter (2009).
 
-    left_out: Array  # for each row, the share of it that the resamples left out, summed
-    left_out_loss: Array
-    attempts: list[Ending] = field(default_factory=list)
-    pieces: list[Piece] = field(default_factory=list)  # the rows left out of the first resample
-    metrics: list[Array] = field(default_factory=list)  # each on the original rows and on the resample
-    table_optimism: list[Array] = field(default_factory=list)  # of the confusion table
-    moved: list[float] = field(default_factory=list)  # the mean absolute change in a row's risk
-    followed: list[Array] = field(default_factory=list)  # some rows' risks
+    `own` are the figures of the parts that are large enough to name.
+    """
+    from scipy.special import chdtrc, stdtrit
+
+    usable = np.isfinite(estimates + variances) & (variances > 0)
+    estimates, weights = estimates[usable], 1 / variances[usable]
+    df = len(estimates) - 1
+    if df < 0:
+        return None
+    q = weights @ (estimates - np.average(estimates, weights=weights)) ** 2
+    between = (q - df) / (weights.sum() - weights @ weights / weights.sum()) if q > df > 0 else 0.0
+    weights = 1 / (1 / weights + between)
+    mean = np.average(estimates, weights=weights)
+    halves = np.array([NORMAL_95, stdtrit(df, 0.975)]) * np.sqrt(1 / weights.sum() + np.array([0, between]))
+    steps = np.outer(halves, [-1, 1])
+    limits = np.maximum(mean + steps, METRICS[name].low)
+    if name == "auc":
+        limits = likelihood.risk(likelihood.logit(mean) + steps / (mean * (1 - mean)))
+    own = own[np.isfinite(own)].tolist()
+    return Heterogeneity(
+        lowest=min(own, default=math.nan),
+        highest=max(own, default=math.nan),
+        i_squared=float(1 - df / max(q, df)) if df else math.nan,
+        p_value=float(chdtrc(df, q)) if df else math.nan,
+        pooled=float(mean),
+        interval=limits[0].tolist(),
+        new_interval=limits[1].tolist(),
+    )
+
+
+def _whole(total: float) -> float:
+    return int(total) if total.is_integer() else total
 
 
 @dataclass(frozen=True, eq=False)
-class Optimism:
-    validation: Bootstrap
-    entries: Sequence[Entry]
-    apparent: Sequence[Array | None]  # each entry's log-odds from the fit to all the rows
-    cuts: Array  # the thresholds, as log-odds
+class Strata:
+    """The errors of a part's figures are those that it would have if all parts were alike. Its own would vanish with
+    its events, and would give the most weight to the parts that happen to look worst."""
 
-    def blocks(self) -> list[range]:
-        count = min(_MOST_BLOCKS, len(self.validation))
-        return [range(first, len(self.validation), count) for first in range(count)]
-
-    @cached_property
-    def _followed_rows(self) -> slice:
-        wanted = max(_FOLLOWED_RISKS // len(self.validation), _FEWEST_FOLLOWED)
-        return slice(None, None, math.ceil(len(self.validation.scored.data.y) / wanted))
+    held_out: HeldOut
+    column: str
+    membership: Array  # for each row of the data, its place among the names
+    names: Sequence[str]
+    seed: int
+    learnt_share: Array | float = 0.0  # a part's size over that of the rows that its fit learnt from
 
     @cached_property
-    def _outcomes(self) -> Array:
-        data = self.validation.scored.data
-        return data.one_hot(data.y)
+    def _present(self) -> tuple[Array, Array]:
+        """The parts that have a held-out row, and each line's place among them."""
+        return np.unique(self.membership[self.held_out.rows], return_inverse=True)
 
-    def figures(self, log_odds: Array, weights: Array) -> tuple[dict[str, Any], Array]:
-        """The metrics and the confusion table, under one weighting of the rows or under a stack of them."""
-        by_class = pool_classes(log_odds, self._outcomes, weights)
-        return scores(by_class, self.validation.scored.data.scored_classes), by_class[0].confusion(self.cuts)
+    def _totals(self, values: Array) -> Array:
+        return np.bincount(self._present[1], values * self.held_out.weights)
 
-    def _add_fit(self, tally: Tally, entry: Entry, log_odds: Array, share: Array, apparent_risks: Array) -> None:
-        data = self.validation.scored.data
-        weightings = np.array([to_population(entry, data.y, weights) for weights in (data.w, data.w * share)])
-        metrics, tables = self.figures(log_odds, weightings)
-        tally.metrics.append(np.array(list(metrics.values())))
-        tally.table_optimism.append(tables[:, 1] - tables[:, 0])
-        risks = likelihood.risk(log_odds)
-        tally.moved.append(float((np.abs(risks - apparent_risks) @ data.w).mean() / data.w.sum()))
-        tally.followed.append(risks[:, self._followed_rows].copy())
+    @cached_property
+    def _each(self) -> list[HeldOut]:
+        places = self._present[1]
+        return [self.held_out.take(np.flatnonzero(places == place)) for place in range(places.max() + 1)]
 
-    def run(self, block: range) -> list[Tally]:
-        units = self.validation.scored
-        data = units.data
-        counts = 1.0 if units.counts is None else units.counts
-        apparent_risks = [None if log_odds is None else likelihood.risk(log_odds) for log_odds in self.apparent]
-        tallies = [Tally(np.zeros(len(data.y)), np.zeros(len(data.y))) for _ in self.entries]
-        for index in block:
-            split = self.validation.split(index)
-            assert split.train is not None and split.drawn is not None
-            left_out = 1.0 * (split.drawn == 0) if units.counts is None else (1 - 1 / counts) ** split.drawn
-            rows = np.flatnonzero(left_out)
-            base = base_log_odds(split.train)
-            attempts = evaluate(self.entries, split.train, split.key, split.test)
-            for tally, entry, attempt, apparent in zip(tallies, self.entries, attempts, apparent_risks):
-                tally.attempts.append(attempt.ending())
-                if attempt.log_odds is not None and apparent is not None:
-                    self._add_fit(tally, entry, attempt.log_odds, split.drawn / counts, apparent)
-                unseen = base.repeat(len(rows), axis=1) if attempt.log_odds is None else attempt.log_odds[:, rows]
-                tally.left_out += left_out
-                tally.left_out_loss[rows] += left_out[rows] * row_losses(unseen, self._outcomes[:, rows])
-                if len(rows) and not tally.pieces:
-                    tally.pieces.append(Piece(rows, left_out[rows], unseen, base))
-        return tallies
+    @cached_property
+    def _predictions(self) -> Predictions:
+        """Groups count only where they lie within the parts, and are not the parts themselves."""
+        whole = self.held_out.aligned
+        return whole if whole.units.max() >= len(self._each) else whole.ungrouped
 
-    def stability(self, apparent: Array, tallies: Sequence[Tally]) -> Stability:
-        """Rows are binned by their risk on a fixed grid, and each bin gives the range of its risks over resamples."""
-        original = np.clip(apparent[:, self._followed_rows].ravel(), -12, 12)
-        changes = np.array([risks.ravel() for tally in tallies for risks in tally.followed]) - likelihood.risk(original)
-        bins = np.round(original / _BIN_WIDTH)
-        places, sizes = np.unique(bins, return_counts=True)
-        places = places[sizes >= _FEWEST_IN_BIN]
-        risk = likelihood.risk(places * _BIN_WIDTH)
-        ranges = np.reshape([np.quantile(changes[:, bins == place], [0.025, 0.975]) for place in places], (-1, 2))
-        lower, upper = np.clip(risk + ranges.T, 0, 1)
-        return Stability(risk=risk, lower=lower, upper=upper, share=sizes[sizes >= _FEWEST_IN_BIN] / len(bins))
+    @cached_property
+    def _sizes(self) -> Array:
+        """The effective numbers of events, other rows and all rows, as (3, parts)."""
+        each = (one.predictions.ungrouped for one in self._each)
+        return np.transpose(
+            [[one.effective_units(y) for y in (one.outcomes[0], 1 - one.outcomes[0], 1)] for one in each]
+        )
+
+    @cached_property
+    def _level(self) -> tuple[Array, Array, Array]:
+        """The events that were observed and expected, and the variance of their difference."""
+        y, risks = self._predictions.outcomes[0], likelihood.risk(self._predictions.log_odds[0])
+        observed, expected = self._totals(y), self._totals(risks)
+        binomial = self._totals(risks * (1 - risks))
+        variance = self._predictions.variance_of_sum(y - risks * observed.sum() / expected.sum())
+        return observed, expected, binomial * variance / binomial.sum()
+
+    def _level_statistics(self) -> tuple[Array, Array]:
+        """The odds of an event over those expected, and the likelihood-ratio statistic, which holds with no events."""
+        from scipy.special import rel_entr
+
+        observed, expected, variances = self._level
+        total = self._totals(np.ones(1))
+        deviance = 2 * (rel_entr(observed, expected) + rel_entr(total - observed, total - expected))
+        variances = variances * max(expected.sum() / observed.sum(), 1)  # residuals understate it if risks are too high
+        odds = observed * (total - expected) / (expected * (total - observed))
+        return odds, deviance * expected * (1 - expected / total) / variances
+
+    @np.errstate(all="ignore")
+    def _judge(self, parts: Sequence[Part], family: int) -> None:
+        """Bonferroni's allowance, for two looks at each part that is large enough, and for `family` such columns."""
+        from scipy.special import chdtrc
+
+        events, others, rows = self._sizes
+        mean_risks = self._level[1] / self._totals(np.ones(1))
+        odds, chi2 = self._level_statistics()
+        judged = (rows >= _FEWEST_ROWS) & (np.maximum(events, rows * mean_risks) >= _FEWEST_EVENTS)
+        level = _LEVEL / (2 * family * judged.sum())
+        slopes, _, uppers = np.transpose([part.figure("calibration_slope") for part in parts])
+        slope_chi2 = (NORMAL_95 * (slopes - 1) / (uppers - slopes)) ** 2 * (
+            np.minimum(events, others) >= 2 * _FEWEST_EVENTS
+        )
+        # A fit's own chance error adds to the part's.
+        p_values = chdtrc(1, np.array([chi2, slope_chi2]) / (1 + self.learnt_share))
+        fails = (p_values < level) & ~(np.abs(np.log([odds, slopes])) < math.log(_MATERIAL))
+        for k in np.flatnonzero(judged).tolist():
+            part = parts[k]
+            part.mean_risk, part.p_value = float(mean_risks[k]), float(p_values[0, k])
+            if fails[0, k]:
+                part.faults.append("too_high" if odds[k] < 1 else "too_low")
+            if fails[1, k]:
+                part.faults.append("too_extreme" if slopes[k] < 1 else "too_timid")
+
+    def parts(self, family: int = 1) -> list[Part]:
+        data, parts = self.held_out.units.data, []
+        for code, own in zip(self._present[0].tolist(), self._each):
+            scores = own.assessor(keyed_rng(self.seed, "bootstrap", code)).scores()
+            rows = np.unique(own.rows)
+            y, weights = data.y[rows], data.w[rows]
+            part = Part(
+                column=self.column,
+                name=self.names[code],
+                n=_whole(float(weights.sum())),
+                events=_whole(float(weights @ y)) if len(data.classes) == 2 else None,
+                one_class=bool(y.min() == y.max()),
+                metrics=scores.metrics,
+                metric_intervals=scores.metric_intervals,
+            )
+            parts.append(part)
+        if len(data.classes) == 2:
+            self._judge(parts, family)
+        return parts
+
+    def _auc_variances(self, aucs: Array) -> Array:
+        """Newcombe's (2006) form of Hanley and McNeil's, times the design effect of any groups."""
+        events, others, _ = self._sizes
+        pairs = events * others
+        auc = np.clip(np.nansum(aucs * pairs / (events + others)) / np.sum(pairs / (events + others)), 0.01, 0.99)
+        shape = (1 - auc) / (2 - auc) + auc / (1 + auc)
+        residuals = self._predictions.outcomes[0] - likelihood.risk(self._predictions.log_odds[0])
+        effect = self._predictions.variance_of_sum(residuals) / self._predictions.ungrouped.variance_of_sum(residuals)
+        return max(effect, 1) * auc * (1 - auc) * (1 + ((events + others) / 2 - 1) * shape) / pairs
+
+    def _slopes(self) -> tuple[Array, Array]:
+        """Each part's slope, by one step from the fit that has a common slope and an intercept for each part."""
+        places, y, z = self._present[1], self._predictions.outcomes[0], self._predictions.log_odds[0]
+        usable = np.isfinite(z) & (self._sizes.min(axis=0) > 0)[places]
+        z = np.where(usable, z, 0)
+        line = likelihood.logit(self._totals(y * usable) / self._totals(usable))[places]
+        slope = 0.0
+        for _ in range(_NEWTON_STEPS):
+            information = np.where(usable, likelihood.curvature(line), 0)
+            residuals = np.where(usable, y - likelihood.risk(line), 0)
+            centred = np.nan_to_num(z - (self._totals(information * z) / self._totals(information))[places]).round(9)
+            scores, precisions = self._totals(residuals * centred), self._totals(information * centred**2)
+            step = scores.sum() / precisions.sum()
+            if not abs(step) > _SOLVED:
+                dispersion = self._predictions.variance_of_sum(residuals * centred) / precisions.sum()
+                return slope + scores / precisions, dispersion / precisions
+            line += (self._totals(residuals) / self._totals(information))[places] + step * centred
+            slope += step
+        return scores * np.nan, precisions  # the risks separate the outcomes
+
+    @np.errstate(all="ignore")
+    def spread(self, parts: Sequence[Part], power: int) -> dict[str, Heterogeneity]:
+        """Calibration is that of a fit to other parts, whose chance errors add to a part's own. Between periods they
+        are independent, with a `power` of 1. Between centres they are the same errors, mirrored: a `power` of 2."""
+        if len(parts) < 2 or parts[0].events is None:
+            return {}
+        inflation = (1 + self.learnt_share) ** power
+        own = {name: np.array([part.metrics[name] for part in parts]) for name in METRICS}
+        observed, expected, variances = self._level
+        slopes, slope_variances = self._slopes()
+        slopes = np.where(self._sizes.min(axis=0) >= _MANY_EVENTS, own["calibration_slope"], slopes)
+        has_level = np.array([not math.isnan(part.p_value) for part in parts])
+        has_ranking = has_level & (self._sizes.min(axis=0) >= _FEWEST_EVENTS)
+        figures = {
+            "auc": (own["auc"], self._auc_variances(own["auc"]), has_ranking),
+            "observed_expected": (observed / expected, inflation * variances / expected**2, has_level),
+            "calibration_slope": (slopes, inflation * slope_variances, has_ranking),
+        }
+        found = {
+            name: _random_effects(name, estimates, variances, own[name][is_named])
+            for name, (estimates, variances, is_named) in figures.items()
+        }
+        return {name: spread for name, spread in found.items() if spread}
 
 
-def corrected_metrics(apparent: Metrics, tallies: Sequence[Tally]) -> Metrics:
-    """A resample counts towards each metric that is finite in it."""
-    original, resampled = np.transpose([each for tally in tallies for each in tally.metrics])
-    with np.errstate(invalid="ignore"):
-        optimism = resampled - original
-    corrected = {}
-    for (key, value), gaps in zip(apparent.items(), optimism):
-        metric, finite = metric_of(key), gaps[np.isfinite(gaps)]
-        if metric.is_optimistic and len(finite):
-            corrected[key] = float(np.clip(value - finite.mean(), metric.low, metric.high))
-        elif metric.is_optimistic:
-            corrected[key] = math.nan if math.isfinite(value) else value
-    return corrected
+def _levels(column: str, cells: Aside) -> tuple[Array, list[str]]:
+    """Each row's subgroup, and their names. Gaps are one of them."""
+    values, labels = cells
+    known = values[~np.isnan(values)]
+    starts = np.unique(known)
+    if labels is not None and len(starts) <= _MOST_SUBGROUPS:
+        names = [labels[int(code)] for code in starts]
+    elif labels is not None:
+        raise InputError(f"eval.subgroups takes up to {_MOST_SUBGROUPS} levels, and '{column}' has {len(starts):,}.")
+    elif len(starts) <= _FEW_VALUES:
+        names = list(map(value_text, starts))
+    else:
+        starts = np.unique(np.quantile(known, [0, 0.25, 0.5, 0.75], method="lower"))
+        spans = zip(starts, [*starts[1:], math.inf])
+        names = [f"{value_text(low)} to {value_text(known[known < high].max())}" for low, high in spans]
+    codes = np.where(np.isnan(values), len(starts), np.searchsorted(starts, values, side="right") - 1)
+    return codes, [*names, "(missing)"]
 
 
-def corrected_table(apparent: Array, tallies: Sequence[Tally]) -> Array:
-    table = np.maximum(apparent - np.mean([gap for tally in tallies for gap in tally.table_optimism], axis=0), 0)
-    return table / table.sum(axis=0)
+def subgroups(held_out: HeldOut, columns: Sequence[str], seed: int) -> list[Part]:
+    data, parts = held_out.units.data, []
+    cells = {column.name: Aside(values, column.levels) for column, values in zip(data.columns, data.values.T)}
+    cells |= data.aside
+    for column in columns:
+        if column not in cells:
+            raise InputError(f"eval.subgroups names '{column}', which is not a column. {suggestion(column, cells)}")
+        parts += Strata(held_out, column, *_levels(column, cells[column]), seed).parts(len(columns))
+    return parts

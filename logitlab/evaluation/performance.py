@@ -1,12 +1,12 @@
-"""Validator a validation: every entry on the same splits, what each scored, and what follows from that."""
+"""Runs a validation: every entry on the same splits, what each scored, and what follows from that."""
 
 import hashlib
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import structs
@@ -14,79 +14,126 @@ from msgspec import structs
 from logitlab.arrays import likelihood
 from logitlab.arrays.compiled import Array
 from logitlab.arrays.work import keyed_rng
-from logitlab.data.dataset import Dataset
+from logitlab.config.schema import EvalSettings
+from logitlab.data.dataset import Column, Dataset
+from logitlab.data.encoding import grouping_columns
 from logitlab.errors import InputError
 from logitlab.evaluation.execution import Engine, Progress
-from logitlab.evaluation.heldout import (
-    HeldOut,
-    Losses,
-    Optimism,
-    Piece,
-    Tally,
-    base_log_odds,
-    corrected_metrics,
-    corrected_table,
-    to_population,
-)
+from logitlab.evaluation.heldout import HeldOut, Losses, Piece, Strata, subgroups, to_population
 from logitlab.evaluation.trial import AlreadyFitted, Attempt, Ending, evaluate
 from logitlab.evaluation.validation import Bootstrap, Parts, RandomFolds, Validation
-from logitlab.methods.entry import Entry
+from logitlab.methods.entry import BASE_RATE, Entry
 from logitlab.methods.learners import Method
-from logitlab.metrics.assessment import diagnosis, with_curve
-from logitlab.metrics.resampling import NORMAL_95
-from logitlab.metrics.scores import Assessment, Evaluation, Heterogeneity, Part, Performance
+from logitlab.metrics.assessment import Assessor, diagnosis, with_curve
+from logitlab.metrics.ranked import pool_classes
+from logitlab.metrics.scores import Assessment, Evaluation, Metrics, Part, Performance, Stability, metric_of, scores
 from logitlab.words import of_validation as words
 from logitlab.words.findings import Finding, by_severity
 
-T = TypeVar("T")
+_OUT_OF_BAG = 20  # resamples whose left-out rows are kept; each row is then scored about seven times
+_FOLLOWED_RISKS = 100_000  # over all resamples, for the plot
+_FEWEST_FOLLOWED = 200  # rows
+_FEWEST_IN_BIN = 5  # rows, so that no point of the plot is one person's
+_BIN_WIDTH = 0.25  # in log-odds
+
+
+class Refit(NamedTuple):
+    """What is kept of a fit to one resample."""
+
+    optimism: Array  # of each metric
+    table_optimism: Array  # of the confusion table
+    moved: float  # the mean absolute change in a row's risk
+    followed: Array  # the change in some rows' risks
+
+
+@dataclass(frozen=True, eq=False)
+class Optimism:
+    validation: Bootstrap
+    entries: Sequence[Entry]
+    apparent: Sequence[Array | None]  # each entry's log-odds from the fit to all the rows
+    cuts: Array  # the thresholds, as log-odds
+
+    @cached_property
+    def _followed_rows(self) -> slice:
+        wanted = max(_FOLLOWED_RISKS // len(self.validation), _FEWEST_FOLLOWED)
+        return slice(None, None, math.ceil(len(self.validation.scored.data.y) / wanted))
+
+    def figures(self, log_odds: Array, weights: Array) -> tuple[dict[str, Any], Array]:
+        """The metrics and the confusion table, under one weighting of the rows or under a stack of them."""
+        data = self.validation.scored.data
+        by_class = pool_classes(log_odds, data.one_hot(data.y), weights)
+        return scores(by_class, data.scored_classes), by_class[0].confusion(self.cuts)
+
+    @np.errstate(invalid="ignore")
+    def _refit(self, entry: Entry, log_odds: Array, apparent: Array, share: Array) -> Refit:
+        data = self.validation.scored.data
+        w = data.w
+        metrics, tables = self.figures(
+            log_odds, np.array([to_population(entry, data.y, one) for one in (w, w * share)])
+        )
+        original, resampled = np.array(list(metrics.values())).T
+        changes = likelihood.risk(log_odds) - likelihood.risk(apparent)
+        moved = (np.abs(changes) @ w).mean() / w.sum()
+        return Refit(
+            resampled - original, tables[:, 1] - tables[:, 0], moved, changes[:, self._followed_rows].flatten()
+        )
+
+    def run(self, index: int) -> list[tuple[Ending, Piece | None, Refit | None]]:
+        split, counts = self.validation.split(index), self.validation.scored.counts
+        assert split.train is not None and split.drawn is not None
+        share = split.drawn if counts is None else split.drawn / counts
+        outcomes = []
+        attempts = evaluate(self.entries, split.train, split.key, split.test)
+        for entry, attempt, apparent in zip(self.entries, attempts, self.apparent):
+            piece = refit = None
+            if index < _OUT_OF_BAG:
+                left_out = 1.0 * (split.drawn == 0) if counts is None else (1 - 1 / counts) ** split.drawn
+                rows = np.flatnonzero(left_out)
+                log_odds = None if attempt.log_odds is None else attempt.log_odds[:, rows]
+                piece = Piece.of(rows, left_out[rows], log_odds, split.train) if len(rows) else None
+            if attempt.log_odds is not None and apparent is not None:
+                refit = self._refit(entry, attempt.log_odds, apparent, share)
+            outcomes.append((attempt.ending(), piece, refit))
+        return outcomes
+
+    def stability(self, apparent: Array, refits: Sequence[Refit]) -> Stability:
+        """Rows are binned by their risk on a fixed grid, and each bin gives the range of its risks over resamples."""
+        changes = np.array([refit.followed for refit in refits])
+        bins = np.round(np.clip(apparent[:, self._followed_rows].ravel(), -12, 12) / _BIN_WIDTH)
+        places, sizes = np.unique(bins, return_counts=True)
+        places = places[sizes >= _FEWEST_IN_BIN]
+        risk = likelihood.risk(places * _BIN_WIDTH)
+        ranges = np.reshape([np.quantile(changes[:, bins == place], [0.025, 0.975]) for place in places], (-1, 2))
+        lower, upper = np.clip(risk + ranges.T, 0, 1)
+        return Stability(risk=risk, lower=lower, upper=upper, share=sizes[sizes >= _FEWEST_IN_BIN] / len(bins))
+
+
+def corrected_metrics(apparent: Metrics, refits: Sequence[Refit]) -> Metrics:
+    """A resample counts towards each metric that is finite in it."""
+    corrected = {}
+    for (key, value), gaps in zip(apparent.items(), np.transpose([refit.optimism for refit in refits])):
+        metric, finite = metric_of(key), gaps[np.isfinite(gaps)]
+        if metric.is_optimistic and len(finite):
+            corrected[key] = float(np.clip(value - finite.mean(), metric.low, metric.high))
+        elif metric.is_optimistic:
+            corrected[key] = math.nan if math.isfinite(value) else value
+    return corrected
+
+
+def corrected_table(apparent: Array, refits: Sequence[Refit]) -> Array:
+    table = np.maximum(apparent - np.mean([refit.table_optimism for refit in refits], axis=0), 0)
+    return table / table.sum(axis=0)
+
+
+Outcome = tuple[Ending, Piece | None, Refit | None]  # of one entry on one split
 
 _THREADS_FROM = 30_000  # cells; a smaller fit is mostly Python, which threads only slow down
-_FLATTERED_AUC = 0.07  # fits to resamples are a little worse, which explains an out-of-bag AUC up to this much lower
-# The metrics that are compared between parts, each on a scale where its error is near normal.
-_SCALES: dict[str, Callable[[Array], Array]] = {
-    "auc": likelihood.logit,
-    "observed_expected": np.log,
-    "calibration_slope": np.asarray,
-}
-
-
-def _spread(figures: Array, scale: Callable[[Array], Array], widening: Array | float) -> Heterogeneity | None:
-    """Cochran's Q, from each part's value and limits as (3, parts)."""
-    from scipy.special import chdtrc
-
-    known = figures[0][np.isfinite(figures[0])]
-    if len(known) < 2:
-        return None
-    with np.errstate(all="ignore"):
-        values, lower, upper = scale(figures)
-        precisions = (2 * NORMAL_95 / (upper - lower) / widening) ** 2
-    usable = np.isfinite(values) & np.isfinite(precisions) & (precisions > 0)
-    i_squared = p_value = math.nan
-    if (df := int(usable.sum()) - 1) > 0:
-        values, precisions = values[usable], precisions[usable]
-        q = float(precisions @ (values - np.average(values, weights=precisions)) ** 2)
-        i_squared, p_value = 1 - df / max(q, df), float(chdtrc(df, q))
-    return Heterogeneity(lowest=float(known.min()), highest=float(known.max()), i_squared=i_squared, p_value=p_value)
-
-
-def _spread_between(validation: Parts, parts: Sequence[Part]) -> dict[str, Heterogeneity]:
-    weights, sizes = validation.scored.data.w, np.array([part.n for part in parts])
-    learnt_from = np.array([weights[validation.training(index)].sum() for index in range(len(parts))])
-    # Calibration is that of a fit to other parts, whose chance errors add to a part's own. Between centres they are
-    # the same errors, mirrored; between periods they are independent.
-    widening = (1 + sizes / learnt_from) ** (1 if validation.kind == "centres" else 0.5)
-    spreads = {}
-    for name, scale in _SCALES.items():
-        figures = np.transpose([part.figure(name) for part in parts])
-        if spread := _spread(figures, scale, 1.0 if name == "auc" else widening):
-            spreads[name] = spread
-    return spreads
-
-
-def is_flattered(performance: Performance) -> bool:
-    """Whether the bootstrap has left much of the optimism in."""
-    out_of_bag = performance.evaluation.out_of_bag or performance
-    return performance.figure("auc").value - out_of_bag.figure("auc").value > _FLATTERED_AUC
+# Fits to resamples are a little worse, which explains an out-of-bag AUC this much lower, on the logit scale.
+_FLATTERED = 0.25
+_MOST_TASKS = 20  # splits go to the workers in blocks, as a task can cost more than a small fit
+_FORWARD_FITS = 1.25  # the error of fits to earlier periods widens that of the rows by this much, at five periods
+_LEVEL = 0.05
+_MOST_NAMED = 3  # parts that fail
 
 
 def _on_calibration(performance: Performance) -> Iterator[Finding]:
@@ -95,7 +142,8 @@ def _on_calibration(performance: Performance) -> Iterator[Finding]:
     if performance.faults:
         yield verdict
     else:
-        yield words.held_out_performance(performance.figure("auc"), performance.calibration_verdict)
+        groups = performance.evaluation.scored_groups
+        yield words.held_out_performance(performance.figure("auc"), performance.calibration_verdict, groups)
     for one in evidence:
         yield structs.replace(one, severity="note" if performance.faults else "detail")
 
@@ -109,26 +157,49 @@ def _on_fits(about: Evaluation) -> Iterator[Finding]:
         yield words.fits_unreliable(about.n_unreliable, about.n_fits, about.kind)
 
 
+def where_risks_fail(parts: Sequence[Part], noun: str) -> Iterator[Finding]:
+    failing = sorted((part for part in parts if part.faults), key=lambda part: part.p_value)
+    if named := failing[:_MOST_NAMED]:
+        figures = [
+            (
+                one.column,
+                one.faults[0],
+                one.mean_risk,
+                one.metrics["observed_expected"],
+                one.metrics["calibration_slope"],
+            )
+            for one in named
+        ]
+        yield words.miscalibrated_in_parts(noun, len(failing), figures, names=[part.name for part in named])
+    elif noun == "subgroup" and (judged := sum(not math.isnan(part.p_value) for part in parts)):
+        yield words.no_subgroup_fails(judged, len(parts))
+
+
 def _on_parts(about: Evaluation) -> Iterator[Finding]:
     noun = "centre" if about.kind == "centres" else "period"
+    yield from where_risks_fail(about.parts, noun)
     for metric, spread in about.spread.items():
+        if math.isnan(spread.p_value):
+            continue
         ends = spread.lowest, spread.highest
         names = {part.metrics[metric]: part.name for part in about.parts}
-        if round(spread.lowest, 2) != round(spread.highest, 2):
-            at_ends = [names[end] for end in ends]
-            yield words.spread_over_parts(noun, metric, ends, spread.i_squared, spread.p_value, names=at_ends)
+        differ = spread.p_value < _LEVEL / len(about.spread)
+        pooled = spread.pooled, *spread.interval
+        at_ends = [names.get(end, "") for end in ends]
+        yield words.spread_over_parts(
+            noun, metric, pooled, spread.new_interval, ends, differ, spread.p_value, names=at_ends
+        )
     if one_class := [part.name for part in about.parts if part.one_class]:
         yield words.parts_with_one_outcome(noun, len(one_class), names=one_class)
-    if about.kind == "centres":
-        yield words.intervals_are_for_these_centres()
 
 
 def _on_bootstrap(performance: Performance) -> Iterator[Finding]:
     about = performance.evaluation
     if about.out_of_bag:
-        yield words.optimism(about.apparent["auc"], performance.metrics["auc"])
-        if is_flattered(performance):
-            yield words.optimism_remains(about.out_of_bag.metrics["auc"])
+        corrected = about.corrected or performance.metrics
+        yield words.optimism(about.apparent["auc"], corrected["auc"], about.out_of_bag.metrics["auc"])
+        if about.is_out_of_bag:
+            yield words.figures_are_out_of_bag()
         yield words.instability(about.instability)
 
 
@@ -137,16 +208,10 @@ def conclude(performance: Performance) -> None:
     about = performance.evaluation
     findings = [*about.findings, *_on_fits(about)]
     if performance.metrics:
-        findings += [*_on_calibration(performance), *_on_parts(about), *_on_bootstrap(performance)]
+        findings += [*_on_parts(about), *where_risks_fail(about.subgroups, "subgroup")]
+        findings += [*_on_calibration(performance), *_on_bootstrap(performance)]
     about.findings = by_severity(findings)
     about.sentences = [one.text for one in about.findings]
-
-
-class _Scored(NamedTuple):
-    about: Evaluation
-    held_out: HeldOut
-    assessment: Assessment
-    losses: Losses | None = None
 
 
 def _digest(*arrays: Any) -> str:
@@ -156,16 +221,23 @@ def _digest(*arrays: Any) -> str:
     return digest.hexdigest()[:16]
 
 
-def _trial(validation: Validation, methods: Sequence[Method], data: Dataset, index: int) -> list[tuple[Ending, Piece]]:
-    """A failed fit is not dropped: it is scored as the training rows' base rate."""
+def _grouping(entry: Entry, data: Dataset) -> tuple[Column, ...]:
+    """The columns whose levels get an intercept each."""
+    if not entry.learns or entry.name == BASE_RATE:
+        return ()
+    own = data.for_entry(entry.formula)
+    return tuple(own.columns[place] for place in sorted(grouping_columns(own.columns, own.formula)))
+
+
+def _each(task: Callable[[int], list[Outcome]], block: range) -> list[list[Outcome]]:
+    return list(map(task, block))
+
+
+def _trial(validation: Validation, methods: Sequence[Method], data: Dataset, index: int) -> list[Outcome]:
     split = validation.split(index)
     train = split.train or data
-    base = base_log_odds(train)
-    outcomes = []
-    for attempt in evaluate(methods, train, split.key, split.test):
-        log_odds = base.repeat(len(split.rows), axis=1) if attempt.log_odds is None else attempt.log_odds
-        outcomes.append((attempt.ending(), Piece(split.rows, split.test.w, log_odds, base)))
-    return outcomes
+    attempts = evaluate(methods, train, split.key, split.test)
+    return [(one.ending(), Piece.of(split.rows, split.test.w, one.log_odds, train), None) for one in attempts]
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,20 +246,61 @@ class Validator:
     data: Dataset
     entries: Sequence[Entry]
     on_all_rows: Sequence[Attempt]
-    thresholds: Sequence[float]
+    settings: EvalSettings
     seed: int
     engine: Engine
     progress: Progress
 
-    def _in_order(self, task: Callable[[Any], list[T]], arguments: Sequence[Any]) -> Iterable[Sequence[T]]:
-        """For each entry, what each task gave it, whichever finished first."""
-        engine = self.engine
+    def __post_init__(self) -> None:  # TRANSITION
+        if isinstance(self.settings, tuple):
+            object.__setattr__(self, "settings", EvalSettings(thresholds=self.settings))
+
+    def _outcomes(self) -> Iterable[Sequence[Outcome]]:
+        """For each entry, those of each split in order, whichever finished first."""
+        validation, engine = self.validation, self.engine
+        if validation.kind in ("test", "fresh"):
+            return zip(_trial(validation, self._known, self.data, 0))
+        task = (
+            self._optimism.run
+            if validation.kind == "bootstrap"
+            else partial(_trial, validation, self.entries, self.data)
+        )
         is_brief = self.data.values.size < _THREADS_FROM and not any(entry.is_slow for entry in self.entries)
         if is_brief and engine == Engine():
             engine = Engine(workers=1)
-        finished = engine.run(task, arguments, len(arguments))
-        by_argument = dict(self.progress(finished, "Validating", len(arguments)))
-        return zip(*(by_argument[argument] for argument in arguments))
+        count = len(validation)
+        size = math.ceil(count / _MOST_TASKS)
+        blocks = [range(first, min(first + size, count)) for first in range(0, count, size)]
+        finished = dict(self.progress(engine.run(partial(_each, task), blocks, len(blocks)), "Validating", len(blocks)))
+        return zip(*(outcomes for block in blocks for outcomes in finished[block]))
+
+    @property
+    def _known(self) -> list[AlreadyFitted]:
+        return [AlreadyFitted(attempt) for attempt in self.on_all_rows]
+
+    @cached_property
+    def _optimism(self) -> Optimism:
+        assert isinstance(self.validation, Bootstrap)
+        apparent = [attempt.log_odds for attempt in evaluate(self._known, self.data, (), self.data)]
+        return Optimism(self.validation, self.entries, apparent, likelihood.logit(with_curve(self.settings.thresholds)))
+
+    def _on_groups(self, entry: Entry, held_out: HeldOut, about: Evaluation) -> None:
+        """Whether the first split's fit had seen the groups of the rows that it scored."""
+        scored, shares = self.validation.scored.data, {}
+        if columns := _grouping(entry, scored):
+            learnt = (self.validation.split(0).train or self.data).values_of(columns)
+            unseen = scored.values_of(columns)[held_out.rows[held_out.splits == 0]]
+            shares = {one.name: float(np.isin(new, old).mean()) for one, new, old in zip(columns, unseen.T, learnt.T)}
+        is_random = self.validation.kind in ("folds", "bootstrap")
+        is_grouped = is_random and scored.observations.groups is not None
+        if known := [(share, name) for name, share in shares.items() if share]:
+            share, name = min(known)
+            about.scored_groups = "known"
+            steps = [{"data.groups": name}] if is_random and not is_grouped else []
+            about.findings.append(words.known_groups(name, share, steps))
+        elif shares or is_grouped:
+            about.scored_groups = "new"
+            about.findings.append(words.new_groups())
 
     def _about(self, entry: Entry, held_out: HeldOut, endings: Sequence[Ending]) -> Evaluation:
         validation, scored = self.validation, self.validation.scored.data
@@ -200,7 +313,7 @@ class Validator:
         return Evaluation(
             kind=validation.kind,
             method=validation.method,
-            findings=validation.findings,
+            findings=list(validation.findings),
             split=f"{validation.kind}-{split}",
             n_fits=len(endings),
             n_separated=sum(ending.separated for ending in endings),
@@ -210,78 +323,84 @@ class Validator:
             failure=next((ending.error for ending in endings if ending.error), None),
         )
 
-    def _from_splits(self, entry: Entry, outcomes: Sequence[tuple[Ending, Piece]]) -> _Scored:
-        validation = self.validation
-        endings, pieces = zip(*outcomes)
-        held_out = HeldOut.of(entry, validation.scored, pieces, isinstance(validation, RandomFolds))
-        about = self._about(entry, held_out, endings)
-        if about.n_failed == about.n_fits:
-            return _Scored(about, held_out, Assessment())
-        if isinstance(validation, RandomFolds):
-            about.folds, about.repeats = validation.folds, len(validation.repeats)
-            losses = Losses.of(held_out.predictions, held_out.losses, held_out.splits // validation.folds)
-            by_fold = np.bincount(held_out.splits, held_out.weights * held_out.losses)
-            about.fold_log_loss = (by_fold * len(pieces) / held_out.weights.sum()).tolist()  # their mean is the loss
-        else:
-            losses = Losses.of(held_out.predictions, held_out.losses)
-            about.fold_log_loss = losses.by_bundle()
-        if isinstance(validation, Parts):
-            about.parts = held_out.by(validation.column, validation.membership, validation.names, self.seed)
-            for part, ending in zip(about.parts, endings):
-                part.status = ending.status
-            about.spread = _spread_between(validation, about.parts)
-        assessor = held_out.assessor(keyed_rng(self.seed, "bootstrap"), self.thresholds)
-        return _Scored(about, held_out, assessor.assessment(), losses)
+    def _by_parts(self, entry: Entry, held_out: HeldOut, assessor: Assessor, about: Evaluation) -> Assessment:
+        """The AUC and slope are taken within parts. Across them, they would mostly compare the fits' intercepts."""
+        validation, weights = self.validation, self.data.w
+        assert isinstance(validation, Parts)
+        share: Any = 0.0
+        if entry.name != "column":
+            learnt_from = [weights[validation.training(index)].sum() for index in range(len(validation))]
+            share = np.bincount(held_out.splits, weights[held_out.rows]) / learnt_from
+            assessor = replace(assessor, widening=_FORWARD_FITS if validation.kind == "time" else 1.0)
+        strata = Strata(held_out, validation.column, validation.membership, validation.names, self.seed, share)
+        about.parts = strata.parts()
+        about.spread = strata.spread(about.parts, 2 if validation.kind == "centres" else 1)
+        assessment = assessor.assessment(held_out.auc_within_splits())
+        for name in ("auc", "calibration_slope") if about.spread else ():
+            spread = about.spread.get(name)
+            assessment.metrics[name] = spread.pooled if spread else math.nan
+            assessment.metric_intervals[name] = spread.interval if spread else [math.nan, math.nan]
+        return assessment
 
-    def _from_resamples(self, job: Optimism, entry: Entry, apparent: Array | None, tallies: Sequence[Tally]) -> _Scored:
-        """The figures are the apparent ones less their optimism. Their intervals, the reliability curve and the losses
-        that rank entries come from the rows that each resample left out."""
-        units, data = self.validation.scored, self.data
-        pieces = [piece for tally in tallies for piece in tally.pieces]
+    def _corrected(
+        self, entry: Entry, apparent: Array, refits: Sequence[Refit], assessor: Assessor, about: Evaluation
+    ) -> Assessment:
+        """The apparent figures less their optimism, unless that leaves them too good."""
+        about.out_of_bag = assessor.scores()
+        about.apparent, table = self._optimism.figures(apparent, to_population(entry, self.data.y, self.data.w))
+        about.corrected = corrected_metrics(about.apparent, refits)
+        about.instability = float(np.mean([refit.moved for refit in refits]))
+        about.stability = self._optimism.stability(apparent, refits)
+        logits = likelihood.logit(np.clip([about.corrected["auc"], about.out_of_bag.metrics["auc"]], 0.01, 0.99))
+        # A resample's fit has learnt the intercepts of most groups, and would be scored on their rows as if new.
+        leaks = about.scored_groups == "new" and _grouping(entry, self.data)
+        if leaks or logits[0] - logits[1] > _FLATTERED:
+            about.is_out_of_bag = True
+            about.method = f"{about.n_fits:,} bootstrap resamples, scored on the rows that they left out"
+            return assessor.assessment()
+        assessment = assessor.assessment(about.corrected, corrected_table(table, refits))
+        # The corrected figure errs on the good side and the out-of-bag one on the bad, so the interval spans both.
+        for key, (lower, upper) in about.out_of_bag.metric_intervals.items():
+            own = assessment.metric_intervals[key]
+            assessment.metric_intervals[key] = [min(own[0], lower), max(own[1], upper)]
+        return assessment
+
+    def _scored(self, position: int, outcomes: Sequence[Outcome]) -> tuple[Performance, Losses | None]:
+        validation, entry = self.validation, self.entries[position]
+        endings, pieces, refits = (list(filter(None, column)) for column in zip(*outcomes))
         if not pieces:
             raise InputError("Too few resamples left out a row. Raise eval.bootstrap.")
-        held_out = HeldOut.of(entry, units, pieces, at_random=True)
-        about = self._about(entry, held_out, [ending for tally in tallies for ending in tally.attempts])
-        if apparent is None or about.n_failed == about.n_fits:
-            return _Scored(about, held_out, Assessment())
-        left_out = np.sum([tally.left_out for tally in tallies], axis=0)
-        rows = np.flatnonzero(left_out)
-        row_losses = np.sum([tally.left_out_loss for tally in tallies], axis=0)[rows] / left_out[rows]
-        each_once = HeldOut(units, rows, 0 * rows, to_population(entry, data.y[rows], data.w[rows]), apparent[:, rows])
-        losses = Losses.of(each_once.predictions, row_losses)
-        assessor = held_out.assessor(keyed_rng(self.seed, "bootstrap"), self.thresholds)
-        about.fold_log_loss = losses.by_bundle()
-        about.out_of_bag = assessor.scores({"log_loss": losses.mean})
-        about.apparent, table = job.figures(apparent, to_population(entry, data.y, data.w))
-        about.instability = float(np.mean([moved for tally in tallies for moved in tally.moved]))
-        about.stability = job.stability(apparent, tallies)
-        assessment = assessor.assessment(corrected_metrics(about.apparent, tallies), corrected_table(table, tallies))
-        return _Scored(about, held_out, assessment, losses)
-
-    def _each_entry(self) -> Iterable[_Scored]:
-        validation = self.validation
-        known = [AlreadyFitted(attempt) for attempt in self.on_all_rows]
-        if isinstance(validation, Bootstrap):
-            apparent = [attempt.log_odds for attempt in evaluate(known, self.data, (), self.data)]
-            job = Optimism(validation, self.entries, apparent, likelihood.logit(with_curve(self.thresholds)))
-            tallies = self._in_order(job.run, job.blocks())
-            return map(partial(self._from_resamples, job), self.entries, apparent, tallies)
-        if validation.kind in ("test", "fresh"):
-            return map(self._from_splits, self.entries, zip(_trial(validation, known, self.data, 0)))
-        outcomes = self._in_order(partial(_trial, validation, self.entries, self.data), range(len(validation)))
-        return map(self._from_splits, self.entries, outcomes)
-
-    @cached_property
-    def _scored(self) -> list[_Scored]:
-        return list(self.progress(self._each_entry(), "Scoring", len(self.entries)))
+        held_out = HeldOut.of(entry, validation.scored, pieces, validation.kind in ("folds", "bootstrap"))
+        about = self._about(entry, held_out, endings)
+        if about.n_failed == about.n_fits or (validation.kind == "bootstrap" and not refits):
+            return Performance(evaluation=about), None
+        self._on_groups(entry, held_out, about)
+        about.subgroups = subgroups(held_out, getattr(self.settings, "subgroups", ()), self.seed)
+        if validation.kind != "fresh":
+            about.held_out = held_out.columns(entry.title, validation.names if isinstance(validation, Parts) else ())
+        if isinstance(validation, RandomFolds):
+            about.folds, about.repeats = validation.folds, len(validation.repeats)
+        losses = Losses.of(held_out, about.folds)
+        about.fold_log_loss = held_out.loss_by_split() if about.folds else losses.by_bundle()
+        about.losses_id = _digest(about.fold_log_loss)
+        assessor = held_out.assessor(keyed_rng(self.seed, "bootstrap"), self.settings.thresholds)
+        if refits and (apparent := self._optimism.apparent[position]) is not None:
+            assessment = self._corrected(entry, apparent, refits, assessor, about)
+        elif isinstance(validation, Parts):
+            assessment = self._by_parts(entry, held_out, assessor, about)
+        else:
+            assessment = assessor.assessment()
+        for part, ending in zip(about.parts, endings):
+            part.status = ending.status
+        return Performance(**structs.asdict(assessment), evaluation=about), losses
 
     def performances(self) -> list[Performance]:
-        rivals = {_digest(one.about.fold_log_loss): one.losses for one in self._scored if one.losses}
-        performances = []
-        for about, _, assessment, losses in self._scored:
+        count = len(self.entries)
+        scored = list(self.progress(map(self._scored, range(count), self._outcomes()), "Scoring", count))
+        rivals = {one.evaluation.losses_id: losses for one, losses in scored if losses}
+        for performance, losses in scored:
+            about = performance.evaluation
             if losses:
-                about.losses_id = _digest(about.fold_log_loss)
                 about.paired_errors = {name: losses.paired_error(rival, about.folds) for name, rival in rivals.items()}
-            performances.append(Performance(**structs.asdict(assessment), evaluation=about))
-            conclude(performances[-1])
-        return performances
+            conclude(performance)
+        return [performance for performance, _ in scored]

@@ -10,14 +10,13 @@ import numpy as np
 
 from logitlab.arrays.compiled import Array
 from logitlab.evaluation.heldout import LEAST_LOSS, relative
-from logitlab.evaluation.performance import is_flattered
 from logitlab.evaluation.results import Result
 from logitlab.methods.entry import BASE_RATE
 from logitlab.metrics.assessment import is_nearly_constant, level_fault, slope_fault
-from logitlab.metrics.scores import Fault, Figure, Scorecard
+from logitlab.metrics.scores import Fault, Figure
 from logitlab.model.conclusions import LARGE_SHARE
 from logitlab.store.records import Real, Record, Shared
-from logitlab.words import of_validation
+from logitlab.words import of_validation as words
 from logitlab.words.findings import Finding
 
 Standing = Literal["best", "worse", "tied", "undecided", "not trusted"]
@@ -31,6 +30,7 @@ _BOUNDLESS = 20.0  # a limit this far out in the logarithm is no limit
 # Shares that chance alone gives a sound method: of resamples that are separated or fail, of fits that fail their
 # diagnostics, and of events at a near-zero risk.
 _ODD_RESAMPLES, _ODD_DIAGNOSTICS, _ODD_EVENTS = 0.05, 0.2, 0.01
+_OF_THE_BEST = ("known_groups", "new_groups", "no_subgroup_fails")  # findings that a verdict repeats
 # Entries that the data cannot separate are preferred in this order, which is that of their risks on real tables.
 _PREFERENCE = (
     ("adaptive",),
@@ -99,15 +99,9 @@ class _Contender:
     def loss(self) -> float:
         return float(self.losses.mean())
 
-    @cached_property
-    def scores(self) -> Scorecard:
-        """The headline ones, unless the bootstrap has left them too good."""
-        out_of_bag = self.result.evaluation.out_of_bag
-        return out_of_bag if out_of_bag and is_flattered(self.result) else self.result
-
     @property
     def auc(self) -> Figure:
-        return self.scores.figure("auc")
+        return self.result.figure("auc")
 
     @property
     def shows_signal(self) -> bool:
@@ -126,16 +120,16 @@ class _Contender:
             ("unreliable", about.n_unreliable, _ODD_DIAGNOSTICS),
         ):
             if count > tolerated * about.n_fits:
-                reasons.append(of_validation.troubled(status, count, about.n_fits, about.kind))
+                reasons.append(words.troubled(status, count, about.n_fits, about.kind))
             elif self.result.status == status:
-                reasons.append(of_validation.troubled(status, 1, 1, about.kind))
+                reasons.append(words.troubled(status, 1, 1, about.kind))
         return reasons
 
     @cached_property
     def level_fault(self) -> Fault | None:
         """With several classes, the first that any has."""
         labels = [None] if self.result.event is not None else [curve.label for curve in self.result.reliability]
-        return next(filter(None, (level_fault(self.scores, label, _MATERIAL_LEVEL) for label in labels)), None)
+        return next(filter(None, (level_fault(self.result, label, _MATERIAL_LEVEL) for label in labels)), None)
 
     @cached_property
     def miscalibration(self) -> list[Finding]:
@@ -143,27 +137,27 @@ class _Contender:
             return []
         flaws, curve = [], self.result.reliability[0]
         if self.level_fault and self.result.event is None:
-            flaws.append(of_validation.misjudges_a_class())
+            flaws.append(words.misjudges_a_class())
         elif self.level_fault:
-            word = of_validation.over_predicts if self.level_fault == "too_high" else of_validation.under_predicts
-            flaws.append(word(self.scores.metrics["observed_expected"]))
-        slope = slope_fault(self.scores)
+            word = words.over_predicts if self.level_fault == "too_high" else words.under_predicts
+            flaws.append(word(self.result.metrics["observed_expected"]))
+        slope = slope_fault(self.result)
         if slope == "too_timid":
-            flaws.append(of_validation.too_timid())
+            flaws.append(words.too_timid())
         elif slope and not is_nearly_constant(curve):
-            flaws.append(of_validation.too_extreme() if slope == "too_extreme" else of_validation.ranks_backwards())
-        near_zero = self.scores.metrics["events_near_zero"]
+            flaws.append(words.too_extreme() if slope == "too_extreme" else words.ranks_backwards())
+        near_zero = self.result.metrics["events_near_zero"]
         if near_zero >= 1 and near_zero > _ODD_EVENTS * curve.events:
-            flaws.append(of_validation.events_near_zero(near_zero))
+            flaws.append(words.events_near_zero(near_zero))
         return flaws
 
     def flaws_beside(self, best: "_Contender") -> list[Finding]:
         flaws = [*self.distrust, *self.miscalibration]
         if self.result.metrics and math.isinf(self.loss):
-            flaws.append(of_validation.certain_and_wrong())
+            flaws.append(words.certain_and_wrong())
         auc, rival = self.auc, best.auc.value
         if not self.is_base_rate and auc.upper < rival and auc.value < rival - _MATERIAL_AUC:
-            flaws.append(of_validation.ranks_worse(auc.value, rival))
+            flaws.append(words.ranks_worse(auc.value, rival))
         return flaws
 
     @property
@@ -253,16 +247,19 @@ class _Judgement:
 
     @cached_property
     def useful(self) -> list[_Contender]:
-        """The entries that may be recommended: those no worse than the base rate, and trusted if any such is."""
+        """The entries that may be recommended: those that did as well as the base rate, and are trusted if any such
+        is. Failing those, the trusted ones that are not shown to be worse than it."""
         no_worse = [one for one in self.models if one.loss <= self.base_loss]
-        return [one for one in no_worse if not one.distrust] or no_worse
+        if no_worse or self.base_rate is None:
+            return [one for one in no_worse if not one.distrust] or no_worse
+        trusted = (one for one in self.models if not one.distrust)
+        return [one for one in trusted if not self._difference(one, self.base_rate, _ALPHA).worse]
 
     @cached_property
     def best(self) -> _Contender:
         return _preferred(self.useful) if self.useful else self.base_rate or self.ranked[0]
 
-    def _difference(self, one: _Contender, alpha: float) -> Difference:
-        best = self.best
+    def _difference(self, one: _Contender, best: _Contender, alpha: float) -> Difference:
         gap = _Gap.between(one, best)
         lower, upper = gap.limits(alpha)
         margin = _NEGLIGIBLE * best.loss
@@ -293,10 +290,14 @@ class _Judgement:
     def differences(self) -> dict[_Contender, Difference]:
         """A winner has to beat every rival, so that claim needs no allowance for their number. Calling only some of
         them worse does."""
-        rows = {one: self._difference(one, _ALPHA) for one in self.ranked}
+        rows = {one: self._difference(one, self.best, _ALPHA) for one in self.ranked}
         rivals = [one for one in self.ranked if one is not self.best and not one.is_base_rate and not one.distrust]
         if not all(rows[one].worse for one in rivals):
-            rows |= {one: self._difference(one, _ALPHA / len(rivals)) for one in self.ranked if not one.is_base_rate}
+            rows |= {
+                one: self._difference(one, self.best, _ALPHA / len(rivals))
+                for one in self.ranked
+                if not one.is_base_rate
+            }
         return rows
 
     def among(self, *standings: Standing) -> list[_Contender]:
@@ -319,32 +320,32 @@ class _Judgement:
         best = self.best
         if not self.useful:
             if self.rebalancing_is_the_cause:
-                return "none", of_validation.rebalancing_spoils_all()
+                return "none", words.rebalancing_spoils_all()
             if best.is_base_rate and len(self.among("worse")) == len(self.models):
-                return "none", of_validation.base_rate_is_better()
-            return "none", of_validation.nothing_beats_base_rate(best.is_base_rate)
+                return "none", words.base_rate_is_better()
+            return "none", words.nothing_beats_base_rate(best.is_base_rate)
         if best.distrust:
-            return "caution", of_validation.best_is_unsound(best.title, _texts(best.distrust))
+            return "caution", words.best_is_unsound(best.title, _texts(best.distrust))
+        if best.loss > self.base_loss:
+            return "undecided", words.nothing_is_shown_better(best.title)
         if self.among("undecided") or self.lead_is_unproven:
-            return "undecided", of_validation.best_is_unsure(
-                best.title, self.titles("undecided"), self.lead_is_unproven
-            )
+            return "undecided", words.best_is_unsure(best.title, self.titles("undecided"), self.lead_is_unproven)
         if self.among("tied"):
-            return "tied", of_validation.best_is_tied(best.title, self.titles("tied"))
-        return "clear", of_validation.best_is_clear(best.title, bool(self.among("worse")))
+            return "tied", words.best_is_tied(best.title, self.titles("tied"))
+        return "clear", words.best_is_clear(best.title, bool(self.among("worse")))
 
     def _on_choice(self) -> Iterator[Finding]:
         if not self.useful:
             return
         best, leader = self.best, self.useful[0]
-        yield of_validation.loss_of_best(best.loss, self.base_loss, best.result.evaluation.kind)
+        yield words.loss_of_best(best.loss, self.base_loss, best.result.evaluation.kind)
         if best is not leader:
             for_calibration = bool(leader.miscalibration) and not best.miscalibration
-            yield of_validation.leader_passed_over(leader.title, leader.loss, best.title, for_calibration)
+            yield words.leader_passed_over(leader.title, leader.loss, best.title, for_calibration)
         if best.miscalibration:
-            yield of_validation.best_has_flaws(best.title, _texts(best.miscalibration))
+            yield words.best_has_flaws(best.title, _texts(best.miscalibration))
         if best.distrust and all(one.result.strategy != "map" for one in self.models):
-            yield of_validation.compare_with_map([{"task": "compare", "strategies": ["map"]}])
+            yield words.compare_with_map([{"task": "compare", "strategies": ["map"]}])
 
     def _on_signal(self) -> Iterator[Finding]:
         """Said wherever the lead over the base rate does not speak for itself."""
@@ -354,48 +355,53 @@ class _Judgement:
         top = max(rankers, key=lambda one: (one.shows_signal, one.auc.value))
         # Over periods, a drifting event rate alone gives an AUC.
         if not (top.shows_signal and self.base_rate and self.base_rate.auc.value >= top.auc.lower):
-            yield of_validation.signal(top.title, top.auc)
+            yield words.signal(top.title, top.auc)
 
     def _on_gaps(self) -> Iterator[Finding]:
         result = self.best.result
         can_fill = result.missing.keys() - {result.data.target} and not result.data.imputed
         if can_fill and result.rows_dropped >= LARGE_SHARE * (result.rows_dropped + result.n_rows):
-            yield of_validation.only_complete_rows(result.n_rows, [{"data.missing": "indicator"}])
+            yield words.only_complete_rows(result.n_rows, [{"data.missing": "indicator"}])
 
     def _on_rebalancing(self) -> Iterator[Finding]:
         if self.rebalancing_is_the_cause:
             repaired = f"{self.models[0].result.correction}+repair"
-            yield of_validation.rebalancing_distorts([{"corrections": "none"}, {"corrections": repaired}])
+            yield words.rebalancing_distorts([{"corrections": "none"}, {"corrections": repaired}])
         # Rebalancing is done in the hope of a better ranking, so say whether it gave one.
         ranking = [one for one in self.models if not math.isnan(one.auc.lower)]
         plain = [one.auc for one in ranking if not one.is_corrected]
         corrected = [one.auc.value for one in ranking if one.is_corrected]
         if plain and corrected:
-            yield of_validation.rebalancing_and_auc(max(corrected), max(plain))
+            yield words.rebalancing_and_auc(max(corrected), max(plain))
 
     def _on_others(self, certainty: Certainty) -> Iterator[Finding]:
         if self.among("tied") and certainty != "tied":
-            yield of_validation.also_tied(self.titles("tied"))
+            yield words.also_tied(self.titles("tied"))
         shared = {flaw.code for flaw in self.best.miscalibration}
         close = self.among("tied", "undecided")
         flawed = [one for one in close if {flaw.code for flaw in one.flaws_beside(self.best)} - shared]
         groups = {"close": flawed, "worse": self.among("worse"), "not trusted": self.among("not trusted")}
         for standing, group in groups.items():
             if rows := [self.differences[one] for one in group]:
-                yield of_validation.flawed_entries(standing, [(row.title, row.reasons, row.mean) for row in rows])
+                yield words.flawed_entries(standing, [(row.title, row.reasons, row.mean) for row in rows])
 
     def _on_bootstrap(self) -> Iterator[Finding]:
         if self.best.result.evaluation.kind == "bootstrap":
-            yield of_validation.ranked_out_of_bag()
-        if flattered := [one.title for one in self.models if is_flattered(one.result)]:
-            yield of_validation.corrected_too_little(flattered)
+            yield words.ranked_out_of_bag()
+        if flattered := [one.title for one in self.models if one.result.evaluation.is_out_of_bag]:
+            yield words.corrected_too_little(flattered)
 
     def verdict(self) -> Verdict:
         best = self.best
         certainty, advice = self._advice()
+        own = best.result.evaluation.findings if self.useful else []
+        failures = [one for one in own if one.code == words.miscalibrated_in_parts.__name__]
+        if failures:  # they are as severe as the advice that they qualify, which still comes first
+            advice.severity = certainty = "caution"
         return Verdict(
             findings=[
                 advice,
+                *failures,
                 *self._on_choice(),
                 *self._on_signal(),
                 *self._on_gaps(),
@@ -403,14 +409,15 @@ class _Judgement:
                 *self._on_rebalancing(),
                 *self._on_others(certainty),
                 *self._on_bootstrap(),
-                of_validation.verdict_is_about_risks(),
+                *(one for one in own if one.code in _OF_THE_BEST),
+                words.verdict_is_about_risks(),
             ],
             best=best.title if self.useful or best.is_base_rate else None,
             reference=best.title,
             certainty=certainty,
             command=best.result.command if self.useful and not best.distrust else None,
             differences=list(self.differences.values()),
-            caption=of_validation.caption(best.title, best.result.evaluation.kind, 1 - 2 * _ALPHA),
+            caption=words.caption(best.title, best.result.evaluation.kind, 1 - 2 * _ALPHA),
         )
 
 
@@ -420,7 +427,7 @@ def _on_failures(ranked: Sequence[_Contender]) -> Iterator[Finding]:
         if one.result.evaluation.n_failed and one.distrust:
             by_cause.setdefault(one.result.evaluation.failure, []).append(one.title)
     for cause, titles in by_cause.items():
-        yield of_validation.entries_failed(titles, cause=cause)
+        yield words.entries_failed(titles, cause=cause)
 
 
 def verdict(results: Sequence[Result]) -> Verdict:
@@ -429,4 +436,4 @@ def verdict(results: Sequence[Result]) -> Verdict:
     judgement = _Judgement(ranked)
     if judgement.models and math.isfinite(ranked[0].loss):
         return judgement.verdict()
-    return Verdict(findings=[of_validation.nothing_scored(), *_on_failures(ranked)])
+    return Verdict(findings=[words.nothing_scored(), *_on_failures(ranked)])

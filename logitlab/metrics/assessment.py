@@ -11,8 +11,8 @@ import numpy as np
 from logitlab.arrays import likelihood
 from logitlab.arrays.compiled import Array
 from logitlab.errors import InputError
-from logitlab.metrics.ranked import Ranked, isotonic, pool_classes
-from logitlab.metrics.resampling import NORMAL_95, RESAMPLES, Margin, Predictions, Resamples, resample
+from logitlab.metrics.ranked import Ranked, pool_classes
+from logitlab.metrics.resampling import RESAMPLES, CalibrationCurve, Margin, Predictions, Resamples, resample
 from logitlab.metrics.scores import (
     Assessment,
     AtThreshold,
@@ -32,7 +32,8 @@ from logitlab.words import of_validation as words
 from logitlab.words.findings import Finding
 
 _THRESHOLDS = np.concatenate([np.arange(1, 10) / 1000, np.arange(1, 100) / 100])
-_POINTS = 40
+_FURTHEST_THRESHOLD = 2.0  # in log-odds above the event rate; nobody acts only at odds over seven times the average
+_FEWEST_THRESHOLDS = 10
 # Fewer groups can be alike by chance, so their interval is never narrower than that for independent rows.
 _FEW_GROUPS = 30
 
@@ -40,23 +41,6 @@ _FEW_GROUPS = 30
 def with_curve(thresholds: Sequence[float]) -> Array:
     """The decision curve's thresholds, then the user's."""
     return np.append(_THRESHOLDS, thresholds)
-
-
-def _curve_places(ranked: Ranked) -> Array:
-    """Which predictions to draw the reliability curve at: by rank and by value, so that both tails show."""
-    if len(ranked.z) <= 2 * _POINTS:
-        return np.arange(len(ranked.z))
-    bounded = np.clip(ranked.z, -15, 15)
-    by_rank = np.searchsorted(np.cumsum(ranked.weights), np.linspace(0, ranked.total, _POINTS))
-    by_value = np.searchsorted(bounded, np.linspace(bounded[0], bounded[-1], _POINTS))
-    return np.unique(np.minimum(np.concatenate([by_rank, by_value]), len(bounded) - 1))
-
-
-def _histogram(ranked: Ranked) -> tuple[Array, Array]:
-    """The edges of bins a quarter wide in log-odds, and the share of the rows in each."""
-    bins = np.floor(np.clip(ranked.z, -12, 12) * 4).astype(np.intp)
-    shares = np.bincount(bins - bins[0], ranked.weights) / ranked.total
-    return likelihood.risk((bins[0] + np.arange(len(shares) + 1)) / 4), shares
 
 
 def _net_benefit(table: Sequence[float] | Array, thresholds: Array | float) -> Array:
@@ -122,42 +106,11 @@ class Assessor:
         resampled = scores([one.ranked for one in self._resamples], self.labels)
         intervals = {key: self._interval(key, metrics[key], values) for key, values in resampled.items()}
         if self.data.rows is not None and self._margin.units < _FEW_GROUPS:
-            ungrouped = replace(self.data, units=self.data.rows, rows=None)
-            for key, (lower, upper) in replace(self, data=ungrouped).scores(instead).metric_intervals.items():
+            for key, (lower, upper) in replace(self, data=self.data.ungrouped).scores(instead).metric_intervals.items():
                 intervals[key] = [min(intervals[key][0], lower), max(intervals[key][1], upper)]
         if len(self.by_class) == 1:
             metrics |= further_figures(self.by_class[0])
         return Scorecard(metrics=metrics, metric_intervals=intervals)
-
-    def _band(self, ranked: Ranked, resamples: Resamples, places: Array, curve: Array) -> Array:
-        """Each resample gets half a contrary observation at each end, as under Jeffreys' prior. Reweighting alone
-        would give a band of no width wherever the observed rate is 0 or 1."""
-        events, others = resamples.ranked.events.copy(), resamples.ranked.others.copy()
-        observation = ranked.total / max(self._margin.units, len(ranked.z))
-        events[:, 0] += observation * self.rng.standard_gamma(0.5, RESAMPLES)
-        others[:, -1] += observation * self.rng.standard_gamma(0.5, RESAMPLES)
-        cells = np.searchsorted(resamples.starts, places, side="right") - 1
-        rates = np.array([isotonic(*sides) for sides in zip(events, others)])[:, cells]
-        stretch = self._margin.quantile * self._margin.inflation / NORMAL_95
-        lower, upper = curve + stretch * (np.quantile(rates, [0.025, 0.975], axis=0) - curve)
-        return np.clip([np.minimum(lower, curve), np.maximum(upper, curve)], 0, 1)
-
-    def _reliability(self, label: str, ranked: Ranked, resamples: Resamples) -> Reliability:
-        places = _curve_places(ranked)
-        curve = isotonic(ranked.events, ranked.others)[places]
-        lower, upper = self._band(ranked, resamples, places, curve)
-        edges, shares = _histogram(ranked)
-        return Reliability(
-            label=label,
-            rate=ranked.rate,
-            events=float(ranked.events.sum()),
-            predicted=likelihood.risk(ranked.z[places]),
-            observed=curve,
-            lower=lower,
-            upper=upper,
-            edges=edges,
-            shares=shares,
-        )
 
     def _treat_all(self, thresholds: Array | float) -> Array:
         rate = self.by_class[0].rate
@@ -190,28 +143,30 @@ class Assessor:
         if table is None:
             table = self.by_class[0].confusion(cuts)
         resampled = self._resamples[0].ranked.confusion(cuts)
-        size = len(_THRESHOLDS)
-        benefit = _net_benefit(table[:, :size], _THRESHOLDS)
-        half = self._margin.half_width(_net_benefit(resampled[..., :size], _THRESHOLDS))
+        last = likelihood.logit(self.by_class[0].rate) + _FURTHEST_THRESHOLD
+        size = max(np.count_nonzero(cuts[: len(_THRESHOLDS)] <= last), _FEWEST_THRESHOLDS)
+        drawn = _THRESHOLDS[:size]
+        benefit = _net_benefit(table[:, :size], drawn)
+        half = self._margin.half_width(_net_benefit(resampled[..., :size], drawn))
         assessment.decision_curve = DecisionCurve(
-            threshold=_THRESHOLDS,
+            threshold=drawn,
             net_benefit=benefit,
             lower=benefit - half,
             upper=benefit + half,
-            treat_all=self._treat_all(_THRESHOLDS),
+            treat_all=self._treat_all(drawn),
         )
-        for k, threshold in enumerate(self.thresholds, size):
+        for k, threshold in enumerate(self.thresholds, len(_THRESHOLDS)):
             assessment.thresholds.append(self._at_threshold(threshold, table[..., k], resampled[..., k]))
 
     def assessment(self, instead: Metrics | None = None, table: Array | None = None) -> Assessment:
         """`table` is a better estimate of the confusion table, at `with_curve(thresholds)`."""
         found = self.scores(instead)
-        assessment = Assessment(
-            metrics=found.metrics,
-            metric_intervals=found.metric_intervals,
-            reliability=list(map(self._reliability, self.labels, self.by_class, self._resamples)),
-            bends=[bend_of(self.data, k, ranked) for k, ranked in enumerate(self.by_class)],
-        )
+        assessment = Assessment(metrics=found.metrics, metric_intervals=found.metric_intervals)
+        observations = self.data.ungrouped.effective_units()
+        for label, ranked, resamples in zip(self.labels, self.by_class, self._resamples):
+            curve = CalibrationCurve(ranked, resamples, observations, self._margin)
+            assessment.reliability.append(curve.reliability(label))
+            assessment.bends.append(curve.bend())
         if len(self.by_class) == 1:
             self._add_decisions(assessment, table)
         elif self.thresholds:
@@ -224,9 +179,8 @@ _MATERIAL_RATIO = 1.05  # of observed to expected, which is what that is at a ri
 _CLOSE = 1.25  # risks are calibrated only if the intervals rule out an error of this factor, in level and in slope
 _CLOSE_INTERCEPT = 0.3  # and one this large in the log-odds, which is what counts where most rows are events
 _NEARLY_CONSTANT = 0.5  # log-odds that span less are too close together for their slope to matter
+_MATERIAL_BEND = 0.2  # in log-odds, as a root mean square
 _BEND_LEVEL = 0.005  # stricter than the intervals, as it is a third look at the same rows
-_BEND_SHAPES = 4
-_LEAST_INFORMATION = 10.0  # about as many events; with fewer, the test's chi-square does not hold
 
 
 def level_fault(scores: Scorecard, label: str | None = None, least: float = 1.01) -> Fault | None:
@@ -256,57 +210,6 @@ def is_nearly_constant(curve: Reliability) -> bool:
     return not highest - lowest > _NEARLY_CONSTANT
 
 
-@np.errstate(divide="ignore", invalid="ignore")
-def _worst_tenth(ranked: Ranked) -> Bend:
-    tenths = (10 * (np.cumsum(ranked.weights) - ranked.weights / 2) / ranked.total).astype(np.intp)
-    sizes = np.bincount(tenths, ranked.weights)
-    rates = np.bincount(tenths, ranked.events) / sizes
-    risks = np.bincount(tenths, ranked.weights * likelihood.risk(ranked.z)) / sizes
-    worst = np.nan_to_num(sizes * (rates - risks) ** 2 / (risks * (1 - risks)), nan=0.0).argmax()
-    return Bend(risk=float(risks[worst]), rate=float(rates[worst]))
-
-
-def bend_of(data: Predictions, k: int, ranked: Ranked) -> Bend:
-    """A score test of class k's calibration line against cosines of the risks' ranks, which no far row can sway."""
-    from scipy.special import chdtrc
-
-    bend, fitted = _worst_tenth(ranked), ranked.statistics
-    if not math.isfinite(fitted.slope):
-        return bend
-    data = data.take(np.flatnonzero(np.isfinite(data.log_odds[k])))
-    z, weights = data.log_odds[k], data.weights
-    line = fitted.slope_model_intercept + fitted.slope * z
-    information = weights * likelihood.curvature(line)
-    residuals = weights * likelihood.score(line, data.outcomes[k])
-    rows = data.units if data.rows is None else data.rows
-    variances = information * np.bincount(rows, weights)[rows]  # a row's repeats share its one outcome
-    if data.unit_counts is not None:
-        variances /= data.unit_counts[data.units]
-    place = np.unique(z, return_inverse=True)[1]
-    at_place = np.bincount(place, information)
-    df = min(_BEND_SHAPES, len(at_place) - 2)
-    effective = information.sum() ** 2 / variances.sum()
-    if df < 1 or not effective >= _LEAST_INFORMATION:
-        return bend
-    ranks = ((np.cumsum(at_place) - at_place / 2) / at_place.sum())[place]
-    waves = np.cos(np.pi * np.outer(ranks, np.arange(1, _BEND_SHAPES + 1)))
-    straight = np.column_stack([np.ones(len(z)), line])
-    root = np.sqrt(information)[:, None]
-    waves -= straight @ np.linalg.lstsq(straight * root, waves * root)[0]
-    score = residuals @ waves
-
-    def statistic(covariance: Array) -> float:
-        return float(score @ np.linalg.pinv(covariance, 1e-9, hermitian=True) @ score)
-
-    bend.chi2 = statistic(waves.T * variances @ waves)
-    bend.size = math.sqrt(max(bend.chi2 - df, 0) / effective)
-    if data.rows is not None:  # groups may bend each in their own way
-        by_group = np.array([np.bincount(data.units, residuals * wave) for wave in waves.T])
-        bend.chi2 = min(bend.chi2, statistic(by_group @ by_group.T))
-    bend.df, bend.p_value = df, float(chdtrc(df, bend.chi2))
-    return bend
-
-
 def _is_close(figure: Figure) -> bool:
     return figure.lower >= 1 / _CLOSE and figure.upper <= _CLOSE
 
@@ -329,18 +232,24 @@ class _OfClass:
     @cached_property
     def faults(self) -> list[Fault]:
         shape = slope_fault(self.assessment, self.label)
-        if shape != "reversed" and self.assessment.metrics.get("certain_and_wrong"):
-            shape = "too_extreme"
+        metrics = self.assessment.metrics
+        if metrics.get("certain_and_wrong") and not metrics.get("rounding"):
+            shape = shape or "too_extreme"
         level = level_fault(self.assessment, self.label)
         found = [shape, level] if shape == "reversed" else [level, shape]
-        if self.bend and self.bend.p_value < _BEND_LEVEL and self.bend.size > _MATERIAL:
+        if self.bend and self.bend.p_value < _BEND_LEVEL and self.bend.size > _MATERIAL_BEND:
             found.append("bent")
         return list(filter(None, found))
 
     @property
-    def is_uninformative(self) -> bool:
-        """Risks that vary for no reason have a slope of zero, which "too extreme" would not convey."""
-        return slope_fault(self.assessment, self.label) == "too_extreme" and self.figure("auc").lower <= 0.5
+    def wordings(self) -> list[str]:
+        """The faults, but for the two kinds of "too extreme" that those words would not convey."""
+        kind = "too_extreme"
+        if slope_fault(self.assessment, self.label) != "too_extreme":
+            kind = "too_certain"
+        elif self.figure("auc").lower <= 0.5:
+            kind = "uninformative"
+        return [kind if fault == "too_extreme" else fault for fault in self.faults]
 
     @property
     def is_constant(self) -> bool:
@@ -358,15 +267,15 @@ class _OfClass:
             yield words.level_of_risks(self.label, ratio, is_vague=not (_is_close(ratio) or math.isnan(ratio.lower)))
             if not self.is_constant:
                 yield words.slope_of_risks(self.label, slope)
-        for fault in self.faults:
+        for fault in self.wordings:
             if fault in ("too_high", "too_low"):
                 yield words.level_of_risks(self.label, ratio)
             elif fault == "bent":
                 assert self.bend is not None
-                yield words.bent_curve(self.label, risk=self.bend.risk, rate=self.bend.rate)
-            elif fault == "reversed" or self.is_uninformative:
+                yield words.bent_curve(self.label, self.bend.size, risk=self.bend.risk, rate=self.bend.rate)
+            elif fault in ("reversed", "uninformative"):
                 yield words.ranking_of_risks(self.label, self.figure("auc"))
-            elif fault == slope_fault(self.assessment, self.label):
+            elif fault != "too_certain":
                 yield words.spread_of_risks(self.label, slope)
 
 
@@ -379,7 +288,7 @@ def diagnosis(assessment: Assessment) -> list[Finding]:
     assessment.faults = list(dict.fromkeys(fault for one in faulty for fault in one.faults))
     if faulty:
         assessment.calibration_verdict = "miscalibrated"
-        each = [(one.label, one.faults, one.figure("observed_expected").value, one.is_uninformative) for one in faulty]
+        each = [(one.label, one.wordings, one.figure("observed_expected").value) for one in faulty]
         findings = [words.miscalibrated(each)]
     elif unproven:
         assessment.calibration_verdict = "inconclusive"
@@ -390,5 +299,6 @@ def diagnosis(assessment: Assessment) -> list[Finding]:
     for one in faulty or unproven or classes:
         findings += one.evidence()
     if certain := assessment.metrics.get("certain_predictions"):
-        findings.append(words.certain_predictions(certain, assessment.metrics["certain_and_wrong"]))
+        wrong, rounding = assessment.metrics["certain_and_wrong"], assessment.metrics.get("rounding", 0.0)
+        findings.append(words.certain_predictions(certain, wrong, rounding))
     return findings

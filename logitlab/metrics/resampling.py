@@ -1,4 +1,4 @@
-"""How far a figure would move with other rows: the Bayesian bootstrap, and the 95% intervals made from it.
+"""How far a figure would move with other rows, by the Bayesian bootstrap, and the calibration curve on its cells.
 
 That bootstrap reweights units and never drops one, so it copes with a handful of events. Its own percentiles are far
 too narrow over few units, so it gives only a standard error, which Student's t turns into an interval.
@@ -8,15 +8,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from logitlab.arrays import likelihood
 from logitlab.arrays.compiled import Array
 from logitlab.metrics.ranked import Ranked
+from logitlab.metrics.scores import Bend, Reliability
 
 RESAMPLES = 400
 NORMAL_95 = 1.959964
@@ -35,17 +36,19 @@ class Predictions:
     unit_counts: Array | None = None  # observations in each unit, where rows carry frequencies
     rows: Array | None = None  # where the units are groups, the row of the data that each prediction is for
 
-    def take(self, some: Array) -> Predictions:
-        kept, units = np.unique(self.units[some], return_inverse=True)
-        counts = None if self.unit_counts is None else self.unit_counts[kept]
-        rows = None if self.rows is None else np.unique(self.rows[some], return_inverse=True)[1]
-        return Predictions(self.log_odds[:, some], self.outcomes[:, some], self.weights[some], units, counts, rows)
+    @property
+    def ungrouped(self) -> Predictions:
+        return self if self.rows is None else replace(self, units=self.rows, rows=None)
+
+    def variance_of_sum(self, residuals: Array | float) -> Any:
+        """Of their weighted sum, from each unit's total."""
+        totals = np.bincount(self.units, self.weights * residuals)
+        return np.sum(totals**2 if self.unit_counts is None else totals**2 / self.unit_counts)
 
     def effective_units(self, share: Array | float = 1.0) -> float:
         """How many equal, independent units would hold as much as this share of each row's weight (Kish)."""
-        masses = np.bincount(self.units, self.weights * share)
-        squares = masses**2 if self.unit_counts is None else masses**2 / self.unit_counts[: len(masses)]
-        return float(masses.sum() ** 2 / squares.sum()) if masses.any() else 0.0
+        total = np.sum(self.weights * share)
+        return float(total**2 / self.variance_of_sum(share)) if total else 0.0
 
 
 class Resamples(NamedTuple):
@@ -78,7 +81,7 @@ def _reweighting(data: Predictions, rng: np.random.Generator) -> tuple[Array, Ar
         bundles = (rng.permutation(count) % _MOST_UNITS)[data.units]
         following = 1.0 if counts is None else counts[data.units] ** -0.5
         return bundles, following, rng.standard_exponential((_MOST_UNITS, RESAMPLES))
-    shapes = 1.0 if counts is None else counts[:count, None]
+    shapes = 1.0 if counts is None else counts[:, None]
     return data.units, 1.0, rng.standard_gamma(shapes, (count, RESAMPLES)) / shapes
 
 
@@ -119,15 +122,16 @@ class Margin:
         return float(stdtrit(max(self.units - 1.5, 1), 0.975)) if self.units >= _FEWEST_UNITS else math.nan
 
     @property
-    def inflation(self) -> float:
-        """The Bayesian bootstrap's variance of a mean of n units is (n - 1) / (n + 1) of the unbiased one."""
+    def multiplier(self) -> float:
+        """Of the resamples' SD. The Bayesian bootstrap's variance of a mean of n units is (n - 1) / (n + 1) of the
+        unbiased one."""
         if self.units < _FEWEST_UNITS:
             return math.nan
-        return self.widening * math.sqrt((self.units + 1) / (self.units - 1))
+        return self.quantile * self.widening * math.sqrt((self.units + 1) / (self.units - 1))
 
     def half_width(self, resampled: Array) -> Array:
         with np.errstate(invalid="ignore"):
-            return self.quantile * self.inflation * resampled.std(axis=0)
+            return self.multiplier * resampled.std(axis=0)
 
     def plain(self, value: float, resampled: Array, low: float = -math.inf, high: float = math.inf) -> list[float]:
         half = float(self.half_width(resampled))
@@ -159,3 +163,133 @@ class Margin:
         centre = (value + z2_per_n / 2) / (1 + z2_per_n)
         half = math.sqrt(z2_per_n * value * (1 - value) + z2_per_n**2 / 4) / (1 + z2_per_n)
         return [min(max(centre - half, 0.0), value), max(min(centre + half, 1.0), value)]
+
+
+_FURTHEST = 12  # log-odds are drawn, and smoothed, no further out
+_POINTS = 50
+_UNDRAWN = 0.005  # of the rows at each end, where the curve would be mostly extrapolation
+_EVENTS_FOR_KNOTS = (20, 100, 500)  # of the rarer outcome, for a third, fourth and fifth knot
+_PRIOR_SD = 10.0  # of each shape, in log-odds; it only keeps the curve finite where the risks separate the outcomes
+_NEWTON_STEPS, _SOLVED = 50, 1e-6
+_BEND_SHAPES = 4
+_LEAST_INFORMATION = 10.0  # about as many events; with fewer, the test's chi-square does not hold
+
+
+def _natural_spline(z: Array, knots: Array) -> Array:
+    """Hastie, Tibshirani and Friedman (2009), equation 5.4. With two knots it is a line, and with one a constant."""
+    cubes = np.maximum(z[:, None] - knots, 0) ** 3
+    differences = (cubes[:, :-1] - cubes[:, -1:]) / (knots[-1] - knots[:-1])
+    return np.column_stack([np.ones(len(z)), z, differences[:, :-1] - differences[:, -1:]])[:, : len(knots)]
+
+
+def _middle_ranks(weights: Array) -> Array:
+    return (np.cumsum(weights) - weights / 2) / weights.sum()
+
+
+@dataclass(frozen=True, eq=False)
+class CalibrationCurve:
+    """It is worked out on the resamples' cells, of which there are a few hundred at most."""
+
+    ranked: Ranked
+    resamples: Resamples
+    observations: float  # the effective number of rows, were they independent
+    margin: Margin  # for their groups
+
+    @cached_property
+    def _cells(self) -> tuple[Ranked, Ranked]:
+        """As observed and as resampled, in observations. Risks of 0 or 1 count only if there are no others."""
+        ranked, (resampled, starts) = self.ranked, self.resamples
+        kept = np.isfinite(resampled.z) | np.isinf(resampled.z).all()
+        z = resampled.z[kept]
+        scale = self.observations / ranked.total
+        events, others = (scale * np.add.reduceat(side, starts)[kept] for side in (ranked.events, ranked.others))
+        return Ranked(z, events, others), Ranked(
+            z, scale * resampled.events[:, kept], scale * resampled.others[:, kept]
+        )
+
+    def _resampled_covariance(self, shapes: Array, log_odds: Array) -> Array:
+        """Of the score. Unlike the information, it allows for groups and for uneven weights."""
+        resampled = self._cells[1]
+        scores = (resampled.events - resampled.weights * likelihood.risk(log_odds)) @ shapes
+        return np.atleast_2d(np.cov(scores.T))
+
+    def reliability(self, label: str) -> Reliability:
+        """A logistic fit of the outcome on a natural spline of the log-odds (Austin and Steyerberg 2014)."""
+        cells, ranked = self._cells[0], self.ranked
+        z = np.clip(cells.z, -_FURTHEST, _FURTHEST)
+        events, others = cells.events.sum(), cells.others.sum()
+        count = 2 + np.searchsorted(_EVENTS_FOR_KNOTS, min(events, others))
+        balanced = cells.events / (events + 1) + cells.others / (others + 1)  # so that knots follow a rare outcome too
+        ranks = _middle_ranks(balanced)
+        knots = np.unique(np.interp(np.linspace(0.02, 0.98, count), ranks, z).round(6))
+        knots = knots[: len(np.unique(z))]
+        basis = _natural_spline(z, knots)
+        _, sizes, axes = np.linalg.svd(basis * np.sqrt(balanced / balanced.sum())[:, None], full_matrices=False)
+        whitening = axes.T / np.maximum(sizes, _SOLVED)
+        shapes = basis @ whitening
+        coefficients = np.zeros(len(sizes))
+        for _ in range(_NEWTON_STEPS):
+            fitted = shapes @ coefficients
+            information = shapes.T * (cells.weights * likelihood.curvature(fitted)) @ shapes
+            covariance = np.linalg.inv(information + np.eye(len(sizes)) / _PRIOR_SD**2)
+            residuals = cells.events - cells.weights * likelihood.risk(fitted)
+            step = covariance @ (residuals @ shapes - coefficients / _PRIOR_SD**2)
+            coefficients += step / max(np.linalg.norm(step), 1)
+            if np.linalg.norm(step) < _SOLVED:
+                break
+        first, last = np.interp([_UNDRAWN, 1 - _UNDRAWN], ranks, z)
+        grid = np.unique(np.linspace(first, last, _POINTS))
+        points = _natural_spline(grid, knots) @ whitening
+        sandwich = covariance @ self._resampled_covariance(shapes, fitted) @ covariance
+        classical, robust = (np.sqrt(np.abs(np.sum(points @ one * points, axis=1))) for one in (covariance, sandwich))
+        half = np.fmax(NORMAL_95 * self.margin.widening * classical, self.margin.multiplier * robust)
+        curve = points @ coefficients
+        bins = np.floor(np.clip(ranked.z, -_FURTHEST, _FURTHEST) * 4).astype(np.intp)
+        shares = np.bincount(bins - bins[0], ranked.weights) / ranked.total
+        return Reliability(
+            label=label,
+            rate=ranked.rate,
+            events=float(ranked.events.sum()),
+            predicted=likelihood.risk(grid),
+            observed=likelihood.risk(curve),
+            lower=likelihood.risk(curve - half),
+            upper=likelihood.risk(curve + half),
+            edges=likelihood.risk((bins[0] + np.arange(len(shares) + 1)) / 4),
+            shares=shares,
+        )
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def _worst_tenth(self) -> Bend:
+        ranked = self.ranked
+        tenths = (10 * _middle_ranks(ranked.weights)).astype(np.intp)
+        sizes = np.bincount(tenths, ranked.weights)
+        rates = np.bincount(tenths, ranked.events) / sizes
+        risks = np.bincount(tenths, ranked.weights * likelihood.risk(ranked.z)) / sizes
+        worst = np.nan_to_num(sizes * (rates - risks) ** 2 / (risks * (1 - risks)), nan=0.0).argmax()
+        return Bend(risk=float(risks[worst]), rate=float(rates[worst]))
+
+    def bend(self) -> Bend:
+        """A score test of the calibration line against cosines of the risks' ranks, which no far row can sway."""
+        from scipy.special import chdtrc
+
+        bend, fitted, cells = self._worst_tenth(), self.ranked.statistics, self._cells[0]
+        df = min(_BEND_SHAPES, len(cells.z) - 2)
+        if df < 1 or not math.isfinite(fitted.slope):
+            return bend
+        line = fitted.slope_model_intercept + fitted.slope * cells.z
+        information = cells.weights * likelihood.curvature(line)
+        if information.sum() < _LEAST_INFORMATION:
+            return bend
+        waves = np.cos(np.pi * np.outer(_middle_ranks(information), np.arange(1, _BEND_SHAPES + 1)))
+        straight = np.column_stack([np.ones(len(line)), line])
+        root = np.sqrt(information)[:, None]
+        waves -= straight @ np.linalg.lstsq(straight * root, waves * root)[0]
+        score = (cells.events - cells.weights * likelihood.risk(line)) @ waves
+        classical, robust = (
+            float(score @ np.linalg.pinv(covariance, 1e-9, hermitian=True) @ score)
+            for covariance in (waves.T * information @ waves, self._resampled_covariance(waves, line))
+        )
+        bend.size = math.sqrt(max(classical - df, 0) / information.sum())
+        bend.chi2 = min(classical, robust) if self.margin.units < self.observations else classical
+        bend.df, bend.p_value = df, float(chdtrc(df, bend.chi2))
+        return bend

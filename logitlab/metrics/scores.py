@@ -10,8 +10,10 @@ from msgspec import field
 from logitlab.arrays import likelihood
 from logitlab.arrays.compiled import Array
 from logitlab.metrics.ranked import Ranked, RankStatistics
-from logitlab.store.records import Real, Record, Shared
+from logitlab.store.records import Real, Record, Shared, Unstored
 from logitlab.words.findings import Finding
+
+_ROUNDING_STEPS = (0.1, 0.05, 0.01, 0.001, 0.0001)
 
 
 class Metric(NamedTuple):
@@ -113,6 +115,16 @@ def _delong_variance(ranked: Ranked) -> float:
     return variance
 
 
+def _rounding(ranked: Ranked, certain: float, wrong: float) -> float:
+    """The step that the risks were rounded to, if that accounts for the wrong ones among those of 0 or 1; or else 0."""
+    risks = likelihood.risk(ranked.z)
+    for step in _ROUNDING_STEPS:
+        if np.abs(risks / step - np.round(risks / step)).max() < 1e-3:
+            most = certain * step / 2
+            return step if wrong <= most + 3 * math.sqrt(most) + 1 and certain < ranked.total else 0.0
+    return 0.0
+
+
 @np.errstate(all="ignore")
 def further_figures(ranked: Ranked) -> dict[str, float]:
     """Classical standard errors, which take the rows to be independent, and counts of certain predictions."""
@@ -133,6 +145,8 @@ def further_figures(ranked: Ranked) -> dict[str, float]:
         "certain_predictions": ranked.weights[~finite].sum(),
         "certain_and_wrong": ranked.events[ranked.z == -np.inf].sum() + ranked.others[ranked.z == np.inf].sum(),
     }
+    if figures["certain_and_wrong"]:
+        figures["rounding"] = _rounding(ranked, figures["certain_predictions"], figures["certain_and_wrong"])
     return {name: float(value) for name, value in figures.items()}
 
 
@@ -223,15 +237,22 @@ class Part(Scorecard, kw_only=True):
     events: Shared[int | float | None]  # None with more than two classes
     one_class: Shared[bool]
     status: Shared[str | None] = None  # of the fit that scored a centre or period
+    # The rest is only for a part that is large enough to judge.
+    mean_risk: Shared[Real] = math.nan
+    p_value: Shared[Real] = math.nan  # of its events against those expected
+    faults: Shared[list[Fault]] = []  # those that stand after an allowance for the number of parts
 
 
 class Heterogeneity(Record, kw_only=True):
     """One metric over the centres or periods."""
 
-    lowest: Shared[Real]
+    lowest: Shared[Real]  # among those that are large enough to judge
     highest: Shared[Real]
     i_squared: Shared[Real]  # the share of the variance that is not chance
     p_value: Shared[Real]
+    pooled: Shared[Real] = math.nan  # by random effects
+    interval: Shared[list[Real]] = []
+    new_interval: Shared[list[Real]] = []  # for a new centre or period
 
 
 class Stability(Record, kw_only=True):
@@ -264,7 +285,12 @@ class Evaluation(Record, kw_only=True):
     paired_errors: Shared[Intervals] = {}  # by a rival's `losses_id`: the SE and df of the log of their ratio
     parts: Shared[list[Part]] = []
     spread: Shared[dict[str, Heterogeneity]] = {}
+    subgroups: Shared[list[Part]] = []
+    scored_groups: Shared[Literal["new", "known"] | None] = None  # whether the fits had seen the held-out rows' groups
+    held_out: Unstored[dict[str, Any] | None] = None  # each row's risks, as columns
     apparent: Shared[Metrics] = {}
+    corrected: Shared[Metrics] = {}
+    is_out_of_bag: Shared[bool] = False  # whether those are the headline, in place of the corrected figures
     out_of_bag: Shared[Scorecard | None] = None
     instability: Shared[Real] = math.nan
     stability: Shared[Stability | None] = None

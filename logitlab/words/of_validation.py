@@ -2,14 +2,21 @@
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from logitlab.errors import listing
 from logitlab.words.findings import Steps, finding, steps_text
-from logitlab.words.numbers import count_text, counted, number_text, p_text, percent, with_limits
+from logitlab.words.numbers import count_text, counted, number_text, p_text, percent, value_text, with_limits
 
 Limited = Sequence[float]  # a figure and its limits
 
-_SHAPES = {"too_extreme": "too extreme", "too_timid": "too close to the average"}
+_SHAPES = {
+    "too_extreme": "too extreme",
+    "too_timid": "too close to the average",
+    "bent": "off in places",
+    "too_certain": "certain of outcomes that did not happen",
+    "uninformative": "not shown to tell events from other rows",
+}
 _METRICS = {"auc": "the AUC", "observed_expected": "observed/expected", "calibration_slope": "the calibration slope"}
 
 
@@ -44,13 +51,11 @@ def _of_class(label: str | None, clause: str) -> str:
 
 
 @finding("caution")
-def miscalibrated(classes: Sequence[tuple[str | None, Sequence[str], float, bool]]) -> str:
-    """For each class: its label, its faults, observed over expected, and whether its risks show no signal."""
+def miscalibrated(classes: Sequence[tuple[str | None, Sequence[str], float]]) -> str:
+    """For each class: its label, its faults, and observed over expected."""
     clauses = []
-    for label, faults, ratio, is_uninformative in classes:
+    for label, faults, ratio in classes:
         wording = _SHAPES | dict.fromkeys(["too_high", "too_low"], f"{level_text(ratio)} on average")
-        if is_uninformative:
-            wording["too_extreme"] = "not shown to tell events from other rows"
         subject = "the risks" if label is None else f"the risks of {label}"
         clauses.append(f"{subject} are {listing(wording.get(fault, fault) for fault in faults)}")
     return f"Miscalibrated: {'; '.join(clauses)}."
@@ -68,11 +73,12 @@ def calibrated(error: float, is_constant: bool) -> str:
 
 
 @finding("answer")
-def held_out_performance(auc: Limited, verdict: str | None) -> str:
+def held_out_performance(auc: Limited, verdict: str | None, groups: str | None) -> str:
     calibration = {"calibrated": "are calibrated", "inconclusive": "show no clear miscalibration"}[str(verdict)]
     if math.isnan(auc[0]):
         return f"Held-out risks {calibration}."
-    return f"Validation gives an AUC of {auc_text(auc)}, and the risks {calibration}."
+    whose = f" in {groups} groups" if groups else ""
+    return f"Validation gives an AUC of {auc_text(auc)}{whose}, and the risks {calibration}."
 
 
 @finding("answer")
@@ -104,16 +110,18 @@ def ranking_of_risks(label: str | None, auc: Limited) -> str:
 
 
 @finding("answer")
-def bent_curve(label: str | None, *, risk: float = math.nan, rate: float = math.nan) -> str:
-    clause = "no one slope fits"
+def bent_curve(label: str | None, size: float, *, risk: float = math.nan, rate: float = math.nan) -> str:
+    clause = f"the calibration curve strays from a line, typically by {number_text(size, 2)} in log-odds"
     if not math.isnan(risk):
         clause += f": in the worst tenth of the rows, the mean risk is {percent(risk)} and the rate {percent(rate)}"
     return _of_class(label, clause)
 
 
 @finding("answer")
-def certain_predictions(certain: float, wrong: float) -> str:
+def certain_predictions(certain: float, wrong: float, rounding: float) -> str:
     consequence = ", which makes the log loss infinite" if wrong else ""
+    if rounding:
+        consequence += f". The cause is rounding to {value_text(rounding)}, so give the risks with more digits"
     return (
         f"Of {counted(certain, 'risk')} of exactly 0 or 1, {count_text(wrong)} proved wrong{consequence}. "
         "The calibration intercept and slope are fitted on the others."
@@ -185,17 +193,63 @@ def fits_unreliable(count: int, fits: int, kind: str | None) -> str:
 
 
 @finding("note")
-def spread_over_parts(
-    noun: str, metric: str, ends: Sequence[float], i_squared: float, p_value: float, *, names: Sequence[str] = ()
+def known_groups(column: str, share: float, next_steps: Steps) -> str:
+    advice = f" For new ones, use {steps_text(next_steps)}." if next_steps else ""
+    return (
+        f"The held-out figures are for known groups: the fit had seen the {column} of {percent(round(share, 2))} of "
+        f"the rows that it scored.{advice}"
+    )
+
+
+@finding("note")
+def new_groups() -> str:
+    return "The held-out figures are for new groups, which the fit had not seen."
+
+
+@finding("caution")
+def miscalibrated_in_parts(
+    noun: str, count: int, worst: Sequence[tuple[str, str, float, float, float]], *, names: Sequence[str] = ()
 ) -> str:
-    where = [f" ({name})" for name in names] or ["", ""]
-    lowest, highest = (number_text(end) + name for end, name in zip(ends, where))
-    text = f"Over the {noun}s, {_METRICS[metric]} runs from {lowest} to {highest}"
-    if math.isnan(p_value):
-        return f"{text}."
-    if p_value < 0.05:
-        return f"{text}: they differ by more than chance (I² {percent(round(i_squared, 2))}, p {p_text(p_value)})."
-    return f"{text}, which chance could explain."
+    """For each of the worst: its column, its fault, its mean risk, observed over expected, and its slope."""
+    clauses = []
+    for name, (column, fault, risk, ratio, slope) in zip_longest(names, worst):
+        where = f"where {column} is {name}" if name else f"in a {noun} by {column}"
+        if fault in _SHAPES:
+            clauses.append(f"{_SHAPES[fault]} {where} (a slope of {number_text(slope, 2)})")
+        else:
+            figures = f"{percent(risk)} on average, against an event rate of {percent(risk * ratio)}"
+            clauses.append(f"{fault.replace('_', ' ')} {where} ({figures})")
+    more = f"; and they fail in {counted(count - len(worst), f'more {noun}')}" if count > len(worst) else ""
+    return f"The risks are clearly {'; '.join(clauses)}{more}."
+
+
+@finding("note")
+def no_subgroup_fails(judged: int, count: int) -> str:
+    rest = f" The other {count - judged} had too few rows or events to judge." if judged < count else ""
+    return f"Of {counted(judged, 'subgroup')}, none is clearly miscalibrated, allowing for their number.{rest}"
+
+
+@finding("note")
+def spread_over_parts(
+    noun: str,
+    metric: str,
+    pooled: Limited,
+    new: Sequence[float],
+    ends: Sequence[float],
+    differ: bool,
+    p_value: float,
+    *,
+    names: Sequence[str] = ("", ""),
+) -> str:
+    text = f"Within {noun}s, {_METRICS[metric]}"
+    if pooled[1:]:
+        text += f" is {limited_text(pooled)}, and"
+    if ends[0] < ends[1]:
+        lowest, highest = (number_text(end) + (name and f" ({name})") for end, name in zip(ends, names))
+        text += f" runs from {lowest} to {highest}. It"
+    text += " differs by more than chance" if differ else " is not shown to differ"
+    text += f" (p-value {p_text(p_value)})."
+    return f"{text} In a new {noun} it may be {' to '.join(map(number_text, new))}." if new else text
 
 
 @finding("note")
@@ -204,23 +258,18 @@ def parts_with_one_outcome(noun: str, count: int, *, names: Sequence[str] = ()) 
 
 
 @finding("note")
-def intervals_are_for_these_centres() -> str:
-    return "The overall intervals are for these centres; a new one may differ as they do from each other."
-
-
-@finding("note")
-def optimism(apparent: float, corrected: float) -> str:
+def optimism(apparent: float, corrected: float, out_of_bag: float) -> str:
     return (
-        f"The AUC is {number_text(apparent)} on the rows that were fitted, and {number_text(corrected)} after "
-        "correction for optimism."
+        f"The AUC is {number_text(apparent)} on the rows that were fitted, {number_text(corrected)} after correction "
+        f"for optimism, and {number_text(out_of_bag)} on the rows that each resample left out."
     )
 
 
-@finding("caution")
-def optimism_remains(out_of_bag: float) -> str:
+@finding("note")
+def figures_are_out_of_bag() -> str:
     return (
-        f"On the rows that each resample left out, the AUC is only {number_text(out_of_bag)}. The bootstrap corrects "
-        "too little for a method that fits its rows this closely, so check it with random folds."
+        "The bootstrap corrects too little for a method that fits its rows this closely, so the figures are those of "
+        "the rows that each resample left out."
     )
 
 
@@ -363,7 +412,12 @@ def base_rate_is_better() -> str:
 @finding("caution")
 def nothing_beats_base_rate(was_compared: bool) -> str:
     opening = "Use the base rate for now" if was_compared else "Use none of these"
-    return f"{opening}: on rows that it had not seen, no entry predicted as well as the base rate."
+    return f"{opening}: on rows that it had not seen, no sound entry predicted as well as the base rate."
+
+
+@finding("caution")
+def nothing_is_shown_better(title: str) -> str:
+    return f"Use {title} for risks if you need a model, but nothing here is shown to beat the base rate."
 
 
 @finding("caution")
@@ -471,7 +525,7 @@ def ranked_out_of_bag() -> str:
 
 @finding("note")
 def corrected_too_little(titles: list[str]) -> str:
-    return f"The bootstrap corrects too little for {_titles(titles)}, whose corrected figures are too good."
+    return f"The bootstrap corrects too little for {_titles(titles)}, whose figures are therefore out of bag."
 
 
 @finding("note")
