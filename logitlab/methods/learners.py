@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
@@ -10,12 +10,15 @@ from logitlab.arrays import likelihood
 from logitlab.arrays.columns import Table, as_array
 from logitlab.arrays.compiled import Array, frozen
 from logitlab.arrays.work import Key, keyed_rng, shared
-from logitlab.core.problem import Problem, SoftmaxProblem, WeightKind
+from logitlab.core.problem import Problem, SoftmaxProblem, WeightKind, rows_of
 from logitlab.data.dataset import Dataset
 from logitlab.data.encoding import Encoding, prepare
 from logitlab.errors import InputError
 from logitlab.inference.fit import Fit, Status
 from logitlab.words import of_intervals
+
+if TYPE_CHECKING:
+    from logitlab.methods.imputation import Filler
 
 
 class Fitted(Protocol):
@@ -64,6 +67,8 @@ def _design(rows: Dataset, encoding: Encoding) -> Table:
 class Encoded:
     encoding: Encoding
     learnt: Learnt
+    filler: "Filler | None" = None  # of new rows' gaps, after multiple imputation
+    completed: tuple[Dataset, ...] = ()  # the tables that were fitted in place of rows with gaps
 
     @property
     def fit(self) -> Fit | None:
@@ -79,6 +84,11 @@ class Encoded:
         return self.fit is not None and self.fit.separated
 
     def log_odds(self, rows: Dataset) -> Array:
+        def score(values: Array, chosen: Array) -> Array:
+            return self.learnt.log_odds(self.encoding.table(values), rows_of(rows.offset, chosen))
+
+        if self.filler is not None:
+            return self.filler.log_odds(rows.values_of(self.encoding.columns), score)
         return self.learnt.log_odds(_design(rows, self.encoding), rows.offset)
 
 
@@ -98,7 +108,6 @@ class Encoder:
         return Encoded(encoding, learnt)
 
 
-CORRECTIONS = ("none", "weight", "undersample", "oversample", "smote")
 NEIGHBOURS = 5
 MAX_SYNTHETIC_CELLS = 2**28
 
