@@ -19,7 +19,6 @@ from logitlab.cli import terminal
 from logitlab.cli.commands import Job
 from logitlab.config.spec import Changes
 from logitlab.errors import InputError
-from logitlab.store import files
 from logitlab.store.migrations import RESULT
 from logitlab.store.records import as_json
 from logitlab.tracking.client import Tracker, TrackingError, local_store, mlflow_environment, redacted
@@ -60,7 +59,7 @@ def _run_set(label: str, runs: Collection[Linked]) -> RunSet:
 
     of_the_run = [key for key in _differing([one.changed for one, _ in runs]) if not key.startswith(_OF_THE_ENTRY)]
     results = []
-    links = {}
+    links: dict[str, str] = {}
     for result, link in runs:
         of_the_entry = _differing([one.settings for one, _ in runs if one.title == result.title])
         title = _with_settings(result.title, result.changed | result.settings, of_the_entry + of_the_run)
@@ -89,13 +88,12 @@ def _side_by_side(linked: Iterable[Linked], folder: Path, provenance: Changes, l
     from logitlab.report import pages, printout
 
     sets = run_sets(linked)
-    path = folder / "report.html"
-    files.write_text(path, pages.side_by_side_page("Runs side by side", sets, provenance, left_out))
+    pages.side_by_side("Runs side by side", sets, provenance, left_out).write(folder)
     for one in sets:
         if one.verdict:
             terminal.say("", one.label)
             terminal.show(printout.of_comparison(one))
-    return path
+    return folder / "report.html"
 
 
 def sweep_page(folder: Path, job_folders: Sequence[Path], provenance: Changes) -> Path | None:

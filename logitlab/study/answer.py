@@ -3,12 +3,13 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import chain, groupby
 
 import numpy as np
 from msgspec.structs import replace
 
 from logitlab.config.lookup import choice
+from logitlab.methods.entry import BASE_RATE
 from logitlab.study.experiment import FigureSpec, Published, StudyPlan
 from logitlab.study.replicate import MEASURES, THEORIES
 from logitlab.study.summary import (
@@ -29,6 +30,7 @@ _NEAR = 0.1  # to a published median
 _ROUNDING_VARIANCE = 0.01**2 / 12  # of a figure that was published with two decimals
 _NEGLIGIBLE = 0.001  # of the log loss
 _WORTH_MORE_ROWS = 0.01  # of the log loss, for twice the rows
+_CHANCE = 3  # a gain in log-likelihood, over all of a table's rows, that noise gives about one time in twenty
 _MOST_FAILED = 0.05  # a mean over fewer of the fits would flatter its strategy
 
 Scored = dict[str, Outcomes]  # those of one scenario that have a log loss, by title
@@ -41,7 +43,9 @@ def _default_specs(plan: StudyPlan) -> list[FigureSpec]:
     if first.is_synthetic:
         specs = [slope, FigureSpec("log_loss"), FigureSpec("rmse", ideal=0)]
     else:
-        specs = [replace(spec, log_x=True) for spec in (FigureSpec("log_loss"), FigureSpec("auc"), slope)]
+        ranking = [entry.label for entry in first.entries if entry.name != BASE_RATE]
+        specs = [replace(spec, log_x=True, strategies=ranking) for spec in (FigureSpec("auc"), slope)]
+        specs.insert(0, FigureSpec("log_loss", log_x=True))
     if any(entry.correction != "none" for entry in first.entries):
         specs.insert(0, FigureSpec("observed_expected", "median", ideal=1, log_y=True))
     return specs
@@ -237,10 +241,16 @@ def _margin(one: Outcomes, other: Outcomes) -> float:
 
 def _leaders(scored: Scored) -> list[str]:
     """The entry with the least mean log loss, and then those that Monte Carlo error cannot tell from it."""
-    best, *others = sorted(list(filter(_is_sound, scored.values())) or scored.values(), key=_mean_loss)
+    sound = [name for name in scored if _is_sound(scored[name])] or scored
+    first, *others = sorted(sound, key=lambda name: _mean_loss(scored[name]))
+    best = scored[first]
     least = best.loss.mean
-    tied = [one for one in others if one.loss.mean - least <= max(_NEGLIGIBLE * least, _margin(one, best))]
-    return [one.entry.title for one in (best, *tied)]
+    tied = (
+        name
+        for name in others
+        if _mean_loss(scored[name]) - least <= max(_NEGLIGIBLE * least, _margin(scored[name], best))
+    )
+    return [first, *tied]
 
 
 def _to_use(scenarios: list[Scored]) -> Iterator[Finding]:
@@ -258,47 +268,69 @@ def _to_use(scenarios: list[Scored]) -> Iterator[Finding]:
     yield words.best_on_average(name, sound != everywhere, leads, len(scenarios), float(lag))
 
 
-def _learning_curve(by_size: dict[int, Scored], table: SourceTable) -> Iterator[Finding]:
+def _beats(one: Outcomes, base_rate: Outcomes | None, rows: int) -> bool:
+    return base_rate is None or base_rate.loss.mean - one.loss.mean > max(_CHANCE / rows, _margin(one, base_rate))
+
+
+def _learning_curve(plan: StudyPlan, outcomes: list[Outcomes], table: SourceTable) -> Iterator[Finding]:
+    """For one table. An entry under each level of a factor of its own counts as an entry."""
+    of_entries = [name for name in plan.varied if name.startswith(("strategy.", "prior."))]
+    by_size: dict[int, Scored] = defaultdict(dict)
+    for one in outcomes:
+        if one.entry.learns:
+            own = {name: one.scenario.factors[name] for name in of_entries if name in one.entry.settings()}
+            title = " with ".join(filter(None, [one.entry.title, words.place(own, plan.experiment.names)]))
+            by_size[one.scenario.size][title] = one
+    if not by_size:
+        return
+    base_rates = {one.scenario.size: one for one in outcomes if one.entry.name == BASE_RATE}
     sizes = sorted(by_size)
     chosen = {}
-    current = ""
+    name = ""
     for size in reversed(sizes):  # a change of strategy is advised only where it shows
         leaders = _leaders(by_size[size])
-        if current not in leaders:
-            current = leaders[0]
-        chosen[size] = current
-    if len(by_size[sizes[-1]]) > 1:
-        yield words.entry_by_size(table.name, [(name, list(own)) for name, own in groupby(sizes, chosen.__getitem__)])
-    name = chosen[sizes[-1]]
-    if len(sizes) < 2 or name not in by_size[sizes[-2]]:
+        if name not in leaders:
+            name = leaders[0]
+        chosen[size] = name
+    useful = {
+        size: chosen[size] for size in sizes if _beats(by_size[size][chosen[size]], base_rates.get(size), table.rows)
+    }
+    large = sizes[-1]
+    name = chosen[large]
+    after = by_size[large][name]
+    fixed = {one.entry.title: one.loss.mean for one in outcomes if one.scenario.size == large and not one.entry.learns}
+    place = _place_of(plan, after, ("n", "data.n", *of_entries))
+    spans = [(entry, list(own)) for entry, own in groupby(sizes, useful.get)]
+    yield words.entry_by_size(table.name, place, spans, {name: after.loss.mean} | fixed)
+    if len(sizes) < 2 or large not in useful or name not in by_size[sizes[-2]]:
         return
-    small, large = sizes[-2:]
-    before = by_size[small][name].loss
-    after = by_size[large][name].loss
-    gain = 1 - after.mean / before.mean
-    error = 2 * math.hypot(before.mcse, after.mcse) / before.mean
-    worthwhile = _WORTH_MORE_ROWS * math.log2(large / small)
+    before = by_size[sizes[-2]][name]
+    gain = before.loss.mean - after.loss.mean
+    error = _margin(before, after)
+    worthwhile = _WORTH_MORE_ROWS * before.loss.mean * math.log2(large / sizes[-2])
     helps = None
     if gain > worthwhile and gain > error:
         helps = True
     elif gain + error < 2 * worthwhile:
         helps = False
-    yield words.more_rows(helps, name, small, large, before.mean, after.mean)
+    yield words.more_rows(helps, name, sizes[-2], large, before.loss.mean, after.loss.mean)
 
 
 def answer(
     plan: StudyPlan, summary: list[Outcomes], figures: list[StudyFigure], tables: list[SourceTable]
 ) -> list[Finding]:
-    scored = (one for one in summary if not math.isnan(one.loss.median))
-    scenarios = {key: {one.entry.title: one for one in own} for key, own in groupby(scored, lambda one: one.scenario)}
+    scored = [one for one in summary if not math.isnan(one.loss.median)]
+    scenarios = [{one.entry.title: one for one in own} for _, own in groupby(scored, lambda one: one.scenario)]
     if not scenarios:
         return [words.nothing_scored()]
-    if found := list(_rebalancing(plan, list(scenarios.values()))):
+    by_table = defaultdict(list)
+    for one in scored:
+        if not one.scenario.is_synthetic:
+            by_table[str(one.scenario.data)].append(one)
+    curves = (_learning_curve(plan, own, table) for own, table in zip(by_table.values(), tables))
+    if found := [*chain(*curves), *_rebalancing(plan, scenarios)]:
         return found
-    by_size = {scenario.size: own for scenario, own in scenarios.items()}
-    if len(tables) == 1 and len(by_size) == len(scenarios):
-        found = list(_learning_curve(by_size, tables[0]))
-    advice = list(_to_use(list(scenarios.values()))) if plan.experiment.recommend and not found else []
+    advice = list(_to_use(scenarios)) if plan.experiment.recommend else []
     # A figure with nothing to judge it by gets a list of numbers, which is detail unless there is no other answer.
     judged = [figure for figure in figures[1:2] if figure.spec.ideal is not None or figure.spec.theory]
     shown = [figure.findings[0] for figure in figures[:1] + judged]
@@ -307,4 +339,4 @@ def answer(
             shown += figures[0].findings[1:]
         shown += [figure.findings[0] for figure in figures[1:]]
     distinct = [one for at, one in enumerate(shown) if one not in shown[:at]]
-    return [*found, *(replace(one, severity="answer") for one in distinct[: max(2 - len(found), 0)]), *advice]
+    return [*(replace(one, severity="answer") for one in distinct[:2]), *advice]

@@ -23,7 +23,7 @@ from logitlab.config.schema import (
 from logitlab.config.spec import Changes, as_mapping
 from logitlab.data.sources import GENERATORS, sampler
 from logitlab.errors import InputError, listing
-from logitlab.methods.entry import Entry, lineup
+from logitlab.methods.entry import BASE_RATE, Entry, lineup
 from logitlab.store.records import Record
 
 MAX_SCENARIOS = 10_000
@@ -99,6 +99,7 @@ class Conventions(Record):
     prior: Changes
     tune_on: str = "given"
     seeds_follow_spelling: bool = False  # whether a level of 2 draws other data than one of 2.0
+    shares_test_rows: bool = False  # whether every size of a table is scored on the same rows, beside the base rate
     metrics: str = "log_loss brier auc calibration_intercept calibration_slope observed_expected ece mcb dsc"
 
 
@@ -229,14 +230,17 @@ def _scenario(index: int, experiment: Experiment, factors: Changes, conventions:
     strategies = list(map(as_mapping, as_list(experiment.strategies)))
     if not strategies:
         raise InputError("An experiment needs strategies.")
+    given = _data(experiment, factors)
+    is_table = given["name"] not in GENERATORS
+    if is_table and conventions.shares_test_rows and all(one.get("name") != BASE_RATE for one in strategies):
+        strategies.append({"name": BASE_RATE})
     methods = [checked("interval", one.pop("interval", "auto"), IntervalMethod) for one in strategies]
     changes = {key: getattr(experiment, key) for key in ("corrections", "multiclass", "smote_amount")}
     changes |= {f"prior.{key}": value for key, value in (conventions.prior | experiment.prior).items()}
     changes |= {key: value for key, value in factors.items() if key.startswith(_OF_ENTRIES)}
     entries = lineup(strategies, changes, tune_on=experiment.tune_on or conventions.tune_on)
     intervals = [methods[entry.position] if experiment.intervals else None for entry in entries]
-    given = _data(experiment, factors)
-    if given["name"] not in GENERATORS:
+    if is_table:
         if "n" not in given:
             raise InputError("A study on a table needs the sizes of its samples, as in factors: {n: [100, 300]}.")
         size = checked("n", given.pop("n"), Annotated[int, Meta(ge=2)])

@@ -1,10 +1,10 @@
 """One replicate: draw rows, fit every entry, and measure each on unseen rows. Also what theory predicts of that."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast, get_args
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from logitlab.data.sources import draw_outcomes, load_dataset, outline, sampler
 from logitlab.errors import InputError
 from logitlab.evaluation.trial import Attempt, evaluate
 from logitlab.inference import intervals
-from logitlab.inference.fit import Fit
+from logitlab.inference.fit import Fit, Status
 from logitlab.methods.entry import needs
 from logitlab.methods.learners import Encoded
 from logitlab.metrics.ranked import pool
@@ -33,15 +33,16 @@ STUDY_MEASURES = (
     *("coverage", "interval_width", "mle_exists", "calibration_intercept_se", "calibration_slope_se"),
 )
 MEASURES = (*METRICS, *STUDY_MEASURES)
-_LEAST_TEST_ROWS = 20
+_LEAST_TEST_ROWS = 20  # for each fit
+_ENOUGH_TEST_ROWS = 200  # for each replicate, or half of a smaller table
 
 
 class Sample(NamedTuple):
     key: Key
-    train: Dataset
-    test: Dataset
-    outcomes: Array  # of the test rows, as (1 or classes, rows); they may be risks
-    risks: Array | None  # the true ones
+    splits: list[tuple[Dataset, Dataset]]  # training and test rows; several where one would leave too few to score
+    outcomes: Array  # of all the test rows, as (1 or classes, rows); they may be risks
+    weights: Array | None = None
+    risks: Array | None = None  # the true ones
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class FromTruth:
         rng = keyed_rng(*key, "test")
         X, risks = train.truth.draw(self.test_rows, rng)
         outcomes = risks if self.expected else train.one_hot(draw_outcomes(risks, rng))
-        return Sample(key, train, train.fresh(X, np.zeros(len(X))), outcomes, risks)
+        return Sample(key, [(train, train.fresh(X, np.zeros(len(X))))], outcomes, risks=risks)
 
     @cached_property
     def _sampler(self) -> Any:
@@ -65,32 +66,49 @@ class FromTruth:
 
 @dataclass(frozen=True)
 class FromTable:
-    """A replicate's samples are nested, so that the step from one size to the next is that of adding rows."""
+    """A replicate shuffles the table, trains on its first rows, and scores every size on the same last ones.
+
+    So the step from one size to the next is that of adding rows. A size that reaches into the test rows is scored on
+    them a fold at a time.
+    """
 
     table: Dataset
     size: int
+    first_test_row: int
     test_rows: int
 
     def draw(self, seed: int, replicate: int) -> Sample:
         table = self.table
-        groups = table.observations.groups
-        rng = keyed_rng(seed, "table", replicate)
-        if groups is None:
-            groups = np.arange(len(table.y))
-            order = rng.permutation(groups)
-        else:
-            order = np.argsort(rng.permutation(groups.max() + 1)[groups], kind="stable")
-        rest = order[self.size :]
-        rest = rest[groups[rest] != groups[order[self.size - 1]]]
-        train = table.take(np.sort(order[: self.size]))
-        test = table.take(np.sort(rest[-self.test_rows :]))
-        return Sample((seed, self.size, replicate), train, test, test.one_hot(test.y), None)
+        groups = _groups_of(table)
+        order = keyed_rng(seed, "table", replicate).permutation(groups.max() + 1)
+        if table.observations.groups is not None:
+            order = np.argsort(order[groups], kind="stable")
+        rest = order[self.first_test_row :]
+        rest = rest[groups[rest] != groups[order[self.first_test_row - 1]]][-self.test_rows :]
+        folds = np.zeros(len(rest))
+        if self.size > self.first_test_row:
+            _, starts, members = np.unique(groups[rest], return_index=True, return_inverse=True)
+            folds = starts[members] // (_most_rows(table) + _LEAST_TEST_ROWS - self.size)
+        tested = [np.sort(rest[folds == fold]) for fold in np.unique(folds)]
+        trained = [np.sort(order[~np.isin(groups[order], groups[rows])][: self.size]) for rows in tested]
+        splits = [(table.take(train), table.take(test)) for train, test in zip(trained, tested)]
+        scored = table.take(np.concatenate(tested))
+        return Sample((seed, self.size, replicate), splits, scored.one_hot(scored.y), scored.weights)
 
 
-def _one_row_an_observation(table: Dataset) -> Dataset:
-    """In a table of counts, n counts observations."""
+def _groups_of(table: Dataset) -> Array:
+    groups = table.observations.groups
+    return np.arange(len(table.y)) if groups is None else groups
+
+
+def _most_rows(table: Dataset) -> int:
+    """That can be trained on, since a group is held out whole."""
+    return len(table.y) - _LEAST_TEST_ROWS - int(np.bincount(_groups_of(table)).max()) + 1
+
+
+def one_row_an_observation(table: Dataset) -> Dataset:
     counts = table.observations.counts
-    if not table.grouped or counts is None:
+    if counts is None:
         return table
     rows = np.repeat(np.arange(len(table.y)), counts.astype(np.intp))
     return table.take(rows, 1 / counts[rows])
@@ -99,6 +117,7 @@ def _one_row_an_observation(table: Dataset) -> Dataset:
 def sources_of(plan: StudyPlan) -> list[FromTruth | FromTable]:
     """One for each scenario, once its entries are known to fit its data. Each table is read once."""
     test_rows = plan.experiment.test_rows
+    largest = max(scenario.size for scenario in plan.scenarios)
     sources: list[FromTruth | FromTable] = []
     tables: dict[str, Dataset] = {}
     for scenario in plan.scenarios:
@@ -109,18 +128,22 @@ def sources_of(plan: StudyPlan) -> list[FromTruth | FromTable]:
             sources.append(FromTruth(scenario, test_rows, plan.experiment.test_outcomes == "expected"))
             data = outline(scenario.data)
         else:
-            size = scenario.size
             key = str(scenario.data)
             if key not in tables:
                 multiclass = any(entry.multiclass for entry in scenario.entries)
-                tables[key] = _one_row_an_observation(load_dataset(scenario.data, keyed_rng(0), multiclass, needed))
+                data = load_dataset(scenario.data, keyed_rng(0), multiclass, needed)
+                tables[key] = one_row_an_observation(data) if data.grouped else data
             data = tables[key]
-            if size > len(data.y) - _LEAST_TEST_ROWS:
+            most = _most_rows(data)
+            if scenario.size > most:
                 raise InputError(
-                    f"n={size:,} leaves too few of the {len(data.y):,} usable rows of {data.name} to score on. "
-                    f"Use at most n={max(len(data.y) - _LEAST_TEST_ROWS, 0):,}."
+                    f"n={scenario.size:,} leaves too few of the {len(data.y):,} usable rows of {data.name} to score "
+                    f"on. Use at most n={max(most, 0):,}."
                 )
-            sources.append(FromTable(data, size, test_rows))
+            first_test_row = min(largest, most, max(len(data.y) - _ENOUGH_TEST_ROWS, len(data.y) // 2))
+            if not plan.conventions.shares_test_rows:
+                first_test_row = scenario.size
+            sources.append(FromTable(data, scenario.size, first_test_row, test_rows))
         for entry in scenario.entries:
             entry.check_data(data)
     return sources
@@ -166,7 +189,7 @@ def _of_risks(log_odds: Array, sample: Sample, with_errors: bool) -> Row:
     if sample.risks is not None:
         errors = (likelihood.risk(log_odds) - sample.risks).ravel()
         row = {"risk_mae": np.abs(errors).mean(), "risk_rmse": np.sqrt(errors @ errors / errors.size)}
-    by_class = [pool(z, y, sample.test.weights) for z, y in zip(log_odds, sample.outcomes)]
+    by_class = [pool(z, y, sample.weights) for z, y in zip(log_odds, sample.outcomes)]
     if not all(0 < pooled.rate < 1 for pooled in by_class):
         return row
     if with_errors:
@@ -181,10 +204,19 @@ def _measured(attempt: Attempt, sample: Sample, interval: str | None, with_error
     if not isinstance(attempt.fitted, Encoded) or (fit := attempt.fitted.fit) is None:
         return found
     found["mle_exists"] = not attempt.separated
-    truth = sample.train.truth
-    if truth is None or fit.predictor.coefficients.shape[1] != len(sample.train.columns) + 1:
+    train = sample.splits[0][0]
+    truth = train.truth
+    if truth is None or fit.predictor.coefficients.shape[1] != len(train.columns) + 1:
         return found  # a curve has no one slope to set beside the true one
     return found | _of_coefficients(fit, truth.coefficients, interval)
+
+
+def _joined(attempts: Sequence[Attempt]) -> Attempt:
+    """The one that ended worst, with the predictions of them all."""
+    worst = min(attempts, key=lambda attempt: get_args(Status).index(attempt.status))
+    if len(attempts) == 1 or worst.log_odds is None:
+        return worst
+    return worst._replace(log_odds=np.hstack([cast(Array, attempt.log_odds) for attempt in attempts]))
 
 
 class Batch(NamedTuple):
@@ -201,7 +233,8 @@ class Batch(NamedTuple):
         rows = []
         for replicate in self.replicates:
             sample = self.source.draw(self.seed, replicate)
-            attempts = evaluate(scenario.entries, sample.train, sample.key, sample.test)
+            by_split = [evaluate(scenario.entries, train, sample.key, test) for train, test in sample.splits]
+            attempts = map(_joined, zip(*by_split))
             for entry, interval, attempt in zip(scenario.entries, scenario.intervals, attempts):
                 try:
                     found = _measured(attempt, sample, interval, self.with_errors)

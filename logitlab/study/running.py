@@ -194,7 +194,7 @@ def rebuild_study(folder: Path) -> StudyResult:
 def _planned(folder: Path, spec: Spec) -> StudyPlan:
     """A new study, or one that goes on under the defaults that it began with."""
     name, experiment, is_shipped = read_experiment(spec.settings.experiment)
-    conventions = Conventions(PriorSettings().as_dict(), metrics=" ".join(METRICS))
+    conventions = Conventions(PriorSettings().as_dict(), shares_test_rows=True, metrics=" ".join(METRICS))
     if _parts_in(folder):
         before = _manifest_in(folder).plan()
         conventions = before.conventions

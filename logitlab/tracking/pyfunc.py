@@ -10,13 +10,12 @@ import tempfile
 from importlib.util import find_spec
 from typing import Any
 
+import pandas as pd
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel
 
 
 class LogitModel(PythonModel):
-    _skip_type_hint_validation = True
-
     def load_context(self, context: Any) -> None:
         installed = find_spec("logitlab")
         if installed is None or installed.origin is None:  # any folder of that name has a spec, but no origin
@@ -28,7 +27,7 @@ class LogitModel(PythonModel):
 
         self.model = logitlab.load(context.artifacts["model"])
 
-    def predict(self, context: Any, model_input: Any, params: Any = None) -> Any:
+    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         return self.model.score(model_input)
 
 

@@ -182,9 +182,9 @@ def _study(study: StudyResult, folder: Path, _: Values) -> StagedRun:
 
 
 def _write_fit_page(fit: Result, folder: Path) -> None:
-    from logitlab.report.pages import fit_page
+    from logitlab.report.pages import page_of
 
-    files.write_text(folder / "report.html", fit_page(fit))
+    page_of(fit).write(folder)
 
 
 def _add_model(run: StagedRun, model: Model, folder: Path) -> None:

@@ -273,9 +273,18 @@ def best_on_average(name: str, some_unsound: bool, leads: int, scenarios: int, l
 
 
 @finding("answer")
-def entry_by_size(table: str, runs: list[tuple[str, list[int]]]) -> str:
-    spans = (f"{name} at {' to '.join(map(count_text, sorted({sizes[0], sizes[-1]})))} rows" for name, sizes in runs)
-    return f"On {table}, use {listing(spans)}: none has a clearly lower log loss there."
+def entry_by_size(table: str, place: str, spans: list[tuple[str | None, list[int]]], losses: dict[str, float]) -> str:
+    """An entry is None where none beats the base rate. `losses` are at the last size, the best learner's first."""
+    rows = [f"at {' to '.join(map(count_text, sorted({sizes[0], sizes[-1]})))} rows" for _, sizes in spans]
+    advised = listing(f"{name} {at}" for (name, _), at in zip(spans, rows) if name)
+    futile = listing(at for (name, _), at in zip(spans, rows) if not name)
+    clauses = [
+        advised and f"use {advised}, as no entry that learns has a clearly lower log loss there",
+        futile and f"no entry that learns is shown to beat the base rate {futile}",
+    ]
+    figures = listing(f"{number_text(loss, 4)} for {name}" for name, loss in losses.items())
+    advice = f"On {' with '.join(filter(None, [table, place]))}, {'; '.join(filter(None, clauses))}."
+    return f"{advice} At {count_text(spans[-1][1][-1])} rows the log loss is {figures}."
 
 
 @finding("answer")
