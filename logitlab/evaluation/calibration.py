@@ -12,7 +12,7 @@ from logitlab.arrays import likelihood
 from logitlab.arrays.compiled import Array
 from logitlab.arrays.work import keyed_rng
 from logitlab.config.schema import EvalSettings, TableSettings
-from logitlab.data.dataset import FILLING, Dataset
+from logitlab.data.dataset import Dataset
 from logitlab.data.loading import outcomes_of
 from logitlab.errors import InputError
 from logitlab.evaluation.heldout import HeldOut, subgroups
@@ -72,7 +72,7 @@ def _assessed(data: Dataset, log_odds: Array, title: str, seed: int, validation:
     units = RowUnits(data, data.observations.counts if data.observations.groups is None else None)
     held_out = HeldOut(units, rows, 0 * rows, data.w, log_odds)
     assessment = held_out.assessor(keyed_rng(seed, "bootstrap"), validation.thresholds).assessment()
-    about = Evaluation(subgroups=subgroups(held_out, getattr(validation, "subgroups", ()), seed))
+    about = Evaluation(subgroups=subgroups(held_out, validation.subgroups, seed))
     return CalibrationResult(title=title, evaluation=about, **describe_data(data), **structs.asdict(assessment))
 
 
@@ -86,7 +86,7 @@ def of_column(source: Any, settings: TableSettings, seed: int, validation: EvalS
         raise InputError("task=calibrate needs data.target, the outcome that data.prediction gives the risk of.")
     name = settings.prediction
     assert name is not None
-    sheet = open_table(source, [settings.target, name, *getattr(validation, "subgroups", ())], settings)
+    sheet = open_table(source, [settings.target, name, *validation.subgroups], settings)
     title = sheet.names[sheet.find(name, "data.prediction")]
     data = outcomes_of(sheet, _without_filling(settings), aside=validation.aside | {name: "risks"})
     result = _assessed(data, likelihood.logit(data.aside[name].values)[None], title, seed, validation)
@@ -131,16 +131,16 @@ def of_model(
     if settings.event is not None and str(settings.event) != event:
         raise InputError(f"data.event cannot be {settings.event}, as the model gives the risk of {event}.")
     target = settings.target or target
-    asks_to_fill = settings.missing in FILLING
+    cannot_fill = settings.missing == "multiple" and scorer.encoding.fill is None
     settings = _without_filling(settings).but(target=target)
-    sheet = open_table(source, [target, *scorer.inputs, *getattr(validation, "subgroups", ())], settings)
+    sheet = open_table(source, [target, *scorer.inputs, *validation.subgroups], settings)
     data = outcomes_of(sheet, settings, scorer.classes, validation.aside)
     log_odds = scorer.log_odds(sheet)[:, np.searchsorted(sheet.row_numbers, data.source_rows)]
     unscored: Any = np.isnan(log_odds).any(axis=0)
-    if asks_to_fill and unscored.any():
+    if cannot_fill and unscored.any():
         raise InputError(
-            "The model cannot score some rows, and a calibration checks it as it will be used, so it fills no gap for "
-            "it. Leave out data.missing here, or fit the model with data.missing=multiple."
+            "This model does not fill gaps, and a calibration checks it as it will be used. Leave out data.missing "
+            "here, or fit the model with data.missing=multiple."
         )
     findings = list(data_findings(data))
     if count := len(np.unique(data.units[unscored])):

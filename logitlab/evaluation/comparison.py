@@ -36,6 +36,8 @@ class ComparisonResult(Record, kw_only=True):
     data: Shared[AboutData]
     verdict: Shared[Verdict]
     results: Shared[list[Result]]
+    audit: Shared[list[dict[str, Any]]] = []  # with an exposure, a row for each entry
+    methods: Shared[str] = ""  # of the audit
     prior_path: Shared[dict[str, Any] | None] = None  # a `path` and a `tuning`, as in a tuned fit's details
     findings: Shared[list[Finding]] = []  # of the verdict and the data, the most severe first
     headline: str = ""

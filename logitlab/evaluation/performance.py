@@ -375,7 +375,7 @@ class Validator:
         if about.n_failed == about.n_fits or (validation.kind == "bootstrap" and not refits):
             return Performance(evaluation=about), None
         self._on_groups(entry, held_out, about)
-        about.subgroups = subgroups(held_out, getattr(self.settings, "subgroups", ()), self.seed)
+        about.subgroups = subgroups(held_out, self.settings.subgroups, self.seed)
         if validation.kind != "fresh":
             about.held_out = held_out.columns(entry.title, validation.names if isinstance(validation, Parts) else ())
         if isinstance(validation, RandomFolds):
