@@ -111,8 +111,8 @@ def test_a_category_acts_on_its_own_term(tmp_path):
         ("I(site == 'oslo')", "Did you mean 'Oslo'"),
         ("C(site, Treatment('Rome'))", "level 'Rome', which site does not have"),
         ("I(a > 0 & b > 5)", "in brackets"),
-        ("a | site", r"as in \(1\|site\)"),
-        ("(a|site)", r"as in \(1\|site\)"),
+        ("a | site", r"intercepts: \(1\|site\)"),
+        ("(a|site)", r"intercepts: \(1\|site\)"),
         ("a:(1|site)", "cannot be part of an interaction"),
         ("s(a) * sex", "cannot be part of an interaction"),
         ("log(s(b))", "cannot stand inside"),
@@ -252,6 +252,22 @@ def test_an_encoding_survives_json_and_scores_each_row_alone():
     ):
         with pytest.raises((ValueError, LookupError)):
             Encoding.load(as_json(encoding.dump()) | damage)
+
+
+def test_nested_groups_are_the_combinations_that_were_fitted(tmp_path):
+    rng = np.random.default_rng(0)
+    room = rng.integers(0, 60, 600)
+    frame = pd.DataFrame({"school": room // 2, "door": room % 2, "room": room, "x": rng.normal(size=600)})
+    frame = frame.assign(y=rng.binomial(1, expit(rng.normal(size=60)[room])))
+    train = frame[frame.room != 7]
+    by_hand = logitlab.fit(train, "y ~ x + (1|school) + (1|room)")
+    for right in ("x + (1|school/door)", "x + (1|school) + (1 | school:door)", ". - door + (1|school/room)"):
+        model = logitlab.fit(train, f"y ~ {right}")
+        (outer, inner), wanted = model.groups.values(), by_hand.groups["room"]
+        assert inner["sd"] == pytest.approx(wanted["sd"]) and len(inner["levels"]) == 59
+        model.save(tmp_path / "model.json")
+        assert logitlab.load(tmp_path / "model.json").predict(frame) == pytest.approx(by_hand.predict(frame))
+    assert list(model.groups) == ["school", "school:room"] and "3:6" in inner["levels"] and len(outer["levels"]) == 30
 
 
 def test_rows_beyond_a_curve_that_is_held_level_are_found():

@@ -19,7 +19,7 @@ from logitlab.core.problem import MAX_SPARSE_TERMS, Observations, Problem
 from logitlab.data.dataset import Dataset
 from logitlab.errors import InputError
 from logitlab.formula.expressions import GROUP, Term, alias, argument_of, columns_in, function_of, label, tree, usage
-from logitlab.formula.factors import Evaluator
+from logitlab.formula.factors import Category, Evaluator
 from logitlab.formula.terms import Expansion, are_flags, most_columns, side_by_side
 from logitlab.store.records import Record, from_json
 from logitlab.tables.sheet import Column, Spelling, check_size
@@ -166,6 +166,13 @@ class Encoding:
             terms.append(name)
         groups.describe(terms, blocks)
         return replace(self, terms=tuple(terms), blocks=tuple(blocks)), self._joined(fixed, groups, values)
+
+    def new_groups(self, values: Array) -> dict[str, Array]:
+        """By grouping, the rows whose level, or combination of levels, was not fitted."""
+        rows = Evaluator(self.columns, np.nan_to_num(self.filled(values)), self.state)
+        factors = (rows.factor(term[0]) for term in self._terms if term[0].startswith(GROUP))
+        names = (block.name for block in self.blocks if block.kind == "group")
+        return {name: factor.codes < 0 for name, factor in zip(names, factors) if isinstance(factor, Category)}
 
     def held_flat(self, values: Array) -> dict[str, Array]:
         """By column, the rows that lie beyond the fitted range of its s() or bs(), where the curve is held level."""

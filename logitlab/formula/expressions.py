@@ -20,7 +20,7 @@ MATHS = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos", "m
 SPLINES = ("s", "rcs", "bs", "cr", "cc", "poly")
 SCALINGS = ("center", "scale", "standardize")
 FUNCTIONS = (*MATHS, *SPLINES, *SCALINGS, "I", "C", "Treatment")
-GROUP = "group__"  # (1|site) is held as group__(site)
+GROUP = "group__"  # (1|site) is held as group__(site), and (1|site:ward) as group__(site, ward)
 ALIAS = re.compile(r"\bv(\d+)__")
 OPERATORS = {
     ast.Add: np.add,
@@ -47,7 +47,8 @@ COMPARISONS = {
 }
 C_USAGE = "C() takes a column's name, and optionally Treatment('reference level')."
 
-_BARE = re.compile(rf"(?<!\bC\()(?<!{GROUP}\()\bv(\d+)__")  # a column outside C() and (1|...)
+_BARE = re.compile(r"(?<!\bC\()\bv(\d+)__")  # a column outside C()
+_GROUPED = re.compile(rf"\b{GROUP}\(([\w, ]*)\)")
 _CALLS = {*FUNCTIONS, GROUP, "numeric", "contr.treatment", *(f"np.{name}" for name in MATHS)}
 _WHOLE_FACTORS = ("C", "s", GROUP)
 _MOST_DEFAULT_COLUMNS = 7  # of any basis that is given no size
@@ -83,9 +84,8 @@ def used_columns(terms: Sequence[Term]) -> list[int]:
 def usage(terms: Sequence[Term]) -> tuple[set[int], set[int], set[int]]:
     """The columns that stand in C(), in (1|...), and anywhere else."""
     text = " ".join(factor for term in terms for factor in term)
-    patterns = (r"\bC\(v(\d+)__", rf"{GROUP}\(v(\d+)__", _BARE)
-    wrapped, grouping, bare = (set(map(int, re.findall(pattern, text))) for pattern in patterns)
-    return wrapped, grouping, bare
+    wrapped, grouping = re.findall(r"\bC\(v(\d+)__", text), columns_in(" ".join(_GROUPED.findall(text)))
+    return set(map(int, wrapped)), set(grouping), set(map(int, _BARE.findall(_GROUPED.sub("", text))))
 
 
 def with_numbers(terms: Sequence[Term], columns: set[int]) -> list[Term]:
@@ -94,12 +94,12 @@ def with_numbers(terms: Sequence[Term], columns: set[int]) -> list[Term]:
     def marked(match: re.Match[str]) -> str:
         return f"numeric({match[0]})" if int(match[1]) in columns else match[0]
 
-    return [tuple(_BARE.sub(marked, factor) for factor in term) for term in terms]
+    return [term if term[0].startswith(GROUP) else tuple(_BARE.sub(marked, one) for one in term) for term in terms]
 
 
 def named(text: str, names: Sequence[str], quote: str = "") -> str:
     """The text as the user would write it."""
-    text = re.sub(rf"\b{GROUP}\((v\d+__)\)", r"(1|\1)", text)
+    text = _GROUPED.sub(lambda match: f"(1|{match[1].replace(', ', ':')})", text)
     return ALIAS.sub(lambda m: f"{quote}{names[int(m[1])]}{quote}" if int(m[1]) < len(names) else m[0], text)
 
 

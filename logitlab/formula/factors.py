@@ -304,10 +304,31 @@ class Evaluator:
         if function == "numeric":
             category = self._value(node.args[0])
             return np.array(category.levels, np.float64)[category.codes]
-        if function in ("C", GROUP):
+        if function == GROUP:
+            return self._group(node)
+        if function == "C":
             category = self._value(node.args[0])
-            return category._replace(reference=None if function == GROUP else self._reference(category, node))
+            return category._replace(reference=self._reference(category, node))
         raise InputError("Treatment() belongs inside C(), as in C(site, Treatment('Oslo')).")
+
+    def _group(self, node: ast.Call) -> Category:
+        """Of several columns, it has a level for each combination that the training rows hold."""
+        parts = [self._value(argument) for argument in node.args]
+        if len(parts) == 1:
+            return parts[0]._replace(reference=None)
+        codes, sizes = np.array([part.codes for part in parts]), [len(part.levels) for part in parts]
+        keys = np.where(codes.min(axis=0) < 0, -1, np.ravel_multi_index(tuple(codes), sizes, mode="clip"))
+        state = self.state.setdefault(ast.unparse(node), {})
+        if not state:
+            state["keys"] = np.unique(keys[keys >= 0]).tolist()
+        seen = np.array(state["keys"])
+        places = np.searchsorted(seen[:-1], keys).astype(np.int32)
+        names = (
+            [part.levels[code] for code in own.tolist()] for part, own in zip(parts, np.unravel_index(seen, sizes))
+        )
+        return Category(
+            self._shown(node), np.where(seen[places] == keys, places, -1), tuple(map(":".join, zip(*names))), None
+        )
 
     def _reference(self, category: Category, node: ast.Call) -> int:
         contrasts = [*node.args[1:], *(keyword.value for keyword in node.keywords)]

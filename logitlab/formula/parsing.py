@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import accumulate
 
 from formulaic import Formula
 from formulaic.errors import FormulaicError
@@ -21,8 +22,14 @@ _REPEATS_IN_A_POWER = 10  # an allowance, as (a + b + c)**2 lists each term seve
 _STRING = r""""[^"]*"|'[^']*'"""
 _QUOTED = rf"""Q\((?P<q>["'])(?P<patsy>.*?)(?P=q)\)|`(?P<ticked>[^`]*)`|(?P<string>{_STRING})"""
 _DOT = r"(?<![\w.)])\.(?![\w.])"
-_GROUP = re.compile(r"(?<!\w)\(\s*1\s*\|\s*(v\d+__)\s*\)")
-_HOLDS_ITS_COLUMN = re.compile(rf"(?:C|s|rcs|{GROUP})\((v\d+__)[,)]")
+_GROUP = re.compile(r"(?<!\w)\(\s*1\s*\|(\s*v\d+__\s*(?:[:/]\s*v\d+__\s*)*)\)")
+_HOLDS_ITS_COLUMNS = re.compile(rf"(?:C|s|rcs)\(v\d+__[,)]|{GROUP}")
+
+
+def _groupings(match: re.Match[str]) -> str:
+    """As in lme4, (1|a/b) is (1|a) + (1|a:b)."""
+    nested = accumulate(match[1].split("/"), "{}:{}".format)
+    return "(" + " + ".join(f"{GROUP}({', '.join(map(alias, columns_in(one)))})" for one in nested) + ")"
 
 
 def _aliased(text: str, names: Sequence[str]) -> str:
@@ -46,7 +53,7 @@ def _aliased(text: str, names: Sequence[str]) -> str:
 
     # A name before "(" is a function, before "=" a keyword, and "np." or "contr." a namespace.
     pattern = rf"{_QUOTED}|(?<![\w.])(?P<bare>{bare})(?![\w.(]|\s*=(?!=))"
-    return _GROUP.sub(rf"{GROUP}(\1)", re.sub(pattern, replacement, text, flags=re.IGNORECASE))
+    return _GROUP.sub(_groupings, re.sub(pattern, replacement, text, flags=re.IGNORECASE))
 
 
 def _check_expansion(text: str) -> None:
@@ -78,8 +85,8 @@ def _words(aliased: str, names: Sequence[str]) -> list[str]:
             raise expressions.no_such_column(named(phrase[0] if phrase else word, names), names)
         if kind == "operator" and "|" in word:
             raise InputError(
-                "In a formula, '|' is only for an intercept for each level of one column, as in (1|site). Write "
-                "(1|a) + (1|b) for two such columns, a * b for an interaction, or I((a > 0) | (b > 0)) for 'or'."
+                "In a formula, '|' is only for group intercepts: (1|site), (1|school/room) for nested groups, or "
+                "(1|a) + (1|b) for crossed ones. Write a * b for an interaction, or I((a > 0) | (b > 0)) for 'or'."
             )
         if kind == "operator" and not re.fullmatch(r"[-+*/:^ ]+|in", word):
             raise InputError(
@@ -183,5 +190,6 @@ class Typed:
         terms = _terms(text, self.names, typed=True)
         if not self.has_dot:
             return terms
-        held = {(match[1],) for term in terms if len(term) == 1 and (match := _HOLDS_ITS_COLUMN.match(term[0]))}
+        holders = (term[0] for term in terms if len(term) == 1 and _HOLDS_ITS_COLUMNS.match(term[0]))
+        held = {(alias(j),) for j in columns_in(" ".join(holders))}
         return tuple(term for term in terms if term not in held)

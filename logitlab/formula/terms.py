@@ -172,7 +172,9 @@ class Expansion:
 
     def _subject(self, name: str) -> str:
         """A spline or a group goes by what it is a function of."""
-        return label(argument_of(name, (*SPLINES, GROUP)), self.names)
+        if name.startswith(GROUP):
+            return ":".join(self.names[j] for j in columns_in(name))
+        return label(argument_of(name, SPLINES), self.names)
 
     def _kind(self, term: Term, products: list[Product]) -> Kind:
         function, parts = function_of(tree(term[0])), [product.part for product in products]
