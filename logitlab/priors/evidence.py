@@ -1,7 +1,5 @@
 """The scales at their best evidence, by Laplace's approximation, and the mode of theta under them.
 
-there.
-
 The likelihood is replaced by its quadratic about the latest mode, so that steps of the scales need not read the rows.
 It is expanded again whenever the mode has moved far enough to change its curvature.
 """
@@ -21,7 +19,7 @@ from logitlab.core.objective import Hessian, penalised
 from logitlab.core.problem import Problem
 from logitlab.priors import grouping
 from logitlab.priors.hierarchy import Z95, Hierarchy, log_density
-from logitlab.priors.posterior_mode import central_interval
+from logitlab.priors.posterior_mode import PosteriorMode, central_interval
 from logitlab.priors.units import roles_of
 from logitlab.solvers import newton, pilot
 
@@ -154,6 +152,7 @@ def leap(index: Array, laws: Array, eta: Array, squares: Array, shares: Array) -
 _MOST_ROUNDS, _MOST_STEPS = 40, 60
 _ROUGH = 0.05  # a Newton decrement from which the quadratic's own step finishes the job
 _SETTLED = 1e-4  # and one that leaves a hundredth of a standard error
+_FIRST_GROUP_SD = 0.8
 _GROUP_STEP = 0.5  # in log SD: how far a group's is trusted to move on one expansion
 _SECANT_RATES = 0.3, 8.0
 _ROUGH_ROUNDS = 6  # after which the data say so little of a group's SD that a rough mode hides it
@@ -346,15 +345,20 @@ def _is_large(problem: Problem) -> bool:
     return problem.rows >= _MANY_ROWS and plain and pilot.is_sampled(problem)
 
 
-def _learnt(problem: Problem, hierarchy: Hierarchy, tolerance: _Tolerance) -> tuple[Array, Array, Array | None]:
+def _learnt(
+    problem: Problem, hierarchy: Hierarchy, tolerance: _Tolerance, near: PosteriorMode | None = None
+) -> tuple[Array, Array, Array | None]:
     """Eta, theta near its mode there, and the likelihood's Hessian if that is a matrix."""
     eta, jointly = hierarchy.start, tolerance is _JOINT
     if has_span(problem, hierarchy):
         return *_climbed(_Spanned(problem, hierarchy), eta, jointly, tolerance.gain), None
     theta, working = pilot.warm_start(problem) if _is_large(problem) else (problem.base_rate(), None)
-    if grouping.has_groups(problem):
-        theta = _rough_mode(problem, hierarchy, eta, theta)
     groups = hierarchy.places.get("group_sd", slice(0))
+    if grouping.has_groups(problem) and near:
+        theta, eta[groups] = near.estimate, near.eta[near.hierarchy.places["group_sd"]]
+    elif grouping.has_groups(problem):
+        eta[groups] = np.log(_FIRST_GROUP_SD)
+        theta = _rough_mode(problem, hierarchy, eta, theta)
     room = np.full(eta.size, np.inf)
     room[groups] = _GROUP_STEP
     rates = last_step = last_move = np.zeros(eta.size)[groups]
@@ -390,18 +394,19 @@ def mode_given(
     return pilot.mode(problem, precision, centre, start, hessian)
 
 
-def mode(problem: Problem, hierarchy: Hierarchy, *, jointly: bool = False) -> Mode:
+def mode(problem: Problem, hierarchy: Hierarchy, *, jointly: bool = False, near: PosteriorMode | None = None) -> Mode:
     """Scales are learnt from the rows as given, since rebalancing makes a few events look like many.
 
-    `jointly` maximises over the slopes and their scales together, which gives the mode under a Student t prior.
+    `jointly` maximises over the slopes and their scales together, which gives the mode under a Student t prior. Group
+    intercepts and their SDs start from `near`, a mode of the same problem under another prior.
     """
     if not hierarchy.scales:
         return Mode(mode_given(problem, hierarchy, np.empty(0)), np.empty(0))
     source = problem if jointly else problem.as_given
-    eta, *near = _learnt(source, hierarchy, _JOINT if jointly else _STATISTICAL)
+    eta, *start = _learnt(source, hierarchy, _JOINT if jointly else _STATISTICAL, near if source is problem else None)
     if not jointly:
         eta = hierarchy.for_copies(problem, eta)
-    return Mode(mode_given(problem, hierarchy, eta, *(near if source is problem else ())), eta)
+    return Mode(mode_given(problem, hierarchy, eta, *(start if source is problem else ())), eta)
 
 
 def rough_mode(problem: Problem, hierarchy: Hierarchy) -> tuple[Array, Array]:
