@@ -14,6 +14,8 @@ from logitlab.solvers import newton, pilot
 from logitlab.solvers.newton import InnerStep, newton_step
 
 _COUPLING_WORK = 2e6  # rows x terms x the rows whose coupling with all others the Hessian includes
+_TENSOR_WORK = 3e9  # rows x terms^3, up to which it may include every pair
+_LEFT_OUT = 0.2  # the share of the information by which pairs that are left out may make the Hessian too large
 _IDLE = 0.01  # rows that have less leverage than this between them add nothing to the Hessian
 _SATURATED = 1e100  # a variance this large means that the rows' weights have all but underflowed
 _LOOSE_VARIANCE = 2.0  # of a row's log-odds; a tighter row cannot move far enough to matter
@@ -35,6 +37,17 @@ class Switches(NamedTuple):
     gains: Array  # predicted, the highest first
     moves: Array  # of theta, one for each
     root: Array  # of the covariance at that theta
+
+
+def _all_pairs(X: Array, root: Array, factors: Array) -> Array:
+    """The sum of f_i f_j (x_i' root' root x_j)^2 x_i x_j', by third moments, which take time linear in the rows."""
+    white = (root @ X.T).astype(np.float32)  # twice as fast, and enough for a solver's steps
+    scaled = (X * factors[:, None]).astype(np.float32)
+    total = np.zeros((len(root), len(root)))
+    for j in range(len(root)):
+        moments = ((white[j:] * white[j]) @ scaled).astype(np.float64)
+        total += 2 * moments.T @ moments - np.outer(moments[0], moments[0])
+    return total
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +83,7 @@ class Jeffreys:
         sum of h_ij^2 (a_i x_i - a_j x_j)(a_i x_i - a_j x_j)' over pairs.
 
         The first part is half of a one-row level's curvature. Only the solver uses the second, which on large data
-        is cut to the pairs that hold one of the loosest rows.
+        is cut to the pairs that hold one of the loosest rows, unless thousands are loose, as under a wide margin.
         """
         problem, z = self.problem, self.problem.log_odds(theta)
         curvature = likelihood.curvature(z)
@@ -82,7 +95,11 @@ class Jeffreys:
             return problem.design.gram(own)
         X, skew = self._dense[live], 1 - 2 * likelihood.risk(z[live])
         weights, variances, own = weights[live], variances[live], own[live]
-        rows = np.argsort(-weights * (variances * skew) ** 2)[:count]
+        looseness = weights * (variances * skew) ** 2
+        rows = np.argsort(-looseness)[:count]
+        left_out = (looseness.sum() - looseness[rows].sum()) / (2 * problem.size)
+        if left_out > _LEFT_OUT and len(live) * problem.size**3 < _TENSOR_WORK:
+            return (X.T * (own - weights * variances * skew**2 / 2)) @ X + _all_pairs(X, root, weights * skew) / 2
         pairs = (X[rows] @ root.T @ root @ X.T) ** 2 * weights * weights[rows, None]
         pairs[:, rows] /= 2  # these pairs occur in both orders
         degree = pairs.sum(axis=0)
