@@ -38,6 +38,7 @@ from logitlab.words.findings import Finding
 METHODS = ("auto", "profile", "wald", "sandwich")
 WALD_WORK = 2e7  # rows x terms^2 above which `auto` uses Wald limits, if they agree with the profile
 _PROFILE_WORK = 1.5e8  # cells read in one Hessian for each limit that the default's unshrunk fit profiles
+_SEPARATED_COST = 10  # of a limit under complete separation, in ordinary ones
 _MAX_SANDWICH_TERMS = 1000
 _LEAST_CLUSTERS = 3
 _MANY_LEVELS = 300  # a category with more gets normal limits under a prior, which cost no pass for each level
@@ -106,7 +107,7 @@ class ProfileWhereSkewed(Wald):
 @dataclass(frozen=True, eq=False)
 class Request:
     interval: str = "auto"
-    clusters: Array | None = None
+    units: Array | None = None  # of rows with binomial totals, which sandwich errors take as clusters
     p_values: bool = True  # a profile's cost a third of its time
     track: Tracker = iter
     thrifty: bool = False  # whether the limits must cost little beside a fit
@@ -117,7 +118,7 @@ def _check(fit: Fit, interval: str) -> None:
     reason = None
     if own.reason is not None:
         reason = own.reason.text
-    elif own.draws is not None:
+    elif own.draws is not None and interval != "sandwich":
         reason = "Its intervals are quantiles of its draws."
     elif interval == "profile" and not isinstance(own, Profile):
         reason = "Profile limits need mle or the Firth family, on one table."
@@ -137,6 +138,8 @@ def _model_based(fit: Fit, request: Request) -> Uncertainty:
     if request.interval == "profile" or own.separated:
         return own
     affordable = int(_PROFILE_WORK / _hessian_work(problem))
+    if request.thrifty and fit.diagnosis.kind == "complete":
+        affordable //= _SEPARATED_COST
     if request.thrifty and affordable < problem.size:
         return ProfileWhereSkewed(own, fit, affordable)
     if problem.rows * problem.size**2 <= WALD_WORK:
@@ -153,13 +156,34 @@ def _hessian_work(problem: Problem) -> float:
 
 
 def _why_no_sandwich(fit: Fit, clusters: Array | None) -> Finding | None:
-    if fit.draws is not None:
-        return of_intervals.no_intervals_of_weighted_draws()
     if fit.problem.size > _MAX_SANDWICH_TERMS:
         return of_intervals.too_wide_for_sandwich(_MAX_SANDWICH_TERMS)
     if clusters is not None and (count := len(np.unique(clusters))) < _LEAST_CLUSTERS:
         return of_intervals.too_few_clusters(count, _LEAST_CLUSTERS)
     return None
+
+
+def groupings(problem: Problem) -> list[Array]:
+    """For each (1|g), each row's level, from 0."""
+    design, found = problem.design, []
+    for block in problem.layout.blocks if problem.layout else ():
+        if block.kind == "group":
+            codes = np.zeros(design.terms)
+            codes[block.terms] = np.arange(block.stop - block.start)
+            found.append(design.times(design.from_user(codes)).round().astype(np.intp))
+    return found
+
+
+def _has_unmodelled_clusters(problem: Problem) -> bool:
+    """Whether clusters were declared, and no (1|g) has the same ones."""
+    clusters = problem.observations.groups
+    if clusters is None:
+        return False
+
+    def count(*columns: Array) -> int:
+        return len(np.unique(np.ravel_multi_index(columns, [column.max() + 1 for column in columns])))
+
+    return not any(count(levels) == count(clusters) == count(levels, clusters) for levels in groupings(problem))
 
 
 def _chosen(fit: Fit, request: Request) -> Uncertainty:
@@ -173,15 +197,17 @@ def _chosen(fit: Fit, request: Request) -> Uncertainty:
         members = tuple(_for_pooling(one, request) for one in own.members)
         reason = members[0].uncertainty.reason
         return replace(own, members=members) if reason is None else Absent(reason, own.draws)
-    if request.interval != "sandwich" and not rows.has_sampling_weights:
+    is_clustered = request.interval == "auto" and _has_unmodelled_clusters(fit.whole)
+    if not (request.interval == "sandwich" or rows.has_sampling_weights or is_clustered):
         return _model_based(fit, request)
-    if reason := _why_no_sandwich(fit, request.clusters):
+    clusters = request.units if rows.groups is None else rows.groups
+    if reason := _why_no_sandwich(fit, clusters):
         return Absent(reason, own.draws)
-    method = "design-based"
-    if request.interval == "sandwich":
-        method = "sandwich" if rows.groups is None else "clustered sandwich"
+    method = "sandwich" if rows.groups is None else "clustered sandwich"
+    if rows.has_sampling_weights and request.interval != "sandwich":
+        method = "design-based"
     model_based = own if own.is_mle else _model_based(fit, request)
-    return Sandwich(replace(fit, uncertainty=model_based), request.clusters, method)
+    return Sandwich(replace(fit, uncertainty=model_based), clusters, method)
 
 
 def _for_pooling(fit: Fit, request: Request) -> Fit:
@@ -196,6 +222,16 @@ def with_intervals(fit: Fit, request: Request) -> Fit:
     if not fit.parts:
         return replace(fit, uncertainty=_chosen(fit, request))
     return replace(fit, parts=tuple(with_intervals(part, request) for part in fit.parts))
+
+
+def robust(fit: Fit) -> Fit:
+    """For one table, with sandwich errors unless its groups' intercepts or its size rule those out."""
+    if not isinstance(fit.uncertainty, Sandwich):
+        fit = _for_pooling(fit, Request())
+    own = fit.uncertainty
+    if own.reason or isinstance(own, Sandwich) or groupings(fit.whole) or _why_no_sandwich(fit, None):
+        return fit
+    return replace(fit, uncertainty=Sandwich(fit, None, "sandwich"))
 
 
 def why_none(fit: Fit) -> Finding | None:
@@ -351,6 +387,14 @@ def _orthogonal_to(directions: Array) -> Array:
         return np.eye(directions.shape[1])[~directions.any(axis=0)]
     _, values, axes = np.linalg.svd(directions)
     return axes[(values > _RANK).sum() :]
+
+
+def test_of_terms(fit: Fit, name: str, terms: Array) -> TermTest | None:
+    """Whether these are all zero. Under a prior that shrinks, the test errs on the safe side."""
+    if fit.uncertainty.reason or (fit.status == "no_finite_mle" and not fit.uncertainty.tested):
+        return None
+    models = _Submodels(fit)
+    return models.test(name, np.delete(models.directions, terms, axis=0), models.directions)
 
 
 def term_tests(fit: Fit, lines: Mapping[str, Array]) -> TermTests:

@@ -52,7 +52,11 @@ class Pool(Uncertainty):
 
     @property
     def method(self) -> str:  # type: ignore[override]
-        return "pooled by Rubin's rules" if self.draws is None else Draws.method
+        return Draws.method if self.by_quantiles else "pooled by Rubin's rules"
+
+    @property
+    def by_quantiles(self) -> bool:  # type: ignore[override]
+        return self.members[0].uncertainty.by_quantiles
 
     @property
     def tested(self) -> bool:  # type: ignore[override]
@@ -89,7 +93,7 @@ class Pool(Uncertainty):
 
     def limits(self, contrasts: Array) -> Limits:
         each, complete_df = self._each(contrasts)
-        if self.draws is not None:
+        if self.draws is not None and self.by_quantiles:
             return Draws(self.draws).limits(contrasts)._replace(fmi=rubin(each.estimate, each.se**2, np.inf).fmi)
         variances = ((each.upper - each.lower) / 2 / quantile(each.df)) ** 2
         found = rubin((each.lower + each.upper) / 2, variances, complete_df, self.tested)

@@ -3,7 +3,7 @@
 Rows are whitened by the fit's own covariance, so that the hat matrix is U U' and the bread is the identity.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -25,7 +25,7 @@ from logitlab.inference.uncertainty import (
     two_sided_p,
 )
 
-_BATCH_CELLS = 2**20
+_BATCH_CELLS, _KEPT_CELLS = 2**20, 2**24
 _EIGEN_WORK = 1e9  # the sum of cubed cluster sizes; past it, CR2 is taken on Pearson residuals, which is cheaper
 _PAIRED_WORK, _PAIRED_UNITS = 2e9, 1000  # past either, the degrees of freedom treat clusters' residuals as independent
 _MANY_UNITS = 50  # rows with binomial totals from which HC0 needs no correction
@@ -35,6 +35,7 @@ _LEAST_SEEN = 0.8  # of a contrast's variance, that residuals must be able to sh
 class _Batch(NamedTuple):
     """Clusters of one size, on the first axis, and their rows on the second."""
 
+    rows: Array
     white: Array  # U
     adjusted: Array  # U, after the correction for the fit's pull on the residuals
     residuals: Array  # Pearson's
@@ -58,13 +59,8 @@ class Sandwich(Uncertainty):
     method: str
     joint_tests = "robust Wald tests"
 
-    @property
-    def theta(self) -> Array:  # type: ignore[override]
-        return self._model.theta
-
-    @property
-    def tested(self) -> bool:  # type: ignore[override]
-        return self._model.tested
+    def __post_init__(self) -> None:
+        vars(self).update({name: getattr(self._model, name) for name in ("theta", "tested", "draws")})
 
     @property
     def _model(self) -> Uncertainty:
@@ -122,7 +118,14 @@ class Sandwich(Uncertainty):
         scale = (variance / variance.max(axis=1, keepdims=True))[..., None]
         return scale * (_inverse_roots(scale * (np.eye(size) - white @ across) * scale.swapaxes(1, 2)) @ white)
 
-    def _batches(self) -> Iterator[_Batch]:
+    @cached_property
+    def _kept(self) -> list[_Batch]:
+        return list(self._each_batch())
+
+    def _batches(self) -> Iterable[_Batch]:
+        return self._kept if self.fit.problem.rows * self.fit.problem.size < _KEPT_CELLS else self._each_batch()
+
+    def _each_batch(self) -> Iterator[_Batch]:
         problem = self.fit.problem
         for members in self._members:
             step = max(1, _BATCH_CELLS // (members.shape[1] * max(problem.size, members.shape[1])))
@@ -136,7 +139,9 @@ class Sandwich(Uncertainty):
                     residuals = residuals / np.sqrt(problem.observations.counts[rows, None])
                 white = white.reshape(count, -1, white.shape[2])
                 adjusted = self._adjusted(white, variance.reshape(count, -1))
-                yield _Batch(white, adjusted, *(part.reshape(count, -1) for part in (residuals, variance, spread)))
+                yield _Batch(
+                    rows, white, adjusted, *(part.reshape(count, -1) for part in (residuals, variance, spread))
+                )
 
     @cached_property
     def _sums(self) -> Array:
@@ -160,6 +165,14 @@ class Sandwich(Uncertainty):
     def root(self) -> Array:
         values, vectors = np.linalg.eigh(self._sums[0])
         return (vectors * np.sqrt(np.maximum(values, 0))).T @ self._model.root
+
+    def row_influences(self, contrasts: Array) -> Array:
+        """Each row's share of each contrast's error, as (rows, contrasts). For two classes."""
+        targets = self._model.root @ contrasts.T
+        found = np.zeros((self.fit.problem.rows, len(contrasts)))
+        for batch in self._batches():
+            found[batch.rows] = (batch.adjusted @ targets * batch.residuals[..., None]).reshape(len(batch.rows), -1)
+        return found
 
     def degrees_of_freedom(self, contrasts: Array) -> Array:
         """NaN for a contrast that rests on one cluster, whose residuals cannot show how it varies."""

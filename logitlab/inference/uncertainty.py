@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from logitlab.arrays import linear
 from logitlab.arrays.arrow import HessianFactor, factorise
 from logitlab.arrays.compiled import Array
 from logitlab.core.problem import Problem
@@ -23,6 +24,7 @@ LEAST_SKEW = 0.1  # in log-odds: if a standard error moves no row this far, skew
 _FAR_ROW = 4.0  # in SDs of a number
 _QUADRATURE_WORK = 3e7  # cells in one pass for each contrast; past it, only the most skewed are integrated
 _LEAST_INTEGRATED = 20
+_MOST_SQUARED = 1000  # terms, up to which draws are reduced to a square root of their covariance
 _LEAST_REACH = 0.25  # standard errors that a posterior's interval always extends past its mode
 
 
@@ -112,6 +114,7 @@ class Uncertainty:
     draws: Array | None = None  # of theta, as (chain, draw, size)
     tested = False  # whether p-values hold, as they do not under a prior that shrinks
     is_mle = False  # whether theta solves the plain score equations
+    by_quantiles = False  # whether limits are those of the draws
     joint_tests = "Wald tests"
 
     @property
@@ -155,6 +158,17 @@ class Absent(Uncertainty):
 class Draws(Uncertainty):
     draws: Array
     method = "equal-tailed"
+    by_quantiles = True
+
+    @cached_property
+    def theta(self) -> Array:  # type: ignore[override]
+        return self.draws.mean(axis=(0, 1))
+
+    @cached_property
+    def root(self) -> Array:
+        gaps = np.concatenate(self.draws) - self.theta
+        root = gaps / math.sqrt(len(gaps) - 1)
+        return linear.as_lower(root) if self.theta.size < min(len(root), _MOST_SQUARED) else root
 
     def limits(self, contrasts: Array) -> Limits:
         return drawn_limits(np.concatenate(self.draws) @ contrasts.T)

@@ -1,31 +1,46 @@
-"""What each column does to the risk: its mean effect over the rows, and its curve with the others held."""
+"""Mean effects over the rows: each column's marginal effect, and what one exposure does to the risk."""
 
-import math
-from collections.abc import Iterator, Mapping
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 
 from logitlab.arrays import likelihood
+from logitlab.arrays.columns import Table, select
 from logitlab.arrays.compiled import Array
-from logitlab.core.problem import rows_of
-from logitlab.data.dataset import Column, Dataset
-from logitlab.model.contrasts import MOST_DRAWS, Counterfactual, held_text, risk_change
+from logitlab.arrays.design import Design
+from logitlab.core.problem import Problem, rows_of
+from logitlab.data.dataset import Dataset
+from logitlab.data.encoding import Encoding
+from logitlab.errors import InputError, listing, suggestion
+from logitlab.inference import intervals
+from logitlab.inference.fit import Fit
+from logitlab.inference.intervals import TermTest
+from logitlab.inference.pooling import rubin
+from logitlab.inference.sandwich import Sandwich
+from logitlab.inference.uncertainty import symmetric_limits
+from logitlab.model.contrasts import MOST_DRAWS, Counterfactual, EffectCurve, effect_curves, risk_change  # noqa: F401  # TRANSITION
 from logitlab.model.estimates import Estimates
 from logitlab.model.scorer import Scorer
+from logitlab.model.structure import Structure
 from logitlab.model.typical import (
     QUARTILES,
     against_reference,
-    condition,
-    level_shares,
     levels_in,
-    quantiles,
-    sample,
+    percentiles,
     some_rows,
+    usual_ends,
 )
+from logitlab.priors import evidence
+from logitlab.priors.prior import Prior
+from logitlab.priors.units import roles_of
 from logitlab.store.records import Real, Record, Shared
-from logitlab.words.numbers import power_of_ten, rounded
+from logitlab.strategies.mle import maximum_likelihood
+from logitlab.tables.sheet import Finder
+from logitlab.words import of_intervals
+from logitlab.words.findings import Finding
+from logitlab.words.numbers import value_text
 
 MOST_EFFECTS, MOST_LEVELS = 500, 200  # more are no longer read one by one
 _WORK = 4e7  # rows x effects x (terms + draws); past it, the mean is over a random sample of the rows
@@ -34,7 +49,7 @@ _STEP = 1e-5  # of a column's interquartile range, for its derivative
 _LEAST_STEP = 1e-12  # of a value, so that rounding does not swallow the step
 _SMOOTH_STEP = 0.2  # a smooth is straight between knots, so its slope at a point is mostly noise
 
-Value = Array | int
+Value = Array | float
 
 
 class MarginalEffect(Record, kw_only=True):
@@ -46,10 +61,16 @@ class MarginalEffect(Record, kw_only=True):
     rows: Shared[int]  # those averaged over
 
 
+def _design_with(encoding: Encoding, values: Array, column: int, value: Value) -> Table:
+    values = values.copy(order="F")
+    values[:, column] = value
+    return encoding.table(values)
+
+
 def _moves(scorer: Scorer, data: Dataset, j: int, x: Array) -> tuple[Value, Mapping[str, Value], Array | float]:
     """The value to move from, those to move to by label, and what to divide the change in risk by."""
     name, blocks = scorer.inputs[j], scorer.structure.own_blocks(j)
-    if levels := levels_in(data.columns[j], data.values[:, j]):
+    if levels := levels_in(data.columns[j], x):
         return *against_reference(scorer.structure, j, levels), 1.0
     if j in scorer.encoding.stepped:
         return x, {}, 1.0
@@ -61,10 +82,10 @@ def _moves(scorer: Scorer, data: Dataset, j: int, x: Array) -> tuple[Value, Mapp
     return low, {f"{name}: per unit": high}, high - low
 
 
-def _effects_of(estimates: Estimates, data: Dataset, rows: Array, j: int) -> Iterator[MarginalEffect]:
+def _effects_of(estimates: Estimates, data: Dataset, j: int) -> Iterator[MarginalEffect]:
     """Over the rows in which this column is known."""
     scorer = estimates.scorer
-    rows = rows[~np.isnan(data.values[rows, j])]
+    rows = np.flatnonzero(~np.isnan(data.values[:, j]))
     if not len(rows) or scorer.low[j] == scorer.high[j]:
         return
     known = np.asfortranarray(data.values[rows])
@@ -73,11 +94,10 @@ def _effects_of(estimates: Estimates, data: Dataset, rows: Array, j: int) -> Ite
     weights = data.w[rows] / data.w[rows].sum() / span
 
     def set_to(value: Value) -> Counterfactual:
-        values = known.copy(order="F")
-        values[:, j] = value
-        return Counterfactual(scorer.predictor, scorer.encoding.table(values), rows_of(data.offset, rows), weights)
+        X = _design_with(scorer.encoding, known, j, value)
+        return Counterfactual(scorer.predictor, X, rows_of(data.offset, rows), weights)
 
-    count = int(np.count_nonzero(np.bincount(data.units[rows])))
+    count = int(np.count_nonzero(np.bincount(data.source_rows[rows])))
     with np.errstate(invalid="ignore"):  # a term may be undefined at values that no row has together
         start = set_to(first)
         changes = [
@@ -88,140 +108,296 @@ def _effects_of(estimates: Estimates, data: Dataset, rows: Array, j: int) -> Ite
             yield MarginalEffect(effect=label, rows=count, **change._asdict())
 
 
-def marginal_effects(data: Dataset, estimates: Estimates) -> list[MarginalEffect]:
-    """For two classes. Each row keeps its own group."""
-    scorer = estimates.scorer
+def marginal_effects(tables: Sequence[Dataset], estimates: Estimates) -> list[MarginalEffect]:
+    """For two classes. Each row keeps its own group and, after multiple imputation, each of its completions."""
+    scorer, data = estimates.scorer, tables[0]
     widths = {j: max(len(data.columns[j].levels or ()) - 1, 1) for j in scorer.structure.predictors}
     widths = {j: width for j, width in widths.items() if width <= MOST_LEVELS}
     if not 0 < sum(widths.values()) <= MOST_EFFECTS:
         return []
     cost = min(len(scorer.encoding.terms), MOST_EFFECTS) + (0 if scorer.predictor.draws is None else MOST_DRAWS)
-    rows = some_rows(data, max(_LEAST_ROWS, int(_WORK / sum(widths.values()) / cost)))
-    return [effect for j in widths for effect in _effects_of(estimates, data, rows, j)]
+    most = max(_LEAST_ROWS, int(_WORK / sum(widths.values()) / cost))
+    rows = some_rows(data, most)
+    # With too little time for every completion, the rows take turns among the tables.
+    turns = min(len(tables), max(most // len(rows), 1))
+    which = np.ravel((np.arange(len(rows)) + np.arange(turns)[:, None]) % len(tables))
+    stacked = data.take(rows := np.tile(rows, turns))
+    for at, table in enumerate(tables[1:], 1):
+        stacked.values[which == at] = table.values[rows[which == at]]
+    return [effect for j in widths for effect in _effects_of(estimates, stacked, j)]
 
 
-MOST_CURVES = 100
-_MOST_LEVELS, _MOST_LINES, _MOST_PARTNERS = 30, 6, 3
-_POINTS, _BARS = 60, 16  # at most, and at least 0.4 of that
-_TAIL = 0.005  # the share left out at each end, so that one far value does not flatten the rest
+Named = str | Mapping[str, Sequence[Any]]  # a column, or a column with the two values to compare
+
+_MEASURES = ("risk", "risk_difference", "risk_ratio", "odds_ratio", "conditional_odds_ratio")
+_MOST_ARMS = 30  # levels of an exposure or a modifier
+_MOST_DISTINCT = 6  # a modifier with more values is cut at its quartiles
+_ARMS_WORDED = 3
+_OVERLAP_ROWS = 20_000
+_RARE_ODDS = 40  # a row whose odds of a level are this many times off the table's has next to no counterpart
+_POOR_OVERLAP = 0.2  # the share of such rows that calls for a caution
 
 
-class CurveLine(Record, kw_only=True):
-    label: Shared[str]
-    class_: Shared[str | None] = msgspec.field(name="class")
-    risk: Shared[Array]
-    lower: Shared[Array | None]
-    upper: Shared[Array | None]
+class ExposureEffect(Record):
+    subgroup: Shared[str]
+    level: Shared[str]
+    measure: Shared[str]
+    estimate: Shared[Real]
+    lower: Shared[Real]
+    upper: Shared[Real]
+    p_value: Shared[Real]
+    crude: Shared[Real]
 
 
-class Histogram(Record):
-    edges: Shared[list[float] | None]  # None for levels
-    shares: Shared[Array]
+class Exposure(NamedTuple):
+    column: int
+    name: str
+    labels: tuple[str, ...]  # the reference first
+    values: tuple[float, ...]
+    has_levels: bool
+
+    def designs(self, encoding: Encoding, data: Dataset) -> Iterator[Table]:
+        return (_design_with(encoding, data.values, self.column, value) for value in self.values)
+
+    def contrasts(self, encoding: Encoding, data: Dataset) -> Array:
+        """For each level but the reference, the weights on the terms that give its mean log odds ratio."""
+        means = np.array([Design.unscaled(X).transposed(data.w / data.w.sum()) for X in self.designs(encoding, data)])
+        moved = np.isin(np.arange(means.shape[1]), Structure(encoding).terms_of(self.column))
+        return np.where(moved, means[1:] - means[0], 0.0)
 
 
-class EffectCurve(Record, kw_only=True):
-    column: Shared[str]
-    kind: Shared[Literal["number", "levels"]]
-    x: Shared[list[float | str]]
-    lines: Shared[list[CurveLine]]
-    held: Shared[str]
-    spread: Shared[Histogram]
+def _column_named(setting: str, name: str, structure: Structure, data: Dataset) -> int:
+    columns = [structure.columns[j].name for j in structure.predictors]
+    found = Finder(columns)(name)
+    if len(found) != 1:
+        raise InputError(f"The {setting} '{name}' is not a predictor in the formula. {suggestion(name, columns)}")
+    j = structure.predictors[found[0]]
+    if not np.nanmin(data.values[:, j]) < np.nanmax(data.values[:, j]):
+        raise InputError(f"The {setting} '{name}' has the same value in every row.")
+    if len(structure.columns[j].levels or ()) > _MOST_ARMS:
+        raise InputError(f"The {setting} '{name}' has over {_MOST_ARMS} levels. Merge some of them.")
+    return j
 
 
-class _Grid(NamedTuple):
-    points: Array
-    names: list[str] | None
-    spread: Histogram
+def exposure_of(named: Named, encoding: Encoding, data: Dataset) -> Exposure:
+    if len(data.classes) > 2:
+        raise InputError("An exposure needs an outcome with two classes.")
+    name, pair = (named, None) if isinstance(named, str) else next(iter(named.items()))
+    structure = Structure(encoding)
+    j = _column_named("exposure", name, structure, data)
+    name, x = structure.columns[j].name, data.values[:, j]
+    if pair is not None and (len(pair) != 2 or pair[0] == pair[1]):
+        raise InputError(f"The exposure {name} needs two different values to compare, as in {{age:[40,60]}}.")
+    if levels := levels_in(structure.columns[j], x):
+        reference, others = against_reference(structure, j, levels)
+        labels = [levels[code] for code in (reference, *others.values())]
+        if pair is not None:
+            labels = [value_text(value) if isinstance(value, float) else str(value) for value in pair]
+        if not set(labels) <= set(levels):
+            raise InputError(f"The levels of {name} are {listing(levels, 14)}, and not {listing(labels)}.")
+        return Exposure(j, name, tuple(labels), tuple(map(levels.index, labels)), True)
+    pair = pair or (usual_ends(percentiles(data)[:, j]) or (np.nanmin(x), np.nanmax(x)))[:2]
+    if not all(isinstance(value, int | float) and np.isfinite(value) for value in pair):
+        raise InputError(f"The exposure {name} is a number, so it needs two numbers to compare.")
+    return Exposure(j, name, tuple(map(value_text, pair)), tuple(pair), False)
 
 
-def _round_step(span: float, most_steps: int) -> float:
-    unit = power_of_ten(span / most_steps)
-    return next(unit * factor for factor in (1, 2, 5, 10) if span / (unit * factor) <= most_steps)
+def _measures(risks: Array) -> tuple[Array, Array]:
+    """The first four for each level, on the scales where they are near normal; and their derivatives in the risks."""
+    versus = np.eye(len(risks)) - np.eye(len(risks))[0]
+    log_odds, per_risk = likelihood.logit(risks), 1 / (risks * (1 - risks))
+    values = log_odds, *(scale - scale[0] for scale in (risks, np.log(risks), log_odds))
+    return np.array(values), np.concatenate([np.diag(per_risk), versus, versus / risks, versus * per_risk])
 
 
-def _multiples(step: float, first: int, last: int) -> list[float]:
-    return [rounded(count * step, step) for count in range(first, last + 1)]
+def _errors(fit: Fit, table: Dataset, gradients: Array, row_shares: Array) -> tuple[Array, Array]:
+    """Variances and their degrees of freedom, from influence functions. An average errs through the coefficients, by
+    its gradient, and through the rows that it is taken over, by the sum of their shares."""
+    own, units, contrasts = fit.uncertainty, table.observations.groups, fit.theta_contrasts(gradients)
+    df = np.full(len(contrasts), np.inf)
+    if own.reason is not None:
+        return np.full(len(contrasts), np.nan), df
+    if not fit.rebalanced and (groupings := intervals.groupings(fit.whole)):
+        units = min(groupings, key=np.max)
+        df[:] = max(units.max() - 1, 1)
+    if units is None and table.observations.counts is not None:
+        row_shares = row_shares / np.sqrt(table.observations.counts)[:, None]
+
+    def by_unit(values: Array) -> Array:
+        return values if units is None else np.transpose([np.bincount(units, column) for column in values.T])
+
+    sums = by_unit(row_shares)
+    variance = (own.whiten(contrasts) ** 2).sum(axis=1) + (sums**2).sum(axis=0)
+    if isinstance(own, Sandwich):
+        df = own.degrees_of_freedom(contrasts)
+        if not fit.rebalanced:
+            variance += 2 * (sums * by_unit(own.row_influences(contrasts))).sum(axis=0)
+    return variance, df
 
 
-def _commonest(shares: Array, most: int) -> Array:
-    return np.sort(np.argsort(-shares, kind="stable")[: min(most, np.count_nonzero(shares))])
+def _number_needed(difference: ExposureEffect) -> ExposureEffect:
+    estimate, crude, *limits = 1 / np.abs([difference.estimate, difference.crude, difference.lower, difference.upper])
+    figures = map(float, (estimate, min(limits), max(limits), difference.p_value, crude))
+    return ExposureEffect(difference.subgroup, difference.level, "number_needed_to_treat", *figures)
 
 
-def _axis(column: Column, x: Array, weights: Array) -> _Grid | None:
-    """None for a column that does not vary."""
-    known = ~np.isnan(x)
-    if not known.any() or not np.ptp(x[known]):
-        return None
-    if levels := levels_in(column, x):
-        shares = level_shares(x, weights, len(levels))
-        codes = _commonest(shares, _MOST_LEVELS)
-        return _Grid(codes, [levels[code] for code in codes], Histogram(None, shares[codes]))
-    low, high = quantiles(x, weights, [_TAIL, 1 - _TAIL])
-    if low == high:
-        low, high = x[known].min(), x[known].max()
-    least_step = 0.0 if (x[known] % 1).any() else 1.0
-    step, bar = (max(_round_step(high - low, most), least_step) for most in (_POINTS, _BARS))
-    points = np.clip(_multiples(step, math.ceil(low / step), math.floor(high / step)), low, high)
-    edges = _multiples(bar, math.floor(low / bar), math.floor(high / bar) + 1)
-    shares = np.histogram(x[known], edges, weights=weights[known])[0] / weights.sum()
-    return _Grid(points, None, Histogram(edges, shares))
+class Standardised:
+    """Every row is given each level of the exposure in turn, and the predicted risks are averaged. The errors allow
+    for the sampling of the covariates, and in a trial hold when the model is wrong (Ye, Bannick, Yi and Shao 2023).
+
+    After multiple imputation, `tables` are the completed ones, and Rubin's rules pool their answers.
+    """
+
+    def __init__(self, encoding: Encoding, tables: Sequence[Dataset], exposure: Named, modifier: str | None) -> None:
+        self._encoding, self._structure = encoding, Structure(encoding)
+        self._tables = [table if table.w.all() else table.take(np.flatnonzero(table.w)) for table in tables]
+        self._data = self._tables[0]
+        self.exposure = exposure_of(exposure, encoding, self._data)
+        self._modifier = None if modifier is None else _column_named("modifier", modifier, self._structure, self._data)
+        if self._modifier == self.exposure.column:
+            raise InputError("The modifier must be another column than the exposure.")
+
+    def _subgroups(self) -> list[tuple[str, list[Array]]]:
+        """Each one's name, and its rows in each table."""
+        found = [("all", [np.arange(len(table.y)) for table in self._tables])]
+        if self._modifier is None:
+            return found
+        each = [table.values[:, self._modifier] for table in self._tables]
+        cuts, levels = np.unique(each[0][~np.isnan(each[0])]), self._structure.columns[self._modifier].levels
+        if levels or len(cuts) <= _MOST_DISTINCT:
+            names = [levels[int(value)] if levels else value_text(value) for value in cuts]
+        else:
+            cuts = np.setdiff1d(percentiles(self._data)[QUARTILES, self._modifier], cuts[-1])
+            names = [*(f"up to {value_text(cut)}" for cut in cuts[:1]), *_ranges_over(cuts)] if len(cuts) else []
+        for name, (low, high) in zip(names, pairwise([-np.inf, *cuts, np.inf])):
+            found.append((name, [np.flatnonzero((low < x) & (x <= high)) for x in each]))
+        return found
+
+    def _in_one_table(self, fit: Fit, table: Dataset, rows: Array, shift: float) -> tuple[Array, ...]:
+        """The `_measures`, their variances, and the degrees of freedom of those."""
+        part = table.take(rows)
+        weights = _population_weights(fit, part)
+        offset = shift + (np.zeros(len(rows)) if part.offset is None else part.offset)
+        arms = [Counterfactual(fit.predictor, X, offset, weights) for X in self.exposure.designs(self._encoding, part)]
+        risks = np.transpose([likelihood.risk(arm.z).mean(axis=0) for arm in arms])
+        if not np.isfinite(risks).all():
+            raise InputError(f"A term of the model is not finite at one of these values of {self.exposure.name}.")
+        values, derivatives = _measures(weights @ risks)
+        row_shares = np.zeros((len(table.y), values.size))
+        row_shares[rows] = (risks - weights @ risks) * weights[:, None] @ derivatives.T
+        return values.ravel(), *_errors(fit, table, derivatives @ [arm.gradient for arm in arms], row_shares)
+
+    def _crude_risks(self, fit: Fit, part: Dataset) -> Array:
+        """The rate at each level or, for a number, the risks from its own terms alone."""
+        weights, exposure = _population_weights(fit, part), self.exposure
+        if exposure.has_levels:
+            members = part.values[:, exposure.column] == np.array(exposure.values)[:, None]
+            return members @ (weights * part.y) / (members @ weights)
+        blocks = self._structure.own_blocks(exposure.column)
+        own = np.array([term for block in blocks for term in range(block.start, block.stop)], int)
+        own = own[roles_of(fit.whole).slope[own]] - 1
+        if not 0 < part.y.mean() < 1:
+            return np.full(2, np.nan)
+        alone = maximum_likelihood(Problem.of(select(self._encoding.table(part.values), own), part.y, weights))
+        designs = exposure.designs(self._encoding, part.take(np.arange(1)))
+        return likelihood.risk(np.ravel([alone.log_odds(select(X, own), None) for X in designs]))
+
+    def _in_subgroup(self, fit: Fit, members: list[tuple[Fit, float]], subgroup: list[Array]) -> Array:
+        """As (levels, measures, 5): the estimate, its limits, the crude figure and the p-value."""
+        tables = list(zip(self._tables, subgroup))
+        each = [self._in_one_table(one, *table, shift) for (one, shift), table in zip(members, tables)]
+        values, variances, df = np.stack(each, axis=1)
+        if len(each) == 1:
+            found = symmetric_limits(values[0], np.sqrt(variances[0]), df[0], tested=True)
+        else:
+            found = rubin(values, variances, np.minimum(df, self._data.w.sum()).mean(axis=0))
+        contrasts = np.mean([self.exposure.contrasts(self._encoding, table.take(rows)) for table, rows in tables], 0)
+        conditional = fit.limits(np.vstack([0 * contrasts[0], contrasts]))
+        estimate, _, lower, upper, p_value, *_ = np.hstack([found, conditional]).reshape(-1, 5, 1 + len(contrasts))
+        crude = _measures(np.mean([self._crude_risks(fit, table.take(rows)) for table, rows in tables], axis=0))[0]
+        figures = np.transpose([estimate, lower, upper, np.vstack([crude, crude[-1]]), p_value])
+        # Where the data set no odds ratio, an average rests on an arbitrary coefficient; where it is infinite, so do
+        # its errors. The reference is as well placed as the best of the others.
+        ratios = np.append(np.fmin.reduce(np.abs(conditional.estimate)), conditional.estimate[1:])
+        figures[np.isnan(ratios), :, 0] = np.nan
+        figures[np.ix_(~np.isfinite(ratios), range(4), [1, 2, 4])] = np.nan
+        figures[np.isinf(ratios), 3, 0] = conditional.estimate[np.isinf(ratios)]
+        figures[:, 0] = likelihood.risk(figures[:, 0]) * [1, 1, 1, 1, np.nan]
+        figures[:, 2:, :4] = np.exp(figures[:, 2:, :4])
+        return figures
+
+    def effects(self, fit: Fit) -> list[ExposureEffect]:
+        """`fit` has the report's intervals. Each table's mean risk is first brought to its rate, as in FLIC."""
+        members, found = [], []
+        for one, table in zip(fit.completed or [fit], self._tables):
+            z = one.log_odds(self._encoding.table(table.values), table.offset)[0]
+            shift = Problem.of(np.empty((len(z), 0)), table.y, _population_weights(one, table)).intercept_shift(z)
+            members.append((intervals.robust(one), shift))
+        for subgroup, rows in self._subgroups():
+            with np.errstate(all="ignore"):  # a level may have no rows in a subgroup, or no events
+                figures = self._in_subgroup(fit, members, rows).tolist()
+                for label, by_measure in zip(self.exposure.labels, figures):
+                    own = [
+                        ExposureEffect(subgroup, label, measure, estimate, lower, upper, p_value, crude)
+                        for measure, (estimate, lower, upper, crude, p_value) in zip(_MEASURES, by_measure)
+                    ]
+                    if own[1].lower * own[1].upper > 0:
+                        own.append(_number_needed(own[1]))
+                    found += own[:1] if label == self.exposure.labels[0] else own
+        return found
+
+    def interaction_test(self, fit: Fit) -> TermTest | None:
+        if self._modifier is None:
+            return None
+        terms = np.intersect1d(*map(self._structure.terms_of, (self.exposure.column, self._modifier)))
+        return intervals.test_of_terms(
+            fit, f"{self.exposure.name}:{self._structure.columns[self._modifier].name}", terms
+        )
+
+    def _share_without_counterpart(self) -> float:
+        """Of the rows at the reference or at one other level, by a propensity model under the learnt prior."""
+        exposure, structure = self.exposure, self._structure
+        data = self._data.take(some_rows(self._data, _OVERLAP_ROWS))
+        x = data.values[:, exposure.column]
+        if not np.nanmin(x) <= min(exposure.values) <= max(exposure.values) <= np.nanmax(x) and not exposure.has_levels:
+            return 1.0
+        others = np.setdiff1d(np.arange(1, structure.fixed_terms), structure.terms_of(exposure.column))
+        X, shares = select(self._encoding.table(data.values), others - 1), [0.0]
+        for value in exposure.values[1:] if len(others) else ():
+            middle = (exposure.values[0] + value) / 2
+            rows = np.flatnonzero(np.isin(x, [exposure.values[0], value]) if exposure.has_levels else ~np.isnan(x))
+            if 0 < (above := x[rows] > middle).mean() < 1:
+                problem = Problem.of(X[rows], above, data.w[rows])
+                theta = evidence.mode(problem, Prior("learn", "numbers", None).on(problem)).solution.theta
+                remote = np.abs(problem.log_odds(theta) - problem.base_rate()[0]) > np.log(_RARE_ODDS)
+                shares.append(np.average(remote, weights=problem.w))
+        return float(max(shares))
+
+    def findings(self, effects: list[ExposureEffect], test: TermTest | None) -> Iterator[Finding]:
+        name, (reference, *levels) = self.exposure.name, self.exposure.labels
+        for level in levels[:_ARMS_WORDED]:
+            own = {row.measure: row for row in reversed(effects) if row.level == level and row.subgroup == "all"}
+            risks = [effects[0].estimate, own["risk"].estimate]
+            difference = [own["risk_difference"].estimate, own["risk_difference"].lower, own["risk_difference"].upper]
+            if np.isnan(risks).any():
+                yield of_intervals.effect_undetermined(name, level)
+            else:
+                yield of_intervals.effect_of_exposure(
+                    name, reference, level, risks, difference, own["risk_ratio"].estimate
+                )
+        if test is not None and self._modifier is not None:
+            yield of_intervals.effect_modification(self._structure.columns[self._modifier].name, test.p_value)
+        if (share := self._share_without_counterpart()) >= _POOR_OVERLAP:
+            yield of_intervals.poor_overlap(name, share)
+        yield of_intervals.adjusted_for(name, [one.name for one in self._structure.columns if one.name != name])
 
 
-def _splits(scorer: Scorer, values: Array, weights: Array, partner: int | None) -> Iterator[tuple[str, Array, Array]]:
-    """For each line: its label, the row at which it is held, and a mask of the training rows that bear on it."""
-    everywhere = np.ones(len(values), bool)
-    if partner is None:
-        yield "", scorer.typical, everywhere
-        return
-    column, x = scorer.columns[partner], values[:, partner]
-    if levels := levels_in(column, x):
-        chosen = _commonest(level_shares(x, weights, len(levels)), _MOST_LINES)
-    else:
-        assert scorer.percentiles is not None
-        chosen = np.unique(scorer.percentiles[QUARTILES, partner])
-    for value in chosen.tolist():
-        yield condition(column, value), scorer.typical_but(partner, value), x == value if levels else everywhere
+def _ranges_over(cuts: Array) -> list[str]:
+    texts = list(map(value_text, cuts))
+    return [*(f"over {low}, up to {high}" for low, high in pairwise(texts)), f"over {texts[-1]}"]
 
 
-def _lines(scorer: Scorer, column: int, axis: _Grid, label: str, row: Array, seen: Array) -> Iterator[CurveLine]:
-    """One for each class. They have gaps where no row of this line's kind was `seen`."""
-    grid = np.tile(row, (len(axis.points), 1))
-    grid[:, column] = axis.points
-    if axis.names is None:
-        unseen = (axis.points < np.fmin.reduce(seen)) | (axis.points > np.fmax.reduce(seen))
-    else:
-        unseen = ~np.isin(axis.points, seen)
-    z, limits = scorer.evaluate(grid, True, unseen)
-    with np.errstate(invalid="ignore"):
-        risks = likelihood.risk(z)
-    for k, name in enumerate([None] if len(z) == 1 else scorer.classes):
-        lower, upper = limits[:, k] if len(limits) else (None, None)
-        yield CurveLine(label=label, class_=name, risk=risks[k], lower=lower, upper=upper)
-
-
-def effect_curves(data: Dataset, scorer: Scorer) -> list[EffectCurve]:
-    """A column has one curve for each of the first few columns that it interacts with."""
-    values, weights = sample(data)
-    curves: list[EffectCurve] = []
-    for j in scorer.structure.predictors[:MOST_CURVES]:
-        axis = _axis(data.columns[j], values[:, j], weights)
-        if axis is None:
-            continue
-        partners = scorer.structure.partners(j)
-        splits: list[int | None] = [*partners[:_MOST_PARTNERS]] or [None]
-        for partner in splits:
-            lines = [
-                line
-                for label, row, rows in _splits(scorer, values, weights, partner)
-                for line in _lines(scorer, j, axis, label, row, values[rows, j])
-            ]
-            curve = EffectCurve(
-                column=scorer.inputs[j],
-                kind="number" if axis.names is None else "levels",
-                x=list(axis.names or axis.points.tolist()),
-                lines=lines,
-                held=held_text(scorer, scorer.typical, (j, partner), partners),
-                spread=axis.spread,
-            )
-            curves.append(curve)
-    return curves[:MOST_CURVES]
+def _population_weights(fit: Fit, table: Dataset) -> Array:
+    """They sum to one. Where the intercept was moved to a prevalence, the rows then stand for that population."""
+    weights = table.w * np.exp(fit.shifts.get("prevalence_shift", 0.0) * table.y)
+    return weights / weights.sum()

@@ -1,23 +1,25 @@
 """What a fit says of its coefficients and of the rows that move them, each part computed when it is first read."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from logitlab.arrays import likelihood, linear
+from logitlab.arrays.arrow import HessianFactor
 from logitlab.arrays.compiled import Array
 from logitlab.core.layout import Layout
 from logitlab.data.dataset import Dataset
 from logitlab.data.encoding import Encoding
 from logitlab.inference import intervals
 from logitlab.inference.fit import Fit, Predictor
-from logitlab.inference.intervals import TermTests, term_tests
+from logitlab.inference.intervals import TermTest, TermTests, term_tests
 from logitlab.inference.pooling import Pool
 from logitlab.inference.profile import Tracker
 from logitlab.inference.sandwich import Sandwich
 from logitlab.inference.uncertainty import Covariance
-from logitlab.model.effects import MarginalEffect, marginal_effects
+from logitlab.model.effects import ExposureEffect, MarginalEffect, Named, Standardised, marginal_effects
 from logitlab.model.estimates import Coefficient, Estimates, GroupIntercepts, coefficient_rows, groups_of
 from logitlab.model.scorer import Scorer
 from logitlab.model.structure import Structure
@@ -99,7 +101,7 @@ def _many_levels(layout: Layout) -> Array:
     return mask
 
 
-def _with_full_spread(fit: Fit) -> Predictor:
+def _with_full_spread(fit: Fit, predictor: Predictor) -> Predictor:
     problem, root = fit.problem, fit.uncertainty.root
     per_unit = root.reshape(len(root), problem.classes - 1, -1) / np.append(1, problem.design.scale)
     centre = fit.spread_out(np.append(0, problem.design.centre), 0.0)[1:]
@@ -107,22 +109,21 @@ def _with_full_spread(fit: Fit) -> Predictor:
     df = np.inf
     if isinstance(fit.uncertainty, Sandwich | Pool):
         df = float(np.fmin.reduce(intervals.coefficient_limits(fit).df, axis=None))
-    return replace(fit.predictor, centre=centre, spread=spread, df=df if np.isfinite(df) else None)
+    return replace(predictor, centre=centre, spread=spread, df=df if np.isfinite(df) else None)
 
 
-def _with_spread_by_level(fit: Fit, layout: Layout) -> Predictor:
+def _with_spread_by_level(fit: Fit, factor: HessianFactor, layout: Layout) -> Predictor:
     """Each level keeps its variance and its covariance with the other terms; given those, levels are independent."""
     levels, design = _many_levels(layout), fit.problem.design
     others = np.flatnonzero(~levels)
     too_many = len(others) * len(levels) > 2 * _MOST_FULL_TERMS**2
-    if too_many or fit.problem.classes > 2 or not isinstance(fit.uncertainty, Covariance):
+    if too_many or fit.problem.classes > 2:
         return fit.predictor
     scale = np.append(1, design.scale)
     centre = np.where(levels[1:], 0.0, design.centre)  # centring a level would tie it to every other
     contrasts = np.zeros((len(others), len(levels)))
     contrasts[np.arange(len(others)), others] = 1 / scale[others]
     contrasts[0, 1:] = (centre - design.centre) / design.scale
-    factor = fit.uncertainty.factor
     solved = factor.solve(contrasts)
     covariances = solved / scale
     covariances[:, 0] = solved @ contrasts[0]
@@ -146,27 +147,46 @@ def with_fewer_draws(predictor: Predictor, layout: Layout) -> Predictor:
 
 
 def _has_covariance(fit: Fit) -> bool:
-    return fit.uncertainty.reason is None and fit.draws is None
+    return fit.uncertainty.reason is None and not fit.uncertainty.by_quantiles
+
+
+def _is_determined(fit: Fit) -> bool:
+    """Whether it has a covariance of modest size, at least for some of its terms."""
+    ended = fit.status == "converged" or (fit.status == "no_finite_mle" and fit.diagnosis.kind == "quasi")
+    return ended and _has_covariance(fit) and fit.problem.size <= _MOST_FULL_TERMS
 
 
 def _with_limits(fit: Fit, layout: Layout) -> Predictor:
     """With the fit's uncertainty, in a size that a saved model can hold."""
+    predictor = with_fewer_draws(fit.predictor, layout)
     if fit.status != "converged" or not _has_covariance(fit):
-        return with_fewer_draws(fit.predictor, layout)
-    return _with_spread_by_level(fit, layout) if fit.problem.size > _MOST_FULL_TERMS else _with_full_spread(fit)
+        return predictor
+    if fit.problem.size <= _MOST_FULL_TERMS:
+        return _with_full_spread(fit, predictor)
+    own = fit.uncertainty
+    return _with_spread_by_level(fit, own.factor, layout) if isinstance(own, Covariance) else predictor
 
 
 class Inference:
     """Risks have the limits of the fit itself. All else is of its unshrunk twin, if it has one."""
 
     def __init__(
-        self, data: Dataset, fit: Fit, encoding: Encoding, interval: str = "auto", track: Tracker = iter
+        self,
+        data: Dataset,
+        fit: Fit,
+        encoding: Encoding,
+        interval: str = "auto",
+        track: Tracker = iter,
+        completed: Sequence[Dataset] = (),
+        exposure: Named | None = None,
+        modifier: str | None = None,
     ) -> None:
         self._data, self._fit, self._encoding = data, fit, encoding
-        clusters = fit.problem.observations.groups
-        if clusters is None and data.grouped and not fit.rebalanced:
-            clusters = data.units
-        self._request = intervals.Request(interval, clusters, track=track)
+        self._tables = completed or [data]
+        self._request = intervals.Request(
+            interval, data.units if data.grouped and not fit.rebalanced else None, track=track
+        )
+        self._standardised = None if exposure is None else Standardised(encoding, self._tables, exposure, modifier)
         if interval != "auto":
             self.for_effects  # noqa: B018, since an interval that does not apply is refused at once
 
@@ -192,7 +212,9 @@ class Inference:
 
     @property
     def risks_withheld(self) -> bool:
-        return intervals.why_none(self._for_risks) is not None
+        fit = self._for_risks
+        draws_mislead = self.predictor.has_quantiles and not fit.uncertainty.by_quantiles
+        return draws_mislead or intervals.why_none(fit) is not None
 
     @property
     def unshrunk_by(self) -> str | None:
@@ -220,12 +242,21 @@ class Inference:
             found.append(of_intervals.unshrunk_fit(self.unshrunk_by))
         elif self._fit.details.is_for_risks:
             found.append(of_intervals.shrunk_for_risks())
+        if self._standardised is not None and self.exposure_effects:
+            found[:0] = self._standardised.findings(self.exposure_effects, self.interaction_test)
+            if self.unshrunk_by is None and not self.for_effects.uncertainty.tested and self.note is None:
+                found.append(of_intervals.effect_is_shrunk())
         return [one for one in found if one is not None]
 
     @property
     def described(self) -> str:
         has_limits = not np.isnan(intervals.coefficient_limits(self.for_effects).lower).all()
-        return of_intervals.described(self.method if has_limits else None, self.unshrunk_by)
+        text = of_intervals.described(self.method if has_limits else None, self.unshrunk_by)
+        if self._standardised is None:
+            return text
+        return (
+            f"{text} {of_intervals.standardised(self._standardised.exposure.name, self.interaction_test is not None)}"
+        )
 
     @cached_property
     def coefficients(self) -> list[Coefficient]:
@@ -237,6 +268,9 @@ class Inference:
         return groups_of(self._fit, self._structure, self._data.classes)
 
     def estimates(self, scorer: Scorer) -> Estimates:
+        fit = self.for_effects
+        if fit.status == "no_finite_mle" and _is_determined(fit):  # of what the overlapping rows determine
+            scorer = replace(scorer, predictor=_with_full_spread(fit, scorer.predictor))
         return Estimates(scorer, self.coefficients, self.unshrunk, self.for_effects)
 
     @cached_property
@@ -245,21 +279,34 @@ class Inference:
         bent = [
             block.name for block in structure.blocks if block.name in structure.position and structure.is_basis(block)
         ]
-        values = self._encoding.filled(self._data.values) if bent else self._data.values
-        same_rows = len(values) == self._fit.problem.rows
-        return term_tests(self.for_effects, {name: values[:, structure.position[name]] for name in bent if same_rows})
+        fit = self.for_effects
+        table = next(
+            (table for table, one in zip(self._tables, fit.completed) if one.problem is fit.problem), self._data
+        )
+        values = self._encoding.filled(table.values) if bent else table.values
+        same_rows = len(values) == fit.problem.rows
+        return term_tests(fit, {name: values[:, structure.position[name]] for name in bent if same_rows})
 
     def marginal_effects(self, scorer: Scorer) -> list[MarginalEffect]:
         fit = self.for_effects
         predicts_perfectly = fit.status == "no_finite_mle" and fit.diagnosis.kind == "complete"
         if len(self._data.classes) > 2 or fit.status in ("failed", "unreliable") or predicts_perfectly:
             return []
-        return marginal_effects(self._data, self.estimates(scorer))
+        return marginal_effects(self._tables, self.estimates(scorer))
+
+    @cached_property
+    def exposure_effects(self) -> list[ExposureEffect]:
+        if self._standardised is None or self.for_effects.status == "failed":
+            return []
+        return self._standardised.effects(self.for_effects)
+
+    @cached_property
+    def interaction_test(self) -> TermTest | None:
+        return self._standardised and self._standardised.interaction_test(self.for_effects)
 
     @cached_property
     def influence(self) -> RowInfluence | None:
         fit = self._fit
-        if fit.rebalanced or len(self._data.classes) > 2 or fit.completed or fit.problem.size > _MOST_FULL_TERMS:
+        if fit.rebalanced or len(self._data.classes) > 2 or fit.completed or not _is_determined(fit):
             return None
-        is_determined = fit.status == "converged" or (fit.status == "no_finite_mle" and fit.diagnosis.kind == "quasi")
-        return RowInfluence(self._data, fit) if is_determined and _has_covariance(fit) else None
+        return RowInfluence(self._data, fit)

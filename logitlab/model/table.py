@@ -14,7 +14,7 @@ from logitlab.model.contrasts import differences
 from logitlab.model.estimates import Estimates, GroupIntercepts
 from logitlab.model.scorer import Scorer
 from logitlab.model.structure import Structure
-from logitlab.model.typical import against_reference, conditions
+from logitlab.model.typical import against_reference, conditions, usual_ends
 from logitlab.store.records import Real, Record, Shared
 from logitlab.words.numbers import number_text, p_text, power_of_ten, value_text, with_limits
 
@@ -79,13 +79,7 @@ def _crossed_category(scorer: Scorer, column: int) -> tuple[int, tuple[str, ...]
 
 
 def _usual_ends(scorer: Scorer, column: int) -> tuple[float, float, str] | None:
-    """The quartiles or, where most rows have one value, the outer percentiles if those differ."""
-    if scorer.percentiles is None:
-        return None
-    fifth, lower, _, upper, ninety_fifth = scorer.percentiles[:, column]
-    if lower < upper:
-        return lower, upper, "upper against lower quartile"
-    return (fifth, ninety_fifth, "95th against 5th percentile") if fifth < ninety_fifth else None
+    return None if scorer.percentiles is None else usual_ends(scorer.percentiles[:, column])
 
 
 def ends(scorer: Scorer, column: int) -> tuple[float, float, str]:

@@ -68,6 +68,14 @@ def percentiles(data: Dataset) -> Array:
     return np.column_stack([found, _round_percentiles(data.offset, data.w)])
 
 
+def usual_ends(percentiles: Array) -> tuple[float, float, str] | None:
+    """A column's quartiles or, where most rows have one value, its outer percentiles if those differ."""
+    fifth, lower, _, upper, ninety_fifth = percentiles.tolist()
+    if lower < upper:
+        return lower, upper, "upper against lower quartile"
+    return (fifth, ninety_fifth, "95th against 5th percentile") if fifth < ninety_fifth else None
+
+
 def condition(column: Column, value: float) -> str:
     name, levels = column
     if np.isnan(value):

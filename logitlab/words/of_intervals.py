@@ -1,7 +1,10 @@
 """Which fit the odds ratios come from, how their intervals were made, and why some fits have no intervals or tests."""
 
+import math
+
+from logitlab.errors import listing
 from logitlab.words.findings import Steps, finding
-from logitlab.words.numbers import count_text, number_text
+from logitlab.words.numbers import count_text, number_text, p_text, percent
 
 _RIDGE_COLUMNS = {
     True: "standardised columns",
@@ -126,14 +129,6 @@ def no_intervals_at_heavy_tails(next_steps: Steps = [{"strategy": "posterior"}])
 
 
 @finding("note")
-def no_intervals_of_weighted_draws(next_steps: Steps = [{"strategy": "map"}]) -> str:  # noqa: B006
-    return (
-        "Sampling weights give no likelihood, so a posterior's intervals would not hold. For design-based intervals, "
-        "use strategy=map."
-    )
-
-
-@finding("note")
 def too_wide_for_sandwich(most: int) -> str:
     return f"Sandwich and design-based intervals take at most {count_text(most)} coefficients."
 
@@ -141,6 +136,73 @@ def too_wide_for_sandwich(most: int) -> str:
 @finding("caution")
 def too_few_clusters(clusters: int, least: int) -> str:
     return f"Cluster-robust intervals need at least {least} clusters, and the data has {clusters}."
+
+
+def _points(values: list[float]) -> list[str]:
+    """In percentage points: to a tenth of a point, or to two digits of the largest if that is smaller."""
+    decimals = max(1, 1 - math.floor(math.log10(max(100 * max(map(abs, values)), 1e-9))))
+    return [f"{100 * value:.{decimals}f}" for value in values]
+
+
+@finding("answer")
+def effect_of_exposure(
+    exposure: str, reference: str, level: str, risks: list[float], difference: list[float], ratio: float
+) -> str:
+    first, second = _points(risks)
+    arms = f"{first}% with {exposure} = {reference} and {second}% with {level}"
+    if (reference, level) in (("0", "1"), ("no", "yes"), ("No", "Yes"), ("False", "True")):
+        arms = f"{first}% without {exposure} and {second}% with it"
+    size, *limits = _points([abs(value) for value in difference if not math.isnan(value)])
+    if difference[1] < 0 < difference[2]:
+        limits = [f"{limits[0]} lower", f"{limits[1]} higher"]
+    elif difference[0] < 0:
+        limits.reverse()
+    direction = "lower" if difference[0] < 0 else "higher"
+    interval = f" (95% interval {' to '.join(limits)})" if limits else ""
+    ratio_text = number_text(ratio, 2 if ratio < 0.95 else 3)
+    return f"The risk is {arms}: {size} points {direction}{interval}, a risk ratio of {ratio_text}."
+
+
+@finding("fault")
+def effect_undetermined(exposure: str, level: str) -> str:
+    return f"The data do not determine the effect of {exposure} = {level}: it cannot be told from other terms."
+
+
+@finding("answer")
+def effect_modification(modifier: str, p_value: float) -> str:
+    p = f"p {'' if p_value < 1e-4 else '= '}{p_text(p_value)}"
+    if p_value < 0.05:
+        return f"Its odds ratio differs by {modifier} ({p})."
+    return f"It does not clearly differ by {modifier}{'' if math.isnan(p_value) else f' ({p})'}."
+
+
+@finding("caution")
+def poor_overlap(exposure: str, share: float) -> str:
+    return (
+        f"The levels of {exposure} barely overlap: {percent(round(share, 2))} of the rows have next to no counterpart "
+        "at another level, so the effect rests on the formula more than on the data."
+    )
+
+
+@finding("caution")
+def effect_is_shrunk() -> str:
+    return "This effect is from a fit whose prior shrinks it and its adjustment. The default fit does not."
+
+
+@finding("note")
+def adjusted_for(exposure: str, columns: list[str]) -> str:
+    adjusted = f"adjusted for {listing(columns, 12)}, and for nothing else" if columns else "not adjusted for anything"
+    return f"The effect is {adjusted}. Unless {exposure} was randomised, it is an association and may not be a cause."
+
+
+def standardised(exposure: str, has_modifier: bool) -> str:
+    """For a paper's methods."""
+    subgroups = " Subgroups were standardised to their own rows, and compared by testing the interaction's terms."
+    return (
+        f"The effect of {exposure} was estimated by regression standardisation: each row was given each level in turn, "
+        "and the predicted risks were averaged, after the mean risk was brought to the observed rate. The intervals of "
+        f"those risks and their contrasts are from their influence functions.{subgroups if has_modifier else ''}"
+    )
 
 
 NO_TESTS_BY_CLASS = "Each class was fitted on its own, so there is no one likelihood to test. Use multiclass=softmax."
