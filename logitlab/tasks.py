@@ -101,11 +101,11 @@ def calibrate(spec: Spec) -> Calibration:
         raise InputError("update recalibrates a saved model, so it needs model=PATH/model.json.")
     updated = None
     if settings.model is None:
-        result = calibration.of_column(data.source(), data, settings.seed, spec.eval.thresholds)
+        result = calibration.of_column(data.source(), data, settings.seed, spec.eval)
     else:
         model = saved_model(spec)
         result = calibration.of_model(
-            model.scorer, model.target, data.source(), data, settings.seed, spec.eval.thresholds, settings.update
+            model.scorer, model.target, data.source(), data, settings.seed, spec.eval, settings.update
         )
         if result.update is not None:
             updated = model.updated(result)

@@ -162,7 +162,7 @@ class RunSettings(Group, frozen=True):
     replicates: Annotated[Annotated[int, Meta(ge=1, le=10**7)] | None, For("experiment")] = None
     study: Annotated[Text, For("report")] = None
     exposure: InAnalyses[Annotated[str | dict[str, list[float | str]] | None, "text"]] = None
-    modifier: InAnalyses[Text] = None
+    modifier: Annotated[Text, For("fit")] = None
     interval: InAnalyses[IntervalMethod] = "auto"
     seed: InEveryTask[Annotated[int, Meta(ge=0, le=2**63 - 1)]] = 0
     out: InEveryTask[Text] = None

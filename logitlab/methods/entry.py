@@ -319,6 +319,7 @@ class Entry:
 
 
 DEFAULT_STRATEGIES = ("mle", "map", "map_tuned", "adaptive", "posterior", "early_stopping", "firth", "flic")
+AUDITED_STRATEGIES = ("firth", "mle", "map")  # the default, where they are judged on an effect
 
 
 def _with_options(strategies: Sequence[Any], settings: Changes) -> list[Changes]:
@@ -336,7 +337,7 @@ def lineup(strategies: Any, changes: Changes, **further: Any) -> list[Entry]:
     corrections = as_list(changes.get("corrections") or shared.get("correction")) or ["none"]
     entries = []
     for scheme in schemes:
-        listed = _with_options(as_list(strategies) or DEFAULT_STRATEGIES, under("strategy", changes))
+        listed = _with_options(as_list(strategies), under("strategy", changes))
         for position, given in enumerate(listed):
             for correction in as_list(given.pop("correction", corrections)):
                 own = shared | {"correction": correction, "multiclass": scheme, "position": position}
@@ -354,7 +355,8 @@ def lineup(strategies: Any, changes: Changes, **further: Any) -> list[Entry]:
 def _entries(spec: Spec) -> list[Entry]:
     changes = spec.changes
     if spec.task == "compare":
-        return lineup(changes.get("strategies"), changes)
+        default_set = AUDITED_STRATEGIES if "exposure" in changes else DEFAULT_STRATEGIES
+        return lineup(changes.get("strategies") or default_set, changes)
     own = under("strategy", changes)
     default = {} if own.keys() & {"_target_", "column", "estimator"} else DEFAULT_OPTIONS["strategy"]
     shared = {key: changes[key] for key in SHARED if key in changes}
