@@ -1,6 +1,6 @@
 """Operations on one block of rows, small enough to stay in cache from one operation to the next.
 
-`cells` is the user's array, never copied: (rows, columns), or its transpose when `by_column`. Columns are centred as
+`cells` is the user's array, never copied: (rows, columns) if `by_row`, else its transpose. Columns are centred as
 they are read. Row-major loops take four rows at once and repeat the last row to fill the group.
 """
 
@@ -12,7 +12,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from logitlab.arrays.compiled import Array, jit_inline, jit_sums
+from logitlab.arrays.compiled import Array, jit_inline, jit_inner_sums
+
+ByRow = bool | None  # True or None: Numba leaves out the code that an argument of None cannot reach
 
 BLOCK = 512
 _AHEAD = 4096  # bytes
@@ -41,10 +43,10 @@ def fetch_ahead(row: Array, rows: int, ahead: int = _AHEAD) -> None:
         _prefetch(address)
 
 
-@jit_sums
-def add_products(cells: Array, by_column: bool, start: int, size: int, centre: Array, slopes: Array, z: Array) -> None:
+@jit_inner_sums
+def add_products(cells: Array, by_row: ByRow, start: int, size: int, centre: Array, slopes: Array, z: Array) -> None:
     """z += (X - centre) @ slopes"""
-    if by_column:
+    if by_row is None:
         for j in range(centre.size):
             column, middle, slope = cells[j, start : start + size], centre[j], slopes[j]
             if slope != 0.0:
@@ -68,7 +70,7 @@ def add_products(cells: Array, by_column: bool, start: int, size: int, centre: A
         z[i + 3] += zd
 
 
-@jit_sums
+@jit_inner_sums
 def total(values: Array, size: int) -> float:
     result = 0.0
     for i in range(size):
@@ -76,7 +78,7 @@ def total(values: Array, size: int) -> float:
     return result
 
 
-@jit_sums
+@jit_inner_sums
 def total_log1p(values: Array, size: int) -> float:
     """The sum of log(1 + t) for t in [0, 1], as the log of one product. It overwrites the values.
 
@@ -91,12 +93,12 @@ def total_log1p(values: Array, size: int) -> float:
     return np.log1p(values[0])
 
 
-@jit_sums
-def add_transposed(cells: Array, by_column: bool, start: int, size: int, centre: Array, r: Array, out: Array) -> None:
+@jit_inner_sums
+def add_transposed(cells: Array, by_row: ByRow, start: int, size: int, centre: Array, r: Array, out: Array) -> None:
     """out += [1, X - centre]' r"""
     out[0] += total(r, size)
     sums = out[1:]
-    if by_column:
+    if by_row is None:
         for j in range(centre.size):
             column, middle, inner = cells[j, start : start + size], centre[j], 0.0
             for i in range(size):
@@ -116,7 +118,7 @@ def add_transposed(cells: Array, by_column: bool, start: int, size: int, centre:
             sums[j] += (a[j] - m) * ra + (b[j] - m) * rb + (c[j] - m) * rc + (d[j] - m) * rd
 
 
-@jit_sums
+@jit_inner_sums
 def new_panel(terms: int) -> Array:
     """Room for a block, one term to a row, in whole tiles of four. Aligned, as split loads halve the speed."""
     rows = (terms + 3) // 4 * 4
@@ -125,12 +127,12 @@ def new_panel(terms: int) -> Array:
     return room[skip : skip + rows * PADDED].reshape((rows, PADDED))
 
 
-@jit_sums
-def fill_panel(cells: Array, by_column: bool, start: int, size: int, centre: Array, by: Array, panel: Array) -> None:
+@jit_inner_sums
+def fill_panel(cells: Array, by_row: ByRow, start: int, size: int, centre: Array, by: Array, panel: Array) -> None:
     """panel = ([1, X - centre] times `by`, row by row)'"""
     for i in range(size):
         panel[0, i] = by[i]
-    if by_column:
+    if by_row is None:
         for j in range(centre.size):
             column, middle, target = cells[j, start : start + size], centre[j], panel[j + 1]
             for i in range(size):
@@ -144,7 +146,7 @@ def fill_panel(cells: Array, by_column: bool, start: int, size: int, centre: Arr
                 target[i] = (strip[i, j] - middle) * factors[i]
 
 
-@jit_sums
+@jit_inner_sums
 def add_gram(panel: Array, size: int, gram: Array) -> None:
     """The lower triangle of gram += panel panel', by 4 x 4 tiles held in registers.
 
@@ -166,7 +168,7 @@ def add_gram(panel: Array, size: int, gram: Array) -> None:
                 gram[j + cell // 4, k + cell % 4] += tile[cell]
 
 
-@jit_sums
+@jit_inner_sums
 def squared_norms(panel: Array, size: int, lower: Array, work: Array, out: Array) -> None:
     """out = the squared length of `lower` @ each column of the panel. `lower` is triangular, padded like the panel."""
     for i in range(size):

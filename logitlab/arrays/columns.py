@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logitlab.arrays import entries
+from logitlab.arrays.blocks import ByRow
 from logitlab.arrays.compiled import ABSENT, Array, frozen
 from logitlab.arrays.entries import Entries
 
@@ -132,20 +133,23 @@ _NO_ENTRIES = Entries(frozen(ABSENT, np.uint32), frozen(ABSENT, np.uint32), ABSE
 
 
 class Storage(NamedTuple):
-    cells: Array  # (rows, dense columns), or its transpose when `by_column`
-    by_column: bool
+    cells: Array  # (rows, dense columns) if `by_row`, and otherwise its transpose
+    by_row: ByRow
     entries: Entries
     order: Array  # the table's column at each stored position, the dense ones first
 
     @property
-    def dense_columns(self) -> int:
-        return self.cells.shape[not self.by_column]
+    def dense(self) -> Array:
+        """As (rows, dense columns)."""
+        return self.cells if self.by_row else self.cells.T
 
 
-def _as_cells(X: Array) -> tuple[Array, bool]:
+def _as_cells(X: Array) -> tuple[Array, ByRow]:
     small = X.size <= _TRANSPOSE_BELOW
-    by_column = small or X.flags.f_contiguous
-    return frozen(X.T if by_column else X, np.float32 if X.dtype == np.float32 and not small else np.float64), by_column
+    dtype = np.float32 if X.dtype == np.float32 and not small else np.float64
+    if small or X.flags.f_contiguous:
+        return frozen(X.T, dtype), None
+    return frozen(X, dtype), True
 
 
 def _non_zero_counts(part: Table) -> Array:
@@ -205,5 +209,5 @@ def laid_out(X: Table) -> tuple[Table, Storage]:
     if isinstance(X, Columns) or is_sparse(X):
         X = by_rows(X)
         return X, _split(X)
-    cells, by_column = _as_cells(np.asarray(X))
-    return cells.T if by_column else cells, Storage(cells, by_column, _NO_ENTRIES, np.arange(X.shape[1]))
+    storage = Storage(*_as_cells(np.asarray(X)), _NO_ENTRIES, np.arange(X.shape[1]))
+    return storage.dense, storage

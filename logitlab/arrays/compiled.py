@@ -61,11 +61,16 @@ def callback(signature: Any) -> Callable[[Callable[..., Any]], Any]:
 
 
 # Blanket fastmath would assume that nothing is infinite or NaN, so each use names only what it needs.
-jit = compiler(fastmath={"contract"})
-jit_sums = compiler(fastmath={"contract", "reassoc", "nsz"})
-jit_inline = numba.njit(fastmath={"contract"}, error_model="numpy", forceinline=True, no_cpython_wrapper=True)
+_PLAIN = {"fastmath": {"contract"}, "no_cfunc_wrapper": True}
+_SUMS = _PLAIN | {"fastmath": {"contract", "reassoc", "nsz"}}
+jit = compiler(**_PLAIN)
+jit_sums = compiler(**_SUMS)
+# For what only kernels call: Python cannot, as its entry would take longer to compile than the function.
+jit_inner = compiler(no_cpython_wrapper=True, **_PLAIN)
+jit_inner_sums = compiler(no_cpython_wrapper=True, **_SUMS)
+jit_inline = numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, **_PLAIN)
 # Each kernel that calls another compiles it again. A thin wrapper is pasted into its caller, which saves that round.
-jit_pasted = compiler(inline="always")
+jit_pasted = numba.njit(inline="always")
 
 
 def frozen(values: Array, dtype: Any = np.float64) -> Array:

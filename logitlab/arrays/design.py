@@ -54,11 +54,12 @@ def _centres(dense: Array, mean: Array) -> Array:
 
 def measured(X: Table, storage: Storage, weights: Array | None) -> Scaling:
     """The same pass finds any value that is not finite."""
-    (rows, width), cells, by_column, dense_columns = X.shape, storage.cells, storage.by_column, storage.dense_columns
-    dense = cells.T if by_column else cells
+    rows, width = X.shape
+    dense = storage.dense
+    dense_columns = dense.shape[1]
     shift = dense[0].astype(np.float64)  # shifting makes a constant column's variance exactly zero
     parts = over_rows(
-        lambda first, last: passes.moments(cells, by_column, first, last, shift, or_absent(weights)),
+        lambda first, last: passes.moments(storage.cells, storage.by_row, first, last, shift, or_absent(weights)),
         rows,
         dense_columns,
     )
@@ -118,7 +119,7 @@ class Design:
 
     @property
     def dense_columns(self) -> int:
-        return self.storage.dense_columns
+        return self.storage.dense.shape[1]
 
     @property
     def is_dense(self) -> bool:
@@ -126,13 +127,19 @@ class Design:
 
     @cached_property
     def matrix(self) -> passes.Matrix:
-        cells, by_column, sparse, order = self.storage
+        cells, by_row, sparse, order = self.storage
         place, scale, shift = np.zeros(self.terms, np.intp), np.ones(self.terms), np.zeros(self.terms)
         place[1:], scale[1:], shift[1:] = order + 1, self.scale[order], self.centre[order]
         dense = slice(1, self.dense_columns + 1)
         centre, shift[dense] = shift[dense].copy(), 0.0
         return passes.Matrix(
-            cells, by_column, sparse, frozen(centre), frozen(place, np.intp), frozen(scale), frozen(shift)
+            cells,
+            by_row,
+            None if self.is_dense else sparse,
+            frozen(centre),
+            frozen(place, np.intp),
+            frozen(scale),
+            frozen(shift),
         )
 
     @cached_property
@@ -190,13 +197,13 @@ class Design:
     def times_each(self, slopes: Array, first: int, last: int, size: int) -> Iterator[tuple[slice, Array]]:
         """For each `size` rows of a range: those rows, and their (rows, thetas) products with `stored_slopes`."""
         matrix, dense = self.matrix, self.dense_columns + 1
-        cells, panel = matrix.cells.T if matrix.by_column else matrix.cells, np.ones((size, dense))
+        cells, panel = self.storage.dense, np.ones((size, dense))
         for start in range(first, max(last, 1), size):
             rows = slice(start, min(start + size, last))
             np.subtract(cells[rows], matrix.centre, out=panel[: rows.stop - start, 1:])
             z = panel[: rows.stop - start] @ slopes[:dense]
             if not self.is_dense:
-                entries.add_many_products(matrix.entries, start, slopes[dense:], z)
+                entries.add_many_products(self.storage.entries, start, slopes[dense:], z)
             yield rows, z
 
     def sums(
@@ -232,7 +239,11 @@ class Design:
 
     def remoteness(self) -> Array:
         out, matrix = np.ones(self.rows), self.matrix
-        over_rows(lambda first, last: passes.remoteness(matrix, first, last, out), self.rows, self.work())
+        over_rows(
+            lambda first, last: passes.remoteness(matrix, self.storage.entries, first, last, out),
+            self.rows,
+            self.work(),
+        )
         return out
 
     def stored_covariance(self, lower: Array) -> tuple[Array, Array]:

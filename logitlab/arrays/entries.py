@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitlab.arrays.compiled import Array, jit, jit_inline, jit_sums
+from logitlab.arrays.compiled import Array, jit, jit_inline, jit_inner, jit_sums
 
 
 class Entries(NamedTuple):
@@ -65,9 +65,11 @@ def picked(starts: Array, columns: Array, values: Array, renumbered: Array, dens
     return new_values[:count], new_columns[:count], new_starts
 
 
-@jit
-def add_products(entries: Entries, start: int, size: int, slopes: Array, z: Array) -> None:
+@jit_inner
+def add_products(entries: Entries | None, start: int, size: int, slopes: Array, z: Array) -> None:
     """z += X @ slopes"""
+    if entries is None or not entries.starts.size:
+        return
     starts, columns, values = entries
     for i in range(size):
         total = 0.0
@@ -76,9 +78,11 @@ def add_products(entries: Entries, start: int, size: int, slopes: Array, z: Arra
         z[i] += total
 
 
-@jit
-def add_transposed(entries: Entries, start: int, size: int, r: Array, out: Array) -> None:
+@jit_inner
+def add_transposed(entries: Entries | None, start: int, size: int, r: Array, out: Array) -> None:
     """out += X' r"""
+    if entries is None or not entries.starts.size:
+        return
     starts, columns, values = entries
     for i in range(size):
         residual = r[i]
@@ -86,12 +90,14 @@ def add_transposed(entries: Entries, start: int, size: int, r: Array, out: Array
             out[columns[entry]] += _value(values, entry) * residual
 
 
-@jit
-def add_border(entries: Entries, start: int, size: int, panel: Array, dense: int, border: Array) -> None:
+@jit_inner
+def add_border(entries: Entries | None, start: int, size: int, panel: Array, dense: int, border: Array) -> None:
     """Add to each column's row of `border` its weighted products with earlier terms, and last, with itself.
 
     The panel holds the `dense` first terms, times the root of each row's weight. Terms past the border are left out.
     """
+    if entries is None:
+        return
     starts, columns, values = entries
     width = border.shape[1] - 1
     row = np.empty(min(width, dense))
@@ -112,9 +118,13 @@ def add_border(entries: Entries, start: int, size: int, panel: Array, dense: int
                 border[column, np.uint32(term)] += weighted * _value(values, earlier)
 
 
-@jit
-def add_quadratic(entries: Entries, start: int, size: int, panel: Array, dense: int, border: Array, out: Array) -> None:
+@jit_inner
+def add_quadratic(
+    entries: Entries | None, start: int, size: int, panel: Array, dense: int, border: Array, out: Array
+) -> None:
     """out += these columns' part of x' M x, with M laid out as in `add_border`. The panel is unweighted."""
+    if entries is None:
+        return
     starts, columns, values = entries
     width = border.shape[1] - 1
     for i in range(size):

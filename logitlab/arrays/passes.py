@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from logitlab.arrays import blocks, entries
-from logitlab.arrays.blocks import BLOCK, PADDED
-from logitlab.arrays.compiled import Array, jit, jit_pasted, jit_sums
+from logitlab.arrays.blocks import BLOCK, PADDED, ByRow
+from logitlab.arrays.compiled import Array, jit, jit_inner, jit_pasted, jit_sums
 from logitlab.arrays.entries import Entries
 from logitlab.arrays.likelihood import (
     exp_minus_abs,
@@ -28,8 +28,8 @@ _CACHED_CELLS = 2**14  # a block is read twice, so wide rows come in shorter blo
 
 class Matrix(NamedTuple):
     cells: Array
-    by_column: bool
-    entries: Entries
+    by_row: ByRow
+    entries: Entries | None
     centre: Array  # of the dense columns
     # For each stored term:
     place: Array  # its index in theta
@@ -37,7 +37,7 @@ class Matrix(NamedTuple):
     shift: Array  # its centre, if that is not taken off as it is read
 
 
-@jit
+@jit_inner
 def _load(values: Array, start: int, size: int, absent: float, out: Array) -> None:
     if values.size:
         part = values[start : start + size]
@@ -48,25 +48,23 @@ def _load(values: Array, start: int, size: int, absent: float, out: Array) -> No
             out[i] = absent
 
 
-@jit
+@jit_inner
 def _log_odds(matrix: Matrix, start: int, size: int, slopes: Array, offset: Array, z: Array) -> None:
     _load(offset, start, size, 0.0, z)
     intercept = slopes[0]
     for i in range(size):
         z[i] += intercept
-    blocks.add_products(matrix.cells, matrix.by_column, start, size, matrix.centre, slopes[1:], z)
-    if matrix.entries.starts.size:
-        entries.add_products(matrix.entries, start, size, slopes[matrix.centre.size + 1 :], z)
+    blocks.add_products(matrix.cells, matrix.by_row, start, size, matrix.centre, slopes[1:], z)
+    entries.add_products(matrix.entries, start, size, slopes[matrix.centre.size + 1 :], z)
 
 
 @jit_pasted
 def _add_transposed(matrix: Matrix, start: int, size: int, r: Array, out: Array) -> None:
-    blocks.add_transposed(matrix.cells, matrix.by_column, start, size, matrix.centre, r, out)
-    if matrix.entries.starts.size:
-        entries.add_transposed(matrix.entries, start, size, r, out[matrix.centre.size + 1 :])
+    blocks.add_transposed(matrix.cells, matrix.by_row, start, size, matrix.centre, r, out)
+    entries.add_transposed(matrix.entries, start, size, r, out[matrix.centre.size + 1 :])
 
 
-@jit
+@jit_inner
 def _stored_slopes(theta: Array, place: Array, scale: Array, shift: Array) -> Array:
     slopes, moved = np.empty(place.size), 0.0
     for j in range(place.size):
@@ -76,7 +74,7 @@ def _stored_slopes(theta: Array, place: Array, scale: Array, shift: Array) -> Ar
     return slopes
 
 
-@jit
+@jit_inner
 def _standard_gradient(stored: Array, place: Array, scale: Array, shift: Array) -> Array:
     gradient = np.empty(place.size)
     for j in range(place.size):
@@ -100,14 +98,14 @@ def full_hessian(gram: Array, border: Array, place: Array, scale: Array, shift: 
 
 
 @jit_sums
-def moments(cells: Array, by_column: bool, first: int, last: int, shift: Array, weights: Array) -> Array:
+def moments(cells: Array, by_row: ByRow, first: int, last: int, shift: Array, weights: Array) -> Array:
     """Weighted sums of (x - shift), and of its second and fourth powers."""
     sums, w = np.zeros((3, shift.size)), np.empty(PADDED)
     linear, square, fourth = sums[0], sums[1], sums[2]
     for start in range(first, last, BLOCK):
         size = min(BLOCK, last - start)
         _load(weights, start, size, 1.0, w)
-        if by_column:
+        if by_row is None:
             for j in range(shift.size):
                 column, middle, one, two, four = cells[j, start : start + size], shift[j], 0.0, 0.0, 0.0
                 for i in range(size):
@@ -129,14 +127,14 @@ def moments(cells: Array, by_column: bool, first: int, last: int, shift: Array, 
 
 
 @jit_sums
-def remoteness(matrix: Matrix, first: int, last: int, out: Array) -> None:
+def remoteness(matrix: Matrix, sparse: Entries, first: int, last: int, out: Array) -> None:
     """Add to `out` each row's squared distance, in SDs, from dense columns' centres and sparse ones' zeros."""
-    cells, centre, (starts, columns, values) = matrix.cells, matrix.centre, matrix.entries
+    cells, centre, (starts, columns, values) = matrix.cells, matrix.centre, sparse
     part, inverse = out[first:last], 1.0 / matrix.scale[1:]
     for i in range(part.size if starts.size else 0):
         for entry in range(starts[first + i], starts[first + i + 1]):
             part[i] += ((values[entry] if values.size else 1.0) * inverse[centre.size + columns[entry]]) ** 2
-    if matrix.by_column:
+    if matrix.by_row is None:
         for j in range(centre.size):
             column = cells[j, first:last]
             for i in range(part.size):
@@ -163,9 +161,9 @@ def product(matrix: Matrix, first: int, last: int, theta: Array, offset: Array, 
 
 @jit
 def sums(
-    matrix: Matrix, first: int, last: int, theta: Array, y: Array, weights: Array, offset: Array, width: int
+    matrix: Matrix, first: int, last: int, theta: Array, y: Array, weights: Array, offset: Array, width: int | None
 ) -> tuple[float, Array, Array, Array]:
-    """The summed loss, its gradient and, unless `width` is 0, the lower triangle of its Hessian over the stored terms.
+    """The summed loss, its gradient and, given a `width`, the lower triangle of its Hessian over the stored terms.
 
     That comes as the dense terms' square, and a border: each sparse column against the first `width` terms and itself.
     With an empty `y` a row's loss is z^2 / 2, so the gradient is X'Wz and the Hessian X'WX. The value is then 0.
@@ -176,9 +174,10 @@ def sums(
     for slope in slopes:
         has_slopes |= slope != 0.0
     z, w, losses, scores, tails = work[0], work[1], work[2], work[3], work[4]
-    panel = blocks.new_panel(dense if width else 0)
-    gram, border = np.zeros((panel.shape[0], panel.shape[0])), np.zeros((theta.size - dense if width else 0, width + 1))
-    step = BLOCK if width or matrix.by_column else min(BLOCK, 8 * (1 + _CACHED_CELLS // (8 * dense)))
+    kept = 0 if width is None else width
+    panel = blocks.new_panel(dense if kept else 0)
+    gram, border = np.zeros((len(panel), len(panel))), np.zeros((theta.size - dense if kept else 0, kept + 1))
+    step = BLOCK if kept or matrix.by_row is None else min(BLOCK, 8 * (1 + _CACHED_CELLS // (8 * dense)))
     for start in range(first, last, step):
         size = min(step, last - start)
         if has_slopes:
@@ -201,13 +200,12 @@ def sums(
                 losses[i], tails[i], scores[i] = row_miss(at, outcome), exp_minus_abs(at), row_score(at, outcome)
             value += blocks.total(losses, size) + blocks.total_log1p(tails, size)
         _add_transposed(matrix, start, size, scores, gradient)
-        if width:
+        if width is not None and kept:
             for i in range(size):
                 w[i] = np.sqrt(w[i] * (row_curvature(z[i]) if y.size else 1.0))
-            blocks.fill_panel(matrix.cells, matrix.by_column, start, size, matrix.centre, w, panel)
+            blocks.fill_panel(matrix.cells, matrix.by_row, start, size, matrix.centre, w, panel)
             blocks.add_gram(panel, size, gram)
-            if border.size:
-                entries.add_border(matrix.entries, start, size, panel, dense, border)
+            entries.add_border(matrix.entries, start, size, panel, dense, border)
     return value, _standard_gradient(gradient, matrix.place, matrix.scale, matrix.shift), gram, border
 
 
@@ -238,10 +236,9 @@ def variances(
     for start in range(first, last, BLOCK):
         size = min(BLOCK, last - start)
         norms = out[start : start + size]
-        blocks.fill_panel(matrix.cells, matrix.by_column, start, size, matrix.centre, ones, panel)
+        blocks.fill_panel(matrix.cells, matrix.by_row, start, size, matrix.centre, ones, panel)
         blocks.squared_norms(panel, size, lower, work, norms)
-        if border.size:
-            entries.add_quadratic(matrix.entries, start, size, panel, dense, border, norms)
+        entries.add_quadratic(matrix.entries, start, size, panel, dense, border, norms)
         if theta.size:
             _log_odds(matrix, start, size, slopes, offset, z)
             _load(weights, start, size, 1.0, w)

@@ -117,7 +117,7 @@ def _by_column(design: Design) -> tuple[Array, Any]:
     matrix, (starts, columns, values) = design.matrix, design.storage.entries
     cells = values if values.size else np.ones(columns.size), columns.view(np.int32), starts.view(np.int32)
     rest = sparse.csr_array(cells, (design.rows, design.terms - 1 - design.dense_columns)).tocsc()
-    return np.subtract(matrix.cells if matrix.by_column else matrix.cells.T, matrix.centre[:, None], order="C"), rest
+    return np.subtract(design.storage.dense.T, matrix.centre[:, None], order="C"), rest
 
 
 @jit_sums

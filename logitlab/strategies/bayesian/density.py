@@ -12,7 +12,7 @@ import numpy as np
 from numba import types
 
 from logitlab.arrays import passes
-from logitlab.arrays.compiled import ABSENT, Array, compiler, jit, jit_inline, jit_sums
+from logitlab.arrays.compiled import ABSENT, Array, compiler, jit, jit_inline, jit_inner, jit_sums
 from logitlab.arrays.entries import Entries
 from logitlab.arrays.likelihood import class_log_probabilities, class_scores
 from logitlab.priors.hierarchy import log_density
@@ -21,6 +21,7 @@ from logitlab.priors.hierarchy import log_density
 # The shares are of its conditional precision: what the data give, and what each unit of prior precision gives. Its
 # conditional mean is the base plus the regression times the earlier effects.
 UNIT, FLOOR, DATA_SHARE, PRIOR_SHARE, SPREAD, BASE, REGRESSION = range(7)
+_AT = np.arange(14)  # places in `Density.rows`; Numba would compile `_part` again for each literal
 _READ_ONLY = types.Array(types.float64, 1, "C", readonly=True)  # the passes are compiled for these
 
 
@@ -34,6 +35,7 @@ class Density(NamedTuple):
     laws: Array
     eta_centre: Array
     eta_root: Array
+    softmax: bool | None  # None spares a binary model the compiling of the rest
 
 
 def joined(*arrays: Array) -> Array:
@@ -53,7 +55,7 @@ def _part(arrays: Array, place: int, dtype: type) -> Array:
     return arrays[int(arrays[2 * place]) :].view(dtype)[: int(arrays[2 * place + 1])]
 
 
-@jit
+@jit_inner
 def _softmax_loss(matrix: passes.Matrix, theta: Array, y: Array, weights: Array) -> tuple[float, Array]:
     terms, zero = matrix.place.size, np.intp(0)
     others = theta.size // terms
@@ -62,33 +64,40 @@ def _softmax_loss(matrix: passes.Matrix, theta: Array, y: Array, weights: Array)
         passes.product(matrix, zero, y.size, theta[k * terms : (k + 1) * terms], ABSENT, scores[k + 1])
     value, slopes = class_scores(class_log_probabilities(scores), y, weights)
     for k in range(others):
-        transposed = passes.sums(matrix, zero, y.size, np.zeros(terms), ABSENT, ABSENT, slopes[k + 1], zero)[1]
+        transposed = passes.sums(matrix, zero, y.size, np.zeros(terms), ABSENT, ABSENT, slopes[k + 1], None)[1]
         for j in range(terms):
             gradient[k * terms + j] = transposed[j]
     return value, gradient
 
 
-@compiler(locals={"y": _READ_ONLY, "arrays": _READ_ONLY})
-def log_likelihood(effects: Array, outcomes: Array, rows: Array) -> tuple[float, Array]:
+@compiler(no_cpython_wrapper=True, no_cfunc_wrapper=True, locals={"y": _READ_ONLY, "arrays": _READ_ONLY})
+def log_likelihood(effects: Array, outcomes: Array, rows: Array, softmax: bool | None) -> tuple[float, Array]:
     """With its gradient. Theta is a centre plus a sparse matrix times the effects."""
     y, arrays, real = outcomes, rows, np.float64
-    centre = _part(arrays, 0, real)
+    centre = _part(arrays, _AT[0], real)
     matrix = passes.Matrix(
-        _part(arrays, 1, real).reshape((centre.size, y.size)),
-        centre.size >= 0,
-        Entries(_part(arrays, 2, np.uint32), _part(arrays, 3, np.uint32), _part(arrays, 4, real)),
+        _part(arrays, _AT[1], real).reshape((centre.size, y.size)),
+        None,
+        Entries(_part(arrays, _AT[2], np.uint32), _part(arrays, _AT[3], np.uint32), _part(arrays, _AT[4], real)),
         centre,
-        _part(arrays, 5, np.intp),
-        _part(arrays, 6, real),
-        _part(arrays, 7, real),
+        _part(arrays, _AT[5], np.intp),
+        _part(arrays, _AT[6], real),
+        _part(arrays, _AT[7], real),
     )
-    weights, offset, theta = _part(arrays, 8, real), _part(arrays, 9, real), _part(arrays, 10, real).copy()
-    terms, sources, values = _part(arrays, 11, np.intp), _part(arrays, 12, np.intp), _part(arrays, 13, real)
+    weights, offset, theta = (
+        _part(arrays, _AT[8], real),
+        _part(arrays, _AT[9], real),
+        _part(arrays, _AT[10], real).copy(),
+    )
+    terms, sources, values = (
+        _part(arrays, _AT[11], np.intp),
+        _part(arrays, _AT[12], np.intp),
+        _part(arrays, _AT[13], real),
+    )
     for cell in range(values.size):
         theta[terms[cell]] += values[cell] * effects[sources[cell]]
-    if theta.size == matrix.place.size:
-        zero = np.intp(0)  # a literal would have the pass compiled again
-        loss, by_theta = passes.sums(matrix, zero, y.size, theta, y, weights, offset, zero)[:2]
+    if softmax is None:
+        loss, by_theta = passes.sums(matrix, np.intp(0), y.size, theta, y, weights, offset, None)[:2]
     else:
         loss, by_theta = _softmax_loss(matrix, theta, y, weights)
     gradient = np.zeros(effects.size)
@@ -152,6 +161,7 @@ def log_posterior(
     scale_laws: Array,
     eta_centre: Array,
     eta_root: Array,
+    softmax: bool | None,
     position: Array,
 ) -> tuple[float, Array]:
     """Up to a constant, with its gradient. It takes a `Density` field by field, which Numba reads much faster."""
@@ -161,7 +171,7 @@ def log_posterior(
             eta[k] += eta_root[k, other] * position[size + other]
     precision = precision_at(eta, table, scales_of)
     effects = unwhiten(position, precision, table)
-    value, by_effect = log_likelihood(effects, y, rows)
+    value, by_effect = log_likelihood(effects, y, rows, softmax)
     for j in range(size):
         by_effect[j] -= precision[j] * effects[j]
     by_position, by_precision = pull_back(position, precision, table, effects, by_effect)

@@ -1,14 +1,14 @@
 """The model in PyMC: its priors are PyMC's own, and its likelihood is the shared pass over the rows."""
 
 import warnings
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
-from numba import carray, types
+from numba import carray, njit, types
 
-from logitlab.arrays.compiled import Array, callback, fingerprint, jit
+from logitlab.arrays.compiled import Array, callback, fingerprint
 from logitlab.errors import InputError
 from logitlab.inference.fit import Fit
 from logitlab.priors.hierarchy import HalfT, InverseChi, LogNormal, Scales
@@ -29,6 +29,7 @@ with warnings.catch_warnings():
     from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 
 SHARED = ("y", "rows", "table", "laws")  # the fields of a density that a compiled model can swap
+_LIKELIHOODS = {"binary": None, "softmax": True}
 
 
 class _Kernel(Op):
@@ -39,18 +40,24 @@ class _Kernel(Op):
     def __init__(self, kernel: str, *ranks: int) -> None:
         self.kernel, self.ranks = kernel, ranks
 
+    @property
+    def function(self) -> Any:
+        if self.kernel in _LIKELIHOODS:
+            return _likelihood(_LIKELIHOODS[self.kernel])
+        return getattr(density, self.kernel)
+
     def make_node(self, *inputs: Any) -> Any:
         outputs = [pt.tensor(dtype="float64", shape=(None,) * rank) for rank in self.ranks]
         return Apply(self, [pt.as_tensor(one) for one in inputs], outputs)
 
     def perform(self, node: Any, inputs: list[Array], outputs: list[list[Any]]) -> None:
-        results = _KERNELS[self.kernel](*(np.require(one, requirements=["C", "W"]) for one in inputs))
+        results = self.function(*(np.require(one, requirements=["C", "W"]) for one in inputs))
         for output, result in zip(outputs, results if len(outputs) > 1 else [results]):
             output[0] = result
 
     def pullback(self, inputs: list[Any], outputs: list[Any], gradients: list[Any]) -> list[Any]:
         known = []
-        if self.kernel == "log_likelihood":
+        if self.kernel in _LIKELIHOODS:
             known = [gradients[0] * outputs[1]]
         elif self.kernel == "unwhiten":
             known = _Kernel("pull_back", 1, 1)(*inputs, *outputs, *gradients)
@@ -59,37 +66,34 @@ class _Kernel(Op):
     L_op = pullback  # its name before PyTensor 3
 
 
-# Numba would optimise the whole pass again for each model that took it in. Behind a C symbol, it is only called.
-_NUMBERS = types.CPointer(types.float64)
-_SIGNATURE = types.float64(_NUMBERS, _NUMBERS, types.intp, _NUMBERS, types.intp, _NUMBERS, types.intp)
-_by_symbol = types.ExternalFunction("logitlab_log_likelihood", _SIGNATURE)
+@cache
+def _likelihood(softmax: bool | None) -> Any:
+    """Numba would optimise the whole pass again for each model that took it in. Behind a symbol, it is only called."""
+    numbers = types.CPointer(types.float64)
+    signature = types.float64(numbers, numbers, types.intp, numbers, types.intp, numbers, types.intp)
+    external = types.ExternalFunction(f"logitlab_likelihood_{softmax}", signature)
 
+    @callback(signature)
+    def from_pointers(out: Any, effects: Any, size: int, y: Any, count: int, rows: Any, length: int) -> float:
+        value, gradient = density.log_likelihood(carray(effects, size), carray(y, count), carray(rows, length), softmax)
+        for j in range(size):
+            out[j] = gradient[j]
+        return value
 
-@callback(_SIGNATURE)
-def _from_pointers(out: Any, effects: Any, size: int, y: Any, count: int, rows: Any, length: int) -> float:
-    value, gradient = density.log_likelihood(carray(effects, size), carray(y, count), carray(rows, length))
-    for j in range(size):
-        out[j] = gradient[j]
-    return value
+    @njit
+    def to_pointers(effects: Array, y: Array, rows: Array) -> tuple[Array, Array]:
+        effects, y = np.ascontiguousarray(effects), np.ascontiguousarray(y)
+        out = np.empty(effects.size)
+        value = external(out.ctypes, effects.ctypes, out.size, y.ctypes, y.size, rows.ctypes, rows.size)
+        return np.asarray(value), out
 
-
-llvm.add_symbol(_by_symbol.symbol, _from_pointers.address)
-
-
-@jit
-def _to_pointers(effects: Array, y: Array, rows: Array) -> tuple[Array, Array]:
-    effects, y = np.ascontiguousarray(effects), np.ascontiguousarray(y)
-    out = np.empty(effects.size)
-    value = _by_symbol(out.ctypes, effects.ctypes, out.size, y.ctypes, y.size, rows.ctypes, rows.size)
-    return np.asarray(value), out
-
-
-_KERNELS = {"log_likelihood": _to_pointers, "unwhiten": density.unwhiten, "pull_back": density.pull_back}
+    llvm.add_symbol(external.symbol, from_pointers.address)
+    return to_pointers
 
 
 @register_funcify_and_cache_key(_Kernel)
 def _in_numba(op: _Kernel, **_: Any) -> tuple[Any, str]:
-    return _KERNELS[op.kernel], f"{op.kernel}_{fingerprint(__name__)}"
+    return op.function, f"{op.kernel}_{fingerprint(__name__)}"
 
 
 def _shrinkage(precision: Any, table: Any) -> Any:
@@ -143,10 +147,6 @@ def _scale_variable(scales: Scales, log_typical: Any) -> Any:
             return pm.Deterministic(name, pt.sqrt(variance), dims=placed["dims"])
 
 
-def _log_likelihood(y: Any, effects: Any, rows: Any, _: Any) -> Any:
-    return _Kernel("log_likelihood", 0, 1)(effects, y, rows)[0]
-
-
 def _outcomes(target: Target, effects: Array, *_: Any, rng: np.random.Generator, size: Any) -> Array:
     thetas = (target.centre + target.link @ effects)[None]
     blocks = summaries.scores_by_block(target.start.problem, thetas)
@@ -172,7 +172,8 @@ def _add_coefficients(target: Target, effects: Any, sds: Any, names: Array) -> N
 def build(target: Target) -> Any:
     problem, prior = target.start.problem, target.start.hierarchy
     names = np.array(Fit("converged", problem, target.centre).names)
-    with pm.Model(coords={"effect_of": names[target.order].tolist(), "observation": np.arange(problem.rows)}) as model:
+    coords = {"effect_of": names[target.order].tolist(), "observation": np.arange(problem.rows)}
+    with pm.Model(coords=coords, check_bounds=False) as model:
         y, rows, table, laws = (
             pytensor.shared(getattr(target.density, name), f"{name}_data", borrow=True) for name in SHARED
         )
@@ -184,10 +185,11 @@ def build(target: Target) -> Any:
         precision += table[:, FLOOR]
         effects = _effects(precision, table)
         _add_coefficients(target, effects, precision**-0.5, names)
+        likelihood = _Kernel("softmax" if target.density.softmax else "binary", 0, 1)
         pm.CustomDist(
             "y",
             *(effects, rows, y),
-            logp=_log_likelihood,
+            logp=lambda y, effects, rows, _: likelihood(effects, y, rows)[0],
             random=partial(_outcomes, target),
             signature="(effects),(rows),(n)->(n)",
             observed=y,

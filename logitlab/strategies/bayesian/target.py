@@ -198,11 +198,11 @@ class Target:
 
     def _rows(self) -> Array:
         problem, link = self.start.problem, self.link
-        matrix = problem.design.matrix
+        matrix, storage = problem.design.matrix, problem.design.storage
         return density.joined(
             matrix.centre,
-            np.asarray(matrix.cells if matrix.by_column else matrix.cells.T, np.float64),
-            *matrix.entries,
+            np.asarray(storage.dense.T, np.float64),
+            *storage.entries,
             matrix.place,
             matrix.scale,
             matrix.shift,
@@ -218,7 +218,8 @@ class Target:
         start, prior = self.start, self.start.hierarchy
         scales_of = prior.index[:, self.order % start.problem.design.terms]
         arrays = start.problem.y, self._rows(), self._table(), scales_of, prior.packed_laws, start.eta, start.eta_root
-        return density.Density(*(np.require(array, requirements=["C", "W"]) for array in arrays))
+        writable = (np.require(array, requirements=["C", "W"]) for array in arrays)
+        return density.Density(*writable, softmax=start.problem.classes > 2 or None)  # type: ignore[misc]
 
     def thetas(self, positions: Array, etas: Array) -> Array:
         """From the effects' coordinates and the log scales, in rows."""
