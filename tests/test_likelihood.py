@@ -5,6 +5,7 @@ import pytest
 from conftest import simulate
 from hypothesis import given
 from hypothesis import strategies as st
+from logitlab.core.observations import Observations
 from scipy.special import expit
 
 from logitlab.arrays import likelihood
@@ -56,7 +57,7 @@ def test_the_fused_pass_matches_numpy(n, order, dtype):
 def test_the_summed_loss_keeps_its_relative_accuracy(rows, size):
     z = size * np.random.default_rng(rows).uniform(0.9, 1.1, rows) * (-1.0) ** np.arange(rows)
     for y in (z > 0, np.full(rows, 0.3)):
-        problem = Problem(Design.unscaled(np.empty((rows, 0))), frozen(y), offset=frozen(z))
+        problem = Problem(Design.unscaled(np.empty((rows, 0))), frozen(y), Observations(offset=frozen(z)))
         expected = (y * np.logaddexp(0, -z) + (1 - y) * np.logaddexp(0, z)).sum()
         assert problem.objective(np.zeros(1), False).value == pytest.approx(expected, rel=1e-14, abs=0)
 
