@@ -226,7 +226,7 @@ def calibration_checks(result):
             same(slope, result.figure("calibration_slope")) and not slope[1] <= 1 <= slope[2]
         ),
         "ranking_of_risks": lambda label, auc: same(auc, result.figure("auc")) and auc[1] <= 0.5,
-        "bent_curve": lambda label, size: bend.p_value < 0.005 and size == bend.size > 0.2,
+        "bent_curve": lambda label, risk, rate: bend.p_value < 0.005 and bend.size > 0.2,
         "certain_predictions": lambda certain, wrong, rounding: (
             certain == result.metrics["certain_predictions"] and bool(wrong) == math.isinf(result.metrics["log_loss"])
         ),

@@ -15,7 +15,7 @@ from logitlab.config.schema import EvalSettings, TableSettings
 from logitlab.data.dataset import Dataset
 from logitlab.data.loading import outcomes_of
 from logitlab.errors import InputError
-from logitlab.evaluation.heldout import HeldOut, subgroups
+from logitlab.evaluation.heldout import HeldOut, by_subgroup, subgroups_of
 from logitlab.evaluation.performance import where_risks_fail
 from logitlab.evaluation.validation import RowUnits, unscored_rows
 from logitlab.metrics.assessment import diagnosis
@@ -72,7 +72,7 @@ def _assessed(data: Dataset, log_odds: Array, title: str, seed: int, validation:
     units = RowUnits(data, data.observations.counts if data.observations.groups is None else None)
     held_out = HeldOut(units, rows, 0 * rows, data.w, log_odds)
     assessment = held_out.assessor(keyed_rng(seed, "bootstrap"), validation.thresholds).assessment()
-    about = Evaluation(subgroups=subgroups(held_out, validation.subgroups, seed))
+    about = Evaluation(subgroups=by_subgroup(held_out, subgroups_of(data, validation.subgroups), seed))
     return CalibrationResult(title=title, evaluation=about, **describe_data(data), **structs.asdict(assessment))
 
 

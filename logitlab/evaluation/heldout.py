@@ -209,6 +209,8 @@ class Losses(NamedTuple):
         return [math.sqrt(variance), max(effective - 1, 1.0)]
 
 
+Subgroups = dict[str, tuple[Array, list[str]]]  # by column: each row's place among the names, and those
+
 _MOST_SUBGROUPS = 100
 _FEW_VALUES = 10  # a number with more is cut at its quartiles
 _FEWEST_ROWS, _FEWEST_EVENTS = 20, 5  # to judge a part by
@@ -289,10 +291,11 @@ class Strata:
     @cached_property
     def _sizes(self) -> Array:
         """The effective numbers of events, other rows and all rows, as (3, parts)."""
-        each = (one.predictions.ungrouped for one in self._each)
-        return np.transpose(
-            [[one.effective_units(y) for y in (one.outcomes[0], 1 - one.outcomes[0], 1)] for one in each]
-        )
+        sizes = []
+        for one in self._each:
+            rows = one.predictions.ungrouped
+            sizes.append([rows.effective_units(share) for share in (rows.outcomes[0], 1 - rows.outcomes[0], 1)])
+        return np.transpose(sizes)
 
     @cached_property
     def _level(self) -> tuple[Array, Array, Array]:
@@ -325,9 +328,8 @@ class Strata:
         judged = (rows >= _FEWEST_ROWS) & (np.maximum(events, rows * mean_risks) >= _FEWEST_EVENTS)
         level = _LEVEL / (2 * family * judged.sum())
         slopes, _, uppers = np.transpose([part.figure("calibration_slope") for part in parts])
-        slope_chi2 = (NORMAL_95 * (slopes - 1) / (uppers - slopes)) ** 2 * (
-            np.minimum(events, others) >= 2 * _FEWEST_EVENTS
-        )
+        has_slope = np.minimum(events, others) >= 2 * _FEWEST_EVENTS
+        slope_chi2 = has_slope * (NORMAL_95 * (slopes - 1) / (uppers - slopes)) ** 2
         # A fit's own chance error adds to the part's.
         p_values = chdtrc(1, np.array([chi2, slope_chi2]) / (1 + self.learnt_share))
         fails = (p_values < level) & ~(np.abs(np.log([odds, slopes])) < math.log(_MATERIAL))
@@ -433,12 +435,14 @@ def _levels(column: str, cells: Aside) -> tuple[Array, list[str]]:
     return codes, [*names, "(missing)"]
 
 
-def subgroups(held_out: HeldOut, columns: Sequence[str], seed: int) -> list[Part]:
-    data, parts = held_out.units.data, []
+def subgroups_of(data: Dataset, columns: Sequence[str]) -> Subgroups:
     cells = {column.name: Aside(values, column.levels) for column, values in zip(data.columns, data.values.T)}
     cells |= data.aside
-    for column in columns:
-        if column not in cells:
-            raise InputError(f"eval.subgroups names '{column}', which is not a column. {suggestion(column, cells)}")
-        parts += Strata(held_out, column, *_levels(column, cells[column]), seed).parts(len(columns))
-    return parts
+    for column in set(columns) - cells.keys():
+        raise InputError(f"eval.subgroups names '{column}', which is not a column. {suggestion(column, cells)}")
+    return {column: _levels(column, cells[column]) for column in columns}
+
+
+def by_subgroup(held_out: HeldOut, subgroups: Subgroups, seed: int) -> list[Part]:
+    each = (Strata(held_out, column, *levels, seed) for column, levels in subgroups.items())
+    return [part for strata in each for part in strata.parts(len(subgroups))]

@@ -19,7 +19,16 @@ from logitlab.data.dataset import Column, Dataset
 from logitlab.data.encoding import grouping_columns
 from logitlab.errors import InputError
 from logitlab.evaluation.execution import Engine, Progress
-from logitlab.evaluation.heldout import HeldOut, Losses, Piece, Strata, subgroups, to_population
+from logitlab.evaluation.heldout import (
+    HeldOut,
+    Losses,
+    Piece,
+    Strata,
+    Subgroups,
+    by_subgroup,
+    subgroups_of,
+    to_population,
+)
 from logitlab.evaluation.trial import AlreadyFitted, Attempt, Ending, evaluate
 from logitlab.evaluation.validation import Bootstrap, Parts, RandomFolds, Validation
 from logitlab.methods.entry import BASE_RATE, Entry
@@ -68,15 +77,13 @@ class Optimism:
     def _refit(self, entry: Entry, log_odds: Array, apparent: Array, share: Array) -> Refit:
         data = self.validation.scored.data
         w = data.w
-        metrics, tables = self.figures(
-            log_odds, np.array([to_population(entry, data.y, one) for one in (w, w * share)])
-        )
+        weightings = [to_population(entry, data.y, weights) for weights in (w, w * share)]
+        metrics, tables = self.figures(log_odds, np.array(weightings))
         original, resampled = np.array(list(metrics.values())).T
         changes = likelihood.risk(log_odds) - likelihood.risk(apparent)
         moved = (np.abs(changes) @ w).mean() / w.sum()
-        return Refit(
-            resampled - original, tables[:, 1] - tables[:, 0], moved, changes[:, self._followed_rows].flatten()
-        )
+        followed = changes[:, self._followed_rows].flatten()
+        return Refit(resampled - original, tables[:, 1] - tables[:, 0], moved, followed)
 
     def run(self, index: int) -> list[tuple[Ending, Piece | None, Refit | None]]:
         split, counts = self.validation.split(index), self.validation.scored.counts
@@ -160,16 +167,10 @@ def _on_fits(about: Evaluation) -> Iterator[Finding]:
 def where_risks_fail(parts: Sequence[Part], noun: str) -> Iterator[Finding]:
     failing = sorted((part for part in parts if part.faults), key=lambda part: part.p_value)
     if named := failing[:_MOST_NAMED]:
-        figures = [
-            (
-                one.column,
-                one.faults[0],
-                one.mean_risk,
-                one.metrics["observed_expected"],
-                one.metrics["calibration_slope"],
-            )
-            for one in named
-        ]
+        figures = []
+        for part in named:
+            ratio, slope = part.metrics["observed_expected"], part.metrics["calibration_slope"]
+            figures.append((part.column, part.faults[0], part.mean_risk, ratio, slope))
         yield words.miscalibrated_in_parts(noun, len(failing), figures, names=[part.name for part in named])
     elif noun == "subgroup" and (judged := sum(not math.isnan(part.p_value) for part in parts)):
         yield words.no_subgroup_fails(judged, len(parts))
@@ -260,11 +261,9 @@ class Validator:
         validation, engine = self.validation, self.engine
         if validation.kind in ("test", "fresh"):
             return zip(_trial(validation, self._known, self.data, 0))
-        task = (
-            self._optimism.run
-            if validation.kind == "bootstrap"
-            else partial(_trial, validation, self.entries, self.data)
-        )
+        task: Callable[[int], list[Outcome]] = partial(_trial, validation, self.entries, self.data)
+        if validation.kind == "bootstrap":
+            task = self._optimism.run
         is_brief = self.data.values.size < _THREADS_FROM and not any(entry.is_slow for entry in self.entries)
         if is_brief and engine == Engine():
             engine = Engine(workers=1)
@@ -295,7 +294,7 @@ class Validator:
         is_grouped = is_random and scored.observations.groups is not None
         if known := [(share, name) for name, share in shares.items() if share]:
             share, name = min(known)
-            about.scored_groups = "known"
+            about.scored_groups = "known" if share > 0.5 else None
             steps = [{"data.groups": name}] if is_random and not is_grouped else []
             about.findings.append(words.known_groups(name, share, steps))
         elif shares or is_grouped:
@@ -365,7 +364,9 @@ class Validator:
             assessment.metric_intervals[key] = [min(own[0], lower), max(own[1], upper)]
         return assessment
 
-    def _scored(self, position: int, outcomes: Sequence[Outcome]) -> tuple[Performance, Losses | None]:
+    def _scored(
+        self, subgroups: Subgroups, position: int, outcomes: Sequence[Outcome]
+    ) -> tuple[Performance, Losses | None]:
         validation, entry = self.validation, self.entries[position]
         endings, pieces, refits = (list(filter(None, column)) for column in zip(*outcomes))
         if not pieces:
@@ -375,7 +376,7 @@ class Validator:
         if about.n_failed == about.n_fits or (validation.kind == "bootstrap" and not refits):
             return Performance(evaluation=about), None
         self._on_groups(entry, held_out, about)
-        about.subgroups = subgroups(held_out, self.settings.subgroups, self.seed)
+        about.subgroups = by_subgroup(held_out, subgroups, self.seed)
         if validation.kind != "fresh":
             about.held_out = held_out.columns(entry.title, validation.names if isinstance(validation, Parts) else ())
         if isinstance(validation, RandomFolds):
@@ -396,7 +397,8 @@ class Validator:
 
     def performances(self) -> list[Performance]:
         count = len(self.entries)
-        scored = list(self.progress(map(self._scored, range(count), self._outcomes()), "Scoring", count))
+        score = partial(self._scored, subgroups_of(self.validation.scored.data, self.settings.subgroups))
+        scored = list(self.progress(map(score, range(count), self._outcomes()), "Scoring", count))
         rivals = {one.evaluation.losses_id: losses for one, losses in scored if losses}
         for performance, losses in scored:
             about = performance.evaluation

@@ -164,9 +164,9 @@ class Assessor:
         assessment = Assessment(metrics=found.metrics, metric_intervals=found.metric_intervals)
         observations = self.data.ungrouped.effective_units()
         for label, ranked, resamples in zip(self.labels, self.by_class, self._resamples):
-            curve = CalibrationCurve(ranked, resamples, observations, self._margin)
-            assessment.reliability.append(curve.reliability(label))
-            assessment.bends.append(curve.bend())
+            curve, bend = CalibrationCurve(ranked, resamples, observations, self._margin).fitted(label)
+            assessment.reliability.append(curve)
+            assessment.bends.append(bend)
         if len(self.by_class) == 1:
             self._add_decisions(assessment, table)
         elif self.thresholds:
@@ -271,8 +271,9 @@ class _OfClass:
             if fault in ("too_high", "too_low"):
                 yield words.level_of_risks(self.label, ratio)
             elif fault == "bent":
-                assert self.bend is not None
-                yield words.bent_curve(self.label, self.bend.size, risk=self.bend.risk, rate=self.bend.rate)
+                curve = self.curve
+                worst = np.argmax(np.abs(curve.observed - curve.predicted) / (curve.upper - curve.lower))
+                yield words.bent_curve(self.label, float(curve.predicted[worst]), float(curve.observed[worst]))
             elif fault in ("reversed", "uninformative"):
                 yield words.ranking_of_risks(self.label, self.figure("auc"))
             elif fault != "too_certain":

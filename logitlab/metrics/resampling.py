@@ -171,8 +171,6 @@ _UNDRAWN = 0.005  # of the rows at each end, where the curve would be mostly ext
 _EVENTS_FOR_KNOTS = (20, 100, 500)  # of the rarer outcome, for a third, fourth and fifth knot
 _PRIOR_SD = 10.0  # of each shape, in log-odds; it only keeps the curve finite where the risks separate the outcomes
 _NEWTON_STEPS, _SOLVED = 50, 1e-6
-_BEND_SHAPES = 4
-_LEAST_INFORMATION = 10.0  # about as many events; with fewer, the test's chi-square does not hold
 
 
 def _natural_spline(z: Array, knots: Array) -> Array:
@@ -182,8 +180,29 @@ def _natural_spline(z: Array, knots: Array) -> Array:
     return np.column_stack([np.ones(len(z)), z, differences[:, :-1] - differences[:, -1:]])[:, : len(knots)]
 
 
-def _middle_ranks(weights: Array) -> Array:
-    return (np.cumsum(weights) - weights / 2) / weights.sum()
+def _mode(shapes: Array, cells: Ranked) -> tuple[Array, Array]:
+    """The coefficients and their covariance, by Newton's method with steps of limited length."""
+    coefficients = np.zeros(shapes.shape[1])
+    precision = np.eye(len(coefficients)) / _PRIOR_SD**2
+    for _ in range(_NEWTON_STEPS):
+        line = shapes @ coefficients
+        covariance = np.linalg.inv(shapes.T * (cells.weights * likelihood.curvature(line)) @ shapes + precision)
+        step = covariance @ ((cells.events - cells.weights * likelihood.risk(line)) @ shapes - precision @ coefficients)
+        coefficients += step / max(np.linalg.norm(step), 1)
+        if np.linalg.norm(step) < _SOLVED:
+            break
+    return coefficients, covariance
+
+
+def _bend(contrasts: Array, coefficients: Array, covariances: Sequence[Array], information: float) -> Bend:
+    """Wald's test of the spline's bends, under the more cautious of the covariances."""
+    from scipy.special import chdtrc
+
+    bends, df = contrasts @ coefficients, len(contrasts)
+    if not df:
+        return Bend()
+    chi2 = min(float(bends @ np.linalg.lstsq(contrasts @ one @ contrasts.T, bends)[0]) for one in covariances)
+    return Bend(chi2=chi2, df=df, p_value=float(chdtrc(df, chi2)), size=math.sqrt(max(chi2 - df, 0) / information))
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,43 +226,36 @@ class CalibrationCurve:
             z, scale * resampled.events[:, kept], scale * resampled.others[:, kept]
         )
 
-    def _resampled_covariance(self, shapes: Array, log_odds: Array) -> Array:
-        """Of the score. Unlike the information, it allows for groups and for uneven weights."""
-        resampled = self._cells[1]
-        scores = (resampled.events - resampled.weights * likelihood.risk(log_odds)) @ shapes
-        return np.atleast_2d(np.cov(scores.T))
-
-    def reliability(self, label: str) -> Reliability:
+    def fitted(self, label: str) -> tuple[Reliability, Bend]:
         """A logistic fit of the outcome on a natural spline of the log-odds (Austin and Steyerberg 2014)."""
-        cells, ranked = self._cells[0], self.ranked
+        cells, resampled = self._cells
         z = np.clip(cells.z, -_FURTHEST, _FURTHEST)
         events, others = cells.events.sum(), cells.others.sum()
-        count = 2 + np.searchsorted(_EVENTS_FOR_KNOTS, min(events, others))
         balanced = cells.events / (events + 1) + cells.others / (others + 1)  # so that knots follow a rare outcome too
-        ranks = _middle_ranks(balanced)
-        knots = np.unique(np.interp(np.linspace(0.02, 0.98, count), ranks, z).round(6))
-        knots = knots[: len(np.unique(z))]
+        ranks = (np.cumsum(balanced) - balanced / 2) / balanced.sum()
+        count = 2 + np.searchsorted(_EVENTS_FOR_KNOTS, min(events, others))
+        knots = np.unique(np.interp(np.linspace(0.02, 0.98, count), ranks, z).round(6))[: len(np.unique(z))]
         basis = _natural_spline(z, knots)
         _, sizes, axes = np.linalg.svd(basis * np.sqrt(balanced / balanced.sum())[:, None], full_matrices=False)
         whitening = axes.T / np.maximum(sizes, _SOLVED)
         shapes = basis @ whitening
-        coefficients = np.zeros(len(sizes))
-        for _ in range(_NEWTON_STEPS):
-            fitted = shapes @ coefficients
-            information = shapes.T * (cells.weights * likelihood.curvature(fitted)) @ shapes
-            covariance = np.linalg.inv(information + np.eye(len(sizes)) / _PRIOR_SD**2)
-            residuals = cells.events - cells.weights * likelihood.risk(fitted)
-            step = covariance @ (residuals @ shapes - coefficients / _PRIOR_SD**2)
-            coefficients += step / max(np.linalg.norm(step), 1)
-            if np.linalg.norm(step) < _SOLVED:
-                break
+        coefficients, covariance = _mode(shapes, cells)
+        line = shapes @ coefficients
+        # Unlike the information, the resamples allow for groups and for uneven weights.
+        moves = (resampled.events - resampled.weights * likelihood.risk(line)) @ shapes @ covariance
+        covariances = [covariance, np.atleast_2d(np.cov(moves.T))]
+
         first, last = np.interp([_UNDRAWN, 1 - _UNDRAWN], ranks, z)
         grid = np.unique(np.linspace(first, last, _POINTS))
         points = _natural_spline(grid, knots) @ whitening
-        sandwich = covariance @ self._resampled_covariance(shapes, fitted) @ covariance
-        classical, robust = (np.sqrt(np.abs(np.sum(points @ one * points, axis=1))) for one in (covariance, sandwich))
+        classical, robust = (np.sqrt(np.abs(np.sum(points @ one * points, axis=1))) for one in covariances)
         half = np.fmax(NORMAL_95 * self.margin.widening * classical, self.margin.multiplier * robust)
-        curve = points @ coefficients
+        information = cells.weights @ likelihood.curvature(line)
+        bend = _bend(whitening[2:], coefficients, covariances, information)
+        return self._reliability(label, grid, points @ coefficients, half), bend
+
+    def _reliability(self, label: str, grid: Array, curve: Array, half: Array) -> Reliability:
+        ranked = self.ranked
         bins = np.floor(np.clip(ranked.z, -_FURTHEST, _FURTHEST) * 4).astype(np.intp)
         shares = np.bincount(bins - bins[0], ranked.weights) / ranked.total
         return Reliability(
@@ -257,39 +269,3 @@ class CalibrationCurve:
             edges=likelihood.risk((bins[0] + np.arange(len(shares) + 1)) / 4),
             shares=shares,
         )
-
-    @np.errstate(divide="ignore", invalid="ignore")
-    def _worst_tenth(self) -> Bend:
-        ranked = self.ranked
-        tenths = (10 * _middle_ranks(ranked.weights)).astype(np.intp)
-        sizes = np.bincount(tenths, ranked.weights)
-        rates = np.bincount(tenths, ranked.events) / sizes
-        risks = np.bincount(tenths, ranked.weights * likelihood.risk(ranked.z)) / sizes
-        worst = np.nan_to_num(sizes * (rates - risks) ** 2 / (risks * (1 - risks)), nan=0.0).argmax()
-        return Bend(risk=float(risks[worst]), rate=float(rates[worst]))
-
-    def bend(self) -> Bend:
-        """A score test of the calibration line against cosines of the risks' ranks, which no far row can sway."""
-        from scipy.special import chdtrc
-
-        bend, fitted, cells = self._worst_tenth(), self.ranked.statistics, self._cells[0]
-        df = min(_BEND_SHAPES, len(cells.z) - 2)
-        if df < 1 or not math.isfinite(fitted.slope):
-            return bend
-        line = fitted.slope_model_intercept + fitted.slope * cells.z
-        information = cells.weights * likelihood.curvature(line)
-        if information.sum() < _LEAST_INFORMATION:
-            return bend
-        waves = np.cos(np.pi * np.outer(_middle_ranks(information), np.arange(1, _BEND_SHAPES + 1)))
-        straight = np.column_stack([np.ones(len(line)), line])
-        root = np.sqrt(information)[:, None]
-        waves -= straight @ np.linalg.lstsq(straight * root, waves * root)[0]
-        score = (cells.events - cells.weights * likelihood.risk(line)) @ waves
-        classical, robust = (
-            float(score @ np.linalg.pinv(covariance, 1e-9, hermitian=True) @ score)
-            for covariance in (waves.T * information @ waves, self._resampled_covariance(waves, line))
-        )
-        bend.size = math.sqrt(max(classical - df, 0) / information.sum())
-        bend.chi2 = min(classical, robust) if self.margin.units < self.observations else classical
-        bend.df, bend.p_value = df, float(chdtrc(df, bend.chi2))
-        return bend

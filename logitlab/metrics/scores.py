@@ -213,8 +213,6 @@ class Bend(Record, kw_only=True):
     df: Shared[int] = 0
     p_value: Shared[Real] = math.nan
     size: Shared[Real] = math.nan  # the root mean square distance from the line, in log-odds, less what noise gives
-    risk: Real = math.nan  # the mean risk and the event rate in the tenth of the rows where they most clearly differ
-    rate: Real = math.nan
 
 
 class Assessment(Scorecard, kw_only=True):

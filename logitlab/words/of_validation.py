@@ -110,10 +110,8 @@ def ranking_of_risks(label: str | None, auc: Limited) -> str:
 
 
 @finding("answer")
-def bent_curve(label: str | None, size: float, *, risk: float = math.nan, rate: float = math.nan) -> str:
-    clause = f"the calibration curve strays from a line, typically by {number_text(size, 2)} in log-odds"
-    if not math.isnan(risk):
-        clause += f": in the worst tenth of the rows, the mean risk is {percent(risk)} and the rate {percent(rate)}"
+def bent_curve(label: str | None, risk: float, rate: float) -> str:
+    clause = f"no one slope fits: where the risk is {percent(risk)}, the event rate is about {percent(rate)}"
     return _of_class(label, clause)
 
 
@@ -196,7 +194,8 @@ def fits_unreliable(count: int, fits: int, kind: str | None) -> str:
 def known_groups(column: str, share: float, next_steps: Steps) -> str:
     advice = f" For new ones, use {steps_text(next_steps)}." if next_steps else ""
     return (
-        f"The held-out figures are for known groups: the fit had seen the {column} of {percent(round(share, 2))} of "
+        f"The held-out figures are {'' if share > 0.5 else 'partly '}for known groups: "
+        f"the fit had seen the {column} of {percent(round(share, 2))} of "
         f"the rows that it scored.{advice}"
     )
 
