@@ -6,6 +6,7 @@ import lzma
 import shlex
 import subprocess
 import zipfile
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -375,3 +376,70 @@ def test_a_duration_is_not_read_as_a_count_of_microseconds(saved):
     assert scores.probability.isna().all() and scores.note.str.contains("not a finite number").all()
     with pytest.raises(InputError, match="is not a finite number"):
         logitlab.fit(spans, "died ~ age", "mle", offset="dose")
+
+
+def test_a_model_of_percentages_refuses_a_workbook_of_shares(tmp_path):
+    model = logitlab.fit(CLEAN.assign(age=CLEAN.age.map("{}%".format)), "died ~ age", "mle")
+    CLEAN.assign(age=CLEAN.age / 100).to_excel(tmp_path / "t.xlsx", index=False)
+    with pytest.raises(InputError, match="no % sign"):
+        model.predict(tmp_path / "t.xlsx")
+    np.testing.assert_allclose(model.predict(CLEAN), logitlab.fit(CLEAN, "died ~ age", "mle").predict(CLEAN))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "declared", "value"),
+    [
+        ("dta", "%tm", 720),
+        ("dta", "%tq", 240),
+        ("dta", "%tdDD/NN/CCYY", 21915),
+        ("sav", "MOYR8", 13797216000),
+        ("xpt", "MONYY7.", 21915),
+        ("xpt", "DTDATE9.", 21915 * 86400),
+    ],
+)
+def test_a_declared_date_is_never_a_number(suffix, declared, value, tmp_path):
+    path, write = tmp_path / f"t.{suffix}", getattr(pyreadstat, f"write_{suffix.replace('xpt', 'xport')}")
+    write(CLEAN.assign(seen=[value, None] * 30), str(path), variable_format={"seen": declared})
+    with pytest.raises(InputError, match="holds dates"):
+        read(path)
+    times = load_table(path, TableSettings(target="died"), aside={"seen": "time"}).aside["seen"]
+    assert times.labels == ["2020-01-01"]
+
+
+def test_a_second_header_is_named_and_can_be_skipped(saved):
+    frame = CLEAN.assign(died=np.take(["No", "Yes"], CLEAN.died))
+    path = saved(pd.concat([pd.DataFrame([dict.fromkeys(frame, "Response")]), frame]))
+    with pytest.raises(InputError, match=r'(?s)\'No\', \'Response\' and \'Yes\'.*data.skip_rows="\[2\]"'):
+        read(path)
+    assert_clean(read(path, skip_rows=[2]))
+
+
+@pytest.mark.parametrize("counter", [np.arange(1, 61), np.arange(60)[::-1]])
+def test_a_counter_is_left_out_whatever_its_name(counter):
+    data = read(CLEAN.assign(sno=counter))
+    assert_clean(data)
+    assert data.notes[0].code == "identifier_left_out"
+
+
+def test_a_column_that_comes_twice_is_read_once(saved):
+    assert_clean(read(saved(CLEAN[[*CLEAN, "age"]])))
+    with pytest.raises(InputError, match="2 columns named 'age'"):
+        read(saved(pd.concat([CLEAN, CLEAN.age + 1], axis=1)))
+
+
+def test_arff_is_named(tmp_path):
+    (tmp_path / "t.arff").write_text("% A table\n\n@relation t\n@attribute died {0,1}\n@data\n1\n0\n")
+    with pytest.raises(InputError, match="ARFF"):
+        read(tmp_path / "t.arff")
+
+
+def test_sas_files_are_read_past_old_text_widths_and_a_broken_catalogue(tmp_path, monkeypatch):
+    path = tmp_path / "t.xpt"
+    frame, formats = CLEAN.assign(arm=["a", "b"] * 30), {"arm": "$A8."}
+    pyreadstat.write_xport(frame, str(path), column_labels={"dose": "in @g"}, variable_format=formats)
+    path.write_bytes(path.read_bytes().replace(b"in @g", "in µg".encode("cp1252")))
+    (tmp_path / "formats.sas7bcat").write_bytes(b"broken")
+    assert [note.code for note in read(path).notes] == ["labels_unread"]
+    catalogue = SimpleNamespace(value_labels={"$A": {"a": "active", "b": "blank"}})  # pyreadstat cannot write one
+    monkeypatch.setattr(pyreadstat, "read_sas7bcat", lambda *_, **__: ({}, catalogue))
+    assert read(path).columns[-1].levels == ("active", "blank")

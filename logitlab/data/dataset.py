@@ -205,7 +205,9 @@ def pattern_mix(size: int) -> Array:
     return np.random.default_rng(0).uniform(1, 2, size)
 
 
-def is_table_of_counts(y: Array, counts: Array, patterns: Array, binomial: bool = False) -> bool:
+def is_table_of_counts(
+    y: Array, counts: Array, patterns: Array, binomial: bool = False, repeats_up_to: int = _SMALL_TABLE
+) -> bool:
     """Whether whole-number weights count separate observations, or only say how much each row matters.
 
     `patterns` is equal in rows with equal predictors. Where separate observations are counted, a pattern that has the
@@ -219,7 +221,7 @@ def is_table_of_counts(y: Array, counts: Array, patterns: Array, binomial: bool 
     rare = codes == np.where(totals > 0, totals, np.inf).argmin()
     shared = np.isin(patterns[rare], patterns[~rare])
     one_row_each = len(np.unique(patterns * len(totals) + codes)) == len(y)
-    return np.average(shared, weights=counts[rare]) > 0.5 and (binomial or one_row_each or len(y) <= _SMALL_TABLE)
+    return np.average(shared, weights=counts[rare]) > 0.5 and (binomial or one_row_each or len(y) <= repeats_up_to)
 
 
 def _dealt_counts(y: Array, counts: Array, folds: int, rng: np.random.Generator) -> Array:

@@ -19,10 +19,15 @@ from logitlab.errors import InputError, listing
 from logitlab.tables import cells, levels
 from logitlab.tables.levels import Levels, gaps_of, read_times
 from logitlab.tables.readers import open_table
-from logitlab.tables.sheet import Column, Fault, Faults, Sheet, Way, leaving_out, name_key
+from logitlab.tables.sheet import Column, Fault, Faults, Sheet, Way, name_key
 from logitlab.words import of_rows
 
-_ASIDE_ROLES = {"risks": "a column of risks", "time": "eval.time", "centres": "eval.centres"}
+_ASIDE_ROLES = {
+    "risks": "a column of risks",
+    "time": "eval.time",
+    "centres": "eval.centres",
+    "subgroups": "eval.subgroups",
+}
 
 
 def _risks(sheet: Sheet, column: int) -> Array:
@@ -31,6 +36,13 @@ def _risks(sheet: Sheet, column: int) -> Array:
         risks = np.where(cells.has_percent_sign(sheet, column), risks / 100, risks)
     sheet.require(column, (risks < 0) | (risks > 1), "a prediction must be a probability from 0 to 1")
     return risks
+
+
+def _aside(read: Array | Levels, rows: Array) -> Aside:
+    if not isinstance(read, Levels):
+        return Aside(read if len(rows) == len(read) else read[rows])
+    codes, labels = read.among(rows)
+    return Aside(np.where(codes < 0, np.nan, codes) if codes.min() < 0 else codes, labels)
 
 
 class Selection:
@@ -59,9 +71,12 @@ class Selection:
         column = self.sheet.find(name, _ASIDE_ROLES[kind])
         if column == self._target:
             raise InputError(f"'{name}' is the outcome, so it cannot also be {_ASIDE_ROLES[kind]}.")
+        if kind == "subgroups":  # which cost no row, and may be predictors too
+            self._aside[name] = self.reader.numbers_or_category(column)
+            return
         self.taken.add(column)
         if kind == "time":
-            self._aside[name] = read_times(self.sheet, column, self.settings.dates)
+            self._aside[name] = read_times(self.sheet, column, self.settings)
         elif kind == "risks":
             self._aside[name] = _risks(self.sheet, column)
         else:
@@ -85,7 +100,7 @@ class Selection:
                 self._outcome = levels.levels_of(self.sheet, self._target, False, False)
             self._required[self._target] = gaps_of(self._outcome)
 
-    def _complete(self, gaps: Mapping[int, Array], policies: set[str]) -> Array:
+    def _complete(self, gaps: Mapping[int, Array], policies: set[str | None]) -> Array:
         complete = np.ones(len(self.sheet), bool)
         for j, absent in gaps.items():
             if "error" in policies:
@@ -97,16 +112,24 @@ class Selection:
         return complete
 
     def _too_few(self, cause: str, gaps: Mapping[int, Array]) -> Fault:
-        """Rows with gaps are gone, and what is left cannot be fitted."""
+        """Rows with gaps are gone, and too few are left. The advice leaves out the columns that cost most rows."""
+        names = self.sheet.names
         worst = sorted(gaps, key=lambda j: -gaps[j].sum())
-        counts = listing(f"{self.sheet.names[j]} ({gaps[j].sum():,})" for j in worst)
+        cause += f" Missing values: {listing(f'{names[j]} ({gaps[j].sum():,})' for j in worst)}."
         optional = [j for j in worst if j not in self._required]
         ways: list[Way] = []
-        if optional and self.settings.missing == "drop":
-            if self.settings.formula is None and all(2 * gaps[j].sum() > len(self.sheet) for j in optional):
-                ways.append(leaving_out(*(self.sheet.names[j] for j in optional)))
-            ways.append(("to fill the gaps", {"missing": "impute"}))
-        return Fault(f"{cause} Missing values: {counts}.", ways)
+        if optional and self.settings.missing in (None, "drop"):
+            staying = optional.copy()
+            while staying and 3 * np.any([gaps[j] for j in staying], axis=0).sum() > len(self.sheet):
+                staying.pop(0)
+            going = [names[j] for j in optional if j not in staying]
+            if going and self.settings.formula is None:
+                ways.append(("to leave out the columns with most gaps", {"exclude": going}))
+            elif going:
+                cause += f" Most rows stay if the formula leaves out {listing(going, len(going))}."
+            ways.append(("to fill the gaps, for risks", {"missing": "indicator"}))
+            ways.append(("to fill the gaps, for odds ratios", {"missing": "multiple"}))
+        return Fault(cause, ways)
 
     def _classes_in(self, rows: Array, gaps: Mapping[int, Array]) -> tuple[Array, tuple[str, ...]]:
         sheet, found, name = self.sheet, self._outcome, self.sheet.names[self._target]
@@ -139,14 +162,20 @@ class Selection:
         rate = float(mass[known] @ events[known] / total) if total else None
         return replace(data, dropped_known=total, dropped_rate=rate)
 
-    def finish(self, gaps: dict[int, Array], policies: set[str], usable: Array | bool = True) -> tuple[Dataset, Array]:
+    def finish(
+        self, gaps: dict[int, Array], policies: set[str | None], usable: Array | bool = True
+    ) -> tuple[Dataset, Array]:
         """The data set, as yet without predictors or weights, and its rows. `gaps` are the predictors'."""
         sheet = self.sheet
         gaps = {j: absent for j, absent in sorted((gaps | self._required).items()) if absent.any()}
-        complete = self._complete(gaps, policies) & usable
-        rows = np.flatnonzero(complete & (self.roles.mass > 0))
+        complete = self._complete(gaps, policies)
+        rows = np.flatnonzero(complete & usable & (self.roles.mass > 0))
         with self.faults.collecting():
             y, classes = self._classes_in(rows, gaps)
+            if self.settings.missing is None and 2 * complete.sum() < len(sheet):
+                fault = self._too_few(f"Only {complete.sum():,} of the {len(sheet):,} rows are complete.", gaps)
+                raise Fault(fault.cause, [*fault.ways, ("to use those rows alone", {"missing": "drop"})])
+            self.roles.require_kind_of_weights(y, rows, {use.column for use in self.reader.read} | self.taken)
         self.faults.raise_any()
         data = Dataset(
             Path(sheet.source).name,
@@ -157,15 +186,12 @@ class Selection:
             sheet.names[self._target],
             row_numbers=sheet.row_numbers[rows],
             source_digest=sheet.digest,
-            policy=self.settings.missing,
+            policy=self.settings.missing or "drop",
             keeps_gaps=not policies.isdisjoint(FILLING),
             missing={sheet.names[j]: int(absent.sum()) for j, absent in gaps.items()},
-            aside={
-                name: Aside(*read.among(rows)) if isinstance(read, Levels) else Aside(read[rows])
-                for name, read in self._aside.items()
-            },
+            aside={name: _aside(read, rows) for name, read in self._aside.items()},
         )
-        return self._with_dropped(data, ~complete), rows
+        return self._with_dropped(data, ~(complete & usable)), rows
 
 
 _NOTHING: Mapping[str, str] = MappingProxyType({})
@@ -187,7 +213,7 @@ def _opened(source: Any, settings: TableSettings) -> Sheet:
     return open_table(source, wanted, settings)
 
 
-def _choices(table: Selection, formulas: Iterable[str | None]) -> dict[str | None, Choice]:
+def _choices(table: Selection, formulas: Iterable[str | None], interact: Sequence[str]) -> dict[str | None, Choice]:
     """The predictors of each entry's own formula, and under None those of the table's settings."""
     left, right = sides(table.settings)
     outcome_columns = {j for role, j in table.roles.positions.items() if role in ("target", "failures")}
@@ -195,7 +221,7 @@ def _choices(table: Selection, formulas: Iterable[str | None]) -> dict[str | Non
     for formula in dict.fromkeys([None, *formulas]):
         with table.faults.collecting():
             side = right if formula is None else _own_side(formula, left)
-            choices[formula] = table.reader.choose(side, table.taken, outcome_columns)
+            choices[formula] = table.reader.choose(side, table.taken, outcome_columns, interact)
     return choices
 
 
@@ -207,6 +233,7 @@ def load_table(
     aside: Mapping[str, str] = _NOTHING,
     formulas: Iterable[str | None] = (),
     policies: Iterable[str | None] = (),
+    interact: Sequence[str] = (),
 ) -> Dataset:
     """`source` is a path or a frame.
 
@@ -216,21 +243,17 @@ def load_table(
     sheet = _opened(source, settings)
     policies = {settings.missing, *filter(None, policies)}
     table = Selection(sheet, settings, aside)
-    choices, reader = _choices(table, formulas), table.reader
+    choices, reader = _choices(table, formulas, interact), table.reader
     table.read_outcome(None, multiclass)
     data, rows = table.finish({use.column: gaps_of(read) for use, read in reader.read.items()}, policies)
 
     columns, cells_of, notes = {}, {}, reader.notes()
     for use, read in reader.read.items():
         name = sheet.names[use.column]
-        if isinstance(read, Levels):
-            codes, labels = read.among(rows)
-            columns[use] = Column(name, tuple(labels))
-            values = np.where(codes < 0, np.nan, codes) if name in data.missing else codes
-            if len(labels) == 1:
-                notes.append(of_rows.one_level(name))
-        else:
-            columns[use], values = Column(name), read if len(rows) == len(read) else read[rows]
+        values, labels = _aside(read, rows)
+        columns[use] = Column(name, None if labels is None else tuple(labels))
+        if isinstance(read, Levels) and len(labels or ()) == 1:
+            notes.append(of_rows.one_level(name, len(read.labels) > 1))
         cells_of[columns[use]] = values
     chosen = {key: Predictors(tuple(columns[use] for use in uses), formula) for key, (uses, formula) in choices.items()}
     data = data.with_predictors(chosen[None], cells_of)
@@ -257,8 +280,11 @@ def _only_grouping(sets: Sequence[Predictors]) -> set[Column]:
 
 def load_like(source: Any, data: Dataset, settings: TableSettings, *, aside: Mapping[str, str] = _NOTHING) -> Dataset:
     """A second table with the columns, levels and classes of the first. A row with an unseen level is left out."""
+    settings = settings.but(exclude=(), categorical=(), skip_rows=())
+    if data.weights is not None and settings.weights is not None:
+        settings = settings.but(weights_are=data.observations.weights_are)
     sheet = _opened(source, settings)
-    table = Selection(sheet, settings.but(exclude=(), categorical=()), aside)
+    table = Selection(sheet, settings, aside)
     own = Predictors(data.columns, data.formula)
     grouping, usable = _only_grouping([own, *data.formulas.values()]), np.ones(len(sheet), bool)
     cells_of, gaps, notes = {}, {}, []
@@ -275,7 +301,7 @@ def load_like(source: Any, data: Dataset, settings: TableSettings, *, aside: Map
                 notes.append(
                     of_rows.unseen_levels(column.name, int(stray.sum()), Path(sheet.source).name, column in grouping)
                 )
-    policies = {"impute" if data.keeps_gaps else data.policy}
+    policies: set[str | None] = {"impute" if data.keeps_gaps else data.policy}
     table.read_outcome(data.classes)
     second, rows = table.finish(gaps, policies, usable)
     second = second.with_predictors(own, {column: values[rows] for column, values in cells_of.items()})

@@ -13,7 +13,7 @@ from logitlab.arrays.compiled import Array
 from logitlab.arrays.work import shared
 from logitlab.config.schema import TableSettings
 from logitlab.errors import InputError
-from logitlab.formula.expressions import usage, used_columns, with_numbers
+from logitlab.formula.expressions import GROUP, Term, alias, usage, used_columns, with_numbers
 from logitlab.tables import cells, levels, suspects
 from logitlab.tables.cells import Numbers
 from logitlab.tables.levels import Levels
@@ -38,6 +38,21 @@ class Choice(NamedTuple):
     formula: str | None = None
 
 
+def _interaction(terms: Sequence[Term], exposure: int, modifier: int) -> str:
+    """What a formula lacks for the exposure's effect to differ by the modifier."""
+    used = [set(used_columns([term])) for term in terms]
+    if not any(exposure in columns for columns in used) or any({exposure, modifier} <= columns for columns in used):
+        return ""
+
+    def main_effects(j: int) -> str:
+        own = [term[0] for term, columns in zip(terms, used) if columns == {j} and len(term) == 1]
+        plain = f"C({alias(j)})" if any(factor.startswith(GROUP) for factor in own) else alias(j)
+        return "+".join(factor for factor in own if not factor.startswith(("s(", GROUP))) or plain
+
+    added = f" + ({main_effects(exposure)}):({main_effects(modifier)})"
+    return added if {modifier} in used else f" + {alias(modifier)}{added}"
+
+
 class Reader:
     """Reads each predictor once, and gathers the notes and faults of them all."""
 
@@ -48,7 +63,7 @@ class Reader:
         self.excluded = self._listed("data.exclude", settings.exclude)
         self.categorical = self._listed("data.categorical", settings.categorical)
         self.read: dict[Use, Array | Levels] = {}
-        self._notes: list[Finding] = []
+        self._notes = list(sheet.notes)
         self._categories: dict[int, Levels] = {}
         self._left_out: dict[int, Finding | None] = {}
         self._percentages: list[int] = []
@@ -61,16 +76,22 @@ class Reader:
                 found.update(self.sheet.matches(name) or [self.sheet.find(name, key)])
         return found
 
-    def choose(self, right: str | None, taken: set[int], outcome: set[int]) -> Choice:
+    def choose(self, right: str | None, taken: set[int], outcome: set[int], interact: Sequence[str] = ()) -> Choice:
         """The predictors of a formula's right-hand side or, with none, every column that is not `taken`."""
-        if right is None:
+        if right is None and not interact:
             uses = [Use(j) for j in self._spare(taken)]
             self._read_all(uses, named=())
             return Choice(uses)
         from logitlab.formula.parsing import Typed, written
 
-        typed, names = Typed(right, self.sheet.names), self.sheet.names
-        terms = typed.terms(self._spare(taken) if typed.has_dot else [])
+        names = self.sheet.names
+        typed = Typed(right or ".", names)
+        spare = self._spare(taken) if typed.has_dot else []
+        terms = typed.terms(spare)
+        if interact:
+            exposure, modifier = map(self.sheet.find, interact, ("exposure", "modifier"))
+            typed.aliased += _interaction(terms, exposure, modifier)
+            terms = typed.terms(spare)
         used = used_columns(terms)
         if both := outcome.intersection(used):
             raise InputError(f"The outcome '{names[both.pop()]}' is on both sides of the formula.")
@@ -189,15 +210,13 @@ class Reader:
         if np.fmax.reduce(values) == 1 and np.fmin.reduce(values) == 0 and not (values % 1 > 0).any():
             self._flags.append(j)
         if j in self._percentages:
-            bare = ~cells.has_percent_sign(sheet, j) & (values != 0) & ~np.isnan(values)
-            if bare.any() and np.abs(values[bare]).max() <= 1:
-                row = int(bare.argmax())
-                raise InputError(
-                    f"{sheet.where(row, j)}: '{sheet.text(row, j)}' has no % sign, so it may be a share and not a "
-                    "percentage like the others. Write them all in one way."
-                )
+            levels.refuse_shares(sheet, j, values)
             self._notes.append(of_rows.percentages(sheet.names[j]))
         self._notes += notes_on_numbers(sheet, j, values, named, self.faults)
+
+    def numbers_or_category(self, j: int) -> Array | Levels:
+        found = None if j in self.categorical else self._numbers(j)
+        return self.category(j) if found is None or found.stray.any() else found.values
 
     def category(self, j: int) -> Levels:
         sheet = self.sheet

@@ -1,15 +1,17 @@
 """The columns that say what happened in a row and how much it counts: outcome, totals, weights, offset and groups."""
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from logitlab.arrays.compiled import Array
 from logitlab.config.schema import TableSettings
 from logitlab.core.problem import Observations, rows_of
-from logitlab.data.dataset import Dataset
+from logitlab.data.dataset import Dataset, is_table_of_counts, pattern_mix
 from logitlab.errors import InputError, listing
 from logitlab.tables import cells, levels
 from logitlab.tables.levels import Levels, level_key
@@ -46,21 +48,23 @@ def _naming_the_event(labels: list[str]) -> list[Way]:
     return [(f"if '{label}' is the event", {"event": label}) for label in likelier_first]
 
 
-def _too_many(sheet: Sheet, column: int, found: Levels, rows: Array, event: Any) -> Fault:
+def _too_many(sheet: Sheet, column: int, found: Levels, event: Any) -> Fault:
     (codes, labels), name = found, sheet.names[column]
-    frequency = np.bincount(codes)
+    frequency = np.bincount(codes[codes >= 0])
     *rare, second, first = np.argsort(frequency, kind="stable")
     ways = []
     if len(rare) <= _MOST_STRAY_CLASSES and frequency[rare].sum() < _STRAY_SHARE * len(codes):
-        purpose, fix = as_missing([f"{name}:{labels[code]}" for code in rare])
+        ways = [as_missing([f"{name}:{labels[code]}" for code in rare])]
+        odd = np.flatnonzero(np.isin(codes, rare))
+        if odd[-1] < len(rare):  # further rows of a header
+            ways = [("to skip such a row", {"skip_rows": sheet.row_numbers[odd].tolist()})]
         pair = [labels[code] for code in sorted([first, second])]
         if event is None and _meanings(sheet, column, pair) is None:
-            which, named = _naming_the_event(pair)[0]
-            purpose, fix = f"{purpose}, {which}", {**fix, **named}
-        ways.append((purpose, fix))
+            (purpose, fix), (which, named) = ways[0], _naming_the_event(pair)[0]
+            ways = [(f"{purpose}, {which}", {**fix, **named})]
     return Fault(
         f"The outcome '{name}' has {len(labels):,} values: {_quoted(labels)}. The rarest, '{labels[rare[0]]}', is in "
-        f"row {sheet.row_numbers[rows[np.argmax(codes == rare[0])]]}. Correct it; or set multiclass=softmax for up to "
+        f"row {sheet.row_numbers[np.argmax(codes == rare[0])]}. Correct it; or set multiclass=softmax for up to "
         f"{MAX_CLASSES} classes; or, if it counts events, name the column of totals in data.trials.",
         ways,
     )
@@ -86,8 +90,9 @@ def classes_of(
     sheet: Sheet, column: int, found: Levels, rows: Array, event: Any, multiclass: bool
 ) -> tuple[Array, tuple[str, ...]]:
     """Class codes for these rows, and their labels. With two classes the event comes second."""
-    found = found.among(rows)
-    codes, labels = found
+    if len(found.labels) > (MAX_CLASSES if multiclass else 2) and _meanings(sheet, column, found.labels) is None:
+        raise _too_many(sheet, column, found, event)
+    codes, labels = found.among(rows)
     meanings = _meanings(sheet, column, labels)
     if len(labels) < 2 or (meanings is not None and len(set(meanings)) < 2):
         raise OneClass(
@@ -95,9 +100,7 @@ def classes_of(
             "nothing to tell apart."
         )
     if len(labels) > 2 and meanings is None:
-        if multiclass and len(labels) <= MAX_CLASSES:
-            return codes.astype(np.float64), tuple(labels)
-        raise _too_many(sheet, column, found, rows, event)
+        return codes.astype(np.float64), tuple(labels)
     is_event = _is_event(sheet, column, labels, meanings, event)
     return np.array(is_event, np.float64)[codes], (labels[is_event.index(False)], labels[is_event.index(True)])
 
@@ -172,7 +175,8 @@ def _checked_numbers(sheet: Sheet, role: str, column: int) -> Array:
 
 class Roles:
     def __init__(self, sheet: Sheet, settings: TableSettings, faults: Faults) -> None:
-        self.names, self.positions = sheet.names, _positions(sheet, settings, faults)
+        self.sheet, self.weights_are = sheet, settings.weights_are
+        self.positions = _positions(sheet, settings, faults)
         self.counted = "trials" in self.positions or "failures" in self.positions
         self.gaps: dict[int, Array] = {}  # by column
         self.groups: levels.Levels | None = None
@@ -192,17 +196,50 @@ class Roles:
             with faults.collecting():
                 sheet.require(self.positions["target"], numbers["target"] > numbers["trials"], rule)
         self.numbers = numbers
+        if "weights" in numbers:
+            fractions = numbers["weights"] % 1 > 0
+            if self.weights_are == "counts":
+                sheet.require(self.positions["weights"], fractions, "under data.weights_are=counts it must be whole")
+            elif fractions.any():
+                self.weights_are = "sampling"
         mass = numbers.get("weights", 1.0) * numbers.get("trials", np.ones(len(sheet)))
         self.mass = np.where(np.isnan(mass), 0.0, mass)  # the observations in each row
-        self.observations = max(float(self.mass.sum()), len(sheet))
+        counts = numbers.get("trials", np.ones(len(sheet))) if self.weights_are == "sampling" else self.mass
+        self.observations = max(float(np.nansum(counts)), len(sheet))
+
+    def require_kind_of_weights(self, y: Array, rows: Array, used: Collection[int]) -> None:
+        """Whole weights are counts only where each row is one cell of a table, by the columns `used` or by them all."""
+        sheet, weights = self.sheet, rows_of(self.numbers.get("weights"), rows)
+        if weights is None or self.weights_are or self.counted or weights.max() == 1:
+            return
+        codes = {
+            j: cells.distinct(sheet, j)[1][rows]
+            for j, column in enumerate(sheet.cells)
+            if j not in self.positions.values() and not pa.types.is_nested(column.type)
+        }
+        repeating = [j for j in codes if len(np.unique(codes[j])) < len(rows)]
+        for columns in (codes.keys() & used, repeating):
+            patterns = sum((mix * codes[j] for mix, j in zip(pattern_mix(len(columns)), columns)), np.zeros(len(rows)))
+            if is_table_of_counts(y, weights, patterns, repeats_up_to=0):
+                return
+        raise Fault(
+            f"The weights in '{sheet.names[self.positions['weights']]}' are whole numbers, which may count "
+            "observations or come from sampling. The two give very different intervals, so say which.",
+            [
+                ("if each row is one subject, sampled to stand for others", {"weights_are": "sampling"}),
+                ("if a row of weight 3 is three subjects who were each observed", {"weights_are": "counts"}),
+            ],
+        )
 
     def given_to(self, data: Dataset, rows: Array) -> Dataset:
         """The data set of these rows with their weights, offset and groups. Totals become two weighted rows."""
         weights, offset = (rows_of(self.numbers.get(role), rows) for role in ("weights", "offset"))
         groups = None if self.groups is None else self.groups.among(rows).codes.astype(np.intp)
-        data = replace(data, observations=Observations.of(weights, None, offset, groups))
+        if groups is None and self.counted and self.weights_are == "sampling":
+            groups = rows  # what was sampled is the row, with all its trials
+        data = replace(data, observations=Observations.of(weights, self.weights_are or "counts", offset, groups))
         if offset is not None:
-            data = replace(data, offset_column=self.names[self.positions["offset"]])
+            data = replace(data, offset_column=self.sheet.names[self.positions["offset"]])
         if not self.counted:
             return data
         events, trials = self.numbers["target"][rows], self.numbers["trials"][rows]

@@ -194,6 +194,7 @@ class Needs(NamedTuple):
     aside: Mapping[str, str] = {}  # the kind of each column that is not a predictor
     formulas: Sequence[str] = ()
     policies: Sequence[str] = ()  # for missing values
+    interact: Sequence[str] = ()  # an exposure and its modifier, whose interaction each formula is to have
 
 
 def _breast_cancer() -> Dataset:

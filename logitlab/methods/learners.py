@@ -138,7 +138,7 @@ def _resampled(problem: Problem, counts: Array, rare: Array, rng: np.random.Gene
         if counts[common].sum() >= 10**9:
             raise InputError("correction=undersample takes at most a billion observations.")
         drawn[common] = rng.multivariate_hypergeometric(counts[common], keep)
-    kind: WeightKind = "counts" if problem.observations.weights_are == "counts" else "importance"
+    kind = problem.observations.weights_are
     return _reweighted(problem, problem.w * drawn / counts, kind, drawn)
 
 

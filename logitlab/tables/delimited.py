@@ -297,6 +297,8 @@ def read_text(
     source: str, opened: Callable[[], BinaryIO], wanted: Sequence[str], has_header: bool | None
 ) -> Iterator[Sheet]:
     text, encoding, whole = _decoded_start(source, opened)
+    if re.match(r"(\s|%.*\n)*@relation\s", text, re.IGNORECASE):
+        raise InputError(f"{source} is in Weka's ARFF format, which is not read. Save it as CSV.")
     lines = list(islice(io.StringIO(text[: _BLOCK_BYTES // 2], newline=""), _SAMPLE_LINES))
     split = _best_split(lines, [] if has_header is False else wanted)
     names, first = locate_header(source, split.rows, wanted, has_header)

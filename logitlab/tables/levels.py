@@ -12,6 +12,8 @@ import pyarrow as pa
 
 from logitlab.arrays.compiled import Array
 from logitlab.arrays.work import shared
+from logitlab.config.schema import TableSettings
+from logitlab.errors import InputError
 from logitlab.tables import cells
 from logitlab.tables.cells import MISSING, Numbers
 from logitlab.tables.sheet import TRUTH, Column, Fault, Sheet, Spelling, tidy
@@ -20,6 +22,7 @@ DASHES = {"-", "--", "–", "—"}
 _GRADE = re.compile(r"\d?\++|\++\d|\+/?[-–]|±")  # beside such levels, a dash is the lowest grade
 _WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
+_MOST_TYPED_BY_HAND = 2  # rows of a frame, such as one record or the ends of a contrast
 
 
 class Levels(NamedTuple):
@@ -42,6 +45,8 @@ def gaps_of(read: Array | Levels) -> Array:
 
 def label_of(value: Any) -> str:
     """1, 1.0 and "1,0" are one level."""
+    if isinstance(value, int):
+        return str(value)
     text = tidy(value)
     whole = _WHOLE.fullmatch(text)
     return whole[1] if whole else text
@@ -172,6 +177,16 @@ def _as_spelt(sheet: Sheet, spelling: Spelling) -> Sheet:
     return replace(sheet, missing_values=(*sheet.missing_values, *spelling.missing_values), decimal=decimal)
 
 
+def refuse_shares(sheet: Sheet, column: int, percentages: Array) -> None:
+    """A workbook stores 5.7% as 0.057, which would be read as 0.057%."""
+    bare = np.flatnonzero(~cells.has_percent_sign(sheet, column) & (np.abs(percentages) > 0))
+    if len(bare) and np.median(np.abs(percentages[bare])) <= 1:
+        raise InputError(
+            f"{sheet.where(bare[0], column)}: '{sheet.text(bare[0], column)}' has no % sign, so it may be a share and "
+            "not a percentage like the others. Write them all with the sign; from a workbook, save as CSV."
+        )
+
+
 def read_like(sheet: Sheet, position: int, column: Column, spelling: Spelling) -> Numbers:
     """A column of other rows, read as the training table's was: its numbers, or positions among its levels."""
     if spelling.missing_values or sheet.semicolons:
@@ -179,69 +194,110 @@ def read_like(sheet: Sheet, position: int, column: Column, spelling: Spelling) -
     if column.levels is not None:
         return match(sheet, position, column.levels)
     values, stray = cells.numbers(sheet, position, column.name in spelling.percentages, either_mark=True)
+    if column.name in spelling.percentages and (not sheet.typed or len(sheet) > _MOST_TYPED_BY_HAND):
+        refuse_shares(sheet, position, values)
     if stray.any() and column.name in spelling.flags:
         truth = match(sheet, position, ("0", "1"))
         return Numbers(np.where(stray, truth.values, values), stray & truth.stray)
     return Numbers(values, stray)
 
 
-_LAST_SHORT_YEAR = 68  # 68 is 2068 and 69 is 1969, as in POSIX
-_DAY_AND_MONTH = re.compile(r"(\d{1,2})[-/. ]+(\d{1,2})[-/. ]+(\d{4}|\d{2})\b(.*)")
+_ORDERS = {"day_first": (2, 1, 0), "month_first": (2, 0, 1), "year_first": (0, 1, 2)}  # places of year, month and day
+_CENTURY_FROM, _MOST_SHORT_YEARS = 1940, 50  # years of two digits that span more may lie across that start
+_THREE_NUMBERS = re.compile(r"(\d{1,2})[-/. ]+(\d{1,2})[-/. ]+(\d{4}|\d\d)\b(.*)")
+_PACKED = re.compile(r"(\d{1,2})(\d\d)((?:19|20)?\d\d)()")
+_NAMED_MONTH = re.compile(r"(\d{1,2})[-/ ]?([a-z]{3,})[-/ ]?(\d{4}|\d\d)\b:?(.*)", re.IGNORECASE)
 _MONTH_AND_YEAR = re.compile(r"(0\d|1[0-2]|[1-9](?=[-/]))[-/.]((?:19|20)\d\d)")
 _REWRITTEN = (
     (_MONTH_AND_YEAR, r"\2-\1-01"),
     (re.compile(r"(\d{4})m(\d\d?)", re.IGNORECASE), r"\1-\2-01"),  # Stata's months
     (re.compile(r"([a-z]{3})-(\d\d)", re.IGNORECASE), r"1-\1-\2"),  # Excel's months
+    (re.compile(r"([a-z]{3,})\.? (\d+), ?(\d\d\b.*)", re.IGNORECASE), r"\2-\1-\3"),
 )
 # Such as 2024Q1 and Q1 2024.
 _QUARTER = re.compile(r"(?=.*q(?P<quarter>[1-4]))(q.[-/ ]*)?(?P<year>\d{4})([-/ ]*q.)?", re.IGNORECASE)
 # Without a year, pandas would make one up.
-_HAS_YEAR = re.compile(r"(?<!\d)\d{4}(?!\d)|\d{8}|\d[-/ ]?[a-z]{3,}[-/ ]?\d\d|[a-z]{3}\.? \d+, ?\d\d", re.IGNORECASE)
+_HAS_YEAR = re.compile(r"(?<!\d)\d{4}(?!\d)|\d{8}|\d[-/ ]?[a-z]{3,}[-/ ]?\d\d", re.IGNORECASE)
 
 
-def _day_is_first(sheet: Sheet, column: int, found: Levels, stated: str | None) -> bool:
-    """From data.dates, or else from a day past the 12th."""
-    if stated is not None:
-        return stated == "day_first"
-    pairs = {
-        code: (int(m[1]), int(m[2])) for code, text in enumerate(found.labels) if (m := _DAY_AND_MONTH.fullmatch(text))
-    }
-    day_first, month_first = (any(pair[side] > 12 for pair in pairs.values()) for side in (0, 1))
-    ambiguous = [code for code, (first, second) in pairs.items() if first != second]
-    if ambiguous and not (day_first or month_first):
-        row = int(np.isin(found.codes, ambiguous).argmax())
-        raise Fault(
-            f"{sheet.where(row, column)}: '{sheet.text(row, column)}' could have the day or the month first, and no "
-            "other date shows which. Dates written like 2024-01-31 leave no doubt.",
-            [("if the day is first", {"dates": "day_first"}), ("if the month is first", {"dates": "month_first"})],
-        )
-    return day_first
+def _date_parts(found: re.Match[str], order: str) -> tuple[str, ...] | None:
+    """Year, month and day, if they can be in this order."""
+    year, month, day = (found[1 + place] for place in _ORDERS[order])
+    is_month = not month.isdigit() or 1 <= int(month) <= 12
+    return (year, month, day) if is_month and 1 <= int(day) <= 31 and len(year) > 1 else None
 
 
-def _unambiguous(text: str, day_first: bool) -> str | None:
-    if found := _DAY_AND_MONTH.fullmatch(text):
-        day, month = map(int, found.group(1, 2) if day_first else found.group(2, 1))
-        year = int(found[3])
-        if len(found[3]) == 2:
-            year += 2000 if year <= _LAST_SHORT_YEAR else 1900
-        return f"{year}-{month:02}-{day:02}{found[4]}" if month <= 12 else None
-    if found := _QUARTER.fullmatch(text):
-        return f"{found['year']}-{3 * int(found['quarter']) - 2:02}-01"
-    for pattern, template in _REWRITTEN:
-        if found := pattern.fullmatch(text):
-            return found.expand(template)
-    return text if _HAS_YEAR.search(text) else None
+def _ambiguous_order(sheet: Sheet, column: int, row: int, orders: Sequence[str]) -> Fault:
+    return Fault(
+        f"{sheet.where(row, column)}: '{sheet.text(row, column)}' does not show which part of the date is first, and "
+        "nor do the others. Dates written like 2024-01-31 leave no doubt.",
+        [(f"if the {order.removesuffix('_first')} is first", {"dates": order}) for order in orders],
+    )
 
 
-def _written_dates(sheet: Sheet, column: int, found: Levels, stated: str | None) -> Array:
+def _date_order(sheet: Sheet, column: int, written: Levels) -> str:
+    """The one that fits the most dates, unless another fits as many and reads them otherwise."""
+    dates = {code: found for code, text in enumerate(written.labels) if (found := _THREE_NUMBERS.fullmatch(text))}
+    readings = {order: [_date_parts(found, order) for found in dates.values()] for order in _ORDERS}
+    best = min(readings, key=lambda order: readings[order].count(None))
+    fitting = [order for order in readings if None not in readings[order]]
+    if any(readings[order] != readings[best] for order in fitting):
+        raise _ambiguous_order(sheet, column, int(np.isin(written.codes, list(dates)).argmax()), fitting)
+    return best
+
+
+def _written_dates(sheet: Sheet, column: int, written: Levels, settings: TableSettings) -> Array:
     import pandas as pd
 
-    day_first = _day_is_first(sheet, column, found, stated)
-    texts = [*(_unambiguous(label, day_first) for label in found.labels), None]
-    moments = pd.to_datetime(texts, format="mixed", errors="coerce", utc=True).tz_localize(None).to_numpy()[found.codes]
+    order = settings.dates or _date_order(sheet, column, written)
+    first_year = settings.century_from or _CENTURY_FROM
+    short_years = []
+
+    def unambiguous(text: str) -> str | None:
+        for pattern, template in _REWRITTEN:
+            if found := pattern.fullmatch(text):
+                text = found.expand(template)
+        if found := _QUARTER.fullmatch(text):
+            return f"{found['year']}-{3 * int(found['quarter']) - 2:02}-01"
+        if found := _NAMED_MONTH.fullmatch(text):
+            parts = (order == "year_first" and _date_parts(found, order)) or _date_parts(found, "day_first")
+        elif found := _THREE_NUMBERS.fullmatch(text) or _PACKED.fullmatch(text):
+            parts = _date_parts(found, order)
+        else:
+            return text if _HAS_YEAR.search(text) else None
+        if not parts:
+            return None
+        year = int(parts[0])
+        if year < 100:
+            year = first_year + (year - first_year) % 100
+            short_years.append(year)
+        return f"{year}-{parts[1]:0>2}-{parts[2]:0>2} {found[4].strip()}"
+
+    texts = [*map(unambiguous, written.labels), None]
+    if short_years and np.ptp(short_years) > _MOST_SHORT_YEARS and not settings.century_from:
+        raise Fault(
+            f"{sheet.source}, column '{sheet.names[column]}': years of two digits do not show their century.",
+            [(f"if they run from {start} to {start + 99}", {"century_from": start}) for start in (1930, 1900)],
+        )
+    moments = pd.to_datetime(texts, format="mixed", errors="coerce", utc=True).tz_localize(None).to_numpy()
     rule = "a time must be a number or a date, with day and month in one order throughout"
-    sheet.require(column, np.isnat(moments) & (found.codes >= 0), rule)
-    return moments
+    sheet.require(column, np.isnat(moments[written.codes]) & (written.codes >= 0), rule)
+    return moments[written.codes]
+
+
+def _numbers_or_packed_dates(sheet: Sheet, column: int, settings: TableSettings) -> Levels:
+    """With the year first, digits such as 20240131 sort as numbers do."""
+    numbers = of_numbers(cells.strict_numbers(sheet, column))
+    orders = [
+        order
+        for order in ("day_first", "month_first")
+        if all((found := _PACKED.fullmatch(text)) and _date_parts(found, order) for text in numbers.labels)
+    ]
+    if settings.dates in orders:
+        return _ranked(_written_dates(sheet, column, numbers, settings))
+    if orders and settings.dates != "year_first" and not all(text[:2] in ("19", "20") for text in numbers.labels):
+        raise _ambiguous_order(sheet, column, int(numbers.codes.argmax()), [*orders, "year_first"])
+    return numbers
 
 
 def _ranked(moments: Array) -> Levels:
@@ -254,7 +310,7 @@ def _ranked(moments: Array) -> Levels:
     return Levels(np.where(absent, -1, codes), labels)
 
 
-def read_times(sheet: Sheet, column: int, stated: str | None) -> Levels:
+def read_times(sheet: Sheet, column: int, settings: TableSettings) -> Levels:
     """A missing time has the code -1."""
     raw = sheet.cells[column]
     if pa.types.is_timestamp(raw.type) or pa.types.is_date(raw.type):
@@ -262,12 +318,12 @@ def read_times(sheet: Sheet, column: int, stated: str | None) -> Levels:
     if pa.types.is_duration(raw.type):
         return of_numbers(np.asarray(raw) / np.timedelta64(1, "D"))
     if cells.is_numeric(raw):
-        return of_numbers(cells.strict_numbers(sheet, column))
+        return _numbers_or_packed_dates(sheet, column, settings)
     values, stray = cells.numbers(sheet, column)
     written = levels_of(sheet, column, False, False)
     mostly_numbers = stray.sum() <= np.isfinite(values).sum()
     if mostly_numbers and not all(map(_MONTH_AND_YEAR.fullmatch, written.labels)):
-        return of_numbers(cells.strict_numbers(sheet, column))
+        return _numbers_or_packed_dates(sheet, column, settings)
     if pa.types.is_dictionary(raw.type) and raw.type.ordered and not all(map(_HAS_YEAR.search, written.labels)):
         return written  # such as spring, summer and autumn, in their declared order
-    return _ranked(_written_dates(sheet, column, written, stated))
+    return _ranked(_written_dates(sheet, column, written, settings))

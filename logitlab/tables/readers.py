@@ -5,9 +5,11 @@ import gzip
 import io
 import lzma
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -20,6 +22,7 @@ from logitlab.config.schema import TableSettings
 from logitlab.errors import InputError, listing, suggestion
 from logitlab.tables.delimited import SEARCH_ROWS, likeliest_header, locate_header, read_text
 from logitlab.tables.sheet import Fault, Sheet, check_size, tidy, without_blank_rows
+from logitlab.words import of_rows
 
 
 def _declared(cells: Any) -> Any:
@@ -182,21 +185,64 @@ def read_parquet(source: str, file: BinaryIO | Path) -> Iterator[Sheet]:
         raise InputError(f"Cannot read {source} as Parquet: {culprit} is damaged or of another kind.") from None
 
 
+# Each maker's formats of dates and times, by the length of the unit that they count.
+_DATE_FORMATS = {
+    "Stata": {
+        "D": "%-?t?d.*",
+        "ms": "%-?t[cC].*",
+        "606877s": "%-?tw.*",
+        "M": "%-?tm.*",
+        "3M": "%-?tq.*",
+        "6M": "%-?th.*",
+    },
+    "SPSS": {"s": "[AEJS]?DATE|(DATE|D)?TIME|(Q|MO|WK)YR|YMDHMS"},
+    "SAS": {
+        "s": "DATETIME|NLDATM|DT(DATE|MONYY|WKDATX|YEAR|YYQC)|(DATE|MDY|TIME)AMPM|..?8601(D[NTXZ]|TM)|TIME|HHMM|TOD",
+        "D": "(NL|WEEK|WORD)?DAT[EX]|(DDMMYY|MMDDYY|YYMMDD|MMYY|YYMM|YYQR?)[BCDNPS]?|MONYY|YYMON|JULIAN|..?8601DA|YEAR",
+    },
+}
+
+
+def _with_dates(values: Sequence[Any], declared: str, maker: str) -> Any:
+    """pyreadstat itself knows only the commonest formats."""
+    for unit, pattern in _DATE_FORMATS[maker].items():
+        if re.fullmatch(pattern, declared):
+            start = np.datetime64("1582-10-14" if maker == "SPSS" else "1960-01")
+            return (start + np.array(values, np.float64).astype(f"timedelta64[{unit}]")).astype("datetime64[ms]")
+    return values
+
+
 def read_statistical(source: str, file: BinaryIO, suffix: str, beside: Path) -> Sheet:
     """Codes that the file declares missing are gaps. SAS keeps its labels in a catalogue, which may lie `beside` it."""
     import pyreadstat
 
+    def read(kind: str, file: Any, **options: Any) -> Any:
+        """None if it is damaged. Old files do not name their encoding."""
+        for retry in [{}] if kind == "por" else [{}, {"encoding": "WINDOWS-1252"}]:
+            with suppress(pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError, OverflowError):
+                file.seek(0)
+                return getattr(pyreadstat, f"read_{kind}")(file, output_format="dict", **options, **retry)
+        return None
+
     maker, kind = STATISTICAL[suffix]
-    try:
-        columns, about = getattr(pyreadstat, f"read_{kind}")(file, output_format="dict")
-        labels = dict(about.value_labels)
-        for catalogue in (beside.with_name("formats.sas7bcat"), beside.with_suffix(".sas7bcat")):
-            if kind == "sas7bdat" and catalogue.is_file():
-                labels |= pyreadstat.read_sas7bcat(str(catalogue), output_format="dict")[1].value_labels
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError, OverflowError):
-        raise InputError(f"Cannot read {source} as a file of {maker}: it is damaged or of another kind.") from None
-    own = {j: labels.get(about.variable_to_label.get(name)) for j, name in enumerate(columns)}
-    return replace(from_frame(columns), source=source, value_labels={j: found for j, found in own.items() if found})
+    if not (found := read(kind, file, disable_datetime_conversion=True)):
+        raise InputError(f"Cannot read {source} as a file of {maker}: it is damaged or of another kind.")
+    columns, about = found
+    labels, notes = dict(about.value_labels), []
+    for catalogue in (beside.with_name("formats.sas7bcat"), beside.with_suffix(".sas7bcat")):
+        if maker == "SAS" and catalogue.is_file():
+            if found := read("sas7bcat", io.BytesIO(catalogue.read_bytes())):
+                labels |= found[1].value_labels
+            else:
+                notes.append(of_rows.labels_unread(catalogue.name))
+    own = {}
+    for j, name in enumerate(columns):
+        declared = (about.original_variable_types.get(name) or "").rstrip("0123456789.")  # less its width
+        columns[name] = _with_dates(columns[name], declared, maker)
+        key = declared if maker == "SAS" else about.variable_to_label.get(name)
+        if labels.get(key):
+            own[j] = labels[key]
+    return replace(from_frame(columns), source=source, value_labels=own, notes=tuple(notes))
 
 
 MAX_UNPACKED_BYTES = 2**32  # of a compressed file that is not text, and so is unpacked whole
@@ -268,7 +314,20 @@ def _unpacked(source: str, file: Any) -> io.BytesIO:
     return whole
 
 
+def _without_copies(sheet: Sheet) -> Sheet:
+    """A column that repeats another, name and all, as a join leaves it, is left blank."""
+    names, cells = list(sheet.names), list(sheet.cells)
+    for j, name in enumerate(sheet.names):
+        first = sheet.matches(name)[0]
+        if name and first < j and cells[j].equals(cells[first]):
+            names[j], cells[j] = "", pa.nulls(len(sheet), pa.float64())
+    return replace(sheet, names=names, cells=cells)
+
+
 def _with_settings(sheet: Sheet, settings: TableSettings) -> Sheet:
+    if skipped := settings.skip_rows:
+        sheet = sheet.take(np.flatnonzero(~np.isin(sheet.row_numbers, skipped)))
+        sheet = replace(sheet, ragged=[row for row in sheet.ragged if row[0] not in skipped])
     return replace(
         sheet,
         decimal=_DECIMAL_MARKS.get(settings.decimal, sheet.decimal),
@@ -277,8 +336,7 @@ def _with_settings(sheet: Sheet, settings: TableSettings) -> Sheet:
     )
 
 
-def read_blocks(location: str | Path, wanted: Sequence[str], settings: TableSettings) -> Iterator[Sheet]:
-    """`wanted` are names that the header has."""
+def _read(location: str | Path, wanted: Sequence[str], settings: TableSettings) -> Iterator[Sheet]:
     path = Path(location).expanduser()
     try:
         for block in _blocks(path, wanted, settings):
@@ -289,9 +347,14 @@ def read_blocks(location: str | Path, wanted: Sequence[str], settings: TableSett
         raise InputError(f"Cannot read {path}: it is damaged, cut short, or not what its name says.") from None
 
 
+def read_blocks(location: str | Path, wanted: Sequence[str], settings: TableSettings) -> Iterator[Sheet]:
+    """`wanted` are names that the header has."""
+    return map(_without_copies, _read(location, wanted, settings))
+
+
 def _read_whole(location: str | Path, wanted: Sequence[str], settings: TableSettings) -> Sheet:
     blocks, rows = [], 0
-    for block in read_blocks(location, wanted, settings):
+    for block in _read(location, wanted, settings):
         blocks.append(block)
         rows += len(block)
         check_size(rows, len(block.names), str(location))
@@ -312,7 +375,7 @@ def open_table(source: Any, wanted: Sequence[str], settings: TableSettings) -> S
     if source is None:
         raise InputError("data=file needs data.path, such as data.path=trial.csv.")
     if isinstance(source, str | Path):
-        return _read_whole(source, wanted, settings)
+        return _without_copies(_read_whole(source, wanted, settings))
     if settings.header is False:
         raise InputError("A frame names its own columns, so header=False does not apply.")
-    return _with_settings(from_frame(source), settings)
+    return _without_copies(_with_settings(from_frame(source), settings))

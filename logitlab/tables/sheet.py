@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from logitlab.arrays.compiled import Array
 from logitlab.config.schema import TableSettings
 from logitlab.errors import InputError, listing, suggestion
+from logitlab.words.findings import Finding
 from logitlab.words.shell import as_words
 
 MAX_CELLS = 500_000_000  # or 4 GB; a category takes one cell in each row
@@ -83,6 +84,7 @@ class Sheet:
     value_labels: Mapping[int, Mapping[Any, str]] = field(default_factory=dict)  # by column, what its codes stand for
     missing_values: tuple[str, ...] = ()  # further codes for a gap
     literal: tuple[str, ...] = ()  # spellings of a gap that are to be levels
+    notes: tuple[Finding, ...] = ()
     ragged: Sequence[tuple[int, int]] = ()  # each row that was skipped for its number of cells, and that number
 
     def __len__(self) -> int:
@@ -98,6 +100,9 @@ class Sheet:
         rows = np.linspace(0, len(self) - 1, _DIGESTED_ROWS).astype(np.intp)
         sample = [cells.take(rows).to_pylist() for cells in self.cells]
         return hashlib.sha256(repr((len(self), sample)).encode()).hexdigest()[:16]
+
+    def take(self, rows: Array) -> "Sheet":
+        return replace(self, cells=[cells.take(rows) for cells in self.cells], row_numbers=self.row_numbers[rows])
 
     def find(self, name: object, role: str) -> int:
         found = self.matches(name)
@@ -152,8 +157,7 @@ def without_blank_rows(sheet: Sheet) -> Sheet:
             return sheet
         empty = pc.equal(pc.utf8_trim_whitespace(cells), "") if pa.types.is_string(cells.type) else cells.is_null()
         blank &= np.asarray(empty)
-    kept = np.flatnonzero(~blank)
-    return replace(sheet, cells=[cells.take(kept) for cells in sheet.cells], row_numbers=sheet.row_numbers[kept])
+    return sheet.take(np.flatnonzero(~blank))
 
 
 MOST_SHOWN = 30  # of the faults; the advice still covers them all

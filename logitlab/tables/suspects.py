@@ -17,6 +17,7 @@ FEW_LEVELS, MANY_LEVELS = 10, 100
 _LEAST_PER_LEVEL = {FEW_LEVELS: 2, MANY_LEVELS + 1: 5}  # mean observations; with fewer, the levels are hardly shared
 _MOST_ADVISED_LEVELS = 1000
 _SAMPLE = 200  # labels that show what a column holds
+_LEAST_COUNTED = 30  # rows; fewer may well be a day or a dose
 _LEAST_GAP = 2  # between a negative code and the lowest ordinary value
 
 # What pandas, R and readr call a column of row names once it has been through a file.
@@ -42,7 +43,7 @@ def _mostly(pattern: re.Pattern[str], labels: list[str]) -> bool:
 
 
 def identifies_the_rows(sheet: Sheet, column: int, numbers: cells.Numbers | None, observations: float) -> bool:
-    """An index, text that differs in every row, or whole numbers under a name like `id`."""
+    """An index, text that never repeats, a count of the rows, or whole numbers named like `id`."""
     name, rows = sheet.names[column], len(sheet)
     if column in sheet.index or _ROW_NAMES.fullmatch(name) or (column == 0 and not name):
         return True
@@ -53,8 +54,10 @@ def identifies_the_rows(sheet: Sheet, column: int, numbers: cells.Numbers | None
         labels = list(map(str, different[:_SAMPLE].to_pylist()))
         return len(different) == rows >= FEW_LEVELS and not _mostly(_DATE, labels) and not _mostly(_WITH_UNIT, labels)
     values = numbers.values
-    if column < 2 < len(sheet.names) and _LEADING_COUNTER_NAME.fullmatch(name):
-        return rows >= FEW_LEVELS and np.array_equal(values, np.arange(1, rows + 1))
+    least = FEW_LEVELS if column < 2 < len(sheet.names) and _LEADING_COUNTER_NAME.fullmatch(name) else _LEAST_COUNTED
+    may_count = rows >= least and observations < 2 * rows and (values.min() <= 1 or rows > MANY_LEVELS)
+    if may_count and np.ptp(values) == rows - 1 and (np.diff(np.sort(values)) == 1).all():
+        return True
     counter = _COUNTER_NAME.fullmatch(name)
     if not (counter or ID_NAME.search(name)) or (values % 1 > 0).any():
         return False

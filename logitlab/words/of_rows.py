@@ -34,8 +34,13 @@ def identifier_fitted(column: str, next_steps: Steps) -> str:
 
 
 @finding("note")
-def one_level(column: str) -> str:
-    return f"Column '{column}' has one level only, so it has no term."
+def one_level(column: str, has_others: bool) -> str:
+    return f"Column '{column}' has one level only{' in the rows that are kept' * has_others}, so it has no term."
+
+
+@finding("note")
+def labels_unread(catalogue: str) -> str:
+    return f"{catalogue} cannot be read, so the codes that it may label stay as they are."
 
 
 @finding("note")
