@@ -1,7 +1,7 @@
 """One replicate: draw rows, fit every entry, and measure each on unseen rows. Also what theory predicts of that."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, NamedTuple, cast, get_args
@@ -19,12 +19,13 @@ from logitlab.errors import InputError
 from logitlab.evaluation.trial import Attempt, evaluate
 from logitlab.inference import intervals
 from logitlab.inference.fit import Fit, Status
-from logitlab.methods.entry import needs
+from logitlab.methods.entry import Entry, needs
 from logitlab.methods.learners import Encoded
 from logitlab.metrics.ranked import pool
 from logitlab.metrics.scores import METRICS, further_figures, scores
 from logitlab.solvers import pilot
 from logitlab.study.experiment import Scenario, StudyPlan
+from logitlab.tables.sheet import check_size
 
 Row = dict[str, Any]
 
@@ -33,6 +34,7 @@ STUDY_MEASURES = (
     *("coverage", "interval_width", "mle_exists", "calibration_intercept_se", "calibration_slope_se"),
 )
 MEASURES = (*METRICS, *STUDY_MEASURES)
+_LEAST_BATCHES, _MOST_IN_A_BATCH = 40, 50  # enough for a smooth progress bar, and little to lose when killed
 _LEAST_TEST_ROWS = 20  # for each fit
 _ENOUGH_TEST_ROWS = 200  # for each replicate, or half of a smaller table
 
@@ -110,6 +112,7 @@ def one_row_an_observation(table: Dataset) -> Dataset:
     counts = table.observations.counts
     if counts is None:
         return table
+    check_size(int(counts.sum()), len(table.columns), "The table, at one row for each observation,")
     rows = np.repeat(np.arange(len(table.y)), counts.astype(np.intp))
     return table.take(rows, 1 / counts[rows])
 
@@ -217,6 +220,11 @@ def _joined(attempts: Sequence[Attempt]) -> Attempt:
     if len(attempts) == 1 or worst.log_odds is None:
         return worst
     return worst._replace(log_odds=np.hstack([cast(Array, attempt.log_odds) for attempt in attempts]))
+
+
+def batch_size(replicates: int, entries: Iterable[Entry]) -> int:
+    most = 2 if any(entry.is_slow for entry in entries) else _MOST_IN_A_BATCH
+    return int(np.clip(replicates // _LEAST_BATCHES, 1, most))
 
 
 class Batch(NamedTuple):

@@ -28,12 +28,11 @@ from logitlab.store.migrations import STUDY, VERSION, read_stored, refusing_dama
 from logitlab.store.records import Record, as_dict, from_json
 from logitlab.study.answer import agreement, answer, beside_published, check_figures, figures_of
 from logitlab.study.experiment import Conventions, Experiment, StudyPlan, overridden, plan_of, read_experiment
-from logitlab.study.replicate import MEASURES, Batch, FromTable, Row, sources_of
+from logitlab.study.replicate import MEASURES, Batch, FromTable, Row, batch_size, sources_of
 from logitlab.study.summary import Outcomes, SourceTable, StudyResult, summarise
 from logitlab.words import of_studies as words
 from logitlab.words.findings import by_severity
 
-_LEAST_BATCHES, _MOST_IN_A_BATCH = 40, 50  # enough for a smooth progress bar, and little to lose when killed
 _FLUSH_SECONDS, _FLUSH_ROWS = 1.0, 20_000
 _ROWS_READ_AT_ONCE = 200_000
 _SCHEMA = pa.schema(
@@ -215,11 +214,6 @@ def _check_same(folder: Path, plan: StudyPlan, tables: list[SourceTable]) -> Non
             f"{folder} holds a study with other settings (changed: {listing(changed)}). "
             "Repeat the earlier settings to resume it, or choose another out."
         )
-
-
-def batch_size(replicates: int, entries: Iterable[Entry]) -> int:
-    most = 2 if any(entry.is_slow for entry in entries) else _MOST_IN_A_BATCH
-    return int(np.clip(replicates // _LEAST_BATCHES, 1, most))
 
 
 def run_study(folder: Path, spec: Spec, progress: Progress = silently) -> StudyResult:

@@ -1,13 +1,13 @@
-"""What a study concludes, and the words for its factors and metrics."""
+"""What a study or an audit concludes, and the words for its factors and metrics."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
 from logitlab.errors import listing
 from logitlab.words.findings import finding
-from logitlab.words.numbers import count_text, number_text, percent
+from logitlab.words.numbers import count_text, number_text, percent, with_limits
 
 _ABOUT_RIGHT = 0.1  # for a calibration slope
 _AUC_GAIN = 0.005  # a smaller one changes no decision
@@ -296,3 +296,67 @@ def more_rows(helps: bool | None, name: str, small: int, large: int, before: flo
     if helps:
         return f"More rows would still help: {step}, {percent(round(1 - after / before, 3))} lower."
     return f"More rows would help little: {step}."
+
+
+@finding("answer")
+def audit_advice(exposure: str, levels: Sequence[str], row: Mapping[str, Any]) -> str:
+    ratio, limits = with_limits(row["odds_ratio"], row["or_lower"], row["or_upper"], null=1)
+    return (
+        f"For the effect of {exposure}, use {row['strategy']}: it gives an odds ratio of {ratio} ({limits}) for "
+        f"{levels[1]} against {levels[0]}. Of the strategies that hold their level on these rows, it has the least "
+        f"error. It finds an effect in {percent(row['false_positive_rate'])} of the simulations that have none, and in "
+        f"{percent(row['power'])} of those with the estimated one."
+    )
+
+
+@finding("caution")
+def none_holds(exposure: str) -> str:
+    return (
+        f"On these rows, none of these strategies gives an interval for the effect of {exposure} that holds its level."
+    )
+
+
+@finding("answer")
+def does_not_hold(row: Mapping[str, Any], simulations: int) -> str:
+    sentence = (
+        f"{row['strategy']} does not hold: it has {percent(row['false_positive_rate'])} false positives and "
+        f"{percent(row['coverage'])} coverage"
+    )
+    if not math.isnan(row["far_coverage"]):
+        sentence += f", but only {percent(row['far_coverage'])} at the largest effect that the data allow"
+    if row["n_failed"]:
+        sentence += f", and gave no finite estimate or no interval in {row['n_failed']} of {simulations} simulations"
+    return f"{sentence}."
+
+
+@finding("note")
+def not_audited(titles: list[str]) -> str:
+    return f"Not audited, for lack of an interval for the odds ratio: {listing(titles)}."
+
+
+@finding("answer")
+def audit_cannot_see(has_gaps: bool, has_weights: bool) -> str:
+    unseen = ["a confounder that is not in the table", "a wrong formula"]
+    unseen += ["gaps that depend on the outcome or on the missing value"] * has_gaps
+    unseen += ["sampling that depends on the outcome"] * has_weights
+    return f"The audit cannot see {', or '.join(unseen)}."
+
+
+def audit_caption(simulations: int) -> str:
+    return (
+        f"False positives are from {simulations} sets of outcomes with no effect, and the rest from as many with the "
+        "estimated one. Bias, error and width are of the log odds ratio."
+    )
+
+
+def audit_methods(exposure: str, simulations: int, has_clusters: bool, has_gaps: bool) -> str:
+    drawn = " Outcomes were as correlated within clusters as in the data." * has_clusters
+    drawn += " Missing values were drawn by multiple imputation, and hidden again before each fit." * has_gaps
+    return (
+        f"The strategies were compared by plasmode simulation. With the covariates fixed, {simulations} sets of "
+        f"outcomes were drawn from the unshrunk fit with the effect of {exposure} removed, and {simulations} with it "
+        f"kept, at the observed event rate.{drawn} Each strategy was refitted to each set. It held its level if the "
+        "false-positive rate and the coverage of its 95% interval for the conditional odds ratio were no more than two "
+        "Monte Carlo errors worse than nominal, and at most 1% of its fits failed. Of those, the one with the least "
+        "root mean square error was chosen."
+    )
