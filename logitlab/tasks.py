@@ -28,7 +28,7 @@ def provenance(spec: Spec) -> dict[str, Any]:
 
 def _tables(spec: Spec, entries: list[Entry]) -> tuple[Dataset, Dataset | None]:
     """The data, with every column that some entry or the validation needs, and the test table if there is one."""
-    wanted = needs(entries, spec.eval.aside)
+    wanted = needs(entries, spec.eval.aside)._replace(interact=spec.settings.interaction or ())
     settings = spec.data
     formulas = [entry.formula for entry in entries if entry.learns]
     if settings.name == "file" and settings.target and not settings.formula and formulas and all(formulas):
