@@ -79,6 +79,10 @@ def compare(spec: Spec, progress: Progress = silently) -> Comparison:
         spec.settings.interval,
         test=test,
     )
+    if spec.settings.exposure:
+        from logitlab.study.audit import audited
+
+        content = audited(content, entries, data, spec, progress)
     return Comparison(structs.replace(content, **provenance(spec)))
 
 
