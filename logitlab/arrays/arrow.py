@@ -168,10 +168,10 @@ class Arrow:
     def factor(self) -> ArrowFactor:
         return ArrowFactor(self, _factor_work(self.design) <= _MOST_WORK)
 
-    def quick_factor(self) -> ArrowFactor:
-        """Exact only where that is the quicker way to one solve."""
-        design = self.design
-        return ArrowFactor(self, _factor_work(design) <= min(_WORK_PER_CELL * design.rows * design.work(), _MOST_WORK))
+    def quick_factor(self, cheap: float = 0.0) -> ArrowFactor:
+        """Exact only where that is the quicker way to one solve, or takes under `cheap` multiply-adds."""
+        by_passes = _WORK_PER_CELL * self.design.rows * self.design.work()
+        return ArrowFactor(self, _factor_work(self.design) <= np.clip(by_passes, cheap, _MOST_WORK))
 
     def step(self, gradient: Array) -> Array:
         """Newton's step, solved only as closely as the distance from the minimum deserves."""

@@ -150,11 +150,15 @@ class Expansion:
                 for term, codings in zip(terms, _codings(terms, with_reference))
             ]
 
+    def multiplier(self, term: Term, coding: Coding) -> float:
+        constants = [ast.literal_eval(name) for name in filter(_is_multiplier, term)]
+        unreduced = sum(self.factors[name].reference is not None and not reduced for name, reduced in coding)
+        return float(math.prod(constants)) ** 2**unreduced
+
     def _product(self, term: Term, coding: Coding) -> Product:
         parts = [_part(self.factors[name], reduced) for name, reduced in coding]
-        for name in filter(_is_multiplier, term):
-            unreduced = sum(self.factors[other].reference is not None and not reduced for other, reduced in coding)
-            parts.append(np.power(_part(self.factors[name], False), 2**unreduced))
+        if (multiplier := self.multiplier(term, coding)) != 1:
+            parts.append(np.full((len(parts[0]), 1), multiplier))
         return Product(coding, reduce(_times, parts))
 
     def parts(self) -> list[Part]:
@@ -195,11 +199,11 @@ class Expansion:
         line_first = len(term) == 1 and stop - start > 1 and function_of(tree(term[0])) in ("s", "rcs", "poly")
         reference = first.levels[first.reference or 0] if kind == "levels" and isinstance(first, Category) else None
         powers: Counter[str] = sum((powers_in(tree(name)) for name in term), Counter())
-        axes = tuple(self._axis(*factor) for factor in products[0].coding) if len(products) == 1 else ()
+        axes = tuple(self.axis(*factor) for factor in products[0].coding) if len(products) == 1 else ()
         name = ":".join(subjects)
         return Block(name, kind, start, stop, sources, subjects, line_first, reference, tuple(powers.items()), axes)
 
-    def _axis(self, name: str, reduced: bool) -> tuple[int, bool]:
+    def axis(self, name: str, reduced: bool) -> tuple[int, bool]:
         factor = self.factors[name]
         if isinstance(factor, Category):
             return len(factor.levels) - reduced, reduced

@@ -156,6 +156,8 @@ _FIRST_GROUP_SD = 0.8
 _GROUP_STEP = 0.5  # in log SD: how far a group's is trusted to move on one expansion
 _SECANT_RATES = 0.3, 8.0
 _ROUGH_ROUNDS = 6  # after which the data say so little of a group's SD that a rough mode hides it
+_CHEAP_FACTOR = 5e8  # multiply-adds
+_WIDEST_GROUP_SD = 8.0  # past it, quadrature fails on one-row groups, so the posterior's tail is continued straight
 _PROBES = 3
 _NORMAL_BELOW = 0.1  # a standard error of a log SD, under which its posterior is taken as normal
 _MANY_ROWS = 50_000  # from which the solver's working Hessian is close enough to learn scales from
@@ -195,7 +197,8 @@ def _prior_shares(
     if not isinstance(precision, Precision):
         return hierarchy.by_effect(problem, factor.solve(np.eye(problem.size)), precision)
     shares = precision.diagonal * factor.variances
-    shares += shares * (1 - shares) * corrections
+    if not factor.exact:
+        shares = np.clip(shares + shares * (1 - shares) * corrections, 0, np.maximum(shares, 1))
     if precision.weights.size:
         pieces = precision.weights * (factor.whiten(precision.vectors) ** 2).sum(axis=1)
         for block, piece in zip(hierarchy.pooled, pieces):
@@ -229,7 +232,9 @@ class _Quadratic:
             of_slopes = hierarchy.precision_at(problem, np.append(np.inf, sds[1:]))
         hessian = self.hessian + precision
         gradient = self.gradient + precision @ (self.theta - centre)
-        factor: HessianFactor = hessian.quick_factor() if isinstance(hessian, Arrow) else factorise(hessian)
+        factor: HessianFactor = (
+            hessian.quick_factor(_CHEAP_FACTOR) if isinstance(hessian, Arrow) else factorise(hessian)
+        )
         corrections: Array | float
         if factor.exact:
             theta, corrections = self.theta + factor.solve(-gradient), 0.0
@@ -437,7 +442,8 @@ def group_sds(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array) 
         return ascend(hierarchy.index, hierarchy.packed_laws, moved, squares, shares)[0]
 
     def followed(place: int, guess: float) -> Array:
-        return central_interval(lambda change: slopes(place, change, _SETTLED)[place], guess)
+        most = max(np.log(_WIDEST_GROUP_SD) - eta[place], 1)
+        return central_interval(lambda change: slopes(place, min(change, most), _SETTLED)[place], guess)
 
     shares = start.under(eta).shares
     guesses = [(1 + 2 * (shares**2 * (hierarchy.index == place)).sum()) ** -0.5 for place in places]

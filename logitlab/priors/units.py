@@ -55,7 +55,7 @@ def roles_of(problem: Problem) -> TermRoles:
     return TermRoles(owners, owner, dummy, bend, level, (owner >= 0) & ~bend & ~level, spread)
 
 
-_WIDEST_PRODUCT, _MOST_PRODUCTS = 300, 2000  # terms that are centred, in one product and in all: it takes a full matrix
+_MOST_PRODUCTS = 1000  # terms that are centred, which takes a full matrix
 _ALIASED = 1e-14  # of a product's variance: a smaller remainder is rounding
 
 _CLEAR = 3.0  # standard errors
@@ -93,7 +93,7 @@ def products_of(problem: Problem) -> tuple[dict[Block, list[int]], list[str]]:
     centred, too_wide, room = {}, [], _MOST_PRODUCTS
     for block in blocks:
         if block.powers and block.kind != "curve" and (lower := _lower_terms(block, blocks)):
-            if block.stop - block.start > min(_WIDEST_PRODUCT, room):
+            if block.stop - block.start > room:
                 too_wide.append(block.name)
             else:
                 centred[block] = lower
