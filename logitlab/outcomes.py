@@ -9,6 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+import numpy as np
 from msgspec import structs
 
 from logitlab.arrays.compiled import Array
@@ -21,8 +22,9 @@ from logitlab.model.conclusions import conclusion, data_sentences, describe_data
 from logitlab.model.contrasts import contrast
 from logitlab.model.effects import MarginalEffect
 from logitlab.model.estimates import Coefficient
+from logitlab.model.in_use import Drift, contributions, drift, tally
 from logitlab.model.paper import methods_paragraph
-from logitlab.model.saved import SavedModel, recalibrated
+from logitlab.model.saved import SavedModel, frozen, recalibrated
 from logitlab.model.scorer import Scorer
 from logitlab.store import files
 from logitlab.store.files import Folder, versions
@@ -110,7 +112,7 @@ class Model:
     def can_save(self) -> bool:
         return not self.has_rows or self.analysis.fit is not None
 
-    @property
+    @cached_property
     def saved(self) -> SavedModel:
         """What model.json holds."""
         if isinstance(self._source, SavedModel):
@@ -126,6 +128,10 @@ class Model:
     def recalibrated(self, intercept: float, slope: float = 1.0, note: str = "") -> Model:
         """A new model, whose log-odds are `intercept + slope *` this one's. `note` goes into its finding."""
         return Model(recalibrated(self.saved, intercept, slope, note))
+
+    def frozen(self) -> Model:
+        """One additive model that is closest to a model that averages draws. Any other model is itself."""
+        return Model(frozen(self.saved)) if self.saved.scorer.averages_draws else self
 
     def updated(self, calibration: CalibrationResult) -> Model:
         """Recalibrated by the line that a calibration on new rows has found."""
@@ -152,6 +158,14 @@ class Model:
         from logitlab.report.pages import fit_page
 
         return fit_page(self.content)
+
+    def summary(self) -> str:
+        """What the terminal prints. That of a loaded model has no held-out figures."""
+        from logitlab.report import printout
+
+        if self.has_rows:
+            return printout.plain_text(printout.of_fit(self.content))
+        return f"{self.finding}\n\n{self.table.to_string(index=False)}"
 
     def write_numbers(self, folder: Path) -> None:
         analysis, coefficients = self.analysis, self.content.coefficients
@@ -300,7 +314,16 @@ class Model:
         return graph.pymc_model(fit)
 
     def _sheet(self, data: Any) -> Sheet:
-        return data if isinstance(data, Sheet) else open_table(data, self._source.point_scorer.inputs, TableSettings())
+        """From a table, a file, one record or a list of records."""
+        if isinstance(data, Sheet):
+            return data
+        inputs = self._source.point_scorer.inputs
+        if hasattr(type(data), "keys") and all(np.ndim(data[key]) == 0 for key in list(data.keys())[:1]):
+            data = [data]
+        if isinstance(data, list | tuple) and data and all(hasattr(row, "keys") for row in data):
+            names = dict.fromkeys(name for row in data for name in row.keys())  # noqa: SIM118, as for a pandas row
+            data = {name: [row.get(name) for row in data] for name in names}
+        return open_table(data, inputs, TableSettings())
 
     def log_odds(self, data: Any) -> Array:
         """As (1, rows), or (classes, rows) with each class against the rest. NaN where a row cannot be scored."""
@@ -313,10 +336,45 @@ class Model:
 
     def score(self, data: Any) -> pd.DataFrame:
         """Risks with their 95% limits, where the fit has any, and a note for each row."""
-        sheet = self._sheet(data)
-        scores = self.scorer.score(sheet)
-        notes = self.scorer.note_column(scores, len(sheet)).fill_null("").to_pandas()
-        return _indexed_like(data, scores.columns | {"note": notes})
+        risks, rows = self.scorer.score(self._sheet(data))
+        return _indexed_like(data, risks | {"note": self.scorer.note_column(rows).fill_null("").to_pandas()})
+
+    def contributions(self, data: Any) -> pd.DataFrame:
+        """Each predictor's share of the log-odds, measured from the average training row. A row sums to its log-odds.
+
+        A model of an earlier format does not know that row, and measures from the typical one.
+        """
+        scorer = self._source.point_scorer
+        rows = scorer.read(self._sheet(data))
+        log_odds = scorer.evaluate(rows.values, unusable=rows.unusable)[0][0]
+        rows.unusable[np.isnan(log_odds)] = True
+        shares = contributions(scorer, self._source.additive, rows)
+        if scorer.averages_draws:
+            shares["averaging"] = log_odds - sum(shares.values())
+        return _indexed_like(data, shares)
+
+    def _need_this_format(self, wanted: str) -> None:
+        if self._source.point_scorer.saved_as < 3:
+            raise InputError(f"This model was saved by an earlier version, without what {wanted} needs. Fit it again.")
+
+    @property
+    def importance(self) -> pd.Series:
+        """The SD of each contribution over the training rows, largest first. Empty where there are none."""
+        import pandas as pd
+
+        self._need_this_format("importance")
+        additive, slope = self._source.additive, self._source.point_scorer.slope
+        return pd.Series({} if additive is None else additive.importance(slope), dtype=float, name="importance")
+
+    def drift(self, data: Any) -> pd.DataFrame:
+        """For each column: its `psi` against the training rows, and its shares of gaps and of unseen values."""
+        self._need_this_format("a check for drift")
+        scorer, trained = self._source.point_scorer, self._source.distributions
+        rows = scorer.read(self._sheet(data))
+        if not len(rows.values):
+            raise InputError("There are no rows to check for drift.")
+        frame = _frame(list(drift(scorer, trained, tally(scorer, trained, rows))), Drift)
+        return frame.set_axis(frame["column"].tolist())
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the objects of ArviZ and PyMC, which are made again when asked for."""

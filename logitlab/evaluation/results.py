@@ -51,6 +51,7 @@ class _Fitted(Performance, kw_only=True):
 class _Diagnosed(_Fitted, kw_only=True):
     """So are these, but only for a fit by itself, and not for each entry of a comparison."""
 
+    importance: Shared[dict[str, float]] = {}  # the SD of each predictor's share of the log-odds, largest first
     marginal_effects: Shared[list[MarginalEffect]] = []
     influence: InfluenceSummary | None = None
     term_tests: Shared[list[TermTest]] = []

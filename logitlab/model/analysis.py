@@ -20,16 +20,19 @@ from logitlab.metrics.scores import row_losses
 from logitlab.model.conclusions import Separation, findings_of, separation_of, strategy_findings
 from logitlab.model.effects import EffectCurve, MarginalEffect, effect_curves
 from logitlab.model.estimates import Coefficient, Estimates, GroupIntercepts
+from logitlab.model.in_use import Additive, Distribution, additive, distributions
 from logitlab.model.inferred import Inference, InfluenceSummary, with_fewer_draws
 from logitlab.model.scorer import Scorer
 from logitlab.model.table import TableRow, table
 from logitlab.model.typical import percentiles
+from logitlab.separation.overlap import span
 from logitlab.store.records import Record, Shared
 from logitlab.words.findings import Finding
 
 NO_COEFFICIENTS = "It is not a logistic regression, so it has no coefficients."
 _UNUSABLE = ("failed", "unreliable")
 _MOST_STEPS = 120
+_ROUNDING = 1e-9  # of a sum of terms, beside the largest that those terms were
 
 
 def forwarded(path: str) -> Any:
@@ -147,7 +150,31 @@ class Analysis:
         if self.fit is not None:
             predictor = with_fewer_draws(self.fit.predictor, self.encoding.layout)
         ranges = np.fmin.reduce(data.values), np.fmax.reduce(data.values)
-        return Scorer(self.encoding, predictor, data.classes, self.status, data.offset_column, *ranges)
+        return Scorer(
+            self.encoding, predictor, data.classes, self.status, data.offset_column, *ranges, self._null_space
+        )
+
+    @property
+    def _null_space(self) -> Array | None:
+        """Where aliased terms were left out, a risk along these directions would be an accident of the coding."""
+        fit = self.fit and (self.fit.parts or [self.fit])[0]
+        if fit is None or fit.whole is fit.problem or self.is_base_rate:
+            return None
+        found = span(fit.whole.design.X)
+        rounding = _ROUNDING * np.maximum(found.magnitude, 1e-300) @ np.abs(found.null_space)
+        return (found.null_space / np.maximum(rounding, 1e-100)).T if found.null_space.size else None
+
+    @cached_property
+    def additive(self) -> Additive | None:
+        return additive(self.point_scorer, self.data) if self.fit and len(self.classes) == 2 else None
+
+    @property
+    def importance(self) -> dict[str, float]:
+        return {} if self.additive is None else self.additive.importance(1.0)
+
+    @cached_property
+    def distributions(self) -> list[Distribution]:
+        return distributions(self.data)
 
     @cached_property
     def scorer(self) -> Scorer:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from logitlab.inference.fit import Predictor
 from logitlab.model.analysis import Analysis, forwarded
 from logitlab.model.conclusions import Separation, conclusion
 from logitlab.model.estimates import Coefficient, Estimates, GroupIntercepts, odds_ratios
+from logitlab.model.in_use import Additive, Distribution, additive
 from logitlab.model.scorer import Scorer
 from logitlab.model.table import TableRow, table
 from logitlab.model.typical import PERCENTILES
@@ -28,8 +29,6 @@ from logitlab.store.migrations import MODEL, VERSION, read_stored, refusing_dama
 from logitlab.store.records import Record, Shared, as_dict, as_json, from_json
 from logitlab.words import of_fits
 from logitlab.words.findings import Finding
-
-_SCORING = ("classes", "low", "high", "percentiles", "predictor", "withheld", "recalibration", "saved_as")
 
 
 class _Described(Record, kw_only=True):
@@ -46,6 +45,8 @@ class _Described(Record, kw_only=True):
     settings: Shared[dict[str, Any]]
     unshrunk: Shared[Predictor | None] = None
     unshrunk_by: Shared[str | None] = None
+    additive: Shared[Additive | None] = None
+    distributions: Shared[list[Distribution]] = []
 
 
 class SavedModel(_Described, kw_only=True, dict=True, eq=False):
@@ -62,6 +63,7 @@ class SavedModel(_Described, kw_only=True, dict=True, eq=False):
     low: Shared[Array]
     high: Shared[Array]
     percentiles: Shared[Array | None] = None
+    undetermined: Shared[Array | None] = None
     predictor: Shared[Predictor]
     withheld: Shared[bool]
     recalibration: Shared[tuple[float, float] | None] = None
@@ -85,6 +87,8 @@ class SavedModel(_Described, kw_only=True, dict=True, eq=False):
         with refusing_damage(path):
             saved = from_json(content, cls)
             _check(saved)
+            if saved.additive is None and len(saved.classes) == 2:
+                saved.additive = additive(saved.scorer, None)
         return saved
 
     def write(self, path: Path) -> None:
@@ -109,6 +113,9 @@ class SavedModel(_Described, kw_only=True, dict=True, eq=False):
     @cached_property
     def table(self) -> list[TableRow]:
         return table(self.estimates, self.groups)
+
+
+_SCORING = {field.name for field in fields(Scorer)} & set(SavedModel.__struct_fields__) - {"encoding", "status"}
 
 
 def rewritten(formula: str, columns: tuple[str, ...], change: Callable[[str], str]) -> str:
@@ -153,6 +160,9 @@ def _check(saved: SavedModel) -> None:
     _check_array(saved.low, len(columns))
     _check_array(saved.high, len(columns))
     _check_array(saved.percentiles, len(PERCENTILES), len(scorer.inputs))
+    _check_array(saved.undetermined, -1, terms)
+    for share in saved.additive.shares if saved.additive else ():
+        _check_array(share.weights, len(np.arange(terms + 1)[share.terms]))
     _check_array(np.array(saved.recalibration or (0, 1)), 2)
     for predictor in filter(None, [saved.predictor, saved.unshrunk]):
         _check_predictor(predictor, len(saved.classes), terms)
@@ -164,16 +174,21 @@ def _check(saved: SavedModel) -> None:
         raise ValueError("its table does not match its terms")
 
 
-def _moved_coefficient(row: Coefficient, shift: float, slope: float) -> Coefficient:
-    estimate = shift + slope * row.estimate
-    ratio = math.nan if math.isnan(row.odds_ratio) else float(odds_ratios(estimate))
-    uncertainty = dict.fromkeys(("se", "lower", "upper", "p_value", "or_lower", "or_upper"), math.nan)
-    return structs.replace(row, estimate=estimate, odds_ratio=ratio, unshrunk=None, df=None, fmi=None, **uncertainty)
-
-
-def _scaled_group(group: GroupIntercepts, slope: float) -> GroupIntercepts:
-    levels = {level: slope * effect for level, effect in group.levels.items()}
-    return GroupIntercepts(sd=abs(slope) * group.sd, lower=math.nan, upper=math.nan, levels=levels)
+def _restated(saved: SavedModel, news: list[Finding], estimates: list[float], **changes: Any) -> SavedModel:
+    """A model that is made from another, and has no intervals."""
+    earlier = [one for one in saved.findings if one.code not in {new.code for new in news}]
+    if earlier[-1].code != of_fits.of_original_fit.__name__:
+        general = " ".join(one.general_text for one in earlier)
+        earlier = [of_fits.of_original_fit(general, whole=conclusion(earlier)["finding"])]
+    absent = dict.fromkeys(("se", "lower", "upper", "p_value", "or_lower", "or_upper"), math.nan)
+    rows = []
+    for row, estimate in zip(saved.coefficients, estimates):
+        ratio = math.nan if math.isnan(row.odds_ratio) else float(odds_ratios(estimate))
+        rows.append(
+            structs.replace(row, estimate=estimate, odds_ratio=ratio, unshrunk=None, df=None, fmi=None, **absent)
+        )
+    changes |= dict.fromkeys(("interval", "unshrunk", "unshrunk_by"))
+    return structs.replace(saved, findings=news + earlier, coefficients=rows, withheld=True, **changes)
 
 
 def recalibrated(saved: SavedModel, intercept: float, slope: float, note: str) -> SavedModel:
@@ -184,29 +199,40 @@ def recalibrated(saved: SavedModel, intercept: float, slope: float, note: str) -
         raise InputError(f"A recalibration needs a finite intercept and slope, not {intercept} and {slope}.")
     earlier_intercept, earlier_slope = saved.recalibration or (0.0, 1.0)
     line = float(intercept + slope * earlier_intercept), float(slope * earlier_slope)
-
-    findings = [of_fits.recalibrated(*line)]
-    if note:
-        findings.append(of_fits.about_recalibration(note))
-    if saved.recalibration is None:
-        general = " ".join(one.general_text for one in saved.findings)
-        findings.append(of_fits.of_original_fit(general, whole=conclusion(saved.findings)["finding"]))
-    else:
-        findings.append(saved.findings[-1])
-
+    estimates = [slope * row.estimate for row in saved.coefficients]
+    estimates[0] += intercept
+    groups = {}
+    for name, group in saved.groups.items():
+        levels = {level: slope * effect for level, effect in group.levels.items()}
+        groups[name] = GroupIntercepts(sd=abs(slope) * group.sd, lower=math.nan, upper=math.nan, levels=levels)
     flipped = {} if slope > 0 else {"+inf": "-inf", "-inf": "+inf"}
     diverging = {term: flipped.get(sign, sign) for term, sign in saved.separation.terms.items()}
-    first, *slopes = saved.coefficients
-    return structs.replace(
+    return _restated(
         saved,
-        findings=findings,
-        interval=None,
+        [of_fits.recalibrated(*line, note)],
+        estimates,
         separation=structs.replace(saved.separation, terms=diverging),
-        coefficients=[_moved_coefficient(first, intercept, slope), *(_moved_coefficient(b, 0, slope) for b in slopes)],
-        groups={name: _scaled_group(group, slope) for name, group in saved.groups.items()},
+        groups=groups,
         predictor=replace(saved.predictor, centre=None, spread=None, level_sds=None, df=None),
-        withheld=True,
-        unshrunk=None,
-        unshrunk_by=None,
         recalibration=line,
+    )
+
+
+def frozen(saved: SavedModel) -> SavedModel:
+    """Of a model that averages draws. With more than two classes, the draws are frozen at their mean."""
+    structure, predictor = saved.scorer.structure, saved.predictor
+    fixed = Predictor(predictor.coefficients, parts=tuple(Predictor(part.coefficients) for part in predictor.parts))
+    if saved.additive is not None:
+        fixed = Predictor(saved.additive.coefficients(len(structure.terms)))
+    intercept, slope = saved.recalibration or (0.0, 1.0)
+    estimates = slope * fixed.coefficients
+    estimates[:, 0] += intercept
+    effects = (row[block.terms].tolist() for row in estimates for block in structure.groups)
+    groups = {
+        name: GroupIntercepts(sd=group.sd, lower=group.lower, upper=group.upper, levels=dict(zip(group.levels, own)))
+        for (name, group), own in zip(saved.groups.items(), effects)
+    }
+    news = [of_fits.frozen(saved.additive.risk_change if saved.additive else None)]
+    return _restated(
+        saved, news, estimates[:, : structure.fixed_terms].ravel().tolist(), predictor=fixed, groups=groups
     )

@@ -1,6 +1,6 @@
 """Risks for new rows, with a note on each row that needs one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from logitlab.arrays.compiled import Array, frozen
 from logitlab.arrays.design import Design
 from logitlab.data.dataset import Column
 from logitlab.data.encoding import NEW_GROUP, Encoding
-from logitlab.inference.fit import Predictor
+from logitlab.inference.fit import Predictor, times_all
 from logitlab.inference.uncertainty import Z95
 from logitlab.model.structure import Structure
 from logitlab.model.typical import MEDIAN
@@ -44,13 +44,13 @@ class ReadRows(NamedTuple):
     values: Array  # (rows, inputs)
     unusable: Array
     added_variance: Array  # of the log-odds, from groups that the model has not seen
+    unseen: Array  # for each input, how many rows have a level that is new, or text in place of a number
     notes: Notes
 
 
 class ScoredRows(NamedTuple):
     columns: dict[str, Array]  # probabilities and limits; NaN where a row cannot be scored
-    notes: Notes
-    unscored: int
+    rows: ReadRows
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +62,7 @@ class Scorer:
     offset_column: str | None
     low: Array  # each column's training range
     high: Array
+    undetermined: Array | None = None  # sums of terms that were 0 in every training row, scaled so that 1 is not
     percentiles: Array | None = None  # (PERCENTILES, inputs)
     group_sds: dict[str, float] = field(default_factory=dict)
     recalibration: tuple[float, float] | None = None  # an intercept and a slope, on the predictor's log-odds
@@ -85,6 +86,10 @@ class Scorer:
     @property
     def has_intervals(self) -> bool:
         return isinstance(self.predictor, Predictor) and self.predictor.has_intervals and not self.withheld
+
+    @property
+    def averages_draws(self) -> bool:
+        return any(part.draws is not None for part in self.predictor.parts or [self.predictor])
 
     @property
     def slope(self) -> float:
@@ -135,6 +140,7 @@ class Scorer:
         rows.values[:, j] = found.values
         gaps = np.isnan(found.values)
         if gaps.any():
+            rows.unseen[j] = found.stray.sum()
             imputed = self.encoding.fill is not None and not is_offset
             rows.notes.add(gaps & ~found.stray, f"missing value in {name}{', imputed' if imputed else ''}")
             if j in self.encoding.grouping:
@@ -155,10 +161,27 @@ class Scorer:
     def read(self, sheet: Sheet, only: list[int] | None = None) -> ReadRows:
         sheet.require_whole_rows()
         values = np.empty((len(sheet), len(self.inputs)), order="F")
-        rows = ReadRows(values, np.zeros(len(sheet), bool), np.zeros(len(sheet)), Notes())
+        rows = ReadRows(values, np.zeros(len(sheet), bool), np.zeros(len(sheet)), np.zeros(len(self.inputs)), Notes())
         for j in only or range(len(self.inputs)):
             self._read_column(sheet, j, rows)
+        if self.undetermined is not None and only is None:
+            unknown = np.zeros(len(sheet), bool)
+            for some in self.blocks(rows.unusable):
+                sums = times_all(Design.unscaled(self.design(values[some])[0]), self.undetermined)
+                unknown[some] = (np.abs(sums) > 1).any(axis=0)
+            rows.notes.add(unknown, "the training rows do not determine a risk for this combination of values")
+            rows.unusable[unknown] = True
         return rows
+
+    def blocks(self, unusable: Array) -> Iterator[Array | slice]:
+        """The other rows, few enough at a time for their design to be small."""
+        step = _BLOCK_CELLS // max(1, len(self.inputs), min(len(self.encoding.terms), _MOST_CELLS_IN_A_ROW)) + 1
+        for start in range(0, len(unusable), step):
+            skipped = unusable[start : start + step]
+            if not skipped.any():
+                yield slice(start, start + step)
+            elif not skipped.all():
+                yield start + np.flatnonzero(~skipped)
 
     def _unscored(self, rows: int) -> Array:
         return np.full((1 if len(self.classes) == 2 else len(self.classes), rows), np.nan)
@@ -181,13 +204,7 @@ class Scorer:
         intervals = intervals and self.has_intervals
         z = self._unscored(len(values))
         limits = np.full((2 if intervals else 0, *z.shape), np.nan)
-        step = _BLOCK_CELLS // max(len(self.inputs), min(len(self.encoding.terms), _MOST_CELLS_IN_A_ROW)) + 1
-        for start in range(0, len(values), step):
-            rows: Any = slice(start, start + step)
-            if unusable is not None and unusable[rows].any():
-                rows = start + np.flatnonzero(~unusable[rows])
-                if not len(rows):
-                    continue
+        for rows in self.blocks(np.zeros(len(values), bool) if unusable is None else unusable):
             z[:, rows], found = self._block(values[rows], intervals)
             if found is not None:
                 limits[..., rows] = found
@@ -207,15 +224,16 @@ class Scorer:
             for name, beyond in self.encoding.held_flat(rows.values[:, : len(self.encoding.columns)]).items():
                 rows.notes.add(beyond & ~unscored, f"{name} is beyond the fitted range, so its effect is held flat")
         rows.notes.add(unscored & ~rows.unusable, "a term of the model is not finite in this row")
+        rows.unusable[unscored] = True
         with np.errstate(all="ignore"):
             columns = [*likelihood.risk(z), *(column for end in limits for column in end)]
-        return ScoredRows(dict(zip(self._names(len(limits) > 0), columns)), rows.notes, int(unscored.sum()))
+        return ScoredRows(dict(zip(self._names(len(limits) > 0), columns)), rows)
 
-    def note_column(self, scores: ScoredRows, rows: int) -> Any:
+    def note_column(self, rows: ReadRows) -> Any:
         standing = [_WARNINGS[self.status]] if self.status in _WARNINGS else []
-        texts = ["; ".join(own + standing) for own in [[], *scores.notes.values()]]
-        position = np.zeros(rows, np.int64)
-        position[list(scores.notes)] = np.arange(1, len(texts))
+        texts = ["; ".join(own + standing) for own in [[], *rows.notes.values()]]
+        position = np.zeros(len(rows.values), np.int64)
+        position[list(rows.notes)] = np.arange(1, len(texts))
         return pa.array([text or None for text in texts], pa.string()).take(position)
 
 

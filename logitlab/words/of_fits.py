@@ -153,18 +153,49 @@ def many_rows_left_out(
 
 
 @finding("answer")
-def recalibrated(intercept: float, slope: float) -> str:
+def recalibrated(intercept: float, slope: float, note: str) -> str:
     return (
         f"This model is recalibrated: its log-odds are {number_text(intercept)} plus {number_text(slope)} times those "
-        "of the original fit, and it has no intervals."
+        f"of the original fit, and it has no intervals. {note}"
+    ).strip()
+
+
+@finding("answer")
+def frozen(risk_change: tuple[float, float] | None) -> str:
+    if risk_change is None:
+        return "This model is frozen at the mean of its draws, so its risks are a little more extreme than theirs."
+    mean, greatest = (number_text(100 * change, 2) for change in risk_change)
+    return (
+        f"This model is frozen into one equation, with no intervals. On the training rows its risks differ from the "
+        f"averaged ones by {mean} percentage points on average, and by {greatest} at most."
     )
-
-
-@finding("note")
-def about_recalibration(note: str) -> str:
-    return note
 
 
 @finding("note")
 def of_original_fit(general: str, *, whole: str = "") -> str:
     return f"Of the original fit: {whole or general}"
+
+
+@finding("answer")
+def scored(rows: int, unscored: int, noted: int, classes: tuple[str, ...]) -> str:
+    outcome = f"Event: {classes[1]}" if len(classes) == 2 else f"Classes: {', '.join(classes)}"
+    return f"Scored {rows - unscored:,} of {rows:,} rows; {noted:,} have a note of their own. {outcome}."
+
+
+@finding("caution")
+def about_the_model(text: str) -> str:
+    return f"About the model: {text}"
+
+
+@finding("caution")
+def drifted(psi: dict[str, float], lost: dict[str, float]) -> str:
+    changes = [f"{name} has shifted (PSI {number_text(value, 2)})" for name, value in psi.items()]
+    changes += [f"{name} is missing or unseen in {percent(share)} of them" for name, share in lost.items()]
+    return (
+        f"These rows differ from the training rows: {listing(changes)}. Check units and codes before using the risks."
+    )
+
+
+@finding("note")
+def drift_unknown() -> str:
+    return "This model was saved by an earlier version, without what a check for drift needs. Fit it again for that."
