@@ -75,9 +75,13 @@ class Additive(Record):
         return {share.name: abs(slope) * share.sd for share in sorted(self.shares, key=lambda share: -share.sd)}
 
     def of(self, scorer: Scorer, values: Array) -> Array:
-        """As (shares, rows)."""
+        """As (shares, rows). Where gaps are filled in several ways, their mean."""
         X, offset = scorer.design(values)
-        return np.reshape([share.of(X, offset) for share in self.shares], (-1, len(values)))
+        found = np.reshape([share.of(X, offset) for share in self.shares], (-1, len(values)))
+        if scorer.filler and len(rows := scorer.filler.rows_with_gaps(values)):
+            each = (self.of(scorer, completed) for completed in scorer.filler.completions(values[rows]))
+            found[:, rows] = sum(each) / len(scorer.filler.starts)
+        return found
 
 
 def _frozen(draws: Array, design: Design, averaged: Array, weights: Array, offset: Array | None) -> Array:
@@ -233,9 +237,9 @@ def drift(scorer: Scorer, trained: list[Distribution], counts: Array) -> Iterato
     """A change must be large, and more than chance would give samples of these sizes. New groups are expected."""
     for j, (known, (gaps, unseen, *bins)) in enumerate(zip(trained, counts.tolist())):
         valued, rows, is_group = sum(bins), gaps + unseen + sum(bins), j in scorer.encoding.grouping
-        before = known.shares + 0.5 / known.rows
-        before /= before.sum()
-        now = (bins[: len(before)] + before) / (valued + 1)  # one row's worth of the training shares fills empty bins
+        floor = 0.5 / min(known.rows, valued or 1)  # half a row in every bin, so that none is empty
+        before = (known.shares + floor) / (1 + floor * len(known.shares))
+        now = (np.divide(bins[: len(before)], valued or 1) + floor) / (1 + floor * len(before))
         psi = float((now - before) @ np.log(now / before)) if valued else math.nan
         # Without a shift, PSI is chi-squared times this (Yurdakul and Naranjo, 2020).
         by_chance = (1 / known.rows + 1 / max(valued, 1)) * (len(before) + 8 * math.sqrt(len(before)))

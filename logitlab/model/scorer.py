@@ -16,6 +16,7 @@ from logitlab.data.dataset import Column
 from logitlab.data.encoding import NEW_GROUP, Encoding
 from logitlab.inference.fit import Predictor, times_all
 from logitlab.inference.uncertainty import Z95
+from logitlab.methods.imputation import Filler, mean_risk
 from logitlab.model.structure import Structure
 from logitlab.model.typical import MEDIAN
 from logitlab.store.migrations import VERSION
@@ -63,6 +64,7 @@ class Scorer:
     low: Array  # each column's training range
     high: Array
     undetermined: Array | None = None  # sums of terms that were 0 in every training row, scaled so that 1 is not
+    filler: Filler | None = None  # after multiple imputation
     percentiles: Array | None = None  # (PERCENTILES, inputs)
     group_sds: dict[str, float] = field(default_factory=dict)
     recalibration: tuple[float, float] | None = None  # an intercept and a slope, on the predictor's log-odds
@@ -89,7 +91,9 @@ class Scorer:
 
     @property
     def averages_draws(self) -> bool:
-        return any(part.draws is not None for part in self.predictor.parts or [self.predictor])
+        return isinstance(self.predictor, Predictor) and any(
+            part.draws is not None for part in self.predictor.parts or [self.predictor]
+        )
 
     @property
     def slope(self) -> float:
@@ -164,7 +168,14 @@ class Scorer:
         rows = ReadRows(values, np.zeros(len(sheet), bool), np.zeros(len(sheet)), np.zeros(len(self.inputs)), Notes())
         for j in only or range(len(self.inputs)):
             self._read_column(sheet, j, rows)
-        if self.undetermined is not None and only is None:
+        if only is not None:
+            return rows
+        for block in self.structure.groups:
+            if len(block.columns) > 1:
+                new = self.encoding.new_groups(values[:, : len(self.encoding.columns)])[block.name]
+                rows.notes.add(new, f"unseen {block.name}, scored as a new group")
+                rows.added_variance[new] += self._group_sd(block.name) ** 2
+        if self.undetermined is not None:
             unknown = np.zeros(len(sheet), bool)
             for some in self.blocks(rows.unusable):
                 sums = times_all(Design.unscaled(self.design(values[some])[0]), self.undetermined)
@@ -186,18 +197,26 @@ class Scorer:
     def _unscored(self, rows: int) -> Array:
         return np.full((1 if len(self.classes) == 2 else len(self.classes), rows), np.nan)
 
+    def _log_odds(self, X: Table, offset: Array | None) -> Array:
+        if self.encoding.formula is None or (finite := _finite_rows(X)).all():
+            return self.predictor.log_odds(X, offset)
+        z = self._unscored(len(finite))  # an outside classifier would refuse the whole block for one such row
+        if finite.any():
+            z[:, finite] = self.predictor.log_odds(X[finite], None if offset is None else offset[finite])
+        return z
+
+    @np.errstate(all="ignore")
     def _block(self, values: Array, intervals: bool) -> tuple[Array, Array | None]:
         X, offset = self.design(values)
-        with np.errstate(all="ignore"):
-            if self.encoding.formula is None or (finite := _finite_rows(X)).all():
-                z = self.predictor.log_odds(X, offset)
-            else:  # an outside classifier would refuse the whole block for one such row
-                z = self._unscored(len(values))
-                if finite.any():
-                    z[:, finite] = self.predictor.log_odds(X[finite], None if offset is None else offset[finite])
-            if self.recalibration is not None:
-                z = self.recalibration[0] + self.recalibration[1] * z
-            return z, np.where(np.isnan(z), np.nan, self.predictor.interval(X, offset, z)) if intervals else None
+        z = self._log_odds(X, offset)
+        limits = np.where(np.isnan(z), np.nan, self.predictor.interval(X, offset, z)) if intervals else None
+        if self.filler and len(rows := self.filler.rows_with_gaps(values)):
+            each = np.array([self._log_odds(*self.design(one)) for one in self.filler.completions(values[rows])])
+            if limits is not None:
+                limits[..., rows] = _widened(z[:, rows], limits[..., rows], each.var(axis=0), each.mean(axis=0))
+            z[:, rows] = mean_risk(each)
+        intercept, slope = self.recalibration or (0.0, 1.0)
+        return intercept + slope * z, limits
 
     def evaluate(self, values: Array, intervals: bool = False, unusable: Array | None = None) -> tuple[Array, Array]:
         """Log-odds as (1 or classes, rows), and the risks' limits as (2 or none, 1 or classes, rows)."""
@@ -218,7 +237,7 @@ class Scorer:
         rows = self.read(sheet)
         z, limits = self.evaluate(rows.values, intervals, rows.unusable)
         if len(limits) and (new := rows.added_variance > 0).any():
-            limits[..., new] = _with_added_variance(z[:, new], limits[..., new], rows.added_variance[new])
+            limits[..., new] = _widened(z[:, new], limits[..., new], rows.added_variance[new], z[:, new])
         unscored = np.isnan(z[0])
         if self.saved_as > 2:  # an earlier model keeps the notes that it had
             for name, beyond in self.encoding.held_flat(rows.values[:, : len(self.encoding.columns)]).items():
@@ -241,8 +260,8 @@ def _finite_rows(X: Table) -> Array:
     return np.isfinite(Design.unscaled(X).times(np.ones(1 + X.shape[1])))
 
 
-def _with_added_variance(z: Array, limits: Array, variance: Array) -> Array:
-    """Each side's reach, on the log-odds, combined with that of an independent normal effect."""
-    with np.errstate(all="ignore"):
-        reach = np.hypot(likelihood.logit(limits) - z, Z95 * np.sqrt(variance))
-        return likelihood.risk(np.array([z - reach[0], z + reach[1]]))
+@np.errstate(all="ignore")
+def _widened(z: Array, limits: Array, variance: Array, centre: Array) -> Array:
+    """Each side's reach from `z`, on the log-odds, combined with that of an independent normal effect."""
+    reach = np.hypot(likelihood.logit(limits) - z, Z95 * np.sqrt(variance))
+    return likelihood.risk(np.array([centre - reach[0], centre + reach[1]]))
