@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+import pyarrow as pa
 from msgspec import structs
 
 from logitlab.arrays.compiled import Array
@@ -20,9 +21,9 @@ from logitlab.inference.intervals import TermTest
 from logitlab.model.analysis import Analysis, forwarded
 from logitlab.model.conclusions import conclusion, data_sentences, describe_data
 from logitlab.model.contrasts import contrast
-from logitlab.model.effects import MarginalEffect
+from logitlab.model.effects import ExposureEffect, MarginalEffect
 from logitlab.model.estimates import Coefficient
-from logitlab.model.in_use import Drift, contributions, drift, tally
+from logitlab.model.in_use import Drift, contributions, csv_rows, drift, inert_cells, tally
 from logitlab.model.paper import methods_paragraph
 from logitlab.model.saved import SavedModel, frozen, recalibrated
 from logitlab.model.scorer import Scorer
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 
     from logitlab.evaluation.calibration import CalibrationResult
     from logitlab.evaluation.results import Result
+    from logitlab.report.pages import Page
 
 
 MOST_INFLUENCE_CELLS = 2_000_000
@@ -55,27 +57,54 @@ _TABLE_HEADINGS = {
 }
 
 
-def _frame(rows: Sequence[Record], kind: type[Record]) -> pd.DataFrame:
-    """Without the optional columns that no row has."""
+def _frame(rows: Any, kind: type[Record] | None = None) -> pd.DataFrame:
+    """With the columns of this kind of record, but for the optional ones that no row has."""
     import pandas as pd
 
-    cells = [as_dict(row) for row in rows]
-    columns = [
-        field.encode_name
-        for field in structs.fields(kind)
-        if field.default is not None or any(field.encode_name in row for row in cells)
-    ]
-    return pd.DataFrame(cells, columns=columns)
+    frame = pd.DataFrame(as_dict(rows))
+    if kind is None:
+        return frame
+    kept = [one.encode_name for one in structs.fields(kind) if one.default is not None or one.encode_name in frame]
+    return frame.reindex(columns=kept)
 
 
 def _indexed_like(data: Any, columns: dict[str, Any]) -> pd.DataFrame:
-    import pandas as pd
-
-    frame = pd.DataFrame(columns)
-    return frame.set_axis(data.index) if isinstance(data, pd.DataFrame) else frame
+    frame = _frame(columns)
+    return frame.set_axis(data.index) if isinstance(data, type(frame)) else frame
 
 
-class Model:
+def _held_out(results: Sequence[Any]) -> pa.Table:
+    tables = []
+    for columns in filter(None, (result.evaluation.held_out for result in results)):
+        tables.append(pa.table(columns | {"strategy": pa.repeat(columns["strategy"], len(columns["row"]))}))
+    return pa.concat_tables(tables) if tables else pa.table({})
+
+
+def _write_held_out(results: Sequence[Any], folder: Path) -> None:
+    if table := _held_out(results):
+        columns = [inert_cells(cells) if cells.type == "string" else cells for cells in table.columns]
+        header = files.csv_text([table.column_names]).encode()
+        (folder / "held_out.csv").write_bytes(header + csv_rows(dict(zip(table.column_names, columns))))
+
+
+class Outcome:
+    content: Any  # its record
+    FILES: ClassVar[tuple[str, ...]]
+
+    def html(self) -> str:
+        from logitlab.report.pages import page_of
+
+        return page_of(self.content).html
+
+    def write_page(self, folder: Path) -> Page:
+        from logitlab.report.pages import page_of
+
+        page = page_of(self.content)
+        page.write(folder)
+        return page
+
+
+class Model(Outcome):
     """Comes from `logitlab.fit` or `logitlab.load`. Intervals and diagnostics are computed when first read."""
 
     FILES = ("result.json", "coefficients.csv", "model.json", "report.html")
@@ -133,6 +162,20 @@ class Model:
         """One additive model that is closest to a model that averages draws. Any other model is itself."""
         return Model(frozen(self.saved)) if self.saved.scorer.averages_draws else self
 
+    def export(self, name: str, table: str = "") -> str:
+        """The frozen model as equation.txt, model.sql or calculator.html."""
+        from logitlab.report.export import Export
+
+        return Export(self.frozen().saved).as_text(name, table)
+
+    @property
+    def equation(self) -> str:
+        return self.export("equation.txt")
+
+    def sql(self, table: str) -> str:
+        """One SELECT that gives each row of this table its `probability`."""
+        return self.export("model.sql", table)
+
     def updated(self, calibration: CalibrationResult) -> Model:
         """Recalibrated by the line that a calibration on new rows has found."""
         line = calibration.update
@@ -154,11 +197,6 @@ class Model:
         result = unevaluated_result(self.analysis)
         return structs.replace(result, command=self.command, changed=self.changed, versions=versions())
 
-    def html(self) -> str:
-        from logitlab.report.pages import fit_page
-
-        return fit_page(self.content)
-
     def summary(self) -> str:
         """What the terminal prints. That of a loaded model has no held-out figures."""
         from logitlab.report import printout
@@ -170,6 +208,7 @@ class Model:
     def write_numbers(self, folder: Path) -> None:
         analysis, coefficients = self.analysis, self.content.coefficients
         files.write_json(folder / "result.json", self.content)
+        _write_held_out([self.content], folder)
         if analysis.fit is None:
             return
         files.write_csv(folder / "coefficients.csv", as_dict(coefficients))
@@ -180,9 +219,6 @@ class Model:
             export.write(folder / "draws.nc", export.datasets(analysis.fit))
         if analysis.data.n_rows * len(coefficients) <= MOST_INFLUENCE_CELLS and (table := analysis.influence_table()):
             files.write_columns(folder / "influence.csv", table)
-
-    def write_page(self, folder: Path) -> None:
-        files.write_text(folder / "report.html", self.html())
 
     @property
     def event(self) -> str | None:
@@ -226,11 +262,9 @@ class Model:
     @property
     def table(self) -> pd.DataFrame:
         """Odds ratios as a paper would print them, in text."""
-        import pandas as pd
-
         cells = [row | row["text"] for row in as_dict(self._source.table)]
         shown = {heading: [row[key] or "" for row in cells] for key, heading in _TABLE_HEADINGS.items()}
-        return pd.DataFrame({heading: texts for heading, texts in shown.items() if any(texts)})
+        return _frame({heading: texts for heading, texts in shown.items() if any(texts)})
 
     def contrast(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> pd.Series | pd.DataFrame:
         """The second value of each pair against the first, as in `contrast(age=(27, 42), sex="f")`.
@@ -251,6 +285,17 @@ class Model:
         return frame.set_axis(frame["term"].tolist())
 
     @property
+    def exposure_effects(self) -> pd.DataFrame:
+        """Empty unless the fit named an exposure."""
+        return _frame(self.analysis.exposure_effects, ExposureEffect)
+
+    @property
+    def interaction_test(self) -> pd.Series | None:
+        """Of the exposure's interaction with the modifier: `chi2`, `df` and `p_value`."""
+        test = self.analysis.interaction_test
+        return None if test is None else _frame([test]).iloc[0]
+
+    @property
     def marginal_effects(self) -> pd.DataFrame:
         return _frame(self.analysis.marginal_effects, MarginalEffect)
 
@@ -261,9 +306,7 @@ class Model:
     @property
     def influence(self) -> pd.DataFrame:
         """Leverage, Cook's distance and DFBETAS for each row; empty where the fit has none."""
-        import pandas as pd
-
-        return pd.DataFrame(self.analysis.influence_table())
+        return _frame(self.analysis.influence_table())
 
     @property
     def details(self) -> dict[str, Any]:
@@ -273,6 +316,11 @@ class Model:
     def metrics(self) -> dict[str, float]:
         """Held-out figures. Empty unless the fit named a validation."""
         return {} if self.record is None else self.record.metrics
+
+    @property
+    def held_out(self) -> pd.DataFrame:
+        """Each row's held-out risk. Empty unless the fit named a validation."""
+        return _held_out([self.record] if self.record else []).to_pandas()
 
     @property
     def calibration_verdict(self) -> str | None:
@@ -349,7 +397,7 @@ class Model:
         log_odds = scorer.evaluate(rows.values, unusable=rows.unusable)[0][0]
         rows.unusable[np.isnan(log_odds)] = True
         shares = contributions(scorer, self._source.additive, rows)
-        if scorer.averages_draws:
+        if scorer.averages_draws or scorer.filler:
             shares["averaging"] = log_odds - sum(shares.values())
         return _indexed_like(data, shares)
 
@@ -397,15 +445,7 @@ class Model:
         return paragraphs + (self.table.to_html(index=False, max_rows=200) if self.can_save else "")
 
 
-def _rows_frame(rows: Any) -> pd.DataFrame:
-    import pandas as pd
-
-    return pd.DataFrame(as_dict(rows))
-
-
-class Reported:
-    FILES: ClassVar[tuple[str, ...]]
-
+class Reported(Outcome):
     command: str = forwarded("content.command")
 
     def __init__(self, content: Any, model: Model | None = None) -> None:
@@ -424,14 +464,8 @@ class Reported:
         """With only what may go to a tracking store."""
         return type(self)(shareable(self.content))
 
-    def html(self) -> str:
-        raise NotImplementedError
-
     def write_numbers(self, folder: Path) -> None:
         raise NotImplementedError
-
-    def write_page(self, folder: Path) -> None:
-        files.write_text(folder / "report.html", self.html())
 
     def save(self, folder: str | Path) -> list[Path]:
         """Write the files that the command line would."""
@@ -463,20 +497,25 @@ class Comparison(Reported):
 
     @property
     def summary(self) -> pd.DataFrame:
-        return _rows_frame(self._summary_rows())
+        return _frame(self._summary_rows())
 
     @property
     def differences(self) -> pd.DataFrame:
-        return _rows_frame(self.content.verdict.differences)
+        return _frame(self.content.verdict.differences)
 
-    def html(self) -> str:
-        from logitlab.report.pages import comparison_page
+    @property
+    def held_out(self) -> pd.DataFrame:
+        return _held_out(self.content.results).to_pandas()
 
-        return comparison_page(self.content)
+    @property
+    def audit(self) -> pd.DataFrame:
+        """Empty without an exposure."""
+        return _frame(self.content.audit)
 
     def write_numbers(self, folder: Path) -> None:
         files.write_json(folder / "comparison.json", self.content)
         files.write_csv(folder / "summary.csv", self._summary_rows())
+        _write_held_out(self.content.results, folder)
 
     def __repr__(self) -> str:
         return self.verdict
@@ -490,11 +529,6 @@ class Calibration(Reported):
     finding: str = forwarded("content.finding")
     calibration_verdict: str = forwarded("content.calibration_verdict")
     faults: list[str] = forwarded("content.faults")
-
-    def html(self) -> str:
-        from logitlab.report.pages import calibration_page
-
-        return calibration_page(self.content)
 
     def write_numbers(self, folder: Path) -> None:
         files.write_json(folder / "result.json", self.content)
@@ -513,12 +547,7 @@ class Study(Reported):
 
     @property
     def summary(self) -> pd.DataFrame:
-        return _rows_frame(self.content.rows)
-
-    def html(self) -> str:
-        from logitlab.report.pages import study_page
-
-        return study_page(self.content)[0]
+        return _frame(self.content.rows)
 
     def write_numbers(self, folder: Path) -> None:
         files.write_csv(folder / "summary.csv", self.content.rows, digits=6)
@@ -526,13 +555,14 @@ class Study(Reported):
         files.write_text(folder / "findings.txt", "\n".join(lines))
         files.write_text(folder / "command.txt", self.command + "\n")
 
-    def write_page(self, folder: Path) -> None:
-        from logitlab.report.pages import study_page
+    def write_page(self, folder: Path) -> Page:
+        from logitlab.report.study_figure import png
 
-        page, picture = study_page(self.content)
-        files.write_text(folder / "report.html", page)
-        if picture is not None:
-            (folder / "figure.png").write_bytes(picture)
+        page = super().write_page(folder)
+        if page.figures:
+            title = self.content.figures[0].spec.title or self.content.title
+            (folder / "figure.png").write_bytes(png(page.figures[0][1], title))
+        return page
 
     def __repr__(self) -> str:
         return self.answer

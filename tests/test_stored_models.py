@@ -81,8 +81,8 @@ def test_stored_results_and_draws_still_open(folder):
         for name in ("result.json", "comparison.json", "calibration/result.json")
     )
     assert data_sentences(calibration)[0].startswith("trial.csv: 150 rows. Event: y = 1")
-    assert "firth" in pages.fit_page(fit) and "mle" in pages.comparison_page(comparison)
-    assert "Calibration" in pages.calibration_page(calibration)
+    assert "firth" in pages.page_of(fit).html and "mle" in pages.page_of(comparison).html
+    assert "Calibration" in pages.page_of(calibration).html
     with xarray.open_dataset(folder / "draws.nc", group="posterior") as posterior:
         assert posterior.coefficient.sel(term="age").size == 100
 

@@ -20,14 +20,15 @@ from logitlab.methods.entry import Entry
 from logitlab.metrics.scores import Evaluation, Performance
 from logitlab.model.analysis import Analysis, Convergence, analyse
 from logitlab.model.conclusions import AboutData, Separation, conclusion, describe_data, in_order
-from logitlab.model.effects import EffectCurve, MarginalEffect
+from logitlab.model.contrasts import EffectCurve
+from logitlab.model.effects import ExposureEffect, MarginalEffect
 from logitlab.model.estimates import Coefficient, GroupIntercepts
 from logitlab.model.inferred import InfluenceSummary
 from logitlab.model.paper import methods_paragraph
 from logitlab.model.table import TableRow
 from logitlab.store.migrations import RESULT, VERSION
 from logitlab.store.records import Real, Shared
-from logitlab.words import of_fits, of_validation
+from logitlab.words import of_fits, of_intervals, of_validation
 from logitlab.words.findings import Finding, as_text
 
 
@@ -51,6 +52,8 @@ class _Fitted(Performance, kw_only=True):
 class _Diagnosed(_Fitted, kw_only=True):
     """So are these, but only for a fit by itself, and not for each entry of a comparison."""
 
+    exposure_effects: Shared[list[ExposureEffect]] = []
+    interaction_test: Shared[TermTest | None] = None
     importance: Shared[dict[str, float]] = {}  # the SD of each predictor's share of the log-odds, largest first
     marginal_effects: Shared[list[MarginalEffect]] = []
     influence: InfluenceSummary | None = None
@@ -92,17 +95,20 @@ def _tracked(progress: Progress, terms: list[int]) -> Iterable[int]:
     return progress(terms, "Intervals", len(terms))
 
 
-def fit_all_rows(entry: Entry, data: Dataset, seed: int, interval: str, progress: Progress) -> tuple[Attempt, Analysis]:
+def fit_all_rows(
+    entry: Entry, data: Dataset, seed: int, interval: str, progress: Progress, **exposure: Any
+) -> tuple[Attempt, Analysis]:
     (attempt,) = evaluate([entry], data, (seed, "all"))
     if attempt.fitted is None:
         raise InputError(str(attempt.error))
-    return attempt, analyse(data, entry, attempt.fitted, interval, partial(_tracked, progress))
+    return attempt, analyse(data, entry, attempt.fitted, interval, partial(_tracked, progress), **exposure)
 
 
 def joined(of_fit: list[Finding], held_out: list[Finding]) -> list[Finding]:
-    """Of two faults, the cause comes first. Of two answers, how well the model does comes before that it was fitted."""
-    causes = [one for one in of_fit if one.needs_attention]
-    return in_order([*causes, *held_out, *of_fit[len(causes) :]])
+    """Of two faults, the cause comes first. An effect that was asked for comes before how well the model does, and
+    that comes before how the fit ended."""
+    first = [one for one in of_fit if one.needs_attention or hasattr(of_intervals, one.code)]
+    return in_order([*first, *held_out, *(one for one in of_fit if one not in first)])
 
 
 def _read_off(analysis: Analysis, part: type) -> dict[str, Any]:
@@ -168,5 +174,5 @@ def fit_result(
         validation = fresh_sample(data, settings, seed) if fresh else validation_for(settings, data, test, seed)
     except TooFewRows as error:
         return unevaluated_result(analysis, str(error))
-    run = Validator(validation, data, [analysis.entry], [attempt], settings.thresholds, seed, engine, progress)
+    run = Validator(validation, data, [analysis.entry], [attempt], settings, seed, engine, progress)
     return _with_diagnostics(analysis, run.performances()[0])

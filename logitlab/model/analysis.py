@@ -1,6 +1,6 @@
 """What a fitted method says about its own training data, computed only when it is read."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import attrgetter
 from typing import Any
@@ -15,10 +15,12 @@ from logitlab.inference.fit import Fit, Predictor
 from logitlab.inference.intervals import TermTests
 from logitlab.inference.profile import Tracker
 from logitlab.methods.entry import BASE_RATE, Entry
+from logitlab.methods.imputation import Filler
 from logitlab.methods.learners import Encoded, Fitted
 from logitlab.metrics.scores import row_losses
 from logitlab.model.conclusions import Separation, findings_of, separation_of, strategy_findings
-from logitlab.model.effects import EffectCurve, MarginalEffect, effect_curves
+from logitlab.model.contrasts import EffectCurve, effect_curves
+from logitlab.model.effects import MarginalEffect
 from logitlab.model.estimates import Coefficient, Estimates, GroupIntercepts
 from logitlab.model.in_use import Additive, Distribution, additive, distributions
 from logitlab.model.inferred import Inference, InfluenceSummary, with_fewer_draws
@@ -75,7 +77,8 @@ def _convergence(whole: Fit) -> Convergence | None:
 
 
 class _NoInference:
-    method = unshrunk = unshrunk_by = influence = None
+    method = unshrunk = unshrunk_by = influence = interaction_test = None
+    exposure_effects: list[Any] = []
     note = NO_COEFFICIENTS
     coefficients: list[Coefficient] = []
     groups: dict[str, GroupIntercepts] = {}
@@ -92,6 +95,8 @@ class Analysis:
     learnt: Any
     interval_setting: str = "auto"
     track: Tracker = iter
+    filler: Filler | None = None
+    questions: dict[str, Any] = field(default_factory=dict)  # further arguments of its `Inference`
 
     status = forwarded("learnt.status")
     strategy = forwarded("entry.name")
@@ -104,6 +109,8 @@ class Analysis:
     unshrunk_by = forwarded("inference.unshrunk_by")
     coefficients = forwarded("inference.coefficients")
     groups = forwarded("inference.groups")
+    exposure_effects = forwarded("inference.exposure_effects")
+    interaction_test = forwarded("inference.interaction_test")
     term_tests = forwarded("inference.term_tests.rows")
     term_tests_note = forwarded("inference.term_tests.note")
 
@@ -151,7 +158,14 @@ class Analysis:
             predictor = with_fewer_draws(self.fit.predictor, self.encoding.layout)
         ranges = np.fmin.reduce(data.values), np.fmax.reduce(data.values)
         return Scorer(
-            self.encoding, predictor, data.classes, self.status, data.offset_column, *ranges, self._null_space
+            self.encoding,
+            predictor,
+            data.classes,
+            self.status,
+            data.offset_column,
+            *ranges,
+            self._null_space,
+            self.filler,
         )
 
     @property
@@ -188,7 +202,7 @@ class Analysis:
     def inference(self) -> Any:
         if self.fit is None or self.encoding is None:
             return _NoInference()
-        return Inference(self.data, self.fit, self.encoding, self.interval_setting, self.track)
+        return Inference(self.data, self.fit, self.encoding, self.interval_setting, self.track, **self.questions)
 
     @cached_property
     def estimates(self) -> Estimates:
@@ -261,7 +275,17 @@ class Analysis:
         return None if self.fit is None else _convergence(self.fit)
 
 
-def analyse(data: Dataset, entry: Entry, fitted: Fitted, interval: str = "auto", track: Tracker = iter) -> Analysis:
+def analyse(
+    data: Dataset,
+    entry: Entry,
+    fitted: Fitted,
+    interval: str = "auto",
+    track: Tracker = iter,
+    exposure: Any = None,
+    modifier: str | None = None,
+) -> Analysis:
+    if exposure and not getattr(fitted, "fit", None):
+        raise InputError(f"exposure does not apply to {entry.label}. {NO_COEFFICIENTS}")
     if not isinstance(fitted, Encoded):
         return Analysis(data, entry, None, fitted)
     if fitted.fit is None and interval != "auto":
@@ -269,6 +293,7 @@ def analyse(data: Dataset, entry: Entry, fitted: Fitted, interval: str = "auto",
     own = data.for_entry(entry.formula, entry.missing)
     if (complete := own.complete()) is not own:  # only another entry's way with gaps had kept these rows
         own = replace(complete, rows_dropped=own.rows_dropped + own.n_rows - complete.n_rows, dropped_rate=None)
-    analysis = Analysis(own, entry, fitted.encoding, fitted.learnt, interval, track)
-    analysis.inference  # noqa: B018, since it refuses an interval that does not apply
+    questions = {"completed": fitted.completed, "exposure": exposure, "modifier": modifier}
+    analysis = Analysis(own, entry, fitted.encoding, fitted.learnt, interval, track, fitted.filler, questions)
+    analysis.inference  # noqa: B018, since it refuses an interval or an exposure that does not apply
     return analysis

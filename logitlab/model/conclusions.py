@@ -417,5 +417,6 @@ def findings_of(analysis: Analysis) -> list[Finding]:
     found: list[Finding | None] = [*analysis.strategy_findings, *data_findings(analysis.data)]
     if fit is not None and not analysis.is_base_rate:
         found += [*_separation(analysis, fit), _aliasing(analysis, fit), _sample_size(analysis, fit)]
-        found += analysis.inference.findings
+        found[:0] = [one for one in analysis.inference.findings if one.severity == "answer"]
+        found += [one for one in analysis.inference.findings if one.severity != "answer"]
     return in_order(found)

@@ -129,7 +129,7 @@ def additive(scorer: Scorer, data: Dataset | None) -> Additive:
     """Without the training rows, shares are measured from the typical row, and draws are frozen at their mean."""
     values, weights, some = scorer.typical[None], np.ones(1), np.zeros(1, int)
     if data is not None:
-        values = np.column_stack([data.values, data.offset]) if scorer.offset_column else data.values
+        values = data.values if data.offset is None else np.column_stack([data.values, data.offset])
         weights, some = data.w / data.w.mean(), some_rows(data, _FITTED_ROWS)
     X, offset = scorer.design(values[some])
     coefficients, change = scorer.predictor.coefficients[0], None
@@ -259,6 +259,19 @@ def _on_drift(saved: SavedModel, counts: Array) -> Iterator[Finding]:
         yield of_fits.drift_unknown()
 
 
+def inert_cells(texts: Any) -> Any:
+    """As `files.inert`, for a whole column."""
+    starts = pc.match_substring_regex(texts, files.FORMULA_START)
+    live = pc.and_not(starts, pc.match_substring_regex(texts, files.PLAIN_NUMBER))
+    return pc.if_else(live, pc.binary_join_element_wise("'", texts, ""), texts)
+
+
+def csv_rows(columns: dict[str, Any]) -> Any:
+    text = pa.BufferOutputStream()
+    arrow_csv.write_csv(pa.table(columns), text, arrow_csv.WriteOptions(include_header=False, batch_size=8192))
+    return text.getvalue()
+
+
 def _csv_block(saved: SavedModel, sheet: Sheet, id_column: str | None, reasons: int) -> tuple[list[str], Any, Any]:
     scorer = saved.scorer
     risks, rows = scorer.score(sheet)
@@ -268,15 +281,10 @@ def _csv_block(saved: SavedModel, sheet: Sheet, id_column: str | None, reasons: 
     columns |= {"note": scorer.note_column(rows), "row": pa.array(sheet.row_numbers)}
     if id_column is not None:
         ids = sheet.cells[sheet.find(id_column, "data.id")].cast(pa.string())
-        live = pc.and_not(
-            pc.match_substring_regex(ids, files.FORMULA_START), pc.match_substring_regex(ids, files.PLAIN_NUMBER)
-        )
         name = f"{id_column} (input)" if id_column in columns else id_column
-        columns = {name: pc.if_else(live, pc.binary_join_element_wise("'", ids, ""), ids)} | columns
-    text = pa.BufferOutputStream()
-    arrow_csv.write_csv(pa.table(columns), text, arrow_csv.WriteOptions(include_header=False, batch_size=8192))
+        columns = {name: inert_cells(ids)} | columns
     totals = np.array([len(sheet), rows.unusable.sum(), len(rows.notes)]), tally(scorer, saved.distributions, rows)
-    return list(columns), text.getvalue(), totals
+    return list(columns), csv_rows(columns), totals
 
 
 def write_predictions(

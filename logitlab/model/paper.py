@@ -73,7 +73,7 @@ def _model(analysis: Analysis, fit: Fit) -> Iterator[str]:
         extras.append(f"a smooth curve for {'each of ' if len(curves) > 1 else ''}{listing(curves, _MOST_NAMED)}")
     for block in structure.groups:
         levels = block.stop - block.start
-        extras.append(f"a partly pooled intercept for each of {levels:,} levels of {block.columns[0]}")
+        extras.append(f"a partly pooled intercept for each of {levels:,} levels of {block.name}")
     if data.offset_column is not None:
         extras.append(f"{data.offset_column} as an offset")
     yield f"The model was {kind} {on}{', with ' + listing(extras) if extras else ''}."

@@ -17,6 +17,7 @@ from logitlab.arrays.compiled import Array
 from logitlab.data.encoding import Encoding
 from logitlab.errors import InputError
 from logitlab.inference.fit import Predictor
+from logitlab.methods.imputation import Filler
 from logitlab.model.analysis import Analysis, forwarded
 from logitlab.model.conclusions import Separation, conclusion
 from logitlab.model.estimates import Coefficient, Estimates, GroupIntercepts, odds_ratios
@@ -64,6 +65,7 @@ class SavedModel(_Described, kw_only=True, dict=True, eq=False):
     high: Shared[Array]
     percentiles: Shared[Array | None] = None
     undetermined: Shared[Array | None] = None
+    filler: Shared[Filler | None] = None
     predictor: Shared[Predictor]
     withheld: Shared[bool]
     recalibration: Shared[tuple[float, float] | None] = None
@@ -166,8 +168,12 @@ def _check(saved: SavedModel) -> None:
     _check_array(np.array(saved.recalibration or (0, 1)), 2)
     for predictor in filter(None, [saved.predictor, saved.unshrunk]):
         _check_predictor(predictor, len(saved.classes), terms)
+    fills = saved.filler.columns if saved.filler else []
+    if saved.filler:
+        list(saved.filler.completions(np.full((1, len(columns)), np.nan)))
     for j, (_, levels) in enumerate(columns):
         codes = [saved.low[j], saved.high[j], *([] if saved.percentiles is None else saved.percentiles[:, j])]
+        codes += [code for own in fills if own.column == j for code in own.values]
         if levels is not None and not all(code == int(code) and 0 <= code < len(levels) for code in codes):
             raise ValueError("a category's range is not among its levels")
     if len(saved.coefficients) != len(saved.predictor.coefficients) * scorer.structure.fixed_terms:
