@@ -49,7 +49,8 @@ def fit(spec: Spec, progress: Progress = silently, *, evaluated: bool) -> Model:
     entry = replace(entries_of(spec)[0], reported_fit=(seed, "all"))
     data, test = _tables(spec, [entry])
     entry.check_data(data)
-    attempt, analysis = fit_all_rows(entry, data, seed, spec.settings.interval, progress)
+    effect = {"exposure": spec.settings.exposure, "modifier": spec.settings.modifier}
+    attempt, analysis = fit_all_rows(entry, data, seed, spec.settings.interval, progress, **effect)
     model = Model(analysis)
     model.command = spec.command
     model.changed = spec.changed

@@ -105,14 +105,9 @@ def predict(job: Job) -> None:
     with job.writing() as folder:
         with terminal.working("Scoring"):
             blocks = read_blocks(data.path, model.scorer.inputs, data)
-            totals = write_predictions(model.scorer, blocks, folder / "predictions.csv", data.id)
-        event = f"Classes: {', '.join(model.classes)}." if model.event is None else f"Event: {model.event}."
-        terminal.say(
-            f"Scored {totals['rows'] - totals['unscored']:,} of {totals['rows']:,} rows; "
-            f"{totals['noted']:,} have a note of their own. {event}"
-        )
-        if model.status not in ("converged", "stopped_early"):
-            terminal.say(f"About the model: {model.finding}")
+            path = folder / "predictions.csv"
+            findings = write_predictions(model.saved, blocks, path, data.id, job.spec.settings.reasons)
+        terminal.say(*(one.text for one in findings))
 
 
 def experiment(job: Job) -> None:
