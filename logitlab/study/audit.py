@@ -1,6 +1,7 @@
 """Which strategy to trust for one exposure's odds ratio: a plasmode simulation, of new outcomes on the user's rows."""
 
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -33,6 +34,7 @@ from logitlab.words.findings import by_severity
 _LEVEL = 0.05
 _MOST_FAILED = 0.01  # an error over the finite estimates alone would flatter a strategy with more
 _NARROWER = 0.9  # than the unshrunk interval: a strategy that shrinks so much is tried at a larger effect too
+_WORTH_PROCESSES = 4  # seconds of work; less is done before workers have started
 _CORRELATIONS = np.linspace(0, 0.9, 19)
 _NORMAL_QUANTILES = ndtri((np.arange(40) + 0.5) / 40)
 
@@ -99,7 +101,7 @@ class Plasmode:
         return replace(self.data, y=(ndtr(latent) < likelihood.risk(z)).astype(np.float64))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Audited:
     """An entry, and the sums of its terms that are the exposure's log odds ratios."""
 
@@ -147,7 +149,12 @@ def _simulated(
         for scale, own in zip(scales, keys)
         for first in range(0, count, size)
     ]
-    results = Engine(**spec.parallel.as_dict()).run(Simulations.run, tasks, len(tasks), processes=True)
+    parallel = spec.parallel
+    started = time.thread_time()
+    Simulations(plasmode, audited, scales[0], keys[0][:1]).run()
+    if (time.thread_time() - started) * count * len(scales) < _WORTH_PROCESSES:
+        parallel = parallel.but(workers=1)
+    results = Engine(**parallel.as_dict()).run(Simulations.run, tasks, len(tasks), processes=True)
     found = {key: one for task, own in progress(results, "Auditing", len(tasks)) for key, one in zip(task.keys, own)}
     return np.array([[found[key] for key in own] for own in keys]).transpose(2, 0, 3, 1, 4)
 
@@ -200,18 +207,23 @@ def audited(
     request = intervals.Request(spec.settings.interval, p_values=False)
     real: dict[str, Array] = {}
     judged: dict[str, Audited] = {}
+    distinct: dict[str, Audited] = {}
     for entry, attempt in zip(entries, evaluate(entries, data, (seed, "all"))):
-        if entry.learns and isinstance(fitted := attempt.fitted, Encoded):
-            table = (fitted.completed or [data.for_entry(entry.formula, entry.missing).complete()])[0]
-            column = exposure_of(named, fitted.encoding, table).column
-            one = Audited(entry, exposure._replace(column=column).contrasts(fitted.encoding, table), request)
-            if fitted.fit and not intervals.why_none(fitted.fit):
-                judged[entry.title] = one
-                real[entry.title] = one.effect(attempt)
+        fitted = attempt.fitted
+        if not isinstance(fitted, Encoded) or fitted.fit is None or intervals.why_none(fitted.fit):
+            continue
+        table = (fitted.completed or [data.for_entry(entry.formula, entry.missing).complete()])[0]
+        column = exposure_of(named, fitted.encoding, table).column
+        contrasts = exposure._replace(column=column).contrasts(fitted.encoding, table)
+        refitted = entry
+        if (unshrunk := intervals.unshrunk(fitted.fit)) and unshrunk.by in ("mle", "firth"):  # so no prior is learnt
+            refitted = Entry.of({"name": unshrunk.by, "formula": entry.formula, "missing": entry.missing})
+        judged[entry.title] = distinct.setdefault(str(refitted.settings()), Audited(refitted, contrasts, request))
+        real[entry.title] = judged[entry.title].effect(attempt)
     if not judged:
         raise InputError("An audit needs a strategy with intervals, such as firth; with gaps, data.missing=multiple.")
-    simulated = _simulated(plasmode, list(judged.values()), (0.0, 1.0), spec, progress)
-    rows = [_row(title, real[title], own, truth) for title, own in zip(judged, simulated)]
+    simulated = dict(zip(distinct.values(), _simulated(plasmode, list(distinct.values()), (0.0, 1.0), spec, progress)))
+    rows = [_row(title, real[title], simulated[one], truth) for title, one in judged.items()]
 
     # Shrinkage looks harmless where the estimate happens to be small, so it must hold at the interval's far end too.
     widths = plasmode.found.upper - plasmode.found.lower
