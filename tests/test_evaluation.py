@@ -113,7 +113,7 @@ def test_counted_rows_are_evaluated_as_the_rows_they_count(t20):
         )
 
     table = t20.value_counts().reset_index(name="w")
-    assert log_loss(table.assign(w=table.w * 50), weights="w") == pytest.approx(
+    assert log_loss(table.assign(w=table.w * 50), weights="w", weights_are="counts") == pytest.approx(
         log_loss(pd.concat([t20] * 50)), abs=0.008
     )
 
@@ -172,7 +172,7 @@ def test_many_counted_rows_have_the_errors_of_the_observations_that_they_count()
 def test_a_verdict_on_a_few_complete_rows_says_how_to_use_the_rest():
     frame = frame_of(*simulate(300, 2))
     frame["late"] = np.where(frame.index < 80, frame.index % 7, np.nan)
-    assert "only the 80 rows with no missing value" in logitlab.compare(frame, "y", ["map"]).verdict
+    assert "only the 80 rows with no missing value" in logitlab.compare(frame, "y", ["map"], missing="drop").verdict
     assert "rests on only" not in logitlab.compare(frame, "y", ["map"], missing="indicator").verdict
 
 

@@ -163,8 +163,8 @@ def test_workers_change_no_bootstrap_number():
 def test_a_weighted_row_is_never_on_both_sides():
     rng = np.random.default_rng(8)
     table = frame_of(rng.normal(size=(150, 20)), rng.integers(2, size=150)).assign(w=10)
-    assert all(not learnt & scored for learnt, scored in splits_seen(table, "y", weights="w")[0])
-    lower, upper = results(table, "y", ["mle"], weights="w")["mle"]["metric_intervals"]["auc"]
+    assert all(not learnt & scored for learnt, scored in splits_seen(table, "y", weights="w", weights_are="counts")[0])
+    lower, upper = results(table, "y", ["mle"], weights="w", weights_are="counts")["mle"]["metric_intervals"]["auc"]
     assert lower < 0.5 < upper
 
 
