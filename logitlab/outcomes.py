@@ -24,7 +24,7 @@ from logitlab.model.contrasts import contrast
 from logitlab.model.effects import ExposureEffect, MarginalEffect
 from logitlab.model.estimates import Coefficient
 from logitlab.model.in_use import Drift, contributions, csv_rows, drift, inert_cells, tally
-from logitlab.model.paper import methods_paragraph
+from logitlab.model.paper import RowsLine, methods_paragraph, rows_table
 from logitlab.model.saved import SavedModel, frozen, recalibrated
 from logitlab.model.scorer import Scorer
 from logitlab.store import files
@@ -330,6 +330,15 @@ class Model(Outcome):
     @property
     def faults(self) -> list[str]:
         return [] if self.record is None else list(self.record.faults)
+
+    @property
+    def rows_table(self) -> pd.DataFrame:
+        """Each predictor by outcome, with its gaps and its crude odds ratio: a paper's first table."""
+        frame = _frame(rows_table(self.analysis.data), RowsLine).drop(columns=["odds_ratio_text", "interval_text"])
+        cells = frame.pop("cells")
+        for at, name in enumerate(["all", *(f"{self.target} = {label}" for label in self.classes)]):
+            frame.insert(2 + at, name, [own[at] for own in cells])
+        return frame
 
     @property
     def methods(self) -> str:

@@ -24,12 +24,14 @@ from logitlab.model.contrasts import EffectCurve
 from logitlab.model.effects import ExposureEffect, MarginalEffect
 from logitlab.model.estimates import Coefficient, GroupIntercepts
 from logitlab.model.inferred import InfluenceSummary
-from logitlab.model.paper import methods_paragraph
+from logitlab.model.paper import RowsLine, methods_paragraph, rows_table
 from logitlab.model.table import TableRow
 from logitlab.store.migrations import RESULT, VERSION
 from logitlab.store.records import Real, Shared
 from logitlab.words import of_fits, of_intervals, of_validation
 from logitlab.words.findings import Finding, as_text
+
+_MOST_DESCRIBED = 100  # predictors, in the table of the rows, where each takes a fit
 
 
 class _Fitted(Performance, kw_only=True):
@@ -81,6 +83,7 @@ class Result(_Diagnosed, kw_only=True):
     finding: str = ""
     needs_attention: bool = False
     brief: str = ""  # what is particular to the strategy
+    rows_table: list[RowsLine] = []
     methods: Shared[str] = ""
     command: Shared[str | None] = None
     changed: Shared[dict[str, Any]] = {}  # the settings that were used and are not defaults
@@ -148,6 +151,8 @@ def result_of(
 def _with_diagnostics(analysis: Analysis, performance: Performance) -> Result:
     methods = methods_paragraph(analysis, performance.evaluation.method if performance.metrics else None)
     diagnostics = _read_off(analysis, _Diagnosed)
+    if len(analysis.data.columns) <= _MOST_DESCRIBED:
+        diagnostics["rows_table"] = rows_table(analysis.data)
     return result_of(analysis.entry, analysis.data, analysis, performance, methods=methods, **diagnostics)
 
 

@@ -1,19 +1,41 @@
-"""A methods paragraph that is true of one fit, to be pasted into a paper."""
+"""What a paper needs of one fit: its first table, and a methods paragraph that is true of it."""
 
+from __future__ import annotations
+
+import math
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
-from logitlab.core.layout import Block
-from logitlab.data.dataset import Dataset
+import numpy as np
+
+from logitlab.arrays.compiled import Array
+from logitlab.data.dataset import Column, Dataset
+from logitlab.data.encoding import Encoding, prepare
 from logitlab.errors import listing
+from logitlab.formula.expressions import argument_of, function_of, label, tree
 from logitlab.inference.fit import Fit
-from logitlab.model.analysis import Analysis
 from logitlab.model.conclusions import Dropped, class_totals, filling_sentence, outcome_text
-from logitlab.model.structure import Structure
+from logitlab.model.inferred import Inference
+from logitlab.model.typical import levels_in
 from logitlab.store.files import versions
-from logitlab.words.numbers import count_text, counted, percent
+from logitlab.store.records import Real, Record
+from logitlab.strategies.mle import maximum_likelihood
+from logitlab.words.numbers import count_text, counted, percent, value_text, with_limits
 
-_MOST_NAMED = 30
+if TYPE_CHECKING:
+    from logitlab.model.analysis import Analysis
+
+_MOST_NAMED = 200  # predictors; a paper would put more in a supplement
+_MOST_LEVELS = 30
+_BENDS = {
+    "rcs": "a restricted cubic spline",
+    "bs": "a B-spline",
+    "cr": "a natural cubic spline",
+    "cc": "a cyclic cubic spline",
+    "poly": "an orthogonal polynomial",
+}
 _LIBRARIES = {"numpy": "NumPy", "scipy": "SciPy", "numba": "Numba"}
 _SAMPLERS = {"pymc": {"pymc": "PyMC", "nutpie": "nutpie"}, "compiled": {"nutpie": "nutpie"}}
 _CORRECTIONS = {
@@ -22,6 +44,66 @@ _CORRECTIONS = {
     "oversample": "The rare class was oversampled to the size of the common one",
     "smote": "The rare class was enlarged by SMOTE",
 }
+
+
+class RowsLine(Record):
+    """A number, or a level of a category. The odds ratio is for one unit more, or against the first level."""
+
+    column: str
+    level: str
+    cells: list[str]  # in all rows, and then in each class: "median (quartiles)" or "count (share)"
+    missing: int  # of the column, with the rows that were left out
+    odds_ratio: Real = math.nan
+    lower: Real = math.nan
+    upper: Real = math.nan
+    odds_ratio_text: str = ""
+    interval_text: str = ""
+
+
+def _crude_ratios(data: Dataset, column: Column, x: Array) -> list[tuple[float, float, float]]:
+    """By maximum likelihood on the rows that have a value, with their weights and clusters."""
+    observations = replace(data.observations, offset=None)
+    alone = replace(data, columns=(column,), values=x[:, None], formula=None, observations=observations, policy="drop")
+    alone = replace(alone, aside={}, others={}, keeps_gaps=False, truth=None, offset_column=None)
+    if np.isnan(x).any():
+        alone = alone.take(np.flatnonzero(~np.isnan(x)))
+    if len(data.classes) > 2 or not 0 < alone.y.sum() < len(alone.y):
+        return []
+    encoding, problem = prepare(alone)
+    rows = Inference(alone, maximum_likelihood(problem), encoding).coefficients[1:]
+    return [(row.odds_ratio, row.or_lower, row.or_upper) for row in rows]
+
+
+def _column_lines(data: Dataset, column: Column, x: Array) -> list[RowsLine]:
+    levels, gaps = levels_in(column, x), data.missing.get(column.name, 0)
+    if levels is not None and len(levels) > _MOST_LEVELS:
+        return [RowsLine(column.name, counted(len(levels), "level"), [""] * (1 + len(data.classes)), gaps)]
+    lines = [RowsLine(column.name, level, [], gaps) for level in levels or [""]]
+    present = ~np.isnan(x) & (data.w > 0)
+    for rows in [present, *(present & (data.y == code) for code in range(len(data.classes)))]:
+        if not rows.any():
+            cells = [""] * len(lines)
+        elif levels is None:
+            weighted: Any = {} if data.weights is None else {"weights": data.w[rows], "method": "inverted_cdf"}
+            quartiles = np.quantile(x[rows], [0.5, 0.25, 0.75], **weighted)
+            median, lower, upper = (value_text(float(f"{value:.5g}")) for value in quartiles)
+            cells = [f"{median} ({lower} to {upper})"]
+        else:
+            counts = np.bincount(x[rows].astype(np.intp), data.w[rows], len(levels))
+            cells = [f"{count_text(count)} ({percent(count / counts.sum())})" for count in counts]
+        for line, cell in zip(lines, cells):
+            line.cells.append(cell)
+    ratios = _crude_ratios(data, column, x)
+    if levels and ratios:
+        ratios.insert(0, (1.0, math.nan, math.nan))
+    for line, ratio in zip(lines, ratios):
+        line.odds_ratio, line.lower, line.upper = ratio
+        line.odds_ratio_text, line.interval_text = with_limits(*ratio, null=1.0)
+    return lines
+
+
+def rows_table(data: Dataset) -> list[RowsLine]:
+    return [line for column, x in zip(data.columns, data.values.T) for line in _column_lines(data, column, x)]
 
 
 def _rows(data: Dataset) -> Iterator[str]:
@@ -33,7 +115,7 @@ def _rows(data: Dataset) -> Iterator[str]:
     elif total != data.n_rows:
         rows += f" that count {counted(total, 'observation')}"
     if len(data.classes) > 2:
-        shares = listing((f"{label} {percent(n / total)}" for label, n in totals.items()), _MOST_NAMED)
+        shares = listing((f"{name} {percent(n / total)}" for name, n in totals.items()), _MOST_NAMED)
         yield f"We analysed {rows}, in {len(totals)} classes of {data.target} ({shares})."
         return
     event, events = outcome_text(data.target, data.classes[1]), totals[data.classes[1]]
@@ -46,37 +128,52 @@ def _rows(data: Dataset) -> Iterator[str]:
 def _missing_values(data: Dataset) -> Iterator[str]:
     if data.rows_dropped:
         yield f"Before that, {Dropped.of(data).clause}."
+    total = data.n_rows + data.rows_dropped
+    gaps = [f"{name} in {counted(count, 'row')} ({percent(count / total)})" for name, count in data.missing.items()]
+    yield f"Values were missing for {listing(gaps, _MOST_NAMED)}." if gaps else "No value was missing."
     if data.has_gaps:
         yield filling_sentence(data.policy, data.imputations)
-    elif not data.rows_dropped:
-        yield "No value was missing."
 
 
-def _term_name(structure: Structure, block: Block) -> str:
-    """A spline as it was written, such as rcs(age, 4)."""
-    is_spline = block.name in structure.splines and block.kind != "curve"
-    return structure.terms[block.start].rpartition("[")[0] if is_spline else block.name
+def _splines(encoding: Encoding) -> Iterator[str]:
+    names = [column.name for column in encoding.columns]
+    for expression, state in encoding.state.items():
+        if kind := _BENDS.get(str(function_of(tree(expression)))):
+            subject = label(argument_of(expression, tuple(_BENDS)), names)
+            knots = [f"{knot:.6g}" for knot in np.unique(state.get("knots", []))]
+            shape = f"with knots at {listing(knots, _MOST_NAMED)}" if knots else f"of degree {len(state['alpha'])}"
+            yield f"{subject} entered as {kind} {shape}"
 
 
-def _model(analysis: Analysis, fit: Fit) -> Iterator[str]:
+def _model(analysis: Analysis, fit: Fit, encoding: Encoding) -> Iterator[str]:
     data, structure = analysis.data, analysis.structure
     kind = "a logistic regression"
     if fit.parts:
         kind += " of each class against the rest"
     elif len(data.classes) > 2:
         kind = "a multinomial logistic regression"
-    blocks = [] if analysis.is_base_rate else structure.blocks
-    names = [_term_name(structure, block) for block in blocks]
-    on = f"on {listing(names, _MOST_NAMED)}" if names else "with no predictor"
-    extras = []
-    if curves := [block.name for block in blocks if block.kind == "curve"]:
-        extras.append(f"a smooth curve for {'each of ' if len(curves) > 1 else ''}{listing(curves, _MOST_NAMED)}")
+    if analysis.is_base_rate or not encoding.blocks:
+        yield f"The model was {kind} with no predictor."
+        return
+    predictors, details = [], list(_splines(encoding))
+    for block in structure.blocks:
+        if len(block.factors) > 1:
+            predictors.append(f"the interaction of {' with '.join(block.factors)}")
+        elif block.reference is not None:
+            predictors.append(f"{block.columns[0]} ({block.stop - block.start + 1} levels, against {block.reference})")
+        elif block.columns:
+            predictors.append(block.name.removeprefix("I") if block.name.startswith("I(") else block.name)
     for block in structure.groups:
-        levels = block.stop - block.start
-        extras.append(f"a partly pooled intercept for each of {levels:,} levels of {block.name}")
+        predictors.append(f"a random intercept for each of {block.stop - block.start:,} levels of {block.name}")
     if data.offset_column is not None:
-        extras.append(f"{data.offset_column} as an offset")
-    yield f"The model was {kind} {on}{', with ' + listing(extras) if extras else ''}."
+        predictors.append(f"{data.offset_column} as an offset")
+    yield f"The model was {kind} on {listing(predictors, _MOST_NAMED)}."
+    if structure.curves:
+        details.append(
+            f"penalised smooth curves were fitted to {listing((block.name for block in structure.curves), _MOST_NAMED)}"
+        )
+    if details:
+        yield f"Of these, {'; '.join(details)}."
 
 
 def _fitting(analysis: Analysis, fit: Fit) -> Iterator[str]:
@@ -124,7 +221,10 @@ def methods_paragraph(analysis: Analysis, validation: str | None) -> str:
     """`validation` names how held-out performance was estimated, if it was."""
     sentences = [*_rows(analysis.data), *_missing_values(analysis.data)]
     if analysis.fit is not None:
-        sentences += [*_model(analysis, analysis.fit), *_fitting(analysis, analysis.fit)]
+        sentences += [
+            *_model(analysis, analysis.fit, analysis.point_scorer.encoding),
+            *_fitting(analysis, analysis.fit),
+        ]
     elif analysis.encoding is not None:
         columns = listing((column.name for column in analysis.encoding.columns), _MOST_NAMED)
         sentences.append(f"The classifier {analysis.entry.label} was fitted on {columns}.")
