@@ -203,7 +203,11 @@ class Model(Outcome):
 
         if self.has_rows:
             return printout.plain_text(printout.of_fit(self.content))
-        return f"{self.finding}\n\n{self.table.to_string(index=False)}"
+        return "\n".join([*self._sentences, "", self.table.to_string(index=False)])
+
+    @property
+    def _sentences(self) -> list[str]:
+        return [one.text for one in self.findings if one.severity != "detail"]
 
     def write_numbers(self, folder: Path) -> None:
         analysis, coefficients = self.analysis, self.content.coefficients
@@ -447,7 +451,7 @@ class Model(Outcome):
         return "\n".join([f"<logitlab model: {', '.join(facts)}>", *self.notes])
 
     def _repr_html_(self) -> str:
-        texts = [one.text for one in self.findings if one.severity != "detail"]
+        texts = self._sentences
         if self.has_rows:
             texts[:0] = data_sentences(SimpleNamespace(**describe_data(self.analysis.data)))
         paragraphs = "".join(f"<p>{escape(text)}</p>" for text in texts)

@@ -101,11 +101,22 @@ class Case:
         named = [term for term in names(terms) if not term.endswith("more")]
         return np.isfinite(self.rows.estimate[named]).all() and not np.isfinite(estimates[named]).any()
 
-    def terms(self, named, smooth):
-        typed = self.formula.removeprefix("y ~ ").replace("g * flag", "g + flag + g:flag").split(" + ")
-        indicators = list(self.rows.index[self.rows.term.str.endswith("[missing]")])
-        bent = set(self.rows.term.str.extract(r"^s\((\w+)\)")[0].dropna())
-        return names(named) == typed + indicators and set(names(smooth) if smooth else ()) == bent
+    def terms(self, named):
+        typed = self.formula.removeprefix("y ~ ").replace("rcs(x, 3)", "x").replace("g * flag", "g + flag + g:flag")
+        levels = sorted(set(self.kept.g))
+        words = {"g": f"g ({len(levels)} levels, against {levels[0]})", "g:flag": "the interaction of g with flag"}
+        return re.split(r", (?!against)| and ", named) == [words.get(term, term) for term in typed.split(" + ")]
+
+    def bends(self, clauses):
+        smooth = set(self.rows.term.str.extract(r"^s\((\w+)\)")[0].dropna())
+        for clause in clauses.split("; "):
+            subject, shape = re.split(" (?:each )?entered as ", clause)
+            if knots := re.fullmatch("a restricted cubic spline with knots at (.*)", shape):
+                (state,) = (state for key, state in self.model.scorer.encoding.state.items() if "rcs" in key)
+                assert subject == "x" and list(map(float, names(knots[1]))) == pytest.approx(state["knots"], 1e-5)
+            else:
+                assert set(names(subject)) == smooth
+        return True
 
     def analysed(self, rows, observations, events, share):
         counts = [number(rows), number(observations or rows), number(events)]
@@ -162,7 +173,11 @@ CLAIMS = {
         c.has_gaps and not c.drops and bool(indicator) == ("x[missing]" in c.rows.index)
     ),
     r"Missing predictors were imputed (\d+) times .*": lambda c, times: int(times) == 3 and c.has_gaps,
-    r"The model was a logistic regression on (.*?)(?:, with a smooth curve for (?:each of )?(.*))?\.": Case.terms,
+    r"The model was a logistic regression on (.*)\.": Case.terms,
+    r"Of these, (.*)\.": Case.bends,
+    r"Values were missing for x in (\d+) rows? \((.*)%\)\.": lambda c, rows, share: (
+        int(rows) == c.frame.x.isna().sum() and float(share) == pytest.approx(100 * c.frame.x.isna().mean(), rel=6e-3)
+    ),
     r"It was fitted by (.*)\.": lambda c, method: (method == "maximum likelihood") == (c.strategy == "mle"),
     r"No intervals are given\.|.*(?:no|No standard) (?:valid )?interval.*|For intervals, use .*": lambda c: (
         c.rows.lower.isna().all()

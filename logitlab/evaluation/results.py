@@ -31,7 +31,7 @@ from logitlab.store.records import Real, Shared
 from logitlab.words import of_fits, of_intervals, of_validation
 from logitlab.words.findings import Finding, as_text
 
-_MOST_DESCRIBED = 100  # predictors, in the table of the rows, where each takes a fit
+_MOST_DESCRIBED, _MOST_CELLS = 100, 5_000_000  # for the table of the rows, where each predictor takes a fit
 
 
 class _Fitted(Performance, kw_only=True):
@@ -151,7 +151,7 @@ def result_of(
 def _with_diagnostics(analysis: Analysis, performance: Performance) -> Result:
     methods = methods_paragraph(analysis, performance.evaluation.method if performance.metrics else None)
     diagnostics = _read_off(analysis, _Diagnosed)
-    if len(analysis.data.columns) <= _MOST_DESCRIBED:
+    if len(analysis.data.columns) <= _MOST_DESCRIBED and analysis.data.values.size <= _MOST_CELLS:
         diagnostics["rows_table"] = rows_table(analysis.data)
     return result_of(analysis.entry, analysis.data, analysis, performance, methods=methods, **diagnostics)
 

@@ -168,10 +168,9 @@ def _model(analysis: Analysis, fit: Fit, encoding: Encoding) -> Iterator[str]:
     if data.offset_column is not None:
         predictors.append(f"{data.offset_column} as an offset")
     yield f"The model was {kind} on {listing(predictors, _MOST_NAMED)}."
-    if structure.curves:
-        details.append(
-            f"penalised smooth curves were fitted to {listing((block.name for block in structure.curves), _MOST_NAMED)}"
-        )
+    if curves := [block.name for block in structure.curves]:
+        each = "each " if len(curves) > 1 else ""
+        details.append(f"{listing(curves, _MOST_NAMED)} {each}entered as a penalised smooth curve")
     if details:
         yield f"Of these, {'; '.join(details)}."
 

@@ -184,6 +184,7 @@ def _restated(saved: SavedModel, news: list[Finding], estimates: list[float], **
     """A model that is made from another, and has no intervals."""
     earlier = [one for one in saved.findings if one.code not in {new.code for new in news}]
     if earlier[-1].code != of_fits.of_original_fit.__name__:
+        earlier = [one for one in earlier if one.severity != "detail"]
         general = " ".join(one.general_text for one in earlier)
         earlier = [of_fits.of_original_fit(general, whole=conclusion(earlier)["finding"])]
     absent = dict.fromkeys(("se", "lower", "upper", "p_value", "or_lower", "or_upper"), math.nan)
