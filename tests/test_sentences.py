@@ -58,6 +58,7 @@ class Case:
                 self.settings["imputations"] = 3
         if rng.random() < 0.2:
             frame["w"], self.settings["weights"] = rng.integers(1, 5, n), "w"
+            self.settings["weights_are"] = "counts"
         if rng.random() < 0.15:
             self.settings["correction"] = str(rng.choice(["weight", "undersample", "oversample+repair"]))
         self.model = logitlab.fit(frame, str(self.formula), self.strategy, **self.settings)
@@ -96,7 +97,9 @@ class Case:
     def unbounded_without_a_penalty(self, terms):
         if self.corrected or "imputations" in self.settings:
             return self.kind in ("quasi", "complete")
-        about_data = {key: value for key, value in self.settings.items() if key in ("missing", "weights")}
+        about_data = {
+            key: value for key, value in self.settings.items() if key in ("missing", "weights", "weights_are")
+        }
         estimates = logitlab.fit(self.frame, str(self.formula), "mle", **about_data).coefficients.estimate
         named = [term for term in names(terms) if not term.endswith("more")]
         return np.isfinite(self.rows.estimate[named]).all() and not np.isfinite(estimates[named]).any()
