@@ -82,7 +82,7 @@ def test_a_copy_is_aliased(t20, strategy):
 
 def test_weights_count_rows(t20):
     assert estimates(logitlab.fit(t20, "y", **MAP))[1] == near(0.9188)
-    assert estimates(logitlab.fit(t20.assign(w=2), "y", weights="w", **MAP))[1] == near(1.2043)
+    assert estimates(logitlab.fit(t20.assign(w=2), "y", weights="w", weights_are="counts", **MAP))[1] == near(1.2043)
     assert estimates(logitlab.fit(pd.concat([t20, t20]), "y", **MAP))[1] == near(1.2043)
 
 

@@ -2,7 +2,6 @@
 
 import json
 from pathlib import Path
-from types import SimpleNamespace
 
 import matplotlib
 import numpy as np
@@ -73,15 +72,12 @@ def test_separable_data_opens_with_what_to_do_and_draws_nothing_where_no_row_is(
         assert "no_finite_mle" not in page.get_text() + run.text and "inf" not in " ".join(
             texts(page, "table:has(th:-soup-contains(Metric)) td")
         )
-    assert "Average marginal effects" not in texts(page, "h2")
-    curve = {"predicted": expit([-5, -4.9, -4.8, *np.linspace(3, 4, 12)]), "label": "1", "rate": 0.5}
-    curve |= dict.fromkeys(("observed", "lower", "upper"), np.repeat([0.0, 1.0], [3, 12]))
-    curve |= {"edges": expit([-5, 0, 4]), "shares": [0.5, 0.5]}
-    result = SimpleNamespace(title="mle", reliability=[SimpleNamespace(**curve)])
-    (panel,) = risks.reliability([result], {"mle": style.MAIN})
-    middle = panel.x.place(0.5)
-    lines = [mark.x for mark in panel.marks if mark.kind == "line" and mark.look == style.MAIN]
-    assert len(lines) == 2 and not any(x.min() < middle < x.max() for x in lines)
+    assert "Average marginal effects" not in texts(page, "h3")
+    z = np.random.default_rng(0).normal(np.repeat([-4, 3], 2000), 0.2)
+    found = logitlab.calibrate(np.random.default_rng(1).random(4000) < expit(z), expit(z))
+    (panel,) = risks.reliability([found.content], {found.content.title: style.MAIN})
+    (line,) = [mark.x for mark in panel.marks if mark.kind == "line" and mark.look == style.MAIN]
+    assert np.nanmin(abs(line - panel.x.place(0.5))) > 0.15 and np.isfinite(line).sum() > 8
 
 
 def test_a_fit_s_page_holds_its_table_tests_curves_and_validation(cli, table):
@@ -114,7 +110,7 @@ def test_a_classifier_with_no_coefficients_has_a_page(table):
     from sklearn.naive_bayes import GaussianNB
 
     result = logitlab.fit(table, "y ~ x0 + x1", GaussianNB(), folds=3, repeats=1).content
-    headings = texts(soup(pages.fit_page(result)), "h2")
+    headings = texts(soup(pages.page_of(result).html), "h2, h3")
     assert (
         "Held-out performance" in headings
         and "Odds ratios" not in headings
@@ -154,11 +150,11 @@ def test_a_miscalibrated_model_looks_different():
 
 def test_a_result_of_version_1_shows_its_coefficients():
     result = current(json.loads((Path(__file__).parent / "stored/1/result.json").read_bytes()))
-    assert {"1.23", "0.338 to 4.60"} <= set(texts(soup(pages.fit_page(result)), "td"))
+    assert {"1.23", "0.338 to 4.60"} <= set(texts(soup(pages.page_of(result).html), "td"))
 
 
 def test_a_study_opens_with_its_answer_and_then_a_figure(study):
-    page = soup(pages.study_page(study)[0])
+    page = soup(pages.page_of(study).html)
     assert texts(page, "p")[0] == study.answer and page.find(string="Why?").find_previous("figure")
     assert page.get_text().count(study.findings[0].text) == 1
 
@@ -172,6 +168,9 @@ def test_equal_lines_are_drawn_at_their_values_and_differ_in_shape(study):
 
 
 def test_the_user_s_matplotlib_settings_change_nothing(study):
+    def picture():
+        return study_figure.png(pages.page_of(study).figures[0][1], "Title")
+
     with matplotlib.rc_context({"font.size": 20, "axes.facecolor": "black", "text.usetex": True, "savefig.dpi": 9}):
-        theirs = pages.study_page(study)
-    assert theirs == pages.study_page(study)
+        theirs = picture()
+    assert theirs == picture()

@@ -74,20 +74,3 @@ def page_of(record: Any) -> Page:
 
 def fit_page(result: Result) -> str:  # TRANSITION
     return page_of(result).html
-
-
-calibration_page = comparison_page = fit_page  # TRANSITION
-
-
-def side_by_side_page(*arguments: Any) -> str:  # TRANSITION
-    return side_by_side(*arguments).html
-
-
-def study_page(study: Any) -> tuple[str, bytes | None]:  # TRANSITION
-    """The page, and its first figure as a PNG."""
-    from logitlab.report.study_figure import png
-
-    looks = style.looks(study.series)
-    drawn = [study_figure.panels(figure, looks) for figure in study.figures]
-    picture = png(drawn[0], study.figures[0].spec.title or study.title) if drawn else None
-    return page_of(study).html, picture

@@ -19,7 +19,7 @@ Blocks = Iterator[Text | rich.table.Table]
 MOST_ROWS = 40
 _WIDE = 200  # columns, where there is no terminal to fit
 _LOOKS = {"fault": "bold red", "caution": "bold yellow"}
-_WORDS = (tables.NOTE, "Figure", "Standing")  # columns that are set to the left, as the first is
+_WORDS = (tables.NOTE, "Level", "Figure", "Standing")  # columns that are set to the left, as the first is
 
 
 def _opening(record: Any, findings: Sequence[Finding]) -> Blocks:
@@ -52,6 +52,11 @@ def _table(title: str, table: tables.Table) -> Blocks:
         yield Text(f"… and {len(table.rows) - MOST_ROWS:,} more in the files.")
 
 
+def _subgroups(record: Any, of: str = "") -> Blocks:
+    for column, members in tables.subgroups(record.evaluation).items():
+        yield from _table(f"By {column}{of}", tables.parts(column, members))
+
+
 def scored_on(result: Result) -> str:
     return "Performance" if result.evaluation.kind == "bootstrap" else "Held-out performance"
 
@@ -59,6 +64,7 @@ def scored_on(result: Result) -> str:
 def of_fit(result: Result) -> Blocks:
     about = result.evaluation
     yield from _opening(result, result.findings)
+    yield from _table("The exposure's effect", tables.exposure_effects(result))
     title = next((f"Each class against {row.against}" for row in result.table if row.against), "Coefficients")
     ratios = tables.odds_ratios(result)
     quoted = [cells for cells, row in zip(ratios.rows, result.table) if row.kind != "basis"]
@@ -66,12 +72,13 @@ def of_fit(result: Result) -> Blocks:
         f"{title} (intervals: {result.interval})" if result.interval else title, tables.table(ratios.headings, quoted)
     )
     if any(test.df > 1 for test in result.term_tests):  # otherwise they repeat the table
-        yield from _table("Tests of whole terms", tables.term_tests(result))
+        yield from _table("Tests of whole terms", tables.term_tests(result.term_tests))
     yield from _table(f"{scored_on(result)}: {about.method}", tables.metrics(result, ("leading", "further")))
     yield from _table("Before and after the correction", tables.optimism(result))
     yield from _table("Acting at a threshold", tables.thresholds(result))
     noun = "centre" if about.kind == "centres" else "period"
     yield from _table(f"Each {noun}", tables.parts(noun.title(), about.parts))
+    yield from _subgroups(result)
     yield from _notes(result, result.findings)
 
 
@@ -85,7 +92,10 @@ def of_comparison(comparison: Any) -> Blocks:
     yield from _opening(about, findings)
     if verdict.command:
         yield Text(f"To fit it: {verdict.command}")
+    yield from _table(verdict.caption, tables.audit(getattr(comparison, "audit", [])))
     yield from _table(f"{scored_on(first)}: {first.evaluation.method}", tables.standings(verdict, results))
+    if verdict.best in results:
+        yield from _subgroups(results[verdict.best], f", for {verdict.best}")
     if any(result.evaluation.n_no_finite_mle for result in results.values()):
         yield Text("† No finite MLE: predictions come from the last iterate.")
     yield from _notes(about, findings)
@@ -95,6 +105,7 @@ def of_calibration(result: Any) -> Blocks:
     yield from _opening(result, result.findings)
     yield from _table(f"Predictions in {result.title}", tables.metrics(result, ("leading", "further")))
     yield from _table("Acting at a threshold", tables.thresholds(result))
+    yield from _subgroups(result)
     yield from _notes(result, result.findings)
 
 

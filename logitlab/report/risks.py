@@ -9,14 +9,14 @@ from scipy.special import expit
 
 from logitlab.evaluation.results import Result
 from logitlab.metrics.scores import Reliability, Stability
-from logitlab.model.effects import EffectCurve
+from logitlab.model.contrasts import EffectCurve
 from logitlab.report import strips, style
-from logitlab.report.panel import SPREAD_ROOM, Axis, Panel, numbers, runs, stretched
+from logitlab.report.panel import SPREAD_ROOM, Axis, Panel, numbers, stretched
 from logitlab.report.style import CHOSEN, GREY, MAIN, Look
 
 MOST_PANELS = 48
 _MOST_LINES = 8  # in one panel
-_WIDEST_GAP = 1.5  # in log-odds; a reliability curve's points are closer than this wherever there are rows
+_FAR_FROM_ROWS = 0.75  # in log-odds; no calibration curve is drawn further than this from any row
 _BIN = 0.25  # in log-odds, as in the result's histogram of risks
 _FEW_POINTS = 12  # too few to call a curve
 _DIAGONAL = style.GUIDE._replace(dashes=(5, 3))
@@ -38,21 +38,18 @@ def _risk_axis(curves: Sequence[Reliability]) -> Axis:
 def _reliability_panel(curve: Reliability, axis: Axis, look: Look, title: str) -> Panel:
     panel = Panel(axis, replace(axis, label="Observed rate", start=SPREAD_ROOM), title)
     panel.line([axis.low, axis.high], [axis.low, axis.high], _DIAGONAL)
-    x = curve.predicted
+    middles = (curve.edges[:-1] + curve.edges[1:]) / 2
+    occupied = stretched(middles[curve.shares > 0], "logit")
+    distance = abs(stretched(curve.predicted, "logit")[:, None] - occupied).min(axis=1)
+    x = np.where(distance < _FAR_FROM_ROWS, curve.predicted, np.nan)
     y, lower, upper = np.clip([curve.observed, curve.lower, curve.upper], axis.low, axis.high)
-    inside = (axis.low <= x) & (x <= axis.high)
-    joined = inside[:-1] & inside[1:] & (np.diff(stretched(x, "logit")) < _WIDEST_GAP) & (len(x) > _FEW_POINTS)
-    alone = np.ones(len(x), bool)
-    for steps in runs(joined):
-        run = np.append(steps, steps[-1] + 1)
-        panel.band(x[run], lower[run], upper[run], look)
-        panel.line(x[run], y[run], look)
-        alone[run] = False
-    panel.whiskers(x[alone & inside], lower[alone & inside], upper[alone & inside], look)
-    panel.dots(x[alone], y[alone], look)
-    # Rows beyond the axis are counted in its outermost bins.
-    edges = curve.edges
-    middles = np.clip((edges[:-1] + edges[1:]) / 2, axis.low, axis.high)
+    if len(x) > _FEW_POINTS:
+        panel.band(x, lower, upper, look)
+        panel.line(x, y, look)
+    else:
+        panel.whiskers(x, lower, upper, look)
+        panel.dots(x, y, look)
+    middles = middles.clip(axis.low, axis.high)  # rows beyond the axis are counted in its outermost bins
     first, last = np.floor(stretched([axis.low, axis.high], "logit") / _BIN)
     bins = expit(_BIN * np.arange(first, last + 2))
     panel.spread(bins, np.sqrt(np.histogram(middles, bins, weights=curve.shares)[0]))
@@ -88,7 +85,7 @@ def decision(results: Sequence[Any], looks: Mapping[str, Look]) -> list[Panel]:
     results = [result for result in results if result.decision_curve]
     for title, members in in_sets(results):
         first, rate = members[0].decision_curve, members[0].reliability[0].rate
-        x = Axis("Risk threshold", 0, min(0.99, max(0.02, 10 * rate)), percent=True, start=0, end=1)
+        x = Axis("Risk threshold", 0, first.threshold[-1], percent=True, start=0, end=1)
         panel = Panel(x, Axis.around("Net benefit", -0.15 * rate, 1.1 * rate), title)
         if members[0] is results[0]:
             panel.band(first.threshold, first.lower, first.upper, looks[members[0].title])

@@ -8,11 +8,13 @@ import numpy as np
 
 from logitlab.evaluation.results import Result
 from logitlab.evaluation.verdict import Difference
-from logitlab.metrics.scores import METRICS
-from logitlab.model.effects import EffectCurve
+from logitlab.metrics.scores import METRICS, Heterogeneity, Part
+from logitlab.model.contrasts import EffectCurve
+from logitlab.model.effects import ExposureEffect
 from logitlab.model.estimates import GroupIntercepts
+from logitlab.report import style
 from logitlab.report.panel import Axis, Panel, numbers
-from logitlab.report.style import GREY, MAIN, Look
+from logitlab.report.style import GREY, MAIN, SECOND, Look
 from logitlab.words.numbers import percent
 
 MOST_TERMS = 300  # on a page; coefficients.csv has them all
@@ -104,17 +106,36 @@ def differences(rows: Sequence[Difference], looks: Mapping[str, Look]) -> list[P
     return [strip(axis, 0, [Interval((row.mean, row.lower, row.upper), looks[row.title])]) for row in rows]
 
 
-def parts(result: Result) -> list[Ladder]:
-    """Each centre or period, beside the figure for all of them together."""
+def parts(members: Sequence[Part], spread: Mapping[str, Heterogeneity]) -> list[Ladder]:
+    """Each centre, period or subgroup, and what they come to together."""
     ladders = []
-    named = [*((part.name, part, MAIN) for part in result.evaluation.parts), ("Overall", result, GREY)]
     for metric, ideal in (("auc", None), ("observed_expected", 1), ("calibration_slope", 1)):
-        rungs = {name: [Interval(one.figure(metric), look)] for name, one, look in named if metric in one.metrics}
-        if rungs:
-            figures = numbers([interval.figures for (interval,) in rungs.values()])
-            axis = Axis.around("", figures[:, 0], figures.clip(*_PLAUSIBLE), ideal)
+        rungs = {part.name: [Interval(part.figure(metric), SECOND if part.faults else MAIN)] for part in members}
+        if (together := spread.get(metric)) and together.interval:
+            rungs["Pooled"] = [Interval([together.pooled, *together.interval], GREY)]
+            if together.new_interval:
+                rungs["A new one"] = [Interval([together.pooled, *together.new_interval], GREY)]
+        figures = numbers([interval.figures for (interval,) in rungs.values()])
+        if not np.isnan(figures).all():
+            axis = Axis.around("", figures.clip(*_PLAUSIBLE), ideal)
             ladders.append(_ladder(METRICS[metric].label, axis, ideal, rungs))
     return ladders
+
+
+def importance(sds: Mapping[str, float]) -> list[Ladder]:
+    bar = MAIN._replace(width=6)
+    rungs = {name: [Interval((sd, 0, sd), bar)] for name, sd in list(sds.items())[:_MOST_LEVELS]}
+    return [_ladder("", Axis.around("SD of its share of the log-odds", 0, list(sds.values())), None, rungs)]
+
+
+def subgroup_effects(effects: Sequence[ExposureEffect]) -> list[Ladder]:
+    """The risk ratio of each level of the exposure, in each subgroup."""
+    rungs: dict[str, list[Interval]] = {}
+    key = style.looks(one.level for one in effects if one.measure == "risk_ratio")
+    for one in effects:
+        if one.measure == "risk_ratio":
+            rungs.setdefault(one.subgroup, []).append(Interval((one.estimate, one.lower, one.upper), key[one.level]))
+    return [ratios("", "Risk ratio", rungs, key)] if len(rungs) > 1 else []
 
 
 def level_effects(curve: EffectCurve, axis: Axis, key: Mapping[str, Look]) -> Ladder:

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from itertools import groupby
+from typing import Any, NamedTuple
 
 from logitlab.evaluation.results import Result
 from logitlab.evaluation.verdict import Verdict
-from logitlab.metrics.scores import METRICS, Assessment, Part, Scorecard, key_of
-from logitlab.words.numbers import figure_text, p_text, percent, range_text
+from logitlab.metrics.scores import METRICS, Assessment, Evaluation, Part, Scorecard, key_of
+from logitlab.words.numbers import figure_text, number_text, p_text, percent, range_text, with_limits
 
 INTERVAL, NOTE = "95% interval", "Note"
 STATUS_WORDS = {
@@ -27,6 +28,22 @@ _AT_THRESHOLD = {
     "npv": "NPV",
     "net_benefit": "Net benefit",
     "treat_all": "Of treating all",
+}
+_MEASURES = {
+    "risk": ("Risk, %", 100),
+    "risk_difference": ("Risk difference, points", 100),
+    "risk_ratio": ("Risk ratio", 1),
+    "odds_ratio": ("Odds ratio of those risks", 1),
+    "conditional_odds_ratio": ("The model's odds ratio", 1),
+    "number_needed_to_treat": ("Number needed to treat", 1),
+}
+_AUDITED = {
+    "false_positive_rate": ("False positives", ".1%"),
+    "coverage": ("Coverage", ".1%"),
+    "power": ("Power", ".0%"),
+    "bias": ("Bias", ".2f"),
+    "rmse": ("RMSE", ".2f"),
+    "width": ("Width", ".2f"),
 }
 _NOISE = 1e-7  # a metric this small is zero but for rounding
 
@@ -67,8 +84,8 @@ def odds_ratios(result: Result) -> Table:
     return table(["Term", "Odds ratio", INTERVAL, "p", "Shrunk, for risks", "Log-odds", "SE", "Truth", NOTE], rows)
 
 
-def term_tests(result: Result) -> Table:
-    rows = ([one.term, figure_text(one.chi2), figure_text(one.df), p_text(one.p_value)] for one in result.term_tests)
+def term_tests(tests: Sequence[Any]) -> Table:
+    rows = ([one.term, figure_text(one.chi2), figure_text(one.df), p_text(one.p_value)] for one in tests)
     return table(["Term", "Chi-squared", "df", "p"], rows)
 
 
@@ -78,6 +95,39 @@ def marginal_effects(result: Result) -> Table:
         for one in result.marginal_effects
     )
     return table(["Change", "Effect on the risk", INTERVAL, "SE"], rows)
+
+
+def exposure_effects(result: Result) -> Table:
+    rows = []
+    for one in result.exposure_effects:
+        words, scale = _MEASURES[one.measure]
+        figures = with_limits(scale * one.estimate, scale * one.lower, scale * one.upper, null=float(scale == 1))
+        subgroup = one.subgroup if result.interaction_test or one.subgroup != "all" else ""
+        rows.append([subgroup, one.level, words, *figures, p_text(one.p_value), number_text(scale * one.crude)])
+    return table(["Subgroup", "Level", "Figure", "Adjusted", INTERVAL, "p", "Crude"], rows)
+
+
+def audit(audited: Sequence[Mapping[str, Any]]) -> Table:
+    """Each figure is followed by its Monte Carlo error."""
+    rows = []
+    for one in audited:
+        cells = [one["strategy"], *with_limits(one["odds_ratio"], one["or_lower"], one["or_upper"], null=1)]
+        for name, (_, form) in _AUDITED.items():
+            cells.append("" if math.isnan(one[name]) else f"{one[name]:{form}} ± {one[f'{name}_mcse']:{form}}")
+        rows.append([*cells, str(one["n_failed"] or ""), "" if one["holds"] else "does not hold its level"])
+    return table(["Strategy", "Odds ratio", INTERVAL, *(words for words, _ in _AUDITED.values()), "Failed", NOTE], rows)
+
+
+def first_table(result: Result) -> Table:
+    totals = result.data.class_totals
+    classes = (f"{result.data.target} = {label} ({figure_text(total)})" for label, total in totals.items())
+    rows = []
+    for one in result.rows_table:
+        name = f"{one.column}: {one.level}" if one.level else one.column
+        crude = with_limits(one.odds_ratio, one.lower, one.upper, null=1)
+        rows.append([name, *one.cells, str(one.missing or ""), *crude])
+    everyone = f"All ({figure_text(sum(totals.values()))})"
+    return table(["Predictor", everyone, *classes, "Missing", "Crude odds ratio", INTERVAL], rows)
 
 
 def influence(result: Result) -> Table:
@@ -113,8 +163,13 @@ def parts(heading: str, members: Sequence[Part]) -> Table:
     for part in members:
         trouble = part.status not in (None, "converged", "stopped_early") and STATUS_WORDS[str(part.status)]
         events = math.nan if part.events is None else part.events
-        scored.append(([_joined(part.name, trouble), figure_text(part.n), figure_text(events)], part))
+        name = _joined(part.name, trouble, part.faults and "miscalibrated")
+        scored.append(([name, figure_text(part.n), figure_text(events)], part))
     return side_by_side(scored, [heading, "Rows", "Events"])
+
+
+def subgroups(about: Evaluation) -> dict[str, list[Part]]:
+    return {column: list(members) for column, members in groupby(about.subgroups, lambda part: part.column)}
 
 
 def optimism(result: Result) -> Table:
@@ -123,7 +178,7 @@ def optimism(result: Result) -> Table:
         return Table([], [])
     scored = {
         "Apparent: on the rows that were fitted": Scorecard(metrics=about.apparent),
-        "Corrected for optimism": result,
+        "Corrected for optimism": Scorecard(metrics=about.corrected or result.metrics),
         "On rows that a resample left out": about.out_of_bag,
     }
     return side_by_side(([name], scores) for name, scores in scored.items())
