@@ -110,6 +110,19 @@ def predict(job: Job) -> None:
         terminal.say(*(one.text for one in findings))
 
 
+def export(job: Job) -> None:
+    if job.spec.settings.model is None:
+        raise InputError("task=export needs model=PATH/model.json.")
+    forms = ["equation.txt", "model.sql", "calculator.html"]
+    job.out.check([*forms, "model.json"])
+    frozen = tasks.saved_model(job.spec).frozen()
+    with job.writing() as folder:
+        frozen.save(folder / "model.json")
+        for name in forms:
+            files.write_text(folder / name, frozen.export(name, job.spec.settings.table))
+        terminal.say(frozen.headline)
+
+
 def experiment(job: Job) -> None:
     job.out.check(Study.FILES)
     resuming = f"If this is interrupted, repeat the command with out={job.folder} to resume."

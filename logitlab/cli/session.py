@@ -38,7 +38,7 @@ from logitlab.errors import InputError, suggestion
 from logitlab.store.files import Folder, versions, write_csv, write_text
 from logitlab.tracking.client import Tracker, redacted
 
-_UNTRACKED = ("predict", "plan", "rebuild")
+_UNTRACKED = ("predict", "export", "plan", "rebuild")
 _SWEEP_FILES = ("report.html", "jobs.csv")
 # Hydra's own files would hold any password among the settings, and logitlab keeps its own record.
 _QUIET = ["hydra.run.dir=.", "hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none"]
@@ -86,7 +86,7 @@ def _folder_name(changes: Changes) -> str:
     settings = DEFAULT_OPTIONS | changes
     subject = changes.get("strategy.label", settings["strategy"]) if task == "fit" else task
     name = f"{subject}-{Path(str(changes.get('data.path', settings['data']))).stem}"
-    if "experiment" in changes or task in ("report", "plan"):
+    if "experiment" in changes or task in ("report", "plan", "export"):
         name = Path(str(changes.get("experiment", task))).stem
     return re.sub(r"[^\w-]+", "_", name)[:60]
 
