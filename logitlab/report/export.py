@@ -110,12 +110,12 @@ class Export:
                 numbers.append(float(code))
         words = codes_by_spelling(levels or (("0", "1") if name in spelling.flags else ()))
         words |= {f"{word}.0": code for word, code in words.items() if word.lstrip("-").isdigit()}
-        is_filled = self.encoding.fill is not None and j < len(self.encoding.columns)
+        fills = () if self.encoding.fill is None else self.encoding.fill
         return {
             "key": self._key(name),
             "name": name,
             "levels": levels,
-            "fill": float(self.encoding.fill[j]) if is_filled else None,
+            "fill": float(fills[j]) if j < len(fills) else None,
             "is_group": j in self.encoding.grouping,
             "spellings": words,
             "gap_texts": sorted({*MISSING.difference(words), *codes, *map(str, numbers)}),
@@ -310,7 +310,7 @@ class Export:
     @property
     def contributions(self) -> Terms:
         found = []
-        for share in self.saved.additive.shares if len(self.scores) == 1 else ():
+        for share in self.saved.additive.shares if self.saved.additive else ():
             weights = np.zeros(len(self.encoding.terms) + 1)
             weights[[0, *share.terms]] = [-share.mean, *share.weights]
             found.append((share.name, self._mean(self._sum(self.scorer.slope * weights))))
