@@ -210,9 +210,8 @@ def test_a_restricted_spline_spans_the_natural_one_and_is_straight_outside():
 def test_counts_place_knots_as_their_rows_would():
     counted = TABLE.assign(w=TABLE.grade)
     stacked = counted.loc[counted.index.repeat(counted.w)]
-    assert (
-        prepare(dataset("rcs(a, 4)", counted, weights="w"))[0].state == prepare(dataset("rcs(a, 4)", stacked))[0].state
-    )
+    weighted = dataset("rcs(a, 4)", counted, weights="w", weights_are="counts")
+    assert prepare(weighted)[0].state == prepare(dataset("rcs(a, 4)", stacked))[0].state
 
 
 def test_smooth_takes_each_plain_number_as_a_curve():

@@ -125,7 +125,7 @@ def test_the_sampler_matches_quadrature():
 @pytest.mark.parametrize("strategy", LEARNERS)
 def test_whole_weights_equal_stacked_rows(strategy):
     frame = mixed(120).assign(w=np.resize([1, 3, 0, 2], 120))
-    weighted = logitlab.fit(frame, "y ~ age + treated + ward", strategy, weights="w")
+    weighted = logitlab.fit(frame, "y ~ age + treated + ward", strategy, weights="w", weights_are="counts")
     stacked = logitlab.fit(frame.loc[frame.index.repeat(frame.w)], "y ~ age + treated + ward", strategy)
     assert np.asarray(weighted.predict(frame)) == pytest.approx(np.asarray(stacked.predict(frame)), abs=1e-6)
 
@@ -260,6 +260,12 @@ def test_bends_are_uncorrelated_with_the_line(x):
     assert basis[:, 0] == pytest.approx(x)
     assert basis.shape[1] > 1
     assert (x - x.mean()) / x.std() @ basis[:, 1:] == pytest.approx(0, abs=1e-6)
+
+
+def test_adaptive_refuses_more_levels_than_it_can_sample():
+    frame = numbers(12_000, [1.0]).assign(g=np.arange(12_000) // 2)
+    with pytest.raises(InputError, match="at most 5,000 terms"):
+        logitlab.fit(frame, "y ~ x0 + (1|g)", "adaptive")
 
 
 def test_adaptive_fits_several_classes_and_scores_alike_once_saved(tmp_path):

@@ -84,6 +84,11 @@ def _codings(terms: tuple[Term, ...], with_reference: frozenset[str]) -> list[li
     return codings
 
 
+@lru_cache(maxsize=2**12)
+def _powers(term: Term) -> tuple[tuple[str, int], ...]:
+    return tuple(sum((powers_in(tree(name)) for name in term), Counter[str]()).items())
+
+
 def _part(factor: Factor, reduced: bool) -> Part:
     if isinstance(factor, Numeric):
         return factor.cells[:, 1:] if reduced else factor.cells
@@ -198,10 +203,9 @@ class Expansion:
         kind, first = self._kind(term, products), self.factors[term[0]]
         line_first = len(term) == 1 and stop - start > 1 and function_of(tree(term[0])) in ("s", "rcs", "poly")
         reference = first.levels[first.reference or 0] if kind == "levels" and isinstance(first, Category) else None
-        powers: Counter[str] = sum((powers_in(tree(name)) for name in term), Counter())
         axes = tuple(self.axis(*factor) for factor in products[0].coding) if len(products) == 1 else ()
         name = ":".join(subjects)
-        return Block(name, kind, start, stop, sources, subjects, line_first, reference, tuple(powers.items()), axes)
+        return Block(name, kind, start, stop, sources, subjects, line_first, reference, _powers(term), axes)
 
     def axis(self, name: str, reduced: bool) -> tuple[int, bool]:
         factor = self.factors[name]

@@ -1,10 +1,9 @@
 """A prior on one design, as plain data: a normal for each effect, whose SD may hold scales that are learnt.
 
-For kernels, a law is packed as its kind, the mode of eta, and its shape.
-
 Heavy tails, the horseshoe, group intercepts and shrunk curves are all this, with other scales. An effect is a
 coefficient less its prior mean, unless `pooled` or `mixing` says otherwise. Everything is in the user's units, and
-`eta` stands for the logarithms of all the scales in order.
+`eta` stands for the logarithms of all the scales in order. For kernels, a scale's law is packed as its kind, the mode of
+eta, and its shape.
 """
 
 from __future__ import annotations
