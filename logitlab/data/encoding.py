@@ -181,7 +181,8 @@ class Encoding:
             function, x = function_of(tree(expression)), argument_of(expression, ("s", "bs"))
             if function in ("s", "bs"):
                 ends = state["knots"] if function == "s" else (state["lower_bound"], state["upper_bound"])
-                cells = rows.numbers(tree(x), function)
+                with np.errstate(all="ignore"):
+                    cells = rows.numbers(tree(x), function)
                 if (beyond := (cells < ends[0]) | (cells > ends[-1])).any():
                     found[label(x, rows.names)] = beyond
         return found

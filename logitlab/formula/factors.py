@@ -1,6 +1,6 @@
 """The value of each factor of a formula in some rows, with the bases of s() and rcs().
 
-The bends of s(x) follow the ranks of x, so they have detail where the rows are, whatever the skew. The first is what the
+The bends of s(x) follow its ranks, so they have detail where the rows are, whatever the skew. The first is what the
 ranks, at an SD of 1, add to the line. The second is a bowl, near to x squared if x is normal. The others are ever
 shorter and lower waves, so that one prior SD serves them all. On the training rows every bend is uncorrelated with
 the line, which makes the line's coefficient the overall trend. Beyond the training range the curve is flat.

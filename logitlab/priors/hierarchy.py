@@ -2,7 +2,7 @@
 
 Heavy tails, the horseshoe, group intercepts and shrunk curves are all this, with other scales. An effect is a
 coefficient less its prior mean, unless `pooled` or `mixing` says otherwise. Everything is in the user's units, and
-`eta` stands for the logarithms of all the scales in order. For kernels, a scale's law is packed as its kind, the mode of
+`eta` stands for the logarithms of all the scales in order. For kernels, a law is packed as its kind, the mode of
 eta, and its shape.
 """
 
