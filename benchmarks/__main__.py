@@ -25,7 +25,8 @@ SUITES = (
     "inference.profiles",
     "point_fits.diagnosis",
     "lasso.path",
-    "inference.groups",
+    "groups.one_factor",
+    "groups.nested",
     "inference.bootstrap",
     "inference.imputation",
     "posterior.sampling",
@@ -38,10 +39,12 @@ SUITES = (
     "tables.many_rows",
     "others.library",
     "others.command_line",
+    "features.in_python",
+    "features.as_commands",
 )
 PAGE = Path(__file__).parents[1] / "docs" / "speed.md"
 SLOWING = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
-LIBRARIES = ("numba", "scikit-learn", "glum", "statsmodels", "firthmodels", "pymc", "nutpie")
+LIBRARIES = ("numba", "scikit-learn", "glum", "statsmodels", "firthmodels", "gpboost", "pymc", "nutpie")
 TABLES = {Race: "races", Timing: "timings"}
 
 
