@@ -73,3 +73,49 @@ def test_held_out_outcomes_do_not_leak_into_their_gaps():
     comparison = logitlab.compare(frame, "y ~ z", entries, missing="multiple", imputations=3, folds=3, repeats=1)
     aucs = comparison.summary.query("metric == 'auc'").value
     assert aucs.count() == 3 and 0.55 < aucs.max() < 0.75  # only a fifth of the rows can be told apart
+
+
+def test_a_square_is_not_flattened():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=6000)
+    x = 0.5 * z + 0.87 * rng.normal(size=6000)
+    full = pd.DataFrame({"x": x, "z": z, "y": rng.binomial(1, expit(0.7 * x**2 + z - 1.5))})
+    found = pooled(
+        full.assign(x=full.x.mask(rng.random(6000) < 0.3 + 0.2 * full.y)), "y ~ x + I(x**2) + z", imputations=3
+    )
+    np.testing.assert_allclose(found.coefficients.estimate, [-1.5, 0, 0.7, 1], atol=0.1)
+
+
+def test_a_column_that_repeats_another_stays_aliased():
+    frame = confounded(1, 2000)
+    twice = frame.assign(pounds=(2.2046 * frame.z + 1).mask(frame.index % 5 == 0))
+    estimates = pooled(twice, "y ~ x + z + pounds", imputations=5).coefficients.estimate
+    assert np.isnan(estimates["pounds"]) and estimates["z"] == pytest.approx(1, abs=0.15)
+
+
+def rare_events(seed, kind):
+    """A frame whose predictor has gaps in 40% of the rows, its formula, and the frame without gaps."""
+    rng, n = np.random.default_rng(seed), 8000
+    z = rng.normal(size=n)
+    latent = 0.6 * z + 0.8 * rng.normal(size=n)
+    gaps = rng.random(n) < expit(z - 0.5)
+    columns, formula, effect = {
+        "number": ({"x": latent}, "x", 2 * latent),
+        "skewed": ({"x": np.exp(latent)}, "log(x)", 2 * latent),
+        "flag": ({"x": 1.0 * (latent > 1)}, "x", 3 * (latent > 1)),
+        "levels": ({"x": np.take(list("bca"), np.digitize(latent, [0, 1]))}, "x", 2 * np.digitize(latent, [0, 1])),
+        "together": ({"x": latent, "twin": latent + 0.5 * rng.normal(size=n)}, "x + twin", 2 * latent),
+    }[kind]
+    full = pd.DataFrame(columns).assign(z=z, y=rng.binomial(1, expit(effect - 4)))
+    return full.assign(**{name: full[name].mask(gaps) for name in columns}), f"y ~ z + {formula}", full
+
+
+@pytest.mark.parametrize("kind", ["number", "skewed", "flag", "levels", "together"])
+def test_the_risks_of_new_rows_with_gaps_are_calibrated(kind):
+    train, formula, _ = rare_events(0, kind)
+    new, _, full = rare_events(1, kind)
+    model = pooled(train, formula, imputations=3)
+    risks, truth, gaps = model.predict(new.drop(columns="y")), model.predict(full), new.x.isna()
+    assert truth.sum() / risks.sum() == pytest.approx(1, abs=0.05)
+    for half in (new.z < 1, new.z >= 1):
+        assert truth[gaps & half].sum() / risks[gaps & half].sum() == pytest.approx(1, abs=0.12)

@@ -307,16 +307,18 @@ def _number_steps(x: Array, distinct_rows: Array) -> Array:
     return np.searchsorted(full[:-1], steps)
 
 
-def _learn_filler(tables: Sequence[Dataset], skipped: Collection[int], rng: np.random.Generator) -> Filler:
-    """From completed tables. The `skipped` columns are left as they are."""
+def _learn_filler(
+    data: Dataset, tables: Sequence[Dataset], skipped: Collection[int], rng: np.random.Generator
+) -> Filler:
+    """From the completed `tables` of the data. The `skipped` columns are left as they are."""
     from scipy.special import ndtri
 
-    data = tables[0]
     size = min(len(data.y) * -(-_SAMPLE[0] // len(data.y)), _SAMPLE[1])
     rows = np.searchsorted(np.cumsum(data.w), (np.arange(size) + 0.5) * data.w.sum() / size)
     values = np.empty((size, len(data.columns)))
     for place, table in enumerate(tables):
         values[place :: len(tables)] = table.values[rows[place :: len(tables)]]
+    gaps = np.isnan(data.values[rows])
     distinct_rows = np.unique(rows, return_index=True)[1]
 
     features = _features(data.columns, skipped)
@@ -331,8 +333,9 @@ def _learn_filler(tables: Sequence[Dataset], skipped: Collection[int], rng: np.r
     spread_evenly = ndtri((np.arange(size) + 0.5) * _GOLDEN % 1)
 
     def regression(target: Array, j: int) -> Array:
-        """Ridge slopes on the features of the other columns."""
-        own = [place for place, (column, _) in enumerate(features) if column == j]
+        """Ridge slopes on the features of the other columns, but for those that are mostly missing with this one."""
+        together = 2 * gaps[gaps[:, j]].sum(axis=0) > gaps[:, j].sum()
+        own = [place for place, (column, _) in enumerate(features) if column == j or together[column]]
         slopes = inverse @ (target @ X / size)
         slopes -= inverse[:, own] @ np.linalg.solve(inverse[np.ix_(own, own)], slopes[own])
         slopes[own] = 0
@@ -393,7 +396,7 @@ def _completed(train: Dataset, key: Key) -> tuple[tuple[Dataset, ...], Filler | 
         tables = [replace(train, values=chain.completed(rng)) for _ in range(train.imputations)]
     if not 0 < len(_features(train.columns, encoding.grouping)) <= MOST_TERMS:
         return tuple(tables), None
-    return tuple(tables), _learn_filler(tables or [train], encoding.grouping, rng)
+    return tuple(tables), _learn_filler(train, tables or [train], encoding.grouping, rng)
 
 
 @shared
