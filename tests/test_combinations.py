@@ -62,14 +62,14 @@ def trial(seed, **validation):
     kept = frame.dropna() if gaps == "drop" else frame
     assert (row.p_value < 0.05) == (row.lower > 0 or row.upper < 0), case
     for found in model.findings:
-        if found["code"] == "rows_left_out":
-            assert found["values"]["rows"] == len(frame) - len(kept), case
+        if found.code == "rows_left_out":
+            assert found.values["rows"] == len(frame) - len(kept), case
     return case | {
         "error": estimate - EFFECT,
         "se": row.se,
         "covers": row.lower < EFFECT < row.upper,
         "observed_to_expected": kept.w @ kept.y / (kept.w @ model.predict(kept)),
-        "alarm": next((found["code"] for found in model.findings if found["severity"] in ("fault", "caution")), None),
+        "alarm": next((found.code for found in model.findings if found.severity in ("fault", "caution")), None),
     }
 
 

@@ -21,6 +21,7 @@ from logitlab.tables.levels import Levels, gaps_of, read_times
 from logitlab.tables.readers import open_table
 from logitlab.tables.sheet import Column, Fault, Faults, Sheet, Way, name_key
 from logitlab.words import of_rows
+from logitlab.words.shell import typed
 
 _ASIDE_ROLES = {
     "risks": "a column of risks",
@@ -30,11 +31,17 @@ _ASIDE_ROLES = {
 }
 
 
-def _risks(sheet: Sheet, column: int) -> Array:
+def _risks(sheet: Sheet, column: int, target: int) -> Array:
     risks = cells.strict_numbers(sheet, column, percent=True)
     if not cells.is_numeric(sheet.cells[column]):
         risks = np.where(cells.has_percent_sign(sheet, column), risks / 100, risks)
-    sheet.require(column, (risks < 0) | (risks > 1), "a prediction must be a probability from 0 to 1")
+    try:
+        sheet.require(column, (risks < 0) | (risks > 1), "a prediction must be a probability from 0 to 1")
+    except InputError as error:
+        names = sheet.names[target], sheet.names[column]
+        formula = " ~ ".join(name if name.isidentifier() else f"`{name}`" for name in names)
+        entry = typed({"label": names[1], "name": "firth", "formula": formula})
+        raise Fault(f"{error} For a score in points, compare the entry {entry}", [leaving_out(names[1])]) from None
     return risks
 
 
@@ -78,7 +85,7 @@ class Selection:
         if kind == "time":
             self._aside[name] = read_times(self.sheet, column, self.settings)
         elif kind == "risks":
-            self._aside[name] = _risks(self.sheet, column)
+            self._aside[name] = _risks(self.sheet, column, self._target)
         else:
             self._aside[name] = self.reader.category(column)
         self._required[column] = gaps_of(self._aside[name])
