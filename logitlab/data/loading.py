@@ -19,7 +19,7 @@ from logitlab.errors import InputError, listing
 from logitlab.tables import cells, levels
 from logitlab.tables.levels import Levels, gaps_of, read_times
 from logitlab.tables.readers import open_table
-from logitlab.tables.sheet import Column, Fault, Faults, Sheet, Way, name_key
+from logitlab.tables.sheet import Column, Fault, Faults, Sheet, Way, leaving_out, name_key
 from logitlab.words import of_rows
 from logitlab.words.shell import typed
 
