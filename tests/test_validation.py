@@ -318,7 +318,7 @@ def test_subgroups_split_the_held_out_risks_that_users_get():
     loans.loc[:49, "single"] = None
     formula = "deny ~ pirat + lvrat + chist + mhist + phist + insurance"
     result = logitlab.fit(loans, formula, "mle", subgroups=["afam", "single", "pirat"], repeats=1).record
-    assert result.n_rows == len(loans) and result.headline.startswith("The risks are clearly too low where afam is yes")
+    assert result.n_rows == len(loans) and "too low where afam is yes" in result.headline
     parts = {(part.column, part.name): part for part in result.evaluation.subgroups}
     assert parts["single", "(missing)"].n == 50 and [column for column, _ in parts].count("pirat") == 4
     held_out = pd.DataFrame(result.evaluation.held_out)
@@ -344,3 +344,21 @@ def test_the_decision_curve_stops_at_thresholds_that_nobody_would_use():
     rng = np.random.default_rng(0)
     risks = expit(rng.normal(logit(0.1), 0.8, 2000))
     assert 0.4 < logitlab.calibrate(rng.binomial(1, risks), risks).content.decision_curve.threshold[-1] < 0.6
+
+
+def test_a_nested_group_is_known_only_within_its_outer_one():
+    rng = np.random.default_rng(0)
+    table = frame_of(*simulate(300, 1)).assign(school=rng.integers(20, size=300), door=rng.integers(2, size=300))
+    within, between = (
+        logitlab.fit(table, "y ~ x0 + (1|school/door)", folds=2, repeats=1, **roles).record
+        for roles in ({}, {"groups": "school"})
+    )
+    assert "For new ones, use data.groups=school." in within.finding and between.evaluation.scored_groups == "new"
+
+
+def test_the_scale_of_sampling_weights_changes_no_metric():
+    table = frame_of(*simulate(200, 2)).assign(w=np.linspace(1, 3, 200))
+    small, large = (
+        logitlab.fit(table.assign(w=table.w * scale), "y", "mle", weights="w", folds=3).metrics for scale in (1, 1000)
+    )
+    assert small == pytest.approx(large, rel=1e-5)

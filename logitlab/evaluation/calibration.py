@@ -70,7 +70,7 @@ def concluded(result: CalibrationResult, others: Sequence[Finding] = ()) -> Cali
 def _assessed(data: Dataset, log_odds: Array, title: str, seed: int, validation: EvalSettings) -> CalibrationResult:
     rows = np.arange(len(data.y))
     units = RowUnits(data, data.observations.counts if data.observations.groups is None else None)
-    held_out = HeldOut(units, rows, 0 * rows, data.w, log_odds)
+    held_out = HeldOut(units, rows, 0 * rows, units.weights, log_odds)
     assessment = held_out.assessor(keyed_rng(seed, "bootstrap"), validation.thresholds).assessment()
     about = Evaluation(subgroups=by_subgroup(held_out, subgroups_of(data, validation.subgroups), seed))
     return CalibrationResult(title=title, evaluation=about, **describe_data(data), **structs.asdict(assessment))
@@ -81,7 +81,6 @@ def _without_filling(settings: TableSettings) -> TableSettings:
 
 
 def of_column(source: Any, settings: TableSettings, seed: int, validation: EvalSettings) -> CalibrationResult:
-    validation = EvalSettings(thresholds=validation) if isinstance(validation, tuple) else validation  # TRANSITION
     if settings.target is None:
         raise InputError("task=calibrate needs data.target, the outcome that data.prediction gives the risk of.")
     name = settings.prediction
@@ -124,7 +123,6 @@ def of_model(
     update: str | None = None,
 ) -> CalibrationResult:
     """The figures are those of the model as it was given, on the rows that have both an outcome and a risk."""
-    validation = EvalSettings(thresholds=validation) if isinstance(validation, tuple) else validation  # TRANSITION
     event = scorer.classes[1] if len(scorer.classes) == 2 else None
     if update is not None and event is None:
         raise InputError("update needs a model of two classes.")

@@ -82,7 +82,7 @@ class HeldOut:
         data = units.data
         rows, shares, log_odds, bases = (np.concatenate(column, axis=-1) for column in zip(*pieces))
         splits = np.repeat(np.arange(len(pieces)), [len(piece.rows) for piece in pieces])
-        weights = to_population(entry, data.y[rows], data.w[rows] * shares / np.bincount(rows, shares)[rows])
+        weights = to_population(entry, data.y[rows], units.weights[rows] * shares / np.bincount(rows, shares)[rows])
         shifts = None
         if at_random and entry.name != "column":
             follows_rate = entry.population_prevalence is None and (entry.correction == "none" or entry.repair)
@@ -343,10 +343,11 @@ class Strata:
 
     def parts(self, family: int = 1) -> list[Part]:
         data, parts = self.held_out.units.data, []
+        counts = np.ones(len(data.y)) if data.observations.has_sampling_weights else data.w
         for code, own in zip(self._present[0].tolist(), self._each):
             scores = own.assessor(keyed_rng(self.seed, "bootstrap", code)).scores()
             rows = np.unique(own.rows)
-            y, weights = data.y[rows], data.w[rows]
+            y, weights = data.y[rows], counts[rows]
             part = Part(
                 column=self.column,
                 name=self.names[code],
@@ -430,7 +431,7 @@ def _levels(column: str, cells: Aside) -> tuple[Array, list[str]]:
     else:
         starts = np.unique(np.quantile(known, [0, 0.25, 0.5, 0.75], method="lower"))
         spans = zip(starts, [*starts[1:], math.inf])
-        names = [f"{value_text(low)} to {value_text(known[known < high].max())}" for low, high in spans]
+        names = [f"{low:.7g} to {known[known < high].max():.7g}" for low, high in spans]
     codes = np.where(np.isnan(values), len(starts), np.searchsorted(starts, values, side="right") - 1)
     return codes, [*names, "(missing)"]
 

@@ -15,8 +15,7 @@ from logitlab.arrays import likelihood
 from logitlab.arrays.compiled import Array
 from logitlab.arrays.work import keyed_rng
 from logitlab.config.schema import EvalSettings
-from logitlab.data.dataset import Column, Dataset
-from logitlab.data.encoding import grouping_columns
+from logitlab.data.dataset import Column, Dataset, pattern_mix
 from logitlab.errors import InputError
 from logitlab.evaluation.execution import Engine, Progress
 from logitlab.evaluation.heldout import (
@@ -31,6 +30,8 @@ from logitlab.evaluation.heldout import (
 )
 from logitlab.evaluation.trial import AlreadyFitted, Attempt, Ending, evaluate
 from logitlab.evaluation.validation import Bootstrap, Parts, RandomFolds, Validation
+from logitlab.formula.expressions import GROUP, columns_in
+from logitlab.formula.parsing import stored_terms
 from logitlab.methods.entry import BASE_RATE, Entry
 from logitlab.methods.learners import Method
 from logitlab.metrics.assessment import Assessor, diagnosis, with_curve
@@ -222,12 +223,13 @@ def _digest(*arrays: Any) -> str:
     return digest.hexdigest()[:16]
 
 
-def _grouping(entry: Entry, data: Dataset) -> tuple[Column, ...]:
-    """The columns whose levels get an intercept each."""
-    if not entry.learns or entry.name == BASE_RATE:
-        return ()
+def _groupings(entry: Entry, data: Dataset) -> list[tuple[Column, ...]]:
+    """The columns of each (1|...) in the entry's formula."""
     own = data.for_entry(entry.formula)
-    return tuple(own.columns[place] for place in sorted(grouping_columns(own.columns, own.formula)))
+    if own.formula is None or not entry.learns or entry.name == BASE_RATE:
+        return []
+    terms = stored_terms(own.formula, tuple(column.name for column in own.columns))
+    return [tuple(own.columns[j] for j in columns_in(term[0])) for term in terms if term[0].startswith(GROUP)]
 
 
 def _each(task: Callable[[int], list[Outcome]], block: range) -> list[list[Outcome]]:
@@ -251,10 +253,6 @@ class Validator:
     seed: int
     engine: Engine
     progress: Progress
-
-    def __post_init__(self) -> None:  # TRANSITION
-        if isinstance(self.settings, tuple):
-            object.__setattr__(self, "settings", EvalSettings(thresholds=self.settings))
 
     def _outcomes(self) -> Iterable[Sequence[Outcome]]:
         """For each entry, those of each split in order, whichever finished first."""
@@ -285,19 +283,21 @@ class Validator:
 
     def _on_groups(self, entry: Entry, held_out: HeldOut, about: Evaluation) -> None:
         """Whether the first split's fit had seen the groups of the rows that it scored."""
-        scored, shares = self.validation.scored.data, {}
-        if columns := _grouping(entry, scored):
-            learnt = (self.validation.split(0).train or self.data).values_of(columns)
-            unseen = scored.values_of(columns)[held_out.rows[held_out.splits == 0]]
-            shares = {one.name: float(np.isin(new, old).mean()) for one, new, old in zip(columns, unseen.T, learnt.T)}
+        scored = self.validation.scored.data
         is_random = self.validation.kind in ("folds", "bootstrap")
         is_grouped = is_random and scored.observations.groups is not None
-        if known := [(share, name) for name, share in shares.items() if share]:
-            share, name = min(known)
-            about.scored_groups = "known" if share > 0.5 else None
-            steps = [{"data.groups": name}] if is_random and not is_grouped else []
-            about.findings.append(words.known_groups(name, share, steps))
-        elif shares or is_grouped:
+        groupings = _groupings(entry, scored)
+        for columns in groupings:
+            train = self.validation.split(0).train or self.data
+            seen, levels = (
+                (data.values_of(columns) * pattern_mix(len(columns))).sum(axis=1) for data in (train, scored)
+            )
+            if share := float(np.isin(levels[held_out.rows[held_out.splits == 0]], seen).mean()):
+                about.scored_groups = "known" if share > 0.5 else None
+                steps = [{"data.groups": columns[0].name}] if is_random and not is_grouped else []
+                about.findings.append(words.known_groups(":".join(column.name for column in columns), share, steps))
+                return
+        if groupings or is_grouped:
             about.scored_groups = "new"
             about.findings.append(words.new_groups())
 
@@ -352,7 +352,7 @@ class Validator:
         about.stability = self._optimism.stability(apparent, refits)
         logits = likelihood.logit(np.clip([about.corrected["auc"], about.out_of_bag.metrics["auc"]], 0.01, 0.99))
         # A resample's fit has learnt the intercepts of most groups, and would be scored on their rows as if new.
-        leaks = about.scored_groups == "new" and _grouping(entry, self.data)
+        leaks = about.scored_groups == "new" and _groupings(entry, self.data)
         if leaks or logits[0] - logits[1] > _FLATTERED:
             about.is_out_of_bag = True
             about.method = f"{about.n_fits:,} bootstrap resamples, scored on the rows that they left out"

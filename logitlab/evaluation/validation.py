@@ -55,6 +55,12 @@ class RowUnits:
         return cls(data, _dealt_counts(data))
 
     @cached_property
+    def weights(self) -> Array:
+        """Sampling weights are scaled, so that counts and classical errors are those of the rows in hand."""
+        weights = self.data.observations.on_own_scale().weights
+        return self.data.w if weights is None else weights
+
+    @cached_property
     def groups(self) -> Array | None:
         """Rows that stay together: a group, or the events and other trials of one row of the source."""
         if self.data.observations.groups is not None:

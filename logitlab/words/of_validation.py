@@ -78,6 +78,8 @@ def held_out_performance(auc: Limited, verdict: str | None, groups: str | None) 
     if math.isnan(auc[0]):
         return f"Held-out risks {calibration}."
     whose = f" in {groups} groups" if groups else ""
+    if auc[1] <= 0.5:
+        return f"Validation shows no clear signal{whose}: the AUC is {auc_text(auc)}."
     return f"Validation gives an AUC of {auc_text(auc)}{whose}, and the risks {calibration}."
 
 
