@@ -31,7 +31,6 @@ from logitlab.evaluation.heldout import (
 from logitlab.evaluation.trial import AlreadyFitted, Attempt, Ending, evaluate
 from logitlab.evaluation.validation import Bootstrap, Parts, RandomFolds, Validation
 from logitlab.formula.expressions import GROUP, columns_in
-from logitlab.formula.parsing import stored_terms
 from logitlab.methods.entry import BASE_RATE, Entry
 from logitlab.methods.learners import Method
 from logitlab.metrics.assessment import Assessor, diagnosis, with_curve
@@ -228,6 +227,8 @@ def _groupings(entry: Entry, data: Dataset) -> list[tuple[Column, ...]]:
     own = data.for_entry(entry.formula)
     if own.formula is None or not entry.learns or entry.name == BASE_RATE:
         return []
+    from logitlab.formula.parsing import stored_terms  # slow to import, and most tables have no formula
+
     terms = stored_terms(own.formula, tuple(column.name for column in own.columns))
     return [tuple(own.columns[j] for j in columns_in(term[0])) for term in terms if term[0].startswith(GROUP)]
 

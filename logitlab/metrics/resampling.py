@@ -250,7 +250,7 @@ class CalibrationCurve:
         points = _natural_spline(grid, knots) @ whitening
         classical, robust = (np.sqrt(np.abs(np.sum(points @ one * points, axis=1))) for one in covariances)
         half = np.fmax(NORMAL_95 * self.margin.widening * classical, self.margin.multiplier * robust)
-        information = cells.weights @ likelihood.curvature(line)
+        information = float(cells.weights @ likelihood.curvature(line))
         bend = _bend(whitening[2:], coefficients, covariances, information)
         return self._reliability(label, grid, points @ coefficients, half), bend
 
