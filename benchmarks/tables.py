@@ -100,15 +100,20 @@ def sparse_map() -> Iterator[Race]:
     yield Race(work, timed(lambda: _estimator(X, y)), *fastest(_scikit_peers(X, y), reference), 2, note)
 
 
-def many_rows() -> Iterator[Timing]:
+def many_rows() -> Iterator[Timing | Race]:
     times, memory = [], []
     for factor in (1, 10):
         frame = level_frame(sized(1_000_000 * factor), 6, (10, 40, 250, sized(2700 * factor)))
         if factor == 1:
             logitlab.fit(frame, "y")  # loads the kernels
+        times.append(timed(partial(logitlab.fit, frame, "y"), 0, 1))
         tracemalloc.start()
-        times.append(duration(timed(partial(logitlab.fit, frame, "y"), 0, 1)))
+        logitlab.fit(frame, "y")
         memory.append(f"{tracemalloc.get_traced_memory()[1] / 1e6:,.0f} MB")
         tracemalloc.stop()
-    yield Timing("The default fit to a frame of 1,000,000 rows and 3,000 levels, and of ten times both", *times)
+    yield Timing(
+        "The default fit to a frame of 1,000,000 rows and 3,000 levels, and of ten times both", *map(duration, times)
+    )
     yield Timing("Its peak extra memory", *memory)
+    work = "The default fit to 10,000,000 rows and 27,300 levels"
+    yield Race(work, times[1], "logitlab on a tenth of both", times[0], 1 / 12)

@@ -80,3 +80,17 @@ def test_a_thread_that_outlasts_the_first_fit_leaves_no_limit_behind():
             other.submit(late.__enter__).result()
         other.submit(late.__exit__, None, None, None).result()
         assert blas_threads() == {2}
+
+
+def test_what_is_compiled_ahead_is_what_a_fit_calls():
+    script = """
+import logitlab
+from logitlab.arrays import passes
+from logitlab.cli import ahead
+from logitlab.metrics import ranked
+from logitlab.priors import evidence
+ahead._compile()
+logitlab.fit({'x': [1, 2, 3, 4, 5, 6, 7, 8], 'y': [0, 0, 1, 0, 1, 0, 1, 1]}, 'y', folds=2).coefficients
+print(*(len(kernel.signatures) for kernel in (passes.variances, ranked._statistics, evidence.ascend, evidence.leap)))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["1"] * 4

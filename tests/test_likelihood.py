@@ -5,13 +5,12 @@ import pytest
 from conftest import simulate
 from hypothesis import given
 from hypothesis import strategies as st
-from logitlab.core.observations import Observations
 from scipy.special import expit
 
 from logitlab.arrays import likelihood
 from logitlab.arrays.compiled import frozen
 from logitlab.arrays.design import Design
-from logitlab.core.problem import Problem, SoftmaxProblem, make_problem
+from logitlab.core.problem import Observations, Problem, SoftmaxProblem, make_problem
 from logitlab.solvers import pilot
 
 

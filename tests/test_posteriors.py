@@ -149,7 +149,9 @@ def test_loo_is_exact_for_an_intercept_alone_however_rows_are_counted():
     """Under a flat prior on the log-odds, a left-out event has the risk (events - 1) / (rows - 1)."""
     exact = 1500 * np.log(1499 / 4999) + 3500 * np.log(3499 / 4999)
     rows = fit(pd.DataFrame({"y": np.arange(5000) < 1500}), "y ~ 1", "posterior").details
-    counts = fit(pd.DataFrame({"y": [1, 0], "n": [1500, 3500]}), "y ~ 1", "posterior", weights="n").details
+    counts = fit(
+        pd.DataFrame({"y": [1, 0], "n": [1500, 3500]}), "y ~ 1", "posterior", weights="n", weights_are="counts"
+    ).details
     assert rows["loo_rows"] == 5000
     assert [rows["loo_elpd"], counts["loo_elpd"]] == pytest.approx([exact, exact], abs=0.15)
 

@@ -46,12 +46,15 @@ def evaluator(graph, *outputs):
 @pytest.mark.parametrize(
     ("formula", "settings"),
     [
-        ("y ~ s(x) + flag + kind + (1|site) + (1|ward)", {"weights": "count", "offset": "shift"}),
+        (
+            "y ~ s(x) + flag + kind + (1|site) + (1|ward)",
+            {"weights": "count", "weights_are": "counts", "offset": "shift"},
+        ),
         ("y ~ x * flag", {}),
         ("y ~ x + flag", {"prior_sd": 0.3, "standardize": False, "intercept_sd": 4}),
         ("y ~ x + flag + kind", {"prior_family": "horseshoe", "prior_terms": {"flag": {"mean": -0.2, "sd": 0.35}}}),
         ("y ~ x + kind", {"prior_family": "student_t", "prior_df": 4, "prior_sd": 2.5, "intercept_sd": 2}),
-        ("grade ~ x + kind + (1|site)", {"multiclass": "softmax", "weights": "count"}),
+        ("grade ~ x + kind + (1|site)", {"multiclass": "softmax", "weights": "count", "weights_are": "counts"}),
     ],
 )
 def test_the_compiled_density_is_the_pymc_model_in_other_coordinates(formula, settings):
@@ -84,7 +87,7 @@ def test_the_compiled_density_is_the_pymc_model_in_other_coordinates(formula, se
 
 def test_the_pymc_model_is_the_stated_prior_and_likelihood_times_the_jacobian():
     frame = table()
-    settings = {"prior_sd": 0.3, "standardize": False, "weights": "count", "offset": "shift"}
+    settings = {"prior_sd": 0.3, "standardize": False, "weights": "count", "weights_are": "counts", "offset": "shift"}
     graph = logitlab.fit(frame, "y ~ x + flag", "laplace", **settings).pymc_model
     evaluate = evaluator(graph, graph.logp(), *graph.replace_rvs_by_values([graph["coefficient"]]))
     gaps = []
@@ -141,7 +144,15 @@ def test_independent_effects_have_the_prior_that_map_has(formula, multiclass):
 
 @pytest.fixture(scope="module")
 def grouped():
-    return logitlab.fit(table(), "y ~ x + kind + (1|ward)", "posterior", weights="count", draws=250, sampler="compiled")
+    return logitlab.fit(
+        table(),
+        "y ~ x + kind + (1|ward)",
+        "posterior",
+        weights="count",
+        weights_are="counts",
+        draws=250,
+        sampler="compiled",
+    )
 
 
 def elpd(data):
@@ -150,7 +161,10 @@ def elpd(data):
 
 
 def test_arviz_works_on_the_inference_data(grouped):
-    data, smaller = grouped.inference_data, logitlab.fit(table(), "y ~ flag", "laplace", weights="count", draws=400)
+    data, smaller = (
+        grouped.inference_data,
+        logitlab.fit(table(), "y ~ flag", "laplace", weights="count", weights_are="counts", draws=400),
+    )
     summary = arviz.summary(data, var_names="coefficient", kind="stats", round_to=6)
     assert list(summary.index) == [f"coefficient[{term}]" for term in grouped.coefficients.index]
     np.testing.assert_allclose(summary["mean"].astype(float), grouped.coefficients.estimate, atol=1e-3)

@@ -32,17 +32,19 @@ def weighted_and_offset():
 
 def check_contract(strategy, tmp_path):
     frame = weighted_and_offset()
-    model = logitlab.fit(frame, "y", strategy, weights="w", offset="o")
+    model = logitlab.fit(frame, "y", strategy, weights="w", weights_are="counts", offset="o")
     risks = model.predict(frame)
     assert model.status in ("converged", "stopped_early", "iteration_limit") and model.separation["kind"] == "none"
     exact = sm.GLM(
         frame.y, sm.add_constant(frame[["x0", "x1", "x2"]]), sm.families.Binomial(), frame.o, freq_weights=frame.w
     )
     assert np.abs(risks - exact.fit().fittedvalues).mean() < 0.045
-    np.testing.assert_array_equal(logitlab.fit(frame, "y", strategy, weights="w", offset="o").predict(frame), risks)
+    np.testing.assert_array_equal(
+        logitlab.fit(frame, "y", strategy, weights="w", weights_are="counts", offset="o").predict(frame), risks
+    )
     rescaled = frame.assign(x0=frame.x0 * 1e5 + 3e6)
     np.testing.assert_allclose(
-        logitlab.fit(rescaled, "y", strategy, weights="w", offset="o").predict(rescaled),
+        logitlab.fit(rescaled, "y", strategy, weights="w", weights_are="counts", offset="o").predict(rescaled),
         risks,
         atol=0.01 if strategy == "posterior" else 1e-6,
     )

@@ -61,7 +61,7 @@ def callback(signature: Any) -> Callable[[Callable[..., Any]], Any]:
 
 
 # Blanket fastmath would assume that nothing is infinite or NaN, so each use names only what it needs.
-_PLAIN = {"fastmath": {"contract"}, "no_cfunc_wrapper": True}
+_PLAIN: dict[str, Any] = {"fastmath": {"contract"}, "no_cfunc_wrapper": True}
 _SUMS = _PLAIN | {"fastmath": {"contract", "reassoc", "nsz"}}
 jit = compiler(**_PLAIN)
 jit_sums = compiler(**_SUMS)

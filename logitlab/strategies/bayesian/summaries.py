@@ -21,7 +21,21 @@ from logitlab.strategies.prior_report import PriorReport
 from logitlab.words import of_strategies
 from logitlab.words.findings import Finding
 
+PARETO_LIMIT, MIN_ESS = 0.7, 400
 _BLOCK_CELLS = 60_000  # rows times draws: they stay in cache
+_QUANTILES = (0.025, 0.25, 0.5, 0.75, 0.975)
+_EDGES = np.linspace(0, 1, 21)
+_ROWS, _DRAWS, _MOST_VALUES = 200, 4000, 2_000_000
+_RISK_DRAWS = 500
+_MOST_TERMS = 500
+
+
+def smoothed(log_ratios: Array) -> tuple[Array, Array]:
+    """Pareto-smoothed log weights along the last axis, and the shape k of their tail."""
+    from arviz_stats.base import array_stats  # half a second, which `adaptive` should not pay
+
+    with np.errstate(all="ignore"):
+        return array_stats.psislw(-log_ratios)  # it expects log-likelihoods, and negates them
 
 
 def products_by_block(design: Design, thetas: Array) -> Iterator[tuple[slice, Array]]:
@@ -66,13 +80,6 @@ def observation_weights(problem: Problem) -> Array:
 def describes_given_rows(fit: Fit) -> bool:
     """Whether the draws are the posterior of the user's rows, so that reweighting them can leave a row out."""
     return fit.draws is not None and not (fit.rebalanced or fit.shifts or fit.completed)
-
-
-_QUANTILES = (0.025, 0.25, 0.5, 0.75, 0.975)
-_EDGES = np.linspace(0, 1, 21)
-_ROWS, _DRAWS, _MOST_VALUES = 200, 4000, 2_000_000
-_RISK_DRAWS = 500
-_MOST_TERMS = 500
 
 
 class ImpliedRisks(Record):

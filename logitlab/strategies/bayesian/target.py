@@ -218,8 +218,8 @@ class Target:
         start, prior = self.start, self.start.hierarchy
         scales_of = prior.index[:, self.order % start.problem.design.terms]
         arrays = start.problem.y, self._rows(), self._table(), scales_of, prior.packed_laws, start.eta, start.eta_root
-        writable = (np.require(array, requirements=["C", "W"]) for array in arrays)
-        return density.Density(*writable, softmax=start.problem.classes > 2 or None)  # type: ignore[misc]
+        writable: Any = [np.require(array, requirements=["C", "W"]) for array in arrays]
+        return density.Density(*writable, start.problem.classes > 2 or None)  # type: ignore[call-arg]
 
     def thetas(self, positions: Array, etas: Array) -> Array:
         """From the effects' coordinates and the log scales, in rows."""
