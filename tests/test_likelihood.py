@@ -70,7 +70,7 @@ def test_the_categorical_family_with_two_classes_is_the_binary_one():
 
 
 def test_softmax_derivatives_match_differences():
-    problem = make_problem(simulate(40, 2)[0], np.arange(40) % 4, 4, weights=np.arange(1.0, 41))
+    problem = make_problem(simulate(40, 2)[0], np.arange(40) % 4, 4, Observations.of(np.arange(1.0, 41)))
     theta, steps = np.random.default_rng(0).normal(size=9), 1e-6 * np.eye(9)
     _, gradient, hessian = problem.objective(theta, True)
     for part, expected in enumerate((gradient, hessian)):

@@ -62,7 +62,7 @@ def callback(signature: Any) -> Callable[[Callable[..., Any]], Any]:
 
 # Blanket fastmath would assume that nothing is infinite or NaN, so each use names only what it needs.
 _PLAIN: dict[str, Any] = {"fastmath": {"contract"}, "no_cfunc_wrapper": True}
-_SUMS = _PLAIN | {"fastmath": {"contract", "reassoc", "nsz"}}
+_SUMS: dict[str, Any] = _PLAIN | {"fastmath": {"contract", "reassoc", "nsz"}}
 jit = compiler(**_PLAIN)
 jit_sums = compiler(**_SUMS)
 # For what only kernels call: Python cannot, as its entry would take longer to compile than the function.

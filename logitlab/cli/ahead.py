@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 from numba.core import event
 
-import logitlab
 from logitlab.arrays.work import thread_count
 
 
@@ -20,7 +19,7 @@ class _OnFirstKernel(event.Listener):
     helper: subprocess.Popen[bytes] | None = None
 
     def on_start(self, compiling: event.Event) -> None:
-        is_ours = str(compiling.data["dispatcher"].py_func.__module__).startswith("logitlab.arrays")
+        is_ours = str(compiling.data["dispatcher"].py_func.__module__).startswith("logitlab.")
         if is_ours and self.helper is None and thread_count() > 1:
             command, root, nowhere = [sys.executable, "-m", __name__], Path(__file__).parents[2], subprocess.DEVNULL
             self.helper = subprocess.Popen(command, cwd=root, stdin=nowhere, stdout=nowhere, stderr=nowhere)
@@ -41,19 +40,21 @@ def compiling_ahead() -> Iterator[None]:
 
 
 def _compile() -> None:
-    """Not in the run's own order, which begins with the likelihood's pass and ends with the samplers."""
-    from logitlab.arrays.design import Design
+    """Not in the run's own order, which begins with the likelihood's pass and ends with the sampler."""
+    from logitlab.core.problem import Problem
     from logitlab.metrics.ranked import pool
     from logitlab.priors.evidence import ascend, leap
+    from logitlab.priors.prior import Prior
+    from logitlab.strategies.bayesian.density import log_posterior
+    from logitlab.strategies.bayesian.target import Start, Target
 
-    ones = np.ones(2)
+    ones, problem = np.ones(2), Problem.of(np.eye(2, 1), np.arange(2))
     for step in (ascend, leap):
         step(np.zeros((1, 2), np.intp), np.ones((2, 3)), ones, ones, ones)
-    Design.unscaled(np.eye(2)).squared_norms(np.eye(3))
-    _ = pool(ones, np.arange(2)).statistics
-    table = {"x": np.arange(20.0), "y": np.arange(20) % 2}
-    logitlab.fit(table, "y", "posterior", sampler="compiled", draws=4)
-    logitlab.fit(table, "y", "adaptive")
+    _ = pool(ones, problem.y).statistics
+    problem.design.squared_norms(np.eye(2))
+    start = Start.of(Prior(1.0, True, None), problem, 1, np.random.default_rng(0))
+    log_posterior(*Target(start).density, ones)
 
 
 if __name__ == "__main__":
