@@ -1,6 +1,7 @@
 """How often a 95% interval holds the true log odds ratio, and the mean error of the estimate that it goes with.
 
-python -m benchmarks.coverage map adaptive      # in about two minutes
+python -m benchmarks.coverage map adaptive      # odds ratios, in about two minutes
+python -m benchmarks.coverage --effects map     # the standardised effects of an exposure
 """
 
 import sys
@@ -92,9 +93,78 @@ def coverage(strategy: str, design: str, replicates: int = REPLICATES) -> tuple[
     return float(np.mean(held)), float(np.mean(errors))
 
 
+class Cohort(NamedTuple):
+    table: pd.DataFrame
+    untreated: np.ndarray  # log-odds
+    treated: np.ndarray
+    formula: str = "y ~ t + z0 + z1 + z2"
+    settings: dict[str, str] = {}
+
+
+def wrong_model(rng: np.random.Generator, rows: int) -> Cohort:
+    """A trial, in which the fitted formula misses a square and an interaction."""
+    z = _numbers(rng, rows, 3).assign(t=rng.binomial(1, 0.35, rows))
+    base = -1.5 + z.z0 + 0.6 * z.z1**2
+    return Cohort(z, base, base - 0.6 - 1.5 * z.z0)
+
+
+def cohort(rng: np.random.Generator, rows: int) -> Cohort:
+    z = _numbers(rng, rows, 3)
+    base = -1 + 0.7 * z.z0 + 0.5 * z.z1
+    return Cohort(z.assign(t=rng.binomial(1, expit(z.z0 + 0.5 * z.z1))), base, base - 0.6)
+
+
+def clustered(rng: np.random.Generator, rows: int, modelled: bool = False) -> Cohort:
+    """Clusters of ten rows are randomised whole."""
+    cluster = np.arange(rows) // 10
+    z = _numbers(rng, rows, 3).assign(t=cluster % 2, g=cluster)
+    base = -0.8 + 0.7 * z.z0 + rng.normal(0, 0.8, rows // 10)[cluster]
+    if modelled:
+        return Cohort(z, base, base - 0.6, "y ~ t + z0 + z1 + z2 + (1|g)")
+    return Cohort(z, base, base - 0.6, settings={"groups": "g"})
+
+
+def with_gaps(rng: np.random.Generator, rows: int) -> Cohort:
+    found = cohort(rng, rows)
+    absent = rng.random(rows) < expit(-1 + found.table.z1)
+    return found._replace(table=found.table.assign(z0=found.table.z0.mask(absent)), settings={"missing": "multiple"})
+
+
+def weighted(rng: np.random.Generator, rows: int) -> Cohort:
+    found = cohort(rng, rows)
+    return found._replace(table=found.table.assign(w=rng.lognormal(0, 0.6, rows)), settings={"weights": "w"})
+
+
+COHORTS: dict[str, Callable[[np.random.Generator, int], Cohort]] = {
+    "a trial with a wrong model": wrong_model,
+    "a confounded cohort": cohort,
+    "30 randomised clusters, declared": clustered,
+    "30 randomised clusters, as intercepts": partial(clustered, modelled=True),
+    "30% of a confounder imputed": with_gaps,
+    "sampling weights": weighted,
+}
+
+
+def effect_coverage(strategy: str, design: str, replicates: int = 1000) -> np.ndarray:
+    """At 300 rows: of the two risks, their difference, their ratio and their odds ratio."""
+    rng, held = np.random.default_rng(0), []
+    population = COHORTS[design](rng, 1_000_000)
+    first, second = expit(population.untreated).mean(), expit(population.treated).mean()
+    truth = [first, second, second - first, second / first, second * (1 - first) / (first * (1 - second))]
+    for _ in range(replicates):
+        table, untreated, treated, formula, settings = COHORTS[design](rng, 300)
+        table = table.assign(y=rng.binomial(1, expit(np.where(table.t, treated, untreated))))
+        rows = logitlab.fit(table, formula, strategy, exposure="t", **settings).exposure_effects[:5]
+        held.append((rows.lower < truth) & (truth < rows.upper))
+    return np.mean(held, axis=0)
+
+
 if __name__ == "__main__":
-    strategies = sys.argv[1:] or ["map", "mle", "adaptive", "laplace"]
-    print("| Truth |", " | ".join(f"`{name}`" for name in strategies), "|")
-    for design in DESIGNS:
-        cells = ("{:.0%}, {:+.2f}".format(*coverage(name, design)) for name in strategies)
+    strategies = [name for name in sys.argv[1:] if name != "--effects"] or ["map", "mle", "adaptive", "laplace"]
+    print("| Design |", " | ".join(f"`{name}`" for name in strategies), "|")
+    for design in COHORTS if "--effects" in sys.argv else DESIGNS:
+        if design in COHORTS:
+            cells = [", ".join(map("{:.1%}".format, effect_coverage(name, design))) for name in strategies]
+        else:
+            cells = ["{:.0%}, {:+.2f}".format(*coverage(name, design)) for name in strategies]
         print(f"| {design} |", " | ".join(cells), "|", flush=True)

@@ -349,7 +349,7 @@ class Standardised:
     def interaction_test(self, fit: Fit) -> TermTest | None:
         if self._modifier is None:
             return None
-        terms = np.intersect1d(*map(self._structure.terms_of, (self.exposure.column, self._modifier)))
+        terms = np.intersect1d(self._structure.terms_of(self.exposure.column), self._structure.terms_of(self._modifier))
         return intervals.test_of_terms(
             fit, f"{self.exposure.name}:{self._structure.columns[self._modifier].name}", terms
         )

@@ -302,7 +302,7 @@ class Inference:
 
     @cached_property
     def interaction_test(self) -> TermTest | None:
-        return self._standardised and self._standardised.interaction_test(self.for_effects)
+        return None if self._standardised is None else self._standardised.interaction_test(self.for_effects)
 
     @cached_property
     def influence(self) -> RowInfluence | None:

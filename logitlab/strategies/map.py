@@ -48,7 +48,7 @@ class ModeDetails(Details):
         return self._prior.sd in ("learn", "auto")
 
     def unshrunk(self, fit: Fit) -> Unshrunk:
-        return _unshrunk(fit.problem, self._prior)
+        return _unshrunk(self._report.posterior, self._prior)
 
     def further_figures(self, fit: Fit) -> dict[str, Any]:
         return self._report.figures(fit)
@@ -103,8 +103,9 @@ def _has_plenty_of_rows(problem: Problem) -> bool:
     return plenty and not problem.design.spiky and diagnose(problem).kind == "none"
 
 
-def _unshrunk(problem: Problem, prior: Prior) -> Unshrunk:
+def _unshrunk(shrunk: PosteriorMode, prior: Prior) -> Unshrunk:
     """Firth's fit wherever it applies, since it has the least bias, and a weak prior on every slope elsewhere."""
+    problem = shrunk.problem
     needs_no_prior = roles_of(problem).slope[1:].all() and not prior.terms and prior.intercept_sd is None
     if needs_no_prior and _has_plenty_of_rows(problem) and (fit := maximum_likelihood(problem)).status == "converged":
         return Unshrunk("mle", fit)
@@ -112,7 +113,7 @@ def _unshrunk(problem: Problem, prior: Prior) -> Unshrunk:
     if needs_no_prior and takes_firth and (fit := built_on_firth(problem)).status == "converged":
         return Unshrunk("firth", fit)
     hierarchy = weak_hierarchy(problem, prior)
-    solution, eta = evidence.mode(problem, hierarchy)
+    solution, eta = evidence.mode(problem, hierarchy, near=shrunk)
     posterior = _posterior(problem, hierarchy, solution.theta, eta)
     return Unshrunk("weak_prior", _at_mode(posterior, solution, Details(), tested=True))
 
