@@ -149,3 +149,8 @@ def test_robust_tests_of_whole_terms_are_statsmodels():
 def test_labels_name_both_levels():
     labels = logitlab.fit(FRAME, "y ~ k * x0", "mle").table.term.tolist()
     assert {"k: a", "k: b vs a", "k (c vs a) by x0"} <= set(labels)
+
+
+def test_a_group_s_levels_have_the_errors_of_its_posterior():
+    mode, drawn = (logitlab.fit(FRAME, "y ~ x0 + (1|k)", name).groups["k"] for name in ("map", "laplace"))
+    assert mode["level_ses"] == pytest.approx(drawn["level_ses"], rel=0.5) and len(mode["level_ses"]) == 3

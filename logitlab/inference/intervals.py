@@ -266,7 +266,7 @@ def for_effects(fit: Fit, request: Request) -> Fit:
     return with_intervals(fit, request) if found is None else with_intervals(found.fit, replace(request, thrifty=True))
 
 
-def _level_limits(fit: Fit, terms: Array) -> Limits:
+def level_limits(fit: Fit, terms: Array) -> Limits:
     """Of these slopes, with no contrast written out."""
     own, design = fit.uncertainty, fit.problem.design
     places = terms + design.terms * np.arange(fit.problem.classes - 1)[:, None]
@@ -290,7 +290,7 @@ def coefficient_limits(fit: Fit) -> Limits:
     if isinstance(fit.uncertainty, Covariance | Draws) and fit.whole is fit.problem:
         many = wanted & (np.bincount(roles.owner + 1)[roles.owner + 1] > _MANY_LEVELS)
         if many.any():
-            found.fill(many, _level_limits(fit, np.flatnonzero(many)))
+            found.fill(many, level_limits(fit, np.flatnonzero(many)))
         wanted &= ~many
     found.fill(wanted, fit.limits_of_sums(np.flatnonzero(wanted)[:, None] == np.arange(len(wanted))))
     return found._replace(estimate=fit.estimates)

@@ -10,8 +10,8 @@ import numpy as np
 from logitlab.arrays.compiled import Array
 from logitlab.data.dataset import Dataset
 from logitlab.inference.fit import Fit, Predictor
-from logitlab.inference.intervals import coefficient_limits
-from logitlab.inference.uncertainty import Limits
+from logitlab.inference.intervals import coefficient_limits, level_limits
+from logitlab.inference.uncertainty import Covariance, Draws, Limits
 from logitlab.model.scorer import Scorer
 from logitlab.model.structure import Structure
 from logitlab.store.records import Real, Record, Shared
@@ -42,6 +42,7 @@ class GroupIntercepts(Record, kw_only=True):
     lower: Shared[Real]
     upper: Shared[Real]
     levels: Shared[dict[str, Real]]  # what each adds to the log-odds
+    level_ses: Shared[dict[str, Real]] = {}  # the posterior SD of each of those
 
 
 def _basis_terms(structure: Structure) -> list[int]:
@@ -108,13 +109,17 @@ def groups_of(fit: Fit, structure: Structure, classes: tuple[str, ...]) -> dict[
     """By column, or with more than two classes by class and column."""
     groups = {}
     for k, label in enumerate(classes[-len(fit.estimates) :]):
+        part = fit.parts[k] if fit.parts else fit
         for block in structure.groups:
             name = block.columns[0]
-            sd, lower, upper = map(float, (fit.parts[k] if fit.parts else fit).group_sds[block.name])
+            sd, lower, upper = map(float, part.group_sds[block.name])
             levels = structure.columns[structure.position[name]].levels or ()
             effects = dict(zip(levels, fit.estimates[k, block.terms].tolist()))
             key = name if len(classes) == 2 else f"{label}: {name}"
             groups[key] = GroupIntercepts(sd=sd, lower=lower, upper=upper, levels=effects)
+            if isinstance(part.uncertainty, Covariance | Draws):
+                errors = level_limits(part, np.arange(block.start, block.stop)).se[0 if fit.parts else k]
+                groups[key].level_ses = dict(zip(levels, errors.tolist()))
     return groups
 
 
