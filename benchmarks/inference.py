@@ -1,4 +1,4 @@
-"""Profile intervals, group intercepts, bootstrap validation and multiple imputation, beside their peers."""
+"""Profile intervals, bootstrap validation and multiple imputation, beside their peers."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from firthmodels import FirthLogisticRegression
 from joblib import Parallel, delayed
-from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
@@ -16,11 +15,6 @@ from benchmarks.common import Race, Timing, checked, duration, in_r, logistic_da
 from benchmarks.tables import level_frame, one_hot
 
 RESAMPLES, IMPUTATIONS = 200, 20
-GLMER = """
-library(lme4); d <- read.csv("d.csv"); quick <- glmerControl(optimizer = "nloptwrap", calc.derivs = FALSE)
-took <- seconds(m <- glmer(y ~ . - site + (1 | site), d, binomial, control = quick))
-cat(took, attr(VarCorr(m)$site, "stddev"), fixef(m))
-"""
 VALIDATE = f"""
 library(rms); d <- read.csv("d.csv")
 check <- function() validate(lrm(y ~ ., d, x = TRUE, y = TRUE), B = {RESAMPLES})
@@ -61,20 +55,21 @@ def profiles() -> Iterator[Race | Timing]:
         yield Timing(f"{name} profile intervals, mostly levels: 3,000 x 41 and 12,000 x 113", *times)
 
 
-def groups() -> Iterator[Race]:
-    rng, X = np.random.default_rng(5), logistic_data(50_000, 10)[0]
-    site = rng.integers(500, size=len(X))
-    z = -1 + X @ rng.normal(0, 0.3, 10) + rng.normal(0, 0.5, 500)[site]
-    frame = _frame(X, (rng.random(len(X)) < expit(z)).astype(int)).assign(site=[f"s{code}" for code in site])
-    formula = "y ~ " + " + ".join(frame.columns[:10]) + " + (1|site)"
+def default_limits() -> Iterator[Timing]:
+    def seconds(frame: pd.DataFrame, strategy: str) -> float:
+        return timed(lambda: logitlab.fit(frame, "y", strategy).coefficients, least=2)
 
-    def ours() -> np.ndarray:
-        model = logitlab.fit(frame, formula, "map", prior_sd=100.0)
-        return np.append(model.groups["site"]["sd"], model.coefficients.estimate)
-
-    theirs = in_r(GLMER, d=frame)
-    note = f"{checked(ours(), theirs[1:], 0.02)}; ours adds intervals"
-    yield Race("Group intercepts, 50,000 x 10, 500 groups", timed(ours), "lme4 glmer", theirs[0], 10, note)
+    for rows, columns in ((1200, 600), (2000, 1000)):
+        frame = _frame(*logistic_data(rows, columns))
+        times = timed(partial(logitlab.fit, frame, "y"), least=2), seconds(frame, "map")
+        yield Timing(
+            f"The default fit to {rows:,} x {columns:,}, alone and with its coefficients", *map(duration, times)
+        )
+    X = logistic_data(5000, 20)[0]
+    y = X[:, 0] > 0
+    margins = (_frame(X + np.outer(2 * y - 1, np.eye(20)[0]) * margin, 1 * y) for margin in (0.0, 0.5))
+    times = (duration(seconds(frame, "firth")) for frame in margins)
+    yield Timing("Firth's limits on a separated 5,000 x 20 table, with no margin and with one SD", *times)
 
 
 def _optimism(X: np.ndarray, y: np.ndarray, seed: int) -> list[float]:

@@ -135,8 +135,9 @@ def test_poor_overlap_is_the_headline():
 def test_a_cell_with_no_rows_or_no_events_gets_no_false_interval():
     frame = sample(cohort).assign(k=np.resize(list("abc"), 400))
     rows = effects(frame[(frame.k != "c") | (frame.t == 0)], "y ~ t", "mle", exposure="t", modifier="k")
-    assert rows.lower.loc["c", "1"].isna().all() and rows.lower.loc["a", "1"].notna().all()
-    rows = effects(frame.assign(y=frame.y * (1 - frame.t)), "y ~ t + z0", "mle", exposure="t").loc["all", "1"]
+    lower = rows.lower.sort_index()
+    assert lower["c", "1"].isna().all() and lower["a", "1"].notna().all()
+    rows = effects(frame.assign(y=frame.y * (1 - frame.t)), "y ~ t + z0", "mle", exposure="t").droplevel([0, 1])[1:]
     assert rows.lower[:4].isna().all() and rows.upper["conditional_odds_ratio"] < 0.1
 
 

@@ -121,7 +121,10 @@ def test_sampling_weights_get_intervals_that_cover(strategy):
 @pytest.mark.parametrize("strategy", ["mle", "firth", "flac", "map"])
 def test_the_scale_of_sampling_weights_changes_nothing(strategy):
     weights = np.random.default_rng(0).uniform(1, 9, 150)
-    models = [logitlab.fit(FRAME.assign(w=weights * size), "y ~ x0", strategy, weights="w", weights_are="sampling") for size in (1, 1000)]
+    models = [
+        logitlab.fit(FRAME.assign(w=weights * size), "y ~ x0", strategy, weights="w", weights_are="sampling")
+        for size in (1, 1000)
+    ]
     np.testing.assert_allclose(*(model.coefficients[["lower", "upper"]] for model in models), rtol=1e-6)
     assert models[0].interval == "design-based" and models[0].term_tests.p_value.iloc[0] > 0
 

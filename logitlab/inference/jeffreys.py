@@ -41,11 +41,12 @@ class Switches(NamedTuple):
 
 def _all_pairs(X: Array, root: Array, factors: Array) -> Array:
     """The sum of f_i f_j (x_i' root' root x_j)^2 x_i x_j', by third moments, which take time linear in the rows."""
-    white = (root @ X.T).astype(np.float32)  # twice as fast, and enough for a solver's steps
-    scaled = (X * factors[:, None]).astype(np.float32)
+    # Single precision is twice as fast, and enough for a solver's steps. No entry of `white` exceeds one.
+    white = (root @ X.T * np.sqrt(np.abs(factors))).astype(np.float32)
+    signed = (X * np.sign(factors)[:, None]).astype(np.float32)
     total = np.zeros((len(root), len(root)))
     for j in range(len(root)):
-        moments = ((white[j:] * white[j]) @ scaled).astype(np.float64)
+        moments = ((white[j:] * white[j]) @ signed).astype(np.float64)
         total += 2 * moments.T @ moments - np.outer(moments[0], moments[0])
     return total
 

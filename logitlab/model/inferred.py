@@ -108,7 +108,8 @@ def _with_full_spread(fit: Fit, predictor: Predictor) -> Predictor:
     spread = linear.as_lower(fit.spread_out(per_unit, 0.0).reshape(len(root), -1))
     df = np.inf
     if isinstance(fit.uncertainty, Sandwich | Pool):
-        df = float(np.fmin.reduce(intervals.coefficient_limits(fit).df, axis=None))
+        each = intervals.coefficient_limits(fit).df
+        df = float(np.median(each[np.isfinite(each)].tolist() or np.inf))
     return replace(predictor, centre=centre, spread=spread, df=df if np.isfinite(df) else None)
 
 
