@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import expit
 from sklearn import metrics as sk
+from sklearn.isotonic import IsotonicRegression
 
 import logitlab
 from benchmarks.verdict_check import rates
@@ -40,6 +41,8 @@ def test_metrics_match_scikit_learn_with_ties_and_weights(seed):
         {name: peer(y, expit(z), sample_weight=w) for name, peer in peers.items()}
     )
     assert found["brier"] == pytest.approx(found["mcb"] - found["dsc"] + found["unc"])
+    rates = IsotonicRegression().fit_transform(z, y, sample_weight=w)
+    assert found["brier"] - found["mcb"] == pytest.approx(sk.brier_score_loss(y, rates, sample_weight=w))
     constant = np.full(80, np.average(y, weights=w))
     assert found["scaled_brier"] == pytest.approx(
         1 - found["brier"] / sk.brier_score_loss(y, constant, sample_weight=w)

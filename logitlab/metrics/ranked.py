@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logitlab.arrays import likelihood
-from logitlab.arrays.compiled import Array, frozen, jit, jit_sums
+from logitlab.arrays.compiled import Array, frozen, jit, jit_inner, jit_inner_sums
 from logitlab.arrays.likelihood import row_complement, row_curvature, row_loss, row_risk
 
 ECE_BINS = 10
@@ -25,31 +25,31 @@ _DAMPING = 1e-14  # keeps a step finite where every risk is saturated
 _MOST_STEPS = 400  # halvings included
 
 
-@jit
-def isotonic(events: Array, others: Array) -> Array:
-    """The observed rate as a rising function of the prediction, by pooling adjacent violators."""
-    size = events.size
-    hits, totals, ends = np.empty(size), np.empty(size), np.empty(size, np.intp)  # a stack of pooled blocks
-    top, end = -1, 0
-    while end < size:
+@jit_inner
+def _isotonic_brier(events: Array, others: Array) -> float:
+    """The squared errors of the best rising function of the prediction, by pooling adjacent violators."""
+    hits, totals = np.empty(events.size), np.empty(events.size)  # a stack of pooled blocks
+    blocks = end = 0
+    while end < events.size:
         hit = total = 0.0
-        while end < size and not hit * (events[end] + others[end]) < events[end] * total:  # most pool without the stack
+        # Most rows pool without the stack.
+        while end < events.size and not hit * (events[end] + others[end]) < events[end] * total:
             hit += events[end]
             total += events[end] + others[end]
             end += 1
-        while top >= 0 and hits[top] * total >= hit * totals[top]:
-            hit += hits[top]
-            total += totals[top]
-            top -= 1
-        top += 1
-        hits[top], totals[top], ends[top] = hit, total, end
-    rates = np.empty(size)
-    for block in range(top + 1):
-        rates[ends[block - 1] if block else 0 : ends[block]] = hits[block] / totals[block]
-    return rates
+        while blocks and hits[blocks - 1] * total >= hit * totals[blocks - 1]:
+            blocks -= 1
+            hit += hits[blocks]
+            total += totals[blocks]
+        hits[blocks], totals[blocks] = hit, total
+        blocks += 1
+    squares = 0.0
+    for block in range(blocks):
+        squares += hits[block] * (1.0 - hits[block] / totals[block])
+    return squares
 
 
-@jit_sums
+@jit_inner_sums
 def _line_sums(z: Array, events: Array, others: Array, centre: float, level: float, slope: float) -> tuple[float, ...]:
     """At the log-odds level + slope (z - centre): the loss, its gradient, and the three entries of its Hessian."""
     loss = by_level = by_slope = level_level = level_slope = slope_slope = 0.0
@@ -67,7 +67,7 @@ def _line_sums(z: Array, events: Array, others: Array, centre: float, level: flo
     return loss, by_level, by_slope, level_level, level_slope, slope_slope
 
 
-@jit
+@jit_inner
 def _fit_line(
     z: Array, events: Array, others: Array, centre: float, level: float, slope: float, free_slope: bool
 ) -> tuple[float, float, float]:
@@ -96,7 +96,7 @@ def _fit_line(
     return level, slope, least
 
 
-@jit
+@jit_inner
 def _lies_below(lower: Array, upper: Array) -> bool:
     """Whether none of the `lower` weight comes after the first of the `upper`."""
     passed = False
@@ -107,10 +107,13 @@ def _lies_below(lower: Array, upper: Array) -> bool:
     return True
 
 
-@jit
+@jit_inner
 def _recalibration(z: Array, events: Array, others: Array, mean_risk: float) -> tuple[float, float, float]:
     """The intercept with the slope fixed at 1, then the free slope and its intercept. Every log-odds is finite."""
-    all_events, all_others = events.sum(), others.sum()
+    all_events = all_others = 0.0
+    for i in range(z.size):  # quicker to compile than NumPy's sum
+        all_events += events[i]
+        all_others += others[i]
     base = np.log(all_events / all_others)
     if not np.isfinite(base):
         return base, np.nan, np.nan
@@ -133,10 +136,10 @@ def _recalibration(z: Array, events: Array, others: Array, mean_risk: float) -> 
     return intercept, slope, level - slope * centre
 
 
-@jit_sums
-def _proper_sums(z: Array, risks: Array, events: Array, others: Array, rates: Array) -> tuple[float, ...]:
+@jit_inner_sums
+def _proper_sums(z: Array, risks: Array, events: Array, others: Array) -> tuple[float, ...]:
     """It also writes the `risks`."""
-    event_loss = other_loss = brier = recalibrated = expected = all_events = all_others = 0.0
+    event_loss = other_loss = brier = expected = all_events = all_others = 0.0
     for i in range(z.size):
         e, o, risk = events[i], others[i], row_risk(z[i])
         risks[i] = risk
@@ -148,14 +151,13 @@ def _proper_sums(z: Array, risks: Array, events: Array, others: Array, rates: Ar
         event_loss += e * if_event if e > 0.0 else 0.0
         other_loss += o * if_other if o > 0.0 else 0.0
         brier += e * (1.0 - risk) ** 2 + o * risk**2
-        recalibrated += e * (1.0 - rates[i]) ** 2 + o * rates[i] ** 2
         expected += (e + o) * risk
         all_events += e
         all_others += o
-    return event_loss, other_loss, brier, recalibrated, expected, all_events, all_others
+    return event_loss, other_loss, brier, expected, all_events, all_others
 
 
-@jit
+@jit_inner
 def _ranked_sums(risks: Array, events: Array, others: Array, all_events: float, total: float) -> tuple[float, ...]:
     concordant = precision = near_zero = ece = gap = events_below = others_below = 0.0
     low = NEAR_ZERO * all_events / total
@@ -206,8 +208,7 @@ def _statistics(z: Array, stacked_events: Array, stacked_others: Array) -> Array
     finite = slice(int(z[0] == -np.inf), z.size - int(z[-1] == np.inf))
     for resample in range(len(stacked_events)):
         events, others = stacked_events[resample], stacked_others[resample]
-        sums = _proper_sums(z, risks, events, others, isotonic(events, others))
-        event_loss, other_loss, brier, recalibrated, expected, all_events, all_others = sums
+        event_loss, other_loss, brier, expected, all_events, all_others = _proper_sums(z, risks, events, others)
         total = all_events + all_others
         auc, average_precision, ece, near_zero = _ranked_sums(risks, events, others, all_events, total)
         intercept, slope, level = _recalibration(z[finite], events[finite], others[finite], expected / total)
@@ -215,7 +216,7 @@ def _statistics(z: Array, stacked_events: Array, stacked_others: Array) -> Array
             event_loss=event_loss / total,
             other_loss=other_loss / total,
             brier=brier / total,
-            isotonic_brier=recalibrated / total,
+            isotonic_brier=_isotonic_brier(events, others) / total,
             constant_brier=all_events * all_others / total**2,
             auc=auc,
             average_precision=average_precision,
