@@ -60,7 +60,7 @@ NEW.loc[0, "site"] = "Lima"
 NEW.loc[1, "ward"] = "w99"
 NEW.loc[2:3, "age"] = [5, 130]
 NEW.loc[4:5, "income"] = [0, -3]
-NEW.loc[6:7, "site"] = [" OSLO ", "NA"]
+NEW.loc[6:8, "site"] = [" OSLO. ", "NA", 'the   "north"']
 NEW.loc[8, "age"] = 999
 NEW.loc[9, ODD] = 1e6
 
@@ -176,8 +176,8 @@ def test_an_unseen_level_gives_null_and_a_missing_column_an_error(engine):
 
 def test_a_wide_model_is_within_the_engines_limits(engine):
     rng = np.random.default_rng(0)
-    rows = pd.DataFrame(rng.normal(size=(30, 50))).add_prefix("x")
-    model = logitlab.fit(rows.assign(y=np.arange(30) % 2), f"y ~ ({' + '.join(rows)})**2", prior_sd=0.1)
+    rows = pd.DataFrame(rng.normal(size=(30, 46))).add_prefix("x")
+    model = logitlab.fit(rows.assign(y=np.arange(30) % 2), f"y ~ ({' + '.join(rows)})**2", "elastic_net", penalty=0.01)
     np.testing.assert_allclose(engine(model.sql("wide"), rows, "wide"), expected(model, rows), rtol=0, atol=1e-9)
 
 

@@ -85,16 +85,21 @@ END
 {% set cell = "t." ~ identifier(input.name) %}
 {% if input.spellings %}
 {% set text = "TRIM(CAST(" ~ cell ~ " AS TEXT))" %}
-{% set any_case = (input.levels or [])|unique|list|length == (input.levels or [])|length %}
+{% set levels = input.levels or [] %}
+{% if " " in levels|join %}
+{% set text = "REPLACE(REPLACE(" ~ text ~ ", '   ', ' '), '  ', ' ')" %}
+{% endif %}
+{# Letter case and a last full stop make no difference, unless they tell two levels apart. #}
+{% set any_case = levels|map("trim", ".")|unique|list|length == levels|length %}
 CASE WHEN LOWER({{ text }}) NOT IN ({% for gap in input.gap_texts %}{{ literal(gap|lower) }}{{ ", " if not loop.last else "" }}{% endfor %})
-  THEN CASE {{ "LOWER(" ~ text ~ ")" if any_case else text }}
+  THEN CASE {{ "RTRIM(LOWER(" ~ text ~ "), '.')" if any_case else text }}
 {% for word, code in input.spellings.items() %}
 {% if not any_case %}
     WHEN {{ literal(word) }} THEN {{ code }}
 {% elif not word.isascii() %}
-    WHEN LOWER({{ literal(word) }}) THEN {{ code }}
+    WHEN LOWER({{ literal(word.rstrip(".")) }}) THEN {{ code }}
 {% elif word == word|lower or word|lower not in input.spellings %}
-    WHEN {{ literal(word|lower) }} THEN {{ code }}
+    WHEN {{ literal(word.lower().rstrip(".")) }} THEN {{ code }}
 {% endif %}
 {% endfor %}
     ELSE {{ -1 if input.levels else "NULLIF(CAST(" ~ text ~ " AS DOUBLE PRECISION), 0)" }}
