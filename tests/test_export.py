@@ -76,6 +76,7 @@ FITS = {
         " + I(40 < age <= 55) + C(sex, Treatment('M')) + I(-(age - 3) * (year - 2000))",
         {},
     ),
+    "lasso": ("y ~ poly(age, 2) + site + income + year", {"strategy": "lasso", "penalty": 10}),
     "groups": ("y ~ age + (1|ward) + site", {"missing": "impute", "offset": ODD}),
     "nested groups": ("y ~ age + (1|site/ward)", {}),
     "imputed": ("y ~ rcs(age, 3) + site + smoker + income + (1|ward)", {"missing": "multiple", "imputations": 3}),

@@ -219,6 +219,8 @@ class Export:
         function = function_of(node)
         state = self.encoding.state[ast.unparse(node)]
         x = self._number(node.args[0])
+        if not weights.any():
+            return "zero", x
         if function == "poly" and not state:  # of raw powers
             return _polynomial(x, 0.0, np.append(0, weights))
         if function == "poly":
@@ -255,37 +257,43 @@ class Export:
         basis = (self._spline(node, unit) for unit in np.eye(len(weights)))
         return total([("multiply", self._product(others, part), column) for part, column in zip(weights, basis)])
 
-    def _expanded(self, expansion: Expansion, weights: Iterator[float]) -> Iterator[tuple[str, Expression]]:
+    def _expanded(self, expansion: Expansion, weights: Iterator[float], with_zeros: bool) -> Terms:
+        terms = []
         for term, products in zip(expansion.terms, expansion.products):
             for coding, part in products:
                 factors: list[Any] = [(tree(name), expansion.factors[name]) for name, _ in coding]
                 shape = [expansion.axis(*one)[0] for one in coding]
                 full = np.fromiter(weights, float, part.shape[1]).reshape(shape, order="F")
+                if not (with_zeros or full.any()):
+                    continue
                 full *= expansion.multiplier(term, coding)
                 for axis, (_, reduced) in enumerate(coding):
                     if reduced:
                         full = np.insert(full, factors[axis][1].reference, 0, axis)
                 # Categories first and splines last, so that each level gets one curve.
-                order = np.argsort(
-                    [(function_of(node) in SPLINES) - isinstance(one, Category) for node, one in factors]
-                )
-                name = label(":".join(term), self.scorer.inputs)
-                yield name, self._product([factors[axis] for axis in order], full.transpose(order))
+                ranks = [(function_of(node) in SPLINES) - isinstance(one, Category) for node, one in factors]
+                order = np.argsort(ranks)
+                product = self._product([factors[axis] for axis in order], full.transpose(order))
+                terms.append((label(":".join(term), self.scorer.inputs), product))
+        return terms
 
-    def _terms(self, weights: Array) -> Terms:
-        """`weights` are for the intercept, each column of the design, and the offset."""
+    def _terms(self, weights: Array, with_zeros: bool = True) -> Terms:
+        """`weights` are for the intercept, each column of the design, and the offset.
+
+        A term whose weights are zero still has no value where an input is missing.
+        """
         left = iter(weights.tolist())
         fixed, groups = self.expansions
-        terms = [("Intercept", next(left)), *self._expanded(fixed, left)]
+        terms = [("Intercept", next(left)), *self._expanded(fixed, left, with_zeros)]
         for j in self.encoding.indicators:
             terms.append((f"{self.scorer.inputs[j]}[missing]", ("multiply", next(left), ("gap", self.given[j]))))
-        terms += self._expanded(groups, left)
+        terms += self._expanded(groups, left, with_zeros)
         if self.scorer.offset_column is not None:
             terms.append(("Offset", ("multiply", next(left), self.used[-1])))
         return terms
 
     def _sum(self, weights: Array) -> Expression:
-        return total([expression for _, expression in self._terms(weights)])
+        return total([expression for _, expression in self._terms(weights, with_zeros=False)])
 
     def _mean(self, value: Expression) -> Expression:
         return ("mean", value) if self.draws else value
@@ -298,9 +306,8 @@ class Export:
             (score,) = scores
             if self.draws:
                 score = ("log", ("divide", ("mean", shares[0]), ("mean", ("risk", ("negative", score)))))
-            return {
-                "probability": ("risk", total([self.scorer.recalibration[0], ("multiply", self.scorer.slope, score)]))
-            }
+            intercept, slope = self.scorer.recalibration
+            return {"probability": ("risk", total([intercept, ("multiply", slope, score)]))}
         if len(scores) == 1:
             return {"probability": self._mean(shares[0])}
         if not self.scorer.predictor.parts:
