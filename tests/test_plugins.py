@@ -222,7 +222,7 @@ def test_a_score_in_points_gets_the_entry_that_would_work(cli, table):
     table.assign(**{"risk points": (20 * table.score).round()}).drop(columns="score").to_csv("t.csv", index=False)
     words = "task=compare", "data.path=t.csv", "data.target=y", "eval.repeats=1"
     error = cli(*words, 'strategies=["map",{"column":"risk points"}]', status=2).error
-    entry, excluded = re.search(r"({.*}).* (data\.exclude=.*)", error).groups()
+    entry, excluded = re.search(r"({.*}).* (data\.exclude=.*)", error, re.S).groups()
     cli(*words, f'strategies=["map",{entry}]', *shlex.split(excluded))
     terms = [[row["term"] for row in one["coefficients"]] for one in strict_json("out/comparison.json")["results"]]
     assert "risk points" not in terms[0] and terms[1] == ["Intercept", "risk points"]

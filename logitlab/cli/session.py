@@ -111,11 +111,13 @@ def _run_task(spec: Spec, folder: Path) -> None:
     task = "rebuild" if spec.settings.study else spec.task
     tracker = None if task in _UNTRACKED else _tracker(spec.tracking)
     from logitlab.cli import commands, terminal
+    from logitlab.cli.ahead import compiling_ahead
     from logitlab.cli.commands import Job
 
     if task not in ("ui", "plan"):
         terminal.announce_compilation()
-    getattr(commands, task)(Job(spec, folder, tracker))
+    with compiling_ahead():
+        getattr(commands, task)(Job(spec, folder, tracker))
 
 
 def _run_alone(config: Changes, typed: Arguments) -> None:

@@ -268,6 +268,7 @@ class BuiltInSettings(OptionGroup, frozen=True):
     classes: Annotated[int, Meta(ge=3, le=26)] = 2
     intercept: Finite = _BY_OPTION
     coefficient: Finite = _BY_OPTION
+    confounding: Finite = _BY_OPTION
     omitted: Finite = _BY_OPTION
     observe_omitted: bool = False
     outlier: Finite | None = None
