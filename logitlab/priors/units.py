@@ -64,6 +64,7 @@ _MOST_LEVELS = 30  # of a category in the unshrunk fit
 _ROWS_PER_TERM = 2  # of the rarest class; with fewer, the unshrunk fit shows nothing
 _FLAT = 1e-24  # of the slab's precision: keeps aliased columns apart, and leaves room for a value 1e10 SDs out
 _NEAR_ENOUGH, _MOST_STEPS = 1e-3, 60
+_POLISHING_STEPS = 5
 
 
 class Units(NamedTuple):
@@ -202,8 +203,8 @@ def widened_for_clear_effects(problem: Problem, hierarchy: Hierarchy) -> Hierarc
     theta, sample = _unshrunk(problem.take(terms=np.flatnonzero(kept)), _FLAT * precision)
     if not sizes(theta).max() > 1:
         return hierarchy
-    _, gradient, hessian = penalised(sample.objective, _FLAT * precision)(theta, True)
-    root = linear.inverse_root(hessian)
-    clear = _clear_part(theta - root @ gradient @ root, root, precision)
+    objective = penalised(sample.objective, _FLAT * precision)
+    found = newton.minimise(objective, theta, always_exact=True, max_iterations=_POLISHING_STEPS)
+    clear = _clear_part(found.theta, linear.inverse_root(found.hessian), precision)
     factors = np.where(free, np.sqrt(np.maximum(sizes(clear), 1))[owner], 1.0)
     return replace(hierarchy, unit=hierarchy.unit * factors, slab=hierarchy.slab * factors, widening=factors.max())
