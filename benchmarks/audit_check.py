@@ -5,6 +5,7 @@ from one. Then data sets with an effect are audited, to see how often the named 
 """
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -18,10 +19,11 @@ from scipy.special import expit
 
 import logitlab
 from benchmarks.common import Race, sized, timed
+from logitlab.inference.intervals import Request, for_effects
 
 EFFECT = 0.7
-TRUE_SETS, SINGLE_SETS, NAMED_SETS = 1000, 3, 40
-SHRUNK = {"name": "map", "label": "shrunk", "prior": {"sd": 0.3}}
+TRUE_SETS, SINGLE_SETS, NAMED_SETS = 500, 2, 15
+SHRUNK = {"name": "map", "label": "shrunk", "prior": {"sd": 0.2, "terms": {"t": {"sd": 10}}}}  # all but the exposure
 Rng = np.random.Generator
 
 
@@ -76,30 +78,31 @@ DESIGNS: dict[str, tuple[Callable[[float, Rng], pd.DataFrame], dict]] = {
 }
 
 
-def misses(frame: pd.DataFrame, strategy: object, settings: dict) -> float:
-    row = logitlab.fit(frame, strategy=strategy, **settings).coefficients.set_index("term").loc["t"]
-    return np.nan if np.isnan(row.lower + row.upper) else float(row.lower > 0 or row.upper < 0)
+def finds_effect(frame: pd.DataFrame, strategy: object, settings: dict) -> float:
+    fit = logitlab.fit(frame, strategy=strategy, **settings).analysis.fit
+    found = for_effects(fit, Request(p_values=False)).limits(np.equal(fit.names, "t")[None] * 1.0)
+    return np.nan if np.isnan([found.lower, found.upper]).any() else float(found.lower[0] > 0 or found.upper[0] < 0)
 
 
-def check(name: str, named_sets: int = NAMED_SETS, true_sets: int = TRUE_SETS) -> None:
+def check(name: str) -> None:
     draw, settings = DESIGNS[name]
     settings = {"formula": "y", "strategies": ["firth", "mle", SHRUNK]} | settings
     strategies = settings.pop("strategies")
     audit = partial(logitlab.compare, strategies=strategies, exposure="t", folds=2, repeats=1, workers=1, **settings)
-    null = [draw(0, np.random.default_rng([0, seed])) for seed in range(true_sets)]
-    true = np.nanmean([[misses(frame, strategy, settings) for strategy in strategies] for frame in null], axis=0)
+    null = [draw(0, np.random.default_rng([0, seed])) for seed in range(TRUE_SETS)]
+    true = np.nanmean([[finds_effect(frame, one, settings) for one in strategies] for frame in null], axis=0)
     single = np.array([audit(frame).audit.false_positive_rate for frame in null[:SINGLE_SETS]])
-    print(f"{name}: true {np.round(100 * true, 1)}; audits less that {np.round(100 * (single - true).T, 1).tolist()}")
+    print(
+        f"{name}: true rates {np.round(100 * true, 1)}; the audits' {np.round(100 * single.T, 1).tolist()}", flush=True
+    )
     if "groups" in settings:  # its odds ratio is the population's, which is nearer to 1 than the one within a cluster
         return
     named = []
-    for seed in range(named_sets):
+    for seed in range(NAMED_SETS):
         found = audit(draw(EFFECT, np.random.default_rng([1, seed])), simulations=100)
-        for row in found.audit[found.audit.strategy == found.best].itertuples():
-            named.append((row.strategy, row.or_lower <= np.exp(EFFECT) <= row.or_upper))
-    print(
-        "  named, and covering:", pd.DataFrame(named, columns=["name", "covers"]).value_counts().to_dict(), flush=True
-    )
+        rows = found.audit[found.audit.strategy == found.best]
+        named.append((found.best, bool(((rows.or_lower <= np.exp(EFFECT)) & (np.exp(EFFECT) <= rows.or_upper)).any())))
+    print(f"  named, and whether it covers: {dict(Counter(named))}", flush=True)
 
 
 def one_simulation(X: np.ndarray, risks: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:

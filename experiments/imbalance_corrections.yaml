@@ -32,6 +32,7 @@ notes:
     predictors and 1% events, where undersampling separates two sets in three, and those left have the weakest signal.
 figures:
   - {title: "What happens to the risks?", metric: observed_expected, x: event_fraction, statistic: median, ideal: 1, log_y: true, even_x: true, where: {n: 5000, p: 12}}
+  - {title: "What does it cost in log loss?", metric: log_loss, x: event_fraction, statistic: median, log_y: true, even_x: true, where: {n: 5000, p: 12}}
   - {title: "The calibration intercept, beside the published one", metric: calibration_intercept, x: p, statistic: median, ideal: 0, tolerance: 0.1, log_x: true, y_range: [-7.5, 0.5]}
   - {title: "The calibration slope, beside the published one", metric: calibration_slope, x: p, statistic: median, ideal: 1, log_x: true, y_range: [0, 2]}
   - {title: "Does it raise the AUC?", metric: auc, x: p, statistic: median, log_x: true}

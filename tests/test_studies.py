@@ -18,6 +18,7 @@ from logitlab.config.lookup import options
 from logitlab.config.schema import BuiltInSettings
 from logitlab.core.problem import Observations
 from logitlab.data.dataset import Column, Dataset
+from logitlab.report import study_figure, style
 from logitlab.study.replicate import FromTable, frontier, inflation, marginal_slope
 
 STUDY = """
@@ -32,6 +33,7 @@ TINY = {
     "high_dimensional": "factors.p=[15,300] factors.signal=[2.236]",
     "imbalance_corrections": "factors.n=[2500] factors.p=[3]",
     "interval_coverage": "factors.n=[25]",
+    "confounding": "factors.n=[200] factors.confounding=[0,2]",
     "separation": "factors.strategy.max_iter=[10,100,1000]",
 }
 
@@ -180,7 +182,7 @@ def test_the_answer_on_rebalancing_is_that_of_the_table():
     study = small(data=data, strategies=["mle"], corrections=["none", "weight"])
     ratio = study.summary.query("metric == 'observed_expected' and correction == 'weight'")["median"].item()
     assert study.answer == (
-        f"Rebalancing the classes makes the risks {1 / ratio:.2g} times too high. "
+        f"In the median data set, rebalancing the classes makes the risks {1 / ratio:.2g} times too high. "
         "It does not raise the AUC. Fit without it."
     )
 
@@ -190,6 +192,23 @@ def test_the_worst_value_in_a_finding_is_the_tables():
     study = small(factors={"p": [3, 20, 32]}, strategies=["mle"], figures=[figure], separated="exclude")
     largest = study.summary.query("metric == 'inflation'")["median"].max()
     assert f"slopes {largest:#.3g} times their true size" in study.answer
+
+
+def test_advice_comes_with_the_figure_that_it_rests_on():
+    study = small(factors={"n": [30, 60]}, figures=[{"metric": "auc"}], strategies=["firth", "map"])
+    losses = study.summary.query("metric == 'log_loss'").set_index(["n", "strategy"])["mean"]
+    for point in study.content.figures[-1].points:
+        assert point.value == pytest.approx(100 * (losses[point.x, point.series] / losses[point.x].min() - 1), abs=1e-9)
+
+
+def test_a_figure_has_its_lines_on_their_values_and_an_axis_that_no_wild_fit_sets():
+    study = small(factors={"n": [14, 60, 200]}, replicates=40, figures=[{"metric": "log_loss"}])
+    (figure,) = study.content.figures
+    figure.points[0].value, figure.points[0].mcse = 100.0, 99.0
+    (panel,) = study_figure.panels(figure, style.looks(["mle", "map"]))
+    (line,) = [mark for mark in panel.marks if mark.kind == "line" and mark.name == "map"]
+    assert list(line.y) == list(panel.y.place([point.value for point in figure.points if point.series == "map"]))
+    assert panel.y.high < 3
 
 
 def test_learning_curves_on_a_table(cli):
@@ -255,7 +274,7 @@ def test_a_tables_answer_is_about_entries_that_learn_beside_the_base_rate():
     assert "no entry that learns is shown to beat the base rate at 100 to 400 rows" in answer and "use" not in answer
     further = {"factors": {"prior.sd": [0.01, 1]}, "corrections": ["none", "weight"]}
     answer = of_table(frame, None, [40, 80], ["map"], {"formula": formula}, **further).answer
-    assert " with a prior SD of 1 at 40 to 80 rows" in answer and "Rebalancing" in answer
+    assert " with a prior SD of 1 at 40 to 80 rows" in answer and "rebalancing" in answer
 
 
 PLUG_IN = """

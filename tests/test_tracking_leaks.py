@@ -32,7 +32,7 @@ def staged(tmp_path, source, model=None):
     run, add_page = staging.staged(outcome, tmp_path / "staged/run", {})
     add_page()
     assert Path(run.folder, "report.html").exists() and not run.notes
-    paths = [path for one in (run, *run.children) for path in Path(one.folder).iterdir()]
+    paths = [path for one in (run, *run.children) for path in Path(one.folder).rglob("*.*")]
     return run, repr(run) + "".join(path.read_text("utf-8", "replace") for path in paths)
 
 
@@ -172,6 +172,27 @@ def test_a_recalibrated_model_is_not_given_the_old_ones_metrics(tmp_path):
     assert caveat.text in run.tags["mlflow.note.content"].replace("\\", "")
 
 
+def test_effects_subgroups_and_the_audit_are_logged_but_no_held_out_row(tmp_path):
+    frame = frame_of(*simulate(150, 2)).assign(t=np.arange(150) % 2, ward=["SECRET", "b", "c"] * 50)
+    settings = {"exposure": "t", "subgroups": ["ward"], "folds": 2, "repeats": 1}
+    model = logitlab.fit(frame, "y ~ t + x0", **settings)
+    comparison = logitlab.compare(frame, "y ~ t + x0", simulations=20, **settings)
+    metrics = {}
+    for name, outcome in ("fit", model), ("comparison", comparison):
+        run, text = staged(tmp_path / name, outcome)
+        metrics |= {key: value for key, value, _ in run.metrics}
+        assert "SECRET" not in text and not Path(run.folder, "held_out.csv").exists()
+        assert not [
+            risk
+            for risk in outcome.held_out.query("strategy != 'base_rate'").probability
+            if f"{risk:.12f}"[:11] in text
+        ]
+    (ratio,) = model.exposure_effects.query("measure == 'risk_ratio'").itertuples()
+    assert [metrics[f"effect/risk_ratio of 1 in all{end}"] for end in ("", " lower")] == [ratio.estimate, ratio.lower]
+    assert metrics["subgroup/ward 3 auc"] == model.content.evaluation.subgroups[2].metrics["auc"]
+    assert metrics["audit/coverage of firth"] == comparison.audit.coverage[0]
+
+
 def test_only_the_posterior_of_the_draws_is_logged(cli, tmp_path):
     frame = frame_of(*simulate(77, 2))
     result = fitted(cli, frame, "strategy=laplace", "eval.folds=0")
@@ -198,7 +219,7 @@ def test_a_study_has_its_answer_and_readable_figures(tmp_path):
         (f"mean AUC/mle smote at {n} rows and 3 predictors", mean, 0) for n, mean in zip((50, 200), means)
     ]
     assert run.tags["mlflow.note.content"].startswith(study.answer)
-    assert {path.name for path in Path(run.folder).iterdir()} == set(study.FILES)  # and no replicate's rows
+    assert {path.name for path in Path(run.folder).iterdir()} == {*study.FILES, "figures"}  # and no replicate's rows
 
 
 def test_keys_are_safe_and_distinct():

@@ -13,6 +13,7 @@ from logitlab.methods.entry import BASE_RATE
 from logitlab.study.experiment import FigureSpec, Published, StudyPlan
 from logitlab.study.replicate import MEASURES, THEORIES
 from logitlab.study.summary import (
+    ABOVE_BEST,
     BesidePublished,
     FigurePoint,
     Outcomes,
@@ -53,7 +54,7 @@ def _default_specs(plan: StudyPlan) -> list[FigureSpec]:
 
 def check_figures(plan: StudyPlan) -> None:
     for spec in plan.experiment.figures:
-        choice("a figure's metric", spec.metric, MEASURES)
+        choice("a figure's metric", spec.metric, [*MEASURES, ABOVE_BEST])
         for factor in filter(None, [spec.x, *spec.where]):
             choice("a figure's factor", factor, plan.experiment.factors)
         if spec.theory is not None:
@@ -163,7 +164,11 @@ def figures_of(plan: StudyPlan, summary: list[Outcomes]) -> Iterator[StudyFigure
     levels = plan.experiment.factors
     names = plan.experiment.names
     widest = max(levels, key=lambda name: len(levels[name]), default=None)
-    for spec in plan.experiment.figures or _default_specs(plan):
+    specs = plan.experiment.figures or _default_specs(plan)
+    advises = plan.experiment.recommend and len(plan.scenarios[0].entries) > 1
+    if advises and all(spec.metric not in ("log_loss", ABOVE_BEST) for spec in specs):  # which the advice rests on
+        specs = [*specs, FigureSpec(ABOVE_BEST, x=specs[0].x, log_x=specs[0].log_x, even_x=specs[0].even_x)]
+    for spec in specs:
         where = {name: value for name, value in spec.where.items() if value in levels[name]}
         spec = replace(spec, x=spec.x or widest, where=where)
         figure = StudyFigure(
@@ -208,19 +213,18 @@ def agreement(table: list[PublishedRow]) -> Iterator[Finding]:
 
 def _rebalancing(plan: StudyPlan, scenarios: list[Scored]) -> Iterator[Finding]:
     """Each rebalanced fit whose intercept was left as it came, against the same strategy's plain fit."""
-    ratios = defaultdict(list)
+    ratios = []
     gains = []
     worse = 0
     for scored in scenarios:
-        for one in scored.values():
+        for title, one in scored.items():
             plain = scored.get(one.entry.label)
             if plain and one is not plain and not one.entry.repair and "observed_expected" in one.measures:
-                ratios[_place_of(plan, one)].append(one.measures["observed_expected"].median)
+                ratios.append((one.measures["observed_expected"].median, title, _place_of(plan, one)))
                 gains.append(one.measures["auc"].median - plain.measures["auc"].median)
                 worse += one.loss.median > plain.loss.median
     if gains:
-        typical = sorted((float(np.median(values)), place) for place, values in ratios.items())
-        yield words.rebalancing(typical[-1], typical[0], gains, worse)
+        yield words.rebalancing(max(ratios), min(ratios), gains, worse)
 
 
 def _mean_loss(one: Outcomes) -> float:

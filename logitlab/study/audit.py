@@ -31,7 +31,9 @@ from logitlab.study.summary import statistics
 from logitlab.words import of_studies as words
 from logitlab.words.findings import by_severity
 
+_NO_EFFECT, _ESTIMATED, _FURTHEST = range(3)  # the worlds; the last has the effect at its interval's far end
 _LEVEL = 0.05
+_CHANCE = 2.33  # Monte Carlo errors, by which a rate exceeds its level once in a hundred audits
 _MOST_FAILED = 0.01  # an error over the finite estimates alone would flatter a strategy with more
 _NARROWER = 0.9  # than the unshrunk interval: a strategy that shrinks so much is tried at a larger effect too
 _WORTH_PROCESSES = 4  # seconds of work; less is done before workers have started
@@ -54,7 +56,7 @@ def _latent_correlation(y: Array, risks: Array, clusters: Array) -> float:
 
 
 class Plasmode:
-    """Outcomes from the unshrunk fit, with the exposure's effect multiplied by a scale."""
+    """Outcomes from the unshrunk fit, in three worlds that differ only in the exposure's effect."""
 
     def __init__(self, data: Dataset, formula: str | None, exposure: Any, seed: int) -> None:
         self.data = one_row_an_observation(data)
@@ -63,9 +65,12 @@ class Plasmode:
         fit = intervals.for_effects(fitted.fit, intervals.Request())
         self.exposure = exposure_of(exposure, fitted.encoding, own)
         tables = fitted.completed or [own]  # each simulation takes the gaps' true values from one of them
-        self.found = fit.limits(self.exposure.contrasts(fitted.encoding, tables[0]))
-        if not np.isfinite(self.found.estimate).all():
+        contrasts = self.exposure.contrasts(fitted.encoding, tables[0])
+        found = fit.limits(contrasts)
+        if not np.isfinite(found.estimate).all():
             raise InputError(f"The data cannot tell the effect of {self.exposure.name} from that of other columns.")
+        self.widths = found.upper - found.lower
+        self.truths = 0, found.estimate, np.where(found.estimate > 0, found.upper, found.lower)
         coefficients = fit.predictor.coefficients[0].copy()
         design = Design.unscaled(fitted.encoding.table(tables[0].values))
         self._rows = Problem.of(np.empty((design.rows, 0)), own.y, own.w)
@@ -84,15 +89,17 @@ class Plasmode:
                 self._groups.append((fit.group_sds[block.name][0], design.times(codes).astype(np.intp)))
         self.has_clusters = bool(self._groups or self._correlation)
         self._fitted_levels = as_fitted - design.times(coefficients, own.offset)
-        self._log_odds = []  # with every row at the reference, and as it is
+        furthest = coefficients + np.linalg.pinv(contrasts) @ (self.truths[_FURTHEST] - found.estimate)
+        self._log_odds = []  # for each table, in each world
         for table in tables:
-            designs = next(self.exposure.designs(fitted.encoding, table)), fitted.encoding.table(table.values)
-            self._log_odds.append([Design.unscaled(X).times(coefficients, own.offset) for X in designs])
+            X = fitted.encoding.table(table.values)
+            unexposed = next(self.exposure.designs(fitted.encoding, table))
+            worlds = (unexposed, coefficients), (X, coefficients), (X, furthest)
+            self._log_odds.append([Design.unscaled(rows).times(slopes, own.offset) for rows, slopes in worlds])
 
-    def draw(self, scale: float, rng: np.random.Generator) -> Dataset:
-        unexposed, exposed = self._log_odds[rng.integers(len(self._log_odds))]
-        z = unexposed + scale * (exposed - unexposed)
-        z += self._rows.intercept_shift(z + self._fitted_levels)  # events stay as common as they are
+    def draw(self, world: int, rng: np.random.Generator) -> Dataset:
+        z = self._log_odds[rng.integers(len(self._log_odds))][world]
+        z = z + self._rows.intercept_shift(z + self._fitted_levels)  # events stay as common as they are
         for sd, codes in self._groups:
             z += rng.normal(0, sd, codes.max() + 1)[codes]
         latent = rng.normal(0, math.sqrt(1 - self._correlation), len(z))
@@ -125,52 +132,51 @@ class Simulations(NamedTuple):
 
     plasmode: Plasmode
     audited: Sequence[Audited]
-    scale: float
+    world: int
     keys: list[Key]
 
     def run(self) -> list[list[Array]]:
         found = []
         for key in self.keys:
-            data = self.plasmode.draw(self.scale, keyed_rng(*key))
+            data = self.plasmode.draw(self.world, keyed_rng(*key))
             attempts = evaluate([one.entry for one in self.audited], data, key)
             found.append([one.effect(attempt) for one, attempt in zip(self.audited, attempts)])
         return found
 
 
 def _simulated(
-    plasmode: Plasmode, audited: Sequence[Audited], scales: Sequence[float], spec: Spec, progress: Progress
+    plasmode: Plasmode, audited: Sequence[Audited], worlds: Sequence[int], spec: Spec, progress: Progress
 ) -> Array:
-    """As (entries, scales, 3, simulations, levels)."""
+    """As (entries, worlds, 3, simulations, levels)."""
     count = spec.eval.simulations
-    size = batch_size(count * len(scales), [one.entry for one in audited])
-    keys = [[(spec.settings.seed, "audit", scale, at) for at in range(count)] for scale in scales]
+    size = batch_size(count * len(worlds), [one.entry for one in audited])
+    keys = [[(spec.settings.seed, "audit", world, at) for at in range(count)] for world in worlds]
     tasks = [
-        Simulations(plasmode, audited, scale, own[first : first + size])
-        for scale, own in zip(scales, keys)
+        Simulations(plasmode, audited, world, own[first : first + size])
+        for world, own in zip(worlds, keys)
         for first in range(0, count, size)
     ]
     parallel = spec.parallel
     started = time.thread_time()
-    Simulations(plasmode, audited, scales[0], keys[0][:1]).run()
-    if (time.thread_time() - started) * count * len(scales) < _WORTH_PROCESSES:
+    Simulations(plasmode, audited, worlds[0], keys[0][:1]).run()
+    if (time.thread_time() - started) * count * len(worlds) < _WORTH_PROCESSES:
         parallel = parallel.but(workers=1)
     results = Engine(**parallel.as_dict()).run(Simulations.run, tasks, len(tasks), processes=True)
     found = {key: one for task, own in progress(results, "Auditing", len(tasks)) for key, one in zip(task.keys, own)}
     return np.array([[found[key] for key in own] for own in keys]).transpose(2, 0, 3, 1, 4)
 
 
-def _misses(effects: Array, truth: Array | float) -> Array:
+def _misses(effects: Array, truth: Any) -> Array:
     """For each simulation and level, whether the interval leaves the truth out; NaN where there is no interval."""
     _, lower, upper = effects
     return np.where(np.isnan(lower) | np.isnan(upper), np.nan, (lower > truth) | (upper < truth))
 
 
 def _holds(misses: Array) -> bool:
-    """Within two Monte Carlo errors of the level."""
-    return statistics(misses.mean(axis=1)).mean <= _LEVEL + 2 * math.sqrt(_LEVEL * (1 - _LEVEL) / len(misses))
+    return statistics(misses.mean(axis=1)).mean <= _LEVEL + _CHANCE * math.sqrt(_LEVEL * (1 - _LEVEL) / len(misses))
 
 
-def _row(title: str, real: Array, simulated: Array, truth: Array) -> Row:
+def _row(title: str, real: Array, simulated: Array, truth: Any) -> Row:
     """Each figure is a mean over the exposure's levels."""
     without, with_effect = simulated
     estimate, lower, upper = with_effect
@@ -203,7 +209,7 @@ def audited(
     seed = spec.settings.seed
     plasmode = Plasmode(data, entries[0].formula, named, seed)
     exposure = plasmode.exposure
-    truth = plasmode.found.estimate
+    truth = plasmode.truths[_ESTIMATED]
     request = intervals.Request(spec.settings.interval, p_values=False)
     real: dict[str, Array] = {}
     judged: dict[str, Audited] = {}
@@ -222,18 +228,18 @@ def audited(
         real[entry.title] = judged[entry.title].effect(attempt)
     if not judged:
         raise InputError("An audit needs a strategy with intervals, such as firth; with gaps, data.missing=multiple.")
-    simulated = dict(zip(distinct.values(), _simulated(plasmode, list(distinct.values()), (0.0, 1.0), spec, progress)))
+    simulated = dict(
+        zip(distinct.values(), _simulated(plasmode, list(distinct.values()), (_NO_EFFECT, _ESTIMATED), spec, progress))
+    )
     rows = [_row(title, real[title], simulated[one], truth) for title, one in judged.items()]
 
     # Shrinkage looks harmless where the estimate happens to be small, so it must hold at the interval's far end too.
-    widths = plasmode.found.upper - plasmode.found.lower
-    far = float(np.min(1 + widths / 2 / np.abs(truth).clip(1e-6)))
     best = None
     for row in sorted((row for row in rows if row["holds"]), key=lambda row: row["rmse"]):
         _, lower, upper = real[row["strategy"]]
-        if (upper - lower < _NARROWER * widths).any():
-            further = _simulated(plasmode, [judged[row["strategy"]]], [far], spec, progress)
-            missed = _misses(further[0, 0], far * truth)
+        if (upper - lower < _NARROWER * plasmode.widths).any():
+            further = _simulated(plasmode, [judged[row["strategy"]]], [_FURTHEST], spec, progress)
+            missed = _misses(further[0, 0], plasmode.truths[_FURTHEST])
             row |= {"holds": _holds(missed), "far_coverage": 1 - float(np.nanmean(missed))}
         if row["holds"]:
             best = row

@@ -32,6 +32,7 @@ Row = dict[str, Any]
 STUDY_MEASURES = (
     *("risk_mae", "risk_rmse", "bias", "rmse", "intercept_bias", "inflation", "first_slope", "largest_slope"),
     *("coverage", "interval_width", "mle_exists", "calibration_intercept_se", "calibration_slope_se"),
+    "first_coverage",
 )
 MEASURES = (*METRICS, *STUDY_MEASURES)
 _LEAST_BATCHES, _MOST_IN_A_BATCH = 40, 50  # enough for a smooth progress bar, and little to lose when killed
@@ -198,7 +199,8 @@ def _of_coefficients(fit: Fit, truth: Array | None, interval: str | None) -> Row
         # A Wald interval for a diverging term, which is NaN, tends to the whole line.
         lower = np.fmax(found.lower[known], -np.inf)
         upper = np.fmin(found.upper[known], np.inf)
-        row |= {"coverage": np.mean((lower <= true) & (true <= upper)), "interval_width": np.mean(upper - lower)}
+        covers = (lower <= true) & (true <= upper)
+        row |= {"coverage": covers.mean(), "first_coverage": covers[0], "interval_width": np.mean(upper - lower)}
     return row
 
 

@@ -13,6 +13,8 @@ from logitlab.study.experiment import FigureSpec, Scenario, StudyPlan
 from logitlab.study.replicate import STUDY_MEASURES, Row
 from logitlab.words.findings import Finding, as_text
 
+ABOVE_BEST = "log_loss_above_best"  # in percent of the least mean in its scenario, paired by replicate; for figures
+
 
 class Statistics(NamedTuple):
     mean: float = math.nan  # over finite values
@@ -69,6 +71,7 @@ class Outcomes:
         return [
             self.scenario.factors | names | {"metric": metric} | dict.fromkeys(order) | found._asdict() | self.counts
             for metric, found in self.measures.items()
+            if metric != ABOVE_BEST
         ]
 
 
@@ -93,8 +96,13 @@ def summarise(plan: StudyPlan, scenario: Scenario, columns: dict[str, Array]) ->
             if metric == "log_loss" or not np.isnan(values).all():
                 kept = values if metric == "mle_exists" else np.where(left_out, np.nan, values)
                 measures[metric] = statistics(kept, squared=metric.endswith("rmse"))
+        losses = np.where(left_out, np.nan, columns["log_loss"][own])
         counts = {name: int(flags.sum()) for name, flags in kinds.items()}
-        found.append(Outcomes(scenario, entry, counts, int(diverged.sum()), measures, columns["log_loss"][own]))
+        found.append(Outcomes(scenario, entry, counts, int(diverged.sum()), measures, losses))
+    best = min(found, key=lambda one: np.nan_to_num(one.loss.mean, nan=math.inf))
+    for one in found:
+        with np.errstate(all="ignore"):
+            one.measures[ABOVE_BEST] = statistics(100 * (one.losses - best.losses) / best.loss.mean)
     return found
 
 

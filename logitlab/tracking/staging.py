@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ MOST_COEFFICIENTS = 1000
 MOST_STUDY_METRICS = 40  # a screenful; summary.csv has every figure
 _LONGEST_KEY, _LONGEST_NAME, _LONGEST_VALUE = 240, 200, 5000  # within what MLflow's stores take
 _RISK_STEP = 0.125  # in log-odds: finer than a figure shows, and too coarse to give back a row's risk
+_OF_SUBGROUPS = ("log_loss", "auc", "observed_expected", "calibration_slope")
 # A run's title and its data's name say these already.
 _SAID = ("strategy", "strategy._target_", "strategy.label", "correction", "data", "data.path", "data.prediction")
 # These seldom differ between neighbouring runs, so they go last, where a narrow column cuts a name off.
@@ -119,12 +121,21 @@ def _traces(fit: Result) -> Values:
     }
 
 
+def _held_out(assessed: Result | CalibrationResult) -> Values:
+    """A subgroup goes by its column and its place, since its name is a cell."""
+    values: Values = dict(assessed.metrics)
+    for column, parts in groupby(assessed.evaluation.subgroups, lambda part: part.column):
+        for number, part in enumerate(parts, 1):
+            values |= {f"subgroup/{column} {number} {name}": part.figure(name).value for name in _OF_SUBGROUPS}
+    return values
+
+
 def _fit(fit: Result, folder: Path, params: Values) -> StagedRun:
     files.write_json(folder / "result.json", fit)
     if fit.coefficients:
         files.write_csv(folder / "coefficients.csv", as_dict(fit.coefficients))
     about = fit.evaluation
-    values: Values = fit.metrics | {"log_likelihood": fit.log_likelihood}
+    values = _held_out(fit) | {"log_likelihood": fit.log_likelihood}
     if about.kind:
         values |= {"n_fits": about.n_fits, "n_separated": about.n_separated, "n_failed": about.n_failed}
     values |= {f"fit/{key}": value for key, value in fit.details.items() if isinstance(value, int | float | np.number)}
@@ -132,6 +143,11 @@ def _fit(fit: Result, folder: Path, params: Values) -> StagedRun:
         values["fit/objective"] = fit.convergence.objective[-1]
     for row in fit.coefficients[:MOST_COEFFICIENTS]:
         values[f"coef/{row.class_}: {row.term}" if row.class_ else f"coef/{row.term}"] = row.estimate
+    for effect in fit.exposure_effects:
+        key = f"effect/{effect.measure} of {effect.level} in {effect.subgroup}"
+        values |= {key: effect.estimate, f"{key} lower": effect.lower, f"{key} upper": effect.upper}
+    if fit.interaction_test:
+        values["effect/interaction p_value"] = fit.interaction_test.p_value
     params = {key: value for key, value in params.items() if not key.startswith(("strateg", "prior."))}
     params |= {"strategy": fit.label} | fit.settings
     tags = {"logitlab.kind": "fit", "status": fit.status, "separation": fit.separation.kind, "split": about.split}
@@ -149,9 +165,11 @@ def _fit(fit: Result, folder: Path, params: Values) -> StagedRun:
 
 
 def _comparison(comparison: ComparisonResult, folder: Path, params: Values) -> StagedRun:
-    losses = {f"log_loss/{fit.title}": fit.figure("log_loss").value for fit in comparison.results}
+    values = {f"log_loss/{fit.title}": fit.figure("log_loss").value for fit in comparison.results}
+    for row in comparison.audit:
+        values |= {f"audit/{name} of {row['strategy']}": value for name, value in row.items() if name != "strategy"}
     tags = {"logitlab.kind": "compare", "best": comparison.verdict.best}
-    run = _run("comparison", comparison, folder, params, losses, tags)
+    run = _run("comparison", comparison, folder, params, values, tags)
     for number, fit in enumerate(comparison.results):
         run.children.append(_fit(replace(fit, versions=comparison.versions), folder.with_name(str(number)), params))
     return run
@@ -161,7 +179,7 @@ def _calibration(calibration: CalibrationResult, folder: Path, params: Values) -
     """Its metrics are not those of a recalibrated model, so they are not tied to one."""
     params = {key: value for key, value in params.items() if key.startswith(("data", "model", "update", "seed"))}
     tags = {"logitlab.kind": "calibrate", "calibration_verdict": calibration.calibration_verdict}
-    return _run(f"calibration of {calibration.title}", calibration, folder, params, calibration.metrics, tags)
+    return _run(f"calibration of {calibration.title}", calibration, folder, params, _held_out(calibration), tags)
 
 
 def _in_words(text: str) -> str:

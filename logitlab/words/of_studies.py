@@ -81,6 +81,7 @@ def _points_off(error: float) -> str:
 
 # A metric's name, and what a strategy gives at one value of it. In a text, {} is the value.
 _MEASURES: dict[str, tuple[str, str | Callable[[float], str]]] = {
+    "log_loss_above_best": ("log loss, in percent above the best", "a log loss {}% above the best"),
     "brier": ("Brier score", "a Brier score of {}"),
     "auc": ("AUC", "an AUC of {}"),
     "ece": ("calibration error (ECE)", lambda error: f"{_points_off(error)} from the observed rates"),
@@ -106,13 +107,24 @@ _MEASURES: dict[str, tuple[str, str | Callable[[float], str]]] = {
         "coverage of 95% intervals",
         lambda share: f"95% intervals that hold the true slope {percent(share)} of the time",
     ),
+    "first_coverage": (
+        "coverage for x1",
+        lambda share: f"95% intervals for x1 that cover {percent(share)} of the time",
+    ),
     "interval_width": ("width of the 95% intervals", "intervals {} wide"),
     "mle_exists": (
         "share of data sets with a finite MLE",
         lambda share: f"a finite MLE in {percent(share)} of data sets",
     ),
 }
-_AVERAGES = ("risk_rmse", "rmse", "coverage", "mle_exists")  # whose means need no "mean" before them
+_AVERAGES = (
+    "log_loss_above_best",
+    "risk_rmse",
+    "rmse",
+    "coverage",
+    "first_coverage",
+    "mle_exists",
+)  # whose means need no "mean" before them
 
 
 def _measure(metric: str) -> tuple[str, str | Callable[[float], str]]:
@@ -238,11 +250,12 @@ def nothing_scored() -> str:
 
 
 @finding("answer")
-def rebalancing(least: tuple[float, str], most: tuple[float, str], auc_gains: list[float], worse: int) -> str:
-    """`least` and `most` are the ratio of observed to expected events, with its scenario."""
+def rebalancing(least: tuple[float, str, str], most: tuple[float, str, str], auc_gains: list[float], worse: int) -> str:
+    """`least` and `most` are a median ratio of observed to expected events, with its entry and its scenario."""
     harm = _risks_off(most[0])
     if _risks_off(least[0]) != harm:
-        harm = f"from {_risks_off(least[0])} (with {least[1]}) to {harm} (with {most[1]})"
+        ends = (f"{_risks_off(end[0])}, for {' with '.join(filter(None, end[1:]))}" for end in (least, most))
+        harm = f"from {', to '.join(ends)}"
     cases = len(auc_gains)
     ranking = "It does not raise the AUC"
     if raised := sum(gain >= _AUC_GAIN for gain in auc_gains):
@@ -252,7 +265,7 @@ def rebalancing(least: tuple[float, str], most: tuple[float, str], auc_gains: li
     advice = "Fit without it"
     if worse < cases:
         advice = f"Fitting without it gives the lower log loss in {worse} of {cases} cases"
-    return f"Rebalancing the classes makes the risks {harm}. {ranking}. {advice}."
+    return f"In the median data set, rebalancing the classes makes the risks {harm}. {ranking}. {advice}."
 
 
 @finding("answer")
@@ -356,7 +369,7 @@ def audit_methods(exposure: str, simulations: int, has_clusters: bool, has_gaps:
         f"The strategies were compared by plasmode simulation. With the covariates fixed, {simulations} sets of "
         f"outcomes were drawn from the unshrunk fit with the effect of {exposure} removed, and {simulations} with it "
         f"kept, at the observed event rate.{drawn} Each strategy was refitted to each set. It held its level if the "
-        "false-positive rate and the coverage of its 95% interval for the conditional odds ratio were no more than two "
-        "Monte Carlo errors worse than nominal, and at most 1% of its fits failed. Of those, the one with the least "
+        "false-positive rate and the coverage of its 95% interval for the conditional odds ratio were not shown to be "
+        "worse than nominal (one-sided, at 1%), and at most 1% of its fits failed. Of those, the one with the least "
         "root mean square error was chosen."
     )
