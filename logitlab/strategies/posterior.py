@@ -123,7 +123,8 @@ class Sampling(PosteriorDetails):
             self.sampler, self.careful_run, self.r_hat, self.ess_bulk, self.ess_tail, self.divergences
         )
         if loo := psis_loo(fit):
-            yield of_strategies.leave_one_out(loo["loo_log_loss"], loo["loo_rows"], loo["loo_rows_high_k"])
+            grouped = bool(fit.group_sds) or fit.problem.observations.groups is not None
+            yield of_strategies.leave_one_out(loo["loo_log_loss"], loo["loo_rows"], loo["loo_rows_high_k"], grouped)
         yield from super().findings(fit)
 
 

@@ -27,9 +27,10 @@ def mixing(sampler: str, careful_run: bool, r_hat: float, ess_bulk: float, ess_t
 
 
 @finding("note")
-def leave_one_out(log_loss: float, rows: int, rows_high_k: int) -> str:
-    doubtful = f", and is unreliable for {count_text(rows_high_k)} of them (Pareto k above 0.7)" if rows_high_k else ""
-    return f"The leave-one-out log loss (PSIS) is {number_text(log_loss, 4)} on {counted(rows, 'row')}{doubtful}."
+def leave_one_out(log_loss: float, rows: int, rows_high_k: int, grouped: bool) -> str:
+    known = ", for new rows of known groups" if grouped else ""
+    poor = f" It is unreliable for {counted(rows_high_k, 'row')} (Pareto k above 0.7)." if rows_high_k else ""
+    return f"The leave-one-out log loss (PSIS) is {number_text(log_loss, 4)} on {counted(rows, 'row')}{known}.{poor}"
 
 
 @finding("answer")
