@@ -409,9 +409,10 @@ class Model(Outcome):
         rows = scorer.read(self._sheet(data))
         log_odds = scorer.evaluate(rows.values, unusable=rows.unusable)[0][0]
         rows.unusable[np.isnan(log_odds)] = True
-        shares = contributions(scorer, self._source.additive, rows)
+        names, values = contributions(scorer, self._source.additive, rows)
+        shares = dict(zip(names, values.T))
         if scorer.averages_draws or scorer.filler:
-            shares["averaging"] = log_odds - sum(shares.values())
+            shares["averaging"] = log_odds - values.sum(axis=1)
         return _indexed_like(data, shares)
 
     def _need_this_format(self, wanted: str) -> None:

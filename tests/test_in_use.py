@@ -191,3 +191,9 @@ def test_an_effect_that_was_asked_for_leads_the_result():
     assert "risk ratio" in model.headline and "standardis" in model.methods
     pd.testing.assert_frame_equal(pd.DataFrame(model.result["exposure_effects"]), model.exposure_effects)
     assert set(model.exposure_effects.subgroup) == {"all", *trial.gender} and model.interaction_test.df == 1
+
+
+def test_a_model_with_no_predictor_has_only_a_baseline(births):
+    model = logitlab.fit(births, "low ~ 1", "mle")
+    assert model.contributions(births).baseline.to_numpy() == pytest.approx(logit(births.low.mean()))
+    assert model.importance.empty and model.drift(births).empty and model.rows_table.empty

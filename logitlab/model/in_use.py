@@ -51,11 +51,6 @@ class Share(Record):
     mean: Shared[float] = 0.0
     sd: Shared[float] = 0.0
 
-    def of(self, X: Table, offset: Any = None) -> Array:
-        if self.terms[0] > X.shape[1]:
-            return offset - self.mean
-        return Design.unscaled(select(X, np.array(self.terms) - 1)).times(np.append(-self.mean, self.weights))
-
 
 class Additive(Record):
     """A model of two classes as a sum of shares, before any recalibration. An average of draws is first frozen."""
@@ -64,12 +59,14 @@ class Additive(Record):
     shares: Shared[list[Share]]
     risk_change: Shared[tuple[float, float] | None] = None  # by freezing, over the training rows: mean and greatest
 
+    def _weights(self, terms: int) -> Array:
+        found = np.zeros((len(self.shares), terms + 1))
+        for row, share in zip(found, self.shares):
+            row[0], row[share.terms] = -share.mean, share.weights
+        return found
+
     def coefficients(self, terms: int) -> Array:
-        found = np.zeros(terms + 1)
-        found[0] = self.intercept
-        for share in self.shares:
-            found[share.terms] += share.weights
-        return found[None, :terms]
+        return np.append(self.intercept, self._weights(terms)[:, 1:terms].sum(axis=0))[None]
 
     def importance(self, slope: float) -> dict[str, float]:
         return {share.name: abs(slope) * share.sd for share in sorted(self.shares, key=lambda share: -share.sd)}
@@ -77,7 +74,10 @@ class Additive(Record):
     def of(self, scorer: Scorer, values: Array) -> Array:
         """As (shares, rows). Where gaps are filled in several ways, their mean."""
         X, offset = scorer.design(values)
-        found = np.reshape([share.of(X, offset) for share in self.shares], (-1, len(values)))
+        weights = self._weights(len(scorer.encoding.terms))
+        found = times_all(Design.unscaled(X), weights[:, :-1])
+        if offset is not None:
+            found[-1] += offset
         if scorer.filler and len(rows := scorer.filler.rows_with_gaps(values)):
             each = (self.of(scorer, completed) for completed in scorer.filler.completions(values[rows]))
             found[:, rows] = sum(each) / len(scorer.filler.starts)
@@ -113,7 +113,8 @@ def _shares(scorer: Scorer, coefficients: Array, X: Table, weights: Array) -> li
             term for fewer in (shares if len(key) > 1 else ()) if fewer < key for term in shares[fewer].terms
         )
         if 0 < len(lower) <= _MOST_LOWER_TERMS:
-            cells = np.column_stack([as_array(select(X, np.array(lower) - 1)), share.of(X)])
+            own = Design.unscaled(select(X, np.array(share.terms) - 1)).times(np.append(0, share.weights))
+            cells = np.column_stack([as_array(select(X, np.array(lower) - 1)), own])
             cells = (cells - np.average(cells, axis=0, weights=weights)) * np.sqrt(weights)[:, None]
             scale = np.linalg.norm(cells[:, :-1], axis=0)
             scale[scale == 0] = 1
@@ -149,29 +150,27 @@ def additive(scorer: Scorer, data: Dataset | None) -> Additive:
     return found
 
 
-def contributions(scorer: Scorer, model: Additive | None, rows: ReadRows) -> dict[str, Array]:
-    """The baseline and each share, which are NaN in a row that cannot be scored."""
+def contributions(scorer: Scorer, model: Additive | None, rows: ReadRows) -> tuple[list[str], Array]:
+    """The names of the baseline and the shares, and their values as (rows, names): NaN where a row has no risk."""
     if model is None:
         raise InputError("Only a logistic regression of two classes is a sum of contributions.")
-    found = np.full((1 + len(model.shares), len(rows.values)), np.nan)
+    found = np.full((len(rows.values), 1 + len(model.shares)), np.nan)
     intercept, slope = scorer.recalibration or (0.0, 1.0)
     for some in scorer.blocks(rows.unusable):
-        found[0, some] = intercept + slope * (model.intercept + sum(share.mean for share in model.shares))
-        found[1:, some] = slope * model.of(scorer, rows.values[some])
+        found[some, 0] = intercept + slope * (model.intercept + sum(share.mean for share in model.shares))
+        found[some, 1:] = slope * model.of(scorer, rows.values[some]).T
     names = (f"{one.name} (column)" if one.name in ("baseline", "averaging") else one.name for one in model.shares)
-    return dict(zip(["baseline", *names], found))
+    return ["baseline", *names], found
 
 
-def _reasons(shares: dict[str, Array], count: int) -> Iterator[tuple[str, Any]]:
-    """Only what raises a row's risk is a reason."""
-    names = pa.array([None, *map(files.inert, list(shares)[1:])], pa.string())
-    raising = np.column_stack(list(shares.values()))
-    raising[:, 0] = 0
+def _reasons(names: list[str], shares: Array, count: int) -> Iterator[tuple[str, Any]]:
+    """Only what raises a row's risk is a reason. A 0 in the baseline's place stands for none."""
+    texts = pa.array([None, *map(files.inert, names[1:])], pa.string())
+    shares[np.isnan(shares[:, 0])] = shares[:, 0] = 0
     for place in range(1, count + 1):
-        most = raising.argmax(axis=1)
-        most[np.isnan(raising[:, -1])] = 0
-        yield f"reason_{place}", names.take(most)
-        raising[np.arange(len(most)), most] = 0
+        largest = shares.argmax(axis=1)
+        yield f"reason_{place}", texts.take(largest)
+        shares[np.arange(len(shares)), largest] = 0
 
 
 class Distribution(Record):
@@ -184,12 +183,12 @@ class Distribution(Record):
 
 
 def _binned(column: Column, marks: Array, x: Array, weights: Array | None = None) -> Array:
-    present = ~np.isnan(x) if column.levels is None else x > NEW_GROUP
-    values = x[present]
-    bins = np.searchsorted(marks, values)
-    if column.levels is not None:
-        bins[np.append(marks, -1)[bins] != values] = len(marks)
-    return np.bincount(bins, None if weights is None else weights[present], len(marks) + 1)
+    """A gap and a new group are in no bin."""
+    is_number = column.levels is None
+    members = [x <= mark if is_number else x == mark for mark in marks]
+    members.append(~np.isnan(x) if is_number else x > NEW_GROUP)
+    totals = np.array([np.count_nonzero(rows) if weights is None else weights @ rows for rows in members])
+    return np.diff(totals, prepend=0) if is_number else np.append(totals[:-1], max(totals[-1] - totals[:-1].sum(), 0))
 
 
 def _marks(column: Column, x: Array, weights: Array) -> Array:
@@ -277,7 +276,7 @@ def _csv_block(saved: SavedModel, sheet: Sheet, id_column: str | None, reasons: 
     risks, rows = scorer.score(sheet)
     columns = {name: pa.array(values, from_pandas=True) for name, values in risks.items()}
     if reasons:
-        columns |= _reasons(contributions(scorer, saved.additive, rows), reasons)
+        columns |= _reasons(*contributions(scorer, saved.additive, rows), reasons)
     columns |= {"note": scorer.note_column(rows), "row": pa.array(sheet.row_numbers)}
     if id_column is not None:
         ids = sheet.cells[sheet.find(id_column, "data.id")].cast(pa.string())
