@@ -60,19 +60,20 @@ class Additive(Record):
     risk_change: Shared[tuple[float, float] | None] = None  # by freezing, over the training rows: mean and greatest
 
     def _weights(self, terms: int) -> Array:
-        found = np.zeros((len(self.shares), terms + 1))
-        for row, share in zip(found, self.shares):
+        found = np.zeros((1 + len(self.shares), terms + 1))
+        found[0, 0] = self.intercept + sum(share.mean for share in self.shares)
+        for row, share in zip(found[1:], self.shares):
             row[0], row[share.terms] = -share.mean, share.weights
         return found
 
     def coefficients(self, terms: int) -> Array:
-        return np.append(self.intercept, self._weights(terms)[:, 1:terms].sum(axis=0))[None]
+        return self._weights(terms)[:, :terms].sum(axis=0, keepdims=True)
 
     def importance(self, slope: float) -> dict[str, float]:
         return {share.name: abs(slope) * share.sd for share in sorted(self.shares, key=lambda share: -share.sd)}
 
     def of(self, scorer: Scorer, values: Array) -> Array:
-        """As (shares, rows). Where gaps are filled in several ways, their mean."""
+        """The baseline and then the shares, with a column for each row. Gaps filled in several ways give the mean."""
         X, offset = scorer.design(values)
         weights = self._weights(len(scorer.encoding.terms))
         found = times_all(Design.unscaled(X), weights[:, :-1])
@@ -140,12 +141,12 @@ def additive(scorer: Scorer, data: Dataset | None) -> Additive:
         moved = np.abs(likelihood.risk(design.times(coefficients, offset)) - likelihood.risk(averaged))
         change = float(np.average(moved, weights=weights[some])), float(moved.max())
     found = Additive(float(coefficients[0]), _shares(scorer, coefficients, X, weights[some]), change)
-    sums = np.zeros((2, len(found.shares)))
+    sums = np.zeros((2, 1 + len(found.shares)))
     first = np.nan_to_num(found.of(scorer, values[:1]))  # measured from here, a far origin costs the squares no digits
     for rows in scorer.blocks(np.zeros(len(values), bool)):
         each = np.nan_to_num(found.of(scorer, values[rows]) - first)
         sums += each @ weights[rows], each**2 @ weights[rows]
-    for share, origin, mean, square in zip(found.shares, first[:, 0], *sums / len(values)):
+    for share, origin, mean, square in zip(found.shares, first[1:, 0], *sums[:, 1:] / len(values)):
         share.mean, share.sd = float(origin + mean), math.sqrt(max(square - mean**2, 0))
     return found
 
@@ -157,8 +158,8 @@ def contributions(scorer: Scorer, model: Additive | None, rows: ReadRows) -> tup
     found = np.full((len(rows.values), 1 + len(model.shares)), np.nan)
     intercept, slope = scorer.recalibration or (0.0, 1.0)
     for some in scorer.blocks(rows.unusable):
-        found[some, 0] = intercept + slope * (model.intercept + sum(share.mean for share in model.shares))
-        found[some, 1:] = slope * model.of(scorer, rows.values[some]).T
+        found[some] = slope * model.of(scorer, rows.values[some]).T
+    found[:, 0] += intercept
     names = (f"{one.name} (column)" if one.name in ("baseline", "averaging") else one.name for one in model.shares)
     return ["baseline", *names], found
 
@@ -195,11 +196,13 @@ def _marks(column: Column, x: Array, weights: Array) -> Array:
     if column.levels is not None:
         return np.sort(np.argsort(-level_shares(x, weights, len(column.levels)))[: 2 * _BINS]).astype(float)
     distinct = np.unique(x[~np.isnan(x)])
-    if len(distinct) <= _BINS:
-        return distinct[:-1]
-    deciles = quantiles(x, weights, [step / _BINS for step in range(1, _BINS)])
-    step = power_of_ten(np.ptp(deciles) or np.ptp(distinct)) / 100
-    return np.unique([rounded(decile, step) for decile in deciles])
+    if len(distinct) < 2:
+        return np.empty(0)
+    cuts = (distinct[1:] + distinct[:-1]) / 2
+    if len(distinct) > _BINS:
+        cuts = quantiles(x, weights, [step / _BINS for step in range(1, _BINS)])
+    step = power_of_ten(np.ptp(cuts) or np.ptp(distinct)) / 100  # so that no mark is a row's own value
+    return np.unique([rounded(cut, step) for cut in cuts])
 
 
 def distributions(data: Dataset) -> list[Distribution]:
