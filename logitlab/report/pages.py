@@ -70,7 +70,3 @@ def page_of(record: Any) -> Page:
         return side_by_side(f"Which strategy to trust on {record.data.name}", [record], record)
     looks = style.looks(record.series)
     return _page("study", study=record, figures=[(one, study_figure.panels(one, looks)) for one in record.figures])
-
-
-def fit_page(result: Result) -> str:  # TRANSITION
-    return page_of(result).html

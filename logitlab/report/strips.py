@@ -12,6 +12,7 @@ from logitlab.metrics.scores import METRICS, Heterogeneity, Part
 from logitlab.model.contrasts import EffectCurve
 from logitlab.model.effects import ExposureEffect
 from logitlab.model.estimates import GroupIntercepts
+from logitlab.priors.hierarchy import Z95
 from logitlab.report import style
 from logitlab.report.panel import Axis, Panel, numbers
 from logitlab.report.style import GREY, MAIN, SECOND, Look
@@ -151,13 +152,16 @@ def level_effects(curve: EffectCurve, axis: Axis, key: Mapping[str, Look]) -> La
 def group_levels(groups: Mapping[str, GroupIntercepts]) -> list[Ladder]:
     ladders = []
     for name, group in groups.items():
-        ranked = sorted(group.levels, key=group.levels.__getitem__, reverse=True)
-        rungs = {level: [Interval((group.levels[level], None, None), MAIN)] for level in ranked}
+        rungs = {}
+        for level, effect in sorted(group.levels.items(), key=lambda item: -item[1]):
+            reach = Z95 * group.level_ses.get(level, math.nan)
+            rungs[level] = [Interval((effect, effect - reach, effect + reach), MAIN)]
+        axis = Axis.around("Added to the log-odds", [interval.figures for (interval,) in rungs.values()], 0)
         if len(rungs) > _MOST_LEVELS:
             rows = list(rungs.items())
             between: tuple[str, list[Interval]] = (f"… {len(rows) - _MOST_LEVELS:,} between …", [])
             rungs = dict([*rows[: _MOST_LEVELS // 2], between, *rows[-_MOST_LEVELS // 2 :]])
-        ladders.append(_ladder(name, Axis.around("Added to the log-odds", list(group.levels.values()), 0), 0, rungs))
+        ladders.append(_ladder(name, axis, 0, rungs))
     return ladders
 
 

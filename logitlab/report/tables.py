@@ -124,8 +124,7 @@ def first_table(result: Result) -> Table:
     rows = []
     for one in result.rows_table:
         name = f"{one.column}: {one.level}" if one.level else one.column
-        crude = with_limits(one.odds_ratio, one.lower, one.upper, null=1)
-        rows.append([name, *one.cells, str(one.missing or ""), *crude])
+        rows.append([name, *one.cells, str(one.missing or ""), one.odds_ratio_text, one.interval_text])
     everyone = f"All ({figure_text(sum(totals.values()))})"
     return table(["Predictor", everyone, *classes, "Missing", "Crude odds ratio", INTERVAL], rows)
 
