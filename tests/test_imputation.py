@@ -93,6 +93,14 @@ def test_a_column_that_repeats_another_stays_aliased():
     assert np.isnan(estimates["pounds"]) and estimates["z"] == pytest.approx(1, abs=0.15)
 
 
+def test_a_table_of_counts_is_imputed_as_its_observations_are():
+    rows = confounded(2, 3000).round()
+    counted = pooled(rows.value_counts(dropna=False).reset_index(), "y ~ x + z", weights="count").coefficients
+    each = pooled(rows, "y ~ x + z").coefficients
+    np.testing.assert_allclose(counted.estimate, each.estimate, atol=0.04)
+    np.testing.assert_allclose(counted.se, each.se, rtol=0.3)
+
+
 def rare_events(seed, kind):
     """A frame whose predictor has gaps in 40% of the rows, its formula, and the frame without gaps."""
     rng, n = np.random.default_rng(seed), 8000

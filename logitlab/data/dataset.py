@@ -61,7 +61,7 @@ class Dataset(Observed):
     observations: Observations = UNWEIGHTED
     offset_column: str | None = None
     row_numbers: Array | None = None  # as the user would count them in the source
-    grouped: bool = False  # whether it came with binomial totals
+    grouped: bool = False  # whether a row of the source may be several here, as one with binomial totals is
     policy: str = "drop"  # data.missing
     imputations: int | None = None
     keeps_gaps: bool = False  # whether rows with gaps were kept, for this policy or for another entry's

@@ -23,6 +23,7 @@ from logitlab.tables.sheet import Column, Fault, Faults, Sheet, Way, leaving_out
 from logitlab.words import of_rows
 from logitlab.words.shell import typed
 
+_MOST_PIECES = 100
 _ASIDE_ROLES = {
     "risks": "a column of risks",
     "time": "eval.time",
@@ -266,7 +267,20 @@ def load_table(
     data = data.with_predictors(chosen[None], cells_of)
     own = {formula: predictors for formula, predictors in chosen.items() if formula is not None}
     data = replace(data, formulas=own, notes=tuple(notes), imputations=settings.imputations, spelling=reader.spelling)
-    return table.roles.given_to(data, rows)
+    data = table.roles.given_to(data, rows)
+    return _with_gaps_apart(data) if "multiple" in policies else data
+
+
+def _with_gaps_apart(data: Dataset) -> Dataset:
+    """The observations that a row with a gap counts need not share its value, so they are imputed in several rows."""
+    counts = data.observations.counts
+    if counts is None or not data.has_gaps:
+        return data
+    pieces = np.where(np.isnan(data.values).any(axis=1), np.minimum(counts, _MOST_PIECES), 1).astype(np.intp)
+    rows = np.repeat(np.arange(len(counts)), pieces)
+    place = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    shares = (counts[rows] + place) // pieces[rows] / counts[rows]
+    return replace(data.take(rows, shares), grouped=True)
 
 
 def outcomes_of(

@@ -102,6 +102,19 @@ def equal_slopes(settings: BuiltInSettings) -> Truth:
     return Truth(np.append(beta, [omitted] if observed else [])[None], draw)
 
 
+def confounded(settings: BuiltInSettings) -> Truth:
+    """The first column is an exposure, which is likelier where the others raise the risk."""
+    score = np.sign(np.arange(settings.p)) / np.sqrt(max(settings.p - 1, 1))
+    beta = np.array([settings.intercept, settings.coefficient, *settings.signal * score[1:]])
+
+    def draw(rows: int, rng: Rng) -> tuple[Array, Array]:
+        X = _normals(rows, settings.p, rng)
+        X[:, 0] = rng.random(rows) < likelihood.risk(settings.confounding * (X @ score))
+        return X, _risks(X, beta)
+
+    return Truth(beta[None], draw)
+
+
 def multiclass(settings: BuiltInSettings) -> Truth:
     """Classes lie around a circle. Their intercepts fall evenly, to odds of `prevalence` : 1 - `prevalence`."""
     p, classes = settings.p, settings.classes
@@ -124,6 +137,7 @@ GENERATORS: dict[str, Callable[[BuiltInSettings], Truth]] = {
     "separable": separable,
     "quasi_separable": quasi_separable,
     "equal_slopes": equal_slopes,
+    "confounded": confounded,
     "multiclass": multiclass,
 }
 
