@@ -154,3 +154,10 @@ def test_a_cell_with_no_rows_or_no_events_gets_no_false_interval():
 def test_an_exposure_that_cannot_be_used_says_why(settings, message):
     with pytest.raises(InputError, match=message):
         logitlab.fit(sample(cohort).assign(one=1), "y ~ t + z0 + one", **settings)
+
+
+def test_the_measures_agree_where_one_arm_has_no_events():
+    frame = pd.DataFrame({"t": np.repeat([0, 1], 100), "y": 1 * (np.arange(200) >= 193)})
+    rows = effects(frame, "y", exposure="t").droplevel([0, 1])[2:]
+    assert (rows.p_value < 0.05).all() and rows.lower["risk_difference"] > 0
+    assert rows.lower["odds_ratio"] == pytest.approx(rows.lower["conditional_odds_ratio"], rel=0.1)

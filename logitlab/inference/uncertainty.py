@@ -88,6 +88,14 @@ def symmetric_limits(estimate: Array, se: Array, df: Array | float = math.inf, t
     return Limits(estimate, se, estimate - reach, estimate + reach, p_value, df, missing)
 
 
+def skewed_limits(
+    estimate: Array, below: Array, above: Array, df: Array | float = math.inf, tested: bool = True
+) -> Limits:
+    """With a standard error for each side. The test takes the one on zero's side, and so agrees with the interval."""
+    found = symmetric_limits(estimate, np.where(estimate > 0, below, above), df, tested)
+    return found._replace(lower=estimate - quantile(df) * below, upper=estimate + quantile(df) * above)
+
+
 def drawn_limits(draws: Array) -> Limits:
     """Draws run along the first axis."""
     lower, upper = np.quantile(draws, TAILS, axis=0)
@@ -220,8 +228,5 @@ class PosteriorQuantiles(Covariance):
         most = min(max(int(_QUADRATURE_WORK / cells), _LEAST_INTEGRATED), (skew > LEAST_SKEW).sum())
         for at in np.argsort(-skew, kind="stable")[:most]:
             distances[at] = self._distances(covariances[at] / se[at] ** 2, se[at])
-        below, above = np.maximum(distances * [-1, 1], _LEAST_REACH * se[:, None]).T
-        estimate = contrasts @ self.theta
-        # A test scaled by the limit on zero's side agrees with the interval.
-        found = symmetric_limits(estimate, np.where(estimate > 0, below, above) / Z95, tested=self.tested)
-        return found._replace(se=se, lower=estimate - below, upper=estimate + above)
+        below, above = np.maximum(distances * [-1, 1], _LEAST_REACH * se[:, None]).T / Z95
+        return skewed_limits(contrasts @ self.theta, below, above, tested=self.tested)._replace(se=se)

@@ -19,8 +19,8 @@ from logitlab.inference.fit import Fit
 from logitlab.inference.intervals import TermTest
 from logitlab.inference.pooling import rubin
 from logitlab.inference.sandwich import Sandwich
-from logitlab.inference.uncertainty import symmetric_limits
-from logitlab.model.contrasts import MOST_DRAWS, Counterfactual, EffectCurve, effect_curves, risk_change  # noqa: F401  # TRANSITION
+from logitlab.inference.uncertainty import Limits, quantile, skewed_limits, symmetric_limits
+from logitlab.model.contrasts import MOST_DRAWS, Counterfactual, risk_change
 from logitlab.model.estimates import Estimates
 from logitlab.model.scorer import Scorer
 from logitlab.model.structure import Structure
@@ -133,6 +133,7 @@ _MEASURES = ("risk", "risk_difference", "risk_ratio", "odds_ratio", "conditional
 _MOST_ARMS = 30  # levels of an exposure or a modifier
 _MOST_DISTINCT = 6  # a modifier with more values is cut at its quartiles
 _ARMS_WORDED = 3
+_CLEAR_SKEW = 0.25  # the difference between an interval's two sides, as a share of a symmetric one's
 _OVERLAP_ROWS = 20_000
 _RARE_ODDS = 40  # a row whose odds of a level are this many times off the table's has next to no counterpart
 _POOR_OVERLAP = 0.2  # the share of such rows that calls for a caution
@@ -235,6 +236,16 @@ def _errors(fit: Fit, table: Dataset, gradients: Array, row_shares: Array) -> tu
     return variance, df
 
 
+def _follow_skew(found: Limits, conditional: Limits) -> None:
+    """Where a level has next to no events, the two ratios' limits take on the skew of the model's odds ratio."""
+    reach = quantile(conditional.df) * conditional.se
+    skews = np.tile([conditional.estimate - conditional.lower, conditional.upper - conditional.estimate] / reach, 4)
+    at = np.flatnonzero(np.abs(skews[1] - skews[0]) > _CLEAR_SKEW)
+    at = at[at >= 2 * len(reach)]
+    estimate, (below, above) = found.estimate[at], skews[:, at] * found.se[at]
+    found.fill(at, skewed_limits(estimate, below, above, found.df[at]))
+
+
 def _number_needed(difference: ExposureEffect) -> ExposureEffect:
     estimate, crude, *limits = 1 / np.abs([difference.estimate, difference.crude, difference.lower, difference.upper])
     figures = map(float, (estimate, min(limits), max(limits), difference.p_value, crude))
@@ -313,6 +324,7 @@ class Standardised:
             found = rubin(values, variances, np.minimum(df, self._data.w.sum()).mean(axis=0))
         contrasts = np.mean([self.exposure.contrasts(self._encoding, table.take(rows)) for table, rows in tables], 0)
         conditional = fit.limits(np.vstack([0 * contrasts[0], contrasts]))
+        _follow_skew(found, conditional)
         estimate, _, lower, upper, p_value, *_ = np.hstack([found, conditional]).reshape(-1, 5, 1 + len(contrasts))
         crude = _measures(np.mean([self._crude_risks(fit, table.take(rows)) for table, rows in tables], axis=0))[0]
         figures = np.transpose([estimate, lower, upper, np.vstack([crude, crude[-1]]), p_value])

@@ -16,6 +16,8 @@ from logitlab.model.scorer import Scorer
 from logitlab.model.structure import Structure
 from logitlab.store.records import Real, Record, Shared
 
+_MOST_DIAGNOSED = 300  # columns; past them, a diagnosis that the fit did not need costs more than all its limits
+
 
 class Coefficient(Record, kw_only=True, omit_defaults=True):
     """Where there is an `unshrunk` estimate, the figures that follow it are of the same fit."""
@@ -64,8 +66,11 @@ def _notes(fit: Fit, structure: Structure, is_unshrunk: bool) -> Array:
         for at, name in enumerate(part.names if own else ()):
             if name in own:
                 notes.flat[row * len(structure.terms) + at] = own[name]
-        if is_unshrunk:
-            notes.flat[row * len(structure.terms) + np.flatnonzero(part.diagnosis.signs)] = "separated"
+    if fit.source is None and fit.whole.design.dense_columns > _MOST_DIAGNOSED:
+        return notes
+    if is_unshrunk:
+        signs = np.concatenate([part.diagnosis.signs for part in fit.parts or [fit]])
+        notes[:, 1:][signs[:, 1:] != 0] = "separated"
     aliased = fit.diagnosis.aliased
     if fit.whole.rows >= structure.straight_terms or np.isnan(estimates[:, aliased]).any():
         notes[:, aliased] = "aliased"
