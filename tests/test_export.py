@@ -65,7 +65,10 @@ NEW.loc[8, "age"] = 999
 NEW.loc[9, ODD] = 1e6
 
 FITS = {
-    "plain": (f"y ~ age + `{ODD}` + site + C(grade) + smoker", {"missing_values": ["age:999"]}),
+    "plain": (
+        f"y ~ age + `{ODD}` + site + C(grade) + smoker",
+        {"missing_values": ["age:999", ".a", "grade:3"], "missing": "drop"},
+    ),
     "adaptive": ("y ~ age + income + year + site + smoker", {"strategy": "adaptive", "missing": "impute"}),
     "splines": ("y ~ rcs(age, 4) + bs(income, df=5) + cr(year, df=3) + sex", {"missing": "indicator"}),
     "more splines": (f"y ~ poly(age, 3) + cc(year, df=3) + s(log(income)) + poly(`{ODD}`, 2, raw=True)", {}),
@@ -164,7 +167,7 @@ def engine(request):
 def test_the_sql_gives_the_risks_that_predict_gives(engine, name):
     query = fitted(name).sql('new "rows"')
     risks = expected(fitted(name))
-    assert query.startswith("SELECT") and np.isfinite(risks).mean() > 0.3
+    assert query.startswith("SELECT") and np.isfinite(risks).mean() > 0.2
     np.testing.assert_allclose(engine(query, NEW), risks, rtol=0, atol=1e-9)
 
 
@@ -173,6 +176,13 @@ def test_an_unseen_level_gives_null_and_a_missing_column_an_error(engine):
     assert np.isnan(engine(query, NEW)[:, 0]).nonzero()[0].tolist() == [0]
     with pytest.raises(Exception, match="age"):
         engine(query, NEW.drop(columns="age"))
+
+
+def test_whole_levels_and_flags_may_be_stored_as_other_types(engine):
+    model = logitlab.fit(TRAINING.assign(flag=(TRAINING.year > 2010).astype(int)), "y ~ C(grade) + flag")
+    rows = pd.DataFrame({"grade": [1.0, 2.0, 3.0], "flag": [True, False, True]})
+    for stored in (rows, rows.assign(flag=[0.0, 0.5, 1.0])):
+        np.testing.assert_allclose(engine(model.sql("t"), stored, "t"), expected(model, stored), rtol=0, atol=1e-9)
 
 
 def test_a_wide_model_is_within_the_engines_limits(engine):
@@ -203,6 +213,7 @@ parent.postMessage({ name: NAME, found, width: document.documentElement.scrollWi
 def typeable(name):
     """The rows whose levels are among the choices. A group is known or new."""
     rows = NEW.drop([0, 6, 7, 8]).assign(ward=NEW.ward.fillna("w99"))
+    rows = rows.query("grade < 3") if name == "plain" else rows  # where 3 is a code for a gap
     return rows.dropna(subset="site") if name == "nested groups" else rows
 
 

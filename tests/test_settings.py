@@ -11,13 +11,15 @@ import hydra
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from conftest import frame_of, simulate, start, strict_json
 
 import logitlab
 from logitlab import InputError, LogitClassifier
+from logitlab.cli.arguments import restored
 from logitlab.config.lookup import options
 from logitlab.store.records import as_dict
-from logitlab.words.shell import quoted
+from logitlab.words.shell import as_words, quoted
 
 FRAME = frame_of(*simulate(120, 2))
 CONFIG = "--config-dir=my", "--config-name=run", "eval.folds=0"
@@ -216,3 +218,10 @@ def test_the_sampler_is_pymc_only_for_the_fit_that_is_reported(monkeypatch):
 def test_hydra_still_needs_and_accepts_the_way_past_its_lazy_help():
     """`session.hand_to_hydra` replaces a private method of argparse, which Python has from 3.14."""
     assert hydra.__version__.startswith("1.3."), "Hydra 1.4 needs no patch of argparse: delete it"
+
+
+def test_a_nested_value_is_recorded_without_quotes_unless_it_needs_them(cli):
+    assert as_words({"exposure": {"age": [40, 60]}}) == 'exposure="{age:[40,60]}"'
+    for terms in ({"x1": {"sd": 1e-7}}, {"true": {"sd": 1}}, {"race[T.b c]": {"sd": 1, "mean": -0.5}}):
+        shown = cli("--cfg=job", *shlex.split(as_words({"prior.terms": terms})), read=False).text
+        assert restored(yaml.safe_load(shown)["prior"]["terms"]) == terms

@@ -25,6 +25,10 @@ class For:
         self.tasks = tasks
 
 
+def between(least: float, most: float) -> Meta:
+    return Meta(ge=least, le=most)
+
+
 class Keyword(NamedTuple):
     """A setting's name in Python, where that is not its last name."""
 
@@ -51,10 +55,10 @@ Texts = Annotated[tuple[str, ...], "texts"]
 Source = Annotated[Any, "source"]
 
 Share = Annotated[float, Meta(gt=0, lt=1)]
-Finite = Annotated[float, Meta(ge=-1e12, le=1e12)]
-Spread = Annotated[float, Meta(ge=1e-12, le=1e12)]
+Finite = Annotated[float, between(-1e12, 1e12)]
+Spread = Annotated[float, between(1e-12, 1e12)]
 Positive = Annotated[float, Meta(gt=0, le=1e300)]
-Steps = Annotated[int, Meta(ge=1, le=10**6)]
+Steps = Annotated[int, between(1, 10**6)]
 Policy = Literal["drop", "error", "impute", "indicator", "multiple"]
 IntervalMethod = Literal["auto", "profile", "wald", "sandwich"]
 
@@ -155,18 +159,18 @@ class RunSettings(Group, frozen=True):
     strategies: Annotated[Any, For("compare", "experiment")] = None
     corrections: Annotated[Any, For("compare", "experiment")] = None
     model: Annotated[Source, For("predict", "calibrate", "export")] = None
-    reasons: Annotated[int, Meta(ge=0, le=100), For("predict")] = 0
+    reasons: Annotated[int, between(0, 100), For("predict")] = 0
     table: Annotated[str, "text", For("export")] = "new_rows"
     update: Annotated[Literal["intercept", "slope"] | None, For("calibrate")] = None
     experiment: Annotated[Source, For("experiment")] = None
-    replicates: Annotated[Annotated[int, Meta(ge=1, le=10**7)] | None, For("experiment")] = None
+    replicates: Annotated[Annotated[int, between(1, 10**7)] | None, For("experiment")] = None
     study: Annotated[Text, For("report")] = None
     exposure: InAnalyses[Annotated[str | dict[str, list[float | str]] | None, "text"]] = None
     modifier: Annotated[Text, For("fit")] = None
     interval: InAnalyses[IntervalMethod] = "auto"
-    seed: InEveryTask[Annotated[int, Meta(ge=0, le=2**63 - 1)]] = 0
+    seed: InEveryTask[Annotated[int, between(0, 2**63 - 1)]] = 0
     out: InEveryTask[Text] = None
-    port: Annotated[int, Meta(ge=1, le=65535), For("ui")] = 5000
+    port: Annotated[int, between(1, 65535), For("ui")] = 5000
 
     def __post_init__(self) -> None:
         if self.modifier is not None and self.exposure is None:
@@ -235,14 +239,14 @@ class StrategySettings(OptionGroup, frozen=True):
     max_iter: Steps = _BY_OPTION
     learning_rate: Annotated[float, Meta(gt=0, lt=2)] = _BY_OPTION
     patience: Steps = _BY_OPTION
-    min_improvement: Annotated[float, Meta(ge=0, le=1)] = _BY_OPTION
-    validation_fraction: Annotated[float, Meta(ge=0.01, le=0.5)] = _BY_OPTION
+    min_improvement: Annotated[float, between(0, 1)] = _BY_OPTION
+    validation_fraction: Annotated[float, between(0.01, 0.5)] = _BY_OPTION
     penalty: Positive | Literal["auto"] = _BY_OPTION
-    l1_ratio: Annotated[float, Meta(ge=0, le=1)] = _BY_OPTION
-    path_length: Annotated[int, Meta(ge=2, le=1000)] = _BY_OPTION
-    draws: Annotated[int, Meta(ge=4, le=10**6)] = _BY_OPTION
+    l1_ratio: Annotated[float, between(0, 1)] = _BY_OPTION
+    path_length: Annotated[int, between(2, 1000)] = _BY_OPTION
+    draws: Annotated[int, between(4, 10**6)] = _BY_OPTION
     tune: Steps = _BY_OPTION
-    chains: Annotated[int, Meta(ge=2, le=64)] = _BY_OPTION
+    chains: Annotated[int, between(2, 64)] = _BY_OPTION
     target_accept: Share = _BY_OPTION
     sampler: Literal["auto", "pymc", "compiled"] = _BY_OPTION
 
@@ -260,12 +264,12 @@ class BuiltInSettings(OptionGroup, frozen=True):
     p: Annotated[int, Meta(ge=1)] = _BY_OPTION
     prevalence: Share = _BY_OPTION
     exact: bool = False
-    signal: Annotated[float, Meta(ge=0, le=50)] = _BY_OPTION
-    correlation: Annotated[float, Meta(ge=0, le=0.999999)] = _BY_OPTION
+    signal: Annotated[float, between(0, 50)] = _BY_OPTION
+    correlation: Annotated[float, between(0, 0.999999)] = _BY_OPTION
     active: Annotated[int, Meta(ge=1)] | None = None
-    margin: Annotated[float, Meta(ge=0, le=100)] = _BY_OPTION
+    margin: Annotated[float, between(0, 100)] = _BY_OPTION
     flagged: Share = _BY_OPTION
-    classes: Annotated[int, Meta(ge=3, le=26)] = 2
+    classes: Annotated[int, between(3, 26)] = 2
     intercept: Finite = _BY_OPTION
     coefficient: Finite = _BY_OPTION
     confounding: Finite = _BY_OPTION
@@ -289,7 +293,7 @@ class TableSettings(Group, frozen=True):
     offset: Text = None
     groups: InAssessing[Text] = None
     missing: InAssessing[Policy | None] = None
-    imputations: Annotated[int, Meta(ge=2, le=1000)] = 20
+    imputations: Annotated[int, between(2, 1000)] = 20
     missing_values: InReading[Texts] = ()
     literal: InReading[Texts] = ()
     exclude: Texts = ()
@@ -298,7 +302,7 @@ class TableSettings(Group, frozen=True):
     header: InReading[bool | None] = None
     skip_rows: InReading[Annotated[tuple[Annotated[int, Meta(ge=1)], ...], "list"]] = ()
     dates: Literal["day_first", "month_first", "year_first"] | None = None
-    century_from: Annotated[int, Meta(ge=1000, le=2900)] | None = None
+    century_from: Annotated[int, between(1000, 2900)] | None = None
     decimal: InReading[Literal["point", "comma"] | None] = None
     prediction: Annotated[Text, For("calibrate")] = None
     id: Annotated[Text, For("predict")] = None
@@ -342,7 +346,7 @@ class PriorSettings(Group, frozen=True):
     standardize: Literal["numbers"] | bool = "numbers"
     intercept_sd: Spread | None = None
     family: Annotated[Literal["normal", "student_t", "horseshoe"], Keyword("prior_family")] = "normal"
-    df: Annotated[Annotated[float, Meta(ge=0.5, le=1e6)] | None, Keyword("prior_df")] = None
+    df: Annotated[Annotated[float, between(0.5, 1e6)] | None, Keyword("prior_df")] = None
     terms: Annotated[dict[str, TermPrior] | None, Keyword("prior_terms")] = None
 
     def __post_init__(self) -> None:
@@ -361,16 +365,16 @@ class EvalSettings(Group, frozen=True):
     PREFIX = "eval."
     TASKS = _ANALYSES
 
-    folds: Annotated[int, Meta(ge=0, le=1000)] = 5
-    repeats: Annotated[int, Meta(ge=1, le=1000)] | None = None
-    test_rows: Annotated[int, Meta(ge=100, le=10**7), For(*_FITTING)] = 100_000
+    folds: Annotated[int, between(0, 1000)] = 5
+    repeats: Annotated[int, between(1, 1000)] | None = None
+    test_rows: Annotated[int, between(100, 10**7), For(*_FITTING)] = 100_000
     test: Source = None
     time: Text = None
     centres: Text = None
-    bootstrap: Annotated[int, Meta(ge=2, le=100_000)] | None = None
+    bootstrap: Annotated[int, between(2, 100_000)] | None = None
     thresholds: Annotated[tuple[Share, ...], Meta(max_length=100), "list", For(*_ANALYSES, "calibrate")] = ()
     subgroups: Annotated[Texts, For(*_ANALYSES, "calibrate")] = ()
-    simulations: Annotated[int, Meta(ge=20, le=100_000), For("compare")] = 400
+    simulations: Annotated[int, between(20, 100_000), For("compare")] = 400
 
     def __post_init__(self) -> None:
         msgspec.structs.force_setattr(self, "thresholds", tuple(dict.fromkeys(self.thresholds)))
@@ -409,7 +413,7 @@ class PlanSettings(Group, frozen=True):
     TASKS = ("plan",)
 
     prevalence: Share | None = None
-    parameters: Annotated[int, Meta(ge=1, le=10**7)] | None = None
+    parameters: Annotated[int, between(1, 10**7)] | None = None
     auc: Annotated[float, Meta(gt=0.5, lt=1)] | None = None
     r2: Share | None = None
 
@@ -438,7 +442,7 @@ class ParallelSettings(OptionGroup, frozen=True):
     TASKS = _EVERY_TASK
 
     name: str = "local"
-    workers: Annotated[int, Meta(ge=1, le=1024)] | None = None
+    workers: Annotated[int, between(1, 1024)] | None = None
     address: Text = None
 
 

@@ -5,6 +5,7 @@ An expression is a number, or a tuple of an operation and its operands. Besides 
     ("value", key)                      an input, or an earlier step. A category is its level's position.
     ("or", value, fill)                 the fill where the value is missing
     ("gap", value)                      1 where it is missing, and else 0
+    ("above_zero", value)               the value, but a tiny number for 0
     ("zero", value)                     0, unless it is missing
     ("level", value, j, results, other) the result for its level of input j, or `other` for a level that has none
     ("piece", x, knots, results)        the first result below the first knot, the second up to the next, and so on
@@ -15,9 +16,8 @@ None is a missing value, and makes whatever it enters missing.
 import ast
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import reduce
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Any
 
 import numpy as np
@@ -81,11 +81,15 @@ class Export:
         self.scorer = scorer = saved.scorer
         self.encoding = scorer.encoding
         self.names: dict[str, str] = {}  # of the keys, for a reader
-        self.inputs = [self._input(j, *column) for j, column in enumerate(scorer.columns)]
-        self.given = [("value", one["key"]) for one in self.inputs]
-        self.used: list[Expression] = [
-            value if one["fill"] is None else ("or", value, one["fill"]) for value, one in zip(self.given, self.inputs)
-        ]
+        self.inputs: list[dict[str, Any]] = []
+        self.given = []
+        self.used: list[Expression] = []  # each input with its gap filled
+        fills = [] if self.encoding.fill is None else self.encoding.fill.tolist()
+        for j, (column, fill) in enumerate(zip_longest(scorer.columns, fills)):
+            key = self._key(column.name)
+            self.inputs.append(column._asdict() | {"key": key, "fill": fill, "is_group": j in self.encoding.grouping})
+            self.given.append(("value", key))
+            self.used.append(self.given[j] if fill is None else ("or", self.given[j], fill))
         self.expansions = self.encoding.expansions(scorer.typical[None, : len(self.encoding.columns)])
         guards = []
         for direction in () if scorer.undetermined is None else scorer.undetermined:
@@ -98,29 +102,6 @@ class Export:
         for name, line in zip(scorer.classes[-len(lines) :], lines):
             key = self._key("log-odds" if len(lines) == 1 else f"log-odds of {name}")
             self.scores[key] = self._terms(np.append(line, 1)) + guards
-
-    def _input(self, j: int, name: str, levels: tuple[str, ...] | None) -> dict[str, Any]:
-        """With the ways in which a table may spell its levels and its gaps."""
-        spelling = self.encoding.spelling
-        listed = (code.rpartition(":") for code in spelling.missing_values)
-        codes = [code for column, _, code in listed if name_key(column) in ("", name_key(name))]
-        numbers = []
-        for code in codes:
-            with suppress(ValueError):
-                numbers.append(float(code))
-        words = codes_by_spelling(levels or (("0", "1") if name in spelling.flags else ()))
-        words |= {f"{word}.0": code for word, code in words.items() if word.lstrip("-").isdigit()}
-        fills = () if self.encoding.fill is None else self.encoding.fill
-        return {
-            "key": self._key(name),
-            "name": name,
-            "levels": levels,
-            "fill": float(fills[j]) if j < len(fills) else None,
-            "is_group": j in self.encoding.grouping,
-            "spellings": words,
-            "gap_texts": sorted({*MISSING.difference(words), *codes, *map(str, numbers)}),
-            "gap_numbers": list(filter(np.isfinite, numbers)),
-        }
 
     def _key(self, name: str, suffix: str = "") -> str:
         """A new name that is safe in any language."""
@@ -231,6 +212,8 @@ class Export:
         span = knots[-1] - knots[0] or 1.0
         degree = {"s": 1, "bs": state["knots"].count(knots[0]) - 1}.get(str(function), 3)
         beyond = degree if function == "bs" and "extend" in ast.unparse(node) else 1
+        if function in ("s", "bs") and x[0] in ("log", "log2", "log10"):  # held level all the way to log(0)
+            x = x[0], ("above_zero", x[1])
         if function == "cc":
             x = total([("remainder", total([x, -knots[0]]), span), knots[0]])
         between = [(start, stop - start, degree) for start, stop in pairwise(knots)]
@@ -345,7 +328,7 @@ class Export:
         templates = Environment(
             loader=PackageLoader("logitlab.report"), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
         )
-        templates.filters["text"] = text
+        templates.filters.update(text=text, name_key=name_key, spellings=codes_by_spelling)
         templates.policies["json.dumps_kwargs"] = {}  # keys stay in their order
-        spelling: Any = templates.get_template(template).make_module({"model": self, "table": table})
+        spelling: Any = templates.get_template(template).make_module({"model": self, "table": table, "gaps": MISSING})
         return spelling.document()

@@ -24,12 +24,14 @@ def _is_bare(item: Any) -> bool:
 
 
 def typed(value: Any) -> str:
-    """As JSON, unless it is text, or a list of items that need no quotes."""
+    """Without quotes where none of its texts needs any, and otherwise as JSON."""
     if isinstance(value, str):
         return value
     if isinstance(value, list | tuple) and all(map(_is_bare, value)):
         return f"[{','.join(value)}]"
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
+    as_json = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
+    bare = re.sub(r'(?ai)"(?!(?:true|false|null|inf|nan)")([a-z_][\w.]*)"', r"\1", as_json)
+    return as_json if '"' in bare else bare
 
 
 def as_words(settings: Mapping[str, Any]) -> str:

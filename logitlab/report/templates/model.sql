@@ -36,6 +36,7 @@
   "odds": "EXP(CASE WHEN {0} < -300 THEN -300 WHEN {0} > 300 THEN 300 ELSE {0} END)",
   "risk": "1 / (1 + EXP(CASE WHEN {0} < -300 THEN 300 WHEN {0} > 300 THEN -300 ELSE 0 - ({0}) END))",
   "mean": "AVG({0})",
+  "above_zero": "CASE WHEN {0} = 0 THEN 1e-300 ELSE {0} END",
   "zero": "0 * {0}",
 } %}
 
@@ -83,7 +84,17 @@ END
    Without `t.`, SQLite would take a column that the table lacks for text. #}
 {% macro reading(input) %}
 {% set cell = "t." ~ identifier(input.name) %}
-{% if input.spellings %}
+{% set spelling = model.encoding.spelling %}
+{# The codes of data.missing_values that hold in this column, as text and as numbers. #}
+{% set found = namespace(texts=[], numbers=[]) %}
+{% for entry in spelling.missing_values if entry.rpartition(":")[0]|name_key in ("", input.name|name_key) %}
+{% set code = entry.rpartition(":")[2] %}
+{% set found.texts = found.texts + [code] %}
+{% set found.numbers = found.numbers + ([code|float] if code|float(none) is number and code|float|abs < 1e308 else []) %}
+{% endfor %}
+{% if input.levels or input.name in spelling.flags %}
+{% set words = (input.levels or ["0", "1"])|spellings %}
+{% set gap_texts = gaps.difference(words).union(found.texts, found.numbers|map("string"))|sort(case_sensitive=true) %}
 {% set text = "TRIM(CAST(" ~ cell ~ " AS TEXT))" %}
 {% set levels = input.levels or [] %}
 {% if " " in levels|join %}
@@ -91,15 +102,18 @@ END
 {% endif %}
 {# Letter case and a last full stop make no difference, unless they tell two levels apart. #}
 {% set any_case = levels|map("trim", ".")|unique|list|length == levels|length %}
-CASE WHEN LOWER({{ text }}) NOT IN ({% for gap in input.gap_texts %}{{ literal(gap|lower) }}{{ ", " if not loop.last else "" }}{% endfor %})
+CASE WHEN LOWER({{ text }}) NOT IN ({% for gap in gap_texts %}{{ literal(gap|lower) }}{{ ", " if not loop.last else "" }}{% endfor %})
   THEN CASE {{ "RTRIM(LOWER(" ~ text ~ "), '.')" if any_case else text }}
-{% for word, code in input.spellings.items() %}
+{% for word, code in words.items() %}
 {% if not any_case %}
     WHEN {{ literal(word) }} THEN {{ code }}
 {% elif not word.isascii() %}
     WHEN LOWER({{ literal(word.rstrip(".")) }}) THEN {{ code }}
-{% elif word == word|lower or word|lower not in input.spellings %}
+{% elif word == word|lower or word|lower not in words %}
     WHEN {{ literal(word.lower().rstrip(".")) }} THEN {{ code }}
+{% endif %}
+{% if word.lstrip("-").isdigit() %}
+    WHEN '{{ word }}.0' THEN {{ code }}
 {% endif %}
 {% endfor %}
     ELSE {{ -1 if input.levels else "NULLIF(CAST(" ~ text ~ " AS DOUBLE PRECISION), 0)" }}
@@ -107,7 +121,7 @@ CASE WHEN LOWER({{ text }}) NOT IN ({% for gap in input.gap_texts %}{{ literal(g
 {%- else %}
 {% set cast = "CAST(" ~ cell ~ " AS DOUBLE PRECISION)" %}
 CASE WHEN {{ cell }} = {{ cast }} AND ABS({{ cast }}) < 1e308
-{%- for code in input.gap_numbers %} AND {{ cast }} <> {{ code|text }}{% endfor %} THEN {{ cast }} END
+{%- for code in found.numbers %} AND {{ cast }} <> {{ code|text }}{% endfor %} THEN {{ cast }} END
 {%- endif %}
 {% endmacro %}
 
