@@ -51,6 +51,12 @@ def test_with_few_events_the_mle_fails_and_firth_is_named():
     assert found.best == "firth" and failed["mle"] > 30 and not failed["firth"]
 
 
+def test_where_none_holds_the_nearest_comes_with_a_caution():
+    tighter = ONLY_THE_REST_SHRUNK | {"label": "tighter", "prior": {"sd": 0.001, "terms": {"t": {"sd": 10}}}}
+    found = audit(cohort(), strategies=[tighter, ONLY_THE_REST_SHRUNK], simulations=60)
+    assert found.best == "shrunk" and found.needs_attention and "none of these strategies holds" in found.headline
+
+
 def test_a_table_of_counts_is_audited_as_its_observations():
     counts = pd.DataFrame({"t": [0, 1], "y": [20, 35], "n": [100, 100]})
     (row,) = audit(counts, "y ~ t", ["firth"], trials="n").audit.itertuples()

@@ -234,7 +234,6 @@ def audited(
     rows = [_row(title, real[title], simulated[one], truth) for title, one in judged.items()]
 
     # Shrinkage looks harmless where the estimate happens to be small, so it must hold at the interval's far end too.
-    best = None
     for row in sorted((row for row in rows if row["holds"]), key=lambda row: row["rmse"]):
         _, lower, upper = real[row["strategy"]]
         if (upper - lower < _NARROWER * plasmode.widths).any():
@@ -242,21 +241,26 @@ def audited(
             missed = _misses(further[0, 0], plasmode.truths[_FURTHEST])
             row |= {"holds": _holds(missed), "far_coverage": 1 - float(np.nanmean(missed))}
         if row["holds"]:
-            best = row
             break
 
     count = spec.eval.simulations
-    findings = [words.audit_advice(exposure.name, exposure.labels, best) if best else words.none_holds(exposure.name)]
+
+    def rank(row: Row) -> tuple[int, float]:
+        faults = row["false_positive_rate"], 1 - row["coverage"], 1 - row["far_coverage"], row["n_failed"] / count
+        return (0, row["rmse"]) if row["holds"] else (1, np.nanmax(faults))
+
+    best = min(rows, key=rank)
+    advice = words.audit_advice if best["holds"] else words.none_holds
+    findings = [advice(exposure.name, exposure.labels, best)]
     findings += [words.does_not_hold(row, 2 * count) for row in rows if not row["holds"]]
     if unjudged := [entry.title for entry in entries if entry.learns and entry.title not in judged]:
         findings.append(words.not_audited(unjudged))
     findings.append(words.audit_cannot_see(data.has_gaps, data.observations.has_sampling_weights))
-    name = best["strategy"] if best else None
     verdict = Verdict(
         findings=findings,
-        best=name,
-        certainty="clear" if best else "none",
-        command=next((result.command for result in comparison.results if result.title == name), None),
+        best=best["strategy"],
+        certainty="clear" if best["holds"] else "caution",
+        command=next(result.command for result in comparison.results if result.title == best["strategy"]),
         caption=words.audit_caption(count),
     )
     others = [one for one in comparison.findings if one not in comparison.verdict.findings]

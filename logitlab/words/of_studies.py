@@ -311,21 +311,26 @@ def more_rows(helps: bool | None, name: str, small: int, large: int, before: flo
     return f"More rows would help little: {step}."
 
 
+def _its_estimate(levels: Sequence[str], row: Mapping[str, Any]) -> str:
+    ratio, limits = with_limits(row["odds_ratio"], row["or_lower"], row["or_upper"], null=1)
+    return f"it gives an odds ratio of {ratio} ({limits}) for {levels[1]} against {levels[0]}"
+
+
 @finding("answer")
 def audit_advice(exposure: str, levels: Sequence[str], row: Mapping[str, Any]) -> str:
-    ratio, limits = with_limits(row["odds_ratio"], row["or_lower"], row["or_upper"], null=1)
     return (
-        f"For the effect of {exposure}, use {row['strategy']}: it gives an odds ratio of {ratio} ({limits}) for "
-        f"{levels[1]} against {levels[0]}. Of the strategies that hold their level on these rows, it has the least "
-        f"error. It finds an effect in {percent(row['false_positive_rate'])} of the simulations that have none, and in "
-        f"{percent(row['power'])} of those with the estimated one."
+        f"For the effect of {exposure}, use {row['strategy']}: {_its_estimate(levels, row)}. Of the strategies that "
+        "hold their level on these rows, it has the least error. It finds an effect in "
+        f"{percent(row['false_positive_rate'])} of the simulations that have none, and in {percent(row['power'])} of "
+        "those with the estimated one."
     )
 
 
 @finding("caution")
-def none_holds(exposure: str) -> str:
+def none_holds(exposure: str, levels: Sequence[str], row: Mapping[str, Any]) -> str:
     return (
-        f"On these rows, none of these strategies gives an interval for the effect of {exposure} that holds its level."
+        f"For the effect of {exposure}, none of these strategies holds its level on these rows. The nearest is "
+        f"{row['strategy']}: {_its_estimate(levels, row)}, with an interval that is not to be taken at its word."
     )
 
 
