@@ -58,7 +58,7 @@ def roles_of(problem: Problem) -> TermRoles:
 _MOST_PRODUCTS = 1000  # terms that are centred, which takes a full matrix
 _ALIASED = 1e-14  # of a product's variance: a smaller remainder is rounding
 
-_CLEAR = 3.0  # standard errors
+_CLEAR = 2.5, 3.5  # standard errors, between which an estimate comes to count in full
 _ORDINARY = 0.5  # of the slab: up to here, the heavy tails follow an effect unaided
 _MOST_LEVELS = 30  # of a category in the unshrunk fit
 _ROWS_PER_TERM = 2  # of the rarest class; with fewer, the unshrunk fit shows nothing
@@ -166,7 +166,7 @@ def _unshrunk(problem: Problem, ridge: Array) -> tuple[Array, Problem]:
 
 
 def _clear_part(theta: Array, root: Array, precision: Array) -> Array:
-    """The slopes, with what is within `_CLEAR` standard errors of zero taken off along each axis of their covariance.
+    """The slopes along those axes of their covariance on which they are clearly not zero.
 
     Near twins have an axis of their own. Where the rows are separated, the standard error is vast and nothing is left.
     """
@@ -174,7 +174,7 @@ def _clear_part(theta: Array, root: Array, precision: Array) -> Array:
     lower = linear.damped_cholesky(precision[np.ix_(slopes, slopes)])
     _, errors, axes = np.linalg.svd(root[:, slopes] @ lower, full_matrices=False)
     along = axes @ (theta[slopes] @ lower)
-    along = np.sign(along) * np.sqrt(np.maximum(along**2 - (_CLEAR * errors) ** 2, 0))
+    along *= np.interp(np.abs(along) / errors, _CLEAR, (0, 1))
     clear = np.zeros(theta.size)
     clear[slopes] = np.linalg.solve(lower.T, along @ axes)
     return clear
