@@ -96,7 +96,7 @@ def of_comparison(comparison: Any) -> Blocks:
     yield from _table(f"{scored_on(first)}: {first.evaluation.method}", tables.standings(verdict, results))
     if verdict.best in results:
         yield from _subgroups(results[verdict.best], f", for {verdict.best}")
-    if any(result.evaluation.n_no_finite_mle for result in results.values()):
+    if any(results[row.title].evaluation.n_no_finite_mle for row in verdict.differences):
         yield Text("† No finite MLE: predictions come from the last iterate.")
     yield from _notes(about, findings)
 
