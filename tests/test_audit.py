@@ -53,7 +53,8 @@ def test_with_few_events_the_mle_fails_and_firth_is_named():
 
 def test_where_none_holds_the_nearest_comes_with_a_caution():
     tighter = ONLY_THE_REST_SHRUNK | {"label": "tighter", "prior": {"sd": 0.001, "terms": {"t": {"sd": 10}}}}
-    found = audit(cohort(), strategies=[tighter, ONLY_THE_REST_SHRUNK], simulations=60)
+    looser = ONLY_THE_REST_SHRUNK | {"prior": {"sd": 0.12, "terms": {"t": {"sd": 10}}}}
+    found = audit(cohort(), strategies=[tighter, looser], simulations=60)
     assert found.best == "shrunk" and found.needs_attention and "none of these strategies holds" in found.headline
 
 
