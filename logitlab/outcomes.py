@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from html import escape
 from pathlib import Path
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -19,7 +18,6 @@ from logitlab.errors import InputError
 from logitlab.inference.fit import Fit
 from logitlab.inference.intervals import TermTest
 from logitlab.model.analysis import Analysis, forwarded
-from logitlab.model.conclusions import conclusion, data_sentences, describe_data
 from logitlab.model.contrasts import contrast
 from logitlab.model.effects import ExposureEffect, MarginalEffect
 from logitlab.model.estimates import Coefficient
@@ -32,7 +30,7 @@ from logitlab.store.files import Folder, versions
 from logitlab.store.records import Record, as_dict, shareable
 from logitlab.tables.readers import open_table
 from logitlab.tables.sheet import Sheet
-from logitlab.words.findings import Finding
+from logitlab.words.findings import Finding, as_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -91,6 +89,16 @@ class Outcome:
     content: Any  # its record
     FILES: ClassVar[tuple[str, ...]]
 
+    _concluded: Any = forwarded("content")
+
+    @property
+    def headline(self) -> str:
+        return self._concluded.findings[0].text
+
+    @property
+    def needs_attention(self) -> bool:
+        return self._concluded.findings[0].needs_attention
+
     def html(self) -> str:
         from logitlab.report.pages import page_of
 
@@ -114,6 +122,8 @@ class Model(Outcome):
     target: str = forwarded("_source.target")
     classes: tuple[str, ...] = forwarded("_source.classes")  # with two, the event is the second
     interval: str | None = forwarded("_source.interval")  # the method behind the coefficients' limits
+    findings: list[Finding] = forwarded("_concluded.findings")  # of the fit, its data and any validation, by severity
+    notes: list[str] = forwarded("_source.notes")  # what was noticed in reading the data
     log_likelihood: float = forwarded("analysis.log_likelihood")
 
     def __init__(self, source: Analysis | SavedModel) -> None:
@@ -233,26 +243,12 @@ class Model(Outcome):
         return as_dict(self._source.separation)
 
     @property
-    def findings(self) -> list[Finding]:
-        """Of the fit, its data and any validation, the most severe first."""
-        return (self.record or self._source).findings
-
-    @property
-    def headline(self) -> str:
-        return self.findings[0].text
+    def _concluded(self) -> Any:
+        return self.record or self._source
 
     @property
     def finding(self) -> str:
-        return conclusion(self.findings)["finding"]
-
-    @property
-    def needs_attention(self) -> bool:
-        return self.findings[0].needs_attention
-
-    @property
-    def notes(self) -> list[str]:
-        """What was noticed in reading the data."""
-        return list(self._source.notes)
+        return as_text(self.findings)
 
     @property
     def coefficients(self) -> pd.DataFrame:
@@ -452,10 +448,7 @@ class Model(Outcome):
         return "\n".join([f"<logitlab model: {', '.join(facts)}>", *self.notes])
 
     def _repr_html_(self) -> str:
-        texts = self._sentences
-        if self.has_rows:
-            texts[:0] = data_sentences(SimpleNamespace(**describe_data(self.analysis.data)))
-        paragraphs = "".join(f"<p>{escape(text)}</p>" for text in texts)
+        paragraphs = "".join(f"<p>{escape(text)}</p>" for text in self._sentences)
         return paragraphs + (self.table.to_html(index=False, max_rows=200) if self.can_save else "")
 
 
@@ -465,14 +458,6 @@ class Reported(Outcome):
     def __init__(self, content: Any, model: Model | None = None) -> None:
         self.content = content  # its record
         self.model = model  # of a calibration: the recalibrated one, if an update was asked for
-
-    @property
-    def headline(self) -> str:
-        return self.content.findings[0].text
-
-    @property
-    def needs_attention(self) -> bool:
-        return self.content.findings[0].needs_attention
 
     def shared(self) -> Self:
         """With only what may go to a tracking store."""

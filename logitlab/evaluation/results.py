@@ -1,7 +1,7 @@
 """result.json: everything that the terminal, the report and the tracker show about one entry."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from inspect import get_annotations
 from typing import Any
@@ -28,7 +28,7 @@ from logitlab.model.paper import RowsLine, methods_paragraph, rows_table
 from logitlab.model.table import TableRow
 from logitlab.store.migrations import RESULT, VERSION
 from logitlab.store.records import Real, Shared
-from logitlab.words import of_fits, of_intervals, of_validation
+from logitlab.words import of_fits, of_validation
 from logitlab.words.findings import Finding, as_text
 
 _MOST_DESCRIBED, _MOST_CELLS = 100, 5_000_000  # for the table of the rows, where each predictor takes a fit
@@ -107,11 +107,10 @@ def fit_all_rows(
     return attempt, analyse(data, entry, attempt.fitted, interval, partial(_tracked, progress), **exposure)
 
 
-def joined(of_fit: list[Finding], held_out: list[Finding]) -> list[Finding]:
-    """Of two faults, the cause comes first. An effect that was asked for comes before how well the model does, and
-    that comes before how the fit ended."""
-    first = [one for one in of_fit if one.needs_attention or hasattr(of_intervals, one.code)]
-    return in_order([*first, *held_out, *(one for one in of_fit if one not in first)])
+def joined(of_fit: list[Finding], held_out: list[Finding], ending: Sequence[Finding] = ()) -> list[Finding]:
+    """Of two faults, the cause comes first. How well the model does comes before the ordinary `ending` of its fit."""
+    last = [one for one in ending if one.severity == "answer"]
+    return in_order([*(one for one in of_fit if one not in last), *held_out, *(one for one in of_fit if one in last)])
 
 
 def _read_off(analysis: Analysis, part: type) -> dict[str, Any]:
@@ -131,7 +130,7 @@ def result_of(
         findings = particular = [of_fits.raised(entry.title, cause=str(error))]
     else:
         data, findings = analysis.data, analysis.findings
-        particular = [one for one in analysis.strategy_findings if one != of_fits.converged()]
+        particular = analysis.strategy_findings
         more |= _read_off(analysis, _Fitted)
     return Result(
         strategy=entry.name,
@@ -140,8 +139,8 @@ def result_of(
         correction=entry.correction_label,
         settings=entry.settings(),
         target=data.target,
-        findings=joined(findings, performance.evaluation.findings),
-        brief=as_text(particular),
+        findings=joined(findings, performance.evaluation.findings, particular),
+        brief=as_text(one for one in particular if one != of_fits.converged()),
         **describe_data(data),
         **structs.asdict(performance),
         **more,

@@ -21,7 +21,7 @@ from logitlab.model.typical import condition
 from logitlab.separation.diagnosis import KINDS
 from logitlab.store.records import Record, Shared
 from logitlab.words import of_fits
-from logitlab.words.findings import Finding, Steps, by_severity
+from logitlab.words.findings import Finding, Steps, as_text, by_severity
 from logitlab.words.numbers import count_text, counted, percent, value_text
 
 if TYPE_CHECKING:
@@ -82,65 +82,37 @@ def describe_data(data: Dataset) -> dict[str, Any]:
 
 def conclusion(findings: Sequence[Finding]) -> dict[str, Any]:
     """The fields of a record that follow from its findings, of which the first is the most severe."""
-    texts = [one.text for one in findings if one.text]
     return {
-        "headline": texts[0] if texts else "",
-        "finding": " ".join(texts),
+        "headline": findings[0].text if findings else "",
+        "finding": as_text(findings).strip(),
         "needs_attention": any(one.needs_attention for one in findings),
     }
 
 
-class Dropped(NamedTuple):
-    """The rows that were left out for a missing value, beside those that were kept."""
-
-    rows: int
-    kept_rows: int
-    rate: float | None
-    kept_rate: float
-    known: float = 0  # the observations behind `rate`
-    kept_known: float = 0
-
-    @classmethod
-    def of(cls, data: Dataset) -> Dropped:
-        counts = data.observations.counts
-        kept = len(data.y) if counts is None else float(counts.sum())
-        kept_rate = float(np.average(data.y == 1, weights=data.weights))
-        rate = data.dropped_rate if len(data.classes) == 2 else None
-        return cls(data.rows_dropped, data.n_rows, rate, kept_rate, data.dropped_known, kept)
-
-    @property
-    def share(self) -> float:
-        return self.rows / (self.rows + self.kept_rows)
-
-    @property
-    def differ(self) -> bool:
-        """Whether the two event rates are further apart than chance would put them."""
-        if self.rate is None or not self.known:
-            return False
-        pooled = (self.rate * self.known + self.kept_rate * self.kept_known) / (self.known + self.kept_known)
-        se = math.sqrt(pooled * (1 - pooled) * (1 / self.known + 1 / self.kept_known))
-        return abs(self.rate - self.kept_rate) > Z95 * se
-
-    @property
-    def figures(self) -> tuple[int, int, float | None, float]:
-        return self.rows, self.rows + self.kept_rows, self.rate, self.kept_rate
-
-    @property
-    def clause(self) -> str:
-        return of_fits.left_out_clause(*self.figures)
+def left_out(data: Dataset) -> tuple[int, int, float | None, float]:
+    """The rows that were left out for a missing value, all rows, and the event rates of those and of the others."""
+    rate = data.dropped_rate if len(data.classes) == 2 else None
+    kept_rate = float(np.average(data.y == 1, weights=data.weights))
+    return data.rows_dropped, data.rows_dropped + data.n_rows, rate, kept_rate
 
 
 def data_findings(data: Dataset) -> list[Finding]:
     """On the rows that were left out, and on what was noticed in reading the table."""
     if not data.rows_dropped:
         return list(data.notes)
-    dropped = Dropped.of(data)
-    if dropped.share < (_NOTABLE_SHARE if dropped.differ else LARGE_SHARE):
-        return [of_fits.rows_left_out(*dropped.figures), *data.notes]
+    rows, total, rate, kept_rate = figures = left_out(data)
+    atypical = False
+    if rate is not None and data.dropped_known:
+        counts = data.observations.counts
+        sizes = np.array([data.dropped_known, len(data.y) if counts is None else counts.sum()])
+        pooled = np.average([rate, kept_rate], weights=sizes)
+        atypical = abs(rate - kept_rate) > Z95 * math.sqrt(pooled * (1 - pooled) * (1 / sizes).sum())
+    if rows / total < (_NOTABLE_SHARE if atypical else LARGE_SHARE):
+        return [of_fits.rows_left_out(*figures), *data.notes]
     steps: Steps = []
     if data.columns and not data.impute and any(name != data.target for name in data.missing):
         steps = [{"data.missing": "multiple"}, {"data.missing": "indicator"}]
-    return [of_fits.many_rows_left_out(*dropped.figures, dropped.differ, steps), *data.notes]
+    return [of_fits.many_rows_left_out(*figures, atypical, steps), *data.notes]
 
 
 def filling_sentence(policy: str, imputations: int | None) -> str:
@@ -169,7 +141,8 @@ def data_sentences(record: Any) -> list[str]:
     if record.missing:
         most_first = sorted(record.missing.items(), key=lambda item: -item[1])
         gaps = [f"{name} {count_text(count)}" for name, count in most_first]
-        gaps[_MOST_NAMED:] = [f"and {len(gaps) - _MOST_NAMED:,} more"] if len(gaps) > _MOST_NAMED else []
+        if len(gaps) > _MOST_NAMED:
+            gaps[_MOST_NAMED:] = [f"and {len(gaps) - _MOST_NAMED:,} more"]
         sentences.append(f"Missing by column: {', '.join(gaps)}.")
     if about.imputed:
         sentences.append(filling_sentence(about.policy, about.imputations))
@@ -417,6 +390,5 @@ def findings_of(analysis: Analysis) -> list[Finding]:
     found: list[Finding | None] = [*analysis.strategy_findings, *data_findings(analysis.data)]
     if fit is not None and not analysis.is_base_rate:
         found += [*_separation(analysis, fit), _aliasing(analysis, fit), _sample_size(analysis, fit)]
-        found[:0] = [one for one in analysis.inference.findings if one.severity == "answer"]
-        found += [one for one in analysis.inference.findings if one.severity != "answer"]
+        found[:0] = analysis.inference.findings
     return in_order(found)

@@ -37,6 +37,7 @@ _FITTED_ROWS = 5000  # enough to fit one function of the columns to another, whi
 _MOST_DIRECTIONS = 200  # in which frozen coefficients may differ from the mean of the draws
 _RIDGE = 1e-3  # on a move of one posterior SD, beside the data's own weight of about 1
 _MOST_LOWER_TERMS = 500
+_SHARES_AT_ONCE = 64  # so that a model of many columns takes time in proportion to them
 _BINS = 10
 _LARGE_PSI = 0.25  # the usual mark of a major shift in credit scoring
 _MANY_LOST = 0.05  # of the rows, beyond the training rows' share of gaps
@@ -59,24 +60,27 @@ class Additive(Record):
     shares: Shared[list[Share]]
     risk_change: Shared[tuple[float, float] | None] = None  # by freezing, over the training rows: mean and greatest
 
-    def _weights(self, terms: int) -> Array:
-        found = np.zeros((1 + len(self.shares), terms + 1))
-        found[0, 0] = self.intercept + sum(share.mean for share in self.shares)
-        for row, share in zip(found[1:], self.shares):
-            row[0], row[share.terms] = -share.mean, share.weights
-        return found
-
     def coefficients(self, terms: int) -> Array:
-        return self._weights(terms)[:, :terms].sum(axis=0, keepdims=True)
+        found = np.zeros(terms + 1)
+        found[0] = self.intercept
+        for share in self.shares:
+            found[share.terms] += share.weights
+        return found[None, :terms]
 
     def importance(self, slope: float) -> dict[str, float]:
         return {share.name: abs(slope) * share.sd for share in sorted(self.shares, key=lambda share: -share.sd)}
 
     def of(self, scorer: Scorer, values: Array) -> Array:
-        """The baseline and then the shares, with a column for each row. Gaps filled in several ways give the mean."""
+        """As (shares, rows). Gaps that are filled in several ways give the mean."""
         X, offset = scorer.design(values)
-        weights = self._weights(len(scorer.encoding.terms))
-        found = times_all(Design.unscaled(X), weights[:, :-1])
+        found = np.empty((len(values), len(self.shares))).T
+        for first in range(0, len(self.shares), _SHARES_AT_ONCE):
+            some = self.shares[first : first + _SHARES_AT_ONCE]
+            weights = np.zeros((len(some), X.shape[1] + 2))
+            for row, share in zip(weights, some):
+                row[0], row[share.terms] = -share.mean, share.weights
+            used = np.flatnonzero(weights[:, 1:-1].any(axis=0))
+            found[first : first + len(some)] = times_all(Design.unscaled(select(X, used)), weights[:, [0, *used + 1]])
         if offset is not None:
             found[-1] += offset
         if scorer.filler and len(rows := scorer.filler.rows_with_gaps(values)):
@@ -141,12 +145,12 @@ def additive(scorer: Scorer, data: Dataset | None) -> Additive:
         moved = np.abs(likelihood.risk(design.times(coefficients, offset)) - likelihood.risk(averaged))
         change = float(np.average(moved, weights=weights[some])), float(moved.max())
     found = Additive(float(coefficients[0]), _shares(scorer, coefficients, X, weights[some]), change)
-    sums = np.zeros((2, 1 + len(found.shares)))
+    sums = np.zeros((2, len(found.shares)))
     first = np.nan_to_num(found.of(scorer, values[:1]))  # measured from here, a far origin costs the squares no digits
     for rows in scorer.blocks(np.zeros(len(values), bool)):
         each = np.nan_to_num(found.of(scorer, values[rows]) - first)
         sums += each @ weights[rows], each**2 @ weights[rows]
-    for share, origin, mean, square in zip(found.shares, first[1:, 0], *sums[:, 1:] / len(values)):
+    for share, origin, mean, square in zip(found.shares, first[:, 0], *sums / len(values)):
         share.mean, share.sd = float(origin + mean), math.sqrt(max(square - mean**2, 0))
     return found
 
@@ -158,8 +162,8 @@ def contributions(scorer: Scorer, model: Additive | None, rows: ReadRows) -> tup
     found = np.full((len(rows.values), 1 + len(model.shares)), np.nan)
     intercept, slope = scorer.recalibration or (0.0, 1.0)
     for some in scorer.blocks(rows.unusable):
-        found[some] = slope * model.of(scorer, rows.values[some]).T
-    found[:, 0] += intercept
+        found[some, 0] = intercept + slope * (model.intercept + sum(share.mean for share in model.shares))
+        found[some, 1:] = slope * model.of(scorer, rows.values[some]).T
     names = (f"{one.name} (column)" if one.name in ("baseline", "averaging") else one.name for one in model.shares)
     return ["baseline", *names], found
 

@@ -16,13 +16,14 @@ from logitlab.data.encoding import Encoding, prepare
 from logitlab.errors import listing
 from logitlab.formula.expressions import argument_of, function_of, label, tree
 from logitlab.inference.fit import Fit
-from logitlab.model.conclusions import Dropped, class_totals, filling_sentence, outcome_text
+from logitlab.model.conclusions import class_totals, filling_sentence, left_out, outcome_text
 from logitlab.model.inferred import Inference
 from logitlab.model.typical import levels_in
 from logitlab.store.files import versions
 from logitlab.store.records import Real, Record
 from logitlab.strategies.mle import maximum_likelihood
 from logitlab.words.numbers import count_text, counted, percent, value_text, with_limits
+from logitlab.words.of_fits import left_out_clause
 
 if TYPE_CHECKING:
     from logitlab.model.analysis import Analysis
@@ -86,11 +87,12 @@ def _column_lines(data: Dataset, column: Column, x: Array) -> list[RowsLine]:
         elif levels is None:
             weighted: Any = {} if data.weights is None else {"weights": data.w[rows], "method": "inverted_cdf"}
             quartiles = np.quantile(x[rows], [0.5, 0.25, 0.75], **weighted)
-            median, lower, upper = (value_text(float(f"{value:.5g}")) for value in quartiles)
+            digits = 3 + max(0, int(math.log10(np.abs(quartiles).max() / (np.ptp(quartiles) or np.inf) or 1)))
+            median, lower, upper = (value_text(float(f"{value:.{digits}g}")) for value in quartiles)  # years need 4
             cells = [f"{median} ({lower} to {upper})"]
         else:
             counts = np.bincount(x[rows].astype(np.intp), data.w[rows], len(levels))
-            cells = [f"{count_text(count)} ({percent(count / counts.sum())})" for count in counts]
+            cells = [f"{count_text(count)} ({count / counts.sum():.1%})" for count in counts]
         for line, cell in zip(lines, cells):
             line.cells.append(cell)
     ratios = _crude_ratios(data, column, x)
@@ -127,7 +129,7 @@ def _rows(data: Dataset) -> Iterator[str]:
 
 def _missing_values(data: Dataset) -> Iterator[str]:
     if data.rows_dropped:
-        yield f"Before that, {Dropped.of(data).clause}."
+        yield f"Before that, {left_out_clause(*left_out(data))}."
     total = data.n_rows + data.rows_dropped
     gaps = [f"{name} in {counted(count, 'row')} ({percent(count / total)})" for name, count in data.missing.items()]
     yield f"Values were missing for {listing(gaps, _MOST_NAMED)}." if gaps else "No value was missing."

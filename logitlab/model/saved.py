@@ -29,7 +29,7 @@ from logitlab.store import files
 from logitlab.store.migrations import MODEL, VERSION, read_stored, refusing_damage
 from logitlab.store.records import Record, Shared, as_dict, as_json, from_json
 from logitlab.words import of_fits
-from logitlab.words.findings import Finding
+from logitlab.words.findings import Finding, as_text
 
 
 class _Described(Record, kw_only=True):
@@ -186,7 +186,7 @@ def _restated(saved: SavedModel, news: list[Finding], estimates: list[float], **
     if earlier[-1].code != of_fits.of_original_fit.__name__:
         earlier = [one for one in earlier if one.severity != "detail"]
         general = " ".join(one.general_text for one in earlier)
-        earlier = [of_fits.of_original_fit(general, whole=conclusion(earlier)["finding"])]
+        earlier = [of_fits.of_original_fit(general, whole=as_text(earlier))]
     absent = dict.fromkeys(("se", "lower", "upper", "p_value", "or_lower", "or_upper"), math.nan)
     rows = []
     for row, estimate in zip(saved.coefficients, estimates):
