@@ -1,11 +1,12 @@
 """What the terminal shows of each result. Users' text is never read as markup."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import rich.table
 from rich import box
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
 from logitlab.errors import printable
@@ -14,12 +15,43 @@ from logitlab.model.conclusions import data_sentences
 from logitlab.report import tables
 from logitlab.words.findings import Finding, as_text
 
-Blocks = Iterator[Text | rich.table.Table]
-
 MOST_ROWS = 40
 _WIDE = 200  # columns, where there is no terminal to fit
+_FOLDED = 20  # a column of words is folded to about this width before others are given up
+_SPARE = ("SE", "Log-odds", "Width", "Power", "Bias")  # on a narrow terminal, in the order in which they go
 _LOOKS = {"fault": "bold red", "caution": "bold yellow"}
 _WORDS = (tables.NOTE, "Level", "Figure", "Standing")  # columns that are set to the left, as the first is
+
+
+@dataclass
+class _Drawn:
+    """A table that gives up its least needed columns to fit the terminal."""
+
+    table: tables.Table
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        headings = self.table.headings
+        rows = self.table.rows[:MOST_ROWS]
+        widths = {place: max(len(row[place]) for row in rows) for place in range(len(headings))}
+        spare = [place for name in _SPARE for place in widths if headings[place] == name]
+        if headings.count(tables.INTERVAL) > 1:
+            spare += [place for place in widths if headings[place] == tables.INTERVAL]
+        while spare and sum(min(width, _FOLDED) + 3 for width in widths.values()) > options.max_width:
+            del widths[spare.pop(0)]
+        drawn = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for place, width in widths.items():
+            heading = Text(printable(headings[place]))
+            if not place or headings[place] in _WORDS:
+                drawn.add_column(heading, overflow="fold")
+            else:
+                least = max(width, *map(len, headings[place].split()))
+                drawn.add_column(heading, justify="right", width=least if console.is_terminal else None)
+        for row in rows:
+            drawn.add_row(*(Text(printable(row[place])) for place in widths))
+        yield drawn
+
+
+Blocks = Iterator[Text | _Drawn]
 
 
 def _opening(record: Any, findings: Sequence[Finding]) -> Blocks:
@@ -36,18 +68,9 @@ def _notes(record: Any, findings: Sequence[Finding]) -> Blocks:
 
 
 def _table(title: str, table: tables.Table) -> Blocks:
-    if not table.rows:
-        return
-    drawn = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for place, heading in enumerate(table.headings):
-        if not place or heading in _WORDS:
-            drawn.add_column(Text(heading), overflow="fold")
-        else:
-            drawn.add_column(Text(heading), justify="right", min_width=max(len(row[place]) for row in table.rows))
-    for row in table.rows[:MOST_ROWS]:
-        drawn.add_row(*(Text(printable(cell)) for cell in row))
-    yield Text(f"\n{title}", "bold")
-    yield drawn
+    if table.rows:
+        yield Text(f"\n{title}", "bold")
+        yield _Drawn(table)
     if len(table.rows) > MOST_ROWS:
         yield Text(f"… and {len(table.rows) - MOST_ROWS:,} more in the files.")
 
@@ -68,9 +91,9 @@ def of_fit(result: Result) -> Blocks:
     title = next((f"Each class against {row.against}" for row in result.table if row.against), "Coefficients")
     ratios = tables.odds_ratios(result)
     quoted = [cells for cells, row in zip(ratios.rows, result.table) if row.kind != "basis"]
-    yield from _table(
-        f"{title} (intervals: {result.interval})" if result.interval else title, tables.table(ratios.headings, quoted)
-    )
+    if result.interval:
+        title += f" (intervals: {result.interval})"
+    yield from _table(title, tables.table(ratios.headings, quoted))
     if any(test.df > 1 for test in result.term_tests):  # otherwise they repeat the table
         yield from _table("Tests of whole terms", tables.term_tests(result.term_tests))
     yield from _table(f"{scored_on(result)}: {about.method}", tables.metrics(result, ("leading", "further")))
@@ -116,7 +139,7 @@ def of_study(study: Any) -> Blocks:
     yield from (Text(one.text) for one in study.findings if one.severity == "note")
 
 
-def plain_text(blocks: Iterable[Text | rich.table.Table]) -> str:
+def plain_text(blocks: Blocks) -> str:
     console = Console(width=_WIDE, color_system=None, force_jupyter=False)
     with console.capture() as captured:
         for block in blocks:

@@ -77,7 +77,9 @@ def odds_ratios(result: Result) -> Table:
     for row in result.table:
         text = row.text
         label = f"{row.class_}: {row.label}" if row.against else row.label
-        note = _joined(row.where and f"where {row.where}", row.note, row.kind == "group" and text.interval)
+        note = _joined(row.where and f"where {row.where}", row.note)
+        if row.kind == "group":
+            note = _joined(f"SD {text.estimate}", text.interval)
         truth = truths.get((row.class_, row.term or ""), "")
         ratios = [text.odds_ratio, text.or_interval, text.p_value, text.shrunk_odds_ratio]
         rows.append([label, *ratios, text.estimate, text.se, truth, note])
