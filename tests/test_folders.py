@@ -48,7 +48,8 @@ def test_an_earlier_run_goes_whole_and_the_users_files_stay(cli):
     assert {"model.json", "draws.nc", "predictions.csv"} <= contents().keys()
     assert "overwrite the input" in cli("task=calibrate", "model=out", "data.path=d.csv", status=2).error
     cli(*COMPARE)
-    assert contents().keys() == {"comparison.json", "summary.csv", "report.html", "notes.txt", "predictions.csv"}
+    cli(*COMPARE, "out=fresh")
+    assert contents().keys() == {*contents("fresh"), "notes.txt", "predictions.csv"}
 
 
 def test_a_file_that_logitlab_did_not_write_is_neither_deleted_nor_replaced(cli):
@@ -146,7 +147,7 @@ def test_bad_input_leaves_the_earlier_run(cli):
 def test_a_second_sweep_replaces_the_first_and_holds_no_password(cli):
     cli("-m", "strategy=mle,firth,map", *FIT)
     cli("-m", "prior.sd=1,2", *FIT, "tracking=mlflow", "tracking.uri=sqlite://user:SECRET@/")
-    assert sorted(path.name for path in Path("out").iterdir() if path.is_dir()) == ["0-map-d", "1-map-d"]
+    assert sorted(path.name for path in Path("out").iterdir() if path.is_dir()) == ["0-map-d", "1-map-d", "figures"]
     assert not any(b"SECRET" in path.read_bytes() for path in Path().rglob("*") if path.is_file())
 
 

@@ -190,7 +190,7 @@ class Folder:
         self._swap(scratch, [*staged, *(outgoing - staged.keys())], outgoing)
         self._list([*(run for run in runs if run not in earlier), own])
         self.written = [self.path / name for name in staged]
-        for subfolder in {(self.path / name).parent for name in outgoing} - {self.path}:
+        for subfolder in sorted({(self.path / name).parent for name in outgoing} - {self.path}, reverse=True):
             Folder(subfolder).discard()
 
     def _swap(self, scratch: Path, names: list[str], outgoing: set[str]) -> None:
