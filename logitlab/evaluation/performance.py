@@ -67,11 +67,19 @@ class Optimism:
         wanted = max(_FOLLOWED_RISKS // len(self.validation), _FEWEST_FOLLOWED)
         return slice(None, None, math.ceil(len(self.validation.scored.data.y) / wanted))
 
+    @cached_property
+    def _outcomes(self) -> Array:
+        data = self.validation.scored.data
+        return data.one_hot(data.y)
+
+    @cached_property
+    def _apparent_risks(self) -> list[Array | None]:
+        return [None if log_odds is None else likelihood.risk(log_odds) for log_odds in self.apparent]
+
     def figures(self, log_odds: Array, weights: Array) -> tuple[dict[str, Any], Array]:
         """The metrics and the confusion table, under one weighting of the rows or under a stack of them."""
-        data = self.validation.scored.data
-        by_class = pool_classes(log_odds, data.one_hot(data.y), weights)
-        return scores(by_class, data.scored_classes), by_class[0].confusion(self.cuts)
+        by_class = pool_classes(log_odds, self._outcomes, weights)
+        return scores(by_class, self.validation.scored.data.scored_classes), by_class[0].confusion(self.cuts)
 
     @np.errstate(invalid="ignore")
     def _refit(self, entry: Entry, log_odds: Array, apparent: Array, share: Array) -> Refit:
@@ -80,7 +88,7 @@ class Optimism:
         weightings = [to_population(entry, data.y, weights) for weights in (w, w * share)]
         metrics, tables = self.figures(log_odds, np.array(weightings))
         original, resampled = np.array(list(metrics.values())).T
-        changes = likelihood.risk(log_odds) - likelihood.risk(apparent)
+        changes = likelihood.risk(log_odds) - apparent
         moved = (np.abs(changes) @ w).mean() / w.sum()
         followed = changes[:, self._followed_rows].flatten()
         return Refit(resampled - original, tables[:, 1] - tables[:, 0], moved, followed)
@@ -91,7 +99,7 @@ class Optimism:
         share = split.drawn if counts is None else split.drawn / counts
         outcomes = []
         attempts = evaluate(self.entries, split.train, split.key, split.test)
-        for entry, attempt, apparent in zip(self.entries, attempts, self.apparent):
+        for entry, attempt, apparent in zip(self.entries, attempts, self._apparent_risks):
             piece = refit = None
             if index < _OUT_OF_BAG:
                 left_out = 1.0 * (split.drawn == 0) if counts is None else (1 - 1 / counts) ** split.drawn

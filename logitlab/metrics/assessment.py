@@ -21,6 +21,7 @@ from logitlab.metrics.scores import (
     Fault,
     Figure,
     Metrics,
+    Performance,
     Reliability,
     Scorecard,
     further_figures,
@@ -218,7 +219,7 @@ def _is_close(figure: Figure) -> bool:
 class _OfClass:
     """The risks of the event, or of one class among several."""
 
-    assessment: Assessment
+    assessment: Performance
     curve: Reliability
     bend: Bend | None  # the first stored formats have none
 
@@ -237,6 +238,8 @@ class _OfClass:
             shape = shape or "too_extreme"
         level = level_fault(self.assessment, self.label)
         found = [shape, level] if shape == "reversed" else [level, shape]
+        if self.assessment.evaluation.kind == "fresh" and self.is_close:
+            found = []  # so many rows show up any fit's chance errors, however small
         if self.bend and self.bend.p_value < _BEND_LEVEL and self.bend.size > _MATERIAL_BEND:
             found.append("bent")
         return list(filter(None, found))
@@ -272,7 +275,7 @@ class _OfClass:
                 yield words.level_of_risks(self.label, ratio)
             elif fault == "bent":
                 curve = self.curve
-                worst = np.argmax(np.abs(curve.observed - curve.predicted) / (curve.upper - curve.lower))
+                worst = np.argmax(np.maximum(curve.lower - curve.predicted, curve.predicted - curve.upper))
                 yield words.bent_curve(self.label, float(curve.predicted[worst]), float(curve.observed[worst]))
             elif fault in ("reversed", "uninformative"):
                 yield words.ranking_of_risks(self.label, self.figure("auc"))
@@ -280,7 +283,7 @@ class _OfClass:
                 yield words.spread_of_risks(self.label, slope)
 
 
-def diagnosis(assessment: Assessment) -> list[Finding]:
+def diagnosis(assessment: Performance) -> list[Finding]:
     """The verdict and then its evidence, from the stored figures alone. It sets `calibration_verdict` and `faults`."""
     curves = assessment.reliability
     classes = [_OfClass(assessment, curve, bend) for curve, bend in zip_longest(curves, assessment.bends)]
