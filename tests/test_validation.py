@@ -366,7 +366,7 @@ def test_the_scale_of_sampling_weights_changes_no_metric():
 
 
 def test_a_fresh_sample_does_not_make_a_fault_of_a_small_miss(cli):
-    cli("data=imbalanced", "strategy=firth")
+    cli("data=imbalanced", "data.n=3000", "strategy=mle")
     result = strict_json(Path("out/result.json"))
     assert 0.8 < result["metric_intervals"]["calibration_slope"][1] < 0.95
     assert result["calibration_verdict"] == "calibrated" and not result["needs_attention"]
