@@ -8,6 +8,7 @@ New rows have no outcome, so their gaps get a model of their own, the `Filler`.
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +18,7 @@ from logitlab.arrays import likelihood, linear
 from logitlab.arrays.columns import as_array, select
 from logitlab.arrays.compiled import Array
 from logitlab.arrays.design import Design
-from logitlab.arrays.work import Key, keyed_rng, shared
+from logitlab.arrays.work import Key, keyed_rng, serial_blas, shared, thread_count
 from logitlab.core.objective import penalised
 from logitlab.core.problem import Problem, with_reference
 from logitlab.data.dataset import Dataset
@@ -30,14 +31,16 @@ from logitlab.solvers import newton
 from logitlab.store.records import Record, Shared
 from logitlab.tables.sheet import Column, check_size
 
-CYCLES = 5  # as in R's mice; twice as many under bends, where the formula's own coefficients must settle too
+MOST_CYCLES = 10  # all are run under bends, where the formula's own coefficients must settle too
 DONORS = 5
 CANDIDATES = 9  # new values that are weighed against a cell's present one
 MOST_TERMS = 1000
+_FORGOTTEN = 0.01  # what may be left of a chain's start, of which a cycle keeps about the share that is missing
 _RIDGE = 0.1  # in rows; enough for a level that the bootstrap sample misses
 _WORKING_PRECISION = 1 / 5**2  # of a slope per SD in the working fit of the formula
 _LEAST_ROWS = 20  # with fewer, a donor is drawn at random
 _MOST_COUNTED = 100_000  # observations drawn from a table of counts
+_THREADED_ROWS = 10_000  # with fewer, threads only wait for each other
 _JITTER = 1e-9  # breaks ties in predictions at random, so that recipients do not all share five donors
 _EXACT = 1e-9  # of a column's SD: a smaller residual means that other columns determine it
 
@@ -150,6 +153,10 @@ class _Chain:
         self.outcome = data.y == np.arange(len(data.classes))[:, None]
         self.design = np.ascontiguousarray(np.column_stack([self._encoded(data.values), *fixed, self.outcome[1:].T]))
         self.problem = problem
+        self.cycles = MOST_CYCLES if self.bent else 1
+        if len(self.gaps) > 1 and not self.bent:
+            share = max(map(len, self.gaps.values())) / len(data.y)
+            self.cycles = int(np.clip(np.ceil(np.log(_FORGOTTEN) / np.log(share)), 3, MOST_CYCLES))
 
     def _encoded(self, values: Array) -> Array:
         return (as_array(select(self.encoding.table(values), self.kept)) - self.means) / self.scales
@@ -206,8 +213,7 @@ class _Chain:
     def completed(self, rng: np.random.Generator) -> Array:
         """In the first cycle, a column is drawn from those that are complete by then."""
         values, design = np.array(self.data.values, np.float64, order="F"), self.design.copy()
-        cycles = CYCLES if len(self.gaps) > 1 else 1
-        for cycle in range(2 * CYCLES if self.bent else cycles):
+        for cycle in range(self.cycles):
             theta = self._coefficients(design, rng) if cycle and self.bent else None
             for j, gaps in self.gaps.items():
                 found = self._determined(j, values)
@@ -393,7 +399,8 @@ def _completed(train: Dataset, key: Key) -> tuple[tuple[Dataset, ...], Filler | 
         assert train.imputations is not None
         check_size(len(train.y) * train.imputations, len(train.columns), f"The {train.imputations} completed tables")
         chain = _Chain(train, encoding, problem)
-        tables = [replace(train, values=chain.completed(rng)) for _ in range(train.imputations)]
+        with serial_blas(), ThreadPoolExecutor(thread_count() if len(train.y) > _THREADED_ROWS else 1) as threads:
+            tables = [replace(train, values=one) for one in threads.map(chain.completed, rng.spawn(train.imputations))]
     if not 0 < len(_features(train.columns, encoding.grouping)) <= MOST_TERMS:
         return tuple(tables), None
     return tuple(tables), _learn_filler(train, tables or [train], encoding.grouping, rng)
