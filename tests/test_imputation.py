@@ -56,7 +56,7 @@ def test_a_category_and_an_interaction_survive_imputation():
 @pytest.mark.parametrize("strategy", ["mle", "firth", "map", "laplace"])
 def test_a_pooled_model_saves_scores_gaps_and_has_contrasts(strategy, tmp_path):
     frame = confounded(0)
-    model = pickle.loads(pickle.dumps(pooled(frame, "y ~ x + z", strategy, imputations=5)))
+    model = pickle.loads(pickle.dumps(pooled(frame, "y ~ x + z", strategy)))
     row = model.coefficients.iloc[2]
     assert 0.05 < row.fmi < 0.9 and row.lower < row.estimate < row.upper
     assert model.contrast(z=(0, 1))["lower"] == pytest.approx(row.or_lower, rel=1e-3)
