@@ -23,6 +23,7 @@ _FACTORS: dict[str, tuple[str, str | Callable[[Any], str]]] = {
     "signal": ("signal (the SD of the true log-odds)", "a signal of {}"),
     "correlation": ("correlation between the predictors", "a correlation of {}"),
     "active": ("predictors with an effect", "{} predictors that matter"),
+    "confounding": ("confounding", "a confounding of {}"),
     "classes": ("classes", "{} classes"),
     "intercept": ("true intercept", "a true intercept of {}"),
     "coefficient": ("true slope", "a true slope of {}"),
