@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +27,7 @@ from logitlab.model.saved import SavedModel, frozen, recalibrated
 from logitlab.model.scorer import Scorer
 from logitlab.store import files
 from logitlab.store.files import Folder, versions
-from logitlab.store.records import Record, as_dict, shareable
+from logitlab.store.records import Record, as_dict
 from logitlab.tables.readers import open_table
 from logitlab.tables.sheet import Sheet
 from logitlab.words.findings import Finding, as_text
@@ -458,10 +458,6 @@ class Reported(Outcome):
     def __init__(self, content: Any, model: Model | None = None) -> None:
         self.content = content  # its record
         self.model = model  # of a calibration: the recalibrated one, if an update was asked for
-
-    def shared(self) -> Self:
-        """With only what may go to a tracking store."""
-        return type(self)(shareable(self.content))
 
     def write_numbers(self, folder: Path) -> None:
         raise NotImplementedError

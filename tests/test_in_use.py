@@ -188,6 +188,13 @@ def test_an_effect_that_was_asked_for_leads_the_result():
     model = logitlab.fit(
         trial, "outcome ~ rx + risk + gender + age", exposure="rx", modifier="gender", folds=3, event="1_yes"
     )
+    noise = trial.assign(outcome=trial.outcome.sample(frac=1, random_state=1).to_numpy())
+    assert (
+        "risk ratio"
+        in logitlab.fit(
+            noise, "outcome ~ rx + rcs(age, 5) + risk", "mle", exposure="rx", folds=5, event="1_yes"
+        ).headline
+    )
     assert "risk ratio" in model.headline and "standardis" in model.methods
     pd.testing.assert_frame_equal(pd.DataFrame(model.result["exposure_effects"]), model.exposure_effects)
     assert set(model.exposure_effects.subgroup) == {"all", *trial.gender} and model.interaction_test.df == 1

@@ -132,6 +132,9 @@ def result_of(
         data, findings = analysis.data, analysis.findings
         particular = analysis.strategy_findings
         more |= _read_off(analysis, _Fitted)
+    held_out = performance.evaluation.findings
+    if more.get("exposure_effects"):  # which was the question, so how good the risks are is by the way
+        held_out = [one if one.severity == "detail" else structs.replace(one, severity="note") for one in held_out]
     return Result(
         strategy=entry.name,
         label=entry.label,
@@ -139,7 +142,7 @@ def result_of(
         correction=entry.correction_label,
         settings=entry.settings(),
         target=data.target,
-        findings=joined(findings, performance.evaluation.findings, particular),
+        findings=joined(findings, held_out, particular),
         brief=as_text(one for one in particular if one != of_fits.converged()),
         **describe_data(data),
         **structs.asdict(performance),

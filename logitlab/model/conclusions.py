@@ -360,6 +360,8 @@ def _sample_size(analysis: Analysis, fit: Fit) -> Finding | None:
     data, structure, problem = analysis.data, analysis.structure, fit.whole
     if len(data.classes) > 2 or fit.status not in _ENDED_WELL or analysis.entry.correction != "none":
         return None
+    if analysis.exposure_effects:  # the criteria are for a model of risks
+        return None
     slopes = structure.straight_terms - 1 - len(analysis.aliased) + len(structure.curves)  # a smooth counts as two
     log_likelihood = analysis.log_likelihood * problem.total / data.w.sum()  # sampling weights have no scale
     return shortfall(problem.class_totals[1], problem.total, slopes, log_likelihood)
