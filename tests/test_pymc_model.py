@@ -120,17 +120,21 @@ def test_the_reported_fit_is_sampled_from_the_pymc_model_which_is_compiled_once(
     assert list(compiled[0].named_vars) == list(model.pymc_model.named_vars)
 
 
-def test_pymc_draws_outcomes_from_the_model():
+def test_pymc_predicts_outcomes_from_the_sampled_effects():
     frame = table(400)
     model = logitlab.fit(frame, "y ~ x", "laplace", prior_sd=5)
     graph = model.pymc_model
-    effects = graph.rvs_to_transforms[graph["effect"]].backward(np.zeros(2), *graph["effect"].owner.inputs)
-    with pytensor.config.change_flags(cxx=""):
-        outcomes = pm.draw(
-            pm.do(graph, {"effect": effects.eval(mode="FAST_COMPILE")})["y"], 200, 1, mode="FAST_COMPILE"
-        )
+    origin = graph.rvs_to_transforms[graph["effect"]].backward(np.zeros(2), *graph["effect"].owner.inputs)
+    effects = np.tile(origin.eval(mode="FAST_COMPILE"), (1, 200, 1))
+    groups = {"posterior": {"effect": (("chain", "draw", "effect_of"), effects)}}
+    groups["posterior"] |= {"effect_of": (("effect_of",), list(graph.coords["effect_of"]))}
+    groups["constant_data"] = {
+        one.name: ([f"{one.name}_{axis}" for axis in range(one.ndim)], one.get_value()) for one in graph.data_vars
+    }
+    options = {"random_seed": 1, "progressbar": False, "compile_kwargs": {"mode": "FAST_COMPILE"}}
+    drawn = pm.sample_posterior_predictive(export.inference_data(groups), graph, **options).posterior_predictive["y"]
     intercept, slope = model.coefficients.estimate
-    np.testing.assert_allclose(outcomes.mean(axis=0), special.expit(intercept + slope * frame.x), atol=0.15)
+    np.testing.assert_allclose(drawn.mean(("chain", "draw")), special.expit(intercept + slope * frame.x), atol=0.15)
 
 
 @pytest.mark.parametrize(("formula", "multiclass"), [("y ~ x * flag + kind", None), ("grade ~ x + kind", "softmax")])

@@ -21,7 +21,6 @@ from logitlab.strategies.bayesian.target import Target
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)  # ArviZ 0.23 announces its successor on import
     import pymc as pm
-    import pytensor
     import pytensor.tensor as pt
     from pymc.distributions.transforms import Transform
     from pytensor.gradient import grad_not_implemented
@@ -174,9 +173,7 @@ def build(target: Target) -> Any:
     names = np.array(Fit("converged", problem, target.centre).names)
     coords = {"effect_of": names[target.order].tolist(), "observation": np.arange(problem.rows)}
     with pm.Model(coords=coords, check_bounds=False) as model:
-        y, rows, table, laws = (
-            pytensor.shared(getattr(target.density, name), f"{name}_data", borrow=True) for name in SHARED
-        )
+        y, rows, table, laws = (pm.Data(f"{name}_data", getattr(target.density, name)) for name in SHARED)
         precision = table[:, UNIT]
         for scales in prior.scales:
             variable = _scale_variable(scales, laws[prior.places[scales.name].start, 1])
