@@ -36,7 +36,7 @@ from logitlab.words import of_intervals
 from logitlab.words.findings import Finding
 
 METHODS = ("auto", "profile", "wald", "sandwich")
-WALD_WORK = 2e7  # rows x terms^2 above which `auto` uses Wald limits, if they agree with the profile
+_WALD_WORK = 2e7  # rows x terms^2 above which `auto` uses Wald limits, if they agree with the profile
 _PROFILE_WORK = 1.5e8  # cells read in one Hessian for each limit that the default's unshrunk fit profiles
 _SEPARATED_COST = 10  # of a limit under complete separation, in ordinary ones
 _MAX_SANDWICH_TERMS = 1000
@@ -140,9 +140,9 @@ def _model_based(fit: Fit, request: Request) -> Uncertainty:
     affordable = int(_PROFILE_WORK / _hessian_work(problem))
     if request.thrifty and fit.diagnosis.kind == "complete":
         affordable //= _SEPARATED_COST
-    if request.thrifty and affordable < problem.size:
+    if request.thrifty and (affordable < problem.size or own.is_mle):
         return ProfileWhereSkewed(own, fit, affordable)
-    if problem.rows * problem.size**2 <= WALD_WORK:
+    if problem.rows * problem.size**2 <= _WALD_WORK:
         return own
     with problem.design.quiet_blas():
         contrasts = fit.theta_contrasts(np.eye(fit.whole.size))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -186,6 +186,7 @@ class Draws(Uncertainty):
 class Covariance(Uncertainty):
     theta: Array
     curvature: Callable[[], Array]  # the inverse covariance
+    tested: bool = False
 
     @cached_property
     def factor(self) -> HessianFactor:
@@ -204,8 +205,7 @@ class PosteriorQuantiles(Covariance):
     """Around a mode. The density is integrated along the line on which the other coefficients are at their best to
     first order, so that the limits follow its skew."""
 
-    posterior: PosteriorMode
-    tested: bool = False
+    posterior: PosteriorMode = field(kw_only=True)
     method = "posterior quantiles"
 
     @property

@@ -116,9 +116,9 @@ def groups_of(fit: Fit, structure: Structure, classes: tuple[str, ...]) -> dict[
     for k, label in enumerate(classes[-len(fit.estimates) :]):
         part = fit.parts[k] if fit.parts else fit
         for block in structure.groups:
-            name = block.columns[0]
+            name = block.name
             sd, lower, upper = map(float, part.group_sds[block.name])
-            levels = structure.columns[structure.position[name]].levels or ()
+            levels = [term[len(name) + 5 : -1] for term in structure.terms[block.terms]]  # of (1|name)[level]
             effects = dict(zip(levels, fit.estimates[k, block.terms].tolist()))
             key = name if len(classes) == 2 else f"{label}: {name}"
             groups[key] = GroupIntercepts(sd=sd, lower=lower, upper=upper, levels=effects)

@@ -8,12 +8,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from logitlab.arrays.compiled import Array
+from logitlab.arrays import likelihood
+from logitlab.arrays.arrow import factorise
+from logitlab.arrays.compiled import Array, frozen
+from logitlab.core.objective import penalised
 from logitlab.core.problem import Problem
 from logitlab.errors import InputError
 from logitlab.inference.fit import Details, Fit, Unshrunk
-from logitlab.inference.intervals import WALD_WORK
-from logitlab.inference.uncertainty import PosteriorQuantiles
+from logitlab.inference.uncertainty import Covariance, PosteriorQuantiles
 from logitlab.priors import evidence
 from logitlab.priors.evidence import has_span
 from logitlab.priors.hierarchy import Hierarchy
@@ -30,6 +32,8 @@ from logitlab.words import of_intervals
 from logitlab.words.findings import Finding
 
 _PLENTY = 100  # rows of the rarest class for each coefficient, from which Firth's correction is next to nothing
+_LEAST_PLENTY = 3000  # and in all; with fewer, Firth's costs little
+_FEW_COLUMNS = 100  # up to which Firth's fit serves however few the rows
 _MOST_FIRTH_TERMS = 300  # past them, each of Firth's steps costs more than the whole shrunk fit
 
 
@@ -93,20 +97,47 @@ def _at_mode(posterior: PosteriorMode, solution: Solution, details: Details, *, 
         posterior.estimate,
         solution.path if is_wide else ColdPath(posterior.objective, problem.base_rate()),
         details,
-        uncertainty=PosteriorQuantiles(posterior.estimate, posterior.curvature, posterior, tested),
+        uncertainty=PosteriorQuantiles(posterior.estimate, posterior.curvature, tested, posterior=posterior),
         group_sds=_GroupSds(posterior),
     )
 
 
 def _has_plenty_of_rows(problem: Problem) -> bool:
-    plenty = problem.class_totals.min() >= _PLENTY * problem.size and problem.rows * problem.size**2 > WALD_WORK
+    plenty = problem.class_totals.min() >= max(_PLENTY * problem.size, _LEAST_PLENTY)
     return plenty and not problem.design.spiky and diagnose(problem).kind == "none"
+
+
+def _is_crowded(problem: Problem) -> bool:
+    """Whether it has so many columns for its rows that Firth's fit would shrink them, or take too long."""
+    columns = problem.design.dense_columns
+    return problem.classes == 2 and columns > min(_MOST_FIRTH_TERMS, max(_FEW_COLUMNS, problem.total / 3))
+
+
+def _debiased(shrunk: PosteriorMode, weak: Hierarchy) -> Fit:
+    """One Newton step under the weak prior, from each row's leave-one-out log-odds, removes the shrunk fit's bias to
+    first order (after van de Geer and others 2014). Going on to the mode would inflate every slope."""
+    problem = shrunk.problem
+    z, variances = problem.log_odds(shrunk.theta), shrunk.factor.row_variances(problem.design)
+    leverages = problem.w * likelihood.curvature(z) * variances
+    moved = problem.w * likelihood.score(z, problem.y) * variances / (1 - leverages)
+    left_out = replace(
+        problem,
+        observations=replace(problem.observations, offset=frozen(moved + z - problem.design.times(shrunk.theta))),
+    )
+    precision = weak.precision(problem, np.empty(0))
+    _, gradient, hessian = penalised(left_out.objective, precision, weak.centre(problem))(shrunk.theta, True)
+    gradient = gradient - problem.design.transposed(problem.w * likelihood.curvature(z + moved) * moved)
+    theta = shrunk.theta - factorise(hessian).solve(gradient)
+    return Fit("converged", problem, theta, uncertainty=Covariance(theta, hessian.copy, tested=True))
 
 
 def _unshrunk(shrunk: PosteriorMode, prior: Prior) -> Unshrunk:
     """Firth's fit wherever it applies, since it has the least bias, and a weak prior on every slope elsewhere."""
     problem = shrunk.problem
-    needs_no_prior = roles_of(problem).slope[1:].all() and not prior.terms and prior.intercept_sd is None
+    only_slopes = roles_of(problem).slope[1:].all()
+    if only_slopes and _is_crowded(problem):
+        return Unshrunk("debiased", _debiased(shrunk, weak_hierarchy(problem, prior)))
+    needs_no_prior = only_slopes and not prior.terms and prior.intercept_sd is None
     if needs_no_prior and _has_plenty_of_rows(problem) and (fit := maximum_likelihood(problem)).status == "converged":
         return Unshrunk("mle", fit)
     takes_firth = problem.classes == 2 and problem.size <= _MOST_FIRTH_TERMS and problem.size < problem.total

@@ -14,6 +14,7 @@ _RIDGE_COLUMNS = {
 UNSHRUNK_FITS = {
     "firth": "Firth's penalised likelihood",
     "mle": "maximum likelihood",
+    "debiased": "one debiasing step from the shrunk fit",
     "weak_prior": "a weak prior on the slopes",
 }
 METHODS = {
