@@ -48,6 +48,7 @@ class Precision:
 
 _MOST_WORK = 2e10  # multiply-adds for an exact factor: about half a second
 _MOST_BORDER = 2**23  # cells; a factor holds a few arrays of this size
+_CACHED_BORDER = 2**20  # cells between levels; filling more at random costs more than conjugate gradients
 _WORK_PER_CELL = 50  # past this many multiply-adds for each cell of a pass, a step is quicker by conjugate gradients
 _LEAST_CURVATURE = 1e-14  # of the largest: keeps a level with no rows and no prior from dividing by zero
 _MOST_VECTORS = 0.25  # of the terms: with more rank-one pieces in the prior, a full matrix is quicker
@@ -170,8 +171,11 @@ class Arrow:
 
     def quick_factor(self, cheap: float = 0.0) -> ArrowFactor:
         """Exact only where that is the quicker way to one solve, or takes under `cheap` multiply-adds."""
-        by_passes = _WORK_PER_CELL * self.design.rows * self.design.work()
-        return ArrowFactor(self, _factor_work(self.design) <= np.clip(by_passes, cheap, _MOST_WORK))
+        design = self.design
+        by_passes, core = _WORK_PER_CELL * design.rows * design.work(), design.terms - len(_parents(design))
+        if design.terms * (core - design.dense_columns - 1) > _CACHED_BORDER:
+            by_passes = 0
+        return ArrowFactor(self, _factor_work(design) <= np.clip(by_passes, cheap, _MOST_WORK))
 
     def step(self, gradient: Array) -> Array:
         """Newton's step, solved only as closely as the distance from the minimum deserves."""
