@@ -1,6 +1,7 @@
 """Where a column's values lie, in round numbers that are no one row's, and those values in words."""
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from logitlab.words.numbers import power_of_ten, rounded, value_text
 
 PERCENTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 QUARTILES, MEDIAN = slice(1, 4), 2  # their places
+_FEW_VALUES = 10
 _MOST_CELLS, _LEAST_ROWS = 2_000_000, 1000  # past this many cells, a sample of the rows says the same
 
 
@@ -66,6 +68,18 @@ def percentiles(data: Dataset) -> Array:
     if data.offset_column is None or data.offset is None:
         return found
     return np.column_stack([found, _round_percentiles(data.offset, data.w)])
+
+
+def subgroups(x: Array, levels: Sequence[str] | None) -> tuple[list[str], Array]:
+    """A name for each value, or each quarter if there are many, and its greatest value. A gap sorts after those."""
+    distinct = np.unique(x[~np.isnan(x)])
+    if levels or len(distinct) <= _FEW_VALUES:
+        return [levels[int(value)] if levels else value_text(value) for value in distinct], distinct
+    found = np.array(_round_percentiles(x, np.ones(len(x))))
+    cuts = np.setdiff1d(found[QUARTILES], distinct[-1]).tolist() or [distinct[-2]]
+    texts = list(map(value_text, cuts))
+    between = (f"over {low}, up to {high}" for low, high in pairwise(texts))
+    return [f"up to {texts[0]}", *between, f"over {texts[-1]}"], np.append(cuts, np.inf)
 
 
 def usual_ends(percentiles: Array) -> tuple[float, float, str] | None:
