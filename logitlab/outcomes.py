@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -17,11 +17,12 @@ from logitlab.config.schema import TableSettings
 from logitlab.errors import InputError
 from logitlab.inference.fit import Fit
 from logitlab.inference.intervals import TermTest
+from logitlab.metrics.scores import Performance
 from logitlab.model.analysis import Analysis, forwarded
 from logitlab.model.contrasts import contrast
 from logitlab.model.effects import ExposureEffect, MarginalEffect
 from logitlab.model.estimates import Coefficient
-from logitlab.model.in_use import Drift, contributions, csv_rows, drift, inert_cells, tally
+from logitlab.model.in_use import Drift, contributions, drift, required, tally, write_table
 from logitlab.model.paper import RowsLine, methods_paragraph, rows_table
 from logitlab.model.saved import SavedModel, frozen, recalibrated
 from logitlab.model.scorer import Scorer
@@ -78,13 +79,6 @@ def _held_out(results: Sequence[Any]) -> pa.Table:
     return pa.concat_tables(tables) if tables else pa.table({})
 
 
-def _write_held_out(results: Sequence[Any], folder: Path) -> None:
-    if table := _held_out(results):
-        columns = [inert_cells(cells) if cells.type == "string" else cells for cells in table.columns]
-        header = files.csv_text([table.column_names]).encode()
-        (folder / "held_out.csv").write_bytes(header + csv_rows(dict(zip(table.column_names, columns))))
-
-
 class Outcome:
     content: Any  # its record
     FILES: ClassVar[tuple[str, ...]]
@@ -124,7 +118,24 @@ class Model(Outcome):
     interval: str | None = forwarded("_source.interval")  # the method behind the coefficients' limits
     findings: list[Finding] = forwarded("_concluded.findings")  # of the fit, its data and any validation, by severity
     notes: list[str] = forwarded("_source.notes")  # what was noticed in reading the data
+    finding: str = forwarded("findings", as_text)
+    separation: dict[str, Any] = forwarded("_source.separation", as_dict)
+    groups: dict[str, dict[str, Any]] = forwarded("_source.groups", as_dict)
+    result: dict[str, Any] | None = forwarded("record", as_dict)  # result.json, where a validation was named
+
+    # These need the training rows.
     log_likelihood: float = forwarded("analysis.log_likelihood")
+    details: dict[str, Any] = forwarded("analysis.details", as_dict)
+    effect_curves: list[dict[str, Any]] = forwarded("analysis.effect_curves", as_dict)
+    marginal_effects: pd.DataFrame = forwarded("analysis.marginal_effects", partial(_frame, kind=MarginalEffect))
+    exposure_effects: pd.DataFrame = forwarded("analysis.exposure_effects", partial(_frame, kind=ExposureEffect))
+    influence: pd.DataFrame = forwarded("analysis.influence_table", _frame)  # leverage, Cook's distance and DFBETAS
+
+    # These are empty unless the fit named a validation.
+    metrics: dict[str, float] = forwarded("_performance.metrics")
+    calibration_verdict: str | None = forwarded("_performance.calibration_verdict")
+    faults: list[str] = forwarded("_performance.faults")
+    held_out: pd.DataFrame = forwarded("_performance", lambda own: _held_out([own]).to_pandas())
 
     def __init__(self, source: Analysis | SavedModel) -> None:
         self._source = source
@@ -193,11 +204,6 @@ class Model(Outcome):
         return self.recalibrated(line.intercept, line.slope, f"That was fitted to {calibration.n_rows:,} new rows.")
 
     @cached_property
-    def result(self) -> dict[str, Any] | None:
-        """What result.json would hold, where a validation was named."""
-        return as_dict(self.record)
-
-    @cached_property
     def content(self) -> Result:
         """What result.json would hold, without metrics if no validation was named."""
         from logitlab.evaluation.results import unevaluated_result
@@ -222,7 +228,7 @@ class Model(Outcome):
     def write_numbers(self, folder: Path) -> None:
         analysis, coefficients = self.analysis, self.content.coefficients
         files.write_json(folder / "result.json", self.content)
-        _write_held_out([self.content], folder)
+        write_table(folder / "held_out.csv", _held_out([self.content]))
         if analysis.fit is None:
             return
         files.write_csv(folder / "coefficients.csv", as_dict(coefficients))
@@ -231,33 +237,26 @@ class Model(Outcome):
             from logitlab.strategies.bayesian import export
 
             export.write(folder / "draws.nc", export.datasets(analysis.fit))
-        if analysis.data.n_rows * len(coefficients) <= MOST_INFLUENCE_CELLS and (table := analysis.influence_table()):
-            files.write_columns(folder / "influence.csv", table)
+        if analysis.data.n_rows * len(coefficients) <= MOST_INFLUENCE_CELLS and (table := analysis.influence_table):
+            columns = {name: pa.array(values, from_pandas=True) for name, values in table.items()}
+            write_table(folder / "influence.csv", pa.table(columns))
 
     @property
     def event(self) -> str | None:
         return self.classes[1] if len(self.classes) == 2 else None
 
     @property
-    def separation(self) -> dict[str, Any]:
-        return as_dict(self._source.separation)
-
-    @property
     def _concluded(self) -> Any:
         return self.record or self._source
 
     @property
-    def finding(self) -> str:
-        return as_text(self.findings)
+    def _performance(self) -> Performance:
+        return self.record or Performance()
 
     @property
     def coefficients(self) -> pd.DataFrame:
         frame = _frame(self._source.coefficients, Coefficient)
         return frame if "class" in frame else frame.set_axis(frame["term"].tolist())
-
-    @property
-    def groups(self) -> dict[str, dict[str, Any]]:
-        return as_dict(self._source.groups)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -285,58 +284,18 @@ class Model(Outcome):
         return frame.set_axis(frame["term"].tolist())
 
     @property
-    def exposure_effects(self) -> pd.DataFrame:
-        """Empty unless the fit named an exposure."""
-        return _frame(self.analysis.exposure_effects, ExposureEffect)
-
-    @property
     def interaction_test(self) -> pd.Series | None:
         """Of the exposure's interaction with the modifier: `chi2`, `df` and `p_value`."""
         test = self.analysis.interaction_test
         return None if test is None else _frame([test]).iloc[0]
 
     @property
-    def marginal_effects(self) -> pd.DataFrame:
-        return _frame(self.analysis.marginal_effects, MarginalEffect)
-
-    @property
-    def effect_curves(self) -> list[dict[str, Any]]:
-        return as_dict(self.analysis.effect_curves)
-
-    @property
-    def influence(self) -> pd.DataFrame:
-        """Leverage, Cook's distance and DFBETAS for each row; empty where the fit has none."""
-        return _frame(self.analysis.influence_table())
-
-    @property
-    def details(self) -> dict[str, Any]:
-        return as_dict(self.analysis.details)
-
-    @property
-    def metrics(self) -> dict[str, float]:
-        """Held-out figures. Empty unless the fit named a validation."""
-        return {} if self.record is None else self.record.metrics
-
-    @property
-    def held_out(self) -> pd.DataFrame:
-        """Each row's held-out risk. Empty unless the fit named a validation."""
-        return _held_out([self.record] if self.record else []).to_pandas()
-
-    @property
-    def calibration_verdict(self) -> str | None:
-        """Of the held-out risks, if the fit named a validation."""
-        return None if self.record is None else self.record.calibration_verdict
-
-    @property
-    def faults(self) -> list[str]:
-        return [] if self.record is None else list(self.record.faults)
-
-    @property
     def rows_table(self) -> pd.DataFrame:
         """Each predictor by outcome, with its gaps and its crude odds ratio: a paper's first table."""
         frame = _frame(rows_table(self.analysis.data), RowsLine).drop(columns=["odds_ratio_text", "interval_text"])
         cells = frame.pop("cells")
-        for at, name in enumerate(["all", *(f"{self.target} = {label}" for label in self.classes)]):
+        outcome = "" if self.target == self.event else f"{self.target} = "  # counts are named for their outcome
+        for at, name in enumerate(["all", *(outcome + label for label in self.classes)]):
             frame.insert(2 + at, name, [own[at] for own in cells])
         return frame
 
@@ -374,13 +333,12 @@ class Model(Outcome):
         """From a table, a file, one record or a list of records."""
         if isinstance(data, Sheet):
             return data
-        inputs = self._source.point_scorer.inputs
         if hasattr(type(data), "keys") and all(np.ndim(data[key]) == 0 for key in list(data.keys())[:1]):
             data = [data]
         if isinstance(data, list | tuple) and data and all(hasattr(row, "keys") for row in data):
             names = dict.fromkeys(name for row in data for name in row.keys())  # noqa: SIM118, as for a pandas row
             data = {name: [row.get(name) for row in data] for name in names}
-        return open_table(data, inputs, TableSettings())
+        return open_table(data, self._source.point_scorer.inputs, TableSettings())
 
     def log_odds(self, data: Any) -> Array:
         """As (1, rows), or (classes, rows) with each class against the rest. NaN where a row cannot be scored."""
@@ -405,7 +363,7 @@ class Model(Outcome):
         rows = scorer.read(self._sheet(data))
         log_odds = scorer.evaluate(rows.values, unusable=rows.unusable)[0][0]
         rows.unusable[np.isnan(log_odds)] = True
-        names, values = contributions(scorer, self._source.additive, rows)
+        names, values = contributions(scorer, required(self._source.additive), rows)
         shares = dict(zip(names, values.T))
         if scorer.averages_draws or scorer.filler:
             shares["averaging"] = log_odds - values.sum(axis=1)
@@ -417,12 +375,12 @@ class Model(Outcome):
 
     @property
     def importance(self) -> pd.Series:
-        """The SD of each contribution over the training rows, largest first. Empty where there are none."""
+        """The SD of each contribution over the training rows, largest first."""
         import pandas as pd
 
         self._need_this_format("importance")
-        additive, slope = self._source.additive, self._source.point_scorer.slope
-        return pd.Series({} if additive is None else additive.importance(slope), dtype=float, name="importance")
+        sds = required(self._source.additive).importance(self._source.point_scorer.slope)
+        return pd.Series(sds, dtype=float, name="importance")
 
     def drift(self, data: Any) -> pd.DataFrame:
         """For each column: its `psi` against the training rows, and its shares of gaps and of unseen values."""
@@ -480,10 +438,10 @@ class Comparison(Reported):
     FILES = ("comparison.json", "summary.csv", "report.html")
 
     best: str | None = forwarded("content.verdict.best")
-
-    @property
-    def verdict(self) -> str:
-        return " ".join(self.content.verdict.sentences)
+    verdict: str = forwarded("content.verdict.sentences", " ".join)
+    differences: pd.DataFrame = forwarded("content.verdict.differences", _frame)
+    audit: pd.DataFrame = forwarded("content.audit", _frame)  # empty without an exposure
+    held_out: pd.DataFrame = forwarded("content.results", lambda results: _held_out(results).to_pandas())
 
     def _summary_rows(self) -> list[dict[str, Any]]:
         from logitlab.evaluation.comparison import summary_rows
@@ -494,23 +452,10 @@ class Comparison(Reported):
     def summary(self) -> pd.DataFrame:
         return _frame(self._summary_rows())
 
-    @property
-    def differences(self) -> pd.DataFrame:
-        return _frame(self.content.verdict.differences)
-
-    @property
-    def held_out(self) -> pd.DataFrame:
-        return _held_out(self.content.results).to_pandas()
-
-    @property
-    def audit(self) -> pd.DataFrame:
-        """Empty without an exposure."""
-        return _frame(self.content.audit)
-
     def write_numbers(self, folder: Path) -> None:
         files.write_json(folder / "comparison.json", self.content)
         files.write_csv(folder / "summary.csv", self._summary_rows())
-        _write_held_out(self.content.results, folder)
+        write_table(folder / "held_out.csv", _held_out(self.content.results))
 
     def __repr__(self) -> str:
         return self.verdict
@@ -539,10 +484,7 @@ class Study(Reported):
 
     answer: str = forwarded("content.answer")
     findings: list[str] = forwarded("content.lines")  # the answer, and then what each figure shows
-
-    @property
-    def summary(self) -> pd.DataFrame:
-        return _frame(self.content.rows)
+    summary: pd.DataFrame = forwarded("content.rows", _frame)
 
     def write_numbers(self, folder: Path) -> None:
         files.write_csv(folder / "summary.csv", self.content.rows, digits=6)

@@ -200,6 +200,12 @@ def test_an_effect_that_was_asked_for_leads_the_result():
     assert set(model.exposure_effects.subgroup) == {"all", *trial.gender} and model.interaction_test.df == 1
 
 
+def test_a_table_of_counts_has_not_drifted_from_itself():
+    table = pd.DataFrame({"dose": list("aabbcc"), "d": [0, 9, 15, 1, 60, 180], "n": [20, 20, 15, 30, 400, 400]})
+    model = logitlab.fit(table, "d ~ dose", trials="n")
+    assert model.drift(table).psi["dose"] == pytest.approx(0, abs=1e-12) and "not d" in model.rows_table
+
+
 def test_a_model_with_no_predictor_has_only_a_baseline(births):
     model = logitlab.fit(births, "low ~ 1", "mle")
     assert model.contributions(births).baseline.to_numpy() == pytest.approx(logit(births.low.mean()))

@@ -145,7 +145,7 @@ def test_thousands_of_levels_make_a_small_file_with_the_full_covariance_s_limits
     frame["site"] = [f"s{code}" for code in site]
     model = logitlab.fit(frame, "y ~ x + size + (1|site)")
     scores = reloaded(model, tmp_path).score(frame.head(50))
-    assert (tmp_path / "model.json").stat().st_size < 250_000
+    assert (tmp_path / "model.json").stat().st_size < 300_000  # two fits; one full covariance would take 15 MB
     fit = model.analysis.fit
     rows = fit.problem.design.dense(np.arange(50))
     se = np.sqrt(np.einsum("ij,ji->i", rows, np.linalg.solve(np.asarray(fit.uncertainty.curvature()), rows.T)))

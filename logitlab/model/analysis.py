@@ -1,5 +1,6 @@
 """What a fitted method says about its own training data, computed only when it is read."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import attrgetter
@@ -37,9 +38,9 @@ _MOST_STEPS = 120
 _ROUNDING = 1e-9  # of a sum of terms, beside the largest that those terms were
 
 
-def forwarded(path: str) -> Any:
+def forwarded(path: str, convert: Callable[[Any], Any] = lambda value: value) -> Any:
     """A property that reads a dotted path from its object."""
-    return property(attrgetter(path))
+    return property(lambda self: convert(attrgetter(path)(self)))
 
 
 class Convergence(Record):
@@ -171,8 +172,10 @@ class Analysis:
     @property
     def _null_space(self) -> Array | None:
         """Where aliased terms were left out, a risk along these directions would be an accident of the coding."""
-        fit = self.fit and (self.fit.parts or [self.fit])[0]
-        if fit is None or fit.whole is fit.problem or self.is_base_rate:
+        if self.fit is None or self.is_base_rate:
+            return None
+        fit = (self.fit.parts or [self.fit])[0]
+        if fit.whole is fit.problem:
             return None
         found = span(fit.whole.design.X)
         rounding = _ROUNDING * np.maximum(found.magnitude, 1e-300) @ np.abs(found.null_space)
@@ -267,6 +270,7 @@ class Analysis:
     def influence(self) -> InfluenceSummary | None:
         return self.inference.influence and self.inference.influence.summary()
 
+    @property
     def influence_table(self) -> dict[str, Array] | None:
         return self.inference.influence and self.inference.influence.table()
 

@@ -22,7 +22,7 @@ from logitlab.data.encoding import NEW_GROUP
 from logitlab.errors import InputError
 from logitlab.inference.fit import times_all
 from logitlab.model.scorer import ReadRows, Scorer
-from logitlab.model.typical import level_shares, quantiles, sample, some_rows
+from logitlab.model.typical import level_shares, quantiles, some_rows
 from logitlab.store import files
 from logitlab.store.records import Record, Shared
 from logitlab.tables.sheet import Sheet
@@ -38,7 +38,7 @@ _MOST_DIRECTIONS = 200  # in which frozen coefficients may differ from the mean 
 _RIDGE = 1e-3  # on a move of one posterior SD, beside the data's own weight of about 1
 _MOST_LOWER_TERMS = 500
 _SHARES_AT_ONCE = 64  # so that a model of many columns takes time in proportion to them
-_BINS = 10
+_BINS, _BINNED_ROWS = 10, 50_000
 _LARGE_PSI = 0.25  # the usual mark of a major shift in credit scoring
 _MANY_LOST = 0.05  # of the rows, beyond the training rows' share of gaps
 
@@ -76,11 +76,13 @@ class Additive(Record):
         found = np.empty((len(values), len(self.shares))).T
         for first in range(0, len(self.shares), _SHARES_AT_ONCE):
             some = self.shares[first : first + _SHARES_AT_ONCE]
-            weights = np.zeros((len(some), X.shape[1] + 2))
+            weights = np.zeros((len(some), X.shape[1] + 2))  # with the intercept and the offset
             for row, share in zip(weights, some):
-                row[0], row[share.terms] = -share.mean, share.weights
+                row[0] = -share.mean
+                row[share.terms] = share.weights
             used = np.flatnonzero(weights[:, 1:-1].any(axis=0))
-            found[first : first + len(some)] = times_all(Design.unscaled(select(X, used)), weights[:, [0, *used + 1]])
+            design = Design.unscaled(select(X, used))
+            found[first : first + len(some)] = times_all(design, weights[:, np.append(0, 1 + used)])
         if offset is not None:
             found[-1] += offset
         if scorer.filler and len(rows := scorer.filler.rows_with_gaps(values)):
@@ -114,9 +116,9 @@ def _shares(scorer: Scorer, coefficients: Array, X: Table, weights: Array) -> li
     for key in sorted(shares, key=len, reverse=True):
         share = shares[key]
         share.weights = left[share.terms]
-        lower = sorted(
-            term for fewer in (shares if len(key) > 1 else ()) if fewer < key for term in shares[fewer].terms
-        )
+        if len(key) == 1:
+            continue
+        lower = sorted(term for fewer in shares if fewer < key for term in shares[fewer].terms)
         if 0 < len(lower) <= _MOST_LOWER_TERMS:
             own = Design.unscaled(select(X, np.array(share.terms) - 1)).times(np.append(0, share.weights))
             cells = np.column_stack([as_array(select(X, np.array(lower) - 1)), own])
@@ -155,10 +157,14 @@ def additive(scorer: Scorer, data: Dataset | None) -> Additive:
     return found
 
 
-def contributions(scorer: Scorer, model: Additive | None, rows: ReadRows) -> tuple[list[str], Array]:
-    """The names of the baseline and the shares, and their values as (rows, names): NaN where a row has no risk."""
+def required(model: Additive | None) -> Additive:
     if model is None:
         raise InputError("Only a logistic regression of two classes is a sum of contributions.")
+    return model
+
+
+def contributions(scorer: Scorer, model: Additive, rows: ReadRows) -> tuple[list[str], Array]:
+    """The names of the baseline and the shares, and their values as (rows, names): NaN where a row has no risk."""
     found = np.full((len(rows.values), 1 + len(model.shares)), np.nan)
     intercept, slope = scorer.recalibration or (0.0, 1.0)
     for some in scorer.blocks(rows.unusable):
@@ -171,7 +177,9 @@ def contributions(scorer: Scorer, model: Additive | None, rows: ReadRows) -> tup
 def _reasons(names: list[str], shares: Array, count: int) -> Iterator[tuple[str, Any]]:
     """Only what raises a row's risk is a reason. A 0 in the baseline's place stands for none."""
     texts = pa.array([None, *map(files.inert, names[1:])], pa.string())
-    shares[np.isnan(shares[:, 0])] = shares[:, 0] = 0
+    unscored = np.isnan(shares[:, 0])
+    shares[unscored] = 0
+    shares[:, 0] = 0
     for place in range(1, count + 1):
         largest = shares.argmax(axis=1)
         yield f"reason_{place}", texts.take(largest)
@@ -210,7 +218,10 @@ def _marks(column: Column, x: Array, weights: Array) -> Array:
 
 
 def distributions(data: Dataset) -> list[Distribution]:
-    values, weights = sample(data)
+    some = some_rows(data, _BINNED_ROWS)
+    values, weights = data.values[some], data.w[some]
+    if not data.observations.has_sampling_weights:  # each row counts once, as new rows do
+        weights = 1 / np.bincount(data.units)[data.units[some]]
     found = []
     for column, x in zip(data.columns, values.T):
         marks = _marks(column, x, weights)
@@ -265,17 +276,25 @@ def _on_drift(saved: SavedModel, counts: Array) -> Iterator[Finding]:
         yield of_fits.drift_unknown()
 
 
-def inert_cells(texts: Any) -> Any:
+def _inert(texts: Any) -> Any:
     """As `files.inert`, for a whole column."""
     starts = pc.match_substring_regex(texts, files.FORMULA_START)
     live = pc.and_not(starts, pc.match_substring_regex(texts, files.PLAIN_NUMBER))
     return pc.if_else(live, pc.binary_join_element_wise("'", texts, ""), texts)
 
 
-def csv_rows(columns: dict[str, Any]) -> Any:
+def _csv_rows(table: pa.Table) -> Any:
     text = pa.BufferOutputStream()
-    arrow_csv.write_csv(pa.table(columns), text, arrow_csv.WriteOptions(include_header=False, batch_size=8192))
+    arrow_csv.write_csv(table, text, arrow_csv.WriteOptions(include_header=False, batch_size=8192))
     return text.getvalue()
+
+
+def write_table(path: Path, table: pa.Table) -> None:
+    """For long columns, which `files.write_csv` would take a cell at a time. An empty table gets no file."""
+    if table:
+        columns = [_inert(cells) if cells.type == "string" else cells for cells in table.columns]
+        header = files.csv_text([table.column_names]).encode()
+        path.write_bytes(header + _csv_rows(pa.table(columns, table.column_names)))
 
 
 def _csv_block(saved: SavedModel, sheet: Sheet, id_column: str | None, reasons: int) -> tuple[list[str], Any, Any]:
@@ -283,14 +302,14 @@ def _csv_block(saved: SavedModel, sheet: Sheet, id_column: str | None, reasons: 
     risks, rows = scorer.score(sheet)
     columns = {name: pa.array(values, from_pandas=True) for name, values in risks.items()}
     if reasons:
-        columns |= _reasons(*contributions(scorer, saved.additive, rows), reasons)
+        columns |= _reasons(*contributions(scorer, required(saved.additive), rows), reasons)
     columns |= {"note": scorer.note_column(rows), "row": pa.array(sheet.row_numbers)}
     if id_column is not None:
         ids = sheet.cells[sheet.find(id_column, "data.id")].cast(pa.string())
         name = f"{id_column} (input)" if id_column in columns else id_column
-        columns = {name: inert_cells(ids)} | columns
+        columns = {name: _inert(ids)} | columns
     totals = np.array([len(sheet), rows.unusable.sum(), len(rows.notes)]), tally(scorer, saved.distributions, rows)
-    return list(columns), csv_rows(columns), totals
+    return list(columns), _csv_rows(pa.table(columns)), totals
 
 
 def write_predictions(

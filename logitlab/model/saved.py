@@ -183,7 +183,8 @@ def _check(saved: SavedModel) -> None:
 def _restated(saved: SavedModel, news: list[Finding], estimates: list[float], **changes: Any) -> SavedModel:
     """A model that is made from another, and has no intervals."""
     earlier = [one for one in saved.findings if one.code not in {new.code for new in news}]
-    if earlier[-1].code != of_fits.of_original_fit.__name__:
+    is_original = earlier[-1].code != of_fits.of_original_fit.__name__
+    if is_original:
         earlier = [one for one in earlier if one.severity != "detail"]
         general = " ".join(one.general_text for one in earlier)
         earlier = [of_fits.of_original_fit(general, whole=as_text(earlier))]
