@@ -51,6 +51,12 @@ def test_with_few_events_the_mle_fails_and_firth_is_named():
     assert found.best == "firth" and failed["mle"] > 30 and not failed["firth"]
 
 
+def test_the_truth_is_the_fullest_formula_whichever_entry_comes_first():
+    crude = {"name": "mle", "label": "crude", "formula": "y ~ t"}
+    found = audit(cohort(), strategies=[crude, "mle"], simulations=40)
+    assert found.best == "mle" and found.audit.false_positive_rate[0] > 0.5
+
+
 def test_where_none_holds_the_nearest_comes_with_a_caution():
     tighter = ONLY_THE_REST_SHRUNK | {"label": "tighter", "prior": {"sd": 0.001, "terms": {"t": {"sd": 10}}}}
     looser = ONLY_THE_REST_SHRUNK | {"prior": {"sd": 0.12, "terms": {"t": {"sd": 10}}}}

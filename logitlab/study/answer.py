@@ -262,14 +262,11 @@ def _to_use(scenarios: list[Scored]) -> Iterator[Finding]:
     if not everywhere or max(map(len, scenarios)) < 2:
         return
     leaders = list(map(_leaders, scenarios))
-    if len(scenarios) == 1:
-        yield words.best_entry(leaders[0][0], leaders[0][1:])
-        return
     sound = [name for name in everywhere if all(_is_sound(scored[name]) for scored in scenarios)] or everywhere
     name = min(sound, key=lambda name: sum(_mean_loss(scored[name]) for scored in scenarios))
     leads = sum(name in names for names in leaders)
     lag = np.max([scored[name].loss.mean / scored[names[0]].loss.mean - 1 for scored, names in zip(scenarios, leaders)])
-    yield words.best_on_average(name, sound != everywhere, leads, len(scenarios), float(lag))
+    yield words.best_entry(name, leaders[0][1:], sound != everywhere, leads, len(scenarios), float(lag))
 
 
 def _beats(one: Outcomes, base_rate: Outcomes | None, rows: int) -> bool:
@@ -334,13 +331,10 @@ def answer(
     curves = (_learning_curve(plan, own, table) for own, table in zip(by_table.values(), tables))
     if found := [*chain(*curves), *_rebalancing(plan, scenarios)]:
         return found
+    # A figure with nothing to judge it by gets a list of numbers, which is detail if there is advice to give.
     advice = list(_to_use(scenarios)) if plan.experiment.recommend else []
-    # A figure with nothing to judge it by gets a list of numbers, which is detail unless there is no other answer.
-    judged = [figure for figure in figures[1:2] if figure.spec.ideal is not None or figure.spec.theory]
-    shown = [figure.findings[0] for figure in figures[:1] + judged]
-    if figures and not advice:
-        if figures[0].spec.tolerance:
-            shown += figures[0].findings[1:]
-        shown += [figure.findings[0] for figure in figures[1:]]
-    distinct = [one for at, one in enumerate(shown) if one not in shown[:at]]
-    return [*(replace(one, severity="answer") for one in distinct[:2]), *advice]
+    second = [figure for figure in figures[1:2] if figure.spec.ideal is not None or figure.spec.theory or not advice]
+    shown = [figure.findings[0] for figure in figures[:1] + second]
+    if figures and figures[0].spec.tolerance and not advice:
+        shown[1:1] = figures[0].findings[1:]
+    return [*(replace(one, severity="answer") for one in shown[:2]), *advice]

@@ -102,11 +102,13 @@ class FromTable:
         if table.observations.groups is not None:
             order = np.argsort(order[groups], kind="stable")
         rest = order[self.first_test_row :]
-        rest = rest[groups[rest] != groups[order[self.first_test_row - 1]]][-self.test_rows :]
+        straddling = groups[order[self.first_test_row - 1]]
+        rest = rest[groups[rest] != straddling][-self.test_rows :]
         folds = np.zeros(len(rest))
         if self.size > self.first_test_row:
+            fold_size = _most_rows(table) + _LEAST_TEST_ROWS - self.size
             _, starts, members = np.unique(groups[rest], return_index=True, return_inverse=True)
-            folds = starts[members] // (_most_rows(table) + _LEAST_TEST_ROWS - self.size)
+            folds = starts[members] // fold_size  # a group goes to the fold in which it starts
         tested = [np.sort(rest[folds == fold]) for fold in np.unique(folds)]
         trained = [np.sort(order[~np.isin(groups[order], groups[rows])][: self.size]) for rows in tested]
         splits = [(table.take(train), table.take(test)) for train, test in zip(trained, tested)]

@@ -198,8 +198,9 @@ def _planned(folder: Path, spec: Spec) -> StudyPlan:
         before = _manifest_in(folder).plan()
         conventions = before.conventions
         is_safe = all(one.is_synthetic and entry.is_shipped for one in before.scenarios for entry in one.entries)
-        if is_shipped and before.name == name and is_safe:  # a stored file may name no code or table to load
-            experiment = before.experiment if conventions.seeds_follow_spelling else experiment
+        # A study of version 1 goes on with the experiment as it was shipped then, if that names no code or table.
+        if conventions.seeds_follow_spelling and is_shipped and before.name == name and is_safe:
+            experiment = before.experiment
     return plan_of(name, overridden(experiment, spec.changes), conventions)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from logitlab.arrays.compiled import Array
 from logitlab.methods.entry import Entry
@@ -67,9 +68,9 @@ class Outcomes:
     def rows(self) -> list[Row]:
         """Of summary.csv."""
         names = {"strategy": self.entry.label, "correction": self.entry.correction_label}
-        order = ("mean", "median", "mcse", "n_fits", "n_separated", "n_failed", *Statistics._fields[3:])
+        in_order = dict.fromkeys(("mean", "median", "mcse", "n_fits", "n_separated", "n_failed", *Statistics._fields))
         return [
-            self.scenario.factors | names | {"metric": metric} | dict.fromkeys(order) | found._asdict() | self.counts
+            self.scenario.factors | names | {"metric": metric} | in_order | found._asdict() | self.counts
             for metric, found in self.measures.items()
             if metric != ABOVE_BEST
         ]
@@ -115,41 +116,41 @@ class SourceTable(Record):
     dropped: Shared[int]
 
 
-class FigurePoint(Record, kw_only=True):
-    panel: Shared[str]
-    place: Shared[str]  # its scenario, in words
-    series: Shared[str]
-    x: Shared[Any]
-    value: Shared[float]
-    mcse: Shared[float]
-    theory: Shared[float]
-    published: Shared[float]
+class FigurePoint(Struct):
+    panel: str
+    place: str  # its scenario, in words
+    series: str
+    x: Any
+    value: float
+    mcse: float
+    theory: float
+    published: float
 
 
-class StudyFigure(Record, kw_only=True):
-    spec: Shared[FigureSpec]
-    label: Shared[str]
-    x_label: Shared[str]
-    where_label: Shared[str]
-    points: Shared[list[FigurePoint]]
-    findings: Shared[list[Finding]] = []  # the first is its answer
+class StudyFigure(Struct):
+    spec: FigureSpec
+    label: str
+    x_label: str
+    where_label: str
+    points: list[FigurePoint]
+    findings: list[Finding] = []  # the first is its answer
 
 
-class BesidePublished(Record):
+class BesidePublished(Struct):
     """Our median and a published one."""
 
-    ours: Shared[float]
-    published: Shared[float]
-    error: Shared[float]  # of their difference
+    ours: float
+    published: float
+    error: float  # of their difference
 
 
-class PublishedRow(Record):
-    place: Shared[dict[str, Any]]
-    metrics: Shared[dict[str, BesidePublished]]
+class PublishedRow(Struct):
+    place: dict[str, Any]
+    metrics: dict[str, BesidePublished]
 
 
 class StudyResult(Record, kw_only=True):
-    """All of it is averaged over replicates."""
+    """All of it is averaged over replicates, so its figures are shared whole."""
 
     name: Shared[str]
     title: Shared[str]

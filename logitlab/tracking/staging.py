@@ -15,7 +15,6 @@ from logitlab.arrays import likelihood
 from logitlab.evaluation.calibration import CalibrationResult
 from logitlab.evaluation.comparison import ComparisonResult
 from logitlab.evaluation.results import Result
-from logitlab.metrics.scores import Assessment, Reliability
 from logitlab.outcomes import Calibration, Comparison, Model, Reported, Study
 from logitlab.store import files
 from logitlab.store.records import as_dict, shareable
@@ -30,7 +29,6 @@ Values = dict[str, Any]
 MOST_COEFFICIENTS = 1000
 MOST_STUDY_METRICS = 40  # a screenful; summary.csv has every figure
 _LONGEST_KEY, _LONGEST_NAME, _LONGEST_VALUE = 240, 200, 5000  # within what MLflow's stores take
-_RISK_STEP = 0.125  # in log-odds: finer than a figure shows, and too coarse to give back a row's risk
 _OF_SUBGROUPS = ("log_loss", "auc", "observed_expected", "calibration_slope")
 # A run's title and its data's name say these already.
 _SAID = ("strategy", "strategy._target_", "strategy.label", "correction", "data", "data.path", "data.prediction")
@@ -59,19 +57,11 @@ def run_name(title: str, changed: Values, data: str) -> str:
     return ", ".join([" ".join([title, *words.values(), "on", data]), *routine])
 
 
-def _off_the_rows(curve: Reliability) -> Reliability:
-    """A reliability curve has its points at rows' own risks. Keep the last in each step of a fixed grid."""
-    steps = np.floor(likelihood.logit(np.clip(curve.predicted, 1e-9, 1 - 1e-9)) / _RISK_STEP)
-    kept = np.diff(steps, append=np.inf) > 0
-    heights = {name: getattr(curve, name)[kept] for name in ("observed", "lower", "upper")}
-    return replace(curve, predicted=likelihood.risk((steps[kept] + 0.5) * _RISK_STEP), **heights)
-
-
 def _shared(record: Trackable) -> Any:
     shared = shareable(record)
-    for one in shared.results if isinstance(shared, ComparisonResult) else [shared]:
-        if isinstance(one, Assessment):
-            one.reliability = list(map(_off_the_rows, one.reliability))
+    for one in getattr(shared, "results", [shared]):
+        for curve in getattr(one, "reliability", ()):  # in a small table, its ends are two rows' own risks
+            curve.predicted = likelihood.risk(likelihood.logit(curve.predicted).round(2))
     return shared
 
 
@@ -199,12 +189,6 @@ def _study(study: StudyResult, folder: Path, _: Values) -> StagedRun:
     return _run(f"study {study.name}", study, folder, params, values, {"logitlab.kind": "study"})
 
 
-def _write_fit_page(fit: Result, folder: Path) -> None:
-    from logitlab.report.pages import page_of
-
-    page_of(fit).write(folder)
-
-
 def _add_model(run: StagedRun, model: Model, folder: Path) -> None:
     shareable(model.saved).write(folder / "model.json")
     run.inputs = model.scorer.inputs
@@ -215,19 +199,14 @@ def _add_model(run: StagedRun, model: Model, folder: Path) -> None:
         export.write(folder / "draws.nc", export.datasets(fit, rows=False))
 
 
-def staged(outcome: Model | Reported, folder: Path, params: Values) -> tuple[StagedRun, partial[None]]:
+def staged(outcome: Model | Reported, folder: Path, params: Values) -> tuple[StagedRun, partial[Any]]:
     """The run, and what adds its page. That is slow, so it is left until the tracking process is at work."""
-    record = _shared(outcome.content)
-    if isinstance(outcome, Model):
-        run = _fit(record, folder, params)
-        add_page = partial(_write_fit_page, record, folder)
-    else:
-        shared = type(outcome)(record)
+    shared = (Reported if isinstance(outcome, Model) else type(outcome))(_shared(outcome.content))
+    stages: dict[type, Any] = {Model: _fit, Comparison: _comparison, Calibration: _calibration, Study: _study}
+    if not isinstance(outcome, Model):
         shared.write_numbers(folder)
-        stages: dict[type, Any] = {Comparison: _comparison, Calibration: _calibration, Study: _study}
-        run = stages[type(outcome)](record, folder, params)
-        add_page = partial(shared.write_page, folder)
+    run = stages[type(outcome)](shared.content, folder, params)
     model = getattr(outcome, "model", outcome)  # a calibration may hold a new one
     if isinstance(model, Model) and model.can_save:
         _add_model(run, model, folder)
-    return run, add_page
+    return run, partial(shared.write_page, folder)

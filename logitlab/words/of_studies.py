@@ -270,20 +270,15 @@ def rebalancing(least: tuple[float, str, str], most: tuple[float, str, str], auc
 
 
 @finding("answer")
-def best_entry(name: str, rivals: list[str]) -> str:
-    tied = f", though {listing(rivals)} cannot be told from it" if rivals else ""
-    return f"For the best risks use {name}: it has the lowest log loss{tied}."
-
-
-@finding("answer")
-def best_on_average(name: str, some_unsound: bool, leads: int, scenarios: int, lag: float) -> str:
+def best_entry(name: str, rivals: list[str], some_unsound: bool, leads: int, scenarios: int, lag: float) -> str:
     extent = f"is best or tied in {leads} of the {scenarios} scenarios"
-    if leads == scenarios:
-        extent = f"is best or tied in all {scenarios} scenarios"
-    elif math.isfinite(lag):
+    if leads < scenarios and math.isfinite(lag):
         extent = f"is within {percent(math.ceil(1000 * lag) / 1000)} of the best in every scenario"
     among = " of those that fit reliably," if some_unsound else ""
-    return f"For the best risks use {name}:{among} it has the lowest log loss on average, and {extent}."
+    ending = f" on average, and {extent}"
+    if scenarios == 1:
+        ending = f", though {listing(rivals)} cannot be told from it" if rivals else ""
+    return f"For the best risks use {name}:{among} it has the lowest log loss{ending}."
 
 
 @finding("answer")
@@ -322,8 +317,8 @@ def audit_advice(exposure: str, levels: Sequence[str], row: Mapping[str, Any]) -
     return (
         f"For the effect of {exposure}, use {row['strategy']}: {_its_estimate(levels, row)}. Of the strategies that "
         "hold their level on these rows, it has the least error. It finds an effect in "
-        f"{percent(row['false_positive_rate'])} of the simulations that have none, and in {percent(row['power'])} of "
-        "those with the estimated one."
+        f"{percent(row['false_positive_rate'])} of the simulations that have none (Monte Carlo error "
+        f"{row['false_positive_rate_mcse']:.1%}), and in {percent(row['power'])} of those with the estimated one."
     )
 
 
@@ -368,12 +363,13 @@ def audit_caption(simulations: int) -> str:
     )
 
 
-def audit_methods(exposure: str, simulations: int, has_clusters: bool, has_gaps: bool) -> str:
+def audit_methods(exposure: str, formula: str | None, simulations: int, has_clusters: bool, has_gaps: bool) -> str:
     drawn = " Outcomes were as correlated within clusters as in the data." * has_clusters
     drawn += " Missing values were drawn by multiple imputation, and hidden again before each fit." * has_gaps
     return (
         f"The strategies were compared by plasmode simulation. With the covariates fixed, {simulations} sets of "
-        f"outcomes were drawn from the unshrunk fit with the effect of {exposure} removed, and {simulations} with it "
+        f"outcomes were drawn from the unshrunk fit of {formula or 'every column'}, with "
+        f"the effect of {exposure} removed, and {simulations} with it "
         f"kept, at the observed event rate.{drawn} Each strategy was refitted to each set. It held its level if the "
         "false-positive rate and the coverage of its 95% interval for the conditional odds ratio were not shown to be "
         "worse than nominal (one-sided, at 1%), and at most 1% of its fits failed. Of those, the one with the least "
