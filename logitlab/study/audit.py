@@ -122,7 +122,10 @@ class Plasmode:
         latent = rng.normal(0, math.sqrt(1 - self._correlation), len(z))
         if self._clusters is not None:
             latent += rng.normal(0, math.sqrt(self._correlation), self._clusters.max() + 1)[self._clusters]
-        return replace(self.data, y=(ndtr(latent) < likelihood.risk(z)).astype(np.float64))
+        events = ndtr(latent) < likelihood.risk(z)
+        if events.all() or not events.any():  # nobody would analyse such rows
+            return self.draw(world, rng)
+        return replace(self.data, y=events.astype(np.float64))
 
 
 class LogOddsRatios(NamedTuple):
