@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from dataclasses import replace
 from typing import Annotated, Any, NamedTuple
 
@@ -61,6 +60,11 @@ def _weights(sample_weight: Any, rows: int, outcomes: int) -> Array | None:
     if weights.shape != (rows,) or not (weights.min() >= 0 and weights.max() < np.inf):
         raise InputError(f"sample_weight must hold {rows} finite numbers, none negative.")
     return weights
+
+
+def _dense(X: Any) -> Array:
+    Design.of(X)  # names the cell that is not finite, if there is one
+    return np.array(as_array(X), np.float64)
 
 
 class PenaltyPath(NamedTuple):
@@ -143,7 +147,7 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def _entry(self, classes: int) -> Entry:
-        changed = {key: getattr(self, key) for key, default in _SETTINGS.items() if getattr(self, key) != default}
+        changed = {key: getattr(self, key) for key, default in _DEFAULTS.items() if getattr(self, key) != default}
         options = {f"strategy.{key}": value for key, value in (changed.pop("options", None) or {}).items()}
         (entry,) = entries_of(Spec(from_keywords(changed) | options))
         if classes == 2 or self.multiclass is not None:
@@ -155,12 +159,10 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         self._encoding: Encoding | None = None
         observations = Observations.of(weights)
         if entry.has_curves or self.prior_terms:
-            Design.of(X)  # names the cell that is not finite, if there is one
             names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(X.shape[1])])
             columns = tuple(Column(str(name)) for name in names)
-            values = np.array(as_array(X), np.float64)
             labels = tuple(map(str, classes))
-            table = Dataset("X", columns, values, codes.astype(np.float64), labels, observations=observations)
+            table = Dataset("X", columns, _dense(X), codes.astype(np.float64), labels, observations=observations)
             self._encoding, problem = prepare(table, entry.has_curves)
             return problem
         if observations.has_sampling_weights and not entry.learns_prior:
@@ -231,10 +233,7 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
     def _design(self, X: Any) -> Any:
         check_is_fitted(self, "coef_")
         X = validate_data(self, X, reset=False, **_ACCEPTED)
-        if self._encoding is None:
-            return X
-        Design.of(X)
-        return self._encoding.table(np.array(as_array(X), np.float64))
+        return X if self._encoding is None else self._encoding.table(_dense(X))
 
     def _log_odds(self, X: Any) -> Array:
         X = self._design(X)
@@ -265,8 +264,5 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         return self.classes_[(z[0] > 0).astype(np.intp) if len(z) == 1 else z.argmax(axis=0)]
 
 
-_SETTINGS = {
-    name: parameter.default
-    for name, parameter in inspect.signature(LogitClassifier).parameters.items()
-    if name not in ("class_weight", "random_state")
-}
+_DEFAULTS = LogitClassifier().get_params()
+del _DEFAULTS["class_weight"], _DEFAULTS["random_state"]  # which are no settings of an entry

@@ -65,10 +65,11 @@ def compare(spec: Spec, progress: Progress = silently) -> Comparison:
 
     entries = entries_of(spec)
     data, test = _tables(spec, entries)
-    if not spec.settings.strategies:
+    if spec.settings.strategies:
+        for entry in entries:
+            entry.check_data(data)
+    else:
         entries = those_that_serve(entries, data)
-    for entry in entries:
-        entry.check_data(data)
     content = comparison.compare(
         entries,
         data,
@@ -89,9 +90,12 @@ def compare(spec: Spec, progress: Progress = silently) -> Comparison:
 
 def saved_model(spec: Spec) -> Model:
     """`model` is a fitted model, a model.json, or the folder that holds one."""
-    if isinstance(spec.settings.model, Model):
-        return spec.settings.model
-    source = Path(spec.settings.model).expanduser()
+    model = spec.settings.model
+    if model is None:
+        raise InputError(f"task={spec.task} needs model=PATH/model.json.")
+    if isinstance(model, Model):
+        return model
+    source = Path(model).expanduser()
     return Model.load(source / "model.json" if source.is_dir() else source)
 
 

@@ -120,7 +120,7 @@ def through(connection, placeholder, types):
             )
         cursor = connection.execute(query)
         found = pd.DataFrame(cursor.fetchall(), columns=[column[0] for column in cursor.description])
-        return found.sort_values("place").filter(like="probability").to_numpy(float)
+        return found.filter(like="probability").to_numpy(float)
 
     return run
 
@@ -183,6 +183,22 @@ def test_whole_levels_and_flags_may_be_stored_as_other_types(engine):
     rows = pd.DataFrame({"grade": [1.0, 2.0, 3.0], "flag": [True, False, True]})
     for stored in (rows, rows.assign(flag=[0.0, 0.5, 1.0])):
         np.testing.assert_allclose(engine(model.sql("t"), stored, "t"), expected(model, stored), rtol=0, atol=1e-9)
+
+
+def test_a_percentage_may_be_stored_with_its_sign_or_without(engine):
+    signed = TRAINING.assign(rate=(TRAINING.year - 1995.5).astype(str) + "%")
+    model = logitlab.fit(signed, "y ~ rate", missing="impute")
+    for rates in (["3.5%", " 12 %", "", "NA", None], [3.5, 12.0]):
+        rows = pd.DataFrame({"rate": rates})
+        np.testing.assert_allclose(engine(model.sql("t"), rows, "t"), expected(model, rows), rtol=0, atol=1e-9)
+
+
+def test_duckdb_keeps_the_order_of_many_imputed_rows():
+    connection = pytest.importorskip("duckdb").connect()
+    rows = with_gaps(table(5000, 2), ["age"], 2)
+    connection.register("t", rows)
+    risks = [row[:1] for row in connection.execute(fitted("imputed").sql("t")).fetchall()]
+    np.testing.assert_allclose(risks, expected(fitted("imputed"), rows), rtol=0, atol=1e-9)
 
 
 def test_a_wide_model_is_within_the_engines_limits(engine):

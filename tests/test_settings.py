@@ -176,6 +176,10 @@ def test_a_run_is_known_by_its_settings_however_they_were_given(cli):
     assert model.result["changed"] == typed["changed"]
 
 
+def test_a_list_needs_no_brackets_outside_a_sweep(cli):
+    assert yaml.safe_load(cli("--cfg=job", "eval.thresholds=0.1,0.2").text)["eval"]["thresholds"] == [0.1, 0.2]
+
+
 def test_lists_of_columns_can_be_swept(cli):
     FRAME.to_csv("t.csv", index=False)
     cli("-m", "data.path=t.csv", "data.target=y", "data.exclude=[x0],[x1],[x0,x1]", "eval.folds=0", "out=swept")

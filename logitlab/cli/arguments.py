@@ -19,6 +19,13 @@ _WITH_VALUE = (*_CONFIG_FOLDER, *_CONFIG_NAME, "--cfg", "-c", "--package", "-p")
 _INFO_TOPICS = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 _OPENER = "\ue000"  # stands in for "${", which OmegaConf would expand even inside quotes
 _JSON = "\ue001"  # marks a value that is JSON, whose keys Hydra's grammar could not hold
+_SWEPT_VALUE = re.compile(
+    r"""(?: "[^"]*" | '[^']*' | `[^`]*`      # in quotes
+        | \[[^][]*\] | {[^{}]*}              # a list or a mapping
+        | \( (?: [^()] | \([^()]*\) )* \)    # brackets, two deep
+        | [^,] )+""",
+    re.VERBOSE,
+)
 
 
 class Arguments(NamedTuple):
@@ -59,7 +66,7 @@ def _is_json(value: str) -> bool:
 def _swept_values(value: str) -> list[str]:
     """Split at the commas that are outside quotes and brackets."""
     listed = value.removeprefix("choice(")[:-1] if re.fullmatch(r"choice\(.*\)", value) else value
-    return re.findall(r"""(?:"[^"]*"|'[^']*'|`[^`]*`|\[[^][]*\]|{[^{}]*}|\((?:[^()]|\([^()]*\))*\)|[^,])+""", listed)
+    return _SWEPT_VALUE.findall(listed)
 
 
 def is_swept(value: str) -> bool:
@@ -83,6 +90,8 @@ def _for_hydra(key: str, value: str, sweep: bool) -> str:
     is_list = "texts" in marks
     if not is_text and _is_json(value):
         return hydra_text(_JSON + value)
+    if "list" in marks and not sweep and "," in value and not value.startswith("["):
+        return f"[{value}]"
     if not (is_text or is_list):
         return value
     is_one = key == "out" or (key == "data.path" and Path(value).exists())
@@ -110,7 +119,7 @@ def _flag_value(flags: list[str], names: tuple[str, ...]) -> str | None:
 
 
 def _check_choice(key: str, value: str) -> None:
-    known = get_args(Task) if key == "task" else (*options(f"conf/{key}"), *["file"] * (key == "data"))
+    known = {"task": get_args(Task), "data": ("file",)}.get(key, ()) + options(f"conf/{key}")
     if re.fullmatch(r"[\w,]+", value):
         for name in value.split(","):
             choice(key, name, known)

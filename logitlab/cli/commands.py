@@ -95,7 +95,7 @@ def plan(job: Job) -> None:
 
 def predict(job: Job) -> None:
     data = job.spec.data
-    if job.spec.settings.model is None or data.name != "file" or data.path is None:
+    if data.name != "file" or data.path is None:
         raise InputError("task=predict needs model=PATH/model.json and data.path=FILE.")
     from logitlab.model.in_use import write_predictions
     from logitlab.tables.readers import read_blocks
@@ -111,8 +111,6 @@ def predict(job: Job) -> None:
 
 
 def export(job: Job) -> None:
-    if job.spec.settings.model is None:
-        raise InputError("task=export needs model=PATH/model.json.")
     forms = ["equation.txt", "model.sql", "calculator.html"]
     job.out.check([*forms, "model.json"])
     frozen = tasks.saved_model(job.spec).frozen()

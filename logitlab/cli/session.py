@@ -245,7 +245,9 @@ def _explained(error: Exception) -> InputError:
         text = arguments.restored(error.override.lstrip("+"))[:200]
         return InputError(f'Cannot read {text}. Inside brackets or braces, put text in "double quotes".')
     advice = " For several values, add -m." if "sweep" in str(error).lower() else ""
-    return InputError(f"Cannot read the settings: {str(error).splitlines()[0][:300].rstrip('.')}.{advice}")
+    return InputError(
+        f"Cannot read the settings: {str(error).splitlines()[0][:300].rstrip('.').replace('++', '')}.{advice}"
+    )
 
 
 def hand_to_hydra(words: list[str], job: Callable[[Changes], None] = print) -> None:
@@ -263,8 +265,8 @@ def hand_to_hydra(words: list[str], job: Callable[[Changes], None] = print) -> N
     sys.argv[1:] = words
     os.environ["HYDRA_FULL_ERROR"] = "1"  # raise, so that the error can be put briefly
     try:
-        # From Python 3.14, argparse takes each help for a string at once, and one of Hydra 1.3's is a lazy object.
-        argparse.ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined]
+        if sys.version_info >= (3, 14):  # argparse takes each help for a string at once; one of Hydra 1.3's is lazy
+            argparse.ArgumentParser._check_help = lambda *_: None
         application()
         if failures:
             raise failures[0]

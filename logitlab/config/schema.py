@@ -135,7 +135,7 @@ class Group(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def of(cls, given: Mapping[str, Any]) -> Self:
         """The defaults, with the given values checked and laid over them."""
         hints = hints_of(cls)
-        for key in given.keys() - hints.keys():
+        if key := min(given.keys() - hints.keys(), default=None):
             raise InputError(f"{cls.PREFIX}{key} is not a setting. {suggestion(key, hints)}")
         return cls(**{key: checked(cls.PREFIX + key, value, hints[key]) for key, value in given.items()})
 
@@ -218,7 +218,7 @@ class OptionGroup(Group, frozen=True):
     def named(cls, name: str, given: Mapping[str, Any]) -> Self:
         group = cls.PREFIX.rstrip(".")
         own = option(group, name)
-        for key in given.keys() - own.keys():
+        if key := min(given.keys() - own.keys(), default=None):
             owners = [f"{group}={other}" for other in options(f"conf/{group}") if key in option(group, other)]
             if group == "data" and key in hints_of(TableSettings):
                 owners = ["data=file"]

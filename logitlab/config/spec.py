@@ -72,7 +72,7 @@ def from_keywords(keywords: dict[str, Any]) -> Changes:
     keys = _keys_by_keyword()
     if isinstance(keywords.get("strategy"), str | None):  # a user's own class may take anything
         known = {*keys, *under("strategy", every_setting())}
-        for name in keywords.keys() - known:
+        if name := min(keywords.keys() - known, default=None):
             raise InputError(f"{name} is not a setting. {suggestion(name, sorted(known))}")
     return {keys.get(name, f"strategy.{name}"): value for name, value in keywords.items() if value is not None}
 

@@ -125,8 +125,7 @@ class Entry:
         """`given` is a name, a classifier or strategy, or a mapping. Its own settings win over the `shared` ones."""
         given = as_mapping(given)
         own = EntrySettings.of({key: given.pop(key) for key in _OWN if key in given})
-        wrapping = {key: shared.pop(key) for key in SHARED if key in shared}
-        wrapping |= {key: given.pop(key) for key in SHARED if key in given}
+        wrapping = _shared(shared) | {key: given.pop(key) for key in _shared(given)}
         own_prior = checked("prior", given.pop("prior", None) or {}, dict)
         named = _identified(given)
         _refuse_conflicts(named.label, "prior.", named.preset_prior, own_prior)
@@ -143,8 +142,7 @@ class Entry:
             formula=own.formula,
             missing=own.missing,
             frame=own.frame,
-            **_shared_settings(wrapping).as_dict(),
-            **shared,
+            **shared | _shared_settings(wrapping).as_dict(),
         )
         if entry.frame and entry.name != "outside":
             raise InputError(f"frame applies only to a scikit-learn classifier, which {entry.label} is not.")
@@ -237,7 +235,7 @@ class Entry:
         return getattr(self.strategy, "curves", False)
 
     @property
-    def serves_groups(self) -> bool:
+    def _serves_groups(self) -> bool:
         return self.has_curves or getattr(self.strategy, "groups", False)
 
     @property
@@ -285,7 +283,7 @@ class Entry:
         blocks = encoding.layout.blocks
         spellings = {"group": "(1|{})", "curve": "s({})"}
         pooled = [spellings[block.kind].format(block.name) for block in blocks if block.kind in spellings]
-        if pooled and not self.serves_groups:
+        if pooled and not self._serves_groups:
             raise InputError(
                 f"{self.label} cannot fit {listing(pooled)}, which needs a prior. "
                 "Use map, laplace, posterior or adaptive."
@@ -301,7 +299,7 @@ class Entry:
     def _check_shape(self, classes: int, terms: int, has_offset: bool) -> None:
         joint = classes > 2 and self.multiclass == "softmax"
         size = terms * (classes - 1) if joint else terms
-        takes_many = self.serves_groups or getattr(self.strategy, "wide", False)
+        takes_many = self._serves_groups or getattr(self.strategy, "wide", False)
         if not self.learns or (takes_many and not joint):
             limit, advice = MAX_SPARSE_TERMS, "Use fewer columns."
         else:
@@ -326,13 +324,17 @@ def _with_options(strategies: Sequence[Any], settings: Changes) -> list[Changes]
     """Give each `strategy.*` setting to the strategies that have it, unless an entry sets its own."""
     entries = list(map(as_mapping, strategies))
     taken = [settings.keys() & open_settings(entry.get("name")) for entry in entries]
-    for key in set(settings).difference(*taken):
+    if key := min(set(settings).difference(*taken), default=None):
         raise InputError(f"None of the strategies can take the setting strategy.{key}.")
     return [{key: settings[key] for key in sorted(keys)} | entry for entry, keys in zip(entries, taken)]
 
 
+def _shared(changes: Changes) -> Changes:
+    return {key: changes[key] for key in SHARED if key in changes}
+
+
 def lineup(strategies: Any, changes: Changes, **further: Any) -> list[Entry]:
-    shared = {key: changes[key] for key in SHARED if key in changes} | further
+    shared = _shared(changes) | further
     schemes = as_list(shared.get("multiclass")) or [None]
     corrections = as_list(changes.get("corrections") or shared.get("correction")) or ["none"]
     entries = []
@@ -359,8 +361,7 @@ def _entries(spec: Spec) -> list[Entry]:
         return lineup(changes.get("strategies") or default_set, changes)
     own = under("strategy", changes)
     default = {} if own.keys() & {"_target_", "column", "estimator"} else DEFAULT_OPTIONS["strategy"]
-    shared = {key: changes[key] for key in SHARED if key in changes}
-    return [Entry.of(as_mapping(changes.get("strategy", default)) | own, under("prior", changes), **shared)]
+    return [Entry.of(as_mapping(changes.get("strategy", default)) | own, under("prior", changes), **_shared(changes))]
 
 
 def _unused(entries: Sequence[Entry], changes: Changes) -> dict[str, str]:
@@ -393,8 +394,8 @@ def _unused(entries: Sequence[Entry], changes: Changes) -> dict[str, str]:
 def entries_of(spec: Spec) -> list[Entry]:
     """Refuses a setting that reaches none of them."""
     entries = _entries(spec)
-    for reason in _unused(entries, spec.changes).values():
-        raise InputError(reason)
+    if unused := _unused(entries, spec.changes):
+        raise InputError(unused[min(unused)])
     return entries
 
 

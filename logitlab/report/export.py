@@ -14,8 +14,9 @@ None is a missing value, and makes whatever it enters missing.
 """
 
 import ast
+import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import pairwise, zip_longest
 from typing import Any
@@ -134,33 +135,36 @@ class Export:
             self.used[own.column] = ("value", key)
         return [step for step in (features, latent, filled) if step]
 
-    def _by_level(self, node: ast.AST, columns: list[int], row: Array) -> Expression:
-        """What depends on categories alone is worked out for each of their levels."""
-        if not columns:
-            rows = Evaluator(self.encoding.columns, row[None], self.encoding.state)
-            return float(np.ravel(rows.numbers(node, "arithmetic"))[0])
-        j, *others = columns
-        results = {}
-        for code in range(len(self.inputs[j]["levels"])):
-            row[j] = code
-            results[code] = self._by_level(node, others, row)
-        return "level", self.used[j], j, results, None
-
-    def _group(self, columns: list[int], intercepts: list[tuple[Any, ...]]) -> Expression:
-        """Each of `intercepts` has a level of each column, and then its value. A new group adds 0."""
+    def _by_level(self, columns: list[int], cases: Iterable[Sequence[Any]], is_group: bool = False) -> Expression:
+        """Each case is a level of each of these categories, and then its result. A new group adds 0."""
         j, *others = columns
         within: dict[int, Any] = {}
-        for code, *rest in intercepts:
+        for code, *rest in cases:
             within.setdefault(int(code), []).append(rest)
-        results = {code: self._group(others, rest) if others else rest[0][0] for code, rest in within.items()}
-        return "level", self.used[j], j, results, ("zero", total([self.used[column] for column in columns]))
+        results = {}
+        for code, rest in within.items():
+            results[code] = self._by_level(others, rest, is_group) if others else rest[0][0]
+        unseen = ("zero", total([self.used[column] for column in columns])) if is_group else None
+        return "level", self.used[j], j, results, unseen
+
+    def _levels(self, columns: list[int], keys: Any = None) -> Any:
+        """A code of each of these categories, for each combination of their levels or for those in `keys`."""
+        shape = [len(self.inputs[j]["levels"]) for j in columns]
+        return np.unravel_index(keys or range(math.prod(shape)), shape)
 
     def _number(self, node: Any) -> Expression:
         columns = columns_in(ast.unparse(node))
         function = str(function_of(node)).removeprefix("np.")
-        is_simple = len(columns) <= 1 or isinstance(node, ast.Compare)
-        if is_simple and all(self.inputs[j]["levels"] for j in columns) and function not in SPLINES:
-            return self._by_level(node, columns, np.zeros(len(self.encoding.columns)))
+        if isinstance(node, ast.Constant):
+            return float(node.value)
+        # What depends on categories alone is worked out for each of their levels.
+        is_simple = len(columns) == 1 or isinstance(node, ast.Compare)
+        if is_simple and columns and all(self.inputs[j]["levels"] for j in columns) and function not in SPLINES:
+            codes = self._levels(columns)
+            rows = np.zeros((len(codes[0]), len(self.inputs)))
+            rows[:, columns] = np.transpose(codes)
+            results = Evaluator(self.encoding.columns, rows, self.encoding.state).numbers(node, "arithmetic")
+            return self._by_level(columns, zip(*codes, results.tolist()))
         match node:
             case ast.Name():
                 return self.used[columns[0]]
@@ -226,13 +230,10 @@ class Export:
             return float(weights)
         (node, factor), *others = factors
         columns = columns_in(ast.unparse(node))
-        if isinstance(factor, Category) and factor.reference is None:
-            keys = self.encoding.state[ast.unparse(node)]["keys"] if columns[1:] else range(len(weights))
-            codes = np.unravel_index(np.array(keys, int), [len(self.inputs[j]["levels"]) for j in columns])
-            return self._group(columns, list(zip(*codes, weights.tolist())))
         if isinstance(factor, Category):
-            results = {code: self._product(others, part) for code, part in enumerate(weights)}
-            return "level", self.used[columns[0]], columns[0], results, None
+            keys = self.encoding.state.get(ast.unparse(node), {}).get("keys")  # of nested groups
+            results = [self._product(others, part) for part in weights]
+            return self._by_level(columns, zip(*self._levels(columns, keys), results), factor.reference is None)
         if function_of(node) not in SPLINES:
             return "multiply", self._product(others, weights[0]), self._number(node)
         if not others:
@@ -254,8 +255,8 @@ class Export:
                     if reduced:
                         full = np.insert(full, factors[axis][1].reference, 0, axis)
                 # Categories first and splines last, so that each level gets one curve.
-                ranks = [(function_of(node) in SPLINES) - isinstance(one, Category) for node, one in factors]
-                order = np.argsort(ranks)
+                ranks = [(not isinstance(one, Category), function_of(node) in SPLINES) for node, one in factors]
+                order = sorted(range(len(ranks)), key=ranks.__getitem__)
                 product = self._product([factors[axis] for axis in order], full.transpose(order))
                 terms.append((label(":".join(term), self.scorer.inputs), product))
         return terms
@@ -316,7 +317,8 @@ class Export:
             if operation not in spelling.operations:
                 return getattr(spelling, operation)(*operands)
             pattern = spelling.operations[operation]
-            parts = list(map(tight if pattern[0] in "{-0" else text, operands))
+            is_infix = pattern.startswith(("{", "-", "0"))
+            parts = list(map(tight if is_infix else text, operands))
             if operation == "multiply" and not isinstance(operands[0], tuple):
                 parts[0] = text(operands[0])
             return pattern.format(*parts)

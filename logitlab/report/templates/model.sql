@@ -92,9 +92,12 @@ END
 {% set found.texts = found.texts + [code] %}
 {% set found.numbers = found.numbers + ([code|float] if code|float(none) is number and code|float|abs < 1e308 else []) %}
 {% endfor %}
-{% if input.levels or input.name in spelling.flags %}
-{% set words = (input.levels or ["0", "1"])|spellings %}
-{% set gap_texts = gaps.difference(words).union(found.texts, found.numbers|map("string"))|sort(case_sensitive=true) %}
+{% set words = (input.levels or (["0", "1"] if input.name in spelling.flags else []))|spellings %}
+{% set gap_list %}
+{% for gap in gaps.difference(words).union(found.texts, found.numbers|map("string"))|sort(case_sensitive=true) %}
+{{ literal(gap|lower) }}{{ ", " if not loop.last else "" }}{% endfor %}
+{% endset %}
+{% if words %}
 {% set text = "TRIM(CAST(" ~ cell ~ " AS TEXT))" %}
 {% set levels = input.levels or [] %}
 {% if " " in levels|join %}
@@ -102,7 +105,7 @@ END
 {% endif %}
 {# Letter case and a last full stop make no difference, unless they tell two levels apart. #}
 {% set any_case = levels|map("trim", ".")|unique|list|length == levels|length %}
-CASE WHEN LOWER({{ text }}) NOT IN ({% for gap in gap_texts %}{{ literal(gap|lower) }}{{ ", " if not loop.last else "" }}{% endfor %})
+CASE WHEN LOWER({{ text }}) NOT IN ({{ gap_list }})
   THEN CASE {{ "RTRIM(LOWER(" ~ text ~ "), '.')" if any_case else text }}
 {% for word, code in words.items() %}
 {% if not any_case %}
@@ -119,8 +122,13 @@ CASE WHEN LOWER({{ text }}) NOT IN ({% for gap in gap_texts %}{{ literal(gap|low
     ELSE {{ -1 if input.levels else "NULLIF(CAST(" ~ text ~ " AS DOUBLE PRECISION), 0)" }}
   END END
 {%- else %}
+{% if input.name in spelling.percentages %}
+{% set bare = "TRIM(REPLACE(CAST(" ~ cell ~ " AS TEXT), '%', ''))" %}
+{% set cast = "CAST(CASE WHEN LOWER(" ~ bare ~ ") NOT IN (" ~ gap_list ~ ") THEN " ~ bare ~ " END AS DOUBLE PRECISION)" %}
+{% else %}
 {% set cast = "CAST(" ~ cell ~ " AS DOUBLE PRECISION)" %}
-CASE WHEN {{ cell }} = {{ cast }} AND ABS({{ cast }}) < 1e308
+{% endif %}
+CASE WHEN {{ "" if input.name in spelling.percentages else cell ~ " = " ~ cast ~ " AND " }}ABS({{ cast }}) < 1e308
 {%- for code in found.numbers %} AND {{ cast }} <> {{ code|text }}{% endfor %} THEN {{ cast }} END
 {%- endif %}
 {% endmacro %}
@@ -130,6 +138,9 @@ CASE WHEN {{ cell }} = {{ cast }} AND ABS({{ cast }}) < 1e308
 {% for input in model.inputs %}
   {{ reading(input) }} AS {{ input.key }},
 {% endfor %}
+{% if model.draws %}
+  ROW_NUMBER() OVER () AS "_row number",
+{% endif %}
   t.*
 FROM {% for part in table.split(".") %}{{ "." if not loop.first else "" }}{{ identifier(part) }}{% endfor %} AS t)
 {%- endmacro %}
@@ -184,4 +195,8 @@ FROM {{ scored(filled(model.steps, fence), fence) }} AS t) AS {{ identifier(name
 {% endfor %}
   t.*
 FROM {{ inputs() if model.draws else scored(inputs()) }} AS t
+{% if model.draws %}
+{# DuckDB would shuffle the rows for the subquery. #}
+ORDER BY "_row number"
+{% endif %}
 {% endmacro %}
