@@ -78,7 +78,8 @@ def test_intervals_and_risks_hold_in_any_combination():
     assert trials.covers.mean() >= 0.88 and abs(trials.error.mean()) < 0.07
     assert 0.75 < (trials.error / trials.se).std() < 1.25
     assert (trials.observed_to_expected - 1).abs().max() < 0.08
-    assert trials.alarm.notna().mean() < 0.1
+    alarmed = trials.dropna(subset="alarm")
+    assert (alarmed.alarm == "many_rows_left_out").all() and (alarmed.gaps == "drop").all()
 
 
 if __name__ == "__main__":

@@ -412,6 +412,8 @@ def test_a_second_header_is_named_and_can_be_skipped(saved):
     with pytest.raises(InputError, match=r'(?s)\'No\', \'Response\' and \'Yes\'.*data.skip_rows="\[2\]"'):
         read(path)
     assert_clean(read(path, skip_rows=[2]))
+    with pytest.raises(InputError, match="the last is 62"):
+        read(path, skip_rows=[500])
 
 
 @pytest.mark.parametrize("counter", [np.arange(1, 61), np.arange(60)[::-1]])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 
@@ -124,31 +124,9 @@ class Problem(Observed):
     layout: Layout | None = None  # None for a bare array, and for some of a design's terms
     before_rebalancing: Problem | None = None
 
-    @classmethod
-    def of(cls, X: Table, y: Array, weights: Array | None = None, offset: Array | None = None) -> Self:
-        return cls.checked(X, y, 2, Observations.of(weights, offset=offset))
-
-    @classmethod
-    def checked(
-        cls,
-        X: Table,
-        y: Array,
-        classes: int,
-        observations: Observations,
-        layout: Layout | None = None,
-    ) -> Self:
-        """Rows of no weight are left out."""
-        if observations.weights is not None and not observations.weights.all():
-            rows = np.flatnonzero(observations.weights)
-            X, y, observations = by_rows(X)[rows], y[rows], observations.take(rows)
-        if not len(y):
-            raise InputError("There are no rows to fit: every weight is zero.")
-        observations = observations.on_own_scale()
-        problem = cls(Design.of(X, observations.weights), frozen(y), observations, classes, layout)
-        if not problem.class_totals.all():
-            cause = "only one class" if classes == 2 else "no row of one class"
-            raise InputError(f"The rows to fit hold {cause}, so there is nothing to tell apart.")
-        return problem
+    @staticmethod
+    def of(X: Table, y: Array, weights: Array | None = None, offset: Array | None = None) -> Problem:
+        return make_problem(X, y, 2, Observations.of(weights, offset=offset))
 
     @property
     def rows(self) -> int:
@@ -196,10 +174,6 @@ class Problem(Observed):
             layout=self.layout if terms is None else None,
             before_rebalancing=None,
         )
-
-    def with_rows(self, X: Table, y: Array, observations: Observations) -> Self:
-        """Other rows of the same terms, in coordinates of their own."""
-        return self.checked(X, y, self.classes, observations, self.layout)
 
     def base_rate(self) -> Array:
         """Theta with no slopes and the observed odds: where solvers start."""
@@ -317,5 +291,16 @@ def make_problem(
     observations: Observations = UNWEIGHTED,
     layout: Layout | None = None,
 ) -> Problem:
+    """Rows of no weight are left out."""
+    if observations.weights is not None and not observations.weights.all():
+        rows = np.flatnonzero(observations.weights)
+        X, y, observations = by_rows(X)[rows], y[rows], observations.take(rows)
+    if not len(y):
+        raise InputError("There are no rows to fit: every weight is zero.")
+    observations = observations.on_own_scale()
     kind = Problem if classes == 2 else SoftmaxProblem
-    return kind.checked(X, y, classes, observations, layout)
+    problem = kind(Design.of(X, observations.weights), frozen(y), observations, classes, layout)
+    if not problem.class_totals.all():
+        cause = "only one class" if classes == 2 else "no row of one class"
+        raise InputError(f"The rows to fit hold {cause}, so there is nothing to tell apart.")
+    return problem

@@ -42,7 +42,9 @@ def _risks(sheet: Sheet, column: int, target: int) -> Array:
         names = sheet.names[target], sheet.names[column]
         formula = " ~ ".join(name if name.isidentifier() else f"`{name}`" for name in names)
         entry = typed({"label": names[1], "name": "firth", "formula": formula})
-        raise Fault(f"{error} For a score in points, compare the entry {entry}", [leaving_out(names[1])]) from None
+        raise Fault(
+            f"{error} For a score in points, give task=compare the entry {entry}", [leaving_out(names[1])]
+        ) from None
     return risks
 
 
@@ -193,7 +195,7 @@ class Selection:
             classes,
             sheet.names[self._target],
             row_numbers=sheet.row_numbers[rows],
-            source_digest=sheet.digest,
+            source_digest=sheet.digest(cells.distinct(sheet, self._target)[1]),
             policy=self.settings.missing or "drop",
             keeps_gaps=not policies.isdisjoint(FILLING),
             missing={sheet.names[j]: int(absent.sum()) for j, absent in gaps.items()},
@@ -278,9 +280,9 @@ def _with_gaps_apart(data: Dataset) -> Dataset:
         return data
     pieces = np.where(np.isnan(data.values).any(axis=1), np.minimum(counts, _MOST_PIECES), 1).astype(np.intp)
     rows = np.repeat(np.arange(len(counts)), pieces)
-    place = np.arange(len(rows)) - np.searchsorted(rows, rows)
-    shares = (counts[rows] + place) // pieces[rows] / counts[rows]
-    return replace(data.take(rows, shares), grouped=True)
+    place = np.arange(len(rows)) - np.searchsorted(rows, rows)  # among the pieces of its row
+    sizes = (counts[rows] + place) // pieces[rows]  # as even as whole numbers can be
+    return replace(data.take(rows, sizes / counts[rows]), grouped=True)
 
 
 def outcomes_of(

@@ -7,6 +7,7 @@ formula bends or crosses is drawn so as to agree with the formula (Bartlett, Sea
 New rows have no outcome, so their gaps get a model of their own, the `Filler`.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -47,7 +48,7 @@ _EXACT = 1e-9  # of a column's SD: a smaller residual means that other columns d
 DRAWS = 32
 MOST_LEVELS = 100  # a category with more has its gaps filled, but helps to fill no other column
 _LEAST_STEP = 5  # rows behind each value that is stored, so that none is a cell
-_SAMPLE = 4096, 20_000  # the fewest and the most rows to learn from
+_LEAST_SAMPLE, _MOST_SAMPLE = 4096, 20_000  # rows to learn from
 _LEAST_NOISE = 0.1  # as a share of the residual variance
 _ORDERING_ROUNDS = 3
 _GOLDEN = 0.6180339887  # its multiples spread evenly over the unit interval
@@ -55,8 +56,17 @@ _GOLDEN = 0.6180339887  # its multiples spread evenly over the unit interval
 Feature = tuple[int, int | None]  # a column's number, or whether it has this level
 
 
+def _scales(table: Array) -> Array:
+    """Each column's SD, or 1 if it is constant."""
+    return np.where(np.ptp(table, axis=0) > 0, table.std(axis=0), 1)
+
+
 def _standardised(values: Array) -> Array:
     return (values - values.mean()) / (values.std() or 1)
+
+
+def _ranks(values: Array) -> Array:
+    return values.argsort().argsort()
 
 
 @dataclass(frozen=True)
@@ -148,7 +158,7 @@ class _Chain:
                 self.bent.add(j)
 
         table = as_array(select(encoding.table(data.values), self.kept))
-        self.means, self.scales = table.mean(axis=0), np.where(np.ptp(table, axis=0) > 0, table.std(axis=0), 1)
+        self.means, self.scales = table.mean(axis=0), _scales(table)
         fixed = [np.ones(len(data.y)), *([] if data.offset is None else [_standardised(data.offset)])]
         self.outcome = data.y == np.arange(len(data.classes))[:, None]
         self.design = np.ascontiguousarray(np.column_stack([self._encoded(data.values), *fixed, self.outcome[1:].T]))
@@ -198,7 +208,8 @@ class _Chain:
         if theta is None or j not in self.bent:
             return draw(_Matching(design, terms, DONORS, rng), cells, self._bootstrap(self.known[j], rng), gaps)
         # Candidates come without the outcome, and so from all the rows, as the outcome may have caused the gaps.
-        matching = _Matching(design, terms[: 1 - len(self.outcome)], int(np.sqrt(len(cells))), rng)
+        outcome_terms = len(self.data.classes) - 1
+        matching = _Matching(design, terms[:-outcome_terms], int(np.sqrt(len(cells))), rng)
         candidates = draw(matching, cells, self._bootstrap(np.arange(len(cells)), rng), np.tile(gaps, CANDIDATES))
         return self._likeliest(j, values, candidates, theta, rng)
 
@@ -313,66 +324,75 @@ def _number_steps(x: Array, distinct_rows: Array) -> Array:
     return np.searchsorted(full[:-1], steps)
 
 
-def _learn_filler(
-    data: Dataset, tables: Sequence[Dataset], skipped: Collection[int], rng: np.random.Generator
-) -> Filler:
-    """From the completed `tables` of the data. The `skipped` columns are left as they are."""
-    from scipy.special import ndtri
+class _Copula:
+    """Learns a `Filler` from an even sample of the completed `tables` of the data, weighted as its rows are."""
 
-    size = min(len(data.y) * -(-_SAMPLE[0] // len(data.y)), _SAMPLE[1])
-    rows = np.searchsorted(np.cumsum(data.w), (np.arange(size) + 0.5) * data.w.sum() / size)
-    values = np.empty((size, len(data.columns)))
-    for place, table in enumerate(tables):
-        values[place :: len(tables)] = table.values[rows[place :: len(tables)]]
-    gaps = np.isnan(data.values[rows])
-    distinct_rows = np.unique(rows, return_index=True)[1]
+    def __init__(
+        self, data: Dataset, tables: Sequence[Dataset], features: list[Feature], rng: np.random.Generator
+    ) -> None:
+        self.data, self.features = data, features
+        copies = math.ceil(_LEAST_SAMPLE / len(data.y))
+        size = min(copies * len(data.y), _MOST_SAMPLE)
+        self.rows = np.searchsorted(np.cumsum(data.w), (np.arange(size) + 0.5) * data.w.sum() / size)
+        self.distinct_rows = np.unique(self.rows, return_index=True)[1]
+        self.gaps = np.isnan(data.values[self.rows])
+        self.values = np.empty(self.gaps.shape)
+        for place, table in enumerate(tables):
+            its_turn = slice(place, None, len(tables))
+            self.values[its_turn] = table.values[self.rows[its_turn]]
+        raw = _feature_table(features, self.values)
+        self.means, self.scales = raw.mean(axis=0), _scales(raw)
+        self.X = (raw - self.means) / self.scales
+        ridge = len(features) / len(self.distinct_rows) * np.eye(len(features))
+        self.inverse = np.linalg.inv(self.X.T @ self.X / size + ridge)
+        # Random sums of the rows vary together as the columns do. Each comes with its negative, so that they centre.
+        half = rng.standard_normal((DRAWS // 2, size))
+        self.mixing = np.vstack([half, -half])
 
-    features = _features(data.columns, skipped)
-    raw = _feature_table(features, values)
-    means, scales = raw.mean(axis=0), np.where(np.ptp(raw, axis=0) > 0, raw.std(axis=0), 1)
-    X = (raw - means) / scales
-    inverse = np.linalg.inv(X.T @ X / size + len(features) / len(distinct_rows) * np.eye(len(features)))
-    mixing = np.kron(rng.standard_normal((DRAWS // 2, size)), [[1], [-1]])  # its products vary as the rows do
-    starts = mixing @ X
-    starts /= np.maximum(starts.std(axis=0), 1e-9)
-    nodes = _normal_scores(np.full(DRAWS, 1 / DRAWS))
-    spread_evenly = ndtri((np.arange(size) + 0.5) * _GOLDEN % 1)
-
-    def regression(target: Array, j: int) -> Array:
-        """Ridge slopes on the features of the other columns, but for those that are mostly missing with this one."""
-        together = 2 * gaps[gaps[:, j]].sum(axis=0) > gaps[:, j].sum()
-        own = [place for place, (column, _) in enumerate(features) if column == j or together[column]]
-        slopes = inverse @ (target @ X / size)
-        slopes -= inverse[:, own] @ np.linalg.solve(inverse[np.ix_(own, own)], slopes[own])
-        slopes[own] = 0
+    def _slopes(self, target: Array, j: int) -> Array:
+        """Of a ridge regression on the other columns, but for those that are mostly missing along with this one."""
+        its_gaps = self.gaps[self.gaps[:, j]]
+        together = 2 * its_gaps.sum(axis=0) > len(its_gaps)
+        out = [place for place, (column, _) in enumerate(self.features) if column == j or together[column]]
+        slopes = self.inverse @ (target @ self.X / len(target))
+        slopes -= self.inverse[:, out] @ np.linalg.solve(self.inverse[np.ix_(out, out)], slopes[out])
+        slopes[out] = 0
         return slopes
 
-    def level_steps(codes: Array, j: int) -> Array:
-        """Levels in the order that the other columns tell apart best, by alternating conditional expectations."""
-        codes = np.unique(codes, return_inverse=True)[1]
-        fitted = data.y[rows] + 1e-6 * codes
+    def _steps(self, j: int) -> Array:
+        """Levels go in the order that the other columns tell apart best, by alternating conditional expectations."""
+        if self.data.columns[j].levels is None:
+            return _number_steps(self.values[:, j], self.distinct_rows)
+        codes = np.unique(self.values[:, j], return_inverse=True)[1]
+        fitted = self.data.y[self.rows] + 1e-6 * codes
         for _ in range(_ORDERING_ROUNDS):
             by_level = np.bincount(codes, fitted) / np.bincount(codes)
-            fitted = X @ regression(by_level[codes], j)
-        return by_level.argsort().argsort()[codes]
+            fitted = self.X @ self._slopes(by_level[codes], j)
+        return _ranks(by_level)[codes]
 
-    def conditional(j: int) -> Conditional:
-        x = values[:, j]
-        steps = _number_steps(x, distinct_rows) if data.columns[j].levels is None else level_steps(x, j)
+    def _conditional(self, j: int) -> Conditional:
+        from scipy.special import ndtri
+
+        steps = self._steps(j)
         counts = np.bincount(steps)
-        target = _normal_scores(counts / size)[steps]
-        slopes = regression(target, j)
-        fitted = X @ slopes
+        shares = counts / len(steps)
+        target = _normal_scores(shares)[steps]
+        slopes = self._slopes(target, j)
+        fitted = self.X @ slopes
         residuals = target - fitted
         # Coarse steps hide some of the latent variable, as in a biserial correlation.
         sd = np.sqrt(max(target.var() ** 2 - fitted.var(), _LEAST_NOISE * residuals.var()))
-        cuts = np.quantile(fitted + sd * spread_evenly, np.cumsum(counts[:-1]) / size)
-        noise = sd * nodes[(mixing @ residuals).argsort().argsort()]  # columns that are missing together stay alike
-        slopes /= scales
-        return Conditional(j, slopes, noise - slopes @ means, cuts, np.bincount(steps, x) / counts)
+        even_normals = ndtri((np.arange(len(steps)) + 0.5) * _GOLDEN % 1)
+        cuts = np.quantile(fitted + sd * even_normals, np.cumsum(shares[:-1]))
+        order = _ranks(self.mixing @ residuals)  # so that columns which are missing together stay alike
+        noise = sd * _normal_scores(np.full(DRAWS, 1 / DRAWS))[order]
+        slopes /= self.scales
+        return Conditional(j, slopes, noise - slopes @ self.means, cuts, np.bincount(steps, self.values[:, j]) / counts)
 
-    columns = [conditional(j) for j in range(len(data.columns)) if j not in skipped]
-    return Filler(features, means + scales * starts, columns)
+    def filler(self, skipped: Collection[int]) -> Filler:
+        starts = self.mixing @ self.X
+        columns = [self._conditional(j) for j in range(len(self.data.columns)) if j not in skipped]
+        return Filler(self.features, self.means + self.scales * starts / _scales(starts), columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -401,9 +421,10 @@ def _completed(train: Dataset, key: Key) -> tuple[tuple[Dataset, ...], Filler | 
         chain = _Chain(train, encoding, problem)
         with serial_blas(), ThreadPoolExecutor(thread_count() if len(train.y) > _THREADED_ROWS else 1) as threads:
             tables = [replace(train, values=one) for one in threads.map(chain.completed, rng.spawn(train.imputations))]
-    if not 0 < len(_features(train.columns, encoding.grouping)) <= MOST_TERMS:
+    features = _features(train.columns, encoding.grouping)
+    if not 0 < len(features) <= MOST_TERMS:
         return tuple(tables), None
-    return tuple(tables), _learn_filler(train, tables or [train], encoding.grouping, rng)
+    return tuple(tables), _Copula(train, tables or [train], features, rng).filler(encoding.grouping)
 
 
 @shared

@@ -10,7 +10,7 @@ from logitlab.arrays import likelihood
 from logitlab.arrays.columns import Table, as_array
 from logitlab.arrays.compiled import Array, frozen
 from logitlab.arrays.work import Key, keyed_rng, shared
-from logitlab.core.problem import Problem, SoftmaxProblem, WeightKind, rows_of
+from logitlab.core.problem import Problem, SoftmaxProblem, WeightKind, make_problem, rows_of
 from logitlab.data.dataset import Dataset
 from logitlab.data.encoding import Encoding, prepare
 from logitlab.errors import InputError
@@ -119,7 +119,7 @@ def _counts(problem: Problem) -> Array:
 
 def _reweighted(problem: Problem, weights: Array, kind: WeightKind, counts: Array) -> Problem:
     observations = replace(problem.observations, weights=frozen(weights), weights_are=kind, counts=frozen(counts))
-    return problem.with_rows(problem.design.X, problem.y, observations)
+    return make_problem(problem.design.X, problem.y, problem.classes, observations, problem.layout)
 
 
 def class_weighted(problem: Problem, factors: Array) -> Problem:
@@ -170,7 +170,7 @@ def _smote(problem: Problem, counts: Array, rare: Array, rng: np.random.Generato
         observations = observations.scaled(np.append(np.ones(problem.rows), 1 / counts[seeds]))
     if problem.offset is not None:
         observations = replace(observations, offset=frozen(between(problem.offset)))
-    return problem.with_rows(between(as_array(problem.design.X)), problem.y[sources], observations)
+    return make_problem(between(as_array(problem.design.X)), problem.y[sources], 2, observations, problem.layout)
 
 
 def rebalanced(problem: Problem, correction: str, rng: np.random.Generator, smote_amount: str = "exact") -> Problem:

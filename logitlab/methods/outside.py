@@ -178,7 +178,7 @@ def _weight_keyword(estimator: Any) -> str:
     if has_fit_parameter(estimator, "params") and hasattr(estimator, "estimator"):  # a search hands them on
         return _weight_keyword(estimator.estimator)
     if not (has_fit_parameter(estimator, "sample_weight") or has_fit_parameter(estimator, "params")):
-        raise InputError(f"{type(estimator).__name__} takes no sample_weight, so its weights must be whole numbers.")
+        raise InputError(f"{type(estimator).__name__} takes no sample_weight, so its weights must be counts.")
     return "sample_weight"
 
 

@@ -230,7 +230,7 @@ def _date_parts(found: re.Match[str], order: str) -> tuple[str, ...] | None:
 def _ambiguous_order(sheet: Sheet, column: int, row: int, orders: Sequence[str]) -> Fault:
     return Fault(
         f"{sheet.where(row, column)}: '{sheet.text(row, column)}' does not show which part of the date is first, and "
-        "nor do the others. Dates written like 2024-01-31 leave no doubt.",
+        "nor do the others. Dates written like 2024-01-31 leave no doubt. Plain numbers count as year first.",
         [(f"if the {order.removesuffix('_first')} is first", {"dates": order}) for order in orders],
     )
 

@@ -314,22 +314,20 @@ def _unpacked(source: str, file: Any) -> io.BytesIO:
     return whole
 
 
-def _without_copies(sheet: Sheet) -> Sheet:
-    """A column that repeats another, name and all, as a join leaves it, is left blank."""
-    names, cells = list(sheet.names), list(sheet.cells)
-    for j, name in enumerate(sheet.names):
-        first = sheet.matches(name)[0]
-        if name and first < j and cells[j].equals(cells[first]):
-            names[j], cells[j] = "", pa.nulls(len(sheet), pa.float64())
-    return replace(sheet, names=names, cells=cells)
-
-
 def _with_settings(sheet: Sheet, settings: TableSettings) -> Sheet:
+    """A column that repeats another, name and all, as a join leaves it, is left blank."""
     if skipped := settings.skip_rows:
         sheet = sheet.take(np.flatnonzero(~np.isin(sheet.row_numbers, skipped)))
         sheet = replace(sheet, ragged=[row for row in sheet.ragged if row[0] not in skipped])
+    names, cells = list(sheet.names), list(sheet.cells)
+    for j, name in enumerate(sheet.names):
+        first = sheet.matches(name)[0]
+        if first < j and cells[j].equals(cells[first]):
+            names[j], cells[j] = "", pa.nulls(len(sheet), pa.float64())
     return replace(
         sheet,
+        names=names,
+        cells=cells,
         decimal=_DECIMAL_MARKS.get(settings.decimal, sheet.decimal),
         missing_values=tuple(map(tidy, settings.missing_values)),
         literal=tuple(map(tidy, settings.literal)),
@@ -339,8 +337,7 @@ def _with_settings(sheet: Sheet, settings: TableSettings) -> Sheet:
 def _read(location: str | Path, wanted: Sequence[str], settings: TableSettings) -> Iterator[Sheet]:
     path = Path(location).expanduser()
     try:
-        for block in _blocks(path, wanted, settings):
-            yield _with_settings(block, settings)
+        yield from _blocks(path, wanted, settings)
     except (OSError, EOFError, zipfile.BadZipFile, lzma.LZMAError, zlib.error) as error:
         if code := getattr(error, "errno", None):
             raise InputError(f"Cannot read {path}: {os.strerror(code)}. Check data.path.") from None
@@ -349,7 +346,7 @@ def _read(location: str | Path, wanted: Sequence[str], settings: TableSettings) 
 
 def read_blocks(location: str | Path, wanted: Sequence[str], settings: TableSettings) -> Iterator[Sheet]:
     """`wanted` are names that the header has."""
-    return map(_without_copies, _read(location, wanted, settings))
+    return (_with_settings(block, settings) for block in _read(location, wanted, settings))
 
 
 def _read_whole(location: str | Path, wanted: Sequence[str], settings: TableSettings) -> Sheet:
@@ -358,9 +355,7 @@ def _read_whole(location: str | Path, wanted: Sequence[str], settings: TableSett
         blocks.append(block)
         rows += len(block)
         check_size(rows, len(block.names), str(location))
-    if not rows:
-        for block in blocks:
-            block.require_whole_rows()
+    if not blocks:
         raise InputError(f"{location} has no rows.")
     return replace(
         blocks[0],
@@ -375,7 +370,16 @@ def open_table(source: Any, wanted: Sequence[str], settings: TableSettings) -> S
     if source is None:
         raise InputError("data=file needs data.path, such as data.path=trial.csv.")
     if isinstance(source, str | Path):
-        return _without_copies(_read_whole(source, wanted, settings))
-    if settings.header is False:
+        sheet = _read_whole(source, wanted, settings)
+    elif settings.header is False:
         raise InputError("A frame names its own columns, so header=False does not apply.")
-    return _without_copies(_with_settings(from_frame(source), settings))
+    else:
+        sheet = from_frame(source)
+    last = max([sheet.row_numbers.max(initial=0), *(number for number, _ in sheet.ragged)])
+    if max(settings.skip_rows, default=0) > last:
+        raise InputError(f"data.skip_rows names row {max(settings.skip_rows):,}, but the last is {last:,}.")
+    sheet = _with_settings(sheet, settings)
+    if not len(sheet) and isinstance(source, str | Path):
+        sheet.require_whole_rows()
+        raise InputError(f"{source} has no rows.")
+    return sheet

@@ -94,12 +94,11 @@ class Sheet:
     def matches(self) -> Finder:
         return Finder(self.names)
 
-    @property
-    def digest(self) -> str:
-        """Tells one table from another, by its size and some evenly spaced rows of all its columns."""
+    def digest(self, outcomes: Array) -> str:
+        """Tells one table from another, by its outcomes and some evenly spaced rows of all its columns."""
         rows = np.linspace(0, len(self) - 1, _DIGESTED_ROWS).astype(np.intp)
         sample = [cells.take(rows).to_pylist() for cells in self.cells]
-        return hashlib.sha256(repr((len(self), sample)).encode()).hexdigest()[:16]
+        return hashlib.sha256(outcomes.tobytes() + repr(sample).encode()).hexdigest()[:16]
 
     def take(self, rows: Array) -> "Sheet":
         return replace(self, cells=[cells.take(rows) for cells in self.cells], row_numbers=self.row_numbers[rows])
