@@ -17,6 +17,7 @@ from logitlab import InputError
 from logitlab.evaluation.stored import current
 from logitlab.model.conclusions import data_sentences
 from logitlab.report import pages
+from logitlab.store.records import as_json
 
 STORED = Path(__file__).with_name("stored")
 SAMPLES = sorted(STORED.glob("*/models/*.json"))
@@ -189,3 +190,10 @@ def test_a_risk_that_is_held_flat_says_so(formula, strategy, trial, tmp_path):
     scores = model.score({"dose": [5.0, trial.dose.max(), 10.0, 30.0]})
     assert ["held flat" in note for note in scores.note] == [False, False, True, True]
     assert scores.probability[2] == scores.probability[3]
+
+
+def test_a_plan_of_the_first_format_opens_as_today_s():
+    plan = logitlab.plan(prevalence=0.2, parameters=5, auc=0.75)
+    first = {key: value for key, value in as_json(plan).items() if key != "findings"} | {"format_version": 1}
+    opened = current(first)
+    assert (opened.n, opened.findings[0].text) == (plan["n"], plan["finding"])
