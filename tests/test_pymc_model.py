@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import logitlab
 from logitlab.strategies.bayesian import density, export
-from logitlab.strategies.bayesian.target import Target, effects_to_theta
+from logitlab.strategies.bayesian.density import Target, effects_to_theta
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logitlab.arrays import entries
-from logitlab.arrays.blocks import ByRow
 from logitlab.arrays.compiled import ABSENT, Array, frozen
 from logitlab.arrays.entries import Entries
+from logitlab.arrays.passes import ByRow
 
 Table = Any  # a two-dimensional ndarray, a SciPy sparse matrix or Columns
 

@@ -69,8 +69,6 @@ jit_sums = compiler(**_SUMS)
 jit_inner = compiler(no_cpython_wrapper=True, **_PLAIN)
 jit_inner_sums = compiler(no_cpython_wrapper=True, **_SUMS)
 jit_inline = numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, **_PLAIN)
-# Each kernel that calls another compiles it again. A thin wrapper is pasted into its caller, which saves that round.
-jit_pasted = numba.njit(inline="always")
 
 
 def frozen(values: Array, dtype: Any = np.float64) -> Array:

@@ -1,4 +1,4 @@
-"""A design matrix seen without a copy in the coordinates of theta: the log-odds at the centre, then slopes per SD.
+"""A design matrix seen in standardised coordinates, without copying it.
 
 Solvers work on `theta`: the log-odds at the columns' centres, then slopes per population SD. That is what makes them
 indifferent to the units of a column. `to_user` turns theta into coefficients in the user's units.
@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,13 +23,10 @@ from logitlab.errors import InputError
 _SPIKY_ROOT_KURTOSIS = 30  # as for a level with one row in 900
 _BULK_ROWS = 32  # looked at to find where most of a column lies
 _FAR = 1e4  # a mean this many of the bulk's spreads away would cost the Hessian half of its digits
-
-
-class Scaling(NamedTuple):
-    mean: Array
-    centre: Array  # the mean, unless outliers have dragged that far from every ordinary value
-    scale: Array  # the population SD, or 1 for a constant
-    spiky: bool = False  # a few rows carry most of some column, as with a rare level or an outlier
+_ENTRY_WORK = 6  # reading a sparse cell costs about as much as this many dense ones
+_ROW_WORK = 8  # and so do a row's exponential and logarithm
+_BLAS_THREADS_FROM = 2**18  # multiplications in one call
+_READS_PER_SUM = 64  # each range of rows holds sums of its own, so it should read many cells for each of them
 
 
 def _not_finite(X: Table, column: int) -> InputError:
@@ -52,7 +49,7 @@ def _centres(dense: Array, mean: Array) -> Array:
     return np.where(2 * huddled.sum(axis=0) > (gaps > 0).sum(axis=0), ordinary, mean)
 
 
-def measured(X: Table, storage: Storage, weights: Array | None) -> Scaling:
+def _measured(X: Table, storage: Storage, weights: Array | None) -> Design:
     """The same pass finds any value that is not finite."""
     rows, width = X.shape
     dense = storage.dense
@@ -74,16 +71,10 @@ def measured(X: Table, storage: Storage, weights: Array | None) -> Scaling:
     # It is measured about the first row, so the kurtosis is also high if that row is itself the spike.
     spiky = bool((np.sqrt(fourth) > min(_SPIKY_ROOT_KURTOSIS, rows**0.5 / 2) * variance).any())
     mean[:dense_columns] += shift
-    found = np.empty((3, width))
-    found[:, storage.order] = mean, mean, np.sqrt(np.where(variance > 0, variance, 1.0))
-    found[1, storage.order[:dense_columns]] = _centres(dense, mean[:dense_columns])
-    return Scaling(found[0], found[1], found[2], spiky)
-
-
-_ENTRY_WORK = 6  # reading a sparse cell costs about as much as this many dense ones
-_ROW_WORK = 8  # and so do a row's exponential and logarithm
-_BLAS_THREADS_FROM = 2**18  # multiplications in one call
-_READS_PER_SUM = 64  # each range of rows holds sums of its own, so it should read many cells for each of them
+    centre = np.append(_centres(dense, mean[:dense_columns]), mean[dense_columns:])
+    scale = np.sqrt(np.where(variance > 0, variance, 1.0))
+    as_given = np.argsort(storage.order)
+    return Design(X, storage, mean[as_given], centre[as_given], scale[as_given], spiky)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,13 +83,12 @@ class Design:
     storage: Storage
     mean: Array
     centre: Array  # the mean, unless outliers have dragged that far from every ordinary value
-    scale: Array
+    scale: Array  # the population SD, or 1 for a constant
     spiky: bool = False  # a few rows carry most of some column, as with a rare level or an outlier
 
     @classmethod
     def of(cls, X: Table, weights: Array | None = None) -> Design:
-        X, storage = laid_out(X)
-        return cls(X, storage, *measured(X, storage, weights))
+        return _measured(*laid_out(X), weights)
 
     @classmethod
     def unscaled(cls, X: Table, centre: Array | None = None) -> Design:
@@ -128,19 +118,11 @@ class Design:
     @cached_property
     def matrix(self) -> passes.Matrix:
         cells, by_row, sparse, order = self.storage
-        place, scale, shift = np.zeros(self.terms, np.intp), np.ones(self.terms), np.zeros(self.terms)
-        place[1:], scale[1:], shift[1:] = order + 1, self.scale[order], self.centre[order]
-        dense = slice(1, self.dense_columns + 1)
-        centre, shift[dense] = shift[dense].copy(), 0.0
-        return passes.Matrix(
-            cells,
-            by_row,
-            None if self.is_dense else sparse,
-            frozen(centre),
-            frozen(place, np.intp),
-            frozen(scale),
-            frozen(shift),
-        )
+        place = frozen(np.append(0, order + 1), np.intp)
+        scale = frozen(np.append(1.0, self.scale[order]))
+        centre, sparse_centre = self.centre[order[: self.dense_columns]], self.centre[order[self.dense_columns :]]
+        shift = frozen(np.append(np.zeros(centre.size + 1), sparse_centre))
+        return passes.Matrix(cells, by_row, None if self.is_dense else sparse, frozen(centre), place, scale, shift)
 
     @cached_property
     def runs(self) -> Array:
@@ -210,13 +192,14 @@ class Design:
         self, theta: Array, y: Array, weights: Array | None, offset: Array | None, width: int = 0
     ) -> tuple[float, Array, Array, Array]:
         """`passes.sums` over all the rows."""
-        matrix, weights, offset, dense = self.matrix, or_absent(weights), or_absent(offset), self.dense_columns + 1
-        held = dense**2 + (theta.size - dense) * (width + 1) if width else theta.size
+        matrix, dense = self.matrix, self.dense_columns + 1
+        weights, offset = or_absent(weights), or_absent(offset)
+        cells = dense**2 + (theta.size - dense) * (width + 1) if width else theta.size
         parts = over_rows(
             lambda first, last: passes.sums(matrix, first, last, theta, y, weights, offset, width),
             self.rows,
             self.work(pairs=width > 0),
-            most=max(2, min(MOST_RANGES, int(self.rows * self.work() / (_READS_PER_SUM * held)))),
+            most=max(2, min(MOST_RANGES, int(self.rows * self.work() / (_READS_PER_SUM * cells)))),
         )
         if len(parts) == 1:
             return parts[0]
@@ -264,7 +247,8 @@ class Design:
         offset: Array | None = None,
     ) -> tuple[Array, Array]:
         """Each row's variance and, given theta, the gradient of Firth's penalty: see `passes.variances`."""
-        out, matrix, weights, offset = np.empty(self.rows), self.matrix, or_absent(weights), or_absent(offset)
+        out, matrix = np.empty(self.rows), self.matrix
+        weights, offset = or_absent(weights), or_absent(offset)
         at = np.empty(0) if theta is None else theta
         pulls = over_rows(
             lambda first, last: passes.variances(matrix, first, last, at, weights, offset, root, border, out),

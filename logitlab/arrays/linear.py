@@ -26,19 +26,11 @@ def factor(matrix: Array, tolerance: float) -> Array:
     return lower
 
 
-@jit_sums
-def _has_full_rank(lower: Array) -> bool:
-    pivots = 0
-    for j in range(lower.shape[0]):
-        pivots += lower[j, j] > 0.0
-    return pivots == lower.shape[0]
-
-
 def cholesky(matrix: Array, tolerance: float = LEAST_PIVOT) -> Array | None:
     """The factor, or None unless the matrix is positive definite by that margin."""
     if len(matrix) <= LAPACK_ABOVE:
         lower = factor(np.ascontiguousarray(matrix), tolerance)
-        return lower if _has_full_rank(lower) else None
+        return lower if lower.diagonal().all() else None
     try:
         lower = np.linalg.cholesky(matrix)
     except np.linalg.LinAlgError:
@@ -78,25 +70,9 @@ def solve(lower: Array, right: Array) -> Array:
     return x
 
 
-@jit_sums
-def invert_lower(lower: Array) -> Array:
-    size = lower.shape[0]
-    inverse = np.zeros((size, size))
-    for j in range(size):
-        row = inverse[j]
-        row[j] = 1.0
-        for k in range(j):
-            other, weight = inverse[k], lower[j, k]
-            for i in range(k + 1):
-                row[i] -= weight * other[i]
-        for i in range(j + 1):
-            row[i] /= lower[j, j]
-    return inverse
-
-
 def invert_factor(lower: Array) -> Array:
     if len(lower) <= LAPACK_ABOVE:
-        return invert_lower(lower)
+        return np.linalg.inv(lower.T).T  # an upper triangle needs no pivoting, so its zeros stay exact
     from scipy.linalg.lapack import dtrtri
 
     return dtrtri(lower.T)[0].T

@@ -45,8 +45,7 @@ def _compile() -> None:
     from logitlab.metrics.ranked import pool
     from logitlab.priors.evidence import ascend, leap
     from logitlab.priors.prior import Prior
-    from logitlab.strategies.bayesian.density import log_posterior
-    from logitlab.strategies.bayesian.target import Start, Target
+    from logitlab.strategies.bayesian.density import Start, Target, log_posterior
 
     ones, problem = np.ones(2), Problem.of(np.eye(2, 1), np.arange(2))
     for step in (ascend, leap):

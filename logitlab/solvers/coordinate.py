@@ -62,7 +62,8 @@ def _solve_support(beta: Array, slope: Array, hessian: Array, l1: Array) -> None
         for b in range(size):
             matrix[a, b] = hessian[j, support[b]]
         matrix[a, a] *= 1.0 + _JITTER
-    move, reach, blocked = linear.solve(linear.factor(matrix, 0.0), right), 1.0, -1
+    move = linear.solve(linear.factor(matrix, 0.0), right)
+    reach, blocked = 1.0, -1
     for a in range(size):
         j = support[a]
         if not np.isfinite(move[a]):
@@ -129,12 +130,15 @@ def _column_sums(model: _Model, total: float) -> tuple[Array, Array]:
         first = second = 0.0
         if j < len(dense):
             for i in range(weights.size):
-                first, second = first + weights[i] * dense[j, i], second + weights[i] * dense[j, i] ** 2
+                first += weights[i] * dense[j, i]
+                second += weights[i] * dense[j, i] ** 2
         else:
             for cell in range(starts[j - len(dense)], stops[j - len(dense)]):
                 weighted = weights[rows[cell]] * values[cell]
-                first, second = first + weighted, second + weighted * values[cell]
-        means[j], curvatures[j] = first / total, second - first * first / total + ridge[j]
+                first += weighted
+                second += weighted * values[cell]
+        means[j] = first / total
+        curvatures[j] = second - first * first / total + ridge[j]
     return means, curvatures
 
 
@@ -146,7 +150,8 @@ def _sweep(model: _Model, total: float, means: Array, curvatures: Array, beta: A
     for j in range(beta.size):
         mean_move += means[j] * (beta[j] - origin[j])
     for j in range(beta.size):
-        slope, k = gradient[j] + ridge[j] * (beta[j] - origin[j]) - total * means[j] * mean_move, j - len(dense)
+        slope = gradient[j] + ridge[j] * (beta[j] - origin[j]) - total * means[j] * mean_move
+        k = j - len(dense)  # among the sparse columns
         if k < 0:
             for i in range(moves.size):
                 slope += dense[j, i] * weights[i] * moves[i]
@@ -157,7 +162,8 @@ def _sweep(model: _Model, total: float, means: Array, curvatures: Array, beta: A
         change, beta[j] = to - beta[j], to
         if change == 0.0:
             continue
-        gain, mean_move = gain + curvatures[j] * change**2, mean_move + means[j] * change
+        gain += curvatures[j] * change**2
+        mean_move += means[j] * change
         if k < 0:
             for i in range(moves.size):
                 moves[i] += dense[j, i] * change
@@ -175,8 +181,9 @@ def _model_value(model: _Model, total: float, beta: Array, moves: Array) -> floa
 
 def _descend(model: _Model, total: float, means: Array, curvatures: Array) -> Array:
     """Sweeps, with a leap by Anderson's extrapolation every few. Sweeps alone crawl along a category's levels."""
-    betas, moves = np.empty((_SWEEPS_PER_LEAP + 1, means.size)), np.empty((_SWEEPS_PER_LEAP + 1, model.weights.size))
-    betas[0], moves[0], enough = model.origin, 0.0, 0.0
+    betas = np.tile(model.origin, (_SWEEPS_PER_LEAP + 1, 1))
+    moves = np.zeros((len(betas), model.weights.size))
+    enough = 0.0
     for _ in range(_MOST_SWEEPS // _SWEEPS_PER_LEAP):
         for k in range(1, len(betas)):
             betas[k], moves[k] = betas[k - 1], moves[k - 1]
@@ -187,14 +194,17 @@ def _descend(model: _Model, total: float, means: Array, curvatures: Array) -> Ar
         changes = np.diff(betas, axis=0)
         gram = (changes * curvatures) @ changes.T
         shares = np.linalg.solve(gram + _JITTER * gram.trace() * np.eye(len(gram)), np.ones(len(gram)))
-        last, leap = (betas[-1], moves[-1]), (shares / shares.sum() @ betas[1:], shares / shares.sum() @ moves[1:])
+        shares /= shares.sum()
+        last = betas[-1], moves[-1]
+        leap = shares @ betas[1:], shares @ moves[1:]
         betas[0], moves[0] = min(last, leap, key=lambda point: _model_value(model, total, *point))
     return betas[-1]
 
 
 def _arrow_step(theta: Array, gradient: Array, hessian: Arrow, l1: Array) -> Array:
     """The arrow's precision must be diagonal, and leave the intercept free."""
-    matrix, (dense, columns), total = hessian.design.matrix, _by_column(hessian.design), float(hessian.curvatures.sum())
+    matrix, total = hessian.design.matrix, float(hessian.curvatures.sum())
+    dense, columns = _by_column(hessian.design)
     moving = np.flatnonzero(((theta != 0) | (np.abs(gradient) > l1))[matrix.place[1:]])
     terms, scale, shift = matrix.place[moving + 1], matrix.scale[moving + 1], matrix.shift[moving + 1]
     sparse = moving[moving >= len(dense)] - len(dense)
@@ -285,7 +295,9 @@ def path(
     The strong rule guesses which terms matter; the optimality conditions are then checked on all of them.
     """
     theta, gradient = null_model(problem)
-    working, part, hessian, carried = np.zeros(1, np.intp), None, None, 0.0
+    working = np.zeros(1, np.intp)
+    part = hessian = None
+    carried = 0.0  # the ridge that `hessian` holds
     previous = np.abs(gradient[1:]).max(initial=0)
     for penalty in penalties:
         l1, l2 = problem.total * penalty * l1_ratio, problem.total * penalty * (1 - l1_ratio)
@@ -306,7 +318,8 @@ def path(
                 inner=partial(proximal_step, l1=lasso),
                 l1=lasso,
             )
-            theta, hessian, carried = _placed(solution.theta, working, problem.size), solution.hessian, l2
+            theta = _placed(solution.theta, working, problem.size)
+            hessian, carried = solution.hessian, l2
             if part is problem:
                 break
             gradient = problem.objective(theta, False).gradient

@@ -18,8 +18,8 @@ from logitlab.inference.fit import Fit
 from logitlab.priors import evidence, gibbs
 from logitlab.priors.prior import Prior
 from logitlab.priors.units import roles_of
+from logitlab.strategies.bayesian.density import Start, normal_strata
 from logitlab.strategies.bayesian.summaries import MIN_ESS, PARETO_LIMIT, PosteriorDetails, products_by_block, smoothed
-from logitlab.strategies.bayesian.target import Start, normal_strata
 from logitlab.words import of_strategies
 from logitlab.words.findings import Finding
 

@@ -13,8 +13,8 @@ from logitlab.core.problem import Problem
 from logitlab.inference.fit import Fit
 from logitlab.priors.prior import Prior
 from logitlab.strategies.bayesian import summaries
+from logitlab.strategies.bayesian.density import Start, Target
 from logitlab.strategies.bayesian.summaries import MIN_ESS, PARETO_LIMIT, PosteriorDetails, smoothed
-from logitlab.strategies.bayesian.target import Start, Target
 from logitlab.words import of_strategies
 from logitlab.words.findings import Finding
 

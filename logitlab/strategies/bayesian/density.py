@@ -4,18 +4,30 @@ Each effect in turn is its conditional mean, given the earlier ones, plus a mult
 Gaussian approximation at one value of the learnt scales, and follow the effect's own prior SD as the scales move. An
 effect that the data pin down then stays where it is, and one that they do not shrinks with its SD: no funnel forms.
 This is partial non-centring, with the share of centring set by each effect's information.
+
+Effects are independent under the prior. A pooled category and the softmax report differences from a reference, and
+their effects are those with the correlation taken out. An intercept's effect is the log-odds at one row.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
+from scipy import sparse, special
 
-from logitlab.arrays import passes
-from logitlab.arrays.compiled import ABSENT, Array, compiler, jit, jit_inline, jit_inner, jit_sums
+from logitlab.arrays import likelihood, linear, passes
+from logitlab.arrays.compiled import ABSENT, Array, compiler, jit, jit_inline, jit_inner, jit_sums, or_absent
 from logitlab.arrays.entries import Entries
 from logitlab.arrays.likelihood import class_log_probabilities, class_scores
-from logitlab.priors.hierarchy import log_density
+from logitlab.core.problem import MAX_TERMS, Problem, SoftmaxProblem
+from logitlab.errors import InputError
+from logitlab.priors import evidence, posterior_mode
+from logitlab.priors.hierarchy import Hierarchy, log_density
+from logitlab.priors.prior import Prior
+from logitlab.priors.units import roles_of
+from logitlab.strategies.tuning import Tuning, tuned
 
 # The columns of `Density.table`. An effect's prior precision is its unit over the square of its scales, plus its floor.
 # The shares are of its conditional precision: what the data give, and what each unit of prior precision gives. Its
@@ -23,6 +35,9 @@ from logitlab.priors.hierarchy import log_density
 UNIT, FLOOR, DATA_SHARE, PRIOR_SHARE, SPREAD, BASE, REGRESSION = range(7)
 _AT = np.arange(14)  # places in `Density.rows`; Numba would compile `_part` again for each literal
 _READ_ONLY = types.Array(types.float64, 1, "C", readonly=True)  # the passes are compiled for these
+_MOST_VALUES = 10**8  # in the draws, at 8 bytes each; a fit holds a few copies
+_FEW_LEVELS = 30  # the levels of a larger group are nearly independent, given the other terms
+_FLAT_SD = 1e6  # for an intercept with no prior: flat to rounding over any log-odds that a float can hold as a risk
 
 
 class Density(NamedTuple):
@@ -190,3 +205,209 @@ def log_posterior(
         for other in range(k, eta.size):
             gradient[size + other] += (by_eta[k] + slope) * eta_root[k, other]
     return value, gradient
+
+
+def _check_size(problem: Problem, draws: int) -> None:
+    coefficients = int((~roles_of(problem).level).sum()) * (problem.classes - 1)
+    if coefficients > MAX_TERMS:
+        raise InputError(
+            f"A posterior can have {MAX_TERMS:,} coefficients beside group intercepts, and this model has "
+            f"{coefficients:,}. Write a category with many levels as (1|name), or use strategy=map."
+        )
+    if problem.size * draws > _MOST_VALUES:
+        raise InputError(
+            f"{draws:,} draws of {problem.size:,} coefficients are too many to hold. Lower strategy.draws, or use "
+            "strategy=map."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """The prior on one problem, with its scales at their best evidence and theta at its mode."""
+
+    prior: Prior
+    tuning: Tuning | None
+    mode: posterior_mode.PosteriorMode
+
+    @classmethod
+    def of(cls, prior: Prior, problem: Problem, draws: int, rng: np.random.Generator) -> "Start":
+        _check_size(problem, draws)
+        prior, record = tuned(prior, problem, rng)
+        hierarchy = prior.on(problem)
+        solution, eta = evidence.mode(problem, hierarchy)
+        estimate = evidence.marginal_mode(problem, hierarchy, eta, solution.theta)
+        return cls(
+            prior,
+            record.get("tuning") if isinstance(record, dict) else record,
+            posterior_mode.PosteriorMode(problem, hierarchy, eta, solution.theta, estimate),
+        )
+
+    @property
+    def problem(self) -> Problem:
+        return self.mode.problem
+
+    @cached_property
+    def free(self) -> Array:
+        """Which scales are drawn. Rebalancing makes a few events look like many, so the learnt ones are then fixed."""
+        free = np.full(self.mode.eta.size, self.mode.problem.before_rebalancing is None)
+        free[self.mode.hierarchy.places.get("local", slice(0))] = True
+        return free
+
+    @cached_property
+    def hierarchy(self) -> Hierarchy:
+        """With the free scales alone."""
+        whole = self.mode.hierarchy
+        scales = tuple(one for one in whole.scales if self.free[whole.places[one.name]].all())
+        return replace(whole, unit=whole.unbounded_sds(np.where(self.free, 0, self.mode.eta)), scales=scales)
+
+    @property
+    def eta(self) -> Array:
+        return self.mode.eta[self.free]
+
+    @cached_property
+    def eta_root(self) -> Array:
+        """An upper triangular R, where R R' is roughly the posterior covariance of `eta`."""
+        problem, prior, eta = self.mode.problem, self.hierarchy, self.eta
+        if not eta.size:
+            return np.empty((0, 0))
+        # A law's mean curvature near eta, and what each effect tells of its log SD: 2, if the data pin the effect down.
+        slopes = [[log_density(law, at + step)[1] for step in (-1, 1)] for law, at in zip(prior.packed_laws, eta)]
+        curvature = np.diag(np.append(np.dot(slopes, [0.5, -0.5]), 0))
+        before = (prior.coefficient_sds(eta)[1:] * problem.design.scale) ** 2 * min(problem.classes - 1, 2)
+        shares = np.maximum(1 - self.mode.factor.variances.reshape(problem.classes - 1, -1)[:, 1:] / before, 0)
+        index = prior.index.T[1:]
+        np.add.at(curvature, (index[:, :, None], index[:, None, :]), 2 * (shares**2).sum(axis=0)[:, None, None])
+        return linear.inverse_root(curvature[:-1, :-1].copy()).T
+
+
+def normal_strata(size: int, count: int, rng: np.random.Generator) -> Array:
+    """Standard normal rows from a Latin hypercube, so that each column's quantiles are all but exact."""
+    return rng.permuted(np.tile(special.ndtri((np.arange(count) + 0.5) / count), (size, 1)), axis=1).T
+
+
+def _differences_root(size: int) -> Array:
+    """The square root of I + 11', the covariance of differences from a common reference."""
+    return np.eye(size) + ((size + 1) ** 0.5 - 1) / size
+
+
+def _with_blocks(size: int, blocks: list[tuple[Any, Array]]) -> Any:
+    """The identity, but for a square block on each of some sets of terms."""
+    matrix = identity = sparse.eye_array(size, format="csc")
+    for terms, block in blocks:
+        matrix = matrix + identity[:, terms] @ sparse.csr_array(block - np.eye(len(block))) @ identity[:, terms].T
+    return matrix
+
+
+def effects_to_theta(problem: Problem, prior: Hierarchy, inverse: bool = False) -> Any:
+    """A sparse matrix. Theta is its prior mean plus this times the effects. Those of slopes are in the user's units."""
+    design, terms = problem.design, np.arange(problem.design.terms)
+    baseline_row = prior.intercept_at
+    if not np.isfinite(prior.unit[0]):  # a flat prior holds at any row, and the average one is the least correlated
+        baseline_row = np.where(roles_of(problem).level[1:], 0.0, design.centre)
+    shift, scale = design.centre - baseline_row, design.scale
+    by_class = _differences_root(problem.classes - 1) if problem.classes > 2 else np.eye(1)
+    blocks: list[tuple[Any, Array]] = [(block, _differences_root(block.stop - block.start)) for block in prior.pooled]
+    blocks.append((prior.mixing.terms, prior.mixing.matrix))
+    if inverse:
+        shift, scale, by_class = -shift / scale, 1 / scale, np.linalg.inv(by_class)
+        blocks = [(block, np.linalg.inv(matrix)) for block, matrix in blocks]
+    places = np.append(terms, 0 * terms[1:]), np.append(terms, terms[1:])
+    standardise = sparse.csr_array((np.concatenate([[1], scale, shift]), places))
+    mixing = _with_blocks(design.terms, blocks)
+    return sparse.kron(by_class, mixing @ standardise if inverse else standardise @ mixing, "csr")
+
+
+def _level_information(problem: Problem, theta: Array) -> Array:
+    """For each term that is a level, the curvature of the loss in its own rows."""
+    design = problem.design
+    if isinstance(problem, SoftmaxProblem):
+        z = likelihood.class_log_odds(problem.log_probabilities(theta))[1:]
+    else:
+        z = problem.log_odds(theta)[None]
+    sums = np.array([design.transposed(row) for row in problem.w * likelihood.curvature(z)])
+    sums[:, 1:] = sums[:, 1:] * design.scale + sums[:, :1] * design.centre
+    return np.maximum(sums.ravel(), 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """What is sampled. Effects are in the order in which they are unwhitened."""
+
+    start: Start
+
+    @cached_property
+    def _in_large_group(self) -> Array:
+        problem = self.start.problem
+        large = np.zeros(problem.design.terms, bool)
+        for block in problem.layout.blocks if problem.layout else ():
+            large[block.terms] = block.kind == "group" and block.stop - block.start > _FEW_LEVELS
+        return np.tile(large, problem.classes - 1)
+
+    @cached_property
+    def order(self) -> Array:
+        """Each effect's place in theta. An intercept follows the slopes as their scales move, so comes after them."""
+        problem = self.start.problem
+        return np.lexsort((np.arange(problem.size) % problem.design.terms == 0, self._in_large_group))
+
+    @cached_property
+    def link(self) -> Any:
+        return effects_to_theta(self.start.problem, self.start.hierarchy)[:, self.order].tocoo()
+
+    @cached_property
+    def centre(self) -> Array:
+        return self.start.hierarchy.centre(self.start.problem)
+
+    def _table(self) -> Array:
+        """Each effect is regressed on those before it, leaving out the levels of large groups."""
+        mode, large = self.start.mode, self._in_large_group
+        prior, terms = self.start.hierarchy, self.order % mode.problem.design.terms
+        unit = np.where(np.isfinite(prior.unit), prior.unit, _FLAT_SD)[terms] ** -2.0
+        precision = prior.sds(self.start.eta)[terms] ** -2.0
+        leading = int((~large).sum())
+        from_theta = effects_to_theta(mode.problem, prior, inverse=True)[self.order]
+        covariance = from_theta @ mode.factor.solve(from_theta[:leading].toarray()).T
+        lower = linear.damped_cholesky(np.ascontiguousarray(covariance[:leading]))
+        inverse, spread = linear.invert_factor(lower), lower.diagonal()
+        regression = np.vstack([np.tril(-spread[:, None] * inverse, -1), covariance[leading:] @ inverse.T @ inverse])
+        if large.any():
+            information = _level_information(mode.problem, mode.theta)[large]
+            spread = np.append(spread, (information + precision[leading:]) ** -0.5)
+        prior_share = 1 / np.maximum(spread**-2, precision)
+        data_share = np.maximum(1 - prior_share * precision, 0)
+        mean = from_theta @ (mode.estimate - self.centre)
+        base = mean - regression @ mean[:leading]
+        return np.column_stack([unit, prior.slab[terms] ** -2.0, data_share, prior_share, spread, base, regression])
+
+    def _rows(self) -> Array:
+        problem, link = self.start.problem, self.link
+        matrix, storage = problem.design.matrix, problem.design.storage
+        return joined(
+            matrix.centre,
+            np.asarray(storage.dense.T, np.float64),
+            *storage.entries,
+            matrix.place,
+            matrix.scale,
+            matrix.shift,
+            or_absent(problem.weights),
+            or_absent(problem.offset),
+            self.centre,
+            *np.array(link.coords, np.intp),
+            link.data,
+        )
+
+    @cached_property
+    def density(self) -> Density:
+        start, prior = self.start, self.start.hierarchy
+        scales_of = prior.index[:, self.order % start.problem.design.terms]
+        arrays = start.problem.y, self._rows(), self._table(), scales_of, prior.packed_laws, start.eta, start.eta_root
+        writable: Any = [np.require(array, requirements=["C", "W"]) for array in arrays]
+        return Density(*writable, start.problem.classes > 2 or None)  # type: ignore[call-arg]
+
+    def thetas(self, positions: Array, etas: Array) -> Array:
+        """From the effects' coordinates and the log scales, in rows."""
+        at = self.density
+        effects = [
+            unwhiten(position, precision_at(eta, at.table, at.scales_of), at.table)
+            for position, eta in zip(positions, etas)
+        ]
+        return self.centre + np.array(effects) @ self.link.T

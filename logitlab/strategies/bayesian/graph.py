@@ -14,9 +14,8 @@ from logitlab.inference.fit import Fit
 from logitlab.priors.hierarchy import HalfT, InverseChi, LogNormal, Scales
 from logitlab.priors.units import roles_of
 from logitlab.strategies.bayesian import density, summaries
-from logitlab.strategies.bayesian.density import BASE, DATA_SHARE, FLOOR, PRIOR_SHARE, REGRESSION, SPREAD, UNIT
+from logitlab.strategies.bayesian.density import BASE, DATA_SHARE, FLOOR, PRIOR_SHARE, REGRESSION, SPREAD, UNIT, Target
 from logitlab.strategies.bayesian.summaries import PosteriorDetails
-from logitlab.strategies.bayesian.target import Target
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)  # ArviZ 0.23 announces its successor on import

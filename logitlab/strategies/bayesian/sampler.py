@@ -13,8 +13,7 @@ import pyarrow as pa
 from logitlab.arrays.compiled import Array
 from logitlab.arrays.work import thread_count
 from logitlab.priors.hierarchy import InverseChi
-from logitlab.strategies.bayesian.density import Density, log_posterior
-from logitlab.strategies.bayesian.target import Target
+from logitlab.strategies.bayesian.density import Density, Target, log_posterior
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)  # ArviZ 0.23 announces its successor on import

@@ -16,7 +16,7 @@ from logitlab.inference.uncertainty import Draws
 from logitlab.priors.hierarchy import HalfT, Hierarchy, InverseChi, Law, LogNormal, Scales
 from logitlab.priors.units import roles_of
 from logitlab.store.records import Record, Shared
-from logitlab.strategies.bayesian.target import Start, effects_to_theta, normal_strata
+from logitlab.strategies.bayesian.density import Start, effects_to_theta, normal_strata
 from logitlab.strategies.prior_report import PriorReport
 from logitlab.words import of_strategies
 from logitlab.words.findings import Finding
