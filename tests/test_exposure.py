@@ -59,10 +59,11 @@ def test_the_errors_are_those_of_the_jackknife():
     assert (row.upper - row.lower) / 3.92 == pytest.approx(np.std(left_out) * 249**0.5, rel=0.03)
 
 
-def test_a_table_of_counts_gives_what_its_rows_do(trial):
+@pytest.mark.parametrize("strategy", ["mle", "map"])
+def test_a_table_of_counts_gives_what_its_rows_do(trial, strategy):
     counts = trial.groupby(["rx", "gender", "y"]).size().rename("n").reset_index()
-    whole = effects(trial, "y ~ rx + gender", "mle", exposure="rx")
-    counted = effects(counts, "y ~ rx + gender", "mle", exposure="rx", weights="n", weights_are="counts")
+    whole = effects(trial, "y ~ rx + gender", strategy, exposure="rx")
+    counted = effects(counts, "y ~ rx + gender", strategy, exposure="rx", weights="n", weights_are="counts")
     np.testing.assert_allclose(counted, whole, rtol=1e-5)
 
 
@@ -75,6 +76,7 @@ def test_a_subgroup_of_a_saturated_model_is_its_own_table(trial):
 
 
 def test_a_number_is_compared_at_two_values_through_its_spline(trial):
+    trial = trial.assign(risk=trial.risk + np.arange(602) / 1000)
     model = logitlab.fit(trial, "y ~ rcs(age, 3) + rx", "mle", exposure={"age": [40, 60]}, modifier="risk")
     rows = model.exposure_effects.query("measure == 'risk'")
     assert rows.estimate[:2].tolist() == pytest.approx([model.predict(trial.assign(age=at)).mean() for at in (40, 60)])
@@ -139,6 +141,7 @@ def test_a_cell_with_no_rows_or_no_events_gets_no_false_interval():
     assert lower["c", "1"].isna().all() and lower["a", "1"].notna().all()
     rows = effects(frame.assign(y=frame.y * (1 - frame.t)), "y ~ t + z0", "mle", exposure="t").droplevel([0, 1])[1:]
     assert rows.lower[:4].isna().all() and rows.upper["conditional_odds_ratio"] < 0.1
+    assert rows.estimate[["risk", "risk_ratio", "odds_ratio"]].tolist() == [0, 0, 0]
 
 
 @pytest.mark.parametrize(

@@ -154,3 +154,23 @@ def test_labels_name_both_levels():
 def test_a_group_s_levels_have_the_errors_of_its_posterior():
     mode, drawn = (logitlab.fit(FRAME, "y ~ x0 + (1|k)", name).groups["k"] for name in ("map", "laplace"))
     assert mode["level_ses"] == pytest.approx(drawn["level_ses"], rel=0.5) and len(mode["level_ses"]) == 3
+
+
+def test_columns_that_crowd_the_rows_are_neither_inflated_nor_shrunk():
+    rng = np.random.default_rng(0)
+    X, slopes = rng.normal(size=(500, 200)), np.append(np.resize([0.5, -0.5], 20), np.zeros(180))
+    model = logitlab.fit(frame_of(X, 1 * (rng.logistic(size=500) < X @ slopes)), "y")
+    rows = model.coefficients[1:]
+    assert "debiasing" in model.finding and ((rows.lower < slopes) & (slopes < rows.upper)).mean() > 0.92
+    assert (rows.unshrunk[:20] / slopes[:20]).mean() == pytest.approx(1, abs=0.2)
+
+
+def test_the_pooled_test_of_a_whole_term_is_d1():
+    frame = FRAME.assign(k=FRAME.k.mask(FRAME.index % 4 == 0))
+    model = logitlab.fit(frame, "y ~ x0 + k", "mle", missing="multiple")
+    designs = [one.problem.design.X for one in model.analysis.fit.completed]
+    fits = [sm.Logit(FRAME.y.to_numpy(), sm.add_constant(X)).fit(disp=0) for X in designs]
+    each, within = np.array([fit.params[2:] for fit in fits]), np.mean([fit.cov_params()[2:, 2:] for fit in fits], 0)
+    increase = (1 + 1 / len(fits)) * np.trace(np.cov(each.T) @ np.linalg.inv(within)) / 2
+    statistic = each.mean(0) @ np.linalg.solve(within, each.mean(0)) / (2 * (1 + increase))
+    assert model.term_tests.chi2["k"] == pytest.approx(2 * statistic, rel=1e-5)

@@ -149,7 +149,7 @@ class Predictor:
     def limits_of_sums(self, sums: Array) -> Limits:
         """As for a fit, from what a saved model holds."""
         if self.parts:
-            return Limits(*np.concatenate([part.limits_of_sums(sums) for part in self.parts], axis=1))
+            return Limits.joined([part.limits_of_sums(sums) for part in self.parts])
         estimate = self.coefficients @ sums.T
         if self.has_quantiles:
             return drawn_limits(self.draws @ sums.T)._replace(estimate=estimate)
@@ -245,6 +245,11 @@ class Fit:
         return cls(worst(parts).status, problem, np.concatenate([part.theta for part in parts]), parts=tuple(parts))
 
     @property
+    def each(self) -> Sequence[Fit]:
+        """Its parts, or else itself."""
+        return self.parts or [self]
+
+    @property
     def whole(self) -> Problem:
         return self.source or self.problem
 
@@ -254,7 +259,7 @@ class Fit:
 
     @property
     def separated(self) -> bool:
-        return any(part.diagnosis.is_separated for part in self.parts or [self])
+        return any(part.diagnosis.is_separated for part in self.each)
 
     @cached_property
     def names(self) -> list[str]:
@@ -358,13 +363,13 @@ class Fit:
     def limits_of_sums(self, sums: Array) -> Limits:
         """Each row of `sums` weighs the terms. The results are (classes, sums)."""
         if self.parts:
-            return Limits(*np.concatenate([part.limits_of_sums(sums) for part in self.parts], axis=1))
+            return Limits.joined([part.limits_of_sums(sums) for part in self.parts])
         found = self.limits(np.kron(np.eye(self.problem.classes - 1), sums))
         return Limits(*(values.reshape(-1, len(sums)) for values in found))
 
     def leading_slopes(self, thetas: Array) -> dict[str, Array]:
         """The largest slopes, per SD of their columns, along a sequence of thetas. Of parts, the first's."""
-        fit = self.parts[0] if self.parts else self
+        fit = self.each[0]
         slopes = fit.spread_out(thetas.reshape(len(thetas), fit.problem.classes - 1, -1), 0.0)
         slopes = np.where(np.arange(slopes.shape[-1]) > 0, slopes, np.nan).reshape(len(thetas), -1)
         order = np.argsort(-np.nan_to_num(np.abs(slopes[-1]), nan=-1), kind="stable")[:_LEADING_SLOPES]

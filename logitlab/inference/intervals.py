@@ -235,17 +235,17 @@ def robust(fit: Fit) -> Fit:
 
 
 def why_none(fit: Fit) -> Finding | None:
-    return next(filter(None, (part.uncertainty.reason for part in fit.parts or [fit])), None)
+    return next(filter(None, (part.uncertainty.reason for part in fit.each)), None)
 
 
 def method_of(fit: Fit) -> str | None:
-    methods = dict.fromkeys(part.uncertainty.method for part in fit.parts or [fit])
+    methods = dict.fromkeys(part.uncertainty.method for part in fit.each)
     return " or ".join(filter(None, methods)) or None
 
 
 def is_shrunk(fit: Fit) -> bool:
     """Whether another fit gives this one's odds ratios. Asking costs nothing."""
-    return (fit.parts[0] if fit.parts else fit).details.is_for_risks and why_none(fit) is None
+    return fit.each[0].details.is_for_risks and why_none(fit) is None
 
 
 @shared
@@ -281,7 +281,7 @@ def level_limits(fit: Fit, terms: Array) -> Limits:
 def coefficient_limits(fit: Fit) -> Limits:
     """For each coefficient but a group's levels, shaped like the estimates."""
     if fit.parts:
-        return Limits(*np.concatenate([coefficient_limits(part) for part in fit.parts], axis=1))
+        return Limits.joined([coefficient_limits(part) for part in fit.parts])
     found = Limits.blank(*fit.estimates.shape)
     if fit.uncertainty.reason is not None:
         return found._replace(estimate=fit.estimates)

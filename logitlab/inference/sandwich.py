@@ -40,6 +40,7 @@ class _Batch(NamedTuple):
     adjusted: Array  # U, after the correction for the fit's pull on the residuals
     residuals: Array  # Pearson's
     variance: Array  # of the outcome
+    counts: Array  # of the observations in each row
     spread: Array  # of the residuals, if the model is right: the sampling weight, or one
 
 
@@ -132,20 +133,22 @@ class Sandwich(Uncertainty):
             for first in range(0, len(members), step):
                 rows, count = members[first : first + step].ravel(), len(members[first : first + step])
                 white, residuals, variance = self._whitened(rows)
-                spread = np.ones_like(residuals)
+                spread, counts = np.ones((2, *residuals.shape))
                 if self._is_sampled:
-                    spread = spread * problem.w[rows, None]
-                elif self.clusters is None and problem.observations.counts is not None:
-                    residuals = residuals / np.sqrt(problem.observations.counts[rows, None])
+                    spread *= problem.w[rows, None]
+                elif problem.observations.counts is not None:
+                    counts *= problem.observations.counts[rows, None]
+                if self.clusters is None:
+                    residuals = residuals / np.sqrt(counts)
                 white = white.reshape(count, -1, white.shape[2])
                 adjusted = self._adjusted(white, variance.reshape(count, -1))
                 yield _Batch(
-                    rows, white, adjusted, *(part.reshape(count, -1) for part in (residuals, variance, spread))
+                    rows, white, adjusted, *(part.reshape(count, -1) for part in (residuals, variance, counts, spread))
                 )
 
     @cached_property
-    def _sums(self) -> Array:
-        """The meat, and its expectation if the model is right."""
+    def _meats(self) -> tuple[Array, Array]:
+        """As observed, and as expected if the model is right."""
         size = len(self._model.root)
         expected = np.zeros((size, size))
         meat = np.zeros((size, size)) if self._model.is_mle else np.eye(size)
@@ -157,13 +160,14 @@ class Sandwich(Uncertainty):
             if not self._model.is_mle:
                 # What a penalty adds to the curvature, I - U'U, stays as uncertainty. A cell with no events has only
                 # small residuals, so each row also gets those of Firth's pseudo-rows.
-                pseudo = (white**2).sum(axis=1) / (2 * batch.variance.ravel())
+                pseudo = (white**2).sum(axis=1) / (2 * batch.variance * batch.counts).ravel()
                 meat += (white.T * (pseudo - 1)) @ white
-        return np.array([meat, expected])
+        return meat, expected
 
     @cached_property
     def root(self) -> Array:
-        values, vectors = np.linalg.eigh(self._sums[0])
+        meat, _ = self._meats
+        values, vectors = np.linalg.eigh(meat)
         return (vectors * np.sqrt(np.maximum(values, 0))).T @ self._model.root
 
     def row_influences(self, contrasts: Array) -> Array:
@@ -178,7 +182,8 @@ class Sandwich(Uncertainty):
         """NaN for a contrast that rests on one cluster, whose residuals cannot show how it varies."""
         if not self.is_corrected:
             return np.full(len(contrasts), np.inf)
-        targets, expected = self._model.root @ contrasts.T, self._sums[1]
+        _, expected = self._meats
+        targets = self._model.root @ contrasts.T
         paired = self.units <= _PAIRED_UNITS and self.units**2 * targets.size <= _PAIRED_WORK
         trace, squares, kept = np.zeros(len(contrasts)), np.zeros(len(contrasts)), []
         for batch in self._batches():

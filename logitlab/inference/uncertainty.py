@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,6 +44,13 @@ class Limits(NamedTuple):
         found = cls(*np.full((len(cls._fields), *shape), np.nan))
         found.df[...] = np.inf
         return found
+
+    def at(self, index: Any) -> Limits:
+        return Limits(*(values[index] for values in self))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Limits]) -> Limits:
+        return cls(*np.concatenate(parts, axis=1))
 
     def fill(self, where: Array | list[int] | int, found: Limits) -> None:
         for values, part in zip(self, found):

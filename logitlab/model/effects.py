@@ -1,7 +1,9 @@
 """Mean effects over the rows: each column's marginal effect, and what one exposure does to the risk."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +32,7 @@ from logitlab.model.typical import (
     levels_in,
     percentiles,
     some_rows,
+    subgroups,
     usual_ends,
 )
 from logitlab.priors import evidence
@@ -117,21 +120,18 @@ def marginal_effects(tables: Sequence[Dataset], estimates: Estimates) -> list[Ma
         return []
     cost = min(len(scorer.encoding.terms), MOST_EFFECTS) + (0 if scorer.predictor.draws is None else MOST_DRAWS)
     most = max(_LEAST_ROWS, int(_WORK / sum(widths.values()) / cost))
+    # Where there is no time for every completion of a row, each table gives a different share of the rows.
     rows = some_rows(data, most)
-    # With too little time for every completion, the rows take turns among the tables.
-    turns = min(len(tables), max(most // len(rows), 1))
-    which = np.ravel((np.arange(len(rows)) + np.arange(turns)[:, None]) % len(tables))
-    stacked = data.take(rows := np.tile(rows, turns))
-    for at, table in enumerate(tables[1:], 1):
-        stacked.values[which == at] = table.values[rows[which == at]]
+    step = math.ceil(len(rows) * len(tables) / most)
+    shares = [rows[at % step :: step] for at in range(len(tables))]
+    values = np.concatenate([table.values[share] for table, share in zip(tables, shares)])
+    stacked = replace(data.take(np.concatenate(shares)), values=values)
     return [effect for j in widths for effect in _effects_of(estimates, stacked, j)]
 
 
 Named = str | Mapping[str, Sequence[Any]]  # a column, or a column with the two values to compare
 
-_MEASURES = ("risk", "risk_difference", "risk_ratio", "odds_ratio", "conditional_odds_ratio")
 _MOST_ARMS = 30  # levels of an exposure or a modifier
-_MOST_DISTINCT = 6  # a modifier with more values is cut at its quartiles
 _ARMS_WORDED = 3
 _CLEAR_SKEW = 0.25  # the difference between an interval's two sides, as a share of a symmetric one's
 _OVERLAP_ROWS = 20_000
@@ -203,12 +203,24 @@ def exposure_of(named: Named, encoding: Encoding, data: Dataset) -> Exposure:
     return Exposure(j, name, tuple(map(value_text, pair)), tuple(pair), False)
 
 
-def _measures(risks: Array) -> tuple[Array, Array]:
-    """The first four for each level, on the scales where they are near normal; and their derivatives in the risks."""
-    versus = np.eye(len(risks)) - np.eye(len(risks))[0]
-    log_odds, per_risk = likelihood.logit(risks), 1 / (risks * (1 - risks))
-    values = log_odds, *(scale - scale[0] for scale in (risks, np.log(risks), log_odds))
-    return np.array(values), np.concatenate([np.diag(per_risk), versus, versus / risks, versus * per_risk])
+def _population_weights(fit: Fit, table: Dataset) -> Array:
+    """They sum to one. Where the intercept was moved to a prevalence, the rows then stand for that population."""
+    weights = table.w * np.exp(fit.shifts.get("prevalence_shift", 0.0) * table.y)
+    return weights / weights.sum()
+
+
+def _measures(risks: Array) -> Array:
+    """As (4, levels), on the scales where they are near normal: the risk, its difference, ratio and odds ratio."""
+    log_odds = likelihood.logit(risks)
+    return np.array([log_odds, risks - risks[0], np.log(risks / risks[0]), log_odds - log_odds[0]])
+
+
+def _derivatives(risks: Array) -> Array:
+    """Of the `_measures` in the risks, as (4 x levels, levels)."""
+    own = np.eye(len(risks))
+    versus = own - own[0]
+    variances = risks * (1 - risks)
+    return np.concatenate([own / variances, versus, versus / risks, versus / variances])
 
 
 def _errors(fit: Fit, table: Dataset, gradients: Array, row_shares: Array) -> tuple[Array, Array]:
@@ -236,14 +248,29 @@ def _errors(fit: Fit, table: Dataset, gradients: Array, row_shares: Array) -> tu
     return variance, df
 
 
-def _follow_skew(found: Limits, conditional: Limits) -> None:
-    """Where a level has next to no events, the two ratios' limits take on the skew of the model's odds ratio."""
-    reach = quantile(conditional.df) * conditional.se
-    skews = np.tile([conditional.estimate - conditional.lower, conditional.upper - conditional.estimate] / reach, 4)
-    at = np.flatnonzero(np.abs(skews[1] - skews[0]) > _CLEAR_SKEW)
-    at = at[at >= 2 * len(reach)]
-    estimate, (below, above) = found.estimate[at], skews[:, at] * found.se[at]
-    found.fill(at, skewed_limits(estimate, below, above, found.df[at]))
+def _as_determined(average: Limits, odds_ratio: Limits) -> Limits:
+    """Where the data set no odds ratio, an average rests on an arbitrary coefficient. Where it is infinite, so do the
+    average's errors."""
+    if np.isfinite(odds_ratio.estimate):
+        return average
+    blank = Limits.blank(1).at(0)
+    return blank if np.isnan(odds_ratio.estimate) else blank._replace(estimate=average.estimate)
+
+
+def _skewed_like(ratio: Limits, odds_ratio: Limits) -> Limits:
+    """Where a level has next to no events, a ratio's limits take on the skew of the model's odds ratio."""
+    reach = quantile(odds_ratio.df) * odds_ratio.se
+    below = (odds_ratio.estimate - odds_ratio.lower) / reach
+    above = (odds_ratio.upper - odds_ratio.estimate) / reach
+    if not abs(above - below) > _CLEAR_SKEW:
+        return ratio
+    return skewed_limits(ratio.estimate, below * ratio.se, above * ratio.se, ratio.df)
+
+
+def _effect(subgroup: str, level: str, measure: str, found: Limits, crude: float, scale: Callable) -> ExposureEffect:
+    estimate, lower, upper, crude = scale(np.array([found.estimate, found.lower, found.upper, crude])).tolist()
+    p_value = math.nan if measure == "risk" else float(found.p_value)
+    return ExposureEffect(subgroup, level, measure, estimate, lower, upper, p_value, crude)
 
 
 def _number_needed(difference: ExposureEffect) -> ExposureEffect:
@@ -268,23 +295,16 @@ class Standardised:
         if self._modifier == self.exposure.column:
             raise InputError("The modifier must be another column than the exposure.")
 
-    def _subgroups(self) -> list[tuple[str, list[Array]]]:
+    def _subgroups(self) -> Iterator[tuple[str, list[Array]]]:
         """Each one's name, and its rows in each table."""
-        found = [("all", [np.arange(len(table.y)) for table in self._tables])]
-        if self._modifier is None:
-            return found
-        each = [table.values[:, self._modifier] for table in self._tables]
-        cuts, levels = np.unique(each[0][~np.isnan(each[0])]), self._structure.columns[self._modifier].levels
-        if levels or len(cuts) <= _MOST_DISTINCT:
-            names = [levels[int(value)] if levels else value_text(value) for value in cuts]
-        else:
-            cuts = np.setdiff1d(percentiles(self._data)[QUARTILES, self._modifier], cuts[-1])
-            names = [*(f"up to {value_text(cut)}" for cut in cuts[:1]), *_ranges_over(cuts)] if len(cuts) else []
-        for name, (low, high) in zip(names, pairwise([-np.inf, *cuts, np.inf])):
-            found.append((name, [np.flatnonzero((low < x) & (x <= high)) for x in each]))
-        return found
+        yield "all", [np.arange(len(table.y)) for table in self._tables]
+        if self._modifier is not None:
+            each = [table.values[:, self._modifier] for table in self._tables]
+            names, cuts = subgroups(each[0], self._structure.columns[self._modifier].levels)
+            for code, name in enumerate(names):
+                yield name, [np.flatnonzero(np.searchsorted(cuts, x) == code) for x in each]
 
-    def _in_one_table(self, fit: Fit, table: Dataset, rows: Array, shift: float) -> tuple[Array, ...]:
+    def _in_one_table(self, fit: Fit, shift: float, table: Dataset, rows: Array) -> Array:
         """The `_measures`, their variances, and the degrees of freedom of those."""
         part = table.take(rows)
         weights = _population_weights(fit, part)
@@ -293,10 +313,14 @@ class Standardised:
         risks = np.transpose([likelihood.risk(arm.z).mean(axis=0) for arm in arms])
         if not np.isfinite(risks).all():
             raise InputError(f"A term of the model is not finite at one of these values of {self.exposure.name}.")
-        values, derivatives = _measures(weights @ risks)
-        row_shares = np.zeros((len(table.y), values.size))
-        row_shares[rows] = (risks - weights @ risks) * weights[:, None] @ derivatives.T
-        return values.ravel(), *_errors(fit, table, derivatives @ [arm.gradient for arm in arms], row_shares)
+        means = weights @ risks
+        derivatives = _derivatives(means)
+        row_shares = np.zeros((len(table.y), len(derivatives)))
+        row_shares[rows] = (risks - means) * weights[:, None] @ derivatives.T
+        variances, df = _errors(fit, table, derivatives @ [arm.gradient for arm in arms], row_shares)
+        if fit.status == "no_finite_mle":  # the last iterate stops just short of a risk of 0 or 1
+            means = means.round(8)
+        return np.reshape([_measures(means).ravel(), variances, df], (3, -1, len(arms)))
 
     def _crude_risks(self, fit: Fit, part: Dataset) -> Array:
         """The rate at each level or, for a number, the risks from its own terms alone."""
@@ -313,49 +337,44 @@ class Standardised:
         designs = exposure.designs(self._encoding, part.take(np.arange(1)))
         return likelihood.risk(np.ravel([alone.log_odds(select(X, own), None) for X in designs]))
 
-    def _in_subgroup(self, fit: Fit, members: list[tuple[Fit, float]], subgroup: list[Array]) -> Array:
-        """As (levels, measures, 5): the estimate, its limits, the crude figure and the p-value."""
-        tables = list(zip(self._tables, subgroup))
-        each = [self._in_one_table(one, *table, shift) for (one, shift), table in zip(members, tables)]
+    def _averages(self, members: list[tuple[Fit, float]], rows: list[Array]) -> Limits:
+        each = [self._in_one_table(*member, table, own) for member, table, own in zip(members, self._tables, rows)]
         values, variances, df = np.stack(each, axis=1)
         if len(each) == 1:
-            found = symmetric_limits(values[0], np.sqrt(variances[0]), df[0], tested=True)
-        else:
-            found = rubin(values, variances, np.minimum(df, self._data.w.sum()).mean(axis=0))
-        contrasts = np.mean([self.exposure.contrasts(self._encoding, table.take(rows)) for table, rows in tables], 0)
-        conditional = fit.limits(np.vstack([0 * contrasts[0], contrasts]))
-        _follow_skew(found, conditional)
-        estimate, _, lower, upper, p_value, *_ = np.hstack([found, conditional]).reshape(-1, 5, 1 + len(contrasts))
-        crude = _measures(np.mean([self._crude_risks(fit, table.take(rows)) for table, rows in tables], axis=0))[0]
-        figures = np.transpose([estimate, lower, upper, np.vstack([crude, crude[-1]]), p_value])
-        # Where the data set no odds ratio, an average rests on an arbitrary coefficient; where it is infinite, so do
-        # its errors. The reference is as well placed as the best of the others.
-        ratios = np.append(np.fmin.reduce(np.abs(conditional.estimate)), conditional.estimate[1:])
-        figures[np.isnan(ratios), :, 0] = np.nan
-        figures[np.ix_(~np.isfinite(ratios), range(4), [1, 2, 4])] = np.nan
-        figures[np.isinf(ratios), 3, 0] = conditional.estimate[np.isinf(ratios)]
-        figures[:, 0] = likelihood.risk(figures[:, 0]) * [1, 1, 1, 1, np.nan]
-        figures[:, 2:, :4] = np.exp(figures[:, 2:, :4])
-        return figures
+            return symmetric_limits(values[0], np.sqrt(variances[0]), df[0], tested=True)
+        return rubin(values, variances, np.minimum(df, self._data.w.sum()).mean(axis=0))
 
+    def _effects_in(self, subgroup: str, fit: Fit, averages: Limits, parts: list[Dataset]) -> Iterator[ExposureEffect]:
+        conditional = fit.limits(np.mean([self.exposure.contrasts(self._encoding, part) for part in parts], axis=0))
+        crude = _measures(np.mean([self._crude_risks(fit, part) for part in parts], axis=0))
+        for level, label in enumerate(self.exposure.labels):
+            # The reference is as well determined as the best of the other levels.
+            model = conditional.at(level - 1 if level else np.isfinite(conditional.estimate).argmax())
+            risk, difference, ratio, odds = (_as_determined(averages.at((at, level)), model) for at in range(4))
+            crude_risk, crude_difference, crude_ratio, crude_odds = crude[:, level]
+            effect = partial(_effect, subgroup, label)
+            yield effect("risk", risk, crude_risk, likelihood.risk)
+            if not level:
+                continue
+            yield (change := effect("risk_difference", difference, crude_difference, np.array))
+            yield effect("risk_ratio", _skewed_like(ratio, model), crude_ratio, np.exp)
+            yield effect("odds_ratio", _skewed_like(odds, model), crude_odds, np.exp)
+            yield effect("conditional_odds_ratio", model, crude_odds, np.exp)
+            if change.lower * change.upper > 0:
+                yield _number_needed(change)
+
+    @np.errstate(all="ignore")  # a level may have no rows in a subgroup, or no events
     def effects(self, fit: Fit) -> list[ExposureEffect]:
         """`fit` has the report's intervals. Each table's mean risk is first brought to its rate, as in FLIC."""
-        members, found = [], []
+        members = []
         for one, table in zip(fit.completed or [fit], self._tables):
             z = one.log_odds(self._encoding.table(table.values), table.offset)[0]
-            shift = Problem.of(np.empty((len(z), 0)), table.y, _population_weights(one, table)).intercept_shift(z)
-            members.append((intervals.robust(one), shift))
-        for subgroup, rows in self._subgroups():
-            with np.errstate(all="ignore"):  # a level may have no rows in a subgroup, or no events
-                figures = self._in_subgroup(fit, members, rows).tolist()
-                for label, by_measure in zip(self.exposure.labels, figures):
-                    own = [
-                        ExposureEffect(subgroup, label, measure, estimate, lower, upper, p_value, crude)
-                        for measure, (estimate, lower, upper, crude, p_value) in zip(_MEASURES, by_measure)
-                    ]
-                    if own[1].lower * own[1].upper > 0:
-                        own.append(_number_needed(own[1]))
-                    found += own[:1] if label == self.exposure.labels[0] else own
+            outcomes = Problem.of(np.empty((len(z), 0)), table.y, _population_weights(one, table))
+            members.append((intervals.robust(one), outcomes.intercept_shift(z)))
+        found: list[ExposureEffect] = []
+        for name, rows in self._subgroups():
+            parts = [table.take(own) for table, own in zip(self._tables, rows)]
+            found += self._effects_in(name, fit, self._averages(members, rows), parts)
         return found
 
     def interaction_test(self, fit: Fit) -> TermTest | None:
@@ -388,9 +407,10 @@ class Standardised:
     def findings(self, effects: list[ExposureEffect], test: TermTest | None) -> Iterator[Finding]:
         name, (reference, *levels) = self.exposure.name, self.exposure.labels
         for level in levels[:_ARMS_WORDED]:
-            own = {row.measure: row for row in reversed(effects) if row.level == level and row.subgroup == "all"}
+            own = {row.measure: row for row in effects if row.level == level and row.subgroup == "all"}
             risks = [effects[0].estimate, own["risk"].estimate]
-            difference = [own["risk_difference"].estimate, own["risk_difference"].lower, own["risk_difference"].upper]
+            change = own["risk_difference"]
+            difference = [change.estimate, change.lower, change.upper]
             if np.isnan(risks).any():
                 yield of_intervals.effect_undetermined(name, level)
             else:
@@ -402,14 +422,3 @@ class Standardised:
         if (share := self._share_without_counterpart()) >= _POOR_OVERLAP:
             yield of_intervals.poor_overlap(name, share)
         yield of_intervals.adjusted_for(name, [one.name for one in self._structure.columns if one.name != name])
-
-
-def _ranges_over(cuts: Array) -> list[str]:
-    texts = list(map(value_text, cuts))
-    return [*(f"over {low}, up to {high}" for low, high in pairwise(texts)), f"over {texts[-1]}"]
-
-
-def _population_weights(fit: Fit, table: Dataset) -> Array:
-    """They sum to one. Where the intercept was moved to a prevalence, the rows then stand for that population."""
-    weights = table.w * np.exp(fit.shifts.get("prevalence_shift", 0.0) * table.y)
-    return weights / weights.sum()

@@ -61,7 +61,7 @@ def _notes(fit: Fit, structure: Structure, is_unshrunk: bool) -> Array:
     if fit.status == "no_finite_mle":
         notes[np.isinf(estimates)] = "diverges"
         notes[np.isnan(estimates)] = "undetermined"
-    for row, part in enumerate(fit.parts or [fit]):
+    for row, part in enumerate(fit.each):
         own = part.details.term_notes(part)
         for at, name in enumerate(part.names if own else ()):
             if name in own:
@@ -69,7 +69,7 @@ def _notes(fit: Fit, structure: Structure, is_unshrunk: bool) -> Array:
     if fit.source is None and fit.whole.design.dense_columns > _MOST_DIAGNOSED:
         return notes
     if is_unshrunk:
-        signs = np.concatenate([part.diagnosis.signs for part in fit.parts or [fit]])
+        signs = np.concatenate([part.diagnosis.signs for part in fit.each])
         notes[:, 1:][signs[:, 1:] != 0] = "separated"
     aliased = fit.diagnosis.aliased
     if fit.whole.rows >= structure.straight_terms or np.isnan(estimates[:, aliased]).any():
@@ -160,7 +160,7 @@ class Estimates:
 
     def of_term(self, term: int, weight: float) -> Limits:
         """A multiple of one coefficient, for each class."""
-        own = Limits(*(values[:, term] for values in self._by_term))
+        own = self._by_term.at(np.s_[:, term])
         lower, upper = (own.lower, own.upper) if weight > 0 else (own.upper, own.lower)
         return own._replace(
             estimate=own.estimate * weight, se=own.se * abs(weight), lower=lower * weight, upper=upper * weight

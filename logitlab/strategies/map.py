@@ -10,9 +10,8 @@ import numpy as np
 
 from logitlab.arrays import likelihood
 from logitlab.arrays.arrow import factorise
-from logitlab.arrays.compiled import Array, frozen
-from logitlab.core.objective import penalised
-from logitlab.core.problem import Problem
+from logitlab.arrays.compiled import Array
+from logitlab.core.problem import MAX_TERMS, Problem
 from logitlab.errors import InputError
 from logitlab.inference.fit import Details, Fit, Unshrunk
 from logitlab.inference.uncertainty import Covariance, PosteriorQuantiles
@@ -110,23 +109,23 @@ def _has_plenty_of_rows(problem: Problem) -> bool:
 def _is_crowded(problem: Problem) -> bool:
     """Whether it has so many columns for its rows that Firth's fit would shrink them, or take too long."""
     columns = problem.design.dense_columns
-    return problem.classes == 2 and columns > min(_MOST_FIRTH_TERMS, max(_FEW_COLUMNS, problem.total / 3))
+    is_plain = problem.classes == 2 and problem.size <= MAX_TERMS
+    return is_plain and columns > min(_MOST_FIRTH_TERMS, max(_FEW_COLUMNS, problem.total / 3))
 
 
 def _debiased(shrunk: PosteriorMode, weak: Hierarchy) -> Fit:
     """One Newton step under the weak prior, from each row's leave-one-out log-odds, removes the shrunk fit's bias to
     first order (after van de Geer and others 2014). Going on to the mode would inflate every slope."""
     problem = shrunk.problem
-    z, variances = problem.log_odds(shrunk.theta), shrunk.factor.row_variances(problem.design)
+    z = problem.log_odds(shrunk.theta)
+    variances = shrunk.factor.row_variances(problem.design)
     leverages = problem.w * likelihood.curvature(z) * variances
-    moved = problem.w * likelihood.score(z, problem.y) * variances / (1 - leverages)
-    left_out = replace(
-        problem,
-        observations=replace(problem.observations, offset=frozen(moved + z - problem.design.times(shrunk.theta))),
-    )
+    deletion = problem.w * likelihood.score(z, problem.y) * variances / (1 - leverages)
+    curvatures = problem.w * likelihood.curvature(z + deletion)
+    scores = problem.w * likelihood.score(z + deletion, problem.y) - curvatures * deletion
     precision = weak.precision(problem, np.empty(0))
-    _, gradient, hessian = penalised(left_out.objective, precision, weak.centre(problem))(shrunk.theta, True)
-    gradient = gradient - problem.design.transposed(problem.w * likelihood.curvature(z + moved) * moved)
+    gradient = problem.design.transposed(scores) + precision @ (shrunk.theta - weak.centre(problem))
+    hessian = problem.design.gram(curvatures) + precision
     theta = shrunk.theta - factorise(hessian).solve(gradient)
     return Fit("converged", problem, theta, uncertainty=Covariance(theta, hessian.copy, tested=True))
 
