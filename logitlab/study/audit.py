@@ -23,7 +23,7 @@ from logitlab.errors import InputError
 from logitlab.evaluation.comparison import ComparisonResult
 from logitlab.evaluation.execution import Engine, Progress
 from logitlab.evaluation.trial import Attempt, evaluate
-from logitlab.evaluation.verdict import Verdict
+from logitlab.evaluation.verdict import Certainty, Verdict
 from logitlab.inference import intervals
 from logitlab.methods.entry import Entry
 from logitlab.methods.learners import Encoded
@@ -38,7 +38,7 @@ _LEVEL = 0.05
 _CHANCE = 2.33  # Monte Carlo errors, by which a rate exceeds its level once in a hundred audits
 _MOST_FAILED = 0.01  # an error over the finite estimates alone would flatter a strategy with more
 _NARROWER = 0.9  # than the unshrunk interval: a strategy that shrinks so much is tried at a larger effect too
-_WORTH_PROCESSES = 3  # seconds of work; less is done before workers have started
+_WORTH_PROCESSES = 1.5  # seconds of work; less is done before workers have started
 _CORRELATIONS = np.linspace(0, 0.9, 19)
 _NORMAL_QUANTILES = ndtri((np.arange(40) + 0.5) / 40)
 
@@ -72,7 +72,6 @@ class Plasmode:
         self.data = one_row_an_observation(data)
         formula = max([None, *formulas], key=lambda formula: len(data.for_entry(formula).columns))
         own = replace(self.data, imputations=data.imputations or 20).for_entry(formula, "multiple")
-        self.formula = own.formula
         fitted: Any = Entry.of("map").fit(own, (seed, "all"))
         encoding = fitted.encoding
         fit = intervals.for_effects(fitted.fit, intervals.Request())
@@ -82,6 +81,7 @@ class Plasmode:
         found = fit.limits(contrasts)
         if not np.isfinite(found.estimate).all():
             raise InputError(f"The data cannot tell the effect of {self.exposure.name} from that of other columns.")
+        self.terms = [block.name for block in encoding.blocks]
         self.widths = found.upper - found.lower
 
         observed = [Design.unscaled(encoding.table(table.values)) for table in tables]
@@ -176,8 +176,9 @@ def _simulated(
     task = partial(_simulate, plasmode, world, audited, spec.settings.seed)
     started = time.thread_time()
     task(range(1))
-    is_quick = (time.thread_time() - started) * count < _WORTH_PROCESSES
-    engine = Engine(**spec.parallel.as_dict() | ({"workers": 1} if is_quick else {}))
+    engine = Engine(**spec.parallel.as_dict())
+    if (time.thread_time() - started) * count < _WORTH_PROCESSES:
+        engine = replace(engine, workers=1)
     size = batch_size(count, [one.entry for one in audited])
     batches = [range(count)[first : first + size] for first in range(0, count, size)]
     results = dict(progress(engine.run(task, batches, len(batches), processes=True), "Auditing", len(batches)))
@@ -267,6 +268,8 @@ def audited(
             break
 
     best = min(rows, key=rank)
+    as_good = [row for row in rows if row["holds"] and row["rmse"] < best["rmse"] + 2 * best["rmse_mcse"]]
+    certainty: Certainty = "tied" if len(as_good) > 1 else "clear"
     advice = words.audit_advice if best["holds"] else words.none_holds
     findings = [advice(exposure.name, exposure.labels, best)]
     findings += [words.does_not_hold(row, 2 * count) for row in rows if not row["holds"]]
@@ -276,12 +279,12 @@ def audited(
     verdict = Verdict(
         findings=findings,
         best=best["strategy"],
-        certainty="clear" if best["holds"] else "caution",
+        certainty=certainty if best["holds"] else "caution",
         command=next(result.command for result in comparison.results if result.title == best["strategy"]),
         caption=words.audit_caption(count),
     )
     others = [one for one in comparison.findings if one not in comparison.verdict.findings]
-    methods = words.audit_methods(exposure.name, plasmode.formula, count, plasmode.has_clusters, data.has_gaps)
+    methods = words.audit_methods(exposure.name, plasmode.terms, count, plasmode.has_clusters, data.has_gaps)
     return structs.replace(
         comparison, audit=rows, verdict=verdict, findings=by_severity(findings + others), methods=methods
     )

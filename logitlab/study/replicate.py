@@ -104,7 +104,7 @@ class FromTable:
         rest = order[self.first_test_row :]
         straddling = groups[order[self.first_test_row - 1]]
         rest = rest[groups[rest] != straddling][-self.test_rows :]
-        folds = np.zeros(len(rest))
+        folds: Array = np.zeros(len(rest))
         if self.size > self.first_test_row:
             fold_size = _most_rows(table) + _LEAST_TEST_ROWS - self.size
             _, starts, members = np.unique(groups[rest], return_index=True, return_inverse=True)

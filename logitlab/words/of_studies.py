@@ -82,7 +82,7 @@ def _points_off(error: float) -> str:
 
 # A metric's name, and what a strategy gives at one value of it. In a text, {} is the value.
 _MEASURES: dict[str, tuple[str, str | Callable[[float], str]]] = {
-    "log_loss_above_best": ("log loss, in percent above the best", "a log loss {}% above the best"),
+    "log_loss_above_best": ("log loss (% above the best)", "a log loss {}% above the best"),
     "brier": ("Brier score", "a Brier score of {}"),
     "auc": ("AUC", "an AUC of {}"),
     "ece": ("calibration error (ECE)", lambda error: f"{_points_off(error)} from the observed rates"),
@@ -363,12 +363,12 @@ def audit_caption(simulations: int) -> str:
     )
 
 
-def audit_methods(exposure: str, formula: str | None, simulations: int, has_clusters: bool, has_gaps: bool) -> str:
+def audit_methods(exposure: str, terms: list[str], simulations: int, has_clusters: bool, has_gaps: bool) -> str:
     drawn = " Outcomes were as correlated within clusters as in the data." * has_clusters
     drawn += " Missing values were drawn by multiple imputation, and hidden again before each fit." * has_gaps
     return (
         f"The strategies were compared by plasmode simulation. With the covariates fixed, {simulations} sets of "
-        f"outcomes were drawn from the unshrunk fit of {formula or 'every column'}, with "
+        f"outcomes were drawn from the unshrunk fit on {listing(terms, 200)}, with "
         f"the effect of {exposure} removed, and {simulations} with it "
         f"kept, at the observed event rate.{drawn} Each strategy was refitted to each set. It held its level if the "
         "false-positive rate and the coverage of its 95% interval for the conditional odds ratio were not shown to be "
