@@ -63,7 +63,7 @@ def centres(data_sets: int = 400) -> pd.DataFrame:
             table = _table(rng, mix * rng.normal(size=len(sizes))[site], 4, level, 1).assign(site=site)
             about = logitlab.fit(table, "y", "mle", centres="site").record.evaluation
             said = {
-                "differ": any(one.values.get("differ") for one in about.findings),
+                "differ": any(one.values.get("p_value", 1) < 0.05 for one in about.findings),
                 "one is named": any(part.faults for part in about.parts),
             }
             rows.append({"centres": name} | said | {key: one.p_value < 0.05 for key, one in about.spread.items()})

@@ -239,7 +239,7 @@ def test_miscalibrated_held_out_risks_are_the_headline_of_a_fit():
 def test_risks_with_no_signal_are_not_called_too_extreme():
     rng = np.random.default_rng(0)
     found = logitlab.calibrate(rng.integers(2, size=2000), rng.uniform(0.1, 0.9, 2000)).finding
-    assert "not shown to tell events" in found and "too extreme" not in found
+    assert "no clear guide" in found and "too extreme" not in found
 
 
 class Broken(ClassifierMixin, BaseEstimator):
@@ -265,7 +265,11 @@ def test_a_centre_with_no_events_is_named_and_one_too_small_to_judge_is_not():
     result = logitlab.fit(table, "y ~ x", centres="site").record
     assert result.needs_attention and result.headline.startswith("The risks are clearly too high where site is s3")
     spread = result.evaluation.spread["observed_expected"]
-    assert spread.p_value < 1e-4 and spread.lowest == 0 and "(s4)" not in result.finding
+    assert (
+        spread.p_value < 1e-4
+        and spread.lowest == 0
+        and "site s4" not in result.finding.partition("only one outcome")[0]
+    )
     assert "s3" not in str(as_dict(shareable(result)))
     verdict = logitlab.compare(table, "y ~ x", ["map"], centres="site").content.verdict
     assert verdict.certainty == "caution" and "too high where site is s3" in verdict.sentences[1]

@@ -91,11 +91,11 @@ class Said:
         auc, best = self.figure(title), self.figure(self.best)
         near_zero = self.figure(title, "events_near_zero").value
         claims = [
-            (ratio.upper < 1, lambda: of_validation.over_predicts(ratio.value)),
-            (ratio.lower > 1, lambda: of_validation.under_predicts(ratio.value)),
-            (slope.upper < 1, of_validation.too_extreme),
-            (slope.lower > 1, of_validation.too_timid),
-            (auc.upper < 0.5, of_validation.ranks_backwards),
+            (ratio.upper < 1, lambda: of_validation.misses_level("too_high", ratio.value)),
+            (ratio.lower > 1, lambda: of_validation.misses_level("too_low", ratio.value)),
+            (slope.upper < 1, lambda: of_validation.misses_slope("too_extreme")),
+            (slope.lower > 1, lambda: of_validation.misses_slope("too_timid")),
+            (auc.upper < 0.5, lambda: of_validation.misses_slope("reversed")),
             (near_zero >= 1, lambda: of_validation.events_near_zero(near_zero)),
             (auc.upper < best.value, lambda: of_validation.ranks_worse(auc.value, best.value)),
             (result.status in ("no_finite_mle", "failed"), lambda: of_validation.troubled(result.status, 1, 1, None)),
@@ -159,9 +159,9 @@ class Said:
             ),
             "rebalancing_distorts": lambda: rebalanced,
             "rebalancing_and_auc": self.rebalancing,
-            "ranked_out_of_bag": lambda: self.rows[self.best].log_loss == pytest.approx(self.loss(self.best)),
-            "corrected_too_little": lambda titles: all(
-                self.results[title].evaluation.is_out_of_bag for title in titles
+            "ranked_out_of_bag": lambda flattered: (
+                self.rows[self.best].log_loss == pytest.approx(self.loss(self.best))
+                and set(flattered) == {title for title in self.models if self.results[title].evaluation.is_out_of_bag}
             ),
             "also_tied": lambda titles: set(titles) == self.among("tied"),
             "flawed_entries": self.flawed,
@@ -257,5 +257,5 @@ def test_every_finding_of_a_calibration_is_true_of_its_numbers():
     ],
 )
 def test_observed_over_expected_is_worded_as_the_error_in_the_risks(ratio, level, flaw):
-    word = of_validation.over_predicts if ratio < 1 else of_validation.under_predicts
-    assert (of_validation.level_text(ratio), word(ratio).text) == (level, flaw)
+    said = of_validation.misses_level("too_high" if ratio < 1 else "too_low", ratio)
+    assert (of_validation.level_text(ratio), said.text) == (level, flaw)

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import structs
 
 from logitlab.arrays import likelihood
 from logitlab.arrays.compiled import Array
@@ -16,12 +17,13 @@ from logitlab.arrays.work import keyed_rng
 from logitlab.data.dataset import Aside, Dataset
 from logitlab.errors import InputError, suggestion
 from logitlab.evaluation.validation import RowUnits
+from logitlab.inference.uncertainty import Z95, joint_test, quantile, two_sided_p
 from logitlab.methods.entry import Entry
 from logitlab.metrics.assessment import Assessor
 from logitlab.metrics.ranked import pool_classes
-from logitlab.metrics.resampling import NORMAL_95, Predictions
+from logitlab.metrics.resampling import Predictions
 from logitlab.metrics.scores import METRICS, Heterogeneity, Metrics, Part, key_of, row_losses
-from logitlab.words.numbers import value_text
+from logitlab.model.typical import subgroups
 
 # Where every row also trains the fits that score the others, rows' errors are correlated, and their spread understates
 # the error of the mean by up to the root of 2. `python -m benchmarks.interval_check` measures what this factor covers.
@@ -212,49 +214,73 @@ class Losses(NamedTuple):
 Subgroups = dict[str, tuple[Array, list[str]]]  # by column: each row's place among the names, and those
 
 _MOST_SUBGROUPS = 100
-_FEW_VALUES = 10  # a number with more is cut at its quartiles
-_FEWEST_ROWS, _FEWEST_EVENTS = 20, 5  # to judge a part by
+_FEWEST_ROWS, _FEWEST_EVENTS = (
+    20,
+    5,
+)  # to judge a part's level by; its ranking needs twice the events, and as many others
 _MANY_EVENTS = 50  # with fewer, a part's own slope is biased upwards
 _MATERIAL = 1.2  # in the odds of an event, or in the slope; a smaller miss in one part is not worth a warning
 _LEVEL = 0.05  # for all the parts together
 _NEWTON_STEPS, _SOLVED = 25, 1e-8
 
 
-def _random_effects(name: str, estimates: Array, variances: Array, own: Array) -> Heterogeneity | None:
+def _limits(name: str, centre: float, half: Array | float) -> list[float]:
+    steps = np.array([-half, half])
+    if name == "auc":
+        return likelihood.risk(likelihood.logit(centre) + steps / (centre * (1 - centre))).tolist()
+    return np.maximum(centre + steps, METRICS[name].low).tolist()
+
+
+def _random_effects(name: str, estimates: Array, variances: Array, named: Array) -> Heterogeneity | None:
     """DerSimonian and Laird (1986), with the prediction interval of Higgins, Thompson and Spiegelhalter (2009).
 
-    `own` are the figures of the parts that are large enough to name.
+    `named` are the figures of the parts that are large enough to name.
     """
-    from scipy.special import chdtrc, stdtrit
-
     usable = np.isfinite(estimates + variances) & (variances > 0)
-    estimates, weights = estimates[usable], 1 / variances[usable]
-    df = len(estimates) - 1
-    if df < 0:
+    if not usable.any():
         return None
+    estimates, variances = estimates[usable], variances[usable]
+    weights = 1 / variances
+    df: Any = len(estimates) - 1 or math.nan
     q = weights @ (estimates - np.average(estimates, weights=weights)) ** 2
-    between = (q - df) / (weights.sum() - weights @ weights / weights.sum()) if q > df > 0 else 0.0
-    weights = 1 / (1 / weights + between)
-    mean = np.average(estimates, weights=weights)
-    halves = np.array([NORMAL_95, stdtrit(df, 0.975)]) * np.sqrt(1 / weights.sum() + np.array([0, between]))
-    steps = np.outer(halves, [-1, 1])
-    limits = np.maximum(mean + steps, METRICS[name].low)
-    if name == "auc":
-        limits = likelihood.risk(likelihood.logit(mean) + steps / (mean * (1 - mean)))
-    own = own[np.isfinite(own)].tolist()
+    between = (q - df) / (weights.sum() - weights @ weights / weights.sum()) if q > df else 0.0
+    weights = 1 / (variances + between)
+    mean = float(np.average(estimates, weights=weights))
+    variance = 1 / weights.sum()
+    ends = named[np.isfinite(named)].tolist() or [math.nan]
     return Heterogeneity(
-        lowest=min(own, default=math.nan),
-        highest=max(own, default=math.nan),
-        i_squared=float(1 - df / max(q, df)) if df else math.nan,
-        p_value=float(chdtrc(df, q)) if df else math.nan,
-        pooled=float(mean),
-        interval=limits[0].tolist(),
-        new_interval=limits[1].tolist(),
+        lowest=min(ends),
+        highest=max(ends),
+        i_squared=float(1 - df / max(q, df)),
+        p_value=joint_test(q, df).p_value,
+        pooled=mean,
+        interval=_limits(name, mean, Z95 * math.sqrt(variance)),
+        new_interval=_limits(name, mean, quantile(df) * math.sqrt(variance + between)),
     )
 
 
 def _whole(total: float) -> float:
     return int(total) if total.is_integer() else total
+
+
+class _Sizes(NamedTuple):
+    """The effective numbers in each part."""
+
+    events: Array
+    others: Array
+    rows: Array
+
+    @property
+    def rarer(self) -> Array:
+        return np.minimum(self.events, self.others)
+
+
+class _Level(NamedTuple):
+    """Each part's events."""
+
+    observed: Array
+    expected: Array
+    variance: Array  # of their difference
 
 
 @dataclass(frozen=True, eq=False)
@@ -267,183 +293,165 @@ class Strata:
     membership: Array  # for each row of the data, its place among the names
     names: Sequence[str]
     seed: int
-    learnt_share: Array | float = 0.0  # a part's size over that of the rows that its fit learnt from
+    inflation: Array | float = 1.0  # of a part's variance, for the chance error of the fit that scored it
 
     @cached_property
-    def _present(self) -> tuple[Array, Array]:
-        """The parts that have a held-out row, and each line's place among them."""
-        return np.unique(self.membership[self.held_out.rows], return_inverse=True)
+    def _places(self) -> Array:
+        """Each line's place among the parts that have a held-out row."""
+        return np.unique(self.membership[self.held_out.rows], return_inverse=True)[1]
 
-    def _totals(self, values: Array) -> Array:
-        return np.bincount(self._present[1], values * self.held_out.weights)
+    def _totals(self, values: Array | float) -> Array:
+        return np.bincount(self._places, values * self.held_out.weights)
 
     @cached_property
     def _each(self) -> list[HeldOut]:
-        places = self._present[1]
-        return [self.held_out.take(np.flatnonzero(places == place)) for place in range(places.max() + 1)]
+        return [self.held_out.take(np.flatnonzero(self._places == place)) for place in range(self._places.max() + 1)]
 
     @cached_property
-    def _predictions(self) -> Predictions:
+    def _lines(self) -> Predictions:
         """Groups count only where they lie within the parts, and are not the parts themselves."""
         whole = self.held_out.aligned
         return whole if whole.units.max() >= len(self._each) else whole.ungrouped
 
     @cached_property
-    def _sizes(self) -> Array:
-        """The effective numbers of events, other rows and all rows, as (3, parts)."""
+    def _sizes(self) -> _Sizes:
         sizes = []
         for one in self._each:
             rows = one.predictions.ungrouped
             sizes.append([rows.effective_units(share) for share in (rows.outcomes[0], 1 - rows.outcomes[0], 1)])
-        return np.transpose(sizes)
+        return _Sizes(*np.transpose(sizes))
 
     @cached_property
-    def _level(self) -> tuple[Array, Array, Array]:
-        """The events that were observed and expected, and the variance of their difference."""
-        y, risks = self._predictions.outcomes[0], likelihood.risk(self._predictions.log_odds[0])
+    def _level(self) -> _Level:
+        y, risks = self._lines.outcomes[0], likelihood.risk(self._lines.log_odds[0])
         observed, expected = self._totals(y), self._totals(risks)
         binomial = self._totals(risks * (1 - risks))
-        variance = self._predictions.variance_of_sum(y - risks * observed.sum() / expected.sum())
-        return observed, expected, binomial * variance / binomial.sum()
+        variance = self._lines.variance_of_sum(y - risks * observed.sum() / expected.sum())
+        return _Level(observed, expected, variance * binomial / binomial.sum())
 
-    def _level_statistics(self) -> tuple[Array, Array]:
-        """The odds of an event over those expected, and the likelihood-ratio statistic, which holds with no events."""
+    def _level_test(self) -> tuple[Array, Array]:
+        """The odds of an event over those expected, and a likelihood-ratio p-value, which holds with no events."""
         from scipy.special import rel_entr
 
-        observed, expected, variances = self._level
-        total = self._totals(np.ones(1))
+        observed, expected, variance = self._level
+        total = self._totals(1.0)
         deviance = 2 * (rel_entr(observed, expected) + rel_entr(total - observed, total - expected))
-        variances = variances * max(expected.sum() / observed.sum(), 1)  # residuals understate it if risks are too high
+        variance = variance * max(expected.sum() / observed.sum(), 1)  # residuals understate it if risks are too high
+        chi2 = deviance * expected * (1 - expected / total) / (variance * self.inflation)
         odds = observed * (total - expected) / (expected * (total - observed))
-        return odds, deviance * expected * (1 - expected / total) / variances
+        return odds, two_sided_p(np.sqrt(np.abs(chi2)))
 
     @np.errstate(all="ignore")
-    def _judge(self, parts: Sequence[Part], family: int) -> None:
-        """Bonferroni's allowance, for two looks at each part that is large enough, and for `family` such columns."""
-        from scipy.special import chdtrc
-
-        events, others, rows = self._sizes
-        mean_risks = self._level[1] / self._totals(np.ones(1))
-        odds, chi2 = self._level_statistics()
-        judged = (rows >= _FEWEST_ROWS) & (np.maximum(events, rows * mean_risks) >= _FEWEST_EVENTS)
-        level = _LEVEL / (2 * family * judged.sum())
+    def _judge(self, parts: Sequence[Part], columns: int) -> None:
+        """With Bonferroni's allowance for two looks at each part that is large enough, in this many such columns."""
+        sizes = self._sizes
+        mean_risks = self._level.expected / self._totals(1.0)
+        judged = (sizes.rows >= _FEWEST_ROWS) & (np.maximum(sizes.events, sizes.rows * mean_risks) >= _FEWEST_EVENTS)
+        alpha = _LEVEL / (2 * columns * judged.sum())
+        odds, level_p = self._level_test()
         slopes, _, uppers = np.transpose([part.figure("calibration_slope") for part in parts])
-        has_slope = np.minimum(events, others) >= 2 * _FEWEST_EVENTS
-        slope_chi2 = has_slope * (NORMAL_95 * (slopes - 1) / (uppers - slopes)) ** 2
-        # A fit's own chance error adds to the part's.
-        p_values = chdtrc(1, np.array([chi2, slope_chi2]) / (1 + self.learnt_share))
-        fails = (p_values < level) & ~(np.abs(np.log([odds, slopes])) < math.log(_MATERIAL))
+        slope_p = two_sided_p(Z95 * (slopes - 1) / (uppers - slopes) / np.sqrt(self.inflation))
         for k in np.flatnonzero(judged).tolist():
             part = parts[k]
-            part.mean_risk, part.p_value = float(mean_risks[k]), float(p_values[0, k])
-            if fails[0, k]:
+            part.mean_risk, part.p_value = float(mean_risks[k]), float(level_p[k])
+            if level_p[k] < alpha and not 1 / _MATERIAL < odds[k] < _MATERIAL:
                 part.faults.append("too_high" if odds[k] < 1 else "too_low")
-            if fails[1, k]:
+            if slope_p[k] < alpha and not 1 / _MATERIAL < slopes[k] < _MATERIAL and self._can_rank[k]:
                 part.faults.append("too_extreme" if slopes[k] < 1 else "too_timid")
 
-    def parts(self, family: int = 1) -> list[Part]:
+    @property
+    def _can_rank(self) -> Array:
+        return self._sizes.rarer >= 2 * _FEWEST_EVENTS
+
+    def parts(self, columns: int = 1) -> list[Part]:
         data, parts = self.held_out.units.data, []
         counts = np.ones(len(data.y)) if data.observations.has_sampling_weights else data.w
-        for code, own in zip(self._present[0].tolist(), self._each):
-            scores = own.assessor(keyed_rng(self.seed, "bootstrap", code)).scores()
+        for own in self._each:
             rows = np.unique(own.rows)
-            y, weights = data.y[rows], counts[rows]
+            code = int(self.membership[rows[0]])
+            scores = own.assessor(keyed_rng(self.seed, "bootstrap", code)).scores()
+            y = data.y[rows]
             part = Part(
                 column=self.column,
                 name=self.names[code],
-                n=_whole(float(weights.sum())),
-                events=_whole(float(weights @ y)) if len(data.classes) == 2 else None,
+                n=_whole(float(counts[rows].sum())),
+                events=_whole(float(counts[rows] @ y)) if len(data.classes) == 2 else None,
                 one_class=bool(y.min() == y.max()),
-                metrics=scores.metrics,
-                metric_intervals=scores.metric_intervals,
+                **structs.asdict(scores),
             )
             parts.append(part)
         if len(data.classes) == 2:
-            self._judge(parts, family)
+            self._judge(parts, columns)
         return parts
 
     def _auc_variances(self, aucs: Array) -> Array:
         """Newcombe's (2006) form of Hanley and McNeil's, times the design effect of any groups."""
         events, others, _ = self._sizes
-        pairs = events * others
-        auc = np.clip(np.nansum(aucs * pairs / (events + others)) / np.sum(pairs / (events + others)), 0.01, 0.99)
+        rows, pairs = events + others, events * others
+        auc = np.clip(np.nansum(aucs * pairs / rows) / np.sum(pairs / rows), 0.01, 0.99)
         shape = (1 - auc) / (2 - auc) + auc / (1 + auc)
-        residuals = self._predictions.outcomes[0] - likelihood.risk(self._predictions.log_odds[0])
-        effect = self._predictions.variance_of_sum(residuals) / self._predictions.ungrouped.variance_of_sum(residuals)
-        return max(effect, 1) * auc * (1 - auc) * (1 + ((events + others) / 2 - 1) * shape) / pairs
+        residuals = self._lines.outcomes[0] - likelihood.risk(self._lines.log_odds[0])
+        effect = self._lines.variance_of_sum(residuals) / self._lines.ungrouped.variance_of_sum(residuals)
+        return max(effect, 1) * auc * (1 - auc) * (1 + (rows / 2 - 1) * shape) / pairs
 
     def _slopes(self) -> tuple[Array, Array]:
-        """Each part's slope, by one step from the fit that has a common slope and an intercept for each part."""
-        places, y, z = self._present[1], self._predictions.outcomes[0], self._predictions.log_odds[0]
-        usable = np.isfinite(z) & (self._sizes.min(axis=0) > 0)[places]
+        """Each part's slope and its variance, by one step from the fit with a common slope and an intercept each."""
+        places, y, z = self._places, self._lines.outcomes[0], self._lines.log_odds[0]
+        usable = np.isfinite(z) & (self._sizes.rarer > 0)[places]
         z = np.where(usable, z, 0)
         line = likelihood.logit(self._totals(y * usable) / self._totals(usable))[places]
         slope = 0.0
         for _ in range(_NEWTON_STEPS):
             information = np.where(usable, likelihood.curvature(line), 0)
             residuals = np.where(usable, y - likelihood.risk(line), 0)
-            centred = np.nan_to_num(z - (self._totals(information * z) / self._totals(information))[places]).round(9)
-            scores, precisions = self._totals(residuals * centred), self._totals(information * centred**2)
+            means = self._totals(information * z) / self._totals(information)
+            centred = np.nan_to_num(z - means[places]).round(9)  # so that constant risks have no slope
+            scores = self._totals(residuals * centred)
+            precisions = self._totals(information * centred**2)
             step = scores.sum() / precisions.sum()
             if not abs(step) > _SOLVED:
-                dispersion = self._predictions.variance_of_sum(residuals * centred) / precisions.sum()
+                dispersion = self._lines.variance_of_sum(residuals * centred) / precisions.sum()
                 return slope + scores / precisions, dispersion / precisions
             line += (self._totals(residuals) / self._totals(information))[places] + step * centred
             slope += step
         return scores * np.nan, precisions  # the risks separate the outcomes
 
     @np.errstate(all="ignore")
-    def spread(self, parts: Sequence[Part], power: int) -> dict[str, Heterogeneity]:
-        """Calibration is that of a fit to other parts, whose chance errors add to a part's own. Between periods they
-        are independent, with a `power` of 1. Between centres they are the same errors, mirrored: a `power` of 2."""
+    def spread(self, parts: Sequence[Part], are_mirrored: bool) -> dict[str, Heterogeneity]:
+        """Where each part trains the fits that score the others, its chance errors come back in theirs, mirrored."""
         if len(parts) < 2 or parts[0].events is None:
             return {}
-        inflation = (1 + self.learnt_share) ** power
+        inflation = self.inflation**2 if are_mirrored else self.inflation
         own = {name: np.array([part.metrics[name] for part in parts]) for name in METRICS}
-        observed, expected, variances = self._level
+        observed, expected, variance = self._level
         slopes, slope_variances = self._slopes()
-        slopes = np.where(self._sizes.min(axis=0) >= _MANY_EVENTS, own["calibration_slope"], slopes)
-        has_level = np.array([not math.isnan(part.p_value) for part in parts])
-        has_ranking = has_level & (self._sizes.min(axis=0) >= _FEWEST_EVENTS)
-        figures = {
-            "auc": (own["auc"], self._auc_variances(own["auc"]), has_ranking),
-            "observed_expected": (observed / expected, inflation * variances / expected**2, has_level),
-            "calibration_slope": (slopes, inflation * slope_variances, has_ranking),
-        }
-        found = {
-            name: _random_effects(name, estimates, variances, own[name][is_named])
-            for name, (estimates, variances, is_named) in figures.items()
-        }
-        return {name: spread for name, spread in found.items() if spread}
-
-
-def _levels(column: str, cells: Aside) -> tuple[Array, list[str]]:
-    """Each row's subgroup, and their names. Gaps are one of them."""
-    values, labels = cells
-    known = values[~np.isnan(values)]
-    starts = np.unique(known)
-    if labels is not None and len(starts) <= _MOST_SUBGROUPS:
-        names = [labels[int(code)] for code in starts]
-    elif labels is not None:
-        raise InputError(f"eval.subgroups takes up to {_MOST_SUBGROUPS} levels, and '{column}' has {len(starts):,}.")
-    elif len(starts) <= _FEW_VALUES:
-        names = list(map(value_text, starts))
-    else:
-        starts = np.unique(np.quantile(known, [0, 0.25, 0.5, 0.75], method="lower"))
-        spans = zip(starts, [*starts[1:], math.inf])
-        names = [f"{low:.7g} to {known[known < high].max():.7g}" for low, high in spans]
-    codes = np.where(np.isnan(values), len(starts), np.searchsorted(starts, values, side="right") - 1)
-    return codes, [*names, "(missing)"]
+        slopes = np.where(self._sizes.rarer >= _MANY_EVENTS, own["calibration_slope"], slopes)
+        is_judged = ~np.isnan([part.p_value for part in parts])
+        spreads = {}
+        for name, estimates, variances, is_named in (
+            ("auc", own["auc"], self._auc_variances(own["auc"]), self._can_rank),
+            ("observed_expected", observed / expected, inflation * variance / expected**2, is_judged),
+            ("calibration_slope", slopes, inflation * slope_variances, self._can_rank),
+        ):
+            if spread := _random_effects(name, estimates, variances, own[name][is_named]):
+                spreads[name] = spread
+        return spreads
 
 
 def subgroups_of(data: Dataset, columns: Sequence[str]) -> Subgroups:
     cells = {column.name: Aside(values, column.levels) for column, values in zip(data.columns, data.values.T)}
     cells |= data.aside
-    for column in set(columns) - cells.keys():
-        raise InputError(f"eval.subgroups names '{column}', which is not a column. {suggestion(column, cells)}")
-    return {column: _levels(column, cells[column]) for column in columns}
+    found = {}
+    for column in columns:
+        if column not in cells:
+            raise InputError(f"eval.subgroups names '{column}', which is not a column. {suggestion(column, cells)}")
+        names, cuts = subgroups(*cells[column])
+        if len(names) > _MOST_SUBGROUPS:
+            raise InputError(f"eval.subgroups takes up to {_MOST_SUBGROUPS} levels, and '{column}' has {len(names):,}.")
+        found[column] = np.searchsorted(cuts, cells[column].values), [*names, "(missing)"]
+    return found
 
 
-def by_subgroup(held_out: HeldOut, subgroups: Subgroups, seed: int) -> list[Part]:
-    each = (Strata(held_out, column, *levels, seed) for column, levels in subgroups.items())
-    return [part for strata in each for part in strata.parts(len(subgroups))]
+def by_subgroup(held_out: HeldOut, groupings: Subgroups, seed: int) -> list[Part]:
+    each = (Strata(held_out, column, *levels, seed) for column, levels in groupings.items())
+    return [part for strata in each for part in strata.parts(len(groupings))]

@@ -147,7 +147,6 @@ _THREADS_FROM = 30_000  # cells; a smaller fit is mostly Python, which threads o
 _FLATTERED = 0.25
 _MOST_TASKS = 20  # splits go to the workers in blocks, as a task can cost more than a small fit
 _FORWARD_FITS = 1.25  # the error of fits to earlier periods widens that of the rows by this much, at five periods
-_LEVEL = 0.05
 _MOST_NAMED = 3  # parts that fail
 
 
@@ -191,14 +190,17 @@ def _on_parts(about: Evaluation) -> Iterator[Finding]:
         if math.isnan(spread.p_value):
             continue
         ends = spread.lowest, spread.highest
-        names = {part.metrics[metric]: part.name for part in about.parts}
-        differ = spread.p_value < _LEVEL / len(about.spread)
-        pooled = spread.pooled, *spread.interval
-        at_ends = [names.get(end, "") for end in ends]
+        names = {part.metrics[metric]: f"{part.column or noun} {part.name}" for part in about.parts}
         yield words.spread_over_parts(
-            noun, metric, pooled, spread.new_interval, ends, differ, spread.p_value, names=at_ends
+            noun,
+            metric,
+            (spread.pooled, *spread.interval),
+            spread.new_interval,
+            ends,
+            min(spread.p_value * len(about.spread), 1),
+            names=[names.get(end, "") for end in ends],
         )
-    if one_class := [part.name for part in about.parts if part.one_class]:
+    if one_class := [f"{part.column or noun} {part.name}" for part in about.parts if part.one_class]:
         yield words.parts_with_one_outcome(noun, len(one_class), names=one_class)
 
 
@@ -278,7 +280,8 @@ class Validator:
         size = math.ceil(count / _MOST_TASKS)
         blocks = [range(first, min(first + size, count)) for first in range(0, count, size)]
         finished = dict(self.progress(engine.run(partial(_each, task), blocks, len(blocks)), "Validating", len(blocks)))
-        return zip(*(outcomes for block in blocks for outcomes in finished[block]))
+        by_split = [outcomes for block in blocks for outcomes in finished[block]]
+        return zip(*by_split)
 
     @property
     def _known(self) -> list[AlreadyFitted]:
@@ -314,9 +317,8 @@ class Validator:
         validation, scored = self.validation, self.validation.scored.data
         # Equal for runs that hold out the same rows of the same tables, whatever their predictors.
         tables = repr((self.data.table_id, scored.table_id, scored.classes, entry.population_prevalence))
-        split = _digest(
-            tables, self.data.y, scored.y, len(validation), held_out.rows, held_out.splits, held_out.weights
-        )
+        lines = held_out.rows, held_out.splits, held_out.weights
+        split = _digest(tables, self.data.y, scored.y, len(validation), *lines)
         statuses = Counter(ending.status for ending in endings)
         return Evaluation(
             kind=validation.kind,
@@ -335,14 +337,14 @@ class Validator:
         """The AUC and slope are taken within parts. Across them, they would mostly compare the fits' intercepts."""
         validation, weights = self.validation, self.data.w
         assert isinstance(validation, Parts)
-        share: Any = 0.0
+        inflation: Any = 1.0
         if entry.name != "column":
             learnt_from = [weights[validation.training(index)].sum() for index in range(len(validation))]
-            share = np.bincount(held_out.splits, weights[held_out.rows]) / learnt_from
+            inflation = 1 + np.bincount(held_out.splits, weights[held_out.rows]) / learnt_from
             assessor = replace(assessor, widening=_FORWARD_FITS if validation.kind == "time" else 1.0)
-        strata = Strata(held_out, validation.column, validation.membership, validation.names, self.seed, share)
+        strata = Strata(held_out, validation.column, validation.membership, validation.names, self.seed, inflation)
         about.parts = strata.parts()
-        about.spread = strata.spread(about.parts, 2 if validation.kind == "centres" else 1)
+        about.spread = strata.spread(about.parts, are_mirrored=validation.kind == "centres")
         assessment = assessor.assessment(held_out.auc_within_splits())
         for name in ("auc", "calibration_slope") if about.spread else ():
             spread = about.spread.get(name)

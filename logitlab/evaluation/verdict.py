@@ -17,7 +17,7 @@ from logitlab.metrics.scores import Fault, Figure
 from logitlab.model.conclusions import LARGE_SHARE
 from logitlab.store.records import Real, Record, Shared
 from logitlab.words import of_validation as words
-from logitlab.words.findings import Finding
+from logitlab.words.findings import Finding, by_severity
 
 Standing = Literal["best", "worse", "tied", "undecided", "not trusted"]
 Certainty = Literal["clear", "tied", "undecided", "caution", "none"]
@@ -68,11 +68,16 @@ class Verdict(Record, kw_only=True):
     caption: Shared[str] = ""  # of the differences
 
     def __post_init__(self) -> None:
-        self.sentences = [one.text for one in self.findings]
+        self.sentences = _texts(self.findings)
 
 
 def _texts(findings: Sequence[Finding]) -> list[str]:
     return [one.text for one in findings]
+
+
+def _kinds(flaws: Sequence[Finding]) -> set[tuple[str, str | None]]:
+    """What is wrong and in which direction, without its size."""
+    return {(flaw.code, flaw.values.get("fault")) for flaw in flaws}
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,16 +141,11 @@ class _Contender:
         if not self.result.metrics:
             return []
         flaws, curve = [], self.result.reliability[0]
-        if self.level_fault and self.result.event is None:
-            flaws.append(words.misjudges_a_class())
-        elif self.level_fault:
-            word = words.over_predicts if self.level_fault == "too_high" else words.under_predicts
-            flaws.append(word(self.result.metrics["observed_expected"]))
+        if self.level_fault:
+            flaws.append(words.misses_level(self.level_fault, self.result.figure("observed_expected").value))
         slope = slope_fault(self.result)
-        if slope == "too_timid":
-            flaws.append(words.too_timid())
-        elif slope and not is_nearly_constant(curve):
-            flaws.append(words.too_extreme() if slope == "too_extreme" else words.ranks_backwards())
+        if slope == "too_timid" or (slope and not is_nearly_constant(curve)):
+            flaws.append(words.misses_slope(slope))
         near_zero = self.result.metrics["events_near_zero"]
         if near_zero >= 1 and near_zero > _ODD_EVENTS * curve.events:
             flaws.append(words.events_near_zero(near_zero))
@@ -357,11 +357,13 @@ class _Judgement:
         if not (top.shows_signal and self.base_rate and self.base_rate.auc.value >= top.auc.lower):
             yield words.signal(top.title, top.auc)
 
-    def _on_gaps(self) -> Iterator[Finding]:
+    def _on_rows(self) -> Iterator[Finding]:
         result = self.best.result
         can_fill = result.missing.keys() - {result.data.target} and not result.data.imputed
         if can_fill and result.rows_dropped >= LARGE_SHARE * (result.rows_dropped + result.n_rows):
             yield words.only_complete_rows(result.n_rows, [{"data.missing": "indicator"}])
+        if result.evaluation.kind == "bootstrap":
+            yield words.ranked_out_of_bag([one.title for one in self.models if one.result.evaluation.is_out_of_bag])
 
     def _on_rebalancing(self) -> Iterator[Finding]:
         if self.rebalancing_is_the_cause:
@@ -377,19 +379,12 @@ class _Judgement:
     def _on_others(self, certainty: Certainty) -> Iterator[Finding]:
         if self.among("tied") and certainty != "tied":
             yield words.also_tied(self.titles("tied"))
-        shared = {flaw.code for flaw in self.best.miscalibration}
-        close = self.among("tied", "undecided")
-        flawed = [one for one in close if {flaw.code for flaw in one.flaws_beside(self.best)} - shared]
+        shared = _kinds(self.best.miscalibration)
+        flawed = [one for one in self.among("tied", "undecided") if _kinds(one.flaws_beside(self.best)) - shared]
         groups = {"close": flawed, "worse": self.among("worse"), "not trusted": self.among("not trusted")}
         for standing, group in groups.items():
             if rows := [self.differences[one] for one in group]:
                 yield words.flawed_entries(standing, [(row.title, row.reasons, row.mean) for row in rows])
-
-    def _on_bootstrap(self) -> Iterator[Finding]:
-        if self.best.result.evaluation.kind == "bootstrap":
-            yield words.ranked_out_of_bag()
-        if flattered := [one.title for one in self.models if one.result.evaluation.is_out_of_bag]:
-            yield words.corrected_too_little(flattered)
 
     def verdict(self) -> Verdict:
         best = self.best
@@ -398,20 +393,11 @@ class _Judgement:
         failures = [one for one in own if one.code == words.miscalibrated_in_parts.__name__]
         if failures:  # they are as severe as the advice that they qualify, which still comes first
             advice.severity = certainty = "caution"
+        findings = [advice, *failures, *self._on_choice(), *self._on_signal(), *self._on_rows()]
+        findings += [*_on_failures(self.ranked), *self._on_rebalancing(), *self._on_others(certainty)]
+        findings += [*(one for one in own if one.code in _OF_THE_BEST), words.verdict_is_about_risks()]
         return Verdict(
-            findings=[
-                advice,
-                *failures,
-                *self._on_choice(),
-                *self._on_signal(),
-                *self._on_gaps(),
-                *_on_failures(self.ranked),
-                *self._on_rebalancing(),
-                *self._on_others(certainty),
-                *self._on_bootstrap(),
-                *(one for one in own if one.code in _OF_THE_BEST),
-                words.verdict_is_about_risks(),
-            ],
+            findings=by_severity(findings),
             best=best.title if self.useful or best.is_base_rate else None,
             reference=best.title,
             certainty=certainty,

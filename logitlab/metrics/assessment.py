@@ -37,6 +37,13 @@ _FURTHEST_THRESHOLD = 2.0  # in log-odds above the event rate; nobody acts only 
 _FEWEST_THRESHOLDS = 10
 # Fewer groups can be alike by chance, so their interval is never narrower than that for independent rows.
 _FEW_GROUPS = 30
+_TRUE_POSITIVE, _FALSE_POSITIVE, _FALSE_NEGATIVE, _TRUE_NEGATIVE = range(4)  # the cells of a confusion table
+_SHARES = {  # each is the first of two cells, as a share of both
+    "sensitivity": [_TRUE_POSITIVE, _FALSE_NEGATIVE],
+    "specificity": [_TRUE_NEGATIVE, _FALSE_POSITIVE],
+    "ppv": [_TRUE_POSITIVE, _FALSE_POSITIVE],
+    "npv": [_TRUE_NEGATIVE, _FALSE_NEGATIVE],
+}
 
 
 def with_curve(thresholds: Sequence[float]) -> Array:
@@ -46,7 +53,7 @@ def with_curve(thresholds: Sequence[float]) -> Array:
 
 def _net_benefit(table: Sequence[float] | Array, thresholds: Array | float) -> Array:
     """From the shares of true and false positives (Vickers and Elkin 2006)."""
-    return np.asarray(table[0] - table[1] * thresholds / (1 - thresholds))
+    return np.asarray(table[_TRUE_POSITIVE] - table[_FALSE_POSITIVE] * thresholds / (1 - thresholds))
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,21 +129,17 @@ class Assessor:
         y = self.data.outcomes[0]
         values = {"net_benefit": float(_net_benefit(table, threshold))}
         intervals = {"net_benefit": self._margin.plain(values["net_benefit"], _net_benefit(resampled, threshold))}
-        # Each share is of two cells of the confusion table, and rests on the events, the others, or all the rows.
-        for name, right, wrong, rows in (
-            ("sensitivity", 0, 2, y),
-            ("specificity", 3, 1, 1 - y),
-            ("ppv", 0, 1, None),
-            ("npv", 3, 2, None),
-        ):
-            among = table[right] + table[wrong]
-            values[name] = float(table[right] / among)
-            drawn = resampled[right] / (resampled[right] + resampled[wrong])
-            if rows is None:
-                intervals[name] = self._margin.share(values[name], drawn, float(among))
+        margins = {"sensitivity": self._margin_among(y), "specificity": self._margin_among(1 - y)}
+        for name, cells in _SHARES.items():
+            right, wrong = table[cells]
+            values[name] = float(right / (right + wrong))
+            drawn = resampled[cells[0]] / resampled[cells].sum(axis=0)
+            if name in margins:
+                intervals[name] = margins[name].share(values[name], drawn)
             else:
-                intervals[name] = self._margin_among(rows).share(values[name], drawn)
-        flagged, treat_all = float(table[0] + table[1]), float(self._treat_all(threshold))
+                intervals[name] = self._margin.share(values[name], drawn, among=float(right + wrong))
+        flagged = float(table[_TRUE_POSITIVE] + table[_FALSE_POSITIVE])
+        treat_all = float(self._treat_all(threshold))
         return AtThreshold(threshold=threshold, flagged=flagged, treat_all=treat_all, intervals=intervals, **values)
 
     def _add_decisions(self, assessment: Assessment, table: Array | None) -> None:
@@ -181,6 +184,7 @@ _CLOSE = 1.25  # risks are calibrated only if the intervals rule out an error of
 _CLOSE_INTERCEPT = 0.3  # and one this large in the log-odds, which is what counts where most rows are events
 _NEARLY_CONSTANT = 0.5  # log-odds that span less are too close together for their slope to matter
 _MATERIAL_BEND = 0.2  # in log-odds, as a root mean square
+_SEPARATING = 0.99  # an AUC
 _BEND_LEVEL = 0.005  # stricter than the intervals, as it is a third look at the same rows
 
 
@@ -240,7 +244,9 @@ class _OfClass:
         found = [shape, level] if shape == "reversed" else [level, shape]
         if self.assessment.evaluation.kind == "fresh" and self.is_close:
             found = []  # so many rows show up any fit's chance errors, however small
-        if self.bend and self.bend.p_value < _BEND_LEVEL and self.bend.size > _MATERIAL_BEND:
+        auc = self.figure("auc")
+        has_curve = auc.lower > 0.5 and auc.value < _SEPARATING  # without, a flat line or a step would pass for a bend
+        if has_curve and self.bend and self.bend.p_value < _BEND_LEVEL and self.bend.size > _MATERIAL_BEND:
             found.append("bent")
         return list(filter(None, found))
 
@@ -275,7 +281,8 @@ class _OfClass:
                 yield words.level_of_risks(self.label, ratio)
             elif fault == "bent":
                 curve = self.curve
-                worst = np.argmax(np.maximum(curve.lower - curve.predicted, curve.predicted - curve.upper))
+                misses = np.maximum(curve.lower - curve.predicted, curve.predicted - curve.upper)
+                worst = np.argmax(misses * np.interp(curve.predicted, curve.edges[1:], curve.shares))
                 yield words.bent_curve(self.label, float(curve.predicted[worst]), float(curve.observed[worst]))
             elif fault in ("reversed", "uninformative"):
                 yield words.ranking_of_risks(self.label, self.figure("auc"))

@@ -16,11 +16,11 @@ import numpy as np
 
 from logitlab.arrays import likelihood
 from logitlab.arrays.compiled import Array
+from logitlab.inference.uncertainty import Z95, joint_test, quantile
 from logitlab.metrics.ranked import Ranked
 from logitlab.metrics.scores import Bend, Reliability
 
 RESAMPLES = 400
-NORMAL_95 = 1.959964
 _MOST_UNITS = 2000  # more are resampled in random bundles, which are independent units too
 _CUTS = 100  # of each kind, where many distinct predictions share narrow cells
 _FEWEST_UNITS = 1.5  # below this, one unit is nearly all the data, and there is no interval
@@ -117,9 +117,7 @@ class Margin:
     @cached_property
     def quantile(self) -> float:
         """Student's, with half a degree of freedom given up, since a few units' figures are seldom normal."""
-        from scipy.special import stdtrit
-
-        return float(stdtrit(max(self.units - 1.5, 1), 0.975)) if self.units >= _FEWEST_UNITS else math.nan
+        return float(quantile(max(self.units - 1.5, 1))) if self.units >= _FEWEST_UNITS else math.nan
 
     @property
     def multiplier(self) -> float:
@@ -180,6 +178,29 @@ def _natural_spline(z: Array, knots: Array) -> Array:
     return np.column_stack([np.ones(len(z)), z, differences[:, :-1] - differences[:, -1:]])[:, : len(knots)]
 
 
+class _Spline(NamedTuple):
+    knots: Array
+    whitening: Array  # from shapes of one size, at right angles, to the constant, the line and then the bends
+    grid: Array  # the log-odds to draw it at
+
+    @classmethod
+    def on(cls, cells: Ranked) -> _Spline:
+        z = np.clip(cells.z, -_FURTHEST, _FURTHEST)
+        events, others = cells.events.sum(), cells.others.sum()
+        shares = cells.events / (events + 1) + cells.others / (others + 1)  # so that knots follow a rare outcome too
+        shares /= shares.sum()
+        ranks = np.cumsum(shares) - shares / 2
+        count = 2 + np.searchsorted(_EVENTS_FOR_KNOTS, min(events, others))
+        knots = np.interp(np.linspace(0.02, 0.98, count), ranks, z)
+        knots = np.unique(knots.round(6))[: len(np.unique(z))]
+        _, sizes, axes = np.linalg.svd(_natural_spline(z, knots) * np.sqrt(shares)[:, None], full_matrices=False)
+        first, last = np.interp([_UNDRAWN, 1 - _UNDRAWN], ranks, z)
+        return cls(knots, axes.T / np.maximum(sizes, _SOLVED), np.unique(np.linspace(first, last, _POINTS)))
+
+    def shapes(self, z: Array) -> Array:
+        return _natural_spline(z, self.knots) @ self.whitening
+
+
 def _mode(shapes: Array, cells: Ranked) -> tuple[Array, Array]:
     """The coefficients and their covariance, by Newton's method with steps of limited length."""
     coefficients = np.zeros(shapes.shape[1])
@@ -196,13 +217,11 @@ def _mode(shapes: Array, cells: Ranked) -> tuple[Array, Array]:
 
 def _bend(contrasts: Array, coefficients: Array, covariances: Sequence[Array], information: float) -> Bend:
     """Wald's test of the spline's bends, under the more cautious of the covariances."""
-    from scipy.special import chdtrc
-
     bends, df = contrasts @ coefficients, len(contrasts)
     if not df:
         return Bend()
     chi2 = min(float(bends @ np.linalg.lstsq(contrasts @ one @ contrasts.T, bends)[0]) for one in covariances)
-    return Bend(chi2=chi2, df=df, p_value=float(chdtrc(df, chi2)), size=math.sqrt(max(chi2 - df, 0) / information))
+    return Bend(chi2=chi2, df=df, p_value=joint_test(chi2, df).p_value, size=math.sqrt(max(chi2 - df, 0) / information))
 
 
 @dataclass(frozen=True, eq=False)
@@ -222,37 +241,25 @@ class CalibrationCurve:
         z = resampled.z[kept]
         scale = self.observations / ranked.total
         events, others = (scale * np.add.reduceat(side, starts)[kept] for side in (ranked.events, ranked.others))
-        return Ranked(z, events, others), Ranked(
-            z, scale * resampled.events[:, kept], scale * resampled.others[:, kept]
-        )
+        observed = Ranked(z, events, others)
+        return observed, Ranked(z, scale * resampled.events[:, kept], scale * resampled.others[:, kept])
 
     def fitted(self, label: str) -> tuple[Reliability, Bend]:
         """A logistic fit of the outcome on a natural spline of the log-odds (Austin and Steyerberg 2014)."""
         cells, resampled = self._cells
-        z = np.clip(cells.z, -_FURTHEST, _FURTHEST)
-        events, others = cells.events.sum(), cells.others.sum()
-        balanced = cells.events / (events + 1) + cells.others / (others + 1)  # so that knots follow a rare outcome too
-        ranks = (np.cumsum(balanced) - balanced / 2) / balanced.sum()
-        count = 2 + np.searchsorted(_EVENTS_FOR_KNOTS, min(events, others))
-        knots = np.unique(np.interp(np.linspace(0.02, 0.98, count), ranks, z).round(6))[: len(np.unique(z))]
-        basis = _natural_spline(z, knots)
-        _, sizes, axes = np.linalg.svd(basis * np.sqrt(balanced / balanced.sum())[:, None], full_matrices=False)
-        whitening = axes.T / np.maximum(sizes, _SOLVED)
-        shapes = basis @ whitening
+        spline = _Spline.on(cells)
+        shapes = spline.shapes(np.clip(cells.z, -_FURTHEST, _FURTHEST))
         coefficients, covariance = _mode(shapes, cells)
         line = shapes @ coefficients
         # Unlike the information, the resamples allow for groups and for uneven weights.
         moves = (resampled.events - resampled.weights * likelihood.risk(line)) @ shapes @ covariance
         covariances = [covariance, np.atleast_2d(np.cov(moves.T))]
-
-        first, last = np.interp([_UNDRAWN, 1 - _UNDRAWN], ranks, z)
-        grid = np.unique(np.linspace(first, last, _POINTS))
-        points = _natural_spline(grid, knots) @ whitening
+        points = spline.shapes(spline.grid)
         classical, robust = (np.sqrt(np.abs(np.sum(points @ one * points, axis=1))) for one in covariances)
-        half = np.fmax(NORMAL_95 * self.margin.widening * classical, self.margin.multiplier * robust)
+        half = np.fmax(Z95 * self.margin.widening * classical, self.margin.multiplier * robust)
         information = float(cells.weights @ likelihood.curvature(line))
-        bend = _bend(whitening[2:], coefficients, covariances, information)
-        return self._reliability(label, grid, points @ coefficients, half), bend
+        bend = _bend(spline.whitening[2:], coefficients, covariances, information)
+        return self._reliability(label, spline.grid, points @ coefficients, half), bend
 
     def _reliability(self, label: str, grid: Array, curve: Array, half: Array) -> Reliability:
         ranked = self.ranked

@@ -15,7 +15,7 @@ _SHAPES = {
     "too_timid": "too close to the average",
     "bent": "off in places",
     "too_certain": "certain of outcomes that did not happen",
-    "uninformative": "not shown to tell events from other rows",
+    "uninformative": "no clear guide to the outcome",
 }
 _METRICS = {"auc": "the AUC", "observed_expected": "observed/expected", "calibration_slope": "the calibration slope"}
 
@@ -63,24 +63,26 @@ def miscalibrated(classes: Sequence[tuple[str | None, Sequence[str], float]]) ->
 
 @finding("answer")
 def calibration_unproven() -> str:
-    return "Inconclusive: these rows show no clear fault in the risks, but cannot rule out a large one."
+    return "Inconclusive: these rows show no clear fault in the risks overall, but cannot rule out a large one."
 
 
 @finding("answer")
 def calibrated(error: float, is_constant: bool) -> str:
     rest = "" if is_constant else " or spread, and the curve has no clear bend"
-    return f"Calibrated: the intervals rule out an error of more than {percent(error)} in the risks' level{rest}."
+    return (
+        f"Calibrated overall: the intervals rule out an error of more than {percent(error)} in the risks' level{rest}."
+    )
 
 
 @finding("answer")
 def held_out_performance(auc: Limited, verdict: str | None, groups: str | None) -> str:
     calibration = {"calibrated": "are calibrated", "inconclusive": "show no clear miscalibration"}[str(verdict)]
     if math.isnan(auc[0]):
-        return f"Held-out risks {calibration}."
+        return f"Overall, held-out risks {calibration}."
     whose = f" in {groups} groups" if groups else ""
     if auc[1] <= 0.5:
         return f"Validation shows no clear signal{whose}: the AUC is {auc_text(auc)}."
-    return f"Validation gives an AUC of {auc_text(auc)}{whose}, and the risks {calibration}."
+    return f"Validation gives an AUC of {auc_text(auc)}{whose}, and overall the risks {calibration}."
 
 
 @finding("answer")
@@ -237,7 +239,6 @@ def spread_over_parts(
     pooled: Limited,
     new: Sequence[float],
     ends: Sequence[float],
-    differ: bool,
     p_value: float,
     *,
     names: Sequence[str] = ("", ""),
@@ -246,10 +247,10 @@ def spread_over_parts(
     if pooled[1:]:
         text += f" is {limited_text(pooled)}, and"
     if ends[0] < ends[1]:
-        lowest, highest = (number_text(end) + (name and f" ({name})") for end, name in zip(ends, names))
+        lowest, highest = (number_text(end) + (name and f" in {name}") for end, name in zip(ends, names))
         text += f" runs from {lowest} to {highest}. It"
-    text += " differs by more than chance" if differ else " is not shown to differ"
-    text += f" (p-value {p_text(p_value)})."
+    text += " differs by more than chance" if p_value < 0.05 else " is not shown to differ"
+    text += f" (p-value {p_text(p_value)}, allowing for the number of figures tested)."
     return f"{text} In a new {noun} it may be {' to '.join(map(number_text, new))}." if new else text
 
 
@@ -351,33 +352,16 @@ def troubled(status: str, count: int, fits: int, kind: str | None) -> str:
 
 
 @finding("detail")
-def misjudges_a_class() -> str:
-    return "misjudges how common a class is"
+def misses_level(fault: str, ratio: float) -> str:
+    """`ratio` is observed over expected, which several classes have no one figure for."""
+    if math.isnan(ratio):
+        return "misjudges how common a class is"
+    return ("over-predicts" if fault == "too_high" else "under-predicts") + _factor_text(ratio)
 
 
 @finding("detail")
-def over_predicts(ratio: float) -> str:
-    return f"over-predicts{_factor_text(ratio)}"
-
-
-@finding("detail")
-def under_predicts(ratio: float) -> str:
-    return f"under-predicts{_factor_text(ratio)}"
-
-
-@finding("detail")
-def too_timid() -> str:
-    return "risks too close to the average"
-
-
-@finding("detail")
-def too_extreme() -> str:
-    return "risks too extreme"
-
-
-@finding("detail")
-def ranks_backwards() -> str:
-    return "ranks the rows backwards"
+def misses_slope(fault: str) -> str:
+    return "ranks the rows backwards" if fault == "reversed" else f"risks {_SHAPES[fault]}"
 
 
 @finding("detail")
@@ -520,13 +504,11 @@ def flawed_entries(standing: str, entries: list[tuple[str, list[str], float]]) -
 
 
 @finding("note")
-def ranked_out_of_bag() -> str:
-    return "Entries are ranked on the rows that each resample left out, not by their corrected figures."
-
-
-@finding("note")
-def corrected_too_little(titles: list[str]) -> str:
-    return f"The bootstrap corrects too little for {_titles(titles)}, whose figures are therefore out of bag."
+def ranked_out_of_bag(flattered: list[str]) -> str:
+    text = "Entries are ranked on the rows that each resample left out, not by their corrected figures."
+    if flattered:
+        text += f" The bootstrap corrects too little for {_titles(flattered)}, whose figures are all out of bag."
+    return text
 
 
 @finding("note")
