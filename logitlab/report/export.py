@@ -155,8 +155,6 @@ class Export:
     def _number(self, node: Any) -> Expression:
         columns = columns_in(ast.unparse(node))
         function = str(function_of(node)).removeprefix("np.")
-        if isinstance(node, ast.Constant):
-            return float(node.value)
         # What depends on categories alone is worked out for each of their levels.
         is_simple = len(columns) == 1 or isinstance(node, ast.Compare)
         if is_simple and columns and all(self.inputs[j]["levels"] for j in columns) and function not in SPLINES:
@@ -166,6 +164,8 @@ class Export:
             results = Evaluator(self.encoding.columns, rows, self.encoding.state).numbers(node, "arithmetic")
             return self._by_level(columns, zip(*codes, results.tolist()))
         match node:
+            case ast.Constant(int(number) | float(number)):
+                return float(number)
             case ast.Name():
                 return self.used[columns[0]]
             case ast.BinOp(base, ast.Pow(), ast.Constant(int(exponent))):

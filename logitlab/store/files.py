@@ -17,7 +17,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from filelock import FileLock
 
 import logitlab
@@ -29,11 +28,15 @@ FORMULA_START = r"^[=+\-@\t\r]"
 PLAIN_NUMBER = r"^[+-]?(\d+\.?\d*(e[+-]?\d+)?|inf)$"
 
 
+def _placed(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` only if the block ends normally."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    scratch = _placed(path).with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         yield scratch
         scratch.replace(path)
@@ -73,13 +76,6 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]], digits: int = 17) -
     write_text(path, csv_text([rows[0], *cells]))
 
 
-def write_columns(path: Path, columns: Mapping[str, Any]) -> None:
-    """For long columns of numbers, which `write_csv` would take a cell at a time."""
-    text = io.StringIO()
-    np.savetxt(text, np.column_stack(list(columns.values())), "%.9g", ",")
-    write_text(path, csv_text([columns]) + text.getvalue().replace("nan", ""))
-
-
 _OWN = ".logitlab"  # how the names of the list, the lock and the staging folder begin
 _BLOCK = 2**20  # bytes
 
@@ -111,11 +107,6 @@ def _declare_encoding(path: Path) -> None:
     with replacing(path) as scratch, scratch.open("wb") as marked, path.open("rb") as file:
         marked.write(codecs.BOM_UTF8 + file.read(_BLOCK).removeprefix(codecs.BOM_UTF8))
         shutil.copyfileobj(file, marked)
-
-
-def _placed(path: Path) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path
 
 
 class Folder:
