@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -230,7 +230,7 @@ def _independent_parts(hessian: Arrow) -> _Parts:
 
 
 class ArrowFactor:
-    """A `factor.Factor`. It works on the stored terms, where the Hessian is L (I + a few rank-one pieces) L'."""
+    """With the methods of a dense factor. It works on the stored terms, where the Hessian is L (I + a few rank-one pieces) L'."""
 
     def __init__(self, hessian: Arrow, exact: bool) -> None:
         matrix, prior = hessian.design.matrix, hessian.precision
@@ -378,28 +378,10 @@ class ArrowFactor:
         return sum((weight * design.times(vector) ** 2 for weight, vector in self._pieces), out)
 
 
-class HessianFactor(Protocol):
+class _DenseFactor:
     """Terms run along the last axis of every argument."""
 
-    exact: bool  # if not, `solve` is still right, and the rest take the sparse columns as independent
-
-    def solve(self, right: Array) -> Array: ...
-
-    def whiten(self, contrasts: Array) -> Array:
-        """W such that W W' is the covariance of these contrasts."""
-
-    def draws(self, noise: Array) -> Array:
-        """Turn standard normal rows into rows with this covariance."""
-
-    def row_variances(self, design: Design) -> Array:
-        """Of each row's log-odds."""
-
-    @property
-    def variances(self) -> Array: ...
-
-
-class _DenseFactor:
-    exact = True
+    exact = True  # if not, `solve` is still right, and the rest take the sparse columns as independent
 
     def __init__(self, hessian: Array) -> None:
         self._lower = linear.damped_cholesky(hessian)
@@ -412,9 +394,11 @@ class _DenseFactor:
         return linear.solve(self._lower, np.array(right)) if right.ndim == 1 else self.draws(self.whiten(right))
 
     def whiten(self, contrasts: Array) -> Array:
+        """W such that W W' is the covariance of these contrasts."""
         return contrasts @ self._root.T
 
     def draws(self, noise: Array) -> Array:
+        """Turn standard normal rows into rows with this covariance."""
         return noise @ self._root
 
     def row_variances(self, design: Design) -> Array:
@@ -423,6 +407,9 @@ class _DenseFactor:
     @property
     def variances(self) -> Array:
         return np.einsum("jk,jk->k", self._root, self._root)
+
+
+HessianFactor = _DenseFactor | ArrowFactor
 
 
 def factorise(hessian: Array | Arrow) -> HessianFactor:

@@ -51,7 +51,8 @@ class Curve(Record):
 def _evaluated(knots: Array, bends: Array, x: Array) -> Array:
     out = np.empty((1 + len(bends), x.size))
     for i in range(x.size):
-        out[0, i] = value = knots[0] if x[i] < knots[0] else knots[-1] if x[i] > knots[-1] else x[i]
+        value = np.minimum(np.maximum(x[i], knots[0]), knots[-1])
+        out[0, i] = value
         left = 0
         for k in range(1, knots.size - 1):
             left += knots[k] <= value
@@ -74,7 +75,7 @@ def _knots_and_ranks(ordered: Array, shares: Array, wanted: int) -> tuple[Array,
         return values, ranks
     gaps = np.diff(values)
     kept = np.append(True, gaps > _NEAR_TIE * np.sort(gaps)[len(gaps) // 2])
-    kept[-2] &= kept[-1]
+    kept[-2] &= kept[-1]  # both ends stay, so a near tie with the last costs the knot before it
     kept[0] = kept[-1] = True
     return values[kept], ranks[kept]
 

@@ -67,8 +67,7 @@ class RowSpan:
 
 _LONGEST = 1.0  # in log SD
 _MANY = 10  # terms under one scale, from which they are taken to be nearly independent, as levels are
-_LEAST_BEND = 0.25  # stands in for a law's curvature in its tail, where it has none
-_PRODUCTS = 30
+_LEAST_BEND = 0.25  # taken as a law's curvature in its tail, where it has none
 _LONGEST_LEAP = 5
 _WORTH_A_LEAP = 0.5  # in log posterior
 
@@ -84,21 +83,12 @@ def _summed(index: Array, values: Array, size: int) -> Array:
 
 
 @jit
-def _curved(index: Array, by_term: Array, by_scale: Array, step: Array) -> Array:
-    moves = np.zeros(by_term.size)
-    for row in index:
-        for j in range(moves.size):
-            if row[j] >= 0:
-                moves[j] += step[row[j]] * by_term[j]
-    return _summed(index, moves, step.size) + by_scale * step
-
-
-@jit
 def ascend(index: Array, laws: Array, eta: Array, squares: Array, shares: Array) -> tuple[Array, Array]:
     """The slope of the log posterior of eta, and a step up it.
 
     By a term's log SD, the log evidence rises at `squares` less `shares`. Its curvature is at most about their sum, and
-    for independent terms is that times the share. The system has one row for each scale and is never formed.
+    for independent terms is that times the share. The first scale, which may be shared, is eliminated; the
+    others are taken as independent given it.
     """
     slope, by_scale = _summed(index, squares - shares, eta.size), np.empty(eta.size)
     for scale in range(eta.size):
@@ -111,18 +101,12 @@ def ascend(index: Array, laws: Array, eta: Array, squares: Array, shares: Array)
         if finest >= 0 and members[finest] >= _MANY:
             by_term[j] *= min(shares[j], 1.0)
     diagonal = _summed(index, by_term, eta.size) + by_scale
-    step, residual = np.zeros(eta.size), slope.copy()
-    direction = residual / diagonal
-    left = first = (residual * direction).sum()
-    for _ in range(_PRODUCTS):
-        if left <= 1e-12 * first:
-            break
-        image = _curved(index, by_term, by_scale, direction)
-        rate = left / (direction * image).sum()
-        step += rate * direction
-        residual -= rate * image
-        before, left = left, (residual**2 / diagonal).sum()
-        direction = residual / diagonal + left / before * direction
+    coupling = _summed(index, by_term * (index[0] == 0), eta.size)
+    coupling[0] = 0.0
+    ratios = coupling / diagonal
+    first = (slope[0] - (ratios * slope).sum()) / (diagonal[0] - (ratios * coupling).sum())
+    step = slope / diagonal - ratios * first
+    step[0] = first
     return slope, np.minimum(np.maximum(step, -_LONGEST), _LONGEST)
 
 
@@ -171,11 +155,6 @@ class _Tolerance(NamedTuple):
 _STATISTICAL = _Tolerance(0.01, 0.1)  # a tenth of a standard error of the scales
 _JOINT = _Tolerance(1e-15, 1e-7)  # an exact mode, of the slopes and their scales together
 _START = _Tolerance(1.0, 1.0)
-
-
-class Mode(NamedTuple):
-    solution: newton.Solution
-    eta: Array
 
 
 class _Given(NamedTuple):
@@ -260,11 +239,14 @@ class _Spanned:
         found = pilot.mode(span.problem, precision).theta
         left = factorise(span.problem.objective(found, True).hessian + precision).solve(np.asarray(precision))
         others, width = problem.classes - 1, span.problem.design.terms
+        # Summed over the classes: what the data determine in the span, and from that, of each effect.
         explained = others * np.eye(width) - np.einsum("kikj->ij", left.reshape(others, width, others, width))
-        shares = np.append(0.0, (span.basis @ explained[1:, 1:] * span.basis).sum(axis=1))
-        slopes = np.pad(found.reshape(others, -1)[:, 1:] @ span.basis.T, ((0, 0), (1, 0)))
-        squares = (slopes**2).sum(axis=0) - (slopes.sum(axis=0) ** 2 / problem.classes if others > 1 else 0)
-        return _Given(span.widened(found), squares, np.maximum(shares, 0))
+        shares = (span.basis @ explained[1:, 1:] * span.basis).sum(axis=1)
+        effects = found.reshape(others, -1)[:, 1:] @ span.basis.T
+        squares = (effects**2).sum(axis=0)
+        if others > 1:  # they are differences from the first class
+            squares -= effects.sum(axis=0) ** 2 / problem.classes
+        return _Given(span.widened(found), np.append(0.0, squares), np.append(0.0, np.maximum(shares, 0)))
 
 
 def _rough_mode(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array) -> Array:
@@ -350,6 +332,13 @@ def _is_large(problem: Problem) -> bool:
     return problem.rows >= _MANY_ROWS and plain and pilot.is_sampled(problem)
 
 
+def _secant_rates(step: Array, last_step: Array, last_move: Array) -> Array:
+    """What to multiply the step of each group's SD by. It falls short, as the quadrature is not redone along it."""
+    fall = last_step - step
+    rates = np.divide(last_move, fall, out=np.full(step.size, np.inf), where=last_move * fall > 0)
+    return np.where(last_move == 0, 1.0, np.clip(rates, *_SECANT_RATES))
+
+
 def _learnt(
     problem: Problem, hierarchy: Hierarchy, tolerance: _Tolerance, near: PosteriorMode | None = None
 ) -> tuple[Array, Array, Array | None]:
@@ -366,7 +355,7 @@ def _learnt(
         theta = _rough_mode(problem, hierarchy, eta, theta)
     room = np.full(eta.size, np.inf)
     room[groups] = _GROUP_STEP
-    rates = last_step = last_move = np.zeros(eta.size)[groups]
+    rates, last_step, last_move = np.zeros((3, eta[groups].size))
     for done in range(_MOST_ROUNDS):
         if working is None:
             model = _expanded(problem, hierarchy, eta, theta, _ROUGH if done < _ROUGH_ROUNDS else _SETTLED)
@@ -375,11 +364,10 @@ def _learnt(
             working = model.hessian
         eta, theta = _climbed(model, eta, jointly, tolerance.gain / np.max(rates, initial=1), room)
         step = (eta - model.eta)[groups]
-        if step.any():  # the correction lags behind a group's SD, so the secant method sets how far that moves
-            fall = last_step - step
-            secant = np.divide(last_move, fall, out=np.full(step.size, np.inf), where=last_move * fall > 0)
-            rates = np.where(last_move == 0, 1.0, np.clip(secant, *_SECANT_RATES))
-            last_step, last_move = step, np.clip(rates * step, -_GROUP_STEP, _GROUP_STEP)
+        if step.any():
+            rates = _secant_rates(step, last_step, last_move)
+            last_step = step
+            last_move = np.clip(rates * step, -_GROUP_STEP, _GROUP_STEP)
             eta[groups] = model.eta[groups] + last_move
         elif _largest_move(problem, hierarchy, theta - model.theta) < tolerance.move:
             break
@@ -399,19 +387,21 @@ def mode_given(
     return pilot.mode(problem, precision, centre, start, hessian)
 
 
-def mode(problem: Problem, hierarchy: Hierarchy, *, jointly: bool = False, near: PosteriorMode | None = None) -> Mode:
-    """Scales are learnt from the rows as given, since rebalancing makes a few events look like many.
+def mode(
+    problem: Problem, hierarchy: Hierarchy, *, jointly: bool = False, near: PosteriorMode | None = None
+) -> tuple[newton.Solution, Array]:
+    """With eta. Scales are learnt from the rows as given, since rebalancing makes a few events look like many.
 
     `jointly` maximises over the slopes and their scales together, which gives the mode under a Student t prior. Group
     intercepts and their SDs start from `near`, a mode of the same problem under another prior.
     """
     if not hierarchy.scales:
-        return Mode(mode_given(problem, hierarchy, np.empty(0)), np.empty(0))
-    source = problem if jointly else problem.as_given
-    eta, *start = _learnt(source, hierarchy, _JOINT if jointly else _STATISTICAL, near if source is problem else None)
-    if not jointly:
-        eta = hierarchy.for_copies(problem, eta)
-    return Mode(mode_given(problem, hierarchy, eta, *(start if source is problem else ())), eta)
+        return mode_given(problem, hierarchy, np.empty(0)), np.empty(0)
+    if jointly or problem.as_given is problem:
+        eta, theta, hessian = _learnt(problem, hierarchy, _JOINT if jointly else _STATISTICAL, near)
+        return mode_given(problem, hierarchy, eta, theta, hessian), eta
+    eta = hierarchy.for_copies(problem, _learnt(problem.as_given, hierarchy, _STATISTICAL)[0])
+    return mode_given(problem, hierarchy, eta), eta
 
 
 def rough_mode(problem: Problem, hierarchy: Hierarchy) -> tuple[Array, Array]:
@@ -450,7 +440,7 @@ def group_sds(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array) 
     rises = [(slopes(place, -step) - slopes(place, step)) / (2 * step) for place, step in zip(places, guesses)]
     curvature = np.array(rises)[:, places]
     curvature = (curvature + curvature.T) / 2
-    widenings = np.ones(len(places))
+    widenings = np.ones(len(places))  # each standard error, over what it would be with the other SDs known
     if np.linalg.eigvalsh(curvature)[0] > 0:
         widenings = np.sqrt(np.linalg.inv(curvature).diagonal() * curvature.diagonal())
     found = {}

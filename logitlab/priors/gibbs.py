@@ -234,7 +234,7 @@ class Sampler:
             np.zeros(len(like)),
             sds,
             eta,
-            hierarchy.slab[like] ** -2.0 if hierarchy.has_slab else np.empty(0),
+            hierarchy.slab[like] ** -2.0 if np.isfinite(hierarchy.slab).any() else np.empty(0),
             hierarchy.packed_laws,
             members[np.argsort(scales, kind="stable")],
             np.append(0, np.cumsum(np.bincount(scales, minlength=len(eta)))),

@@ -7,14 +7,14 @@ nested in it follow their modes and the others stay fixed.
 Laplace's approximation is not enough: on one-row groups with rare events it sends the SD to infinity.
 """
 
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from logitlab.arrays import likelihood
 from logitlab.arrays.columns import select
-from logitlab.arrays.compiled import Array, frozen, jit_sums, or_absent
+from logitlab.arrays.compiled import Array, jit_sums, or_absent
 from logitlab.arrays.work import shared
 from logitlab.core.layout import Block
 from logitlab.core.objective import Hessian
@@ -119,37 +119,49 @@ def _add_changes_in_risk(cells: Array, levels: Array, risks: Array, odds: Array,
         out[i] += risk * (mean - 1)
 
 
-def _integrate(
-    nest: _Nest, problem: Problem, risks: Array, theta: Array, sds: Array, out: Array, changes: Array
-) -> None:
-    """Add to `out` the prior's part of the gradient, and the squares; and to `changes`, those in each row's risk."""
+class _Added(NamedTuple):
+    """What integrating adds. The arrays change in place."""
+
+    risks: Array  # to each row's
+    prior_gradient: Array
+    squares: Array
+
+
+def _integrate(nest: _Nest, problem: Problem, risks: Array, theta: Array, sds: Array, added: _Added) -> None:
+    """Each grouping in turn, from the innermost. Arrays run over cells or levels, and then over nodes."""
     size, scale = len(nest.levels[0]), np.append(1.0, problem.design.scale)
     events = np.bincount(nest.cells, problem.w * risks, size)
     curvatures = np.bincount(nest.cells, problem.w * risks * (1 - risks), size)
-    responses: list[Array] = []  # of each grouping's intercept in each cell, to a move of the one being integrated
+    moves: list[Array] = []  # of each grouping's intercept in each cell, when the one being integrated moves by 1
     for terms, levels in zip(nest.terms, nest.levels):
-        responses.append(np.ones(size))
-        response, count = sum(responses), terms.stop - terms.start
-        known = np.bincount(levels, curvatures * response, count)
-        variances = 1 / (known + sds[terms.start] ** -2)
+        moves.append(np.ones(size))
+        log_odds_move = sum(moves)
+        by_level = partial(np.bincount, levels, minlength=terms.stop - terms.start)
+        data_precision = by_level(curvatures * log_odds_move)
+        variances = 1 / (data_precision + sds[terms.start] ** -2)
         errors = np.sqrt(variances)
         nodes, log_weights = _rule(_node_count(problem, terms, variances.max()))
-        of_prior = 1 - variances * np.bincount(levels, curvatures * response**2, count)
-        slopes = errors * np.bincount(levels, events * response, count)
-        log_chances = np.column_stack([slopes, of_prior]) @ np.array([nodes, -(nodes**2) / 2]) + log_weights
-        odds = np.exp(np.outer(errors[levels] * response, nodes))
+
+        # The log posterior at each node is a quadratic, less the rise in the rows' log(1 + e^z).
+        slopes = errors * by_level(events * log_odds_move)
+        prior_bends = 1 - variances * by_level(curvatures * log_odds_move**2)
+        log_chances = np.column_stack([slopes, prior_bends]) @ np.array([nodes, -(nodes**2) / 2]) + log_weights
+        odds = np.exp(np.outer(errors[levels] * log_odds_move, nodes))
         products = _partitions(nest.cells, levels, risks, or_absent(problem.weights), odds, log_chances)
         chances = np.exp(log_chances - np.log(products))
         chances /= (chances @ np.ones(len(nodes)))[:, None]
-        _add_changes_in_risk(nest.cells, levels, risks, odds, chances, changes)
-        mean, excess = (errors * (chances @ nodes))[levels], (variances * (chances @ nodes**2 - 1))[levels]
-        for moved, own, follows in zip(nest.terms, nest.levels, responses):
-            places, precision = moved.start + own, sds[moved.start] ** -2
-            shift = precision * follows * mean / scale[places]
-            out[0, places] += shift
-            out[1, places] += 2 * theta[places] * shift + precision * follows**2 * excess
-        shares = (known * variances)[levels]
-        responses = [*(follows * (1 - shares) for follows in responses[:-1]), -shares]
+
+        _add_changes_in_risk(nest.cells, levels, risks, odds, chances, added.risks)
+        mean = (errors * (chances @ nodes))[levels]
+        excess_square = (variances * (chances @ nodes**2 - 1))[levels]
+        for moved, own_levels, move in zip(nest.terms, nest.levels, moves):
+            places, precision = moved.start + own_levels, sds[moved.start] ** -2
+            pull = precision * move * mean / scale[places]
+            added.prior_gradient[places] += pull
+            added.squares[places] += 2 * theta[places] * pull + precision * move**2 * excess_square
+
+        taken_back = (data_precision * variances)[levels]  # of an outer move, by this grouping's mode
+        moves = [*(move * (1 - taken_back) for move in moves[:-1]), -taken_back]
 
 
 def has_groups(problem: Problem) -> bool:
@@ -160,11 +172,11 @@ def has_groups(problem: Problem) -> bool:
 def _marginal_at(problem: Problem, theta: Array, sds: Array) -> Marginal:
     _, gradient, hessian = problem.compact(theta, True)
     risks = likelihood.risk(problem.log_odds(theta))
-    parts, changes = np.zeros((2, problem.size)), np.zeros(problem.rows)
+    added = _Added(np.zeros(problem.rows), np.zeros(problem.size), np.zeros(problem.size))
     for nest in _nests(problem):
-        _integrate(nest, problem, risks, theta, sds, parts, changes)
-    added = parts[0] + problem.design.transposed(frozen(problem.w * changes))
-    return Marginal(theta, gradient + added, hessian, parts[1])
+        _integrate(nest, problem, risks, theta, sds, added)
+    gradient = gradient + added.prior_gradient + problem.design.transposed(problem.w * added.risks)
+    return Marginal(theta, gradient, hessian, added.squares)
 
 
 def marginal(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array, tolerance: float) -> Marginal:

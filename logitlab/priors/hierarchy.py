@@ -111,9 +111,7 @@ class Hierarchy:
     # Categories whose reference level has an effect like the others, so that the choice of reference changes nothing.
     # A coefficient is then the difference of two independent effects, and all in the block have one SD.
     pooled: tuple[slice, ...] = ()
-    mixing: Mixing = field(
-        default_factory=Mixing
-    )  # of products and their lower terms, none of which is also in `pooled`
+    mixing: Mixing = field(default_factory=Mixing)  # of products and their lower terms, which are not in `pooled`
     widening: float = 1.0  # the most by which a clear effect has widened a unit
 
     @cached_property
@@ -146,14 +144,9 @@ class Hierarchy:
     def unbounded_sds(self, eta: Array) -> Array:
         return self.unit * np.exp(np.append(eta, 0.0)[self.index].sum(axis=0))
 
-    @cached_property
-    def has_slab(self) -> bool:
-        return bool(np.isfinite(self.slab).any())
-
     def sds(self, eta: Array) -> Array:
         sds = self.unbounded_sds(eta)
-        if self.has_slab:
-            sds[1:] /= np.hypot(1, sds[1:] / self.slab[1:])
+        sds[1:] /= np.hypot(1, sds[1:] / self.slab[1:])
         return sds
 
     def responses(self, eta: Array) -> Array:

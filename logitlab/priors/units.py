@@ -102,7 +102,7 @@ def products_of(problem: Problem) -> tuple[dict[Block, list[int]], list[str]]:
     return centred, too_wide
 
 
-def _reference_effects(width: int, are_differences: bool) -> Array:
+def reference_effects(width: int, are_differences: bool = True) -> Array:
     """The root of I + 11', which is the covariance of differences from a reference that has an effect of its own."""
     common = ((width + 1) ** 0.5 - 1) / width if are_differences and width > 1 else 0.0
     return np.eye(width) + common
@@ -126,13 +126,14 @@ def _centred(problem: Problem, free: Array, pools: bool, units: Units) -> Units:
             fitted = np.linalg.lstsq(correlations[np.ix_(lower, lower)], correlations[np.ix_(lower, own)])[0]
             matrix[np.ix_(lower, own)] = -fitted * scale[own] / scale[lower, None]
         if pools and len(own) > 1 and block.axes and free[block.terms].all():
-            levels[np.ix_(own, own)] = reduce(np.kron, (_reference_effects(*axis) for axis in reversed(block.axes)))
+            levels[np.ix_(own, own)] = reduce(np.kron, (reference_effects(*axis) for axis in reversed(block.axes)))
     matrix = matrix @ levels
     standardised = matrix * scale[:, None]
     variance = (standardised * (correlations @ standardised)).sum(axis=0)
-    together = (levels != 0) @ variance  # the levels of a category must have one SD
+    alike = levels != 0  # the levels of a category, which must have one SD
+    added, raw = alike @ variance, alike @ scale**2
     units.variance[terms] = np.maximum(variance, 0)
-    units.spread[terms] = np.sqrt(np.where(together > _ALIASED * scale**2, together, (levels != 0) @ scale**2))
+    units.spread[terms] = np.sqrt(np.where(added > _ALIASED * raw, added, raw))
     pooled = tuple(block for block in units.pooled if not mixed[block.start])
     return units._replace(pooled=pooled, mixing=Mixing(terms, matrix, np.linalg.inv(matrix)))
 

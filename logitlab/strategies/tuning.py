@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -141,14 +140,14 @@ def tune(prior: Prior, problem: Problem, rng: np.random.Generator) -> tuple[Arra
     return prior.on(whole).for_copies(whole, np.append(np.log(sd), ridge.eta[1:])), record
 
 
-def tuned(prior: Prior, problem: Problem, rng: np.random.Generator) -> tuple[Prior, dict[str, Any]]:
-    """The prior with a number in place of sd=auto, and the details that record it."""
+def tuned(prior: Prior, problem: Problem, rng: np.random.Generator) -> tuple[Prior, Tuning | None]:
+    """The prior with a number in place of sd=auto."""
     if prior.sd != "auto":
-        return prior, {"prior_sd": None if prior.sd == "learn" else prior.sd}
+        return prior, None
     if "shared_sd" not in prior.on(problem).places:
-        return replace(prior, sd=1.0), {"prior_sd": None}  # no slope is left for it to act on
-    record = tune(prior, problem, rng)[1]
-    return replace(prior, sd=record.chosen), {"prior_sd": record.chosen, "tuning": record}
+        return replace(prior, sd=1.0), None  # no slope is left for it to act on
+    eta, record = tune(prior, problem, rng)
+    return replace(prior, sd=float(np.exp(eta[0]))), record
 
 
 def prior_path(prior: Prior, problem: Problem, rng: np.random.Generator) -> tuple[Array, Array, Tuning] | None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from statistics import NormalDist
 
+from logitlab.errors import listing
 from logitlab.words.findings import Steps, finding, steps_text
 from logitlab.words.numbers import count_text, number_text, value_text, with_limits
 
@@ -15,13 +16,6 @@ _UNITS = {
 }
 
 Example = tuple[str, float | None, float]  # a term, a round step of it if it is a number, and the prior SD for that
-
-
-def _listed(names: Sequence[str]) -> str:
-    shown = list(names)
-    if len(names) > _NAMED:
-        shown[_NAMED - 1 :] = [f"{count_text(len(names) - _NAMED + 1)} more"]
-    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
 
 
 def _odds_range(mean: float, sd: float) -> str:
@@ -67,14 +61,14 @@ def odds_ratios_are_shrunk(next_steps: Steps) -> str:
 
 @finding("note")
 def mostly_prior(count: int, *, names: Sequence[str] = ()) -> str:
-    terms = _listed(names) if names else f"{count_text(count)} of the terms"
+    terms = listing(names, _NAMED) if names else f"{count_text(count)} of the terms"
     return f"The data say less than the prior does about {terms}, so the prior sets much of the size."
 
 
 @finding("caution")
 def product_not_centred(*, names: Sequence[str] = ("An interaction",)) -> str:
     return (
-        f"{_listed(names)}: too many terms for the prior to centre, so the risks depend on where each number's zero "
+        f"{listing(names, _NAMED)}: too many terms for the prior to centre, so the risks depend on where each number's zero "
         "is. Write center(x) for a number x in it."
     )
 
