@@ -230,7 +230,7 @@ def _independent_parts(hessian: Arrow) -> _Parts:
 
 
 class ArrowFactor:
-    """With the methods of a dense factor. It works on the stored terms, where the Hessian is L (I + a few rank-one pieces) L'."""
+    """Like a dense factor. It works on the stored terms, where the Hessian is L (I + a few rank-one pieces) L'."""
 
     def __init__(self, hessian: Arrow, exact: bool) -> None:
         matrix, prior = hessian.design.matrix, hessian.precision

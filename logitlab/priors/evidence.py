@@ -157,6 +157,11 @@ _JOINT = _Tolerance(1e-15, 1e-7)  # an exact mode, of the slopes and their scale
 _START = _Tolerance(1.0, 1.0)
 
 
+class Mode(NamedTuple):
+    solution: newton.Solution
+    eta: Array
+
+
 class _Given(NamedTuple):
     """The posterior given the scales. The last two have an entry for each term, summed over classes."""
 
@@ -387,21 +392,19 @@ def mode_given(
     return pilot.mode(problem, precision, centre, start, hessian)
 
 
-def mode(
-    problem: Problem, hierarchy: Hierarchy, *, jointly: bool = False, near: PosteriorMode | None = None
-) -> tuple[newton.Solution, Array]:
-    """With eta. Scales are learnt from the rows as given, since rebalancing makes a few events look like many.
+def mode(problem: Problem, hierarchy: Hierarchy, *, jointly: bool = False, near: PosteriorMode | None = None) -> Mode:
+    """Scales are learnt from the rows as given, since rebalancing makes a few events look like many.
 
     `jointly` maximises over the slopes and their scales together, which gives the mode under a Student t prior. Group
     intercepts and their SDs start from `near`, a mode of the same problem under another prior.
     """
     if not hierarchy.scales:
-        return mode_given(problem, hierarchy, np.empty(0)), np.empty(0)
+        return Mode(mode_given(problem, hierarchy, np.empty(0)), np.empty(0))
     if jointly or problem.as_given is problem:
         eta, theta, hessian = _learnt(problem, hierarchy, _JOINT if jointly else _STATISTICAL, near)
-        return mode_given(problem, hierarchy, eta, theta, hessian), eta
+        return Mode(mode_given(problem, hierarchy, eta, theta, hessian), eta)
     eta = hierarchy.for_copies(problem, _learnt(problem.as_given, hierarchy, _STATISTICAL)[0])
-    return mode_given(problem, hierarchy, eta), eta
+    return Mode(mode_given(problem, hierarchy, eta), eta)
 
 
 def rough_mode(problem: Problem, hierarchy: Hierarchy) -> tuple[Array, Array]:

@@ -68,8 +68,8 @@ def mostly_prior(count: int, *, names: Sequence[str] = ()) -> str:
 @finding("caution")
 def product_not_centred(*, names: Sequence[str] = ("An interaction",)) -> str:
     return (
-        f"{listing(names, _NAMED)}: too many terms for the prior to centre, so the risks depend on where each number's zero "
-        "is. Write center(x) for a number x in it."
+        f"{listing(names, _NAMED)}: too many terms for the prior to centre, so the risks depend on where each number's "
+        "zero is. Write center(x) for a number x in it."
     )
 
 
