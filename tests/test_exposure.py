@@ -164,3 +164,16 @@ def test_the_measures_agree_where_one_arm_has_no_events():
     rows = effects(frame, "y", exposure="t").droplevel([0, 1])[2:]
     assert (rows.p_value < 0.05).all() and rows.lower["risk_difference"] > 0
     assert rows.lower["odds_ratio"] == pytest.approx(rows.lower["conditional_odds_ratio"], rel=0.1)
+
+
+def test_a_sample_of_cases_and_controls_stands_for_its_population():
+    frame = sample(cohort)
+    moved = effects(frame, "y ~ t", exposure="t", population_prevalence=0.02).estimate.droplevel([0, 1])["risk"]
+    assert moved.min() < 0.02 < moved.max() < 0.04
+    thinned = effects(frame, "y ~ t", exposure="t", correction="undersample", repair=True)[:2]
+    assert (thinned.lower < thinned.crude).all() and (thinned.crude < thinned.upper).all()
+
+
+def test_complete_separation_leaves_the_mle_no_effect():
+    frame = pd.DataFrame({"x": range(20), "t": [0, 1] * 10, "y": [0] * 10 + [1] * 10})
+    assert effects(frame, "y", "mle", exposure="t").lower[:5].isna().all()

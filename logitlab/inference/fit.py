@@ -261,6 +261,10 @@ class Fit:
     def separated(self) -> bool:
         return any(part.diagnosis.is_separated for part in self.each)
 
+    @property
+    def predicts_perfectly(self) -> bool:
+        return self.status == "no_finite_mle" and self.diagnosis.kind == "complete"
+
     @cached_property
     def names(self) -> list[str]:
         """A name for each coefficient, with its class if there are several."""

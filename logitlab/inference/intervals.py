@@ -226,6 +226,8 @@ def with_intervals(fit: Fit, request: Request) -> Fit:
 
 def robust(fit: Fit) -> Fit:
     """For one table, with sandwich errors unless its groups' intercepts or its size rule those out."""
+    if fit.predicts_perfectly:
+        return fit.without_intervals(of_intervals.no_intervals_without_maximum())
     if not isinstance(fit.uncertainty, Sandwich):
         fit = _for_pooling(fit, Request())
     own = fit.uncertainty
@@ -257,7 +259,7 @@ def unshrunk(fit: Fit) -> Unshrunk | None:
         joined = Fit.against_the_rest(fit.problem, fits) if fit.parts else pool(fits)
         return Unshrunk(max(names, key=names.count), joined)
     by, own = fit.details.unshrunk(fit)
-    return Unshrunk(by, own.shifted(fit.shift))
+    return Unshrunk(by, replace(own.shifted(fit.shift), shifts=fit.shifts, rebalanced=fit.rebalanced))
 
 
 def for_effects(fit: Fit, request: Request) -> Fit:
@@ -391,7 +393,7 @@ def _orthogonal_to(directions: Array) -> Array:
 
 def test_of_terms(fit: Fit, name: str, terms: Array) -> TermTest | None:
     """Whether these are all zero. Under a prior that shrinks, the test errs on the safe side."""
-    if fit.uncertainty.reason or (fit.status == "no_finite_mle" and not fit.uncertainty.tested):
+    if fit.uncertainty.reason or fit.predicts_perfectly:
         return None
     models = _Submodels(fit)
     return models.test(name, np.delete(models.directions, terms, axis=0), models.directions)

@@ -356,7 +356,7 @@ class Standardised:
             yield effect("risk", risk, crude_risk, likelihood.risk)
             if not level:
                 continue
-            yield (change := effect("risk_difference", difference, crude_difference, np.array))
+            yield (change := effect("risk_difference", difference, crude_difference, lambda values: values.clip(-1, 1)))
             yield effect("risk_ratio", _skewed_like(ratio, model), crude_ratio, np.exp)
             yield effect("odds_ratio", _skewed_like(odds, model), crude_odds, np.exp)
             yield effect("conditional_odds_ratio", model, crude_odds, np.exp)

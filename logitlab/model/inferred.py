@@ -153,7 +153,7 @@ def _has_covariance(fit: Fit) -> bool:
 
 def _is_determined(fit: Fit) -> bool:
     """Whether it has a covariance of modest size, at least for some of its terms."""
-    ended = fit.status == "converged" or (fit.status == "no_finite_mle" and fit.diagnosis.kind == "quasi")
+    ended = fit.status in ("converged", "no_finite_mle") and not fit.predicts_perfectly
     return ended and _has_covariance(fit) and fit.problem.size <= _MOST_FULL_TERMS
 
 
@@ -290,8 +290,7 @@ class Inference:
 
     def marginal_effects(self, scorer: Scorer) -> list[MarginalEffect]:
         fit = self.for_effects
-        predicts_perfectly = fit.status == "no_finite_mle" and fit.diagnosis.kind == "complete"
-        if len(self._data.classes) > 2 or fit.status in ("failed", "unreliable") or predicts_perfectly:
+        if len(self._data.classes) > 2 or fit.status in ("failed", "unreliable") or fit.predicts_perfectly:
             return []
         return marginal_effects(self._tables, self.estimates(scorer))
 
