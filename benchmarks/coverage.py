@@ -145,7 +145,7 @@ COHORTS: dict[str, Callable[[np.random.Generator, int], Cohort]] = {
 }
 
 
-def effect_coverage(strategy: str, design: str, replicates: int = 1000) -> np.ndarray:
+def effect_coverage(strategy: str, design: str, replicates: int) -> np.ndarray:
     """At 300 rows: of the two risks, their difference, their ratio and their odds ratio."""
     rng, held = np.random.default_rng(0), []
     population = COHORTS[design](rng, 1_000_000)
@@ -164,7 +164,8 @@ if __name__ == "__main__":
     print("| Design |", " | ".join(f"`{name}`" for name in strategies), "|")
     for design in COHORTS if "--effects" in sys.argv else DESIGNS:
         if design in COHORTS:
-            cells = [", ".join(map("{:.1%}".format, effect_coverage(name, design))) for name in strategies]
+            replicates = 400 if "imputed" in design else 1000
+            cells = [", ".join(map("{:.1%}".format, effect_coverage(name, design, replicates))) for name in strategies]
         else:
             cells = ["{:.0%}, {:+.2f}".format(*coverage(name, design)) for name in strategies]
         print(f"| {design} |", " | ".join(cells), "|", flush=True)
