@@ -121,7 +121,6 @@ class Model(Outcome):
     finding: str = forwarded("findings", as_text)
     separation: dict[str, Any] = forwarded("_source.separation", as_dict)
     groups: dict[str, dict[str, Any]] = forwarded("_source.groups", as_dict)
-    result: dict[str, Any] | None = forwarded("record", as_dict)  # result.json, where a validation was named
 
     # These need the training rows.
     log_likelihood: float = forwarded("analysis.log_likelihood")
@@ -141,7 +140,7 @@ class Model(Outcome):
         self._source = source
         self.command: str | None = None  # the call that repeats the fit
         self.changed: dict[str, Any] = {}  # its settings that are not defaults
-        self.record: Result | None = None  # where a validation was named
+        self.record: Result | None = None  # where a validation was named; without the diagnostics
 
     @classmethod
     def load(cls, path: str | Path) -> Model:
@@ -206,12 +205,18 @@ class Model(Outcome):
     @cached_property
     def content(self) -> Result:
         """What result.json would hold, without metrics if no validation was named."""
-        from logitlab.evaluation.results import unevaluated_result
+        from logitlab.evaluation.results import unevaluated_result, with_diagnostics
 
-        if self.record is not None:
+        if self.record and not self.has_rows:
             return self.record
-        result = unevaluated_result(self.analysis)
-        return structs.replace(result, command=self.command, changed=self.changed, versions=versions())
+        result = self.record or unevaluated_result(self.analysis)
+        result = structs.replace(result, command=self.command, changed=self.changed, versions=versions())
+        return with_diagnostics(result, self.analysis)
+
+    @cached_property
+    def result(self) -> dict[str, Any] | None:
+        """What result.json would hold, where a validation was named."""
+        return as_dict(self.content) if self.record else None
 
     def summary(self) -> str:
         """What the terminal prints. That of a loaded model has no held-out figures."""
@@ -301,7 +306,7 @@ class Model(Outcome):
 
     @property
     def methods(self) -> str:
-        return methods_paragraph(self.analysis, None) if self.record is None else self.record.methods
+        return methods_paragraph(self.analysis, self._performance.evaluation.method if self.metrics else None)
 
     @property
     def _posterior(self) -> Fit:

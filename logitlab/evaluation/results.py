@@ -133,7 +133,7 @@ def result_of(
         particular = analysis.strategy_findings
         more |= _read_off(analysis, _Fitted)
     held_out = performance.evaluation.findings
-    if more.get("exposure_effects"):  # which was the question, so how good the risks are is by the way
+    if analysis and analysis.exposure_effects:  # which was the question, so how good the risks are is by the way
         held_out = [one if one.severity == "detail" else structs.replace(one, severity="note") for one in held_out]
     return Result(
         strategy=entry.name,
@@ -150,17 +150,17 @@ def result_of(
     )
 
 
-def _with_diagnostics(analysis: Analysis, performance: Performance) -> Result:
-    methods = methods_paragraph(analysis, performance.evaluation.method if performance.metrics else None)
+def with_diagnostics(result: Result, analysis: Analysis) -> Result:
+    methods = methods_paragraph(analysis, result.evaluation.method if result.metrics else None)
     diagnostics = _read_off(analysis, _Diagnosed)
     if len(analysis.data.columns) <= _MOST_DESCRIBED and analysis.data.values.size <= _MOST_CELLS:
         diagnostics["rows_table"] = rows_table(analysis.data)
-    return result_of(analysis.entry, analysis.data, analysis, performance, methods=methods, **diagnostics)
+    return structs.replace(result, methods=methods, **diagnostics)
 
 
 def unevaluated_result(analysis: Analysis, cause: str = "") -> Result:
     about = Evaluation(findings=[of_validation.not_validated(cause=cause)])
-    return _with_diagnostics(analysis, Performance(evaluation=about))
+    return result_of(analysis.entry, analysis.data, analysis, Performance(evaluation=about))
 
 
 def fit_result(
@@ -182,4 +182,4 @@ def fit_result(
     except TooFewRows as error:
         return unevaluated_result(analysis, str(error))
     run = Validator(validation, data, [analysis.entry], [attempt], settings, seed, engine, progress)
-    return _with_diagnostics(analysis, run.performances()[0])
+    return result_of(analysis.entry, data, analysis, run.performances()[0])
