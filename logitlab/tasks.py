@@ -55,8 +55,7 @@ def fit(spec: Spec, progress: Progress = silently, *, evaluated: bool) -> Model:
     model.command = spec.command
     model.changed = spec.changed
     if evaluated:
-        result = fit_result(analysis, attempt, spec.eval, seed, Engine(**spec.parallel.as_dict()), progress, test)
-        model.record = structs.replace(result, **provenance(spec))
+        model.record = fit_result(analysis, attempt, spec.eval, seed, Engine(**spec.parallel.as_dict()), progress, test)
     return model
 
 
