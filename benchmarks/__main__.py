@@ -30,6 +30,8 @@ SUITES = (
     "groups.nested",
     "inference.bootstrap",
     "inference.imputation",
+    "others.imputations",
+    "audit_check.audit",
     "posterior.sampling",
     "posterior.learnt",
     "posterior.command",

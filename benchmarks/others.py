@@ -12,7 +12,7 @@ from scipy.special import expit
 
 import logitlab
 from benchmarks.commands import mixed_frame
-from benchmarks.common import Timing, duration, logistic_data, run, sized, timed
+from benchmarks.common import Race, Timing, duration, logistic_data, run, sized, timed
 from logitlab import LogitClassifier
 
 SMALL, LARGE = 1_000, 100_000
@@ -35,6 +35,15 @@ def scaling() -> Iterator[Timing]:
 
 def _with_gaps(frame: Any) -> Any:
     return frame.assign(x0=frame.x0.where(frame.index % 7 > 0), sex=frame.sex.where(frame.index % 11 > 0))
+
+
+def imputations() -> Iterator[Race]:
+    frame = mixed_frame(sized(LARGE))
+    plain = timed(lambda: logitlab.fit(frame, "y").coefficients)
+    ours = timed(lambda: logitlab.fit(_with_gaps(frame), "y", missing="multiple").coefficients, 0, 2)
+    yield Race(
+        "Twenty imputations of 100,000 rows, two columns with gaps", ours, "twenty plain fits", 20 * plain, 1 / 8
+    )
 
 
 def library() -> Iterator[Timing]:
