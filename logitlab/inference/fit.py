@@ -164,9 +164,11 @@ class Predictor:
         """The variance of each class's log-odds against the rest, by the delta method."""
         assert self.spread is not None
         classes = np.arange(len(log_odds))
-        slopes, variance = design.stored_slopes(self.spread.reshape(-1, design.terms)), np.empty_like(log_odds)
+        slopes = design.stored_slopes(self.spread.reshape(-1, design.terms))
+        variance = np.empty_like(log_odds)
         for rows, z in design.times_each(slopes, 0, design.rows, _DELTA_ROWS):
-            effects, others = z.reshape(len(z), len(self.spread), len(classes) - 1), likelihood.risk(-log_odds[:, rows])
+            effects = z.reshape(len(z), len(self.spread), len(classes) - 1)
+            others = likelihood.risk(-log_odds[:, rows])
             pulls = -likelihood.risk(log_odds[:, rows]) / np.maximum(others, 1e-300)[:, None]
             pulls[classes, classes] = 1
             variance[:, rows] = ((effects @ pulls[:, 1:].T) ** 2).sum(axis=1).T

@@ -406,7 +406,8 @@ def term_tests(fit: Fit, lines: Mapping[str, Array]) -> TermTests:
     assert fit.whole.layout is not None
     # A smooth's bends are shrunk whatever the prior on the slopes, so no test of them holds.
     blocks = [block for block in fit.whole.layout.blocks if block.kind not in ("group", "curve")]
-    models, rows = _Submodels(fit), []
+    models = _Submodels(fit)
+    rows = []
     for block in blocks:
         present = np.ones(len(models.directions), bool)
         for other in blocks:

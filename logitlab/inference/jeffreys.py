@@ -94,8 +94,11 @@ class Jeffreys:
         count = min(int(_COUPLING_WORK / (len(live) * problem.size)), 20 + 3 * problem.size)
         if not count:
             return problem.design.gram(own)
-        X, skew = self._dense[live], 1 - 2 * likelihood.risk(z[live])
-        weights, variances, own = weights[live], variances[live], own[live]
+        X = self._dense[live]
+        skew = 1 - 2 * likelihood.risk(z[live])
+        weights = weights[live]
+        variances = variances[live]
+        own = own[live]
         looseness = weights * (variances * skew) ** 2
         rows = np.argsort(-looseness)[:count]
         left_out = (looseness.sum() - looseness[rows].sum()) / (2 * problem.size)
@@ -121,7 +124,10 @@ class Jeffreys:
         if not len(rows):
             return Switches(np.zeros(0), np.zeros((0, theta.size)), root)
         rows = rows[np.argsort(-variances[rows])[:_MOST_LOOSE]]
-        z, y, w, variance = problem.log_odds(theta)[rows], problem.y[rows], problem.w[rows], variances[rows]
+        z = problem.log_odds(theta)[rows]
+        y = problem.y[rows]
+        w = problem.w[rows]
+        variance = variances[rows]
         others = np.maximum(1 - w * likelihood.curvature(z) * variance, 1e-9)  # one less the leverage
         moved = np.concatenate([_SWITCHED_ON + 0 * z, z + _SWITCHED_OFF])
         change = moved - z
@@ -129,7 +135,8 @@ class Jeffreys:
         penalty = np.log(others + w * likelihood.curvature(moved) * variance)
         penalty -= (1 - others) * (1 - 2 * likelihood.risk(z)) * change
         gains = np.where(np.abs(change) >= _LEAST_SWITCH, (penalty - others * change**2 / variance) / 2 - loss, -np.inf)
-        gain, change = gains.max(axis=0), change[gains.argmax(axis=0), np.arange(len(rows))]
+        gain = gains.max(axis=0)
+        change = change[gains.argmax(axis=0), np.arange(len(rows))]
         best = np.argsort(-gain)[: (gain > _WITHIN_SIGHT).sum()]
         moves = problem.design.dense(rows[best]) @ root.T @ root * (change / variance)[best, None]
         return Switches(gain[best], moves, root)
@@ -177,7 +184,8 @@ def _near(problem: Problem) -> tuple[Array, Array | None]:
 
 def maximise(problem: Problem, start: Array | None = None) -> newton.Solution:
     """The highest maximum found."""
-    objective, loosest = Jeffreys(problem), []
+    objective = Jeffreys(problem)
+    loosest = []
 
     def watched(theta: Array, with_hessian: bool) -> Point:
         point, variance = objective.with_loosest(theta, with_hessian)
@@ -193,7 +201,8 @@ def maximise(problem: Problem, start: Array | None = None) -> newton.Solution:
         return solution
     for _ in range(_ROUNDS):
         starts = objective.other_starts(solution.theta, 3 * _ROUNDS)
-        previous, solution = solution, best_of(objective, solution, starts)
+        previous = solution
+        solution = best_of(objective, solution, starts)
         if solution is previous:
             break
     # The solver trusts a fresh Hessian to be exact, and so stops a step early where loose rows were left out of it.

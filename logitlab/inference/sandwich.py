@@ -92,7 +92,8 @@ class Sandwich(Uncertainty):
     def _whitened(self, rows: Array) -> tuple[Array, Array, Array]:
         """U, the residuals and the outcome's variance. With several classes, a row has an entry for each."""
         problem, root = self.fit.problem, self._model.root
-        X, scale = problem.design.dense(rows), np.sqrt(problem.w[rows])[:, None]
+        X = problem.design.dense(rows)
+        scale = np.sqrt(problem.w[rows])[:, None]
         scores = self.theta.reshape(-1, X.shape[1]) @ X.T
         if problem.classes == 2:
             z = scores[0] + (0 if problem.offset is None else problem.offset[rows])
@@ -107,7 +108,8 @@ class Sandwich(Uncertainty):
         return factors @ by_class.swapaxes(1, 2), residuals * scale, risks
 
     def _adjusted(self, white: Array, variance: Array) -> Array:
-        size, across = white.shape[1], white.swapaxes(1, 2)
+        size = white.shape[1]
+        across = white.swapaxes(1, 2)
         if not self.is_corrected:
             return white
         if size == 1:
@@ -131,7 +133,8 @@ class Sandwich(Uncertainty):
         for members in self._members:
             step = max(1, _BATCH_CELLS // (members.shape[1] * max(problem.size, members.shape[1])))
             for first in range(0, len(members), step):
-                rows, count = members[first : first + step].ravel(), len(members[first : first + step])
+                rows = members[first : first + step].ravel()
+                count = len(members[first : first + step])
                 white, residuals, variance = self._whitened(rows)
                 spread, counts = np.ones((2, *residuals.shape))
                 if self._is_sampled:
@@ -185,11 +188,14 @@ class Sandwich(Uncertainty):
         _, expected = self._meats
         targets = self._model.root @ contrasts.T
         paired = self.units <= _PAIRED_UNITS and self.units**2 * targets.size <= _PAIRED_WORK
-        trace, squares, kept = np.zeros(len(contrasts)), np.zeros(len(contrasts)), []
+        trace = np.zeros(len(contrasts))
+        squares = np.zeros(len(contrasts))
+        kept = []
         for batch in self._batches():
             loads = batch.adjusted @ targets
             own = np.einsum("gik,gi->gk", loads**2, batch.spread)
-            trace, squares = trace + own.sum(axis=0), squares + (own**2).sum(axis=0)
+            trace = trace + own.sum(axis=0)
+            squares = squares + (own**2).sum(axis=0)
             if paired:
                 kept.append((batch, loads, own))
         for k in range(len(contrasts) if paired else 0):
@@ -200,7 +206,8 @@ class Sandwich(Uncertainty):
             )
             half = (plain @ expected / 2 - spread) @ plain.T
             covariance = np.diag(np.concatenate([own[:, k] for *_, own in kept])) + half + half.T
-            trace[k], squares[k] = covariance.trace(), (covariance**2).sum()
+            trace[k] = covariance.trace()
+            squares[k] = (covariance**2).sum()
         df = np.maximum(trace**2 / np.maximum(squares, 1e-300), 1.0)
         least = _LEAST_SEEN / 4 if self._is_sampled else _LEAST_SEEN  # CR2 is then not exact
         seen = trace >= least * (targets * (expected @ targets)).sum(axis=0)

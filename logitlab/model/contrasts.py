@@ -72,7 +72,8 @@ def risk_change(estimates: Estimates, first: Counterfactual, second: Counterfact
     sums[terms] = (second.design.transposed(shares) - first.design.transposed(shares))[terms]
     if not (np.isfinite(sums).all() and estimates.are_finite(np.flatnonzero(sums))):
         return None
-    changes, predictor = second.mean - first.mean, estimates.scorer.predictor
+    changes = second.mean - first.mean
+    predictor = estimates.scorer.predictor
     estimate = float(changes.mean())
     if not (estimates.has_covariance and sums.any()):
         return RiskChange(estimate)
@@ -129,7 +130,8 @@ def held_text(scorer: Scorer, row: Array, moved: Sequence[int | None], partners:
 def differences(scorer: Scorer, first: Array, second: Array) -> Array:
     """For pairs of rows of inputs, the weights on the terms that give the second's log-odds less the first's."""
     X = as_array(scorer.design(np.concatenate([first, second]))[0])
-    before, after = X[: len(first)], X[len(first) :]
+    before = X[: len(first)]
+    after = X[len(first) :]
     with np.errstate(invalid="ignore"):
         moved = np.where(np.abs(after - before) < _ROUNDING * np.abs(before), 0.0, after - before)
     return np.column_stack([np.zeros(len(first)), moved])
@@ -144,9 +146,12 @@ def _position(scorer: Scorer, name: str) -> int:
 
 def _two_rows(scorer: Scorer, given: Mapping[str, Any]) -> tuple[Array, list[int], list[str]]:
     """The first and second rows of inputs, the columns that were given a pair, and notes on the values."""
-    rows, paired, notes = np.array([scorer.typical] * 2), [], []
+    rows = np.array([scorer.typical] * 2)
+    paired = []
+    notes = []
     for name, value in given.items():
-        j, pair = _position(scorer, name), [value, value]
+        j = _position(scorer, name)
+        pair = [value, value]
         if np.ndim(value):
             pair = list(value)
             paired.append(j)
@@ -268,7 +273,8 @@ def _axis(column: Column, x: Array, weights: Array) -> _Grid | None:
         return _Grid(codes, [levels[code] for code in codes], Histogram(None, shares[codes]))
     low, high = quantiles(x, weights, [_TAIL, 1 - _TAIL])
     if low == high:
-        low, high = x[known].min(), x[known].max()
+        low = x[known].min()
+        high = x[known].max()
     least_step = 0.0 if (x[known] % 1).any() else 1.0
     step, bar = (max(_round_step(high - low, most), least_step) for most in (_POINTS, _BARS))
     points = np.clip(_multiples(step, math.ceil(low / step), math.floor(high / step)), low, high)
@@ -283,7 +289,8 @@ def _splits(scorer: Scorer, values: Array, weights: Array, partner: int | None) 
     if partner is None:
         yield "", scorer.typical, everywhere
         return
-    column, x = scorer.columns[partner], values[:, partner]
+    column = scorer.columns[partner]
+    x = values[:, partner]
     if levels := levels_in(column, x):
         chosen = _commonest(level_shares(x, weights, len(levels)), _MOST_LINES)
     else:

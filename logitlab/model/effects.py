@@ -72,7 +72,8 @@ def _design_with(encoding: Encoding, values: Array, column: int, value: Value) -
 
 def _moves(scorer: Scorer, data: Dataset, j: int, x: Array) -> tuple[Value, Mapping[str, Value], Array | float]:
     """The value to move from, those to move to by label, and what to divide the change in risk by."""
-    name, blocks = scorer.inputs[j], scorer.structure.own_blocks(j)
+    name = scorer.inputs[j]
+    blocks = scorer.structure.own_blocks(j)
     if levels := levels_in(data.columns[j], x):
         return *against_reference(scorer.structure, j, levels), 1.0
     if j in scorer.encoding.stepped:
@@ -81,7 +82,8 @@ def _moves(scorer: Scorer, data: Dataset, j: int, x: Array) -> tuple[Value, Mapp
     spread = np.ptp(scorer.percentiles[QUARTILES, j]) or scorer.high[j] - scorer.low[j]
     share = _SMOOTH_STEP if any(block.kind == "curve" for block in blocks) else _STEP
     step = np.maximum(share * spread, _LEAST_STEP * np.abs(x))
-    low, high = np.maximum(x - step, scorer.low[j]), np.minimum(x + step, scorer.high[j])
+    low = np.maximum(x - step, scorer.low[j])
+    high = np.minimum(x + step, scorer.high[j])
     return low, {f"{name}: per unit": high}, high - low
 
 
@@ -226,7 +228,9 @@ def _derivatives(risks: Array) -> Array:
 def _errors(fit: Fit, table: Dataset, gradients: Array, row_shares: Array) -> tuple[Array, Array]:
     """Variances and their degrees of freedom, from influence functions. An average errs through the coefficients, by
     its gradient, and through the rows that it is taken over, by the sum of their shares."""
-    own, units, contrasts = fit.uncertainty, table.observations.groups, fit.theta_contrasts(gradients)
+    own = fit.uncertainty
+    units = table.observations.groups
+    contrasts = fit.theta_contrasts(gradients)
     df = np.full(len(contrasts), np.inf)
     if own.reason is not None:
         return np.full(len(contrasts), np.nan), df
@@ -393,7 +397,8 @@ class Standardised:
         if not np.nanmin(x) <= min(exposure.values) <= max(exposure.values) <= np.nanmax(x) and not exposure.has_levels:
             return 1.0
         others = np.setdiff1d(np.arange(1, structure.fixed_terms), structure.terms_of(exposure.column))
-        X, shares = select(self._encoding.table(data.values), others - 1), [0.0]
+        X = select(self._encoding.table(data.values), others - 1)
+        shares = [0.0]
         for value in exposure.values[1:] if len(others) else ():
             middle = (exposure.values[0] + value) / 2
             rows = np.flatnonzero(np.isin(x, [exposure.values[0], value]) if exposure.has_levels else ~np.isnan(x))

@@ -146,7 +146,8 @@ def _factor_name(block: Block) -> str:
 
 def _labels(structure: Structure) -> dict[str, str]:
     """By term: "race: white vs black" for race[T.white], and "race (white vs black) by smoke" for its product."""
-    labels, in_products = {}, {}
+    labels = {}
+    in_products = {}
     for block in (block for block in structure.blocks if len(block.factors) == 1):
         own = in_products[block.factors[0]] = {term: term for term in structure.terms[block.terms]}
         for term in own if block.reference is not None else ():

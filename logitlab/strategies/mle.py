@@ -79,7 +79,8 @@ def _maximum(source: Problem, problem: Problem) -> tuple[Fit, bool]:
 
 
 def maximum_likelihood(problem: Problem) -> Fit:
-    reduced, diagnosis = identified(problem), diagnose(problem, needed=True)
+    reduced = identified(problem)
+    diagnosis = diagnose(problem, needed=True)
     if diagnosis.is_separated:
         return _last_iterate(problem, reduced, diagnosis)
     fit, reached = _maximum(problem, reduced)
