@@ -19,6 +19,7 @@ _LEFT_OUT = 0.2  # the share of the information by which pairs that are left out
 _IDLE = 0.01  # rows that have less leverage than this between them add nothing to the Hessian
 _SATURATED = 1e100  # a variance this large means that the rows' weights have all but underflowed
 _LOOSE_VARIANCE = 2.0  # of a row's log-odds; a tighter row cannot move far enough to matter
+_TIGHT_VARIANCE = 1.0  # where every row is tighter, the pairs change the Hessian too little to save a step
 _MOST_LOOSE, _MOST_SWITCHES = 500, 8
 _SWITCHED_ON = np.arange(-6.0, 6.1, 0.75)[:, None]  # log-odds to try
 _SWITCHED_OFF = np.array([-12.0, -8.0, -5.0, -2.5, 2.5, 5.0, 8.0, 12.0])[:, None]  # changes in them to try
@@ -92,7 +93,7 @@ class Jeffreys:
         own = weights * variances * curvature
         live = np.flatnonzero(weights * variances > _IDLE / problem.rows)  # under separation, few are
         count = min(int(_COUPLING_WORK / (len(live) * problem.size)), 20 + 3 * problem.size)
-        if not count:
+        if not count or variances.max() < _TIGHT_VARIANCE:
             return problem.design.gram(own)
         X = self._dense[live]
         skew = 1 - 2 * likelihood.risk(z[live])
