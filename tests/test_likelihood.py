@@ -63,7 +63,8 @@ def test_the_summed_loss_keeps_its_relative_accuracy(rows, size):
 
 def test_the_categorical_family_with_two_classes_is_the_binary_one():
     X, y = simulate(200, 3)
-    binary, categorical = Problem.of(X, y), SoftmaxProblem.of(X, y)
+    binary = Problem.of(X, y)
+    categorical = SoftmaxProblem(binary.design, binary.y)
     theta = pilot.mode(binary).theta
     np.testing.assert_allclose(pilot.mode(categorical).theta, theta, atol=1e-8)
     np.testing.assert_allclose(categorical.objective(theta, True).hessian, binary.objective(theta, True).hessian)
