@@ -17,11 +17,11 @@ import numpy as np
 from numba import types
 from scipy import sparse, special
 
-from logitlab.arrays import likelihood, linear, passes
+from logitlab.arrays import linear, passes
 from logitlab.arrays.compiled import ABSENT, Array, compiler, jit, jit_inline, jit_inner, jit_sums, or_absent
 from logitlab.arrays.entries import Entries
 from logitlab.arrays.likelihood import class_log_probabilities, class_scores
-from logitlab.core.problem import MAX_TERMS, Problem, SoftmaxProblem
+from logitlab.core.problem import MAX_TERMS, Problem
 from logitlab.errors import InputError
 from logitlab.priors import evidence, posterior_mode
 from logitlab.priors.hierarchy import Hierarchy, log_density
@@ -37,6 +37,7 @@ _AT = np.arange(14)  # places in `Density.rows`; Numba would compile `_part` aga
 _READ_ONLY = types.Array(types.float64, 1, "C", readonly=True)  # the passes are compiled for these
 _MOST_VALUES = 10**8  # in the draws, at 8 bytes each; a fit holds a few copies
 _FEW_LEVELS = 30  # the levels of a larger group are nearly independent, given the other terms
+_LEAST_LEFT = 1e-6  # of a level's variance, since that is not exact on the largest tables
 _FLAT_SD = 1e6  # for an intercept with no prior: flat to rounding over any log-odds that a float can hold as a risk
 
 
@@ -317,18 +318,6 @@ def effects_to_theta(problem: Problem, prior: Hierarchy, inverse: bool = False) 
     return sparse.kron(by_class, mixing @ standardise if inverse else standardise @ mixing, "csr")
 
 
-def _level_information(problem: Problem, theta: Array) -> Array:
-    """For each term that is a level, the curvature of the loss in its own rows."""
-    design = problem.design
-    if isinstance(problem, SoftmaxProblem):
-        z = likelihood.class_log_odds(problem.log_probabilities(theta))[1:]
-    else:
-        z = problem.log_odds(theta)[None]
-    sums = np.array([design.transposed(row) for row in problem.w * likelihood.curvature(z)])
-    sums[:, 1:] = sums[:, 1:] * design.scale + sums[:, :1] * design.centre
-    return np.maximum(sums.ravel(), 0)
-
-
 @dataclass(frozen=True, eq=False)
 class Target:
     """What is sampled. Effects are in the order in which they are unwhitened."""
@@ -357,26 +346,30 @@ class Target:
     def centre(self) -> Array:
         return self.start.hierarchy.centre(self.start.problem)
 
-    def _table(self) -> Array:
-        """Each effect is regressed on those before it, leaving out the levels of large groups."""
+    def _conditionals(self) -> tuple[Array, Array, Array]:
+        """Each effect's SD, base and regression, given those before it but for the levels of large groups."""
         mode, large = self.start.mode, self._in_large_group
-        prior, terms = self.start.hierarchy, self.order % mode.problem.design.terms
-        unit = np.where(np.isfinite(prior.unit), prior.unit, _FLAT_SD)[terms] ** -2.0
-        precision = prior.sds(self.start.eta)[terms] ** -2.0
         leading = int((~large).sum())
-        from_theta = effects_to_theta(mode.problem, prior, inverse=True)[self.order]
+        from_theta = effects_to_theta(mode.problem, self.start.hierarchy, inverse=True)[self.order]
         covariance = from_theta @ mode.factor.solve(from_theta[:leading].toarray()).T
         lower = linear.damped_cholesky(np.ascontiguousarray(covariance[:leading]))
-        inverse, spread = linear.invert_factor(lower), lower.diagonal()
-        regression = np.vstack([np.tril(-spread[:, None] * inverse, -1), covariance[leading:] @ inverse.T @ inverse])
-        if large.any():
-            information = _level_information(mode.problem, mode.theta)[large]
-            spread = np.append(spread, (information + precision[leading:]) ** -0.5)
+        inverse = linear.invert_factor(lower)
+        explained = covariance[leading:] @ inverse.T
+        level_variances = (from_theta[leading:] ** 2) @ mode.factor.variances
+        left = np.maximum(level_variances - (explained**2).sum(axis=1), _LEAST_LEFT * level_variances)
+        regression = np.vstack([np.tril(-lower.diagonal()[:, None] * inverse, -1), explained @ inverse])
+        mean = from_theta @ (mode.estimate - self.centre)
+        return np.append(lower.diagonal(), np.sqrt(left)), mean - regression @ mean[:leading], regression
+
+    def _table(self) -> Array:
+        prior, terms = self.start.hierarchy, self.order % self.start.problem.design.terms
+        unit = np.where(np.isfinite(prior.unit), prior.unit, _FLAT_SD)[terms] ** -2.0
+        floor = prior.slab[terms] ** -2.0
+        spread, base, regression = self._conditionals()
+        precision = prior.sds(self.start.eta)[terms] ** -2.0
         prior_share = 1 / np.maximum(spread**-2, precision)
         data_share = np.maximum(1 - prior_share * precision, 0)
-        mean = from_theta @ (mode.estimate - self.centre)
-        base = mean - regression @ mean[:leading]
-        return np.column_stack([unit, prior.slab[terms] ** -2.0, data_share, prior_share, spread, base, regression])
+        return np.column_stack([unit, floor, data_share, prior_share, spread, base, regression])
 
     def _rows(self) -> Array:
         problem, link = self.start.problem, self.link
