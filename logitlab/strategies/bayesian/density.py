@@ -23,17 +23,20 @@ from logitlab.arrays.entries import Entries
 from logitlab.arrays.likelihood import class_log_probabilities, class_scores
 from logitlab.core.problem import MAX_TERMS, Problem
 from logitlab.errors import InputError
-from logitlab.priors import evidence, posterior_mode
+from logitlab.priors import evidence
 from logitlab.priors.hierarchy import Hierarchy, log_density
+from logitlab.priors.posterior_mode import PosteriorMode
 from logitlab.priors.prior import Prior
-from logitlab.priors.units import roles_of
+from logitlab.priors.units import reference_effects, roles_of
 from logitlab.strategies.tuning import Tuning, tuned
 
 # The columns of `Density.table`. An effect's prior precision is its unit over the square of its scales, plus its floor.
 # The shares are of its conditional precision: what the data give, and what each unit of prior precision gives. Its
 # conditional mean is the base plus the regression times the earlier effects.
 UNIT, FLOOR, DATA_SHARE, PRIOR_SHARE, SPREAD, BASE, REGRESSION = range(7)
-_AT = np.arange(14)  # places in `Density.rows`; Numba would compile `_part` again for each literal
+# The arrays in `Density.rows`: the design's, then the rest. Numba would compile `_part` again for each plain int.
+_CENTRE, _CELLS, _STARTS, _COLUMNS, _VALUES, _PLACE, _SCALE, _SHIFT = np.arange(8)
+_WEIGHTS, _OFFSET, _MEAN, _TERMS, _SOURCES, _LINKS = np.arange(8, 14)
 _READ_ONLY = types.Array(types.float64, 1, "C", readonly=True)  # the passes are compiled for these
 _MOST_VALUES = 10**8  # in the draws, at 8 bytes each; a fit holds a few copies
 _FEW_LEVELS = 30  # the levels of a larger group are nearly independent, given the other terms
@@ -90,26 +93,19 @@ def _softmax_loss(matrix: passes.Matrix, theta: Array, y: Array, weights: Array)
 def log_likelihood(effects: Array, outcomes: Array, rows: Array, softmax: bool | None) -> tuple[float, Array]:
     """With its gradient. Theta is a centre plus a sparse matrix times the effects."""
     y, arrays, real = outcomes, rows, np.float64
-    centre = _part(arrays, _AT[0], real)
+    centre = _part(arrays, _CENTRE, real)
     matrix = passes.Matrix(
-        _part(arrays, _AT[1], real).reshape((centre.size, y.size)),
+        _part(arrays, _CELLS, real).reshape((centre.size, y.size)),
         None,
-        Entries(_part(arrays, _AT[2], np.uint32), _part(arrays, _AT[3], np.uint32), _part(arrays, _AT[4], real)),
+        Entries(_part(arrays, _STARTS, np.uint32), _part(arrays, _COLUMNS, np.uint32), _part(arrays, _VALUES, real)),
         centre,
-        _part(arrays, _AT[5], np.intp),
-        _part(arrays, _AT[6], real),
-        _part(arrays, _AT[7], real),
+        _part(arrays, _PLACE, np.intp),
+        _part(arrays, _SCALE, real),
+        _part(arrays, _SHIFT, real),
     )
-    weights, offset, theta = (
-        _part(arrays, _AT[8], real),
-        _part(arrays, _AT[9], real),
-        _part(arrays, _AT[10], real).copy(),
-    )
-    terms, sources, values = (
-        _part(arrays, _AT[11], np.intp),
-        _part(arrays, _AT[12], np.intp),
-        _part(arrays, _AT[13], real),
-    )
+    weights, offset = _part(arrays, _WEIGHTS, real), _part(arrays, _OFFSET, real)
+    terms, sources = _part(arrays, _TERMS, np.intp), _part(arrays, _SOURCES, np.intp)
+    values, theta = _part(arrays, _LINKS, real), _part(arrays, _MEAN, real).copy()
     for cell in range(values.size):
         theta[terms[cell]] += values[cell] * effects[sources[cell]]
     if softmax is None:
@@ -228,20 +224,16 @@ class Start:
 
     prior: Prior
     tuning: Tuning | None
-    mode: posterior_mode.PosteriorMode
+    mode: PosteriorMode
 
     @classmethod
     def of(cls, prior: Prior, problem: Problem, draws: int, rng: np.random.Generator) -> "Start":
         _check_size(problem, draws)
-        prior, record = tuned(prior, problem, rng)
+        prior, tuning = tuned(prior, problem, rng)
         hierarchy = prior.on(problem)
         solution, eta = evidence.mode(problem, hierarchy)
         estimate = evidence.marginal_mode(problem, hierarchy, eta, solution.theta)
-        return cls(
-            prior,
-            record.get("tuning") if isinstance(record, dict) else record,
-            posterior_mode.PosteriorMode(problem, hierarchy, eta, solution.theta, estimate),
-        )
+        return cls(prior, tuning, PosteriorMode(problem, hierarchy, eta, solution.theta, estimate))
 
     @property
     def problem(self) -> Problem:
@@ -276,7 +268,7 @@ class Start:
         curvature = np.diag(np.append(np.dot(slopes, [0.5, -0.5]), 0))
         before = (prior.coefficient_sds(eta)[1:] * problem.design.scale) ** 2 * min(problem.classes - 1, 2)
         shares = np.maximum(1 - self.mode.factor.variances.reshape(problem.classes - 1, -1)[:, 1:] / before, 0)
-        index = prior.index.T[1:]
+        index = prior.index.T[1:]  # -1, for no scale, lands in the extra row and column
         np.add.at(curvature, (index[:, :, None], index[:, None, :]), 2 * (shares**2).sum(axis=0)[:, None, None])
         return linear.inverse_root(curvature[:-1, :-1].copy()).T
 
@@ -284,11 +276,6 @@ class Start:
 def normal_strata(size: int, count: int, rng: np.random.Generator) -> Array:
     """Standard normal rows from a Latin hypercube, so that each column's quantiles are all but exact."""
     return rng.permuted(np.tile(special.ndtri((np.arange(count) + 0.5) / count), (size, 1)), axis=1).T
-
-
-def _differences_root(size: int) -> Array:
-    """The square root of I + 11', the covariance of differences from a common reference."""
-    return np.eye(size) + ((size + 1) ** 0.5 - 1) / size
 
 
 def _with_blocks(size: int, blocks: list[tuple[Any, Array]]) -> Any:
@@ -306,8 +293,8 @@ def effects_to_theta(problem: Problem, prior: Hierarchy, inverse: bool = False) 
     if not np.isfinite(prior.unit[0]):  # a flat prior holds at any row, and the average one is the least correlated
         baseline_row = np.where(roles_of(problem).level[1:], 0.0, design.centre)
     shift, scale = design.centre - baseline_row, design.scale
-    by_class = _differences_root(problem.classes - 1) if problem.classes > 2 else np.eye(1)
-    blocks: list[tuple[Any, Array]] = [(block, _differences_root(block.stop - block.start)) for block in prior.pooled]
+    by_class = reference_effects(problem.classes - 1)
+    blocks: list[tuple[Any, Array]] = [(block, reference_effects(block.stop - block.start)) for block in prior.pooled]
     blocks.append((prior.mixing.terms, prior.mixing.matrix))
     if inverse:
         shift, scale, by_class = -shift / scale, 1 / scale, np.linalg.inv(by_class)

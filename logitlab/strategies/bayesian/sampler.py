@@ -83,13 +83,8 @@ def through_pymc(target: Target, run: Schedule, rng: np.random.Generator) -> Cha
     from logitlab.strategies.bayesian import graph
 
     prior, density = target.start.hierarchy, target.density
-    key = (
-        density.softmax,
-        density.scales_of.shape,
-        density.scales_of.tobytes(),
-        density.laws[:, ::2].tobytes(),
-        *prior.places,
-    )
+    laws = tuple((kind, shape) for kind, _, shape in density.laws)
+    key = density.softmax, density.scales_of.shape, density.scales_of.tobytes(), laws, *prior.places
     with _compiling:
         compiled = _compiled(_Shape(key, target))
     shared = [name for name in graph.SHARED if getattr(density, name).size]
