@@ -27,7 +27,7 @@ from logitlab.strategies.firth import built_on_firth
 from logitlab.strategies.mle import maximum_likelihood
 from logitlab.strategies.prior_report import PriorReport
 from logitlab.strategies.tuning import Tuning, tune
-from logitlab.words import of_intervals
+from logitlab.words import of_intervals, of_strategies
 from logitlab.words.findings import Finding
 
 _PLENTY = 100  # rows of the rarest class for each coefficient, from which Firth's correction is next to nothing
@@ -62,7 +62,7 @@ class ModeDetails(Details):
     def findings(self, fit: Fit) -> Iterator[Finding]:
         yield from self._report.findings(fit)
         if self.tuning and self.prior_sd:
-            yield of_intervals.prior_was_tuned(self.prior_sd, self.tuning.method)
+            yield of_strategies.tuned_for_log_loss("prior SD", self.prior_sd, self.tuning.method)
         if self.sklearn_C and self.glmnet_lambda:
             yield of_intervals.same_as_ridge(self._prior.standardize, self.sklearn_C, self.glmnet_lambda)
         if self._prior.intercept_sd is not None:

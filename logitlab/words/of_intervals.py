@@ -55,11 +55,6 @@ def shrunk_for_risks() -> str:
 
 
 @finding("detail")
-def prior_was_tuned(sd: float, method: str) -> str:
-    return f"The prior SD, {number_text(sd)}, was tuned for log loss by {method}."
-
-
-@finding("detail")
 def same_as_ridge(standardize: bool | str, sklearn_C: float, glmnet_lambda: float) -> str:
     columns = _RIDGE_COLUMNS[standardize]
     return (
