@@ -10,7 +10,6 @@ factors:
 strategies: [mle, map, adaptive, firth]
 notes:
   - The other 100 rows have x1 from N(0, 1) and a true slope of 2.
-  - map's prior is per SD of the column, so even a rightly labelled outlier tightens it, by inflating that SD.
   - adaptive fits a curve, so it has no one slope to show.
 figures:
   - {title: "How far does it move the slope?", metric: first_slope, x: outlier, statistic: median, ideal: 2, log_x: true, strategies: [mle, map, firth]}

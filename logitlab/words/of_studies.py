@@ -271,7 +271,7 @@ def rebalancing(least: tuple[float, str, str], most: tuple[float, str, str], auc
 
 @finding("answer")
 def best_entry(name: str, rivals: list[str], some_unsound: bool, leads: int, scenarios: int, lag: float) -> str:
-    extent = f"is best or tied in {leads} of the {scenarios} scenarios"
+    extent = f"is best or tied in {'all' if leads == scenarios else f'{leads} of the'} {scenarios} scenarios"
     if leads < scenarios and math.isfinite(lag):
         extent = f"is within {percent(math.ceil(1000 * lag) / 1000)} of the best in every scenario"
     among = " of those that fit reliably," if some_unsound else ""
