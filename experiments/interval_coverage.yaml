@@ -15,6 +15,7 @@ strategies:
   - {name: posterior, draws: 500}
 notes:
   - Coverage and width are averaged over the three slopes of a fit.
+  - The interval of map is that of its unshrunk fit, which is Firth's here, and its bias is that of its shrunk slopes.
   - >-
     Where a slope diverges, its profile interval is one-sided, and its Wald interval is taken as its limit, the whole
     line. Both have infinite width.
