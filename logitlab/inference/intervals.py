@@ -38,7 +38,6 @@ from logitlab.words.findings import Finding
 METHODS = ("auto", "profile", "wald", "sandwich")
 _WALD_WORK = 2e7  # rows x terms^2 above which `auto` uses Wald limits, if they agree with the profile
 _PROFILE_WORK = 1.5e8  # cells read in one Hessian for each limit that the default's unshrunk fit profiles
-_SEPARATED_COST = 10  # of a limit under complete separation, in ordinary ones
 _MAX_SANDWICH_TERMS = 1000
 _LEAST_CLUSTERS = 3
 _MANY_LEVELS = 300  # a category with more gets normal limits under a prior, which cost no pass for each level
@@ -137,11 +136,10 @@ def _model_based(fit: Fit, request: Request) -> Uncertainty:
     own = replace(own, tested=own.tested and request.p_values, track=request.track)
     if request.interval == "profile" or own.separated:
         return own
-    affordable = int(_PROFILE_WORK / _hessian_work(problem))
-    if request.thrifty and fit.diagnosis.kind == "complete":
-        affordable //= _SEPARATED_COST
-    if request.thrifty and (affordable < problem.size or own.is_mle):
-        return ProfileWhereSkewed(own, fit, affordable)
+    if request.thrifty and fit.diagnosis.kind != "complete":  # where Wald limits would be far too narrow
+        affordable = int(_PROFILE_WORK / _hessian_work(problem))
+        if affordable < problem.size or own.is_mle:
+            return ProfileWhereSkewed(own, fit, affordable)
     if problem.rows * problem.size**2 <= _WALD_WORK:
         return own
     with problem.design.quiet_blas():

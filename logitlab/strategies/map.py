@@ -33,6 +33,8 @@ from logitlab.words.findings import Finding
 _PLENTY = 100  # rows of the rarest class for each coefficient, from which Firth's correction is next to nothing
 _LEAST_PLENTY = 3000  # and in all; with fewer, Firth's costs little
 _FEW_COLUMNS = 100  # up to which Firth's fit serves however few the rows
+_TALL = 10  # rows for each column; with fewer, chance alone can separate a table
+_SEPARATED_WORK = 1.4e7  # cells read in one Hessian for each term: a little over 5,000 rows of 20 columns
 _MOST_FIRTH_TERMS = 300  # past them, each of Firth's steps costs more than the whole shrunk fit
 
 
@@ -109,8 +111,20 @@ def _has_plenty_of_rows(problem: Problem) -> bool:
 def _is_crowded(problem: Problem) -> bool:
     """Whether it has so many columns for its rows that Firth's fit would shrink them, or take too long."""
     columns = problem.design.dense_columns
-    is_plain = problem.classes == 2 and problem.size <= MAX_TERMS
-    return is_plain and columns > min(_MOST_FIRTH_TERMS, max(_FEW_COLUMNS, problem.total / 3))
+    if problem.classes > 2 or problem.size > MAX_TERMS or columns <= _FEW_COLUMNS:
+        return False
+    if columns > min(_MOST_FIRTH_TERMS, problem.total / 3):
+        return True
+    return problem.rows < _TALL * columns and diagnose(problem).kind == "complete"
+
+
+def _takes_firth(problem: Problem) -> bool:
+    """Not on a large, completely separated table, where its profiles take minutes and Wald limits are no substitute."""
+    if problem.classes > 2 or problem.size > _MOST_FIRTH_TERMS or problem.size >= problem.total:
+        return False
+    work = problem.rows * problem.design.work(pairs=True) * problem.size
+    is_large = problem.size > _FEW_COLUMNS + 1 or (work > _SEPARATED_WORK and problem.rows >= _TALL * problem.size)
+    return not (is_large and diagnose(problem).kind == "complete")
 
 
 def _debiased(shrunk: PosteriorMode, weak: Hierarchy) -> Fit:
@@ -139,8 +153,7 @@ def _unshrunk(shrunk: PosteriorMode, prior: Prior) -> Unshrunk:
     needs_no_prior = only_slopes and not prior.terms and prior.intercept_sd is None
     if needs_no_prior and _has_plenty_of_rows(problem) and (fit := maximum_likelihood(problem)).status == "converged":
         return Unshrunk("mle", fit)
-    takes_firth = problem.classes == 2 and problem.size <= _MOST_FIRTH_TERMS and problem.size < problem.total
-    if needs_no_prior and takes_firth and (fit := built_on_firth(problem)).status == "converged":
+    if needs_no_prior and _takes_firth(problem) and (fit := built_on_firth(problem)).status == "converged":
         return Unshrunk("firth", fit)
     hierarchy = weak_hierarchy(problem, prior)
     solution, eta = evidence.mode(problem, hierarchy, near=shrunk)
