@@ -7,8 +7,8 @@ HERE = Path(__file__).parent
 INTRODUCTION = """# Reports
 
 Each folder is the output of the experiment of that name in [experiments/](../experiments). `make reports` regenerates
-them all, and this page. Each section is that study's answer, computed from its results. A report is true of the
-release that it names: the learnt prior of `map`, `adaptive` and `posterior` changed after 0.2.0.
+them all, and this page. Each section is that study's answer, computed from its results.
+Where a command names fewer replicates than its experiment has, `make reports` gives closer figures.
 """
 
 
