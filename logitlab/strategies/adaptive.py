@@ -30,7 +30,7 @@ _PRIOR = Prior("learn", "numbers", None)
 _NARROWING = 0.75  # of the shared SD, since the additions widen the prior, which costs on a table with no signal
 _RANK_SHARE = 0.5  # of a number's main effect that lies along its ranks
 _RANK_SD = 0.7  # of what the ranks add beyond that, beside the main effect's SD
-_WAVE_SD = LogNormal(0.33, 0.7)  # likewise, of the waves: one scale for the whole table
+_WAVE_SD = LogNormal(0.3, 0.55)  # likewise, of the waves: one scale for the whole table
 _COMMON_SD = 1.2  # of the effect that all rare conditions share, beside the shared SD of one
 
 _DRAWS, _ROUND_DRAWS = 400, 60
