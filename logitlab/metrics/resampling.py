@@ -203,12 +203,15 @@ class _Spline(NamedTuple):
 
 def _mode(shapes: Array, cells: Ranked) -> tuple[Array, Array]:
     """The coefficients and their covariance, by Newton's method with steps of limited length."""
-    coefficients = np.zeros(shapes.shape[1])
+    level = np.nan_to_num(likelihood.logit(cells.rate), posinf=0, neginf=0)
+    flat = np.linalg.lstsq(shapes, np.full(len(shapes), level))[0]  # the prior's centre: the event rate at every risk
+    coefficients = flat.copy()
     precision = np.eye(len(coefficients)) / _PRIOR_SD**2
     for _ in range(_NEWTON_STEPS):
         line = shapes @ coefficients
         covariance = np.linalg.inv(shapes.T * (cells.weights * likelihood.curvature(line)) @ shapes + precision)
-        step = covariance @ ((cells.events - cells.weights * likelihood.risk(line)) @ shapes - precision @ coefficients)
+        score = (cells.events - cells.weights * likelihood.risk(line)) @ shapes
+        step = covariance @ (score - precision @ (coefficients - flat))
         coefficients += step / max(np.linalg.norm(step), 1)
         if np.linalg.norm(step) < _SOLVED:
             break
