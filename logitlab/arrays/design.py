@@ -17,7 +17,7 @@ import numpy as np
 from logitlab.arrays import entries, linear, passes
 from logitlab.arrays.columns import Storage, Table, as_array, laid_out, select
 from logitlab.arrays.compiled import ABSENT, Array, frozen, or_absent
-from logitlab.arrays.work import MOST_RANGES, over_rows, serial_blas
+from logitlab.arrays.work import MOST_RANGES, over_rows, range_count, serial_blas
 from logitlab.errors import InputError
 
 _SPIKY_ROOT_KURTOSIS = 30  # as for a level with one row in 900
@@ -71,9 +71,10 @@ def _measured(X: Table, storage: Storage, weights: Array | None) -> Design:
     # It is measured about the first row, so the kurtosis is also high if that row is itself the spike.
     spiky = bool((np.sqrt(fourth) > min(_SPIKY_ROOT_KURTOSIS, rows**0.5 / 2) * variance).any())
     mean[:dense_columns] += shift
-    centre = np.append(_centres(dense, mean[:dense_columns]), mean[dense_columns:])
+    centre = mean.copy()
+    centre[:dense_columns] = _centres(dense, mean[:dense_columns])
     scale = np.sqrt(np.where(variance > 0, variance, 1.0))
-    as_given = np.argsort(storage.order)
+    as_given = storage.order.argsort()
     return Design(X, storage, mean[as_given], centre[as_given], scale[as_given], spiky)
 
 
@@ -107,22 +108,26 @@ class Design:
     def terms(self) -> int:
         return self.centre.size + 1
 
-    @property
+    @cached_property
     def dense_columns(self) -> int:
         return self.storage.dense.shape[1]
 
-    @property
+    @cached_property
     def is_dense(self) -> bool:
         return self.dense_columns == self.centre.size
 
     @cached_property
     def matrix(self) -> passes.Matrix:
         cells, by_row, sparse, order = self.storage
-        place = frozen(np.append(0, order + 1), np.intp)
-        scale = frozen(np.append(1.0, self.scale[order]))
-        centre, sparse_centre = self.centre[order[: self.dense_columns]], self.centre[order[self.dense_columns :]]
-        shift = frozen(np.append(np.zeros(centre.size + 1), sparse_centre))
-        return passes.Matrix(cells, by_row, None if self.is_dense else sparse, frozen(centre), place, scale, shift)
+        dense = self.dense_columns
+        place, scale, shift = np.zeros(self.terms, np.intp), np.ones(self.terms), np.zeros(self.terms)
+        place[1:] = order + 1
+        scale[1:] = self.scale[order]
+        shift[1 + dense :] = self.centre[order[dense:]]
+        centre = self.centre[order[:dense]]
+        for array in (centre, place, scale, shift):
+            array.flags.writeable = False
+        return passes.Matrix(cells, by_row, None if self.is_dense else sparse, centre, place, scale, shift)
 
     @cached_property
     def runs(self) -> Array:
@@ -138,6 +143,11 @@ class Design:
     def work(self, pairs: bool = False) -> float:
         """The cost of a row in a pass, in dense cells read. With `pairs`, in one that also multiplies its cells."""
         return self._work[pairs]
+
+    @cached_property
+    def is_small(self) -> bool:
+        """Whether even a Hessian's pass is too short to share among threads."""
+        return range_count(self.rows, self.work(pairs=True)) == 1
 
     def quiet_blas(self) -> AbstractContextManager[Any]:
         """For work on this design. On a tiny one BLAS starts no threads, and on a wide dense one they pay."""
@@ -192,8 +202,10 @@ class Design:
         self, theta: Array, y: Array, weights: Array | None, offset: Array | None, width: int = 0
     ) -> tuple[float, Array, Array, Array]:
         """`passes.sums` over all the rows."""
-        matrix, dense = self.matrix, self.dense_columns + 1
-        weights, offset = or_absent(weights), or_absent(offset)
+        matrix, weights, offset = self.matrix, or_absent(weights), or_absent(offset)
+        if self.is_small:
+            return passes.sums(matrix, 0, self.rows, theta, y, weights, offset, width)
+        dense = self.dense_columns + 1
         cells = dense**2 + (theta.size - dense) * (width + 1) if width else theta.size
         parts = over_rows(
             lambda first, last: passes.sums(matrix, first, last, theta, y, weights, offset, width),
@@ -201,13 +213,12 @@ class Design:
             self.work(pairs=width > 0),
             most=max(2, min(MOST_RANGES, int(self.rows * self.work() / (_READS_PER_SUM * cells)))),
         )
-        if len(parts) == 1:
-            return parts[0]
         value, gradient, gram, border = (sum(each[1:], each[0]) for each in zip(*parts))
         return value, gradient, gram, border
 
     def full_hessian(self, gram: Array, border: Array) -> Array:
-        return passes.full_hessian(gram, border, self.matrix.place, self.matrix.scale, self.matrix.shift)
+        matrix = self.matrix
+        return passes.full_hessian(gram, border, matrix.place, matrix.scale, matrix.shift)
 
     def transposed(self, r: Array) -> Array:
         """X'r, for the standardised X with its intercept."""

@@ -4,6 +4,7 @@ While steps shrink quickly it updates the last Hessian by BFGS, which needs only
 or a step has to be damped, it computes the exact Hessian again.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -69,6 +70,10 @@ class Solution(NamedTuple):
 def newton_step(theta: Array, gradient: Array, hessian: Hessian) -> Array:
     if not isinstance(hessian, np.ndarray):
         return hessian.step(gradient)
+    if gradient.size <= linear.LAPACK_ABOVE:  # unchecked, since a lost pivot shows in the step
+        step = linear.solve(linear.factor(hessian, linear.LEAST_PIVOT), -gradient)
+        if math.isfinite(np.vdot(step, step)):
+            return step
     step = linear.solve(linear.damped_cholesky(hessian), -gradient)
     return step if np.isfinite(step).all() else -gradient  # every row is so saturated that the curvature underflows
 
@@ -103,7 +108,7 @@ def _decrement_and_length(theta: Array, gradient: Array, step: Array) -> tuple[f
     return decrement, length
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Search:
     objective: Objective
     exact_below: float  # the decrement under which Hessians are exact
@@ -177,6 +182,8 @@ def _has_stalled(at: Iterate) -> bool:
 
 def _is_stuck(before: Iterate, at: Iterate) -> bool:
     """Rounding in the value denies a step the fall that it promises, so it is halved to nothing."""
+    if at.decrement < _FAST_FALL * before.decrement:
+        return False
     return np.abs(at.theta - before.theta).max() < _STUCK_RATE * min(before.length, 1.0)
 
 
@@ -211,7 +218,7 @@ def minimise(
     at = search.start(theta, hessian)
     path = [(at.theta, at.value, at.gradient)]
     stalls = stuck = 0
-    while np.isfinite(at.decrement):
+    while math.isfinite(at.decrement):
         if value_tolerance is not None and at.decrement < value_tolerance and (at.exact or not separated):
             return Solution(at.theta, at.value, at.hessian, True, path)
         stalls += _has_stalled(at)

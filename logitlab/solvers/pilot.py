@@ -22,6 +22,7 @@ _LEVELLED = 1e-3  # a Newton decrement, in rows
 _PILOT_ABOVE = 1.2e6  # the work of a Hessian; under it, a pilot's own overhead is more than it saves
 _ROUGH_STEPS = 9  # enough where rows overlap; where they do not, more would only walk away
 _CHEAP_HESSIAN = 8  # passes; an exact Hessian that costs fewer is computed at every step
+_SMALL_WORK = 2e5  # of a Hessian; under it, a step's own overhead is most of its cost, so fewer, exact steps win
 _NOISE_ALLOWANCE = 1.3  # rows differ in curvature as well as in weight, which makes a sample count for fewer
 _DENOISE_ABOVE = 24  # terms; with fewer, the sample's Hessian is close enough or an exact one cheap enough
 
@@ -167,6 +168,7 @@ def mode(
     objective = problem.compact if isinstance(precision, Precision) else problem.objective
     design = problem.design
     hessian_work = design.work(pairs=True) * (problem.classes - 1) ** 2
+    is_small = problem.rows * hessian_work < _SMALL_WORK and design.is_dense
     # A sample says little about rare levels, so it is no start for them.
     worth_a_pilot = design.is_dense and is_sampled(problem) and problem.rows * hessian_work > _PILOT_ABOVE
     if start is None and (precision is None or worth_a_pilot):
@@ -174,8 +176,10 @@ def mode(
     elif start is None:
         start, hessian = problem.base_rate(), None
     if precision is not None:
-        objective = penalised(objective, precision, mean)
+        objective = penalised(objective, np.asarray(precision) if is_small else precision, mean)
         hessian = None if hessian is None else hessian + precision
+    if is_small:
+        return newton.minimise(objective, start, always_exact=True)
     if worth_a_pilot and not design.spiky:
         return newton.minimise(objective, start, hessian, to_user=problem.to_user)
     # Updates are slow to learn the curvature of many levels, each of which changes in its own way.
