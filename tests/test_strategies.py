@@ -65,7 +65,8 @@ class Forgetful:
     forgets: dict
 
     def fit(self, problem, rng):
-        theta = Entry.of("mle").strategy.fit(replace(problem, **self.forgets), rng).theta
+        forgotten = replace(problem, observations=replace(problem.observations, **self.forgets))
+        theta = Entry.of("mle").strategy.fit(forgotten, rng).theta
         return logitlab.Fit("converged", problem, theta)
 
 
