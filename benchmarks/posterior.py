@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 import logitlab
 from benchmarks.common import Race, logistic_data, run, timed
 from logitlab.priors.prior import COLUMN_SD, GROUP_SD, PREDICTOR_SD, WEAK_SD
-from logitlab.strategies.bayesian import export
+from logitlab.strategies.bayesian import for_arviz
 
 PEER = Path(__file__).with_name("peers") / "posterior.py"
 _JUDGED = ("coefficient", "shared_sd", "group_sd")
@@ -73,7 +73,7 @@ def _race(work: str, frame: pd.DataFrame, formula: str, sd: float | None, target
 
     def ours(sampler: str, seed: int) -> Any:
         fit = logitlab.fit(frame, formula, "posterior", seed=seed, sampler=sampler, **settings).analysis.fit
-        return export.inference_data(export.datasets(fit, rows=False)).posterior
+        return for_arviz.inference_data(for_arviz.datasets(fit, rows=False)).posterior
 
     theirs = _seconds_per_thousand(plain, runs)
     for sampler in ("pymc", "compiled"):

@@ -239,9 +239,9 @@ class Model(Outcome):
         files.write_csv(folder / "coefficients.csv", as_dict(coefficients))
         self.save(folder / "model.json")
         if analysis.fit.user_draws is not None:
-            from logitlab.strategies.bayesian import export
+            from logitlab.strategies.bayesian import for_arviz
 
-            export.write(folder / "draws.nc", export.datasets(analysis.fit))
+            for_arviz.write(folder / "draws.nc", for_arviz.datasets(analysis.fit))
         if analysis.data.n_rows * len(coefficients) <= MOST_INFLUENCE_CELLS and (table := analysis.influence_table):
             columns = {name: pa.array(values, from_pandas=True) for name, values in table.items()}
             write_table(folder / "influence.csv", pa.table(columns))
@@ -318,14 +318,14 @@ class Model(Outcome):
     @cached_property
     def inference_data(self) -> Any:
         """For ArviZ. That of a loaded model holds only the draws of the coefficients."""
-        from logitlab.strategies.bayesian import export
+        from logitlab.strategies.bayesian import for_arviz
 
         predictor = self._source.point_scorer.predictor
         if not self.has_rows and predictor.draws is not None and self.scorer.recalibration is None:
             terms = self.scorer.encoding.terms
             names = terms if self.event is not None else [f"{k}: {term}" for k in self.classes[1:] for term in terms]
-            return export.inference_data(export.of_coefficients(predictor.draws[None], list(names)))
-        return export.inference_data(export.datasets(self._posterior))
+            return for_arviz.inference_data(for_arviz.of_coefficients(predictor.draws[None], list(names)))
+        return for_arviz.inference_data(for_arviz.datasets(self._posterior))
 
     @cached_property
     def pymc_model(self) -> Any:

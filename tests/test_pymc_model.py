@@ -8,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 import logitlab
-from logitlab.strategies.bayesian import density, export
+from logitlab.strategies.bayesian import density, for_arviz
 from logitlab.strategies.bayesian.density import Target, effects_to_theta
 
 with warnings.catch_warnings():
@@ -132,7 +132,7 @@ def test_pymc_predicts_outcomes_from_the_sampled_effects():
         one.name: ([f"{one.name}_{axis}" for axis in range(one.ndim)], one.get_value()) for one in graph.data_vars
     }
     options = {"random_seed": 1, "progressbar": False, "compile_kwargs": {"mode": "FAST_COMPILE"}}
-    drawn = pm.sample_posterior_predictive(export.inference_data(groups), graph, **options).posterior_predictive["y"]
+    drawn = pm.sample_posterior_predictive(for_arviz.inference_data(groups), graph, **options).posterior_predictive["y"]
     intercept, slope = model.coefficients.estimate
     np.testing.assert_allclose(drawn.mean(("chain", "draw")), special.expit(intercept + slope * frame.x), atol=0.15)
 
@@ -189,8 +189,8 @@ def test_the_groups_of_rows_follow_from_the_coefficients():
 
 
 def test_the_file_is_whole_and_its_copy_holds_no_row(grouped, tmp_path):
-    export.write(tmp_path / "draws.nc", export.datasets(grouped.analysis.fit))
-    export.write(tmp_path / "copy.nc", export.datasets(grouped.analysis.fit, rows=False))
+    for_arviz.write(tmp_path / "draws.nc", for_arviz.datasets(grouped.analysis.fit))
+    for_arviz.write(tmp_path / "copy.nc", for_arviz.datasets(grouped.analysis.fit, rows=False))
     whole, copy = (arviz.from_netcdf(tmp_path / name) for name in ("draws.nc", "copy.nc"))
     assert elpd(whole) == pytest.approx(elpd(grouped.inference_data))
     assert whole.posterior.equals(grouped.inference_data.posterior)

@@ -194,9 +194,9 @@ def _add_model(run: StagedRun, model: Model, folder: Path) -> None:
     run.inputs = model.scorer.inputs
     run.outputs = model.scorer.outputs
     if model.has_rows and (fit := model.analysis.fit) and fit.user_draws is not None:
-        from logitlab.strategies.bayesian import export
+        from logitlab.strategies.bayesian import for_arviz
 
-        export.write(folder / "draws.nc", export.datasets(fit, rows=False))
+        for_arviz.write(folder / "draws.nc", for_arviz.datasets(fit, rows=False))
 
 
 def staged(outcome: Model | Reported, folder: Path, params: Values) -> tuple[StagedRun, partial[Any]]:
