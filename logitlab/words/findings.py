@@ -10,8 +10,6 @@ from logitlab.words.shell import as_words
 
 P = ParamSpec("P")
 
-# fault: these numbers are wrong, or absent. caution: they call for action. answer: what an ordinary run concludes.
-# note: worth a line below the table. detail: for the page and the files only.
 Severity = Literal["fault", "caution", "answer", "note", "detail"]
 Steps = list[dict[str, Any]]  # alternatives, each of them settings by their names on the command line
 
@@ -54,6 +52,13 @@ def finding(severity: Severity) -> Callable[[Callable[P, str]], Callable[P, Find
         return found
 
     return decorate
+
+
+fault = finding("fault")  # these numbers are wrong, or absent
+caution = finding("caution")  # they call for action
+answer = finding("answer")  # what an ordinary run concludes
+note = finding("note")  # worth a line below the table
+detail = finding("detail")  # for the page and the files only
 
 
 def by_severity(findings: Iterable[Finding | None]) -> list[Finding]:

@@ -1,7 +1,7 @@
 """What is concluded about one fit: how it ended, what the data left open, and which rows it used."""
 
 from logitlab.errors import listing
-from logitlab.words.findings import Steps, finding, steps_text
+from logitlab.words.findings import Steps, answer, caution, detail, fault, note, steps_text
 from logitlab.words.numbers import count_text, counted, number_text, percent
 
 _EXTENTS = {"complete": "completely", "quasi": "quasi-completely"}
@@ -13,57 +13,57 @@ _DIVERGING = {
 }
 
 
-@finding("answer")
+@answer
 def converged() -> str:
     return "The fit converged."
 
 
-@finding("answer")
+@answer
 def stopped_as_asked() -> str:
     return "The fit stopped early, as it was asked to."
 
 
-@finding("answer")
+@answer
 def nothing_fitted(label: str) -> str:
     return f"{label} is a column of risks, so nothing was fitted."
 
 
-@finding("answer")
+@answer
 def no_coefficients(label: str) -> str:
     return f"{label} is not a logistic regression, so its fit gives risks and no coefficients."
 
 
-@finding("answer")
+@answer
 def base_rate_only() -> str:
     return "The base rate uses no predictor: it is the yardstick for models that do."
 
 
-@finding("fault")
+@fault
 def raised(title: str, *, cause: str = "it is in the run's own files") -> str:
     return f"{title} failed, so it has no result. The cause: {cause.rstrip('.')}."
 
 
-@finding("fault")
+@fault
 def not_converged() -> str:
     return "The fit did not converge, so do not use these numbers: look for extreme values or near-copies of a column."
 
 
-@finding("fault")
+@fault
 def failed_its_checks() -> str:
     return "The fit failed its own checks, so do not rely on these numbers."
 
 
-@finding("fault")
+@fault
 def out_of_steps() -> str:
     return "The fit reached its limit of steps before it converged; raise the limit."
 
 
-@finding("note")
+@note
 def worst_class(label: str) -> str:
     return f"What is said of the fit's outcome is for {label} against the rest."
 
 
-@finding("fault")
+@fault
 def no_finite_mle(checked: str, next_steps: Steps) -> str:
     return (
         f"There is no finite maximum-likelihood estimate, as {_CHECKED[checked]} is separated: "
@@ -71,7 +71,7 @@ def no_finite_mle(checked: str, next_steps: Steps) -> str:
     )
 
 
-@finding("note")
+@note
 def diverging(terms: dict[str, str]) -> str:
     sentences = []
     for sign, words in _DIVERGING.items():
@@ -80,7 +80,7 @@ def diverging(terms: dict[str, str]) -> str:
     return " ".join([*sentences, "Predictions come from the last iterate."])
 
 
-@finding("caution")
+@caution
 def set_by_assumption(checked: str, terms: list[str], next_steps: Steps) -> str:
     advice = "quote the interval and not the estimate"
     if next_steps:
@@ -91,18 +91,18 @@ def set_by_assumption(checked: str, terms: list[str], next_steps: Steps) -> str:
     )
 
 
-@finding("note")
+@note
 def separated(checked: str, kind: str, terms: list[str], *, explanation: str = "") -> str:
     explanation = explanation or f"the likelihood sets no finite size for {listing(terms)}"
     return f"{_CHECKED[checked].capitalize()} is {_EXTENTS[kind]} separated: {explanation}."
 
 
-@finding("detail")
+@detail
 def not_separated(checked: str) -> str:
     return f"{_CHECKED[checked].capitalize()} is not separated."
 
 
-@finding("note")
+@note
 def separation_undecided(reason: str) -> str:
     return reason
 
@@ -111,18 +111,18 @@ def _fate(left_out: bool) -> str:
     return "left out" if left_out else "shared out by the strategy"
 
 
-@finding("note")
+@note
 def aliased(terms: list[str], left_out: bool) -> str:
     return f"Aliased (constant, or a combination of earlier terms) and {_fate(left_out)}: {listing(terms)}."
 
 
-@finding("note")
+@note
 def more_terms_than_rows(count: int, left_out: bool) -> str:
     verbs = "is aliased and was" if count == 1 else "are aliased and were"
     return f"There are more terms than rows, so {count_text(count)} {verbs} {_fate(left_out)}."
 
 
-@finding("caution")
+@caution
 def rebalanced(next_steps: Steps) -> str:
     return f"Rebalancing the classes miscalibrates the risks: set {steps_text(next_steps)}."
 
@@ -135,12 +135,12 @@ def left_out_clause(rows: int, total: int, rate: float | None, kept_rate: float)
     return f"{text}, with an event rate of {percent(rate)} against {percent(kept_rate)} in those kept"
 
 
-@finding("note")
+@note
 def rows_left_out(rows: int, total: int, rate: float | None, kept_rate: float) -> str:
     return f"{left_out_clause(rows, total, rate, kept_rate)}."
 
 
-@finding("caution")
+@caution
 def many_rows_left_out(
     rows: int, total: int, rate: float | None, kept_rate: float, atypical: bool, next_steps: Steps
 ) -> str:
@@ -152,7 +152,7 @@ def many_rows_left_out(
     return f"{text}."
 
 
-@finding("answer")
+@answer
 def recalibrated(intercept: float, slope: float, note: str) -> str:
     return (
         f"This model is recalibrated: its log-odds are {number_text(intercept)} plus {number_text(slope)} times those "
@@ -160,7 +160,7 @@ def recalibrated(intercept: float, slope: float, note: str) -> str:
     ).strip()
 
 
-@finding("answer")
+@answer
 def frozen(risk_change: tuple[float, float] | None) -> str:
     if risk_change is None:
         return "This model is frozen at the mean of its draws, so its risks are a little more extreme than theirs."
@@ -171,23 +171,23 @@ def frozen(risk_change: tuple[float, float] | None) -> str:
     )
 
 
-@finding("note")
+@note
 def of_original_fit(general: str, *, whole: str = "") -> str:
     return f"Of the original fit: {whole or general}"
 
 
-@finding("answer")
+@answer
 def scored(rows: int, unscored: int, noted: int, classes: tuple[str, ...]) -> str:
     outcome = f"Event: {classes[1]}" if len(classes) == 2 else f"Classes: {', '.join(classes)}"
     return f"Scored {rows - unscored:,} of {rows:,} rows; {noted:,} have a note of their own. {outcome}."
 
 
-@finding("caution")
+@caution
 def about_the_model(text: str) -> str:
     return f"About the model: {text}"
 
 
-@finding("caution")
+@caution
 def drifted(psi: dict[str, float], lost: dict[str, float]) -> str:
     changes = [f"{name} has shifted (PSI {number_text(value, 2)})" for name, value in psi.items()]
     changes += [f"{name} is missing or unseen in {percent(share)} of them" for name, share in lost.items()]
@@ -196,6 +196,6 @@ def drifted(psi: dict[str, float], lost: dict[str, float]) -> str:
     )
 
 
-@finding("note")
+@note
 def drift_unknown() -> str:
     return "This model was saved by an earlier version, without what a check for drift needs. Fit it again for that."

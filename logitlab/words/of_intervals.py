@@ -3,7 +3,7 @@
 import math
 
 from logitlab.errors import listing
-from logitlab.words.findings import Steps, finding
+from logitlab.words.findings import Steps, answer, caution, detail, fault, note
 from logitlab.words.numbers import count_text, number_text, p_text, percent
 
 _RIDGE_COLUMNS = {
@@ -42,19 +42,19 @@ def described(method: str | None, unshrunk_by: str | None) -> str:
     )
 
 
-@finding("note")
+@note
 def unshrunk_fit(by: str) -> str:
     return (
         f"Odds ratios, intervals and p are from an unshrunk fit, with {UNSHRUNK_FITS[by]}; risks use the shrunk ones."
     )
 
 
-@finding("note")
+@note
 def shrunk_for_risks() -> str:
     return "These odds ratios are shrunk, and meant for risks: to report an effect, use an unshrunk fit."
 
 
-@finding("detail")
+@detail
 def same_as_ridge(standardize: bool | str, sklearn_C: float, glmnet_lambda: float) -> str:
     columns = _RIDGE_COLUMNS[standardize]
     return (
@@ -63,7 +63,7 @@ def same_as_ridge(standardize: bool | str, sklearn_C: float, glmnet_lambda: floa
     )
 
 
-@finding("note")
+@note
 def intercept_is_shrunk() -> str:
     return (
         "The intercept is shrunk too, which pulls the mean risk toward one half; glmnet and scikit-learn's default "
@@ -71,22 +71,22 @@ def intercept_is_shrunk() -> str:
     )
 
 
-@finding("note")
+@note
 def strategy_gives_no_intervals() -> str:
     return "This strategy gives no intervals."
 
 
-@finding("detail")
+@detail
 def no_intervals_of_base_rate() -> str:
     return "The base rate uses no predictor."
 
 
-@finding("detail")
+@detail
 def no_intervals_of_failure() -> str:
     return "The fit failed, so it has no intervals."
 
 
-@finding("fault")
+@fault
 def maximum_not_found(next_steps: Steps = [{"strategy": "map"}]) -> str:  # noqa: B006
     return (
         "The maximum of the likelihood could not be pinned down, so do not rely on these coefficients. Transform or "
@@ -94,42 +94,42 @@ def maximum_not_found(next_steps: Steps = [{"strategy": "map"}]) -> str:  # noqa
     )
 
 
-@finding("note")
+@note
 def no_intervals_without_maximum() -> str:
     return "No interval holds without a maximum to build it on."
 
 
-@finding("note")
+@note
 def no_intervals_after_selection() -> str:
     return "No standard interval holds after the lasso has chosen the terms."
 
 
-@finding("note")
+@note
 def no_intervals_after_stopping() -> str:
     return "No standard interval holds for a descent that was stopped."
 
 
-@finding("note")
+@note
 def no_intervals_after_rebalancing(correction: str) -> str:
     return f"correction={correction} invents events, so no interval holds."
 
 
-@finding("note")
+@note
 def no_intervals_after_filling(next_steps: Steps = [{"data.missing": "multiple"}]) -> str:  # noqa: B006
     return "Values filled in once leave no valid interval. For intervals, use data.missing=multiple."
 
 
-@finding("note")
+@note
 def no_intervals_at_heavy_tails(next_steps: Steps = [{"strategy": "posterior"}]) -> str:  # noqa: B006
     return "Under a Student t prior the mode says little about the spread. For intervals, use strategy=posterior."
 
 
-@finding("note")
+@note
 def too_wide_for_sandwich(most: int) -> str:
     return f"Sandwich and design-based intervals take at most {count_text(most)} coefficients."
 
 
-@finding("caution")
+@caution
 def too_few_clusters(clusters: int, least: int) -> str:
     return f"Cluster-robust intervals need at least {least} clusters, and the data has {clusters}."
 
@@ -140,7 +140,7 @@ def _points(values: list[float]) -> list[str]:
     return [f"{100 * value:.{decimals}f}" for value in values]
 
 
-@finding("answer")
+@answer
 def effect_of_exposure(
     exposure: str, reference: str, level: str, risks: list[float], difference: list[float], ratio: float
 ) -> str:
@@ -159,12 +159,12 @@ def effect_of_exposure(
     return f"The risk is {arms}: {size} points {direction}{interval}, a risk ratio of {ratio_text}."
 
 
-@finding("fault")
+@fault
 def effect_undetermined(exposure: str, level: str) -> str:
     return f"The data do not determine the effect of {exposure} = {level}: it cannot be told from other terms."
 
 
-@finding("answer")
+@answer
 def effect_modification(modifier: str, p_value: float) -> str:
     p = f"p {'' if p_value < 1e-4 else '= '}{p_text(p_value)}"
     if p_value < 0.05:
@@ -172,7 +172,7 @@ def effect_modification(modifier: str, p_value: float) -> str:
     return f"It does not clearly differ by {modifier}{'' if math.isnan(p_value) else f' ({p})'}."
 
 
-@finding("caution")
+@caution
 def poor_overlap(exposure: str, share: float) -> str:
     return (
         f"The levels of {exposure} barely overlap: {percent(round(share, 2))} of the rows have next to no counterpart "
@@ -180,12 +180,12 @@ def poor_overlap(exposure: str, share: float) -> str:
     )
 
 
-@finding("caution")
+@caution
 def effect_is_shrunk() -> str:
     return "This effect is from a fit whose prior shrinks it and its adjustment. The default fit does not."
 
 
-@finding("note")
+@note
 def adjusted_for(exposure: str, columns: list[str]) -> str:
     adjusted = f"adjusted for {listing(columns, 12)}, and for nothing else" if columns else "not adjusted for anything"
     return f"The effect is {adjusted}. Unless {exposure} was randomised, it is an association and may not be a cause."

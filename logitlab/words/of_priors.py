@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from statistics import NormalDist
 
 from logitlab.errors import listing
-from logitlab.words.findings import Steps, finding, steps_text
+from logitlab.words.findings import Steps, caution, detail, note, steps_text
 from logitlab.words.numbers import count_text, number_text, value_text, with_limits
 
 _NAMED = 4  # terms in one sentence
@@ -54,18 +54,18 @@ def described(slopes: str, terms: Mapping[str, Mapping[str, float]], intercept_s
     return sentence + "."
 
 
-@finding("note")
+@note
 def odds_ratios_are_shrunk(next_steps: Steps) -> str:
     return f"These odds ratios are shrunk, and meant for risks. To report an effect, use {steps_text(next_steps)}."
 
 
-@finding("note")
+@note
 def mostly_prior(count: int, *, names: Sequence[str] = ()) -> str:
     terms = listing(names, _NAMED) if names else f"{count_text(count)} of the terms"
     return f"The data say less than the prior does about {terms}, so the prior sets much of the size."
 
 
-@finding("caution")
+@caution
 def product_not_centred(*, names: Sequence[str] = ("An interaction",)) -> str:
     return (
         f"{listing(names, _NAMED)}: too many terms for the prior to centre, so the risks depend on where each number's "
@@ -73,43 +73,43 @@ def product_not_centred(*, names: Sequence[str] = ("An interaction",)) -> str:
     )
 
 
-@finding("detail")
+@detail
 def named_prior(mean: float, sd: float, *, name: str = "one term") -> str:
     return f"The prior for {name} is normal with mean {mean:g} and SD {sd:g}: {_odds_range(mean, sd)}."
 
 
-@finding("detail")
+@detail
 def heavy_tailed_prior(slopes: str) -> str:
     return f"Slopes have {slopes}."
 
 
-@finding("detail")
+@detail
 def learnt_prior(*, examples: Sequence[Example] = ()) -> str:
     sizes = (f" As learnt, the {end} has {_example(*one)}." for end, one in zip(("widest", "tightest"), examples))
     return "Each column's prior is centred on no effect, with a learnt width." + "".join(sizes)
 
 
-@finding("detail")
+@detail
 def normal_prior(sd: float, standardize: bool | str, *, examples: Sequence[Example] = ()) -> str:
     sizes = f" That gives {' and '.join(_example(*one) for one in examples)}." if examples else ""
     return f"The prior is normal with SD {sd:.3g} {_UNITS[standardize]}.{sizes}"
 
 
-@finding("detail")
+@detail
 def prior_of_group_sds(df: float, scale: float) -> str:
     return f"The SD of each grouping's intercepts has a half-t prior, with {df:g} df and a scale of {scale:g}."
 
 
-@finding("detail")
+@detail
 def prior_of_bends(median: float, spread: float) -> str:
     return f"The scale of the bends has a log-normal prior, with a median of {median:g} and a log SD of {spread:g}."
 
 
-@finding("detail")
+@detail
 def risks_are_averages(draws: int) -> str:
     return f"Each risk is an average over {draws} plausible fits."
 
 
-@finding("note")
+@note
 def coefficients_are_trends() -> str:
     return "A number's odds ratio is its overall trend, around which its effect may bend."

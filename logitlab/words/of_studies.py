@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from logitlab.errors import listing
-from logitlab.words.findings import finding
+from logitlab.words.findings import answer, caution, fault, note
 from logitlab.words.numbers import count_text, number_text, percent, with_limits
 
 _ABOUT_RIGHT = 0.1  # for a calibration slope
@@ -149,12 +149,12 @@ def _with(place: str, sentence: str) -> str:
     return f"With {place}, {sentence}." if place else f"{sentence[0].upper()}{sentence[1:]}."
 
 
-@finding("note")
+@note
 def stays_near_ideal(label: str, tolerance: float, ideal: float) -> str:
     return f"The {label} stays within {tolerance:g} of its ideal, {ideal:g}, in every scenario."
 
 
-@finding("note")
+@note
 def furthest_from_ideal(
     metric: str, ideal: float, place: str, worst: tuple[str, float], best: tuple[str, float], all_alike: bool
 ) -> str:
@@ -170,13 +170,13 @@ def furthest_from_ideal(
     return f"{sentence}." if good == bad else f"{sentence}; there {best[0]} gives {good}."
 
 
-@finding("note")
+@note
 def infinite_left_out(label: str, scenarios: Mapping[str, int]) -> str:
     counts = listing(f"{count} for {name}" for name, count in scenarios.items())
     return f"The {label} is infinite in some scenarios, which are left out above: {counts}."
 
 
-@finding("note")
+@note
 def how_often_near(label: str, tolerance: float, ideal: float, near: list[tuple[str, int]], scenarios: int) -> str:
     tiers = [
         f"{count or 'none'} for {listing((name for name, _ in tier), 30)}"
@@ -185,24 +185,24 @@ def how_often_near(label: str, tolerance: float, ideal: float, near: list[tuple[
     return f"Of the {scenarios} scenarios, the {label} is within {tolerance:g} of {ideal:g} in {'; in '.join(tiers)}."
 
 
-@finding("note")
+@note
 def mle_frontier(places: list[str]) -> str:
     if not places:
         return "Most data sets have a finite MLE in every scenario."
     return f"Most data sets have no finite MLE from {'; from '.join(places)}."
 
 
-@finding("note")
+@note
 def frontier_predicted(rightly: int, scenarios: int) -> str:
     return f"Theory predicts rightly whether most have a finite MLE in {rightly} of the {scenarios} scenarios."
 
 
-@finding("note")
+@note
 def gap_from_theory(gap: float) -> str:
     return f"Where theory gives a figure, the median gap from it is {number_text(gap, 1)}."
 
 
-@finding("note")
+@note
 def log_growth(metric: str, panel: str, series: str, ends: list[str], first: float, last: float, gain: float) -> str:
     growth = f"{_gives(metric, first)} at {ends[0]} and {number_text(last)} at {ends[1]}"
     return _with(panel, f"{series} gives {growth}, by then adding {number_text(gain, 2)} with each tenfold rise")
@@ -215,7 +215,7 @@ def _move(series: str, first: float, last: float) -> str:
     return f"{'rises' if last > first else 'falls'} from {start} to {end} for {series}"
 
 
-@finding("note")
+@note
 def trend(label: str, places: list[str], ends: list[str], moves: list[tuple[str, float, float]]) -> str:
     """Each move is a series with its first and last values."""
     place = ", ".join(filter(None, places))
@@ -232,7 +232,7 @@ def trend(label: str, places: list[str], ends: list[str], moves: list[tuple[str,
     )
 
 
-@finding("note")
+@note
 def published_agreement(strategy: str | None, medians: int, near: int, likely: int, neither: int) -> str:
     return (
         f"Of {medians} medians for {strategy or 'all strategies'}, {near} are within 0.1 of the published ones, "
@@ -240,17 +240,17 @@ def published_agreement(strategy: str | None, medians: int, near: int, likely: i
     )
 
 
-@finding("note")
+@note
 def failed_fits(counts: Mapping[str, int]) -> str:
     return f"Failed fits: {', '.join(f'{title} {count_text(count)}' for title, count in counts.items())}."
 
 
-@finding("fault")
+@fault
 def nothing_scored() -> str:
     return "No fit could be scored, so this study has no answer."
 
 
-@finding("answer")
+@answer
 def rebalancing(least: tuple[float, str, str], most: tuple[float, str, str], auc_gains: list[float], worse: int) -> str:
     """`least` and `most` are a median ratio of observed to expected events, with its entry and its scenario."""
     harm = _risks_off(most[0])
@@ -269,7 +269,7 @@ def rebalancing(least: tuple[float, str, str], most: tuple[float, str, str], auc
     return f"In the median data set, rebalancing the classes makes the risks {harm}. {ranking}. {advice}."
 
 
-@finding("answer")
+@answer
 def best_entry(name: str, rivals: list[str], some_unsound: bool, leads: int, scenarios: int, lag: float) -> str:
     extent = f"is best or tied in {'all' if leads == scenarios else f'{leads} of the'} {scenarios} scenarios"
     if leads < scenarios and math.isfinite(lag):
@@ -281,7 +281,7 @@ def best_entry(name: str, rivals: list[str], some_unsound: bool, leads: int, sce
     return f"For the best risks use {name}:{among} it has the lowest log loss{ending}."
 
 
-@finding("answer")
+@answer
 def entry_by_size(table: str, place: str, spans: list[tuple[str | None, list[int]]], losses: dict[str, float]) -> str:
     """An entry is None where none beats the base rate. `losses` are at the last size, the best learner's first."""
     rows = [f"at {' to '.join(map(count_text, sorted({sizes[0], sizes[-1]})))} rows" for _, sizes in spans]
@@ -296,7 +296,7 @@ def entry_by_size(table: str, place: str, spans: list[tuple[str | None, list[int
     return f"{advice} At {count_text(spans[-1][1][-1])} rows the log loss is {figures}."
 
 
-@finding("answer")
+@answer
 def more_rows(helps: bool | None, name: str, small: int, large: int, before: float, after: float) -> str:
     move = f"from {number_text(before, 4)} to {number_text(after, 4)}"
     step = f"from {count_text(small)} to {count_text(large)} rows, the log loss of {name} goes {move}"
@@ -312,7 +312,7 @@ def _its_estimate(levels: Sequence[str], row: Mapping[str, Any]) -> str:
     return f"it gives an odds ratio of {ratio} ({limits}) for {levels[1]} against {levels[0]}"
 
 
-@finding("answer")
+@answer
 def audit_advice(exposure: str, levels: Sequence[str], row: Mapping[str, Any]) -> str:
     return (
         f"For the effect of {exposure}, use {row['strategy']}: {_its_estimate(levels, row)}. Of the strategies that "
@@ -322,7 +322,7 @@ def audit_advice(exposure: str, levels: Sequence[str], row: Mapping[str, Any]) -
     )
 
 
-@finding("caution")
+@caution
 def none_holds(exposure: str, levels: Sequence[str], row: Mapping[str, Any]) -> str:
     return (
         f"For the effect of {exposure}, none of these strategies holds its level on these rows. The nearest is "
@@ -330,7 +330,7 @@ def none_holds(exposure: str, levels: Sequence[str], row: Mapping[str, Any]) -> 
     )
 
 
-@finding("answer")
+@answer
 def does_not_hold(row: Mapping[str, Any], simulations: int) -> str:
     sentence = (
         f"{row['strategy']} does not hold: it has {percent(row['false_positive_rate'])} false positives and "
@@ -343,12 +343,12 @@ def does_not_hold(row: Mapping[str, Any], simulations: int) -> str:
     return f"{sentence}."
 
 
-@finding("note")
+@note
 def not_audited(titles: list[str]) -> str:
     return f"Not audited, for lack of an interval for the odds ratio: {listing(titles)}."
 
 
-@finding("answer")
+@answer
 def audit_cannot_see(has_gaps: bool, has_weights: bool) -> str:
     unseen = ["a confounder that is not in the table", "a wrong formula"]
     unseen += ["gaps that depend on the outcome or on the missing value"] * has_gaps

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from logitlab.errors import listing
-from logitlab.words.findings import Steps, finding, steps_text
+from logitlab.words.findings import Steps, answer, caution, detail, finding, note, steps_text
 from logitlab.words.numbers import count_text, counted, number_text, p_text, percent, value_text, with_limits
 
 Limited = Sequence[float]  # a figure and its limits
@@ -50,7 +50,7 @@ def _of_class(label: str | None, clause: str) -> str:
     return f"{clause[0].upper()}{clause[1:]}." if label is None else f"For {label}, {clause}."
 
 
-@finding("caution")
+@caution
 def miscalibrated(classes: Sequence[tuple[str | None, Sequence[str], float]]) -> str:
     """For each class: its label, its faults, and observed over expected."""
     clauses = []
@@ -61,12 +61,12 @@ def miscalibrated(classes: Sequence[tuple[str | None, Sequence[str], float]]) ->
     return f"Miscalibrated: {'; '.join(clauses)}."
 
 
-@finding("answer")
+@answer
 def calibration_unproven() -> str:
     return "Inconclusive: these rows show no clear fault in the risks overall, but cannot rule out a large one."
 
 
-@finding("answer")
+@answer
 def calibrated(error: float, is_constant: bool) -> str:
     rest = "" if is_constant else " or spread, and the curve has no clear bend"
     return (
@@ -74,7 +74,7 @@ def calibrated(error: float, is_constant: bool) -> str:
     )
 
 
-@finding("answer")
+@answer
 def held_out_performance(auc: Limited, verdict: str | None, groups: str | None) -> str:
     calibration = {"calibrated": "are calibrated", "inconclusive": "show no clear miscalibration"}[str(verdict)]
     if math.isnan(auc[0]):
@@ -85,7 +85,7 @@ def held_out_performance(auc: Limited, verdict: str | None, groups: str | None) 
     return f"Validation gives an AUC of {auc_text(auc)}{whose}, and overall the risks {calibration}."
 
 
-@finding("answer")
+@answer
 def level_of_risks(label: str | None, ratio: Limited, is_vague: bool = False) -> str:
     clause = f"observed over expected events is {limited_text(ratio)}"
     if is_vague:
@@ -93,33 +93,33 @@ def level_of_risks(label: str | None, ratio: Limited, is_vague: bool = False) ->
     return _of_class(label, clause)
 
 
-@finding("answer")
+@answer
 def slope_of_risks(label: str | None, slope: Limited) -> str:
     if not math.isfinite(slope[0]):
         return _of_class(label, "these outcomes give no finite calibration slope")
     return _of_class(label, f"the calibration slope is {limited_text(slope)}")
 
 
-@finding("answer")
+@answer
 def spread_of_risks(label: str | None, slope: Limited) -> str:
     spread = "further apart" if slope[0] < 1 else "closer together"
     clause = f"high and low risks are {spread} than the outcomes bear out, with a slope of {limited_text(slope)}"
     return _of_class(label, clause)
 
 
-@finding("answer")
+@answer
 def ranking_of_risks(label: str | None, auc: Limited) -> str:
     events = "go with fewer events" if auc[2] < 0.5 else "do not clearly go with more events"
     return _of_class(label, f"higher risks {events}, with an AUC of {auc_text(auc)}")
 
 
-@finding("answer")
+@answer
 def bent_curve(label: str | None, risk: float, rate: float) -> str:
     clause = f"no one slope fits: where the risk is {percent(risk)}, the event rate is about {percent(rate)}"
     return _of_class(label, clause)
 
 
-@finding("answer")
+@answer
 def certain_predictions(certain: float, wrong: float, rounding: float) -> str:
     consequence = ", which makes the log loss infinite" if wrong else ""
     if rounding:
@@ -137,17 +137,17 @@ def _unscored_text(unscored: int, rows: int) -> str:
     )
 
 
-@finding("caution")
+@caution
 def many_rows_unscored(unscored: int, rows: int) -> str:
     return _unscored_text(unscored, rows)
 
 
-@finding("note")
+@note
 def rows_unscored(unscored: int, rows: int) -> str:
     return _unscored_text(unscored, rows)
 
 
-@finding("answer")
+@answer
 def figures_are_of_old_model(intercept: float, slope: float) -> str:
     return (
         f"These figures are the old model's. The new model's log-odds are {number_text(intercept)} plus "
@@ -155,32 +155,32 @@ def figures_are_of_old_model(intercept: float, slope: float) -> str:
     )
 
 
-@finding("note")
+@note
 def not_validated(*, cause: str = "") -> str:
     return f"There was no held-out evaluation. {cause}".strip()
 
 
-@finding("note")
+@note
 def fewer_folds(folds: int) -> str:
     return f"The rarest outcome allows only {folds} folds."
 
 
-@finding("note")
+@note
 def fewer_periods(periods: int) -> str:
     return f"Equal times stay in one period, which leaves only {periods}."
 
 
-@finding("note")
+@note
 def no_auc_in_test_set() -> str:
     return "The test set has only one outcome, and so no AUC or slope."
 
 
-@finding("note")
+@note
 def fits_without_mle(count: int, fits: int, kind: str | None) -> str:
     return f"There was no finite MLE{fits_text(count, fits, kind)}; those predictions come from the last iterate."
 
 
-@finding("caution")
+@caution
 def fits_failed(count: int, fits: int, kind: str | None, *, cause: str | None = None) -> str:
     fate = "which were left out" if kind == "bootstrap" else "which were scored as the base rate"
     if count == fits:
@@ -189,12 +189,12 @@ def fits_failed(count: int, fits: int, kind: str | None, *, cause: str | None = 
     return f"The fit failed{fits_text(count, fits, kind)}, {fate}: {cause.rstrip('.')}."
 
 
-@finding("note")
+@note
 def fits_unreliable(count: int, fits: int, kind: str | None) -> str:
     return f"The fit failed its diagnostics{fits_text(count, fits, kind)}."
 
 
-@finding("note")
+@note
 def known_groups(column: str, share: float, next_steps: Steps) -> str:
     advice = f" For new ones, use {steps_text(next_steps)}." if next_steps else ""
     return (
@@ -204,12 +204,12 @@ def known_groups(column: str, share: float, next_steps: Steps) -> str:
     )
 
 
-@finding("note")
+@note
 def new_groups() -> str:
     return "The held-out figures are for new groups, which the fit had not seen."
 
 
-@finding("caution")
+@caution
 def miscalibrated_in_parts(
     noun: str, count: int, worst: Sequence[tuple[str, str, float, float, float]], *, names: Sequence[str] = ()
 ) -> str:
@@ -226,13 +226,13 @@ def miscalibrated_in_parts(
     return f"The risks are clearly {'; '.join(clauses)}{more}."
 
 
-@finding("note")
+@note
 def no_subgroup_fails(judged: int, count: int) -> str:
     rest = f" The other {count - judged} had too few rows or events to judge." if judged < count else ""
     return f"Of {counted(judged, 'subgroup')}, none is clearly miscalibrated, allowing for their number.{rest}"
 
 
-@finding("note")
+@note
 def spread_over_parts(
     noun: str,
     metric: str,
@@ -254,12 +254,12 @@ def spread_over_parts(
     return f"{text} In a new {noun} it may be {' to '.join(map(number_text, new))}." if new else text
 
 
-@finding("note")
+@note
 def parts_with_one_outcome(noun: str, count: int, *, names: Sequence[str] = ()) -> str:
     return f"There is only one outcome, and so no AUC or slope, in {listing(names) or counted(count, noun)}."
 
 
-@finding("note")
+@note
 def optimism(apparent: float, corrected: float, out_of_bag: float) -> str:
     return (
         f"The AUC is {number_text(apparent)} on the rows that were fitted, {number_text(corrected)} after correction "
@@ -267,7 +267,7 @@ def optimism(apparent: float, corrected: float, out_of_bag: float) -> str:
     )
 
 
-@finding("note")
+@note
 def figures_are_out_of_bag() -> str:
     return (
         "The bootstrap corrects too little for a method that fits its rows this closely, so the figures are those of "
@@ -275,13 +275,13 @@ def figures_are_out_of_bag() -> str:
     )
 
 
-@finding("note")
+@note
 def instability(change: float) -> str:
     points = number_text(100 * change, 2)
     return f"With another sample of this size, a row's risk would move by {points} percentage points on average."
 
 
-@finding("note")
+@note
 def small_sample(observations: float, needed: int, next_steps: Steps) -> str:
     return (
         f"A sample size of {count_text(observations)} is far below the {counted(needed, 'row')} that Riley's criteria "
@@ -289,7 +289,7 @@ def small_sample(observations: float, needed: int, next_steps: Steps) -> str:
     )
 
 
-@finding("answer")
+@answer
 def rows_to_collect(rows: int, events: int, parameters: int, r2: float) -> str:
     return (
         f"Collect at least {counted(rows, 'row')}, with about {counted(events, 'event')} "
@@ -298,7 +298,7 @@ def rows_to_collect(rows: int, events: int, parameters: int, r2: float) -> str:
     )
 
 
-@finding("note")
+@note
 def rows_for_criterion(criterion: str, rows: int, limit: float) -> str:
     aims = {
         "shrinkage": f"keep the expected calibration slope at {limit} or more",
@@ -346,12 +346,12 @@ def caption(reference: str, kind: str | None, level: float) -> str:
 # An entry's flaws are clauses, which the sentences further down join.
 
 
-@finding("detail")
+@detail
 def troubled(status: str, count: int, fits: int, kind: str | None) -> str:
     return _TROUBLES[status] + (fits_text(count, fits, kind) or " on the whole data")
 
 
-@finding("detail")
+@detail
 def misses_level(fault: str, ratio: float) -> str:
     """`ratio` is observed over expected, which several classes have no one figure for."""
     if math.isnan(ratio):
@@ -359,22 +359,22 @@ def misses_level(fault: str, ratio: float) -> str:
     return ("over-predicts" if fault == "too_high" else "under-predicts") + _factor_text(ratio)
 
 
-@finding("detail")
+@detail
 def misses_slope(fault: str) -> str:
     return "ranks the rows backwards" if fault == "reversed" else f"risks {_SHAPES[fault]}"
 
 
-@finding("detail")
+@detail
 def events_near_zero(count: float) -> str:
     return f"gave a near-zero risk to {count_text(round(count))} of the events"
 
 
-@finding("detail")
+@detail
 def certain_and_wrong() -> str:
     return "called an outcome impossible that then happened"
 
 
-@finding("detail")
+@detail
 def ranks_worse(auc: float, best: float) -> str:
     return f"ranks worse, AUC {number_text(auc, 2)} against {number_text(best, 2)}"
 
@@ -384,80 +384,80 @@ def nothing_scored() -> str:
     return "No entry could be scored."
 
 
-@finding("caution")
+@caution
 def rebalancing_spoils_all() -> str:
     return "Use none of these as they are: rebalancing makes every entry predict worse than the base rate."
 
 
-@finding("caution")
+@caution
 def base_rate_is_better() -> str:
     return "Use the base rate for now: every other entry is clearly worse."
 
 
-@finding("caution")
+@caution
 def nothing_beats_base_rate(was_compared: bool) -> str:
     opening = "Use the base rate for now" if was_compared else "Use none of these"
     return f"{opening}: on rows that it had not seen, no sound entry predicted as well as the base rate."
 
 
-@finding("caution")
+@caution
 def nothing_is_shown_better(title: str) -> str:
     return f"Use {title} for risks if you need a model, but nothing here is shown to beat the base rate."
 
 
-@finding("caution")
+@caution
 def best_is_unsound(title: str, troubles: list[str]) -> str:
     return f"Use {title} only with caution ({listing(troubles)}): no sound entry beat the base rate."
 
 
-@finding("answer")
+@answer
 def best_is_unsure(title: str, rivals: list[str], base_rate: bool) -> str:
     rivals = ["the base rate", *rivals] if base_rate else rivals
     return f"Use {title} for risks, though it is no sure choice: the data cannot tell it from {_titles(rivals)}."
 
 
-@finding("answer")
+@answer
 def best_is_tied(title: str, rivals: list[str]) -> str:
     verb = "is" if len(rivals) == 1 else "are"
     return f"Use {title} for risks, though the choice matters little: {_titles(rivals)} {verb} shown to be as good."
 
 
-@finding("answer")
+@answer
 def best_is_clear(title: str, has_rivals: bool) -> str:
     if has_rivals:
         return f"Use {title} for risks: it is clearly better than every other sound entry."
     return f"Use {title} for risks: it is the only sound entry here, and it beats the base rate."
 
 
-@finding("answer")
+@answer
 def loss_of_best(loss: float, base: float, kind: str | None) -> str:
     return f"Its {_loss_name(kind)} is {number_text(loss, 4)}, against {number_text(base, 4)} for the base rate."
 
 
-@finding("answer")
+@answer
 def leader_passed_over(leader: str, loss: float, best: str, for_calibration: bool) -> str:
     why = "shows no calibration fault" if for_calibration else "has the better record on other tables"
     return f"{leader} scored {number_text(loss, 4)}, too small a lead to go by, and {best} {why}."
 
 
-@finding("answer")
+@answer
 def best_has_flaws(title: str, flaws: list[str]) -> str:
     return f"{title} has flaws of its own: {'; '.join(flaws)}."
 
 
-@finding("answer")
+@answer
 def compare_with_map(next_steps: Steps) -> str:
     return f"Compare it with a fit that has an answer on any data: {steps_text(next_steps)}."
 
 
-@finding("answer")
+@answer
 def signal(title: str, auc: Limited) -> str:
     if auc[1] > 0.5:
         return f"The predictors do carry a signal: {title} has an AUC of {auc_text(auc)}."
     return f"These rows show no clear signal: the highest AUC is {auc_text(auc)}, for {title}."
 
 
-@finding("answer")
+@answer
 def only_complete_rows(rows: int, next_steps: Steps) -> str:
     return (
         f"This rests on only the {counted(rows, 'row')} with no missing value. To use rows with gaps too, compare "
@@ -465,7 +465,7 @@ def only_complete_rows(rows: int, next_steps: Steps) -> str:
     )
 
 
-@finding("answer")
+@answer
 def rebalancing_distorts(next_steps: Steps) -> str:
     return (
         "Every entry rebalances the classes, and that is the cause of their distorted risks. "
@@ -473,13 +473,13 @@ def rebalancing_distorts(next_steps: Steps) -> str:
     )
 
 
-@finding("answer")
+@answer
 def entries_failed(titles: list[str], *, cause: str | None = None) -> str:
     cause = cause or "the cause is in the run's own files"
     return f"{_titles(titles)} failed: {cause.rstrip('.')}."
 
 
-@finding("note")
+@note
 def rebalancing_and_auc(rebalanced: float, plain: Limited) -> str:
     gain = "a higher" if rebalanced > plain[2] else "no clear gain in"
     return (
@@ -488,12 +488,12 @@ def rebalancing_and_auc(rebalanced: float, plain: Limited) -> str:
     )
 
 
-@finding("note")
+@note
 def also_tied(titles: list[str]) -> str:
     return f"Shown to be as good: {_titles(titles)}."
 
 
-@finding("note")
+@note
 def flawed_entries(standing: str, entries: list[tuple[str, list[str], float]]) -> str:
     """For each entry: its title, its flaws, and its gap in log loss."""
     by_reason: dict[str, list[str]] = {}
@@ -503,7 +503,7 @@ def flawed_entries(standing: str, entries: list[tuple[str, list[str], float]]) -
     return f"{_STANDINGS[standing]} — {described}."
 
 
-@finding("note")
+@note
 def ranked_out_of_bag(flattered: list[str]) -> str:
     text = "Entries are ranked on the rows that each resample left out, not by their corrected figures."
     if flattered:
@@ -511,6 +511,6 @@ def ranked_out_of_bag(flattered: list[str]) -> str:
     return text
 
 
-@finding("note")
+@note
 def verdict_is_about_risks() -> str:
     return "This verdict is about risks. It does not say whose odds ratios to trust."
