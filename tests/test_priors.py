@@ -256,7 +256,7 @@ def test_a_curve_follows_the_data_and_is_flat_beyond_them(formula, strategy, str
     "x", [np.random.default_rng(0).lognormal(0, 3, 200), np.resize([1.0, 2, 3], 99), np.append(np.zeros(195), range(5))]
 )
 def test_bends_are_uncorrelated_with_the_line(x):
-    basis = factors.curve_basis(factors.learn_curve(x), x)
+    basis = factors.curve_basis(x, **factors.learn_curve(x))
     assert basis[:, 0] == pytest.approx(x)
     assert basis.shape[1] > 1
     assert (x - x.mean()) / x.std() @ basis[:, 1:] == pytest.approx(0, abs=1e-6)

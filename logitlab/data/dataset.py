@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
 from logitlab.arrays.columns import Table
 from logitlab.arrays.compiled import Array
@@ -37,14 +38,11 @@ class Predictors(NamedTuple):
 
 class Truth(NamedTuple):
     coefficients: Array | None  # (classes - 1, terms)
-    draw: Callable[[int, np.random.Generator], tuple[Array, Array]]  # fresh rows and their (1 or classes, rows) risks
+    draw: Callable[[int, Generator], tuple[Array, Array]]  # fresh rows and their (1 or classes, rows) risks
 
 
 def _stacked(cells: Mapping[Column, Array], columns: Sequence[Column], rows: int) -> Array:
-    values = np.empty((rows, len(columns)), order="F")
-    for place, column in enumerate(columns):
-        values[:, place] = cells[column]
-    return values
+    return np.array([cells[column] for column in columns], float).reshape(-1, rows).T
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +72,7 @@ class Dataset(Observed):
     truth: Truth | None = None
     source_digest: str = ""  # of the whole table, whichever rows and columns are used
     aside: dict[str, Aside] = field(default_factory=dict)  # by name as typed
-    formulas: dict[str, Predictors] = field(default_factory=dict)  # of a comparison's entries, as typed
+    formulas: dict[str | None, Predictors] = field(default_factory=dict)  # of a comparison's entries, as typed
     others: dict[Column, Array] = field(default_factory=dict)  # columns that only those formulas use
 
     def take(self, rows: Array, share: Array | None = None) -> Dataset:
@@ -101,27 +99,28 @@ class Dataset(Observed):
     def with_predictors(self, own: Predictors, cells: Mapping[Column, Array]) -> Dataset:
         """`cells` has every column. Those that are not among these predictors are kept for other formulas."""
         used = set(own.columns)
-        others = {column: values for column, values in cells.items() if column not in used}
-        values = self.values if own.columns == self.columns else _stacked(cells, own.columns, len(self.y))
+        others = {column: cells[column] for column in cells if column not in used}
+        values = _stacked(cells, own.columns, len(self.y))
         return replace(self, columns=own.columns, formula=own.formula, values=values, others=others)
 
     def for_entry(self, formula: str | None = None, missing: str | None = None) -> Dataset:
-        """The same rows, with the formula and the policy that an entry of a comparison names for itself."""
-        return self if formula is None and missing in (None, self.policy) else self._for_entry(formula, missing)
+        """The same rows, with the formula and the policy that an entry names for itself."""
+        data = self if formula is None else self._with_formula(formula)
+        return data if missing in (None, self.policy) else data._with_policy(missing)
 
     @shared
-    def _for_entry(self, formula: str | None, missing: str | None) -> Dataset:
-        own = Predictors(self.columns, self.formula)
-        chosen, policy = own if formula is None else self.formulas[formula], missing or self.policy
-        if (chosen, policy) == (own, self.policy):
-            return self
-        return replace(self.with_predictors(chosen, self._by_column()), policy=policy)
+    def _with_formula(self, formula: str) -> Dataset:
+        return self.with_predictors(self.formulas[formula], self._by_column())
+
+    @shared
+    def _with_policy(self, policy: str) -> Dataset:
+        return replace(self, policy=policy)
 
     def complete(self) -> Dataset:
         """The rows to train on. An entry that drops rows with gaps has them only because another entry fills them."""
-        return self._complete() if self.keeps_gaps and not self.impute and self.has_gaps else self
+        return self._complete if self.keeps_gaps and not self.impute and self.has_gaps else self
 
-    @shared
+    @cached_property
     def _complete(self) -> Dataset:
         rows = np.flatnonzero(~np.isnan(self.values).any(axis=1))
         if not len(rows):
@@ -224,26 +223,27 @@ def is_table_of_counts(
     return np.average(shared, weights=counts[rare]) > 0.5 and (binomial or one_row_each or len(y) <= repeats_up_to)
 
 
-def _dealt_counts(y: Array, counts: Array, folds: int, rng: np.random.Generator) -> Array:
+def _dealt_counts(y: Array, counts: Array, folds: int, rng: Generator) -> Array:
     dealt = np.zeros((folds, len(y)))
     for code in np.unique(y):
-        rows = np.flatnonzero(y == code)
+        rows = y == code
         left = counts[rows].astype(np.int64)
-        for position, fold in enumerate(rng.permutation(folds)):
+        for to_fill, fold in zip(range(folds, 0, -1), rng.permutation(folds)):
             if left.sum() < _HYPERGEOMETRIC_BELOW:
-                taken = rng.multivariate_hypergeometric(left, left.sum() // (folds - position))
+                taken = rng.multivariate_hypergeometric(left, left.sum() // to_fill)
             else:
-                taken = rng.binomial(left, 1 / (folds - position))
-            dealt[fold, rows], left = taken, left - taken
+                taken = rng.binomial(left, 1 / to_fill)
+            dealt[fold, rows] = taken
+            left -= taken
     return dealt / counts
 
 
-def make_folds(y: Array, counts: Array | None, groups: Array | None, wanted: int, rng: np.random.Generator) -> Folds:
+def make_folds(y: Array, counts: Array | None, groups: Array | None, wanted: int, rng: Generator) -> Folds:
     """Up to `wanted` folds: fewer if the rarest class cannot reach that many.
 
     `counts` is for a table of counts only: a row's observations are then dealt among the folds.
     """
-    y = y.astype(np.intp)
+    y = y.astype(np.uint16)  # which sorts in linear time
     if groups is None:
         reach = np.bincount(y, counts)
     else:
@@ -254,37 +254,35 @@ def make_folds(y: Array, counts: Array | None, groups: Array | None, wanted: int
     if folds < 2:
         unit = "observation" if groups is None else "group"
         raise TooFewRows(f"The rarest outcome occurs in only one {unit}, so the data cannot be split for validation.")
-    if groups is None and counts is not None and counts.max() > 1:
+    if groups is not None:
+        # Groups with the most of the rarest class go first, one to each fold in every round.
+        size = members.shape[1]
+        order = np.lexsort((rng.random(size), *-members[np.argsort(-reach)]))
+        rounds = rng.permuted(np.tile(range(folds), (size // folds + 1, 1)), axis=1)
+        return Folds(folds, rounds.ravel()[order.argsort()][groups])
+    if counts is not None and counts.max() > 1:
         return Folds(folds, _dealt_counts(y, counts, folds, rng))
-    if groups is None:
-        order = rng.permutation(len(y))
-        order = order[np.argsort(y[order].astype(np.uint16), kind="stable")]
-        assignment = np.empty(len(y), np.intp)
-        assignment[order] = np.arange(len(y)) % folds
-        return Folds(folds, assignment)
-    # Groups with the most of the rarest class go first, one to each fold in every round.
-    size = members.shape[1]
-    order = np.lexsort((rng.random(size), *-members[np.argsort(-reach)]))
-    rounds = rng.permuted(np.tile(np.arange(folds), (size // folds + 1, 1)), axis=1)
-    assignment = np.empty(size, np.intp)
-    assignment[order] = rounds.ravel()[:size]
-    return Folds(folds, assignment[groups])
+    order = rng.permutation(len(y))
+    assignment = np.empty_like(order)
+    assignment[order[y[order].argsort(kind="stable")]] = np.arange(len(y)) % folds
+    return Folds(folds, assignment)
 
 
-def inner_folds(problem: Problem, wanted: int, rng: np.random.Generator) -> Folds:
-    counts, groups = problem.observations.counts, problem.observations.groups
-    if counts is not None and counts.max() > 1 and groups is None:
-        sums = problem.design.times(pattern_mix(problem.design.terms), None)
-        counts = counts if is_table_of_counts(problem.y, counts, sums.astype(np.float32)) else None
-    return make_folds(problem.y, counts, groups, wanted, rng)
+def inner_folds(problem: Problem, wanted: int, rng: Generator) -> Folds:
+    counts = problem.observations.counts
+    if counts is not None:
+        patterns = problem.design.times(pattern_mix(problem.design.terms))
+        if not is_table_of_counts(problem.y, counts, patterns.astype(np.float32)):
+            counts = None
+    return make_folds(problem.y, counts, problem.observations.groups, wanted, rng)
 
 
 def divide(problem: Problem, held_out: Array) -> tuple[Problem, Problem]:
     """The training and validation parts, in the problem's own coordinates."""
-    training, validation = np.flatnonzero(held_out < 1), np.flatnonzero(held_out > 0)
-    if len(training) + len(validation) == problem.rows:
-        return problem.take(training), problem.take(validation)
-    return (
-        problem.take(training, weights=(problem.w * (1 - held_out))[training]),
-        problem.take(validation, weights=(problem.w * held_out)[validation]),
-    )
+
+    def part(share: Array) -> Problem:
+        rows = np.flatnonzero(share)
+        is_whole = (share[rows] == 1).all()
+        return problem.take(rows, weights=None if is_whole else (problem.w * share)[rows])
+
+    return part(1 - held_out), part(held_out)

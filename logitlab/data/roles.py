@@ -1,9 +1,11 @@
-"""The columns that say what happened in a row and how much it counts: outcome, totals, weights, offset and groups."""
+"""The columns that say what happened in a row and how much it counts.
+
+Those are the outcome, and any totals, weights, offset and groups.
+"""
 
 import re
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,102 +20,9 @@ from logitlab.tables.levels import Levels, level_key
 from logitlab.tables.sheet import TRUTH, Fault, Faults, Sheet, Way, as_missing, name_key
 
 MAX_CLASSES = 50
-_MOST_STRAY_CLASSES, _STRAY_SHARE = 3, 0.25  # so few further values, in so few rows, may be codes for a gap
-
-
-class OneClass(InputError):
-    pass
-
-
-def _quoted(labels: list[str]) -> str:
-    return listing(f"'{label[:40]}'" for label in labels)
-
-
-def _meanings(sheet: Sheet, column: int, labels: list[str]) -> list[bool] | None:
-    """For each label, whether it says yes. A label such as "dead" on the code 1 says so too."""
-    for spelt in (labels, _as_written(sheet, column, labels)):
-        if all(level_key(label) in TRUTH for label in spelt):
-            return [TRUTH[level_key(label)] for label in spelt]
-    return None
-
-
-def _as_written(sheet: Sheet, column: int, labels: list[str]) -> list[str]:
-    texts, shown, _ = levels.spellings(sheet, column)
-    written = dict(zip(shown, texts))
-    return [written[label] for label in labels]
-
-
-def _naming_the_event(labels: list[str]) -> list[Way]:
-    likelier_first = labels if labels[0] == "+" else labels[::-1]
-    return [(f"if '{label}' is the event", {"event": label}) for label in likelier_first]
-
-
-def _too_many(sheet: Sheet, column: int, found: Levels, event: Any) -> Fault:
-    (codes, labels), name = found, sheet.names[column]
-    frequency = np.bincount(codes[codes >= 0])
-    *rare, second, first = np.argsort(frequency, kind="stable")
-    ways = []
-    if len(rare) <= _MOST_STRAY_CLASSES and frequency[rare].sum() < _STRAY_SHARE * len(codes):
-        ways = [as_missing([f"{name}:{labels[code]}" for code in rare])]
-        odd = np.flatnonzero(np.isin(codes, rare))
-        if odd[-1] < len(rare):  # further rows of a header
-            ways = [("to skip such a row", {"skip_rows": sheet.row_numbers[odd].tolist()})]
-        pair = [labels[code] for code in sorted([first, second])]
-        if event is None and _meanings(sheet, column, pair) is None:
-            (purpose, fix), (which, named) = ways[0], _naming_the_event(pair)[0]
-            ways = [(f"{purpose}, {which}", {**fix, **named})]
-    return Fault(
-        f"The outcome '{name}' has {len(labels):,} values: {_quoted(labels)}. The rarest, '{labels[rare[0]]}', is in "
-        f"row {sheet.row_numbers[np.argmax(codes == rare[0])]}. Correct it; or set multiclass=softmax for up to "
-        f"{MAX_CLASSES} classes; or, if it counts events, name the column of totals in data.trials.",
-        ways,
-    )
-
-
-def _is_event(sheet: Sheet, column: int, labels: list[str], meanings: list[bool] | None, event: Any) -> list[bool]:
-    name = sheet.names[column]
-    if event is None:
-        if meanings is None:
-            cause = f"The outcome '{name}' holds {_quoted(labels)}. Say which is the event."
-            raise Fault(cause, _naming_the_event(labels))
-        return meanings
-    key = level_key(event)
-    for spelt in (labels, _as_written(sheet, column, labels)):
-        if key in (keys := [level_key(label) for label in spelt]):
-            return [own == key for own in keys]
-    if meanings is not None and key in TRUTH:
-        return [meaning == TRUTH[key] for meaning in meanings]
-    raise Fault(f"The outcome '{name}' holds {_quoted(labels)}, and not '{event}'.", _naming_the_event(labels))
-
-
-def classes_of(
-    sheet: Sheet, column: int, found: Levels, rows: Array, event: Any, multiclass: bool
-) -> tuple[Array, tuple[str, ...]]:
-    """Class codes for these rows, and their labels. With two classes the event comes second."""
-    if len(found.labels) > (MAX_CLASSES if multiclass else 2) and _meanings(sheet, column, found.labels) is None:
-        raise _too_many(sheet, column, found, event)
-    codes, labels = found.among(rows)
-    meanings = _meanings(sheet, column, labels)
-    if len(labels) < 2 or (meanings is not None and len(set(meanings)) < 2):
-        raise OneClass(
-            f"The outcome '{sheet.names[column]}' has only one class, {_quoted(labels)}, so there is "
-            "nothing to tell apart."
-        )
-    if len(labels) > 2 and meanings is None:
-        return codes.astype(np.float64), tuple(labels)
-    is_event = _is_event(sheet, column, labels, meanings, event)
-    return np.array(is_event, np.float64)[codes], (labels[is_event.index(False)], labels[is_event.index(True)])
-
-
-def match_classes(sheet: Sheet, column: int, classes: tuple[str, ...]) -> Array:
-    """Codes among a model's classes, and NaN where the outcome is missing."""
-    codes, stray = levels.match(sheet, column, classes)
-    sheet.require(column, stray, f"the outcome must be one of {_quoted(list(classes))}")
-    return codes
-
-
-ROLES = ("weights", "trials", "offset", "groups")
 MAX_WEIGHT = 1e15  # beyond it, whole numbers are no longer exact
+# So few further values of an outcome, in so few rows, may be codes for a gap.
+_MOST_STRAY_CLASSES, _STRAY_SHARE = 3, 0.25
 _COUNTED = (  # R's ways to write events among totals
     r"cbind\((?P<target>.+),(?P<trials>.+)-\s*(?P=target)\s*\)",
     r"cbind\((?P<target>.+),(?P<failures>.+)\)",
@@ -121,18 +30,79 @@ _COUNTED = (  # R's ways to write events among totals
 )
 
 
-def _split(formula: str) -> tuple[str, str]:
-    left, tilde, right = formula.partition("~")
-    if not (tilde and left.strip() and right.strip()):
-        raise InputError(f"A formula looks like 'died ~ age + sex'; got '{formula}'.")
-    return left.replace("`", "").strip(), right
+def quoted(labels: Collection[str]) -> str:
+    return listing(f"'{label[:40]}'" for label in labels)
+
+
+def _naming_the_event(labels: list[str]) -> list[Way]:
+    likelier_first = labels if labels[0] == "+" else labels[::-1]
+    return [(f"if '{label}' is the event", {"event": label}) for label in likelier_first]
+
+
+def _too_many(sheet: Sheet, j: int, found: Levels) -> Fault:
+    codes, labels, _ = found
+    *rare, second, first = np.argsort(np.bincount(codes[codes >= 0]), kind="stable")
+    cause = (
+        f"The outcome '{sheet.names[j]}' has {len(labels):,} values: {quoted(labels)}. The rarest, "
+        f"'{labels[rare[0]]}', is in row {sheet.row_numbers[np.argmax(codes == rare[0])]}. Correct "
+        f"it; or set multiclass=softmax for up to {MAX_CLASSES} classes; or, if it counts events, "
+        "name the column of totals in data.trials."
+    )
+    odd = np.flatnonzero(np.isin(codes, rare))
+    if len(rare) > _MOST_STRAY_CLASSES or len(odd) >= _STRAY_SHARE * len(codes):
+        return Fault(cause)
+    purpose, fix = as_missing(sheet.names[j], [labels[code] for code in rare])
+    if odd[-1] < len(rare):  # further rows of a header
+        purpose, fix = "to skip such a row", {"skip_rows": sheet.row_numbers[odd].tolist()}
+    pair = [labels[code] for code in sorted([first, second])]
+    if sheet.settings.event is None and level_key(pair[1]) not in TRUTH:
+        which, event = _naming_the_event(pair)[0]
+        purpose, fix = f"{purpose}, {which}", {**fix, **event}
+    return Fault(cause, (purpose, fix))
+
+
+def _classes_of(sheet: Sheet, j: int, multiclass: bool) -> tuple[Array, tuple[str, ...]]:
+    """Class codes, or NaN for a gap, and their labels. With two classes the event comes second."""
+    event = sheet.settings.event
+    found = levels.levels_of(sheet, j, multiclass and sheet.typed)
+    labels = found.labels
+    holds = f"The outcome '{sheet.names[j]}' holds {quoted(labels) or 'nothing'}"
+    # A label such as "dead" on the code 1 says yes too.
+    texts, shown, _ = levels.spellings(sheet, j)
+    written = dict(zip(shown, texts))
+    spellings = [list(map(level_key, words)) for words in (labels, map(written.get, labels))]
+    meanings = next((list(map(TRUTH.get, keys)) for keys in spellings if set(keys) <= set(TRUTH)), None)
+    count = len(set(meanings or labels))
+    if count < 2:
+        raise InputError(f"{holds}, which is only one class, so there is nothing to tell apart.")
+    if count > (MAX_CLASSES if multiclass else 2):
+        raise _too_many(sheet, j, found)
+    if count > 2:
+        return np.where(found.codes < 0, np.nan, found.codes), tuple(labels)
+    key = level_key(event)
+    if event is None:
+        if meanings is None:
+            raise Fault(f"{holds}. Say which is the event.", *_naming_the_event(labels))
+        is_event = meanings
+    elif keys := next((keys for keys in spellings if key in keys), None):
+        is_event = [own == key for own in keys]
+    elif meanings and key in TRUTH:
+        is_event = [meaning == TRUTH[key] for meaning in meanings]
+    else:
+        raise Fault(f"{holds}, and not '{event}'.", *_naming_the_event(labels))
+    classes = labels[is_event.index(False)], labels[is_event.index(True)]
+    return np.array([*is_event, np.nan])[found.codes], classes
 
 
 def sides(settings: TableSettings) -> tuple[str, str | None]:
     """The outcome as it was written, and the formula's right-hand side if there is one."""
-    target, formula = settings.target, settings.formula
-    left, right = (target, None) if formula is None else _split(formula)
-    if left is None or (target is not None and name_key(target) != name_key(left)):
+    left, right = settings.target, None
+    if settings.formula is not None:
+        left, _, right = settings.formula.partition("~")
+        left = left.replace("`", "").strip()
+        if not (left and right.strip()):
+            raise InputError(f"A formula looks like 'died ~ age + sex'; got '{settings.formula}'.")
+    if left is None or name_key(settings.target or left) != name_key(left):
         raise InputError("Name the outcome with either data.target=died or data.formula='died ~ age + sex', not both.")
     return left, right
 
@@ -141,110 +111,129 @@ def counted_parts(outcome: str) -> dict[str, str]:
     """The columns of cbind(events, failures) or events/trials, by role."""
     for pattern in _COUNTED:
         if found := re.fullmatch(pattern, outcome):
-            return {role: name.strip() for role, name in found.groupdict().items()}
+            return found.groupdict()
     return {}
 
 
-def _positions(sheet: Sheet, settings: TableSettings, faults: Faults) -> dict[str, int]:
-    outcome = sides(settings)[0]
-    named = {"target": outcome}
-    if not sheet.matches(outcome):
-        named = counted_parts(outcome) or named
-    positions = {role: sheet.find(name, "the outcome") for role, name in named.items()}
-    for role in ROLES:
-        if (name := getattr(settings, role)) is not None:
+def _positions(sheet: Sheet, faults: Faults) -> dict[str, int]:
+    outcome = sides(sheet.settings)[0]
+    named = {} if sheet.matches(outcome) else counted_parts(outcome)
+    positions = {}
+    for role, name in ({"target": outcome} | named).items():
+        positions[role] = sheet.find(name.strip(), "the outcome")
+    for role in ("weights", "trials", "offset", "groups"):
+        if name := getattr(sheet.settings, role):
             with faults.collecting():
-                position = sheet.find(name, f"data.{role}")
-                if len(named) > 1 and role == "trials" and position != positions.get("trials"):
+                j = sheet.find(name, f"data.{role}")
+                if role in ("weights", "trials") and named and j == positions.get("trials"):
+                    continue  # R gives the totals of events/trials as weights
+                if role == "trials" and named:
                     raise InputError(f"The outcome {outcome} already gives the totals. Leave out data.trials.")
-                if not (role == "weights" and "trials" in named and position == positions["trials"]):  # as R has them
-                    positions[role] = position
+                positions[role] = j
     if len(set(positions.values())) < len(positions):
         raise InputError(f"One column is given two roles among {listing(positions)}.")
     return positions
 
 
-def _checked_numbers(sheet: Sheet, role: str, column: int) -> Array:
-    values = cells.strict_numbers(sheet, column)
-    if role == "weights":
-        sheet.require(column, (values < 0) | (values > MAX_WEIGHT), f"a weight must be from 0 to {MAX_WEIGHT:g}")
-    elif role != "offset":
-        sheet.require(column, (values < 0) | (values % 1 > 0), "a count must be a whole number, zero or more")
-    return values
-
-
 class Roles:
-    def __init__(self, sheet: Sheet, settings: TableSettings, faults: Faults) -> None:
-        self.sheet, self.weights_are = sheet, settings.weights_are
-        self.positions = _positions(sheet, settings, faults)
+    """Given the `classes` of a model, the table may hold only one of them."""
+
+    def __init__(self, sheet: Sheet, faults: Faults, classes: tuple[str, ...] | None, multiclass: bool) -> None:
+        self.sheet = sheet
+        self.positions = _positions(sheet, faults)
         self.counted = "trials" in self.positions or "failures" in self.positions
-        self.gaps: dict[int, Array] = {}  # by column
-        self.groups: levels.Levels | None = None
-        numbers: dict[str, Array] = {}  # NaN where missing; "target" is here only if it counts events
-        for role, column in self.positions.items():
+        self.classes = classes
+        self.weights_are = sheet.settings.weights_are
+        # By role, and NaN where missing. The target has class codes, or else counts of events.
+        self.values: dict[str, Array] = {}
+        for role, j in self.positions.items():
             with faults.collecting():
-                if role == "groups":
-                    self.groups = levels.levels_of(sheet, column, False, sheet.typed)
-                    self.gaps[column] = levels.gaps_of(self.groups)
-                elif self.counted or role != "target":
-                    numbers[role] = _checked_numbers(sheet, role, column)
-                    self.gaps[column] = np.isnan(numbers[role])
-        if {"target", "failures"} <= set(numbers):
-            numbers["trials"] = numbers["target"] + numbers["failures"]
-        elif {"target", "trials"} <= set(numbers):
+                self.values[role] = self._read(role, j, multiclass)
+        self.are_read = len(self.values) == len(self.positions)
+        self.gaps = {self.positions[role]: np.isnan(own) for role, own in self.values.items()}
+
+        ones = np.ones(len(sheet))
+        self.events = self.values.get("target", ones * np.nan)
+        self.trials = self.values.get("trials", ones)
+        if "failures" in self.values:
+            self.trials = self.events + self.values["failures"]
+        elif "trials" in self.values:
             rule = f"the events cannot exceed '{sheet.names[self.positions['trials']]}'"
             with faults.collecting():
-                sheet.require(self.positions["target"], numbers["target"] > numbers["trials"], rule)
-        self.numbers = numbers
-        if "weights" in numbers:
-            fractions = numbers["weights"] % 1 > 0
+                sheet.require(self.positions["target"], self.events > self.trials, rule)
+        self.mass = self.values.get("weights", 1) * self.trials
+        counts = self.trials if self.weights_are == "sampling" else self.mass
+        self.observations = max(np.nansum(counts), len(sheet))
+
+    def _read(self, role: str, j: int, multiclass: bool) -> Array:
+        sheet = self.sheet
+        if role == "groups":
+            codes = levels.levels_of(sheet, j, sheet.typed).codes
+            return np.where(codes < 0, np.nan, codes)
+        if role == "target" and not self.counted:
+            if self.classes is None:
+                codes, self.classes = _classes_of(sheet, j, multiclass)
+                return codes
+            codes, stray = levels.match(sheet, j, self.classes)
+            sheet.require(j, stray, f"the outcome must be one of {quoted(self.classes)}")
+            return codes
+        if role == "target":
+            self.classes = self.classes or (f"not {sheet.names[j]}", sheet.names[j])
+        values = cells.strict_numbers(sheet, j)
+        fractions = values % 1 > 0
+        if role == "weights":
+            wrong = (values < 0) | (values > MAX_WEIGHT)
+            sheet.require(j, wrong, f"a weight must be from 0 to {MAX_WEIGHT:g}")
             if self.weights_are == "counts":
-                sheet.require(self.positions["weights"], fractions, "under data.weights_are=counts it must be whole")
+                sheet.require(j, fractions, "under data.weights_are=counts it must be whole")
             elif fractions.any():
                 self.weights_are = "sampling"
-        mass = numbers.get("weights", 1.0) * numbers.get("trials", np.ones(len(sheet)))
-        self.mass = np.where(np.isnan(mass), 0.0, mass)  # the observations in each row
-        counts = numbers.get("trials", np.ones(len(sheet))) if self.weights_are == "sampling" else self.mass
-        self.observations = max(float(np.nansum(counts)), len(sheet))
+        elif role != "offset":
+            sheet.require(j, (values < 0) | fractions, "a count must be a whole number, zero or more")
+        return values
 
-    def require_kind_of_weights(self, y: Array, rows: Array, used: Collection[int]) -> None:
-        """Whole weights are counts only where each row is one cell of a table, by the columns `used` or by them all."""
-        sheet, weights = self.sheet, rows_of(self.numbers.get("weights"), rows)
+    def require_kind_of_weights(self, rows: Array, used: Collection[int]) -> None:
+        """Whole weights are counts only where each row is one cell of a table.
+
+        That may be by the columns `used`, or by them all.
+        """
+        weights = rows_of(self.values.get("weights"), rows)
         if weights is None or self.weights_are or self.counted or weights.max() == 1:
             return
-        codes = {
-            j: cells.distinct(sheet, j)[1][rows]
-            for j, column in enumerate(sheet.cells)
-            if j not in self.positions.values() and not pa.types.is_nested(column.type)
-        }
+        codes = {}
+        for j, column in enumerate(self.sheet.cells):
+            if j not in self.positions.values() and not pa.types.is_nested(column.type):
+                codes[j] = cells.distinct(self.sheet, j)[1][rows]
         repeating = [j for j in codes if len(np.unique(codes[j])) < len(rows)]
         for columns in (codes.keys() & used, repeating):
-            patterns = sum((mix * codes[j] for mix, j in zip(pattern_mix(len(columns)), columns)), np.zeros(len(rows)))
-            if is_table_of_counts(y, weights, patterns, repeats_up_to=0):
+            patterns = np.zeros(len(rows))
+            for mix, j in zip(pattern_mix(len(columns)), columns):
+                patterns += mix * codes[j]
+            if is_table_of_counts(self.events[rows], weights, patterns, repeats_up_to=0):
                 return
         raise Fault(
-            f"The weights in '{sheet.names[self.positions['weights']]}' are whole numbers, which may count "
+            f"The weights in '{self.sheet.settings.weights}' are whole numbers, which may count "
             "observations or come from sampling. The two give very different intervals, so say which.",
-            [
-                ("if each row is one subject, sampled to stand for others", {"weights_are": "sampling"}),
-                ("if a row of weight 3 is three subjects who were each observed", {"weights_are": "counts"}),
-            ],
+            ("if each row is one subject, sampled to stand for others", {"weights_are": "sampling"}),
+            ("if a row of weight 3 is three subjects who were each observed", {"weights_are": "counts"}),
         )
 
     def given_to(self, data: Dataset, rows: Array) -> Dataset:
-        """The data set of these rows with their weights, offset and groups. Totals become two weighted rows."""
-        weights, offset = (rows_of(self.numbers.get(role), rows) for role in ("weights", "offset"))
-        groups = None if self.groups is None else self.groups.among(rows).codes.astype(np.intp)
-        if groups is None and self.counted and self.weights_are == "sampling":
+        """The data set of these rows with their weights, offset and groups.
+
+        Totals become two weighted rows.
+        """
+        weights, offset, groups = (rows_of(self.values.get(role), rows) for role in ("weights", "offset", "groups"))
+        if groups is not None:
+            groups = np.unique(groups, return_inverse=True)[1]
+        elif self.counted and self.weights_are == "sampling":
             groups = rows  # what was sampled is the row, with all its trials
-        data = replace(data, observations=Observations.of(weights, self.weights_are or "counts", offset, groups))
-        if offset is not None:
-            data = replace(data, offset_column=self.sheet.names[self.positions["offset"]])
+        observations = Observations.of(weights, self.weights_are or "counts", offset, groups)
+        name = None if offset is None else self.sheet.names[self.positions["offset"]]
+        data = replace(data, observations=observations, offset_column=name)
         if not self.counted:
             return data
-        events, trials = self.numbers["target"][rows], self.numbers["trials"][rows]
-        counts = np.column_stack([trials - events, events]).ravel()
+        counts = np.column_stack([self.trials[rows] - data.y, data.y]).ravel()
         kept = np.flatnonzero(counts)
         data = data.take(kept // 2)
-        observations = data.observations.scaled(counts[kept])
-        return replace(data, y=(kept % 2).astype(np.float64), observations=observations, grouped=True)
+        return replace(data, y=kept % 2.0, observations=data.observations.scaled(counts[kept]), grouped=True)

@@ -85,9 +85,9 @@ def of_column(source: Any, settings: TableSettings, seed: int, validation: EvalS
         raise InputError("task=calibrate needs data.target, the outcome that data.prediction gives the risk of.")
     name = settings.prediction
     assert name is not None
-    sheet = open_table(source, [settings.target, name, *validation.subgroups], settings)
+    sheet = open_table(source, [settings.target, name, *validation.subgroups], _without_filling(settings))
     title = sheet.names[sheet.find(name, "data.prediction")]
-    data = outcomes_of(sheet, _without_filling(settings), aside=validation.aside | {name: "risks"})
+    data = outcomes_of(sheet, None, validation.aside | {name: "risks"})
     result = _assessed(data, likelihood.logit(data.aside[name].values)[None], title, seed, validation)
     return concluded(result, data_findings(data))
 
@@ -132,7 +132,7 @@ def of_model(
     cannot_fill = settings.missing == "multiple" and scorer.encoding.fill is None
     settings = _without_filling(settings).but(target=target)
     sheet = open_table(source, [target, *scorer.inputs, *validation.subgroups], settings)
-    data = outcomes_of(sheet, settings, scorer.classes, validation.aside)
+    data = outcomes_of(sheet, scorer.classes, validation.aside)
     log_odds = scorer.log_odds(sheet)[:, np.searchsorted(sheet.row_numbers, data.source_rows)]
     unscored: Any = np.isnan(log_odds).any(axis=0)
     if cannot_fill and unscored.any():

@@ -1,7 +1,8 @@
 """What a factor of a formula may hold, whether it was typed or read from a saved model.
 
-A factor is a Python expression in which column j goes by the alias vj__. It is never run as Python: `check` admits only
-aliases, numbers, arithmetic and the functions listed here, and `factors` works out its value.
+A factor is a Python expression in which column j goes by the alias vj__. It is never run as Python:
+`check` admits only aliases, constants, arithmetic and the functions listed here, and `factors`
+works out its value.
 """
 
 import ast
@@ -15,11 +16,11 @@ import numpy as np
 
 from logitlab.errors import InputError, listing, suggestion
 
-MAX_BASIS = 100
 MATHS = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos", "minimum", "maximum")
 SPLINES = ("s", "rcs", "bs", "cr", "cc", "poly")
 SCALINGS = ("center", "scale", "standardize")
 FUNCTIONS = (*MATHS, *SPLINES, *SCALINGS, "I", "C", "Treatment")
+TREATMENTS = ("Treatment", "contr.treatment")
 GROUP = "group__"  # (1|site) is held as group__(site), and (1|site:ward) as group__(site, ward)
 ALIAS = re.compile(r"\bv(\d+)__")
 OPERATORS = {
@@ -45,14 +46,13 @@ COMPARISONS = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
-C_USAGE = "C() takes a column's name, and optionally Treatment('reference level')."
 
-_BARE = re.compile(r"(?<!\bC\()\bv(\d+)__")  # a column outside C()
+_BARE = re.compile(r"(?<!\bC\()\bv\d+__")  # a column outside C()
 _GROUPED = re.compile(rf"\b{GROUP}\(([\w, ]*)\)")
-_CALLS = {*FUNCTIONS, GROUP, "numeric", "contr.treatment", *(f"np.{name}" for name in MATHS)}
+_CALLS = {*FUNCTIONS, GROUP, "numeric", *TREATMENTS, *(f"np.{name}" for name in MATHS)}
 _WHOLE_FACTORS = ("C", "s", GROUP)
-_MOST_DEFAULT_COLUMNS = 7  # of any basis that is given no size
-_CUBIC_COLUMNS = 4  # that a spline has beside one for each knot
+_SYNTAX: tuple[type, ...] = (ast.Name, ast.Constant, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call, ast.keyword)
+_SYNTAX += (ast.List, ast.Tuple, ast.Load, *OPERATORS, *COMPARISONS)
 _IN_OTHER_TOOLS = {
     "offset": "Set data.offset.",
     "factor": "For a category, write C().",
@@ -81,18 +81,19 @@ def used_columns(terms: Sequence[Term]) -> list[int]:
     return columns_in(" ".join(factor for term in terms for factor in term))
 
 
-def usage(terms: Sequence[Term]) -> tuple[set[int], set[int], set[int]]:
+def usage(terms: Sequence[Term]) -> tuple[set[int], ...]:
     """The columns that stand in C(), in (1|...), and anywhere else."""
     text = " ".join(factor for term in terms for factor in term)
-    wrapped, grouping = re.findall(r"\bC\(v(\d+)__", text), columns_in(" ".join(_GROUPED.findall(text)))
-    return set(map(int, wrapped)), set(grouping), set(map(int, _BARE.findall(_GROUPED.sub("", text))))
+    wrapped = re.findall(r"\bC\((v\d+__)", text)
+    bare = _BARE.findall(_GROUPED.sub("", text))
+    return tuple(set(columns_in(" ".join(found))) for found in (wrapped, _GROUPED.findall(text), bare))
 
 
 def with_numbers(terms: Sequence[Term], columns: set[int]) -> list[Term]:
     """These columns are held as levels, for C() or (1|...). Everywhere else they are to stay numbers."""
 
     def marked(match: re.Match[str]) -> str:
-        return f"numeric({match[0]})" if int(match[1]) in columns else match[0]
+        return f"numeric({match[0]})" if match[0] in map(alias, columns) else match[0]
 
     return [term if term[0].startswith(GROUP) else tuple(_BARE.sub(marked, one) for one in term) for term in terms]
 
@@ -104,8 +105,6 @@ def named(text: str, names: Sequence[str], quote: str = "") -> str:
 
 
 def label(expression: str, names: Sequence[str]) -> str:
-    if column := ALIAS.fullmatch(expression):
-        return names[int(column[1])]
     return named(re.sub(r"\bnumeric\((v\d+__)\)", r"\1", expression), names)
 
 
@@ -117,7 +116,7 @@ def tree(expression: str) -> ast.expr:
 def function_of(node: ast.AST) -> str | None:
     if not isinstance(node, ast.Call):
         return None
-    return node.func.id if isinstance(node.func, ast.Name) else ast.unparse(node.func)
+    return getattr(node.func, "id", None) or ast.unparse(node.func)
 
 
 def argument_of(factor: str, functions: Sequence[str]) -> str:
@@ -141,78 +140,27 @@ def powers_in(node: ast.AST) -> Counter[str]:
             return powers_in(left) + powers_in(right)
         case ast.BinOp(left, ast.Pow(), ast.Constant(int(power) | float(power))) if power > 0 and power % 1 == 0:
             return Counter({name: degree * int(power) for name, degree in powers_in(left).items()})
-    return Counter([node.id if isinstance(node, ast.Name) else ast.unparse(node)])
+    return Counter([ast.unparse(node)])
 
 
-def widest(node: ast.AST) -> int:
-    """At least as many columns as a factor of numbers gives."""
-    if isinstance(node, ast.Call) and function_of(node) in SPLINES:
-        options = [*node.args[1:], *(keyword.value for keyword in node.keywords if "bound" not in str(keyword.arg))]
-        knots, size = 0, 0.0
-        for option in options:
-            if isinstance(option, ast.List | ast.Tuple):
-                knots += len(option.elts) + _CUBIC_COLUMNS
-            else:
-                constants = (item.value for item in ast.walk(option) if isinstance(item, ast.Constant))
-                size = max([size, *(value for value in constants if isinstance(value, int | float))])
-        return max(knots + int(min(size, 1e9)), _MOST_DEFAULT_COLUMNS)
-    return max(map(widest, ast.iter_child_nodes(node)), default=1)
-
-
-def check(expression: str, names: Sequence[str]) -> None:
-    root = tree(expression)
-    _check(root, names, option=False)
-    for node in ast.walk(root):
-        if node is not root and function_of(node) in _WHOLE_FACTORS:
-            raise InputError(f"{named(ast.unparse(node), names)} cannot stand inside {named(expression, names)[:80]}.")
-
-
-def _check_call(node: ast.Call, names: Sequence[str]) -> None:
-    function = str(function_of(node))
-    if function not in _CALLS:
+def check(node: ast.AST, names: Sequence[str], factor: str, inside: bool = False) -> None:
+    """`node` is part of the `factor`, which is given as the user wrote it."""
+    function = function_of(node)
+    if not isinstance(node, _SYNTAX):
+        raise InputError(
+            f"A formula may not contain {factor}. For a power, write **. Join comparisons with "
+            "& or |, as in I((site == 'Oslo') | (age > 60))."
+        )
+    if isinstance(node, ast.Name) and not (ALIAS.fullmatch(node.id) and int(node.id[1:-2]) < len(names)):
+        raise no_such_column(node.id, names)
+    if function and function not in _CALLS:
         advice = _IN_OTHER_TOOLS.get(function, f"It may call {listing(FUNCTIONS, 30)}.")
         raise InputError(f"A formula may not call {named(function, names)}(). {advice}")
-    on_a_column = bool(node.args) and isinstance(node.args[0], ast.Name)
-    if function in ("C", GROUP, "numeric") and not (on_a_column and all(k.arg == "contrasts" for k in node.keywords)):
-        raise InputError(C_USAGE)
-    if any(not keyword.arg or keyword.arg.startswith("_") for keyword in node.keywords):
-        raise InputError(f"{function}() has an option that is not allowed.")
-    if widest(node) > MAX_BASIS:
-        raise InputError(f"{function}() would give more than {MAX_BASIS} columns.")
-    takes_options = function.removeprefix("np.") not in MATHS
-    for place, argument in enumerate(node.args):
-        _check(argument, names, option=takes_options and (place > 0 or function.lower().endswith("treatment")))
-    for keyword in node.keywords:
-        _check(keyword.value, names, option=True)
-
-
-def _check(node: ast.AST, names: Sequence[str], option: bool) -> None:
-    """`option` is set among a function's options, where text and lists may stand but arithmetic may not."""
-    if isinstance(node, ast.Call):
-        _check_call(node, names)
-    elif isinstance(node, ast.Name):
-        column = ALIAS.fullmatch(node.id)
-        if column is None or int(column[1]) >= len(names):
-            raise no_such_column(node.id, names)
-    elif isinstance(node, ast.BinOp) and type(node.op) in OPERATORS and not option:
-        if isinstance(node.op, ast.Pow) and isinstance(node.right, ast.BinOp) and not columns_in(ast.unparse(node)):
-            raise InputError("A formula may not raise a number to a large power.")
-        _check(node.left, names, option)
-        _check(node.right, names, option)
-    elif isinstance(node, ast.UnaryOp):
-        _check(node.operand, names, option)
-    elif isinstance(node, ast.Compare) and all(type(op) in COMPARISONS for op in node.ops):
-        if any(isinstance(getattr(side, "op", None), ast.BitAnd | ast.BitOr) for side in node.comparators[:-1]):
+    if inside and function in _WHOLE_FACTORS:
+        raise InputError(f"{named(ast.unparse(node), names)} cannot stand inside {factor}.")
+    match node:
+        case ast.Compare(comparators=[ast.BinOp(op=ast.BitAnd() | ast.BitOr()), _, *_]):
             raise InputError("Put each comparison that & or | joins in brackets, as in I((age > 60) & (dose > 5)).")
-        for side in (node.left, *node.comparators):
-            _check(side, names, option=isinstance(side, ast.Constant))
-    elif isinstance(node, ast.List | ast.Tuple) and option:
-        for item in node.elts:
-            _check(item, names, option)
-    elif not (isinstance(node, ast.Constant) and (option or isinstance(node.value, int | float))):
-        hint = ""
-        if isinstance(getattr(node, "op", None), ast.BitXor):
-            hint = " For a power, write **."
-        elif isinstance(node, ast.BoolOp | ast.Compare):
-            hint = " Join comparisons with & or |, as in I((site == 'Oslo') | (age > 60))."
-        raise InputError(f"A formula may not contain {named(ast.unparse(node), names)[:80]}.{hint}")
+    for child in ast.iter_child_nodes(node):
+        if child is not getattr(node, "func", None):
+            check(child, names, factor, inside=True)

@@ -9,9 +9,9 @@ the line, which makes the line's coefficient the overall trend. Beyond the train
 import ast
 import operator
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial, reduce
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,18 +20,17 @@ from logitlab.arrays.compiled import Array, frozen, jit
 from logitlab.core.problem import Observations
 from logitlab.errors import InputError, suggestion
 from logitlab.formula.expressions import (
-    C_USAGE,
     COMPARISONS,
     GROUP,
     MATHS,
     OPERATORS,
     SCALINGS,
     SPLINES,
+    TREATMENTS,
     function_of,
     label,
     tree,
 )
-from logitlab.store.records import Record, as_dict
 from logitlab.tables.sheet import TRUTH, Column
 
 _FEWEST_WAVES, _MOST_WAVES = 4, 9  # with the bowl
@@ -40,11 +39,6 @@ _RIM = 0.2  # keeps the bowl from rising steeply over the last few rows, on whic
 _KNOTS_PER_WAVE = 4
 _NEAR_TIE = 0.01  # of the median gap between knots: the curve would jump between two that are closer
 _NEGLIGIBLE = 1e-9  # a bend this small is rounding, as when evenly spread values are their own ranks
-
-
-class Curve(Record):
-    knots: list[float]  # increasing, from the least training value to the greatest
-    bends: list[list[float]]  # each bend's value at each knot; between knots it is straight
 
 
 @jit
@@ -93,23 +87,26 @@ def _bends(knots: Array, ranks: Array, waves: int, x: Array, shares: Array) -> A
     return bends
 
 
-def learn_curve(x: Array, weights: Array | None = None) -> Curve:
-    """From finite training values. More rows get more waves, and fewer than three distinct values only the line."""
+def learn_curve(x: Array, weights: Array | None = None) -> dict[str, Any]:
+    """The `knots`, from the least x to the greatest, and the value of the `bends` at each.
+
+    Between knots a bend is straight. More rows get more waves, and two values only the line.
+    """
     weights = np.ones(len(x)) if weights is None else weights
     order, total = np.argsort(x), weights.sum()
     order = order[weights[order] > 0]
     ordered, shares = frozen(x[order]), weights[order] / total
     waves = min(max(1 + int(total**0.25), _FEWEST_WAVES), _MOST_WAVES)
     knots, ranks = _knots_and_ranks(ordered, shares, _KNOTS_PER_WAVE * waves)
-    if len(knots) < 3:
-        return Curve(knots.tolist(), [])
-    return Curve(knots.tolist(), _bends(knots, ranks, min(waves, len(knots) - 2), ordered, shares).tolist())
+    bends = []
+    if len(knots) > 2:
+        bends = _bends(knots, ranks, min(waves, len(knots) - 2), ordered, shares).tolist()
+    return {"knots": knots.tolist(), "bends": bends}
 
 
-def curve_basis(curve: Curve, x: Array) -> Array:
-    """As (rows, 1 + bends): x held within its training range, then the bends. A missing x gives a missing row."""
-    knots = np.array(curve.knots, np.float64)
-    return _evaluated(knots, np.array(curve.bends, np.float64).reshape(-1, len(knots)), frozen(x)).T
+def curve_basis(x: Array, knots: Any, bends: Any) -> Array:
+    """As (rows, 1 + bends): x held within its training range, then the bends."""
+    return _evaluated(np.array(knots, float), np.reshape(bends, (-1, len(knots))) * 1.0, frozen(x)).T
 
 
 LEAST_KNOTS, DEFAULT_KNOTS = 3, 5
@@ -118,10 +115,8 @@ _SMALL_SAMPLE, _OUTER_RANK = 100, 5  # with fewer rows, the outer knots are the 
 
 
 def _spread(x: Array, count: int, tail: float) -> Array:
-    """Evenly spaced quantiles that leave `tail` outside at each end."""
-    if count == 1:
-        return np.array([np.median(x)])
-    return np.quantile(x, np.linspace(0.5 if count == 2 else tail, 1 - tail, count))
+    """Evenly spaced quantiles that leave `tail` outside at each end. Few start from the median."""
+    return np.quantile(x, np.linspace(0.5 if count <= 2 else tail, 1 - tail, count))
 
 
 def default_knots(x: Array, count: int) -> Array:
@@ -156,6 +151,7 @@ def restricted_basis(x: Array, knots: Array) -> Array:
     return np.column_stack([x, cubes[:, :-2] - share * cubes[:, -2:-1] + (share - 1) * cubes[:, -1:]])
 
 
+MAX_BASIS = 100
 _MOST_REPEATED_ROWS = 10**7  # up to here, knots are placed as if each count were so many rows
 
 
@@ -168,24 +164,19 @@ class Category(NamedTuple):
 
 class Numeric(NamedTuple):
     cells: Array  # (rows, columns)
-    suffixes: Sequence[str] = ("",)
+    keys: Sequence[Any] = ()  # of the columns of a basis
     reference: int | None = None  # the column to leave out, where the columns sum to 1
 
 
 Factor = Category | Numeric
 
 
-@cache
-def _transforms() -> dict[str, Callable[..., Any]]:
-    """formulaic's, which keep what they learn in `_state`."""
-    from formulaic.transforms import TRANSFORMS
-
-    # New rows may lie outside the knots, and a centred basis leaves room for the intercept.
-    return {name: TRANSFORMS[name] for name in ("poly", *SCALINGS)} | {
-        "bs": partial(TRANSFORMS["bs"], extrapolation="clip"),
-        "cr": partial(TRANSFORMS["cr"], constraints="center"),
-        "cc": partial(TRANSFORMS["cc"], constraints="center"),
-    }
+# New rows may lie outside the knots, and a centred basis leaves room for the intercept.
+_DEFAULTS = {
+    "bs": {"extrapolation": "clip"},
+    "cr": {"constraints": "center"},
+    "cc": {"constraints": "center"},
+}
 
 
 def _as_factor(value: Any, rows: int) -> Factor:
@@ -193,14 +184,12 @@ def _as_factor(value: Any, rows: int) -> Factor:
         return value
     metadata = getattr(value, "__formulaic_metadata__", None)
     if isinstance(value, dict):
-        spans_intercept = metadata is not None and metadata.spans_intercept
-        suffixes = [f"[{key}]" for key in value]
-        return Numeric(np.column_stack(list(value.values())), suffixes, 0 if spans_intercept else None)
+        reference = 0 if getattr(metadata, "spans_intercept", False) else None
+        return Numeric(np.column_stack([*value.values()]), list(value), reference)
     cells = np.asarray(value, np.float64)
     if cells.ndim < 2:
         return Numeric(np.broadcast_to(cells, rows)[:, None])
-    keys = getattr(metadata, "column_names", None) or range(cells.shape[1])
-    return Numeric(cells, [f"[{key}]" for key in keys])
+    return Numeric(cells, getattr(metadata, "column_names", None) or range(cells.shape[1]))
 
 
 def _level_values(levels: tuple[str, ...]) -> list[Any]:
@@ -209,9 +198,16 @@ def _level_values(levels: tuple[str, ...]) -> list[Any]:
     return list(map(int, levels)) if whole else list(levels)
 
 
-def _no_such_level(category: Category, level: Any) -> InputError:
-    choices = suggestion(repr(level), map(repr, _level_values(category.levels)))
-    return InputError(f"The formula names the level {level!r}, which {category.name} does not have. {choices}")
+def _level_code(category: Category, level: Any) -> int:
+    values = _level_values(category.levels)
+    if level not in values:
+        choices = suggestion(repr(level), map(repr, values))
+        raise InputError(f"The formula names the level {level!r}, which {category.name} does not have. {choices}")
+    return values.index(level)
+
+
+def _arguments(node: ast.Call) -> list[ast.expr]:
+    return node.args + [keyword.value for keyword in node.keywords]
 
 
 @dataclass(frozen=True, eq=False)
@@ -229,9 +225,6 @@ class Evaluator:
 
     def factor(self, expression: str) -> Factor:
         node = tree(expression)
-        if isinstance(node, ast.Name):
-            column = self._value(node)
-            return column if isinstance(column, Category) else Numeric(column[:, None])
         try:
             with np.errstate(all="ignore"):
                 return _as_factor(self._value(node), len(self.values))
@@ -247,22 +240,24 @@ class Evaluator:
         return label(ast.unparse(node), self.names)
 
     def _value(self, node: Any) -> Any:
-        if isinstance(node, ast.Name):
-            j = int(node.id[1:-2])
-            (name, levels), cells = self.columns[j], self.values[:, j]
-            return cells if levels is None else Category(name, cells.astype(np.int32), levels)
-        if isinstance(node, ast.Call):
-            return self._call(node)
-        if isinstance(node, ast.Compare):
-            sides = [self._value(side) for side in (node.left, *node.comparators)]
-            return reduce(np.logical_and, map(partial(self._compared, node), node.ops, sides, sides[1:]))
-        if isinstance(node, ast.Constant):
-            return node.value
-        operands = [node.left, node.right] if isinstance(node, ast.BinOp) else [node.operand]
-        numbers = [self.numbers(operand, self._shown(node) if self.training else "arithmetic") for operand in operands]
-        return OPERATORS[type(node.op)](*numbers)
+        match node:
+            case ast.Name(alias):
+                j = int(alias[1:-2])
+                name, levels = self.columns[j]
+                cells = self.values[:, j]
+                return cells if levels is None else Category(name, cells.astype(np.int32), levels)
+            case ast.Call():
+                return self._call(node)
+            case ast.Compare(left, comparisons, others):
+                sides = list(map(self._value, [left, *others]))
+                return reduce(np.logical_and, map(self._compared, comparisons, sides, sides[1:]))
+            case ast.BinOp(left, operation, right):
+                return OPERATORS[type(operation)](self.numbers(left), self.numbers(right))
+            case ast.UnaryOp(operation, operand):
+                return OPERATORS[type(operation)](self.numbers(operand))
+        return node.value
 
-    def numbers(self, node: ast.AST, taker: str) -> Any:
+    def numbers(self, node: ast.AST, taker: str = "arithmetic") -> Any:
         """A comparison counts as 0 or 1, and so does a column of true and false."""
         value = self._value(node)
         if isinstance(value, Category):
@@ -272,23 +267,20 @@ class Evaluator:
             value = np.array(meanings)[value.codes]
         return value if isinstance(value, dict) else np.asarray(value, np.float64)
 
-    def _compared(self, node: ast.AST, comparison: ast.cmpop, left: Any, right: Any) -> Array:
+    def _compared(self, comparison: ast.cmpop, left: Any, right: Any) -> Array:
         compare = COMPARISONS[type(comparison)]
-        if not isinstance(left, Category) and not isinstance(right, Category):
-            if self.training and (isinstance(left, str) or isinstance(right, str)):
-                raise InputError(f"{self._shown(node)} compares numbers with text. Remove the quotation marks.")
-            return compare(left, right)
         category, other = (left, right) if isinstance(left, Category) else (right, left)
+        if not isinstance(category, Category):
+            if self.training and str in (type(left), type(right)):
+                raise InputError("The formula compares numbers with text. Remove the quotation marks.")
+            return compare(left, right)
         if compare not in (operator.eq, operator.ne):
             raise InputError(f"{category.name} is text or a category, so it can only be compared with == or !=.")
-        levels = _level_values(category.levels)
         if isinstance(other, Category):
             return compare(np.take(category.levels, category.codes), np.take(other.levels, other.codes))
-        if np.ndim(other):
-            return compare(np.take(levels, category.codes), other)
-        if self.training and other not in levels:
-            raise _no_such_level(category, other)
-        return np.array([compare(level, other) for level in levels])[category.codes]
+        if self.training and np.isscalar(other):
+            return compare(category.codes, _level_code(category, other))
+        return compare(np.take(_level_values(category.levels), category.codes), other)
 
     def _call(self, node: ast.Call) -> Any:
         function = str(function_of(node)).removeprefix("np.")
@@ -307,63 +299,59 @@ class Evaluator:
             return np.array(category.levels, np.float64)[category.codes]
         if function == GROUP:
             return self._group(node)
-        if function == "C":
-            category = self._value(node.args[0])
-            return category._replace(reference=self._reference(category, node))
-        raise InputError("Treatment() belongs inside C(), as in C(site, Treatment('Oslo')).")
+        match function, _arguments(node):
+            case "C", [ast.Name() as column]:
+                return self._value(column)
+            case "C", [ast.Name() as column, ast.Call() as contrast] if function_of(contrast) in TREATMENTS:
+                category = self._value(column)
+                level = next(map(ast.literal_eval, _arguments(contrast)), category.levels[0])
+                if str(level) in category.levels:
+                    return category._replace(reference=category.levels.index(str(level)))
+                return category._replace(reference=_level_code(category, level))
+        raise InputError("Write a category as C(site), or as C(site, Treatment('reference level')).")
 
     def _group(self, node: ast.Call) -> Category:
         """Of several columns, it has a level for each combination that the training rows hold."""
-        parts = [self._value(argument) for argument in node.args]
+        parts = list(map(self._value, node.args))
         if len(parts) == 1:
             return parts[0]._replace(reference=None)
-        codes, sizes = np.array([part.codes for part in parts]), [len(part.levels) for part in parts]
-        keys = np.where(codes.min(axis=0) < 0, -1, np.ravel_multi_index(tuple(codes), sizes, mode="clip"))
+        _, codes, levels, _ = zip(*parts)
+        sizes = list(map(len, levels))
+        keys = np.ravel_multi_index(codes, sizes, mode="clip")
+        keys[np.min(codes, axis=0) < 0] = -1
         state = self.state.setdefault(ast.unparse(node), {})
         if not state:
             state["keys"] = np.unique(keys[keys >= 0]).tolist()
-        seen = np.array(state["keys"])
-        places = np.searchsorted(seen[:-1], keys).astype(np.int32)
-        names = (
-            [part.levels[code] for code in own.tolist()] for part, own in zip(parts, np.unravel_index(seen, sizes))
-        )
-        return Category(
-            self._shown(node), np.where(seen[places] == keys, places, -1), tuple(map(":".join, zip(*names))), None
-        )
-
-    def _reference(self, category: Category, node: ast.Call) -> int:
-        contrasts = [*node.args[1:], *(keyword.value for keyword in node.keywords)]
-        if not contrasts:
-            return 0
-        (call,) = contrasts
-        if not isinstance(call, ast.Call) or function_of(call) not in ("Treatment", "contr.treatment"):
-            raise InputError(C_USAGE)
-        given = [*call.args, *(keyword.value for keyword in call.keywords)]
-        level = ast.literal_eval(given[0]) if given else category.levels[0]
-        if str(level) in category.levels:
-            return category.levels.index(str(level))
-        if level in (values := _level_values(category.levels)):
-            return values.index(level)
-        raise _no_such_level(category, level)
+        seen = state["keys"]
+        places = np.where(np.isin(keys, seen), np.searchsorted(seen, keys), -1)
+        labels = zip(*map(np.take, levels, np.unravel_index(seen, sizes)))
+        return Category(self._shown(node), places.astype(np.int32), tuple(map(":".join, labels)), None)
 
     def _learnt(self, function: str, node: ast.Call) -> Any:
         x = self.numbers(node.args[0], f"{function}()")
-        state = self.state.setdefault(ast.unparse(node), {})
-        options = [ast.literal_eval(option) for option in node.args[1:]]
+        call = ast.unparse(node)
+        state = self.state.setdefault(call, {})
+        options = list(map(ast.literal_eval, node.args[1:]))
         keywords = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in node.keywords}
+        sizes = [keywords[key] for key in keywords if "bound" not in key]
+        sizes += [*options, call.count(",")]  # the commas count any knots that are listed
+        if function in SPLINES and any(isinstance(size, int | float) and size > MAX_BASIS for size in sizes):
+            raise InputError(f"{function}() would give more than {MAX_BASIS} columns.")
         if self.training and not isinstance(x, dict) and not np.isfinite(x).all():
             return x  # the caller names the row
         if function == "s":
             if options or keywords:
                 raise InputError("s() takes only a column, as it learns how smooth to be. For set knots, use rcs().")
             if not state:
-                state.update(as_dict(learn_curve(x, self.training.weights if self.training else None)))
-            return curve_basis(Curve(**state), x)
+                state.update(learn_curve(x, self.training.weights if self.training else None))
+            return curve_basis(x, **state)
         if function == "rcs":
             if not state:
                 state["knots"] = self._knots(node, x, *options, *keywords.values()).tolist()
             return dict(enumerate(restricted_basis(x, np.array(state["knots"])).T, 1))
-        return _transforms()[function](x, *options, **keywords, _state=state)
+        from formulaic.transforms import TRANSFORMS
+
+        return TRANSFORMS[function](x, *options, **_DEFAULTS.get(function, {}) | keywords, _state=state)
 
     def _knots(self, node: ast.Call, x: Array, knots: Any = DEFAULT_KNOTS) -> Array:
         """`knots` is their number, or a list of them."""

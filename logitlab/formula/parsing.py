@@ -22,6 +22,7 @@ _REPEATS_IN_A_POWER = 10  # an allowance, as (a + b + c)**2 lists each term seve
 _STRING = r""""[^"]*"|'[^']*'"""
 _QUOTED = rf"""Q\((?P<q>["'])(?P<patsy>.*?)(?P=q)\)|`(?P<ticked>[^`]*)`|(?P<string>{_STRING})"""
 _DOT = r"(?<![\w.)])\.(?![\w.])"
+_NUMBER = re.compile(r"\.?\d")
 _GROUP = re.compile(r"(?<!\w)\(\s*1\s*\|(\s*v\d+__\s*(?:[:/]\s*v\d+__\s*)*)\)")
 _HOLDS_ITS_COLUMNS = re.compile(rf"(?:C|s|rcs)\(v\d+__[,)]|{GROUP}")
 
@@ -32,10 +33,11 @@ def _groupings(match: re.Match[str]) -> str:
     return "(" + " + ".join(f"{GROUP}({', '.join(map(alias, columns_in(one)))})" for one in nested) + ")"
 
 
-def _aliased(text: str, names: Sequence[str]) -> str:
+def with_aliases(text: str, names: Sequence[str]) -> str:
     """Column j becomes vj__, and (1|site) becomes a call."""
     if len(text) > MAX_LENGTH:
         raise InputError(f"The formula is longer than the limit of {MAX_LENGTH:,} characters.")
+    names = _tickable(names)
     matches = Finder(names)
     written = (name for name in sorted(names, key=len, reverse=True) if re.search(r"[^\W\d]", name))
     bare = "|".join(re.sub(r"(\\ |_)+", r"[\\s_]+", re.escape(name)) for name in written) or "(?!)"
@@ -71,15 +73,14 @@ def _check_expansion(text: str) -> None:
 def _words(aliased: str, names: Sequence[str]) -> list[str]:
     """The operators, brackets and factors in order, once it is sure that each can be read."""
     unquoted = re.sub(_STRING, "0", aliased)
-    if "'" in unquoted or '"' in unquoted or "`" in unquoted:
+    if re.search("['\"`]", unquoted):
         raise InputError("Cannot read the formula: a quotation mark is not closed.")
-    if any(unquoted.count(opener) != unquoted.count(closer) for opener, closer in ("()", "[]", "{}")):
-        raise InputError("Cannot read the formula: its opening and closing brackets do not pair up.")
+    if unquoted.count("(") != unquoted.count(")"):
+        raise InputError("Cannot read the formula: its brackets do not pair up.")
     words = []
     for token in tokenize(aliased):
-        word, kind = token.token, token.kind and token.kind.value
-        if kind == "name" and re.fullmatch(r"[\d.]+e", word):
-            raise InputError(f"Cannot read the formula at '{word}'. Put arithmetic inside I(), as in I(age / 10).")
+        word = token.token
+        kind = token.kind and token.kind.value
         if kind == "name" and not ALIAS.fullmatch(word):
             phrase = re.search(rf"(?<![\w.]){re.escape(word)}( +[^\W\d]\w*)*", aliased)
             raise expressions.no_such_column(named(phrase[0] if phrase else word, names), names)
@@ -93,13 +94,14 @@ def _words(aliased: str, names: Sequence[str]) -> list[str]:
                 f"Cannot read the formula at '{word}'. Join terms with +, and put a comparison inside I(), as in "
                 "died ~ sex + I(age > 60)."
             )
-        if kind == "python":
+        if kind in ("name", "python"):
+            shown = named(word, names)[:80]
             try:
-                expressions.check(word.strip(), names)
+                expressions.check(tree(word.strip()), names, shown)
             except SyntaxError:
                 raise InputError(
-                    f"Cannot read {named(word, names)[:80]} in the formula: a value, a comma or an operator is missing "
-                    "or out of place. To test for equality, write ==."
+                    f"Cannot read {shown} in the formula: a value, a comma or an operator is "
+                    "missing or out of place. To test for equality, write ==."
                 ) from None
         words.append(word)
     return words
@@ -107,25 +109,22 @@ def _words(aliased: str, names: Sequence[str]) -> list[str]:
 
 def _check_arithmetic(words: list[str], names: Sequence[str]) -> None:
     """Outside I(), operators combine terms, so that arithmetic would vanish or change its meaning without a word."""
-    padded = ["+", "(", *words, ")", "+"]
-    for at in range(2, len(padded) - 2):
-        left, operator, right = padded[at - 1 : at + 2]
-        if left == ")" and padded[at - 3] == "(":
-            left = padded[at - 2]
-        numbers = [word for word in (left, right) if re.fullmatch(r"[\d.][\d.e]*", word)]
+    unbracketed = re.sub(r"\(\0([^\0]+)\0\)", r"\1", "\0".join(words)).split("\0")
+    padded = ["(", *unbracketed, ")"]
+    for left, operator, right in zip(padded, padded[1:], padded[2:]):
         if operator in ("^", "**") and left != ")":
             meant = f"{left} ** {right}"
         elif operator in (":", "*") and left == right:
             meant = f"{left} ** 2"
-        elif operator in (":", "*", "/", "+", "-") and numbers:
-            if operator in ("+", "-") and (right in ("0", "1") or right not in numbers):
-                continue
-            left, right = ("(...)" if word in ("(", ")") else word for word in (left, right))
+        elif operator in (":", "*", "/") and (_NUMBER.match(left) or _NUMBER.match(right)):
             meant = f"{left} {operator.replace(':', '*')} {right}"
+        elif operator in ("+", "-") and _NUMBER.match(right) and right not in ("0", "1"):
+            meant = f"{left} {operator} {right}"
         else:
             continue
-        message = f"In a formula, {left}{operator}{right} combines terms and is not arithmetic. Write I({meant})."
-        raise InputError(named(message, names))
+        meant = re.sub(r"^[()]|(?<= )[()]$", "(...)", meant)
+        message = f"In a formula, {left}{operator}{right} combines terms and is not arithmetic."
+        raise InputError(named(f"{message} Write I({meant}).", names))
 
 
 def _terms(aliased: str, names: Sequence[str], typed: bool) -> tuple[Term, ...]:
@@ -136,8 +135,6 @@ def _terms(aliased: str, names: Sequence[str], typed: bool) -> tuple[Term, ...]:
             _check_arithmetic(words, names)
         _check_expansion(aliased)
         terms = [tuple(factor.expr for factor in term.factors) for term in Formula(aliased)]
-        for factor in {factor for term in terms for factor in term}:
-            expressions.check(factor, names)
     except (FormulaicError, SyntaxError, RecursionError):
         raise InputError(
             f"Cannot read the formula '{named(aliased, names).strip()[:80]}'. Each +, -, * or : needs a term on both "
@@ -163,7 +160,7 @@ def _tickable(names: Sequence[str]) -> list[str]:
 @lru_cache(maxsize=32)
 def stored_terms(text: str, names: tuple[str, ...]) -> tuple[Term, ...]:
     """The terms of a formula as `written` gave it."""
-    return _terms(_aliased(text, _tickable(names)), names, typed=False)
+    return _terms(with_aliases(text, names), names, typed=False)
 
 
 def written(terms: Sequence[Term], names: Sequence[str]) -> str:
@@ -175,21 +172,15 @@ def written(terms: Sequence[Term], names: Sequence[str]) -> str:
     return named(" + ".join(["1", *(":".join(map(factor, term)) for term in terms)]), _tickable(names), "`")
 
 
-class Typed:
-    """A right-hand side as the user typed it, against a table's columns."""
+def has_dot(aliased: str) -> bool:
+    return bool(re.search(_DOT, re.sub(_STRING, "", aliased)))
 
-    def __init__(self, text: str, names: Sequence[str]) -> None:
-        self.names, self.aliased = names, _aliased(text, _tickable(names))
-        self.has_dot = bool(re.search(_DOT, re.sub(_STRING, "", self.aliased)))
-        self.named_columns = columns_in(self.aliased)
 
-    def terms(self, spare: Sequence[int]) -> tuple[Term, ...]:
-        """A dot stands for the `spare` columns, less those that have a term such as s(x) or (1|x) in their place."""
-        everything = f"({' + '.join(map(alias, spare)) or 1})"
-        text = re.sub(f"({_STRING})|{_DOT}", lambda match: match[1] or everything, self.aliased)
-        terms = _terms(text, self.names, typed=True)
-        if not self.has_dot:
-            return terms
-        holders = (term[0] for term in terms if len(term) == 1 and _HOLDS_ITS_COLUMNS.match(term[0]))
-        held = {(alias(j),) for j in columns_in(" ".join(holders))}
-        return tuple(term for term in terms if term not in held)
+def typed_terms(aliased: str, names: Sequence[str], spare: Sequence[int]) -> tuple[Term, ...]:
+    """A dot stands for the `spare` columns, less those with a term such as s(x) in their place."""
+    everything = f"({' + '.join(map(alias, spare)) or 1})"
+    text = re.sub(f"({_STRING})|{_DOT}", lambda match: match[1] or everything, aliased)
+    terms = _terms(text, names, typed=True)
+    holders = [term for term in terms if len(term) == 1 and _HOLDS_ITS_COLUMNS.match(term[0])]
+    held = {(alias(j),) for j in expressions.used_columns(holders) if has_dot(aliased)}
+    return tuple(term for term in terms if term not in held)

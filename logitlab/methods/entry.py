@@ -22,7 +22,7 @@ from logitlab.config.schema import (
 from logitlab.config.spec import Changes, Spec, as_mapping, default_of, described, group_of, under
 from logitlab.core.problem import MAX_SPARSE_TERMS, MAX_TERMS, Problem
 from logitlab.data.dataset import Dataset
-from logitlab.data.encoding import most_terms, prepare
+from logitlab.data.encoding import prepare
 from logitlab.data.sources import Needs
 from logitlab.errors import InputError, listing
 from logitlab.methods import learners, outside
@@ -228,15 +228,15 @@ class Entry:
 
     @property
     def has_softmax(self) -> bool:
-        return getattr(self.strategy, "softmax", False) and self.correction_label in ("none", "weight")
+        return self._takes("softmax") and self.correction_label in ("none", "weight")
 
     @cached_property
     def has_curves(self) -> bool:
-        return getattr(self.strategy, "curves", False)
+        return self._takes("curves")
 
-    @property
-    def _serves_groups(self) -> bool:
-        return self.has_curves or getattr(self.strategy, "groups", False)
+    def _takes(self, what: str) -> bool:
+        """A class attribute of its strategy, such as "groups" or "wide"."""
+        return getattr(self.strategy, what, False)
 
     @property
     def learns_prior(self) -> bool:
@@ -273,44 +273,39 @@ class Entry:
         return changed | self._choice()
 
     def check_data(self, data: Dataset) -> None:
-        """Refuse what is not supported, before any fit. A fault in the data is then an error, not a row of failures."""
-        data = data.for_entry(self.formula, self.missing).complete()
-        self._check_shape(len(data.classes), most_terms(data.columns, data.formula), data.offset is not None)
-        if not self.learns:
-            return
-        encoding, problem = prepare(data, self.has_curves)
+        """Refuse what is not supported, so that it is an error and not a row of failed fits."""
+        encoding, problem = prepare(data.for_entry(self.formula, self.missing), self.has_curves)
         self.check_problem(problem)
-        blocks = encoding.layout.blocks
         spellings = {"group": "(1|{})", "curve": "s({})"}
-        pooled = [spellings[block.kind].format(block.name) for block in blocks if block.kind in spellings]
-        if pooled and not self._serves_groups:
+        pooled = [spellings[kind].format(name) for name, kind, *_ in encoding.blocks if kind in spellings]
+        if pooled and not self._takes("groups"):
             raise InputError(
                 f"{self.label} cannot fit {listing(pooled)}, which needs a prior. "
                 "Use map, laplace, posterior or adaptive."
             )
 
     def check_problem(self, problem: Problem) -> None:
-        self._check_shape(problem.classes, problem.design.terms, problem.offset is not None)
-        if (numbers := problem.design.dense_columns) > MAX_TERMS and not getattr(self.strategy, "wide", False):
+        classes = problem.classes
+        joint = classes > 2 and self.multiclass == "softmax"
+        size = problem.size if joint else problem.design.terms
+        takes_many = self._takes("groups") or self._takes("wide")
+        if size > MAX_TERMS and (joint or not takes_many):
+            raise InputError(
+                f"{size:,} coefficients is past the limit of {MAX_TERMS:,} for {self.label}. "
+                "Use strategy=map, with (1|name) for a category of many levels."
+            )
+        if size > MAX_SPARSE_TERMS:
+            raise InputError(f"{size:,} coefficients is past the limit of {MAX_SPARSE_TERMS:,}.")
+        numbers = problem.design.dense_columns
+        if numbers > MAX_TERMS and not self._takes("wide"):
             raise InputError(
                 f"{numbers:,} columns of numbers is past the limit of {MAX_TERMS:,}. Use strategy=elastic_net."
             )
-
-    def _check_shape(self, classes: int, terms: int, has_offset: bool) -> None:
-        joint = classes > 2 and self.multiclass == "softmax"
-        size = terms * (classes - 1) if joint else terms
-        takes_many = self._serves_groups or getattr(self.strategy, "wide", False)
-        if not self.learns or (takes_many and not joint):
-            limit, advice = MAX_SPARSE_TERMS, "Use fewer columns."
-        else:
-            limit, advice = MAX_TERMS, "Use strategy=map, with (1|name) for a category of many levels."
-        if size > limit:
-            raise InputError(f"{size:,} coefficients is past the limit of {limit:,} for {self.label}. {advice}")
         if classes == 2:
             return
         if self.multiclass is None:
             raise InputError(f"The outcome has {classes} classes. Set multiclass=softmax or multiclass=ovr.")
-        if has_offset or self.population_prevalence is not None or self.name == "column":
+        if problem.offset is not None or self.population_prevalence is not None or self.name == "column":
             raise InputError("An offset, a column of risks and population_prevalence need an outcome with two classes.")
         if self.multiclass == "softmax" and not self.has_softmax:
             raise InputError(f"strategy={self.title} does not support multiclass=softmax. Use multiclass=ovr.")

@@ -204,6 +204,7 @@ class GivenRisks:
     column: str
     status: Status = "converged"
     separated = False
+    wide = groups = True
 
     def fit(self, train: Dataset, key: Key) -> GivenRisks:
         return self
