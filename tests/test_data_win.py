@@ -114,15 +114,21 @@ def test_adaptive_follows_a_steep_slope():
     assert 10 < row.lower < 20 < row.upper < 30
 
 
-def test_the_ends_of_a_curve_do_not_swing_on_a_straight_truth():
-    """The root mean square was 0.36 when the bowl had no rim."""
-    errors, ends = [], pd.DataFrame({"x": [0.0, 10.0]})
+@pytest.mark.parametrize(
+    ("draw", "intercept", "slope", "most"),
+    [(lambda rng: rng.uniform(0, 10, 5000), -4, 0.4, 0.18), (lambda rng: rng.normal(size=5000), -1, 1, 0.32)],
+    ids=["uniform", "normal"],
+)
+def test_the_ends_of_a_curve_do_not_swing_on_a_straight_truth(draw, intercept, slope, most):
+    """`most` is half of the root mean square error of version 0.2."""
+    errors = []
     for seed in range(12):
         rng = np.random.default_rng(seed)
-        x = rng.uniform(0, 10, 5000)
-        model = logitlab.fit(pd.DataFrame({"x": x, "y": rng.binomial(1, expit(0.4 * x - 4))}), "y", "adaptive")
-        errors.extend(logit(risks(model, ends)) - [-4, 0])
-    assert np.sqrt(np.mean(np.square(errors))) < 0.18
+        x = draw(rng)
+        rows = pd.DataFrame({"x": x, "y": rng.binomial(1, expit(intercept + slope * x))})
+        ends = pd.DataFrame({"x": [x.min(), x.max()]})
+        errors.extend(logit(risks(logitlab.fit(rows, "y", "adaptive"), ends)) - intercept - slope * ends.x)
+    assert np.sqrt(np.mean(np.square(errors))) < most
 
 
 def test_adaptive_beats_a_tuned_ridge_on_small_real_tables():

@@ -18,7 +18,7 @@ from logitlab.inference.fit import Details, Fit
 from logitlab.inference.uncertainty import Draws
 from logitlab.priors import evidence
 from logitlab.priors.gibbs import Approximation, Effects, Sampler
-from logitlab.priors.hierarchy import Hierarchy, LogNormal, Scales
+from logitlab.priors.hierarchy import HalfT, Hierarchy, LogNormal, Scales
 from logitlab.priors.posterior_mode import PosteriorMode
 from logitlab.priors.prior import COLUMN_SD, WEAK_SD, Prior, one_scale, scales_of
 from logitlab.priors.units import products_of, roles_of
@@ -28,9 +28,10 @@ from logitlab.words.findings import Finding
 
 _PRIOR = Prior("learn", "numbers", None)
 _NARROWING = 0.75  # of the shared SD, since the additions widen the prior, which costs on a table with no signal
-_RANK_SHARE = 0.5  # of a number's main effect that lies along its ranks
-_RANK_SD = 0.7  # of what the ranks add beyond that, beside the main effect's SD
-_WAVE_SD = LogNormal(0.3, 0.55)  # likewise, of the waves: one scale for the whole table
+_BEND_SD = HalfT(30, 1.0)  # one scale for the whole table; flat near zero, so that straight rows give straight lines
+_LINE_SD = 0.85  # of a curve's line, beside a plain column's SD, since the ranks add to the trend
+_WAVE_SD = 0.4  # beside the SD of the ranks' effect
+_RANK_TREND = 0.6  # the share of the ranks' own trend that comes with their effect
 _COMMON_SD = 1.2  # of the effect that all rare conditions share, beside the shared SD of one
 
 _DRAWS, _ROUND_DRAWS = 400, 60
@@ -56,12 +57,14 @@ def _narrowed(shared: Scales, scaled: Array) -> Scales:
 def _hierarchy(problem: Problem) -> Hierarchy:
     """The default prior, but that a column's bends share its scales."""
     plain, roles = _PRIOR.on(problem), roles_of(problem)
-    scaled, waves, unit = roles.slope | roles.bend, roles.bend.copy(), plain.unit.copy()
-    waves[_first_bends(problem)], unit[_first_bends(problem)] = False, _RANK_SD
+    scaled, ranks = roles.slope | roles.bend, _first_bends(problem)
+    unit = np.where(roles.bend, _WAVE_SD, plain.unit)
+    unit[ranks] = 1.0
+    unit[ranks - 1] *= _LINE_SD
     scales = [
         *(_narrowed(one, scaled) for one in plain.scales if one.name == "shared_sd"),
         *scales_of("column_sd", COLUMN_SD, scaled, roles.owner, roles.owners),
-        *one_scale("bend_sd", _WAVE_SD, waves),
+        *one_scale("bend_sd", _BEND_SD, roles.bend),
         *(one for one in plain.scales if one.name == "group_sd"),
     ]
     return replace(plain, unit=unit, slab=np.where(roles.bend, WEAK_SD, plain.slab), scales=tuple(scales))
@@ -73,8 +76,7 @@ def _effects(problem: Problem, hierarchy: Hierarchy) -> Effects:
     bends = _first_bends(problem)
     lines, added = bends - 1, given.scale[bends - 1]
     along = np.sqrt(1 - np.where(added < 1, added, 0) ** 2)  # the ranks' correlation with the line
-    matrix[lines, lines] += _RANK_SHARE * (along - 1)
-    matrix[bends, lines] = _RANK_SHARE / hierarchy.unit[lines]
+    matrix[lines, bends] = _RANK_TREND * along / given.scale[lines - 1]
     is_flag = roles.dummy & roles.slope & (np.bincount(roles.owner + 1)[roles.owner + 1] == 1)
     is_flag[[block.start for block in products_of(problem)[0]]] = False
     if is_flag.sum() < 2:

@@ -80,7 +80,7 @@ class PriorReport:
         prior, laws = self.prior, {one.name: one.law for one in self.posterior.hierarchy.scales}
         if "group_sd" in laws:
             yield of_priors.prior_of_group_sds(*astuple(laws["group_sd"]))
-        if "bend_sd" in laws:
+        if prior and "bend_sd" in laws:  # adaptive ties its bends to each column's effect
             yield of_priors.prior_of_bends(*astuple(laws["bend_sd"]))
         if not len(self._slopes):
             return
