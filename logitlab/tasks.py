@@ -13,7 +13,7 @@ from logitlab.config.spec import Spec
 from logitlab.data import sources
 from logitlab.data.dataset import Dataset
 from logitlab.errors import InputError
-from logitlab.evaluation.execution import Engine, Progress, silently
+from logitlab.evaluation.execution import Progress, silently
 from logitlab.methods.entry import Entry, entries_of, for_entry, needs, those_that_serve
 from logitlab.outcomes import Calibration, Comparison, Model, Study
 from logitlab.store.files import versions
@@ -49,13 +49,12 @@ def fit(spec: Spec, progress: Progress = silently, *, evaluated: bool) -> Model:
     entry = replace(entries_of(spec)[0], reported_fit=(seed, "all"))
     data, test = _tables(spec, [entry])
     entry.check_data(data)
-    effect = {"exposure": spec.settings.exposure, "modifier": spec.settings.modifier}
-    attempt, analysis = fit_all_rows(entry, data, seed, spec.settings.interval, progress, **effect)
+    attempt, analysis = fit_all_rows(entry, data, spec, progress)
     model = Model(analysis)
     model.command = spec.command
     model.changed = spec.changed
     if evaluated:
-        model.record = fit_result(analysis, attempt, spec.eval, seed, Engine(**spec.parallel.as_dict()), progress, test)
+        model.record = fit_result(analysis, attempt, test, spec, progress)
     return model
 
 
@@ -70,15 +69,7 @@ def compare(spec: Spec, progress: Progress = silently) -> Comparison:
     else:
         entries = those_that_serve(entries, data)
     content = comparison.compare(
-        entries,
-        data,
-        spec.eval,
-        spec.settings.seed,
-        Engine(**spec.parallel.as_dict()),
-        progress,
-        lambda entry: provenance(for_entry(spec, entries, entry)),
-        spec.settings.interval,
-        test=test,
+        entries, data, test, spec, progress, lambda entry: provenance(for_entry(spec, entries, entry))
     )
     if spec.settings.exposure:
         from logitlab.study.audit import audited
@@ -109,12 +100,10 @@ def calibrate(spec: Spec) -> Calibration:
         raise InputError("update recalibrates a saved model, so it needs model=PATH/model.json.")
     updated = None
     if settings.model is None:
-        result = calibration.of_column(data.source(), data, settings.seed, spec.eval)
+        result = calibration.of_column(spec)
     else:
         model = saved_model(spec)
-        result = calibration.of_model(
-            model.scorer, model.target, data.source(), data, settings.seed, spec.eval, settings.update
-        )
+        result = calibration.of_model(model.scorer, model.target, spec)
         if result.update is not None:
             updated = model.updated(result)
     return Calibration(structs.replace(result, **provenance(spec)), updated)

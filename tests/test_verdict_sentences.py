@@ -91,18 +91,19 @@ class Said:
         auc, best = self.figure(title), self.figure(self.best)
         near_zero = self.figure(title, "events_near_zero").value
         claims = [
-            (ratio.upper < 1, lambda: of_validation.misses_level("too_high", ratio.value)),
-            (ratio.lower > 1, lambda: of_validation.misses_level("too_low", ratio.value)),
-            (slope.upper < 1, lambda: of_validation.misses_slope("too_extreme")),
-            (slope.lower > 1, lambda: of_validation.misses_slope("too_timid")),
-            (auc.upper < 0.5, lambda: of_validation.misses_slope("reversed")),
+            (ratio.upper < 1, lambda: of_validation.flaw("too_high", ratio.value)),
+            (ratio.lower > 1, lambda: of_validation.flaw("too_low", ratio.value)),
+            (slope.upper < 1, lambda: of_validation.flaw("too_extreme", ratio.value)),
+            (slope.lower > 1, lambda: of_validation.flaw("too_timid", ratio.value)),
+            (auc.upper < 0.5, lambda: of_validation.flaw("reversed", ratio.value)),
+            ("bent" in result.faults, lambda: of_validation.flaw("bent", ratio.value)),
             (near_zero >= 1, lambda: of_validation.events_near_zero(near_zero)),
             (auc.upper < best.value, lambda: of_validation.ranks_worse(auc.value, best.value)),
             (result.status in ("no_finite_mle", "failed"), lambda: of_validation.troubled(result.status, 1, 1, None)),
         ]
-        flaws = {word().text for holds, word in claims if holds}
+        flaws = {word() for holds, word in claims if holds}
         for status, count in (("no_finite_mle", about.n_no_finite_mle), ("failed", about.n_failed)):
-            flaws |= {of_validation.troubled(status, count, about.n_fits, about.kind).text} if count else set()
+            flaws |= {of_validation.troubled(status, count, about.n_fits, about.kind)} if count else set()
         return flaws
 
     def flawed(self, standing, entries):
@@ -153,7 +154,6 @@ class Said:
             "loss_of_best": lambda loss, base, kind: same((loss, base), map(self.loss, (self.best, "base_rate"))),
             "leader_passed_over": self.passed_over,
             "best_has_flaws": lambda title, flaws: set(flaws) <= self.true_flaws(title),
-            "compare_with_map": lambda: self.verdict.certainty == "caution",
             "signal": lambda title, auc: (
                 same(auc, self.figure(title)) and self.has_signal(title) == any(map(self.has_signal, self.models))
             ),
@@ -163,7 +163,6 @@ class Said:
                 self.rows[self.best].log_loss == pytest.approx(self.loss(self.best))
                 and set(flattered) == {title for title in self.models if self.results[title].evaluation.is_out_of_bag}
             ),
-            "also_tied": lambda titles: set(titles) == self.among("tied"),
             "flawed_entries": self.flawed,
             "entries_failed": lambda titles: all(self.results[title].evaluation.n_failed for title in titles),
             "verdict_is_about_risks": lambda: "about risks" in self.verdict.sentences[-1],
@@ -257,5 +256,5 @@ def test_every_finding_of_a_calibration_is_true_of_its_numbers():
     ],
 )
 def test_observed_over_expected_is_worded_as_the_error_in_the_risks(ratio, level, flaw):
-    said = of_validation.misses_level("too_high" if ratio < 1 else "too_low", ratio)
-    assert (of_validation.level_text(ratio), said.text) == (level, flaw)
+    said = of_validation.flaw("too_high" if ratio < 1 else "too_low", ratio)
+    assert (of_validation.level_text(ratio), said) == (level, flaw)

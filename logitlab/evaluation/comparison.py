@@ -1,15 +1,16 @@
 """Several entries on the same splits, with a verdict."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from logitlab.arrays.work import keyed_rng
-from logitlab.config.schema import EvalSettings
+from logitlab.config.spec import Spec
 from logitlab.core.problem import MAX_TERMS
 from logitlab.data.dataset import Dataset, TooFewRows
 from logitlab.errors import InputError
-from logitlab.evaluation.execution import Engine, Progress
-from logitlab.evaluation.performance import Validator
+from logitlab.evaluation.execution import Progress
+from logitlab.evaluation.performance import performances
 from logitlab.evaluation.results import Result, result_of
 from logitlab.evaluation.trial import Attempt, evaluate
 from logitlab.evaluation.validation import validation_for
@@ -53,35 +54,26 @@ class ComparisonResult(Record, kw_only=True):
             setattr(self, name, value)
 
 
-def _prior_path(analyses: Sequence[Analysis], seed: int) -> dict[str, Any] | None:
-    """The slopes of the mode, and the held-out loss, as the prior weakens."""
-    plain = [
-        (one.entry.prior, fit)
-        for one in analyses
-        if (fit := one.fit) and one.entry.correction == "none" and not fit.parts and fit.whole is fit.problem
-        if one.entry.name != BASE_RATE and not one.entry.has_curves
-    ]
-    if not plain:
+def _prior_path(analyses: Sequence[Analysis | None], seed: int) -> dict[str, Any] | None:
+    """The slopes of the mode, and the held-out loss, as the prior weakens. An entry's own prior is preferred."""
+    for analysis in sorted(filter(None, analyses), key=lambda one: one.entry.prior is None):
+        entry = analysis.entry
+        fit = analysis.fit
+        is_plain = entry.learns and entry.correction == "none" and not entry.has_curves
+        if is_plain and fit and not fit.parts and fit.whole is fit.problem:
+            break
+    else:
         return None
-    prior, fit = min(plain, key=lambda pair: pair[0] is None)
-    prior = prior or Entry.of("map").prior
-    if prior is None or min(fit.problem.size, fit.problem.rows) > _MOST_PATH_TERMS or fit.problem.size > MAX_TERMS:
+    problem = fit.problem
+    if min(problem.size, problem.rows) > _MOST_PATH_TERMS or problem.size > MAX_TERMS:
         return None
-    try:
-        found = tuning.prior_path(prior, fit.problem, keyed_rng(seed, "path"))
-    except TooFewRows:
-        return None
-    if found is None:
-        return None
-    sds, thetas, curve = found
-    return {
-        "path": {
-            "values": sds,
-            "chosen": curve.chosen,
-            "slopes": fit.leading_slopes(thetas),
-        },
-        "tuning": curve,
-    }
+    prior: Any = entry.prior or Entry.of("map").prior
+    with suppress(TooFewRows):
+        if found := tuning.prior_path(prior, problem, keyed_rng(seed, "path")):
+            sds, thetas, curve = found
+            path = {"values": sds, "chosen": curve.chosen, "slopes": fit.leading_slopes(thetas)}
+            return {"path": path, "tuning": curve}
+    return None
 
 
 def _analysis(entry: Entry, data: Dataset, attempt: Attempt, interval: str) -> Analysis | None:
@@ -96,33 +88,32 @@ def _analysis(entry: Entry, data: Dataset, attempt: Attempt, interval: str) -> A
 def compare(
     entries: Sequence[Entry],
     data: Dataset,
-    settings: EvalSettings,
-    seed: int,
-    engine: Engine,
+    test: Dataset | None,
+    spec: Spec,
     progress: Progress,
     provenance_of: Callable[[Entry], dict[str, Any]],
-    interval: str = "auto",
-    test: Dataset | None = None,
 ) -> ComparisonResult:
-    if settings.kind is None:
+    if spec.eval.kind is None:
         raise InputError("A comparison needs held-out rows, so eval.folds must be 2 or more.")
     if all(entry.name != BASE_RATE for entry in entries):
         shared = {key: getattr(entries[0], key) for key in ("population_prevalence", "multiclass")}
         entries = [*entries, Entry.of(BASE_RATE, **shared)]
-    validation = validation_for(settings, data, test, seed)
+    seed = spec.settings.seed
+    validation = validation_for(data, test, spec.eval, seed)
     attempts = evaluate(progress(entries, "Fitting all rows", len(entries)), data, (seed, "all"))
-    run = Validator(validation, data, entries, attempts, settings, seed, engine, progress)
-    analyses = [_analysis(entry, data, attempt, interval) for entry, attempt in zip(entries, attempts)]
-    each = zip(entries, analyses, attempts, run.performances())
+    each = zip(entries, attempts, performances(validation, data, entries, attempts, spec, progress))
+    analyses = []
     results = []
-    for entry, analysis, attempt, performance in progress(each, "Intervals", len(entries)):
+    for entry, attempt, performance in progress(each, "Intervals", len(entries)):
+        analysis = _analysis(entry, data, attempt, spec.settings.interval)
+        analyses.append(analysis)
         results.append(result_of(entry, data, analysis, performance, attempt.error, **provenance_of(entry)))
     judged = verdict(results)
     return ComparisonResult(
         **describe_data(data),
         verdict=judged,
         results=results,
-        prior_path=_prior_path(list(filter(None, analyses)), seed),
+        prior_path=_prior_path(analyses, seed),
         findings=by_severity([*judged.findings, *validation.findings, *data_findings(data)]),
     )
 
@@ -131,7 +122,8 @@ def summary_rows(results: Sequence[Result]) -> list[dict[str, Any]]:
     """summary.csv. An entry that never fitted still has a row."""
     rows = []
     for result in results:
-        about, note = result.evaluation, ""
+        about = result.evaluation
+        note = ""
         if about.n_no_finite_mle:
             note = words.fits_without_mle(about.n_no_finite_mle, about.n_fits, about.kind).text
         entry = {"strategy": result.label, "correction": result.correction}

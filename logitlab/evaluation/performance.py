@@ -3,9 +3,9 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,199 +13,372 @@ from msgspec import structs
 
 from logitlab.arrays import likelihood
 from logitlab.arrays.compiled import Array
-from logitlab.arrays.work import keyed_rng
-from logitlab.config.schema import EvalSettings
-from logitlab.data.dataset import Column, Dataset, pattern_mix
+from logitlab.config.schema import ParallelSettings
+from logitlab.config.spec import Spec
+from logitlab.data.dataset import Column, Dataset
 from logitlab.errors import InputError
-from logitlab.evaluation.execution import Engine, Progress
-from logitlab.evaluation.heldout import (
-    HeldOut,
-    Losses,
-    Piece,
-    Strata,
-    Subgroups,
-    by_subgroup,
-    subgroups_of,
-    to_population,
-)
-from logitlab.evaluation.trial import AlreadyFitted, Attempt, Ending, evaluate
-from logitlab.evaluation.validation import Bootstrap, Parts, RandomFolds, Validation
-from logitlab.formula.expressions import GROUP, columns_in
-from logitlab.methods.entry import BASE_RATE, Entry
-from logitlab.methods.learners import Method
-from logitlab.metrics.assessment import Assessor, diagnosis, with_curve
+from logitlab.evaluation.execution import Progress, in_blocks
+from logitlab.evaluation.heldout import HeldOut, Losses, Strata, by_subgroup, subgroups_of
+from logitlab.evaluation.trial import Attempt, evaluate
+from logitlab.evaluation.validation import Partition, Validation
+from logitlab.methods.entry import Entry
+from logitlab.methods.learners import Encoded, Method
+from logitlab.metrics.assessment import Assessor, cuts_at, diagnosis, span
 from logitlab.metrics.ranked import pool_classes
-from logitlab.metrics.scores import Assessment, Evaluation, Metrics, Part, Performance, Stability, metric_of, scores
+from logitlab.metrics.scores import Assessment, Evaluation, Part, Performance, Stability, metric_of, scores
 from logitlab.words import of_validation as words
 from logitlab.words.findings import Finding, by_severity
 
-_OUT_OF_BAG = 20  # resamples whose left-out rows are kept; each row is then scored about seven times
-_FOLLOWED_RISKS = 100_000  # over all resamples, for the plot
+_THREADS_FROM = 30_000  # cells; a smaller fit is mostly Python, which threads only slow down
+_CONSTANT = 1e-6  # log-odds that span less differ only by a solver's tolerance
+_FORWARD_FITS = 1.25  # the error of fits to earlier periods widens that of the rows by this much, at five periods
+# Fits to resamples are a little worse, which explains an out-of-bag AUC this much lower, on the logit scale.
+_FLATTERED = 0.25
+_FOLLOWED_RISKS = 100_000  # over all resamples, for the plot of stability
 _FEWEST_FOLLOWED = 200  # rows
 _FEWEST_IN_BIN = 5  # rows, so that no point of the plot is one person's
 _BIN_WIDTH = 0.25  # in log-odds
+_MOST_NAMED = 3  # parts that fail
 
 
-class Refit(NamedTuple):
+def _base_log_odds(data: Dataset) -> Array:
+    """As (1 or classes, 1). A class that the rows lack counts as half a row."""
+    totals = np.bincount(data.y.astype(np.intp), data.weights, len(data.classes))
+    if not totals.all():
+        totals = np.where(totals, totals, 0.5 * data.w.min())
+    return likelihood.logit(totals / totals.sum())[-len(data.scored_classes) :, None]
+
+
+def _to_population(entry: Entry, y: Array, weights: Array) -> Array:
+    """A model corrected to a population's prevalence is judged on rows reweighted to it."""
+    prevalence = entry.population_prevalence
+    if prevalence is None or y.min() == y.max():
+        return weights
+    rate = np.average(y, weights=weights)
+    return weights * np.where(y, prevalence / rate, (1 - prevalence) / (1 - rate))
+
+
+class _Refit(NamedTuple):
     """What is kept of a fit to one resample."""
 
-    optimism: Array  # of each metric
-    table_optimism: Array  # of the confusion table
+    metrics: Array  # as (metrics, 2): on the rows as they were, and as resampled
+    tables: Array  # of confusion, as (4, 2, thresholds)
     moved: float  # the mean absolute change in a row's risk
     followed: Array  # the change in some rows' risks
 
 
-@dataclass(frozen=True, eq=False)
-class Optimism:
-    validation: Bootstrap
-    entries: Sequence[Entry]
-    apparent: Sequence[Array | None]  # each entry's log-odds from the fit to all the rows
-    cuts: Array  # the thresholds, as log-odds
+class _Optimism:
+    """Of one entry's figures on the rows that it was fitted to."""
 
-    @cached_property
-    def _followed_rows(self) -> slice:
-        wanted = max(_FOLLOWED_RISKS // len(self.validation), _FEWEST_FOLLOWED)
-        return slice(None, None, math.ceil(len(self.validation.scored.data.y) / wanted))
+    def __init__(self, entry: Entry, data: Dataset, log_odds: Array, spec: Spec) -> None:
+        self._weighted = partial(_to_population, entry, data.y)
+        self._w = data.w
+        self._outcomes = data.one_hot(data.y)
+        self._cuts = cuts_at(spec.eval.thresholds)
+        self._risks = likelihood.risk(log_odds)
+        followed = max(_FOLLOWED_RISKS // (spec.eval.bootstrap or 1), _FEWEST_FOLLOWED)
+        self._step = math.ceil(len(data.y) / followed)
+        self._bins = np.round(np.clip(log_odds[:, :: self._step].ravel(), -12, 12) / _BIN_WIDTH)
+        by_class = pool_classes(log_odds, self._outcomes, self._weighted(data.w))
+        self._apparent = scores(by_class, data.scored_classes)
+        self._table = by_class[0].confusion(self._cuts)
 
-    @cached_property
-    def _outcomes(self) -> Array:
-        data = self.validation.scored.data
-        return data.one_hot(data.y)
+    def refit(self, log_odds: Array, drawn: Array) -> _Refit:
+        weightings = np.array([self._weighted(self._w), self._weighted(self._w * drawn)])
+        by_class = pool_classes(log_odds, self._outcomes, weightings)
+        metrics = scores(by_class, range(len(by_class)))
+        changes = likelihood.risk(log_odds) - self._risks
+        return _Refit(
+            np.array(list(metrics.values())),
+            by_class[0].confusion(self._cuts),
+            (np.abs(changes) @ self._w).mean() / self._w.sum(),
+            changes[:, :: self._step].flatten(),
+        )
 
-    @cached_property
-    def _apparent_risks(self) -> list[Array | None]:
-        return [None if log_odds is None else likelihood.risk(log_odds) for log_odds in self.apparent]
-
-    def figures(self, log_odds: Array, weights: Array) -> tuple[dict[str, Any], Array]:
-        """The metrics and the confusion table, under one weighting of the rows or under a stack of them."""
-        by_class = pool_classes(log_odds, self._outcomes, weights)
-        return scores(by_class, self.validation.scored.data.scored_classes), by_class[0].confusion(self.cuts)
+    def _stability(self, changes: Array) -> Stability:
+        """Rows are binned by their risk on a fixed grid, and each bin gives the range of its risks over resamples."""
+        places, sizes = np.unique(self._bins, return_counts=True)
+        shown = sizes >= _FEWEST_IN_BIN
+        risk = likelihood.risk(places[shown] * _BIN_WIDTH)
+        ranges = [np.quantile(changes[:, self._bins == place], [0.025, 0.975]) for place in places[shown]]
+        lower, upper = np.clip(risk + np.reshape(ranges, (-1, 2)).T, 0, 1)
+        return Stability(risk=risk, lower=lower, upper=upper, share=sizes[shown] / sizes.sum())
 
     @np.errstate(invalid="ignore")
-    def _refit(self, entry: Entry, log_odds: Array, apparent: Array, share: Array) -> Refit:
-        data = self.validation.scored.data
-        w = data.w
-        weightings = [to_population(entry, data.y, weights) for weights in (w, w * share)]
-        metrics, tables = self.figures(log_odds, np.array(weightings))
-        original, resampled = np.array(list(metrics.values())).T
-        changes = likelihood.risk(log_odds) - apparent
-        moved = (np.abs(changes) @ w).mean() / w.sum()
-        followed = changes[:, self._followed_rows].flatten()
-        return Refit(resampled - original, tables[:, 1] - tables[:, 0], moved, followed)
-
-    def run(self, index: int) -> list[tuple[Ending, Piece | None, Refit | None]]:
-        split, counts = self.validation.split(index), self.validation.scored.counts
-        assert split.train is not None and split.drawn is not None
-        share = split.drawn if counts is None else split.drawn / counts
-        outcomes = []
-        attempts = evaluate(self.entries, split.train, split.key, split.test)
-        for entry, attempt, apparent in zip(self.entries, attempts, self._apparent_risks):
-            piece = refit = None
-            if index < _OUT_OF_BAG:
-                left_out = 1.0 * (split.drawn == 0) if counts is None else (1 - 1 / counts) ** split.drawn
-                rows = np.flatnonzero(left_out)
-                log_odds = None if attempt.log_odds is None else attempt.log_odds[:, rows]
-                piece = Piece.of(rows, left_out[rows], log_odds, split.train) if len(rows) else None
-            if attempt.log_odds is not None and apparent is not None:
-                refit = self._refit(entry, attempt.log_odds, apparent, share)
-            outcomes.append((attempt.ending(), piece, refit))
-        return outcomes
-
-    def stability(self, apparent: Array, refits: Sequence[Refit]) -> Stability:
-        """Rows are binned by their risk on a fixed grid, and each bin gives the range of its risks over resamples."""
-        changes = np.array([refit.followed for refit in refits])
-        bins = np.round(np.clip(apparent[:, self._followed_rows].ravel(), -12, 12) / _BIN_WIDTH)
-        places, sizes = np.unique(bins, return_counts=True)
-        places = places[sizes >= _FEWEST_IN_BIN]
-        risk = likelihood.risk(places * _BIN_WIDTH)
-        ranges = np.reshape([np.quantile(changes[:, bins == place], [0.025, 0.975]) for place in places], (-1, 2))
-        lower, upper = np.clip(risk + ranges.T, 0, 1)
-        return Stability(risk=risk, lower=lower, upper=upper, share=sizes[sizes >= _FEWEST_IN_BIN] / len(bins))
+    def assessment(self, refits: list[_Refit], assessor: Assessor, about: Evaluation, leaks: bool) -> Assessment:
+        """The apparent figures less their optimism, unless that leaves them too good."""
+        metrics, tables, moved, followed = map(np.array, zip(*refits))
+        about.apparent = self._apparent
+        about.out_of_bag = assessor.scores()
+        about.instability = float(moved.mean())
+        about.stability = self._stability(followed)
+        gaps = metrics[..., 1] - metrics[..., 0]
+        finite = np.isfinite(gaps)  # a resample counts towards each metric that is finite in it
+        for (key, value), gap in zip(self._apparent.items(), gaps.sum(0, where=finite) / finite.sum(0)):
+            metric = metric_of(key)
+            if metric.is_optimistic:
+                corrected = float(np.clip(value - gap, metric.low, metric.high))
+                about.corrected[key] = value if math.isinf(value) else corrected
+        aucs = np.clip([about.out_of_bag.metrics["auc"], about.corrected["auc"]], 0.01, 0.99)
+        if leaks or np.diff(likelihood.logit(aucs)) > _FLATTERED:
+            about.is_out_of_bag = True
+            about.method = f"{about.n_fits:,} bootstrap resamples, scored on the rows that they left out"
+            return assessor.assessment()
+        table = np.maximum(self._table - np.mean(tables[:, :, 1] - tables[:, :, 0], axis=0), 0)
+        assessment = assessor.assessment(about.corrected, table / table.sum(axis=0))
+        # The corrected figure errs on the good side and the out-of-bag one on the bad, so the interval spans both.
+        span(assessment, about.out_of_bag)
+        return assessment
 
 
-def corrected_metrics(apparent: Metrics, refits: Sequence[Refit]) -> Metrics:
-    """A resample counts towards each metric that is finite in it."""
-    corrected = {}
-    for (key, value), gaps in zip(apparent.items(), np.transpose([refit.optimism for refit in refits])):
-        metric, finite = metric_of(key), gaps[np.isfinite(gaps)]
-        if metric.is_optimistic and len(finite):
-            corrected[key] = float(np.clip(value - finite.mean(), metric.low, metric.high))
-        elif metric.is_optimistic:
-            corrected[key] = math.nan if math.isfinite(value) else value
-    return corrected
+class _Outcome(NamedTuple):
+    """What is kept of one entry's attempt on one split."""
+
+    status: str
+    separated: bool
+    error: str | None
+    # For each held-out row: its place, the split, its weight, its log-odds and the base rate's.
+    lines: tuple[Array, ...]
+    refit: _Refit | None
 
 
-def corrected_table(apparent: Array, refits: Sequence[Refit]) -> Array:
-    table = np.maximum(apparent - np.mean([refit.table_optimism for refit in refits], axis=0), 0)
-    return table / table.sum(axis=0)
-
-
-Outcome = tuple[Ending, Piece | None, Refit | None]  # of one entry on one split
-
-_THREADS_FROM = 30_000  # cells; a smaller fit is mostly Python, which threads only slow down
-# Fits to resamples are a little worse, which explains an out-of-bag AUC this much lower, on the logit scale.
-_FLATTERED = 0.25
-_MOST_TASKS = 20  # splits go to the workers in blocks, as a task can cost more than a small fit
-_FORWARD_FITS = 1.25  # the error of fits to earlier periods widens that of the rows by this much, at five periods
-_MOST_NAMED = 3  # parts that fail
-
-
-def _on_calibration(performance: Performance) -> Iterator[Finding]:
-    """A fit has other things to say first, so only a fault is argued at any length."""
-    verdict, *evidence = diagnosis(performance)
-    if performance.faults:
-        yield verdict
+def _trial(
+    validation: Validation, methods: Sequence[Method], optimisms: list[_Optimism | None], index: int
+) -> list[_Outcome]:
+    split = validation.split(index)
+    data = validation.scored.data
+    rows = np.flatnonzero(split.held_out)
+    shares = split.held_out[rows]
+    if split.drawn is None:
+        test = data.take(rows, shares)
+        shares = test.w
     else:
-        groups = performance.evaluation.scored_groups
-        yield words.held_out_performance(performance.figure("auc"), performance.calibration_verdict, groups)
-    for one in evidence:
-        yield structs.replace(one, severity="note" if performance.faults else "detail")
+        test = replace(data)  # every row; a copy, since a table keeps each design that is made of it
+    base = _base_log_odds(split.train).repeat(len(rows), axis=1)
+    columns = rows, np.full(len(rows), index), shares
+    outcomes = []
+    for attempt, optimism in zip(evaluate(methods, split.train, split.key, test), optimisms):
+        log_odds = attempt.log_odds
+        refit = None
+        if log_odds is None:  # a failed fit is not dropped
+            log_odds = base
+        elif split.drawn is not None:
+            refit = optimism.refit(log_odds, split.drawn) if optimism else None
+            log_odds = log_odds[:, rows]
+        lines = *columns, log_odds, base
+        outcomes.append(_Outcome(attempt.status, attempt.separated, attempt.error, lines, refit))
+    return outcomes
 
 
-def _on_fits(about: Evaluation) -> Iterator[Finding]:
-    if about.n_no_finite_mle:
-        yield words.fits_without_mle(about.n_no_finite_mle, about.n_fits, about.kind)
-    if about.n_failed:
-        yield words.fits_failed(about.n_failed, about.n_fits, about.kind, cause=about.failure)
-    if about.n_unreliable:
-        yield words.fits_unreliable(about.n_unreliable, about.n_fits, about.kind)
+def _held_out(validation: Validation, entry: Entry, outcomes: Sequence[_Outcome]) -> HeldOut:
+    units = validation.scored
+    rows, splits, shares, log_odds, bases = map(np.hstack, zip(*(one.lines for one in outcomes)))
+    if not len(rows):
+        raise InputError("Too few resamples left out a row. Raise eval.bootstrap.")
+    weights = units.weights[rows] * shares / np.bincount(rows, shares)[rows]
+    weights = _to_population(entry, units.data.y[rows], weights)
+    aligned = None
+    if validation.is_random and entry.name != "column":
+        follows_rate = not entry.population_prevalence and (entry.correction == "none" or entry.repair)
+        aligned = log_odds - follows_rate * (bases - _base_log_odds(units.data))
+        if np.isfinite(aligned).all() and np.ptp(aligned, axis=1).max() < _CONSTANT:
+            aligned[:] = aligned[:, :1]
+    return HeldOut(units, rows, splits, weights, log_odds, aligned)
+
+
+def _digest(*arrays: Any) -> str:
+    digest = hashlib.sha256()
+    for values in arrays:
+        digest.update(values.encode() if isinstance(values, str) else np.ascontiguousarray(values, np.float64).data)
+    return digest.hexdigest()[:16]
+
+
+def _groupings(entry: Entry, attempt: Attempt) -> Iterator[tuple[Column, ...]]:
+    """The columns of each (1|...) in its model."""
+    if entry.learns and isinstance(attempt.fitted, Encoded):
+        encoding = attempt.fitted.encoding
+        for block in encoding.blocks:
+            if block.kind == "group":
+                yield tuple(column for column in encoding.columns if column.name in block.columns)
+
+
+def _on_groups(validation: Validation, groupings: list[tuple[Column, ...]], about: Evaluation) -> None:
+    """Whether the first split's fit had seen the groups of the rows that it scored."""
+    scored = validation.scored.data
+    has_groups = scored.observations.groups is not None
+    for columns in groupings:
+        split = validation.split(0)
+        seen = set(map(tuple, split.train.values_of(columns)))
+        levels = scored.values_of(columns)[split.held_out > 0]
+        if known := sum(tuple(level) in seen for level in levels):
+            share = known / len(levels)
+            names = [column.name for column in columns]
+            steps = [{"data.groups": names[0]}] if validation.is_random and not has_groups else []
+            about.scored_groups = "known" if share > 0.5 else None
+            about.findings.append(words.known_groups(":".join(names), share, steps))
+            return
+    if groupings or (validation.is_random and has_groups):
+        about.scored_groups = "new"
+        about.findings.append(words.new_groups())
+
+
+def _about(
+    validation: Validation, data: Dataset, entry: Entry, held_out: HeldOut, outcomes: Sequence[_Outcome]
+) -> Evaluation:
+    scored = validation.scored.data
+    # Equal for runs that hold out the same rows of the same tables, whatever their predictors.
+    tables = repr((data.table_id, scored.table_id, scored.classes, entry.population_prevalence))
+    lines = held_out.rows, held_out.splits, held_out.weights
+    split = _digest(tables, data.y, scored.y, validation.splits, *lines)
+    statuses = Counter(one.status for one in outcomes)
+    return Evaluation(
+        kind=validation.kind,
+        method=validation.method,
+        findings=list(validation.findings),
+        split=f"{validation.kind}-{split}",
+        folds=validation.folds,
+        repeats=validation.folds and validation.splits // validation.folds,
+        n_fits=validation.splits,
+        n_separated=sum(one.separated for one in outcomes),
+        n_failed=statuses["failed"],
+        n_no_finite_mle=statuses["no_finite_mle"],
+        n_unreliable=statuses["unreliable"],
+        failure=next((one.error for one in outcomes if one.error), None),
+    )
+
+
+def _by_parts(parts: Partition, held_out: HeldOut, is_fitted: bool, about: Evaluation, spec: Spec) -> Assessment:
+    """The AUC and slope are taken within parts. Across them, they would mostly compare the fits' intercepts."""
+    is_forward = about.kind == "time"
+    sizes = np.bincount(parts.codes + 1, held_out.units.data.w)
+    learnt_from = sizes.cumsum()[:-1] if is_forward else sizes.sum() - sizes[1:]
+    inflation = 1 + is_fitted * sizes[1:] / learnt_from
+    strata = Strata(held_out, parts, spec)
+    about.parts = strata.judged(inflation=inflation)
+    # Where each part trains the fits that score the others, its chance errors come back in theirs, mirrored.
+    about.spread = strata.spread(inflation if is_forward else inflation**2)
+    assessor = held_out.assessor(spec, widening=_FORWARD_FITS if is_forward and is_fitted else 1.0)
+    assessment = assessor.assessment(held_out.auc_within_splits())
+    for name in ("auc", "calibration_slope") if about.spread else ():
+        spread = about.spread.get(name)
+        assessment.metrics[name] = spread.pooled if spread else math.nan
+        assessment.metric_intervals[name] = spread.interval if spread else [math.nan, math.nan]
+    return assessment
+
+
+def performances(
+    validation: Validation,
+    data: Dataset,
+    entries: Sequence[Entry],
+    on_all_rows: Sequence[Attempt],
+    spec: Spec,
+    progress: Progress,
+) -> list[Performance]:
+    subgroups = subgroups_of(validation.scored.data, spec.eval.subgroups)
+    losses: dict[str, Losses] = {}
+
+    def scored(entry: Entry, attempt: Attempt, optimism: _Optimism | None, outcomes: Sequence[_Outcome]) -> Performance:
+        held_out = _held_out(validation, entry, outcomes)
+        about = _about(validation, data, entry, held_out, outcomes)
+        refits = [one.refit for one in outcomes if one.refit]
+        if about.n_failed == about.n_fits or (about.kind == "bootstrap" and not refits):
+            return Performance(evaluation=about)
+        groupings = list(_groupings(entry, attempt))
+        _on_groups(validation, groupings, about)
+        about.subgroups = by_subgroup(held_out, subgroups, spec)
+        if about.kind != "fresh":
+            about.held_out = held_out.columns(entry.title, validation.parts)
+        own = Losses(held_out, about.folds)
+        about.fold_log_loss = own.by_block
+        about.losses_id = _digest(own.by_block)
+        losses[about.losses_id] = own
+        if optimism:
+            # A resample's fit has learnt the intercepts of most groups, and would be scored on their rows as if new.
+            leaks = bool(groupings) and about.scored_groups == "new"
+            assessment = optimism.assessment(refits, held_out.assessor(spec), about, leaks)
+        elif validation.parts:
+            assessment = _by_parts(validation.parts, held_out, entry.name != "column", about, spec)
+        else:
+            assessment = held_out.assessor(spec).assessment()
+        for part, outcome in zip(about.parts, outcomes):
+            part.status = outcome.status
+        return Performance(**structs.asdict(assessment), evaluation=about)
+
+    optimisms: list[_Optimism | None] = [None] * len(entries)
+    if validation.kind == "bootstrap":
+        for place, apparent in enumerate(evaluate(on_all_rows, data, (), data)):
+            if apparent.log_odds is not None:
+                optimisms[place] = _Optimism(entries[place], data, apparent.log_odds, spec)
+    if validation.kind in ("test", "fresh"):
+        by_split = [_trial(validation, on_all_rows, optimisms, 0)]
+    else:
+        parallel = spec.parallel
+        is_brief = data.values.size < _THREADS_FROM and not any(entry.is_slow for entry in entries)
+        if is_brief and parallel == ParallelSettings():
+            parallel = parallel.but(workers=1)
+        trial = partial(_trial, validation, entries, optimisms)
+        by_split = in_blocks(trial, validation.splits, parallel, progress, "Validating")
+    found = list(progress(map(scored, entries, on_all_rows, optimisms, zip(*by_split)), "Scoring", len(entries)))
+    for performance in found:
+        about = performance.evaluation
+        if own := losses.get(about.losses_id):
+            about.paired_errors = {name: own.paired_error(rival) for name, rival in losses.items()}
+        conclude(performance)
+    return found
 
 
 def where_risks_fail(parts: Sequence[Part], noun: str) -> Iterator[Finding]:
     failing = sorted((part for part in parts if part.faults), key=lambda part: part.p_value)
+    judged = sum(not math.isnan(part.p_value) for part in parts)
     if named := failing[:_MOST_NAMED]:
         figures = []
         for part in named:
-            ratio, slope = part.metrics["observed_expected"], part.metrics["calibration_slope"]
+            ratio = part.metrics["observed_expected"]
+            slope = part.metrics["calibration_slope"]
             figures.append((part.column, part.faults[0], part.mean_risk, ratio, slope))
-        yield words.miscalibrated_in_parts(noun, len(failing), figures, names=[part.name for part in named])
-    elif noun == "subgroup" and (judged := sum(not math.isnan(part.p_value) for part in parts)):
+        names = [part.name for part in named]
+        yield words.miscalibrated_in_parts(noun, len(failing), figures, names=names)
+    elif judged and noun == "subgroup":
         yield words.no_subgroup_fails(judged, len(parts))
 
 
 def _on_parts(about: Evaluation) -> Iterator[Finding]:
     noun = "centre" if about.kind == "centres" else "period"
     yield from where_risks_fail(about.parts, noun)
+    parts = {f"{part.column or noun} {part.name}": part for part in about.parts}
     for metric, spread in about.spread.items():
-        if math.isnan(spread.p_value):
-            continue
-        ends = spread.lowest, spread.highest
-        names = {part.metrics[metric]: f"{part.column or noun} {part.name}" for part in about.parts}
-        yield words.spread_over_parts(
-            noun,
-            metric,
-            (spread.pooled, *spread.interval),
-            spread.new_interval,
-            ends,
-            min(spread.p_value * len(about.spread), 1),
-            names=[names.get(end, "") for end in ends],
-        )
-    if one_class := [f"{part.column or noun} {part.name}" for part in about.parts if part.one_class]:
-        yield words.parts_with_one_outcome(noun, len(one_class), names=one_class)
+        if not math.isnan(spread.p_value):
+            pooled = spread.pooled, *spread.interval
+            ends = spread.lowest, spread.highest
+            p_value = min(spread.p_value * len(about.spread), 1)
+            name_at = {part.metrics[metric]: name for name, part in parts.items()}
+            names = [name_at.get(end, "") for end in ends]
+            yield words.spread_over_parts(noun, metric, pooled, spread.new_interval, ends, p_value, names=names)
+    if names := [name for name, part in parts.items() if part.one_class]:
+        yield words.parts_with_one_outcome(noun, len(names), names=names)
 
 
-def _on_bootstrap(performance: Performance) -> Iterator[Finding]:
+def _findings(performance: Performance) -> Iterator[Finding]:
     about = performance.evaluation
+    yield from about.findings
+    if about.n_no_finite_mle:
+        yield words.fits_without_mle(about.n_no_finite_mle, about.n_fits, about.kind)
+    if about.n_failed:
+        yield words.fits_failed(about.n_failed, about.n_fits, about.kind, cause=about.failure)
+    if about.n_unreliable:
+        yield words.fits_unreliable(about.n_unreliable, about.n_fits, about.kind)
+    if not performance.metrics:
+        return
+    yield from _on_parts(about)
+    yield from where_risks_fail(about.subgroups, "subgroup")
+    # A fit has other things to say first, so only a fault of calibration is argued at any length.
+    verdict, *evidence = diagnosis(performance)
+    if not performance.faults:
+        auc = performance.figure("auc")
+        verdict = words.held_out_performance(auc, performance.calibration_verdict, about.scored_groups)
+    yield verdict
+    for one in evidence:
+        yield structs.replace(one, severity="note" if performance.faults else "detail")
     if about.out_of_bag:
         corrected = about.corrected or performance.metrics
         yield words.optimism(about.apparent["auc"], corrected["auc"], about.out_of_bag.metrics["auc"])
@@ -217,203 +390,5 @@ def _on_bootstrap(performance: Performance) -> Iterator[Finding]:
 def conclude(performance: Performance) -> None:
     """Adds the findings that follow from its figures."""
     about = performance.evaluation
-    findings = [*about.findings, *_on_fits(about)]
-    if performance.metrics:
-        findings += [*_on_parts(about), *where_risks_fail(about.subgroups, "subgroup")]
-        findings += [*_on_calibration(performance), *_on_bootstrap(performance)]
-    about.findings = by_severity(findings)
+    about.findings = by_severity(_findings(performance))
     about.sentences = [one.text for one in about.findings]
-
-
-def _digest(*arrays: Any) -> str:
-    digest = hashlib.sha256()
-    for values in arrays:
-        digest.update(values.encode() if isinstance(values, str) else np.ascontiguousarray(values, np.float64).data)
-    return digest.hexdigest()[:16]
-
-
-def _groupings(entry: Entry, data: Dataset) -> list[tuple[Column, ...]]:
-    """The columns of each (1|...) in the entry's formula."""
-    own = data.for_entry(entry.formula)
-    if own.formula is None or not entry.learns or entry.name == BASE_RATE:
-        return []
-    from logitlab.formula.parsing import stored_terms  # slow to import, and most tables have no formula
-
-    terms = stored_terms(own.formula, tuple(column.name for column in own.columns))
-    return [tuple(own.columns[j] for j in columns_in(term[0])) for term in terms if term[0].startswith(GROUP)]
-
-
-def _each(task: Callable[[int], list[Outcome]], block: range) -> list[list[Outcome]]:
-    return list(map(task, block))
-
-
-def _trial(validation: Validation, methods: Sequence[Method], data: Dataset, index: int) -> list[Outcome]:
-    split = validation.split(index)
-    train = split.train or data
-    attempts = evaluate(methods, train, split.key, split.test)
-    return [(one.ending(), Piece.of(split.rows, split.test.w, one.log_odds, train), None) for one in attempts]
-
-
-@dataclass(frozen=True, eq=False)
-class Validator:
-    validation: Validation
-    data: Dataset
-    entries: Sequence[Entry]
-    on_all_rows: Sequence[Attempt]
-    settings: EvalSettings
-    seed: int
-    engine: Engine
-    progress: Progress
-
-    def _outcomes(self) -> Iterable[Sequence[Outcome]]:
-        """For each entry, those of each split in order, whichever finished first."""
-        validation, engine = self.validation, self.engine
-        if validation.kind in ("test", "fresh"):
-            return zip(_trial(validation, self._known, self.data, 0))
-        task: Callable[[int], list[Outcome]] = partial(_trial, validation, self.entries, self.data)
-        if validation.kind == "bootstrap":
-            task = self._optimism.run
-        is_brief = self.data.values.size < _THREADS_FROM and not any(entry.is_slow for entry in self.entries)
-        if is_brief and engine == Engine():
-            engine = Engine(workers=1)
-        count = len(validation)
-        size = math.ceil(count / _MOST_TASKS)
-        blocks = [range(first, min(first + size, count)) for first in range(0, count, size)]
-        finished = dict(self.progress(engine.run(partial(_each, task), blocks, len(blocks)), "Validating", len(blocks)))
-        by_split = [outcomes for block in blocks for outcomes in finished[block]]
-        return zip(*by_split)
-
-    @property
-    def _known(self) -> list[AlreadyFitted]:
-        return [AlreadyFitted(attempt) for attempt in self.on_all_rows]
-
-    @cached_property
-    def _optimism(self) -> Optimism:
-        assert isinstance(self.validation, Bootstrap)
-        apparent = [attempt.log_odds for attempt in evaluate(self._known, self.data, (), self.data)]
-        return Optimism(self.validation, self.entries, apparent, likelihood.logit(with_curve(self.settings.thresholds)))
-
-    def _on_groups(self, entry: Entry, held_out: HeldOut, about: Evaluation) -> None:
-        """Whether the first split's fit had seen the groups of the rows that it scored."""
-        scored = self.validation.scored.data
-        is_random = self.validation.kind in ("folds", "bootstrap")
-        is_grouped = is_random and scored.observations.groups is not None
-        groupings = _groupings(entry, scored)
-        for columns in groupings:
-            train = self.validation.split(0).train or self.data
-            seen, levels = (
-                (data.values_of(columns) * pattern_mix(len(columns))).sum(axis=1) for data in (train, scored)
-            )
-            if share := float(np.isin(levels[held_out.rows[held_out.splits == 0]], seen).mean()):
-                about.scored_groups = "known" if share > 0.5 else None
-                steps = [{"data.groups": columns[0].name}] if is_random and not is_grouped else []
-                about.findings.append(words.known_groups(":".join(column.name for column in columns), share, steps))
-                return
-        if groupings or is_grouped:
-            about.scored_groups = "new"
-            about.findings.append(words.new_groups())
-
-    def _about(self, entry: Entry, held_out: HeldOut, endings: Sequence[Ending]) -> Evaluation:
-        validation, scored = self.validation, self.validation.scored.data
-        # Equal for runs that hold out the same rows of the same tables, whatever their predictors.
-        tables = repr((self.data.table_id, scored.table_id, scored.classes, entry.population_prevalence))
-        lines = held_out.rows, held_out.splits, held_out.weights
-        split = _digest(tables, self.data.y, scored.y, len(validation), *lines)
-        statuses = Counter(ending.status for ending in endings)
-        return Evaluation(
-            kind=validation.kind,
-            method=validation.method,
-            findings=list(validation.findings),
-            split=f"{validation.kind}-{split}",
-            n_fits=len(endings),
-            n_separated=sum(ending.separated for ending in endings),
-            n_failed=statuses["failed"],
-            n_no_finite_mle=statuses["no_finite_mle"],
-            n_unreliable=statuses["unreliable"],
-            failure=next((ending.error for ending in endings if ending.error), None),
-        )
-
-    def _by_parts(self, entry: Entry, held_out: HeldOut, assessor: Assessor, about: Evaluation) -> Assessment:
-        """The AUC and slope are taken within parts. Across them, they would mostly compare the fits' intercepts."""
-        validation, weights = self.validation, self.data.w
-        assert isinstance(validation, Parts)
-        inflation: Any = 1.0
-        if entry.name != "column":
-            learnt_from = [weights[validation.training(index)].sum() for index in range(len(validation))]
-            inflation = 1 + np.bincount(held_out.splits, weights[held_out.rows]) / learnt_from
-            assessor = replace(assessor, widening=_FORWARD_FITS if validation.kind == "time" else 1.0)
-        strata = Strata(held_out, validation.column, validation.membership, validation.names, self.seed, inflation)
-        about.parts = strata.parts()
-        about.spread = strata.spread(about.parts, are_mirrored=validation.kind == "centres")
-        assessment = assessor.assessment(held_out.auc_within_splits())
-        for name in ("auc", "calibration_slope") if about.spread else ():
-            spread = about.spread.get(name)
-            assessment.metrics[name] = spread.pooled if spread else math.nan
-            assessment.metric_intervals[name] = spread.interval if spread else [math.nan, math.nan]
-        return assessment
-
-    def _corrected(
-        self, entry: Entry, apparent: Array, refits: Sequence[Refit], assessor: Assessor, about: Evaluation
-    ) -> Assessment:
-        """The apparent figures less their optimism, unless that leaves them too good."""
-        about.out_of_bag = assessor.scores()
-        about.apparent, table = self._optimism.figures(apparent, to_population(entry, self.data.y, self.data.w))
-        about.corrected = corrected_metrics(about.apparent, refits)
-        about.instability = float(np.mean([refit.moved for refit in refits]))
-        about.stability = self._optimism.stability(apparent, refits)
-        logits = likelihood.logit(np.clip([about.corrected["auc"], about.out_of_bag.metrics["auc"]], 0.01, 0.99))
-        # A resample's fit has learnt the intercepts of most groups, and would be scored on their rows as if new.
-        leaks = about.scored_groups == "new" and _groupings(entry, self.data)
-        if leaks or logits[0] - logits[1] > _FLATTERED:
-            about.is_out_of_bag = True
-            about.method = f"{about.n_fits:,} bootstrap resamples, scored on the rows that they left out"
-            return assessor.assessment()
-        assessment = assessor.assessment(about.corrected, corrected_table(table, refits))
-        # The corrected figure errs on the good side and the out-of-bag one on the bad, so the interval spans both.
-        for key, (lower, upper) in about.out_of_bag.metric_intervals.items():
-            own = assessment.metric_intervals[key]
-            assessment.metric_intervals[key] = [min(own[0], lower), max(own[1], upper)]
-        return assessment
-
-    def _scored(
-        self, subgroups: Subgroups, position: int, outcomes: Sequence[Outcome]
-    ) -> tuple[Performance, Losses | None]:
-        validation, entry = self.validation, self.entries[position]
-        endings, pieces, refits = (list(filter(None, column)) for column in zip(*outcomes))
-        if not pieces:
-            raise InputError("Too few resamples left out a row. Raise eval.bootstrap.")
-        held_out = HeldOut.of(entry, validation.scored, pieces, validation.kind in ("folds", "bootstrap"))
-        about = self._about(entry, held_out, endings)
-        if about.n_failed == about.n_fits or (validation.kind == "bootstrap" and not refits):
-            return Performance(evaluation=about), None
-        self._on_groups(entry, held_out, about)
-        about.subgroups = by_subgroup(held_out, subgroups, self.seed)
-        if validation.kind != "fresh":
-            about.held_out = held_out.columns(entry.title, validation.names if isinstance(validation, Parts) else ())
-        if isinstance(validation, RandomFolds):
-            about.folds, about.repeats = validation.folds, len(validation.repeats)
-        losses = Losses.of(held_out, about.folds)
-        about.fold_log_loss = held_out.loss_by_split() if about.folds else losses.by_bundle()
-        about.losses_id = _digest(about.fold_log_loss)
-        assessor = held_out.assessor(keyed_rng(self.seed, "bootstrap"), self.settings.thresholds)
-        if refits and (apparent := self._optimism.apparent[position]) is not None:
-            assessment = self._corrected(entry, apparent, refits, assessor, about)
-        elif isinstance(validation, Parts):
-            assessment = self._by_parts(entry, held_out, assessor, about)
-        else:
-            assessment = assessor.assessment()
-        for part, ending in zip(about.parts, endings):
-            part.status = ending.status
-        return Performance(**structs.asdict(assessment), evaluation=about), losses
-
-    def performances(self) -> list[Performance]:
-        count = len(self.entries)
-        score = partial(self._scored, subgroups_of(self.validation.scored.data, self.settings.subgroups))
-        scored = list(self.progress(map(score, range(count), self._outcomes()), "Scoring", count))
-        rivals = {one.evaluation.losses_id: losses for one, losses in scored if losses}
-        for performance, losses in scored:
-            about = performance.evaluation
-            if losses:
-                about.paired_errors = {name: losses.paired_error(rival, about.folds) for name, rival in rivals.items()}
-            conclude(performance)
-        return [performance for performance, _ in scored]

@@ -8,11 +8,10 @@ from typing import Any
 
 from msgspec import field, structs
 
-from logitlab.config.schema import EvalSettings
+from logitlab.config.spec import Spec
 from logitlab.data.dataset import Dataset, TooFewRows
-from logitlab.errors import InputError
-from logitlab.evaluation.execution import Engine, Progress
-from logitlab.evaluation.performance import Validator
+from logitlab.evaluation.execution import Progress
+from logitlab.evaluation.performance import performances
 from logitlab.evaluation.trial import Attempt, evaluate
 from logitlab.evaluation.validation import fresh_sample, validation_for
 from logitlab.inference.intervals import TermTest
@@ -31,10 +30,35 @@ from logitlab.store.records import Real, Shared
 from logitlab.words import of_fits, of_validation
 from logitlab.words.findings import Finding, as_text
 
-_MOST_DESCRIBED, _MOST_CELLS = 100, 5_000_000  # for the table of the rows, where each predictor takes a fit
+_MOST_DESCRIBED = 100  # predictors in the table of the rows, where each takes a fit
+_MOST_CELLS = 5_000_000
 
 
-class _Fitted(Performance, kw_only=True):
+class OnTable(Performance, kw_only=True):
+    """What a fit's result and a calibration's have in common."""
+
+    format: Shared[str] = RESULT
+    format_version: Shared[int] = VERSION
+    title: Shared[str]
+    n_rows: Shared[int]
+    event: Shared[str | None]
+    missing: Shared[dict[str, int]]
+    rows_dropped: Shared[int]
+    data: Shared[AboutData]
+    findings: Shared[list[Finding]] = []  # the most severe first
+    headline: str = ""
+    finding: str = ""
+    needs_attention: bool = False
+    command: Shared[str | None] = None
+    changed: Shared[dict[str, Any]] = {}  # the settings that were used and are not defaults
+    versions: Shared[dict[str, str]] = {}
+
+    def __post_init__(self) -> None:
+        for name, value in conclusion(self.findings).items():
+            setattr(self, name, value)
+
+
+class _Fitted(OnTable, kw_only=True):
     """Each of these is read from the `Analysis`, by its name. The defaults are those of a fit that raised."""
 
     status: Shared[str] = "failed"
@@ -65,52 +89,30 @@ class _Diagnosed(_Fitted, kw_only=True):
 
 
 class Result(_Diagnosed, kw_only=True):
-    format: Shared[str] = RESULT
-    format_version: Shared[int] = VERSION
     strategy: Shared[str]
     label: Shared[str]
-    title: Shared[str]
     correction: Shared[str]
     settings: Shared[dict[str, Any]]
     target: Shared[str] = ""
-    n_rows: Shared[int]
-    event: Shared[str | None]
-    missing: Shared[dict[str, int]]
-    rows_dropped: Shared[int]
-    data: Shared[AboutData]
-    findings: Shared[list[Finding]]  # of the fit, its data and its validation, the most severe first
-    headline: str = ""
-    finding: str = ""
-    needs_attention: bool = False
     brief: str = ""  # what is particular to the strategy
     rows_table: list[RowsLine] = []
     methods: Shared[str] = ""
-    command: Shared[str | None] = None
-    changed: Shared[dict[str, Any]] = {}  # the settings that were used and are not defaults
-    versions: Shared[dict[str, str]] = {}
 
-    def __post_init__(self) -> None:
-        for name, value in conclusion(self.findings).items():
-            setattr(self, name, value)
+
+def fit_all_rows(entry: Entry, data: Dataset, spec: Spec, progress: Progress) -> tuple[Attempt, Analysis]:
+    settings = spec.settings
+    (attempt,) = evaluate([entry], data, (settings.seed, "all"))
+    track = partial(_tracked, progress)
+    return attempt, analyse(data, entry, attempt.fit(), settings.interval, track, settings.exposure, settings.modifier)
 
 
 def _tracked(progress: Progress, terms: list[int]) -> Iterable[int]:
     return progress(terms, "Intervals", len(terms))
 
 
-def fit_all_rows(
-    entry: Entry, data: Dataset, seed: int, interval: str, progress: Progress, **exposure: Any
-) -> tuple[Attempt, Analysis]:
-    (attempt,) = evaluate([entry], data, (seed, "all"))
-    if attempt.fitted is None:
-        raise InputError(str(attempt.error))
-    return attempt, analyse(data, entry, attempt.fitted, interval, partial(_tracked, progress), **exposure)
-
-
 def joined(of_fit: list[Finding], held_out: list[Finding], ending: Sequence[Finding] = ()) -> list[Finding]:
     """Of two faults, the cause comes first. How well the model does comes before the ordinary `ending` of its fit."""
-    last = [one for one in ending if one.severity == "answer"]
-    return in_order([*(one for one in of_fit if one not in last), *held_out, *(one for one in of_fit if one in last)])
+    return in_order(sorted(of_fit + held_out, key=lambda one: one in ending and one.severity == "answer"))
 
 
 def _read_off(analysis: Analysis, part: type) -> dict[str, Any]:
@@ -129,7 +131,8 @@ def result_of(
     if analysis is None:
         findings = particular = [of_fits.raised(entry.title, cause=str(error))]
     else:
-        data, findings = analysis.data, analysis.findings
+        data = analysis.data
+        findings = analysis.findings
         particular = analysis.strategy_findings
         more |= _read_off(analysis, _Fitted)
     held_out = performance.evaluation.findings
@@ -163,23 +166,17 @@ def unevaluated_result(analysis: Analysis, cause: str = "") -> Result:
     return result_of(analysis.entry, analysis.data, analysis, Performance(evaluation=about))
 
 
-def fit_result(
-    analysis: Analysis,
-    attempt: Attempt,
-    settings: EvalSettings,
-    seed: int,
-    engine: Engine,
-    progress: Progress,
-    test: Dataset | None = None,
-) -> Result:
+def fit_result(analysis: Analysis, attempt: Attempt, test: Dataset | None, spec: Spec, progress: Progress) -> Result:
     """Coefficients from all the rows; metrics from rows that the fit did not see."""
-    if settings.kind is None:
+    if spec.eval.kind is None:
         return unevaluated_result(analysis)
     data = analysis.data
     try:
-        fresh = settings.kind == "folds" and data.truth is not None
-        validation = fresh_sample(data, settings, seed) if fresh else validation_for(settings, data, test, seed)
+        if spec.eval.kind == "folds" and data.truth:
+            validation = fresh_sample(data, spec.eval, spec.settings.seed)
+        else:
+            validation = validation_for(data, test, spec.eval, spec.settings.seed)
     except TooFewRows as error:
         return unevaluated_result(analysis, str(error))
-    run = Validator(validation, data, [analysis.entry], [attempt], settings, seed, engine, progress)
-    return result_of(analysis.entry, data, analysis, run.performances()[0])
+    (performance,) = performances(validation, data, [analysis.entry], [attempt], spec, progress)
+    return result_of(analysis.entry, data, analysis, performance)

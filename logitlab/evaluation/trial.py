@@ -9,18 +9,10 @@ from logitlab.arrays.compiled import Array
 from logitlab.arrays.work import Key
 from logitlab.data.dataset import Dataset
 from logitlab.errors import InputError
-from logitlab.inference.fit import Status
-from logitlab.methods.learners import Fitted, Method
+from logitlab.inference.fit import Fit, Status
+from logitlab.methods.learners import Encoded, Fitted, Method
 
 _LONGEST_MESSAGE = 500
-
-
-class Ending(NamedTuple):
-    """What is kept of an attempt once it has been scored."""
-
-    status: Status
-    separated: bool
-    error: str | None
 
 
 class Attempt(NamedTuple):
@@ -36,37 +28,32 @@ class Attempt(NamedTuple):
         """Found when it is read, since the diagnosis can cost more than the fit."""
         return self.fitted is not None and self.fitted.separated
 
-    def ending(self) -> Ending:
-        return Ending(self.status, self.separated, self.error)
+    @property
+    def logistic(self) -> Fit | None:
+        """The coefficients and all that goes with them, if the method has any."""
+        return self.fitted.fit if isinstance(self.fitted, Encoded) else None
 
-
-class AlreadyFitted(NamedTuple):
-    """An attempt on all the rows, as a method, so that a test set costs no second fit."""
-
-    attempt: Attempt
-
-    def fit(self, train: Dataset, key: Key) -> Fitted:
-        if self.attempt.fitted is None:
-            raise InputError(str(self.attempt.error))
-        return self.attempt.fitted
-
-
-def _attempt(method: Method, train: Dataset, key: Key, test: Dataset | None) -> Attempt:
-    fitted = method.fit(train, key)
-    if fitted.status == "failed":
-        return Attempt("failed", "did not converge", fitted=fitted)
-    log_odds = None if test is None else fitted.log_odds(test)
-    if log_odds is not None and np.isnan(log_odds).any():
-        raise InputError("some of its risks are not numbers")
-    return Attempt(fitted.status, None, log_odds, fitted)
+    def fit(self, *_: object) -> Fitted:
+        """What was fitted. An attempt is thus a method too, so a test set costs no second fit."""
+        if self.fitted is None:
+            raise InputError(self.error)
+        return self.fitted
 
 
 def evaluate(methods: Iterable[Method], train: Dataset, key: Key, test: Dataset | None = None) -> list[Attempt]:
-    attempts = []
-    for method in methods:
+    def attempt(method: Method) -> Attempt:
         try:
-            attempts.append(_attempt(method, train, key, test))
-        except Exception as error:  # a user's method may raise anything, and must not end the others' trial
-            message = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-            attempts.append(Attempt("failed", error=" ".join(message.split())[:_LONGEST_MESSAGE]))
-    return attempts
+            fitted = method.fit(train, key)
+            if fitted.status == "failed":
+                return Attempt("failed", "did not converge", fitted=fitted)
+            log_odds = None if test is None else fitted.log_odds(test)
+            if log_odds is not None and np.isnan(log_odds).any():
+                raise InputError("some of its risks are not numbers")
+            return Attempt(fitted.status, None, log_odds, fitted)
+        except InputError as error:
+            message = str(error)
+        except Exception as error:  # a user's method may raise anything, and must not end the trial
+            message = f"{type(error).__name__}: {error}"
+        return Attempt("failed", " ".join(message.split())[:_LONGEST_MESSAGE])
+
+    return list(map(attempt, methods))

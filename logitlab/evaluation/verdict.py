@@ -2,18 +2,14 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
-from logitlab.arrays.compiled import Array
-from logitlab.evaluation.heldout import LEAST_LOSS, relative
+from logitlab.arrays import likelihood
+from logitlab.evaluation.heldout import relative
 from logitlab.evaluation.results import Result
 from logitlab.methods.entry import BASE_RATE
-from logitlab.metrics.assessment import is_nearly_constant, level_fault, slope_fault
-from logitlab.metrics.scores import Fault, Figure
 from logitlab.model.conclusions import LARGE_SHARE
 from logitlab.store.records import Real, Record, Shared
 from logitlab.words import of_validation as words
@@ -25,12 +21,14 @@ Certainty = Literal["clear", "tied", "undecided", "caution", "none"]
 _ALPHA = 0.04  # one-sided; either of two equal entries may lead, so one is named a winner twice as often
 _NEGLIGIBLE = 0.005  # of the log loss: a gap shown to be smaller is a tie, however steady it is
 _MATERIAL_AUC = 0.02
-_MATERIAL_LEVEL = 1.1  # of observed to expected events; a smaller miss is no reason to choose another entry
+_NEARLY_CONSTANT = 0.5  # log-odds that span less are too close together for their slope to matter
 _BOUNDLESS = 20.0  # a limit this far out in the logarithm is no limit
-# Shares that chance alone gives a sound method: of resamples that are separated or fail, of fits that fail their
-# diagnostics, and of events at a near-zero risk.
-_ODD_RESAMPLES, _ODD_DIAGNOSTICS, _ODD_EVENTS = 0.05, 0.2, 0.01
-_OF_THE_BEST = ("known_groups", "new_groups", "no_subgroup_fails")  # findings that a verdict repeats
+# Shares that chance alone gives a sound method.
+_ODD_RESAMPLES = 0.05  # that are separated, or fail
+_ODD_DIAGNOSTICS = 0.2  # of fits that fail them
+_ODD_EVENTS = 0.01  # at a near-zero risk
+_OF_LEVEL = {"too_high", "too_low"}
+_OF_THE_BEST = ("miscalibrated_in_parts", "known_groups", "new_groups", "no_subgroup_fails")  # a verdict repeats these
 # Entries that the data cannot separate are preferred in this order, which is that of their risks on real tables.
 _PREFERENCE = (
     ("adaptive",),
@@ -68,350 +66,268 @@ class Verdict(Record, kw_only=True):
     caption: Shared[str] = ""  # of the differences
 
     def __post_init__(self) -> None:
-        self.sentences = _texts(self.findings)
+        self.sentences = [one.text for one in self.findings]
 
 
-def _texts(findings: Sequence[Finding]) -> list[str]:
-    return [one.text for one in findings]
+def _distrust(result: Result) -> Iterator[str]:
+    """What rules an entry out, whatever it scored."""
+    about = result.evaluation
+    rarely = _ODD_RESAMPLES if about.kind == "bootstrap" else 0
+    for status, count, tolerated in (
+        ("no_finite_mle", about.n_no_finite_mle, rarely),
+        ("failed", about.n_failed, rarely),
+        ("unreliable", about.n_unreliable, _ODD_DIAGNOSTICS),
+    ):
+        if count > tolerated * about.n_fits:
+            yield words.troubled(status, count, about.n_fits, about.kind)
+        elif result.status == status:
+            yield words.troubled(status, 1, 1, about.kind)
 
 
-def _kinds(flaws: Sequence[Finding]) -> set[tuple[str, str | None]]:
-    """What is wrong and in which direction, without its size."""
-    return {(flaw.code, flaw.values.get("fault")) for flaw in flaws}
+def _miscalibration(result: Result) -> dict[str, str]:
+    """The words for each fault in its held-out risks."""
+    ratio = result.figure("observed_expected").value
+    flaws: dict[str, str] = {fault: words.flaw(fault, ratio) for fault in result.faults}
+    for curve in result.reliability[:1]:
+        if np.ptp(likelihood.logit(curve.predicted)) < _NEARLY_CONSTANT:
+            flaws.pop("too_extreme", None)
+        near_zero = result.metrics["events_near_zero"]
+        if near_zero >= max(1, _ODD_EVENTS * curve.events):
+            flaws["near_zero"] = words.events_near_zero(near_zero)
+    return flaws
 
 
-@dataclass(frozen=True, eq=False)
+def _preference(result: Result) -> int | None:
+    """An outside method or a prior set by hand has no place in the order."""
+    if result.correction != "none":
+        return len(_PREFERENCE)
+    sd = result.settings.get("prior.sd")
+    if isinstance(sd, int | float):
+        return None
+    name = "tuned" if sd == "auto" else result.strategy
+    return next((place for place, names in enumerate(_PREFERENCE) if name in names), None)
+
+
 class _Contender:
-    result: Result
+    def __init__(self, result: Result) -> None:
+        self.result = result
+        self.title = result.title
+        self.about = result.evaluation
+        self.is_base_rate = result.strategy == BASE_RATE
+        self.is_corrected = result.correction != "none"
+        self.losses = np.array(self.about.fold_log_loss or [math.inf])
+        self.loss = float(self.losses.mean())
+        self.auc = result.figure("auc")
+        self.distrust = [] if self.is_base_rate else list(_distrust(result))  # a failed fit is the base rate anyway
+        self.miscalibration = _miscalibration(result)
+        self.preference = _preference(result)
 
-    @property
-    def title(self) -> str:
-        return self.result.title
-
-    @property
-    def is_base_rate(self) -> bool:
-        return self.result.strategy == BASE_RATE
-
-    @property
-    def is_corrected(self) -> bool:
-        return self.result.correction != "none"
-
-    @cached_property
-    def losses(self) -> Array:
-        return np.array(self.result.evaluation.fold_log_loss or [math.inf])
-
-    @cached_property
-    def loss(self) -> float:
-        return float(self.losses.mean())
-
-    @property
-    def auc(self) -> Figure:
-        return self.result.figure("auc")
-
-    @property
-    def shows_signal(self) -> bool:
-        return not self.is_base_rate and self.auc.lower > 0.5
-
-    @cached_property
-    def distrust(self) -> list[Finding]:
-        """What rules an entry out, whatever it scored."""
-        if self.is_base_rate:  # a failed fit is scored as the base rate anyway
-            return []
-        about, reasons = self.result.evaluation, []
-        rarely = _ODD_RESAMPLES if about.kind == "bootstrap" else 0.0
-        for status, count, tolerated in (
-            ("no_finite_mle", about.n_no_finite_mle, rarely),
-            ("failed", about.n_failed, rarely),
-            ("unreliable", about.n_unreliable, _ODD_DIAGNOSTICS),
-        ):
-            if count > tolerated * about.n_fits:
-                reasons.append(words.troubled(status, count, about.n_fits, about.kind))
-            elif self.result.status == status:
-                reasons.append(words.troubled(status, 1, 1, about.kind))
-        return reasons
-
-    @cached_property
-    def level_fault(self) -> Fault | None:
-        """With several classes, the first that any has."""
-        labels = [None] if self.result.event is not None else [curve.label for curve in self.result.reliability]
-        return next(filter(None, (level_fault(self.result, label, _MATERIAL_LEVEL) for label in labels)), None)
-
-    @cached_property
-    def miscalibration(self) -> list[Finding]:
-        if not self.result.metrics:
-            return []
-        flaws, curve = [], self.result.reliability[0]
-        if self.level_fault:
-            flaws.append(words.misses_level(self.level_fault, self.result.figure("observed_expected").value))
-        slope = slope_fault(self.result)
-        if slope == "too_timid" or (slope and not is_nearly_constant(curve)):
-            flaws.append(words.misses_slope(slope))
-        near_zero = self.result.metrics["events_near_zero"]
-        if near_zero >= 1 and near_zero > _ODD_EVENTS * curve.events:
-            flaws.append(words.events_near_zero(near_zero))
-        return flaws
-
-    def flaws_beside(self, best: "_Contender") -> list[Finding]:
-        flaws = [*self.distrust, *self.miscalibration]
+    def flaws_beside(self, best: "_Contender") -> dict[str, str]:
+        flaws = self.miscalibration.copy()
         if self.result.metrics and math.isinf(self.loss):
-            flaws.append(words.certain_and_wrong())
-        auc, rival = self.auc, best.auc.value
-        if not self.is_base_rate and auc.upper < rival and auc.value < rival - _MATERIAL_AUC:
-            flaws.append(words.ranks_worse(auc.value, rival))
+            flaws["infinite"] = words.CERTAIN_AND_WRONG
+        if not self.is_base_rate and max(self.auc.upper, self.auc.value + _MATERIAL_AUC) < best.auc.value:
+            flaws["ranking"] = words.ranks_worse(self.auc.value, best.auc.value)
         return flaws
 
-    @property
-    def preference(self) -> int | None:
-        """An outside method or a prior set by hand has no place in the order."""
-        if self.is_corrected:
-            return len(_PREFERENCE)
-        sd = self.result.settings.get("prior.sd")
-        if isinstance(sd, int | float):
-            return None
-        name = "tuned" if sd == "auto" else self.result.strategy
-        return next((place for place, names in enumerate(_PREFERENCE) if name in names), None)
+    def error(self, other: "_Contender") -> Sequence[float]:
+        """The standard error of the log of the ratio of their losses, and its degrees of freedom. A few disastrous
+        predictions would give the plain difference an error as large as itself.
 
-
-class _Gap(NamedTuple):
-    """How much higher one loss is than another. Its error is that of the log of their ratio, since a few disastrous
-    predictions would give the plain difference an error as large as itself."""
-
-    mean: float
-    reference: float  # the other loss
-    se: float = 0.0
-    df: float = 1.0
-
-    @classmethod
-    def between(cls, one: _Contender, other: _Contender) -> "_Gap":
-        """Entries of one comparison have the error from each row's own losses. Separate runs have only their folds'
-        means, whose error is widened for the overlap of the training sets (Nadeau and Bengio 2003)."""
-        about = one.result.evaluation
-        mean, reference = one.loss - other.loss, max(other.loss, LEAST_LOSS)
-        if one is other or math.isinf(one.loss):
-            return cls(mean, reference)
-        if paired := about.paired_errors.get(other.result.evaluation.losses_id):
-            return cls(mean, reference, *paired)
-        gaps = relative(one.losses, one.loss) - relative(other.losses, other.loss)
+        Entries of one comparison have it from each row's own losses. Separate runs have only their folds' means, whose
+        error is widened for the overlap of the training sets (Nadeau and Bengio 2003).
+        """
+        if self is other or math.isinf(self.loss):
+            return 0, 1
+        if paired := self.about.paired_errors.get(other.about.losses_id):
+            return paired
+        gaps = relative(self.losses, self.loss) - relative(other.losses, other.loss)
         if len(gaps) < 2:
-            return cls(mean, reference, math.inf)
-        overlap = 1 / (about.folds - 1) if about.folds else 0
-        return cls(mean, reference, math.sqrt(gaps.var(ddof=1) * (1 / len(gaps) + overlap)), len(gaps) - 1)
+            return math.inf, 1
+        overlap = 1 / (self.about.folds - 1) if self.about.folds else 0
+        return math.sqrt(gaps.var(ddof=1) * (1 / len(gaps) + overlap)), len(gaps) - 1
 
-    def limits(self, alpha: float) -> tuple[float, float]:
+    def limits(self, other: "_Contender", alpha: float = _ALPHA) -> tuple[float, float]:
+        """Of its loss less the other's."""
         from scipy.special import stdtrit
 
-        half = float(stdtrit(self.df, 1 - alpha)) * self.se
+        error, df = self.error(other)
+        half = stdtrit(df, 1 - alpha) * error
         if not half < _BOUNDLESS:
-            return -self.reference, math.inf
-        if not half:
-            return self.mean, self.mean
-        own = self.reference + self.mean
-        return self.mean + own * math.expm1(-half), self.mean + own * math.expm1(half)
+            return -other.loss, math.inf
+        return self.loss * math.exp(-half) - other.loss, self.loss * math.exp(half) - other.loss
 
-
-def _is_close(one: _Contender, leader: _Contender) -> bool:
-    gap = _Gap.between(one, leader)
-    return gap.mean <= gap.se * leader.loss or gap.limits(_ALPHA)[1] <= _NEGLIGIBLE * leader.loss
+    def is_close_to(self, leader: "_Contender") -> bool:
+        """Within a standard error, or tied."""
+        error, _ = self.error(leader)
+        _, upper = self.limits(leader)
+        return self.loss - leader.loss <= error * leader.loss or upper <= _NEGLIGIBLE * leader.loss
 
 
 def _preferred(ranked: Sequence[_Contender]) -> _Contender:
-    """Of those tied with the leader or within a standard error: one with no calibration fault, then by preference."""
-    close = [one for one in ranked if _is_close(one, ranked[0])]
+    """Of those close to the leader: one with no calibration fault, and then by preference."""
+    close = [one for one in ranked if one.is_close_to(ranked[0])]
     close = [one for one in close if not one.miscalibration] or close
     if close[0].preference is None:
         return close[0]
-    return min((one for one in close if one.preference is not None), key=lambda one: (one.preference, one.loss))
+    return min((one for one in close if one.preference is not None), key=lambda one: one.preference or 0)
 
 
-@dataclass(frozen=True, eq=False)
+def _entropy(result: Result) -> float:
+    """The loss of knowing each class's share."""
+    shares = [curve.rate for curve in result.reliability]
+    if len(shares) == 1:
+        shares.append(1 - shares[0])
+    return -sum(share * math.log(share) for share in shares if share)
+
+
 class _Judgement:
-    ranked: Sequence[_Contender]  # by held-out loss; the first is finite
+    def __init__(self, ranked: list[_Contender], models: list[_Contender]) -> None:
+        """Both are in order of loss, and the first loss is finite."""
+        self.ranked = ranked
+        self.models = models
+        self.has_signal = any(one.auc.lower > 0.5 for one in models)
+        self.all_distorted = all(one.is_corrected and _OF_LEVEL & one.miscalibration.keys() for one in models)
+        self.base_rate = next((one for one in ranked if one.is_base_rate and one.loss < math.inf), None)
+        self.base_loss = self.base_rate.loss if self.base_rate else _entropy(ranked[0].result)
 
-    @cached_property
-    def base_rate(self) -> _Contender | None:
-        return next((one for one in self.ranked if one.is_base_rate and math.isfinite(one.loss)), None)
+        # Those that may be recommended did as well as the base rate, and are trusted if any such is. Failing those,
+        # they are the trusted ones that are not shown to be worse than it.
+        useful = [one for one in models if one.loss <= self.base_loss]
+        if useful or not self.base_rate:
+            useful = [one for one in useful if not one.distrust] or useful
+        else:
+            useful = [one for one in models if not (one.distrust or self._difference(one, self.base_rate).worse)]
+        self.useful = useful
+        self.best = best = _preferred(useful) if useful else self.base_rate or ranked[0]
 
-    @cached_property
-    def base_loss(self) -> float:
-        """The base rate's own score or, among runs that lack one, the loss of knowing each class's share."""
-        if self.base_rate:
-            return self.base_rate.loss
-        shares = [curve.rate for curve in self.ranked[0].result.reliability]
-        if len(shares) == 1:
-            shares.append(1 - shares[0])
-        return -sum(share * math.log(share) for share in shares if share > 0)
+        # A winner has to beat every rival, so that claim needs no allowance for their number. Calling only some of
+        # them worse does.
+        self.rows = {one: self._difference(one, best) for one in ranked}
+        if self._among("tied", "undecided"):
+            alpha = _ALPHA / len(self._among("tied", "undecided", "worse"))
+            self.rows |= {one: self._difference(one, best, alpha) for one in models}
+        unproven = (row.standing in ("tied", "undecided") for row in self.rows.values() if row.base_rate)
+        self.lead_is_unproven = any(unproven)
 
-    @cached_property
-    def models(self) -> list[_Contender]:
-        return [one for one in self.ranked if not one.is_base_rate and one.result.metrics]
-
-    @cached_property
-    def useful(self) -> list[_Contender]:
-        """The entries that may be recommended: those that did as well as the base rate, and are trusted if any such
-        is. Failing those, the trusted ones that are not shown to be worse than it."""
-        no_worse = [one for one in self.models if one.loss <= self.base_loss]
-        if no_worse or self.base_rate is None:
-            return [one for one in no_worse if not one.distrust] or no_worse
-        trusted = (one for one in self.models if not one.distrust)
-        return [one for one in trusted if not self._difference(one, self.base_rate, _ALPHA).worse]
-
-    @cached_property
-    def best(self) -> _Contender:
-        return _preferred(self.useful) if self.useful else self.base_rate or self.ranked[0]
-
-    def _difference(self, one: _Contender, best: _Contender, alpha: float) -> Difference:
-        gap = _Gap.between(one, best)
-        lower, upper = gap.limits(alpha)
+    def _difference(self, one: _Contender, best: _Contender, alpha: float = _ALPHA) -> Difference:
+        gap = one.loss - best.loss
+        lower, upper = one.limits(best, alpha)
         margin = _NEGLIGIBLE * best.loss
-        if (one.is_base_rate or best.is_base_rate) and any(model.shows_signal for model in self.models):
+        if self.has_signal and (one.is_base_rate or best.is_base_rate):
             margin = 0.0  # however weak a clear signal is, having none is not as good
         standing: Standing = "undecided"
         if one is best:
             standing = "best"
         elif one.distrust:
             standing = "not trusted"
-        elif lower > 0 and gap.mean > margin:
+        elif lower > 0 and gap > margin:
             standing = "worse"
         elif -margin <= lower and upper <= margin:
             standing = "tied"
         return Difference(
             title=one.title,
             standing=standing,
-            reasons=_texts(one.flaws_beside(best)),
+            reasons=[*one.distrust, *one.flaws_beside(best).values()],
             base_rate=one.is_base_rate,
             log_loss=one.loss,
-            mean=gap.mean,
+            mean=gap,
             lower=lower,
             upper=upper,
             worse=standing == "worse",
         )
 
-    @cached_property
-    def differences(self) -> dict[_Contender, Difference]:
-        """A winner has to beat every rival, so that claim needs no allowance for their number. Calling only some of
-        them worse does."""
-        rows = {one: self._difference(one, self.best, _ALPHA) for one in self.ranked}
-        rivals = [one for one in self.ranked if one is not self.best and not one.is_base_rate and not one.distrust]
-        if not all(rows[one].worse for one in rivals):
-            rows |= {
-                one: self._difference(one, self.best, _ALPHA / len(rivals))
-                for one in self.ranked
-                if not one.is_base_rate
-            }
-        return rows
-
-    def among(self, *standings: Standing) -> list[_Contender]:
-        return [one for one, row in self.differences.items() if row.standing in standings and not row.base_rate]
-
-    def titles(self, standing: Standing) -> list[str]:
-        return [one.title for one in self.among(standing)]
-
-    @cached_property
-    def lead_is_unproven(self) -> bool:
-        """Whether the base rate was compared, and was not shown to be worse."""
-        return any(row.base_rate and row.standing in ("tied", "undecided") for row in self.differences.values())
-
-    @cached_property
-    def rebalancing_is_the_cause(self) -> bool:
-        unrepaired = all(one.is_corrected and not one.result.correction.endswith("+repair") for one in self.models)
-        return unrepaired and any(one.level_fault for one in self.models)
+    def _among(self, *standings: Standing) -> dict[str, _Contender]:
+        """By title, and without the base rate."""
+        return {row.title: one for one, row in self.rows.items() if row.standing in standings and not row.base_rate}
 
     def _advice(self) -> tuple[Certainty, Finding]:
         best = self.best
         if not self.useful:
-            if self.rebalancing_is_the_cause:
+            if self.all_distorted:
                 return "none", words.rebalancing_spoils_all()
-            if best.is_base_rate and len(self.among("worse")) == len(self.models):
+            if best.is_base_rate and len(self._among("worse")) == len(self.models):
                 return "none", words.base_rate_is_better()
             return "none", words.nothing_beats_base_rate(best.is_base_rate)
         if best.distrust:
-            return "caution", words.best_is_unsound(best.title, _texts(best.distrust))
+            return "caution", words.best_is_unsound(best.title, best.distrust)
         if best.loss > self.base_loss:
             return "undecided", words.nothing_is_shown_better(best.title)
-        if self.among("undecided") or self.lead_is_unproven:
-            return "undecided", words.best_is_unsure(best.title, self.titles("undecided"), self.lead_is_unproven)
-        if self.among("tied"):
-            return "tied", words.best_is_tied(best.title, self.titles("tied"))
-        return "clear", words.best_is_clear(best.title, bool(self.among("worse")))
+        if self._among("undecided") or self.lead_is_unproven:
+            return "undecided", words.best_is_unsure(best.title, list(self._among("undecided")), self.lead_is_unproven)
+        if self._among("tied"):
+            return "tied", words.best_is_tied(best.title, list(self._among("tied")))
+        return "clear", words.best_is_clear(best.title, bool(self._among("worse")))
 
     def _on_choice(self) -> Iterator[Finding]:
-        if not self.useful:
-            return
-        best, leader = self.best, self.useful[0]
-        yield words.loss_of_best(best.loss, self.base_loss, best.result.evaluation.kind)
+        best = self.best
+        leader = self.useful[0]
+        yield words.loss_of_best(best.loss, self.base_loss, best.about.kind)
         if best is not leader:
             for_calibration = bool(leader.miscalibration) and not best.miscalibration
             yield words.leader_passed_over(leader.title, leader.loss, best.title, for_calibration)
         if best.miscalibration:
-            yield words.best_has_flaws(best.title, _texts(best.miscalibration))
-        if best.distrust and all(one.result.strategy != "map" for one in self.models):
-            yield words.compare_with_map([{"task": "compare", "strategies": ["map"]}])
+            yield words.best_has_flaws(best.title, list(best.miscalibration.values()))
+        yield from (one for one in best.about.findings if one.code in _OF_THE_BEST)
 
-    def _on_signal(self) -> Iterator[Finding]:
-        """Said wherever the lead over the base rate does not speak for itself."""
+    def _on_ranking(self) -> Iterator[Finding]:
         rankers = [one for one in self.models if not math.isnan(one.auc.value)]
-        if (self.useful and not self.lead_is_unproven) or not rankers:
-            return
-        top = max(rankers, key=lambda one: (one.shows_signal, one.auc.value))
-        # Over periods, a drifting event rate alone gives an AUC.
-        if not (top.shows_signal and self.base_rate and self.base_rate.auc.value >= top.auc.lower):
-            yield words.signal(top.title, top.auc)
+        if rankers and (self.lead_is_unproven or not self.useful):
+            top = max(rankers, key=lambda one: (one.auc.lower > 0.5, one.auc.value))
+            # In a result of an earlier version, a drifting event rate alone gives an AUC over periods.
+            if not (self.base_rate and self.base_rate.auc.value >= top.auc.lower > 0.5):
+                yield words.signal(top.title, top.auc)
+        # Rebalancing is done in the hope of a better ranking, so say whether it gave one.
+        plain = [one.auc for one in rankers if not one.is_corrected]
+        corrected = [one.auc.value for one in rankers if one.is_corrected]
+        if plain and corrected:
+            yield words.rebalancing_and_auc(max(corrected), max(plain))
 
-    def _on_rows(self) -> Iterator[Finding]:
+    def _on_method(self) -> Iterator[Finding]:
         result = self.best.result
         can_fill = result.missing.keys() - {result.data.target} and not result.data.imputed
         if can_fill and result.rows_dropped >= LARGE_SHARE * (result.rows_dropped + result.n_rows):
             yield words.only_complete_rows(result.n_rows, [{"data.missing": "indicator"}])
+        if self.all_distorted:
+            correction, _, _ = self.models[0].result.correction.partition("+")
+            yield words.rebalancing_distorts([{"corrections": "none"}, {"corrections": f"{correction}+repair"}])
         if result.evaluation.kind == "bootstrap":
-            yield words.ranked_out_of_bag([one.title for one in self.models if one.result.evaluation.is_out_of_bag])
+            yield words.ranked_out_of_bag([one.title for one in self.models if one.about.is_out_of_bag])
 
-    def _on_rebalancing(self) -> Iterator[Finding]:
-        if self.rebalancing_is_the_cause:
-            repaired = f"{self.models[0].result.correction}+repair"
-            yield words.rebalancing_distorts([{"corrections": "none"}, {"corrections": repaired}])
-        # Rebalancing is done in the hope of a better ranking, so say whether it gave one.
-        ranking = [one for one in self.models if not math.isnan(one.auc.lower)]
-        plain = [one.auc for one in ranking if not one.is_corrected]
-        corrected = [one.auc.value for one in ranking if one.is_corrected]
-        if plain and corrected:
-            yield words.rebalancing_and_auc(max(corrected), max(plain))
-
-    def _on_others(self, certainty: Certainty) -> Iterator[Finding]:
-        if self.among("tied") and certainty != "tied":
-            yield words.also_tied(self.titles("tied"))
-        shared = _kinds(self.best.miscalibration)
-        flawed = [one for one in self.among("tied", "undecided") if _kinds(one.flaws_beside(self.best)) - shared]
-        groups = {"close": flawed, "worse": self.among("worse"), "not trusted": self.among("not trusted")}
+    def _on_others(self) -> Iterator[Finding]:
+        close = self._among("tied", "undecided").values()
+        groups = {
+            "close": [one for one in close if one.flaws_beside(self.best).keys() - self.best.miscalibration],
+            "worse": self._among("worse").values(),
+            "not trusted": self._among("not trusted").values(),
+        }
         for standing, group in groups.items():
-            if rows := [self.differences[one] for one in group]:
-                yield words.flawed_entries(standing, [(row.title, row.reasons, row.mean) for row in rows])
+            if entries := [(one.title, self.rows[one].reasons, self.rows[one].mean) for one in group]:
+                yield words.flawed_entries(standing, entries)
 
     def verdict(self) -> Verdict:
         best = self.best
         certainty, advice = self._advice()
-        own = best.result.evaluation.findings if self.useful else []
-        failures = [one for one in own if one.code == words.miscalibrated_in_parts.__name__]
-        if failures:  # they are as severe as the advice that they qualify, which still comes first
+        findings = list(self._on_choice()) if self.useful else []
+        if any(one.needs_attention for one in findings):  # it fails in some part; the advice still comes first
             advice.severity = certainty = "caution"
-        findings = [advice, *failures, *self._on_choice(), *self._on_signal(), *self._on_rows()]
-        findings += [*_on_failures(self.ranked), *self._on_rebalancing(), *self._on_others(certainty)]
-        findings += [*(one for one in own if one.code in _OF_THE_BEST), words.verdict_is_about_risks()]
+        findings += [*self._on_ranking(), *self._on_method(), *_on_failures(self.ranked), *self._on_others()]
         return Verdict(
-            findings=by_severity(findings),
+            findings=by_severity([advice, *findings, words.verdict_is_about_risks()]),
             best=best.title if self.useful or best.is_base_rate else None,
             reference=best.title,
             certainty=certainty,
             command=best.result.command if self.useful and not best.distrust else None,
-            differences=list(self.differences.values()),
-            caption=words.caption(best.title, best.result.evaluation.kind, 1 - 2 * _ALPHA),
+            differences=list(self.rows.values()),
+            caption=words.caption(best.title, best.about.kind, 1 - 2 * _ALPHA),
         )
 
 
 def _on_failures(ranked: Sequence[_Contender]) -> Iterator[Finding]:
     by_cause: dict[str | None, list[str]] = {}
     for one in ranked:
-        if one.result.evaluation.n_failed and one.distrust:
-            by_cause.setdefault(one.result.evaluation.failure, []).append(one.title)
+        if one.about.n_failed and one.distrust:
+            by_cause.setdefault(one.about.failure, []).append(one.title)
     for cause, titles in by_cause.items():
         yield words.entries_failed(titles, cause=cause)
 
@@ -419,7 +335,7 @@ def _on_failures(ranked: Sequence[_Contender]) -> Iterator[Finding]:
 def verdict(results: Sequence[Result]) -> Verdict:
     """The results must share their rows and split. They may be fresh, or read back from files."""
     ranked = sorted(map(_Contender, results), key=lambda one: one.loss)
-    judgement = _Judgement(ranked)
-    if judgement.models and math.isfinite(ranked[0].loss):
-        return judgement.verdict()
+    models = [one for one in ranked if one.result.metrics and not one.is_base_rate]
+    if models and math.isfinite(ranked[0].loss):
+        return _Judgement(ranked, models).verdict()
     return Verdict(findings=[words.nothing_scored(), *_on_failures(ranked)])

@@ -3,22 +3,22 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import zip_longest
+from typing import Any
 
 import numpy as np
+from msgspec import structs
 
 from logitlab.arrays import likelihood
 from logitlab.arrays.compiled import Array
 from logitlab.errors import InputError
-from logitlab.metrics.ranked import Ranked, pool_classes
-from logitlab.metrics.resampling import RESAMPLES, CalibrationCurve, Margin, Predictions, Resamples, resample
+from logitlab.metrics.ranked import pool_classes
+from logitlab.metrics.resampling import Margin, Predictions, calibration_curve, resample
 from logitlab.metrics.scores import (
     Assessment,
     AtThreshold,
     Bend,
     DecisionCurve,
-    Fault,
     Figure,
     Metrics,
     Performance,
@@ -37,26 +37,38 @@ _FURTHEST_THRESHOLD = 2.0  # in log-odds above the event rate; nobody acts only 
 _FEWEST_THRESHOLDS = 10
 # Fewer groups can be alike by chance, so their interval is never narrower than that for independent rows.
 _FEW_GROUPS = 30
-_TRUE_POSITIVE, _FALSE_POSITIVE, _FALSE_NEGATIVE, _TRUE_NEGATIVE = range(4)  # the cells of a confusion table
-_SHARES = {  # each is the first of two cells, as a share of both
-    "sensitivity": [_TRUE_POSITIVE, _FALSE_NEGATIVE],
-    "specificity": [_TRUE_NEGATIVE, _FALSE_POSITIVE],
-    "ppv": [_TRUE_POSITIVE, _FALSE_POSITIVE],
-    "npv": [_TRUE_NEGATIVE, _FALSE_NEGATIVE],
-}
 
 
-def with_curve(thresholds: Sequence[float]) -> Array:
-    """The decision curve's thresholds, then the user's."""
-    return np.append(_THRESHOLDS, thresholds)
+def cuts_at(thresholds: Sequence[float]) -> Array:
+    """The log-odds of the decision curve's thresholds, and then of the user's."""
+    return likelihood.logit(np.append(_THRESHOLDS, thresholds))
 
 
-def _net_benefit(table: Sequence[float] | Array, thresholds: Array | float) -> Array:
-    """From the shares of true and false positives (Vickers and Elkin 2006)."""
-    return np.asarray(table[_TRUE_POSITIVE] - table[_FALSE_POSITIVE] * thresholds / (1 - thresholds))
+def span(scores: Scorecard, other: Scorecard) -> None:
+    """Widens each interval to hold the other's too."""
+    for key, (lower, upper) in other.metric_intervals.items():
+        own = scores.metric_intervals[key]
+        own[:] = min(own[0], lower), max(own[1], upper)
 
 
-@dataclass(frozen=True, eq=False)
+def _decisions(table: Array, cuts: Array) -> dict[str, Array]:
+    """What acting at each threshold gives. Net benefit is that of Vickers and Elkin (2006)."""
+    true_positive, false_positive, false_negative, true_negative = table
+    events = true_positive + false_negative
+    others = false_positive + true_negative
+    flagged = true_positive + false_positive
+    return {
+        "flagged": flagged,
+        "sensitivity": true_positive / events,
+        "specificity": true_negative / others,
+        "ppv": true_positive / flagged,
+        "npv": true_negative / (true_negative + false_negative),
+        "net_benefit": true_positive - false_positive * np.exp(cuts),
+        "treat_all": events - others * np.exp(cuts),
+    }
+
+
+@dataclass(eq=False)
 class Assessor:
     data: Predictions
     labels: Sequence[str]  # of the predictions' rows: the event, or each class
@@ -65,113 +77,84 @@ class Assessor:
     widening: float = 1.0
     unpooled: Metrics = field(default_factory=dict)  # the metrics that are better not taken from these predictions
 
-    @cached_property
-    def by_class(self) -> list[Ranked]:
-        return pool_classes(self.data.log_odds, self.data.outcomes, self.data.weights)
-
-    @cached_property
-    def _resamples(self) -> list[Resamples]:
-        return resample(self.data, self.by_class, with_curve(self.thresholds), self.rng)
+    def __post_init__(self) -> None:
+        data = self.data
+        self._cuts = cuts_at(self.thresholds)
+        self._by_class = pool_classes(data.log_odds, data.outcomes, data.weights)
+        self._resamples = resample(data, self._by_class, self._cuts, self.rng)
+        self._margin = self._margin_among(1.0)
+        # For each class: the effective number of its rows or of the others, whichever are fewer.
+        self._rarer = [min(data.effective_units(y), data.effective_units(1 - y)) for y in data.outcomes]
 
     def _margin_among(self, share: Array | float) -> Margin:
         return Margin(self.data.effective_units(share), self.widening)
 
-    @cached_property
-    def _margin(self) -> Margin:
-        return self._margin_among(1.0)
-
-    @cached_property
-    def _rarer_margins(self) -> list[Margin]:
-        """For each class: that of its rows or of the others, whichever are fewer."""
-        sides = ([self._margin_among(y), self._margin_among(1 - y)] for y in self.data.outcomes)
-        return [min(pair, key=lambda margin: margin.units) for pair in sides]
-
     def _interval(self, key: str, value: float, resampled: Array) -> list[float]:
-        metric, margin = metric_of(key), self._margin
+        metric = metric_of(key)
+        margin = self._margin
         classes = [k for k, label in enumerate(self.labels) if key in (metric.name, key_of(metric.name, label))]
         if metric.contrasts_classes:
-            margin = min((self._rarer_margins[k] for k in classes), key=lambda one: one.units)
+            margin = Margin(min(self._rarer[k] for k in classes), self.widening)
         if metric.interval == "share":
             return margin.share(value, resampled)
         if metric.interval == "logarithmic":
             return margin.logarithmic(value, resampled)
-        if metric.interval == "ratio":
-            return self._to_mean_risk(value, resampled, self.by_class[classes[0]])
-        return margin.plain(value, resampled, metric.low, metric.high)
+        if metric.interval == "plain" or not math.isfinite(value):
+            return margin.plain(value, resampled, metric.low, metric.high)
+        # A ratio has the interval for the event rate, which holds with no events, over the mean risk.
+        ranked = self._by_class[classes[0]]
+        risk = float(np.average(likelihood.risk(ranked.z), weights=ranked.weights))
+        rates = resampled * risk if 0 < ranked.rate < 1 else np.array([ranked.rate])
+        lower, upper = margin.share(value * risk, rates)
+        return [min(lower / risk, value), max(upper / risk, value)]
 
-    def _to_mean_risk(self, value: float, resampled: Array, ranked: Ranked) -> list[float]:
-        """As the interval for the event rate, which holds with no events, over the mean risk."""
-        if not math.isfinite(value):
-            return [math.nan, math.nan]
-        expected = ranked.mean_risk
-        rates = resampled * expected if 0 < ranked.rate < 1 else np.full(RESAMPLES, ranked.rate)
-        lower, upper = self._margin.share(value * expected, rates)
-        return [min(lower / expected, value), max(upper / expected, value)]
-
-    def scores(self, instead: Metrics | None = None) -> Scorecard:
+    @np.errstate(all="ignore")
+    def scores(self, instead: Metrics = {}) -> Scorecard:  # noqa: B006
         """`instead` holds better estimates of some metrics, around which their intervals are then set."""
-        metrics = scores(self.by_class, self.labels) | self.unpooled | (instead or {})
-        resampled = scores([one.ranked for one in self._resamples], self.labels)
-        intervals = {key: self._interval(key, metrics[key], values) for key, values in resampled.items()}
+        found = Scorecard(metrics=scores(self._by_class, self.labels) | self.unpooled | instead)
+        for key, resampled in scores([one.ranked for one in self._resamples], self.labels).items():
+            found.metric_intervals[key] = self._interval(key, found.metrics[key], resampled)
         if self.data.rows is not None and self._margin.units < _FEW_GROUPS:
-            for key, (lower, upper) in replace(self, data=self.data.ungrouped).scores(instead).metric_intervals.items():
-                intervals[key] = [min(intervals[key][0], lower), max(intervals[key][1], upper)]
-        if len(self.by_class) == 1:
-            metrics |= further_figures(self.by_class[0])
-        return Scorecard(metrics=metrics, metric_intervals=intervals)
+            span(found, replace(self, data=self.data.ungrouped).scores(instead))
+        if len(self.labels) == 1:
+            found.metrics |= further_figures(self._by_class[0])
+        return found
 
-    def _treat_all(self, thresholds: Array | float) -> Array:
-        rate = self.by_class[0].rate
-        return _net_benefit([rate, 1 - rate], thresholds)
-
-    @np.errstate(invalid="ignore")
-    def _at_threshold(self, threshold: float, table: Array, resampled: Array) -> AtThreshold:
-        y = self.data.outcomes[0]
-        values = {"net_benefit": float(_net_benefit(table, threshold))}
-        intervals = {"net_benefit": self._margin.plain(values["net_benefit"], _net_benefit(resampled, threshold))}
-        margins = {"sensitivity": self._margin_among(y), "specificity": self._margin_among(1 - y)}
-        for name, cells in _SHARES.items():
-            right, wrong = table[cells]
-            values[name] = float(right / (right + wrong))
-            drawn = resampled[cells[0]] / resampled[cells].sum(axis=0)
-            if name in margins:
-                intervals[name] = margins[name].share(values[name], drawn)
-            else:
-                intervals[name] = self._margin.share(values[name], drawn, among=float(right + wrong))
-        flagged = float(table[_TRUE_POSITIVE] + table[_FALSE_POSITIVE])
-        treat_all = float(self._treat_all(threshold))
-        return AtThreshold(threshold=threshold, flagged=flagged, treat_all=treat_all, intervals=intervals, **values)
-
+    @np.errstate(all="ignore")
     def _add_decisions(self, assessment: Assessment, table: Array | None) -> None:
-        cuts = likelihood.logit(with_curve(self.thresholds))
-        if table is None:
-            table = self.by_class[0].confusion(cuts)
-        resampled = self._resamples[0].ranked.confusion(cuts)
-        last = likelihood.logit(self.by_class[0].rate) + _FURTHEST_THRESHOLD
-        size = max(np.count_nonzero(cuts[: len(_THRESHOLDS)] <= last), _FEWEST_THRESHOLDS)
-        drawn = _THRESHOLDS[:size]
-        benefit = _net_benefit(table[:, :size], drawn)
-        half = self._margin.half_width(_net_benefit(resampled[..., :size], drawn))
+        (ranked,) = self._by_class
+        cuts = self._cuts
+        found = _decisions(ranked.confusion(cuts) if table is None else table, cuts)
+        resampled = _decisions(self._resamples[0].ranked.confusion(cuts), cuts)
+        last = likelihood.risk(likelihood.logit(ranked.rate) + _FURTHEST_THRESHOLD)
+        drawn = slice(max(np.count_nonzero(last >= _THRESHOLDS), _FEWEST_THRESHOLDS))
+        benefit = found["net_benefit"][drawn]
+        half = self._margin.half_width(resampled["net_benefit"])[drawn]
         assessment.decision_curve = DecisionCurve(
-            threshold=drawn,
+            threshold=_THRESHOLDS[drawn],
             net_benefit=benefit,
             lower=benefit - half,
             upper=benefit + half,
-            treat_all=self._treat_all(drawn),
+            treat_all=found["treat_all"][drawn],
         )
+        y = self.data.outcomes[0]
         for k, threshold in enumerate(self.thresholds, len(_THRESHOLDS)):
-            assessment.thresholds.append(self._at_threshold(threshold, table[..., k], resampled[..., k]))
+            values = {name: float(column[k]) for name, column in found.items()}
+            intervals = {"net_benefit": self._margin.plain(values["net_benefit"], resampled["net_benefit"][:, k])}
+            flagged = self.data.log_odds[0] >= cuts[k]
+            for name, among in {"sensitivity": y, "specificity": 1 - y, "ppv": flagged, "npv": ~flagged}.items():
+                intervals[name] = self._margin_among(among).share(values[name], resampled[name][:, k])
+            assessment.thresholds.append(AtThreshold(threshold=threshold, intervals=intervals, **values))
 
-    def assessment(self, instead: Metrics | None = None, table: Array | None = None) -> Assessment:
-        """`table` is a better estimate of the confusion table, at `with_curve(thresholds)`."""
-        found = self.scores(instead)
-        assessment = Assessment(metrics=found.metrics, metric_intervals=found.metric_intervals)
+    def assessment(self, instead: Metrics = {}, table: Array | None = None) -> Assessment:  # noqa: B006
+        """`table` is a better estimate of the confusion table, at `cuts_at(thresholds)`."""
+        assessment = Assessment(**structs.asdict(self.scores(instead)))
         observations = self.data.ungrouped.effective_units()
-        for label, ranked, resamples in zip(self.labels, self.by_class, self._resamples):
-            curve, bend = CalibrationCurve(ranked, resamples, observations, self._margin).fitted(label)
+        for own in zip(self.labels, self._by_class, self._resamples):
+            curve, bend = calibration_curve(*own, observations, self.widening, self._margin.multiplier)
             assessment.reliability.append(curve)
             assessment.bends.append(bend)
-        if len(self.by_class) == 1:
+        if len(self.labels) == 1:
             self._add_decisions(assessment, table)
         elif self.thresholds:
             raise InputError("eval.thresholds needs an outcome with two classes.")
@@ -180,127 +163,95 @@ class Assessor:
 
 _MATERIAL = 0.1  # in log-odds, or in the slope: a tenth of the odds
 _MATERIAL_RATIO = 1.05  # of observed to expected, which is what that is at a risk of one half
+_LEAST_RATIO = 1.01  # where nearly every row is an event it hardly moves, so from here on the intercept decides
 _CLOSE = 1.25  # risks are calibrated only if the intervals rule out an error of this factor, in level and in slope
 _CLOSE_INTERCEPT = 0.3  # and one this large in the log-odds, which is what counts where most rows are events
-_NEARLY_CONSTANT = 0.5  # log-odds that span less are too close together for their slope to matter
 _MATERIAL_BEND = 0.2  # in log-odds, as a root mean square
 _SEPARATING = 0.99  # an AUC
+# Two kinds of "too extreme" that those words would not convey.
+_STORED_AS: dict[str, Any] = {"too_certain": "too_extreme", "uninformative": "too_extreme"}
 _BEND_LEVEL = 0.005  # stricter than the intervals, as it is a third look at the same rows
-
-
-def level_fault(scores: Scorecard, label: str | None = None, least: float = 1.01) -> Fault | None:
-    """Observed over expected must be off by `least`. Where nearly every row is an event it hardly moves, so short of
-    _MATERIAL_RATIO the intercept decides."""
-    ratio = scores.figure(key_of("observed_expected", label))
-    if not abs(scores.figure(key_of("calibration_intercept", label)).value) > _MATERIAL:
-        least = max(least, _MATERIAL_RATIO)
-    if 1 / least < ratio.value < least:
-        return None
-    if ratio.upper < 1:
-        return "too_high"
-    return "too_low" if ratio.lower > 1 or ratio.value == math.inf else None
-
-
-def slope_fault(scores: Scorecard, label: str | None = None) -> Fault | None:
-    slope = scores.figure(key_of("calibration_slope", label))
-    if slope.value < 0 and scores.figure(key_of("auc", label)).upper < 0.5:
-        return "reversed"
-    if slope.upper < 1 and slope.value < 1 - _MATERIAL:
-        return "too_extreme"
-    return "too_timid" if slope.lower > 1 and slope.value > 1 + _MATERIAL else None
-
-
-def is_nearly_constant(curve: Reliability) -> bool:
-    lowest, highest = likelihood.logit(curve.predicted[[0, -1]]).tolist()
-    return not highest - lowest > _NEARLY_CONSTANT
 
 
 def _is_close(figure: Figure) -> bool:
     return figure.lower >= 1 / _CLOSE and figure.upper <= _CLOSE
 
 
-@dataclass(frozen=True, eq=False)
 class _OfClass:
     """The risks of the event, or of one class among several."""
 
-    assessment: Performance
-    curve: Reliability
-    bend: Bend | None  # the first stored formats have none
-
-    @property
-    def label(self) -> str | None:
-        return self.curve.label if len(self.assessment.reliability) > 1 else None
-
-    def figure(self, name: str) -> Figure:
-        return self.assessment.figure(key_of(name, self.label))
-
-    @cached_property
-    def faults(self) -> list[Fault]:
-        shape = slope_fault(self.assessment, self.label)
-        metrics = self.assessment.metrics
-        if metrics.get("certain_and_wrong") and not metrics.get("rounding"):
-            shape = shape or "too_extreme"
-        level = level_fault(self.assessment, self.label)
-        found = [shape, level] if shape == "reversed" else [level, shape]
-        if self.assessment.evaluation.kind == "fresh" and self.is_close:
+    def __init__(self, assessment: Performance, curve: Reliability, bend: Bend | None) -> None:
+        """The first stored formats have no `bend`."""
+        self.curve = curve
+        self.label = curve.label if len(assessment.reliability) > 1 else None
+        names = "observed_expected", "calibration_intercept", "calibration_slope", "auc"
+        self.ratio, self.intercept, self.slope, self.auc = (
+            assessment.figure(key_of(name, self.label)) for name in names
+        )
+        self.is_constant = len(set(curve.predicted)) == 1
+        self.is_close = (
+            bend is not None
+            and _is_close(self.ratio)
+            and -_CLOSE_INTERCEPT <= self.intercept.lower <= self.intercept.upper <= _CLOSE_INTERCEPT
+            and (self.is_constant or _is_close(self.slope))
+        )
+        shape = self._slope_fault()
+        if assessment.metrics.get("certain_and_wrong") and not assessment.metrics.get("rounding"):
+            shape = shape or "too_certain"
+        found = [shape, self._level_fault()] if shape == "reversed" else [self._level_fault(), shape]
+        if assessment.evaluation.kind == "fresh" and self.is_close:
             found = []  # so many rows show up any fit's chance errors, however small
-        auc = self.figure("auc")
-        has_curve = auc.lower > 0.5 and auc.value < _SEPARATING  # without, a flat line or a step would pass for a bend
-        if has_curve and self.bend and self.bend.p_value < _BEND_LEVEL and self.bend.size > _MATERIAL_BEND:
+        # Without a curve, a flat line or a step would pass for a bend.
+        has_curve = self.auc.lower > 0.5 and self.auc.value < _SEPARATING
+        if has_curve and bend and bend.p_value < _BEND_LEVEL and bend.size > _MATERIAL_BEND:
             found.append("bent")
-        return list(filter(None, found))
+        self.faults = list(filter(None, found))
 
-    @property
-    def wordings(self) -> list[str]:
-        """The faults, but for the two kinds of "too extreme" that those words would not convey."""
-        kind = "too_extreme"
-        if slope_fault(self.assessment, self.label) != "too_extreme":
-            kind = "too_certain"
-        elif self.figure("auc").lower <= 0.5:
-            kind = "uninformative"
-        return [kind if fault == "too_extreme" else fault for fault in self.faults]
+    def _level_fault(self) -> str | None:
+        ratio, lower, upper = self.ratio
+        least = _LEAST_RATIO if abs(self.intercept.value) > _MATERIAL else _MATERIAL_RATIO
+        if upper < 1 and ratio <= 1 / least:
+            return "too_high"
+        return "too_low" if (lower > 1 and ratio >= least) or ratio == math.inf else None
 
-    @property
-    def is_constant(self) -> bool:
-        return self.curve.predicted[0] == self.curve.predicted[-1]
-
-    @property
-    def is_close(self) -> bool:
-        _, lower, upper = self.figure("calibration_intercept")
-        level = _is_close(self.figure("observed_expected")) and -_CLOSE_INTERCEPT <= lower <= upper <= _CLOSE_INTERCEPT
-        return level and bool(self.bend) and (self.is_constant or _is_close(self.figure("calibration_slope")))
+    def _slope_fault(self) -> str | None:
+        slope, lower, upper = self.slope
+        if slope < 0 and self.auc.upper < 0.5:
+            return "reversed"
+        if upper < 1 and slope < 1 - _MATERIAL:
+            return "uninformative" if self.auc.lower <= 0.5 else "too_extreme"
+        return "too_timid" if lower > 1 and slope > 1 + _MATERIAL else None
 
     def evidence(self) -> Iterator[Finding]:
-        ratio, slope = self.figure("observed_expected"), self.figure("calibration_slope")
         if not self.faults:
-            yield words.level_of_risks(self.label, ratio, is_vague=not (_is_close(ratio) or math.isnan(ratio.lower)))
+            is_vague = not (_is_close(self.ratio) or math.isnan(self.ratio.lower))
+            yield words.level_of_risks(self.label, self.ratio, is_vague)
             if not self.is_constant:
-                yield words.slope_of_risks(self.label, slope)
-        for fault in self.wordings:
+                yield words.slope_of_risks(self.label, self.slope)
+        for fault in self.faults:
             if fault in ("too_high", "too_low"):
-                yield words.level_of_risks(self.label, ratio)
+                yield words.level_of_risks(self.label, self.ratio)
+            elif fault in ("too_extreme", "too_timid"):
+                yield words.spread_of_risks(self.label, self.slope)
+            elif fault in ("reversed", "uninformative"):
+                yield words.ranking_of_risks(self.label, self.auc)
             elif fault == "bent":
                 curve = self.curve
                 misses = np.maximum(curve.lower - curve.predicted, curve.predicted - curve.upper)
                 worst = np.argmax(misses * np.interp(curve.predicted, curve.edges[1:], curve.shares))
                 yield words.bent_curve(self.label, float(curve.predicted[worst]), float(curve.observed[worst]))
-            elif fault in ("reversed", "uninformative"):
-                yield words.ranking_of_risks(self.label, self.figure("auc"))
-            elif fault != "too_certain":
-                yield words.spread_of_risks(self.label, slope)
 
 
 def diagnosis(assessment: Performance) -> list[Finding]:
     """The verdict and then its evidence, from the stored figures alone. It sets `calibration_verdict` and `faults`."""
-    curves = assessment.reliability
-    classes = [_OfClass(assessment, curve, bend) for curve, bend in zip_longest(curves, assessment.bends)]
+    classes = [_OfClass(assessment, *own) for own in zip_longest(assessment.reliability, assessment.bends)]
     faulty = [one for one in classes if one.faults]
     unproven = [one for one in classes if not one.is_close]
-    assessment.faults = list(dict.fromkeys(fault for one in faulty for fault in one.faults))
+    faults = (_STORED_AS.get(fault, fault) for one in faulty for fault in one.faults)
+    assessment.faults = list(dict.fromkeys(faults))
     if faulty:
         assessment.calibration_verdict = "miscalibrated"
-        each = [(one.label, one.wordings, one.figure("observed_expected").value) for one in faulty]
-        findings = [words.miscalibrated(each)]
+        findings = [words.miscalibrated([(one.label, one.faults, one.ratio.value) for one in faulty])]
     elif unproven:
         assessment.calibration_verdict = "inconclusive"
         findings = [words.calibration_unproven()]
@@ -310,6 +261,6 @@ def diagnosis(assessment: Performance) -> list[Finding]:
     for one in faulty or unproven or classes:
         findings += one.evidence()
     if certain := assessment.metrics.get("certain_predictions"):
-        wrong, rounding = assessment.metrics["certain_and_wrong"], assessment.metrics.get("rounding", 0.0)
-        findings.append(words.certain_predictions(certain, wrong, rounding))
+        wrong = assessment.metrics["certain_and_wrong"]
+        findings.append(words.certain_predictions(certain, wrong, assessment.metrics.get("rounding", 0.0)))
     return findings

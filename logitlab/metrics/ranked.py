@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logitlab.arrays import likelihood
-from logitlab.arrays.compiled import Array, frozen, jit, jit_inner, jit_inner_sums
+from logitlab.arrays.compiled import Array, jit, jit_inner, jit_inner_sums
 from logitlab.arrays.likelihood import row_complement, row_curvature, row_loss, row_risk
 
 ECE_BINS = 10
@@ -97,21 +97,13 @@ def _fit_line(
 
 
 @jit_inner
-def _lies_below(lower: Array, upper: Array) -> bool:
-    """Whether none of the `lower` weight comes after the first of the `upper`."""
-    passed = False
-    for i in range(lower.size):
-        if passed and lower[i] > 0.0:
-            return False
-        passed |= upper[i] > 0.0
-    return True
-
-
-@jit_inner
 def _recalibration(z: Array, events: Array, others: Array, mean_risk: float) -> tuple[float, float, float]:
     """The intercept with the slope fixed at 1, then the free slope and its intercept. Every log-odds is finite."""
     all_events = all_others = 0.0
-    for i in range(z.size):  # quicker to compile than NumPy's sum
+    rises = falls = False  # whether any event lies above another row, and whether any lies below one
+    for i in range(z.size):
+        rises |= events[i] * all_others > 0.0
+        falls |= others[i] * all_events > 0.0
         all_events += events[i]
         all_others += others[i]
     base = np.log(all_events / all_others)
@@ -124,10 +116,8 @@ def _recalibration(z: Array, events: Array, others: Array, mean_risk: float) -> 
     intercept = level - centre
     if z[-1] - z[0] < _CONSTANT:
         return intercept, np.nan, np.nan
-    if _lies_below(others, events):
-        return intercept, np.inf, np.nan
-    if _lies_below(events, others):
-        return intercept, -np.inf, np.nan
+    if not (rises and falls):
+        return intercept, -np.inf if falls else np.inf, np.nan
     # Newton's method is slow to recover from saturated risks, so start from the predictions only if they are of use.
     slope = 1.0
     if loss > all_events * row_loss(base, 1.0) + all_others * row_loss(base, 0.0):
@@ -251,14 +241,13 @@ class Ranked:
         return float(self.events.sum()) / self.total
 
     @cached_property
-    def mean_risk(self) -> float:
-        return float(np.average(likelihood.risk(self.z), weights=self.weights))
-
-    @cached_property
     def statistics(self) -> RankStatistics:
         if self.events.ndim == 2:
             return RankStatistics(*_statistics(self.z, self.events, self.others))
         return RankStatistics(*_statistics(self.z, self.events[None], self.others[None])[:, 0])
+
+    def residuals(self, log_odds: Array) -> Array:
+        return self.events - self.weights * likelihood.risk(log_odds)
 
     def confusion(self, cuts: Array) -> Array:
         """The shares of true positives, false positives, false negatives and true negatives, as (4, ..., cuts).
@@ -272,35 +261,20 @@ class Ranked:
         return np.concatenate([totals - passed, passed]) / totals.sum(axis=0)
 
 
-@jit
-def _merge_ties(order: Array, z: Array, y: Array, w: Array) -> tuple[Array, Array, Array]:
-    distinct, events, others = np.empty(z.size), np.empty(w.shape), np.empty(w.shape)
-    last = -1
-    for k in range(len(w)):
-        last, current = -1, np.nan
-        hits = misses = 0.0
-        for i in order:
-            if w[0, i] > 0.0:
-                if z[i] != current:
-                    last += 1
-                    current = z[i]
-                    hits = misses = 0.0
-                hits += w[k, i] * y[i]
-                misses += w[k, i] * (1.0 - y[i])
-                distinct[last], events[k, last], others[k, last] = current, hits, misses
-    return distinct[: last + 1], events[:, : last + 1], others[:, : last + 1]
-
-
 def pool(z: Array, y: Array, w: Array | None = None) -> Ranked:
     """`y` may be a probability, which gives each metric's value on unlimited outcomes at these rows.
 
-    `w` may stack several weightings, of which the first says which rows count at all.
+    `w` may stack several weightings.
     """
-    w = np.ones(len(z)) if w is None else w
-    distinct, events, others = _merge_ties(np.argsort(z), frozen(z), frozen(y), frozen(w).reshape(-1, len(z)))
-    if w.ndim == 1:
-        return Ranked(distinct, events[0], others[0])
-    return Ranked(distinct, np.ascontiguousarray(events), np.ascontiguousarray(others))
+    order = z.argsort()
+    z = z[order]
+    weights = 1.0 if w is None else 1.0 * w.take(order, axis=-1)
+    events = weights * y[order]
+    others = weights - events
+    if (z[1:] == z[:-1]).any():
+        z, starts = np.unique(z, return_index=True)
+        events, others = np.add.reduceat([events, others], starts, axis=-1)
+    return Ranked(z, events, others)
 
 
 def pool_classes(log_odds: Array, outcomes: Array, w: Array | None = None) -> list[Ranked]:

@@ -8,8 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,8 +25,7 @@ _FEWEST_UNITS = 1.5  # below this, one unit is nearly all the data, and there is
 _ROUNDING = 1e-12
 
 
-@dataclass(frozen=True, eq=False)
-class Predictions:
+class Predictions(NamedTuple):
     log_odds: Array  # (1 or classes, rows)
     outcomes: Array  # the same shape
     weights: Array
@@ -38,7 +35,7 @@ class Predictions:
 
     @property
     def ungrouped(self) -> Predictions:
-        return self if self.rows is None else replace(self, units=self.rows, rows=None)
+        return self if self.rows is None else self._replace(units=self.rows, rows=None)
 
     def variance_of_sum(self, residuals: Array | float) -> Any:
         """Of their weighted sum, from each unit's total."""
@@ -56,15 +53,15 @@ class Resamples(NamedTuple):
     starts: Array  # for each cell, the position of its first prediction among the distinct ones
 
 
-def _cells(ranked: Ranked, thresholds: Array) -> tuple[Array, Array]:
-    """Where each cell starts, and its log-odds. No cell lies across a threshold."""
+def _cells(ranked: Ranked, cuts: Array) -> tuple[Array, Array]:
+    """Where each cell starts, and its log-odds. No cell lies across one of the `cuts`."""
     size = len(ranked.z)
     if size <= 4 * _CUTS:
         return np.arange(size), ranked.z
     steps = np.linspace(0, 1, _CUTS, endpoint=False)
     finite = ranked.z[np.isfinite(ranked.z)]
     by_rank = [np.searchsorted(np.cumsum(side), steps * side.sum()) for side in (ranked.events, ranked.others)]
-    values = np.append(finite[0] + steps * (finite[-1] - finite[0]), likelihood.logit(thresholds))
+    values = np.append(finite[0] + steps * np.ptp(finite), cuts)
     by_value = np.minimum(np.searchsorted(ranked.z, values), size - 1)
     starts = np.unique(np.concatenate([*by_rank, by_value, [0, 1, size - 1]]))
     return starts, np.add.reduceat(ranked.z * ranked.weights, starts) / np.add.reduceat(ranked.weights, starts)
@@ -85,51 +82,42 @@ def _reweighting(data: Predictions, rng: np.random.Generator) -> tuple[Array, Ar
     return data.units, 1.0, rng.standard_gamma(shapes, (count, RESAMPLES)) / shapes
 
 
-def resample(
-    data: Predictions, by_class: Sequence[Ranked], thresholds: Array, rng: np.random.Generator
-) -> list[Resamples]:
+def resample(data: Predictions, by_class: Sequence[Ranked], cuts: Array, rng: np.random.Generator) -> list[Resamples]:
     """Each class's pooled predictions under the same reweightings of the units."""
     from scipy import sparse
 
     units, following, factors = _reweighting(data, rng)
 
-    def reweighted(weights: Array, cells: Array, size: int) -> Array:
-        moving = sparse.csr_array((weights * following, (cells, units)), (size, len(factors))) @ factors
-        return np.ascontiguousarray(moving.T) + np.bincount(cells, weights * (1 - following + _ROUNDING), size)
-
     resamples = []
     for z, y, ranked in zip(data.log_odds, data.outcomes, by_class):
-        starts, cell_z = _cells(ranked, thresholds)
-        cells = np.maximum(np.searchsorted(ranked.z[starts], z, side="right") - 1, 0)
-        events, others = (reweighted(data.weights * share, cells, len(starts)) for share in (y, 1 - y))
-        scale = ranked.total / (events.sum(axis=1) + others.sum(axis=1))[:, None]
-        resamples.append(Resamples(Ranked(cell_z, events * scale, others * scale), starts))
+        starts, cell_z = _cells(ranked, cuts)
+        cells = np.searchsorted(ranked.z[starts[1:]], z, side="right")
+        sides = []
+        for weights in (data.weights * y, data.weights * (1 - y)):
+            by_unit = sparse.csr_array((weights * following, (cells, units)), (len(starts), len(factors)))
+            fixed = np.bincount(cells, weights * (1 - following + _ROUNDING), len(starts))
+            sides.append((by_unit @ factors).T + fixed)
+        both = np.array(sides)
+        both *= ranked.total / both.sum(axis=(0, 2))[:, None]
+        resamples.append(Resamples(Ranked(cell_z, *both), starts))
     return resamples
 
 
-@dataclass(frozen=True)
 class Margin:
     """Turns a figure's resamples into its 95% interval."""
 
-    units: float  # the effective number that the figure rests on
-    widening: float = 1.0  # for uncertainty that reweighting the rows cannot show
+    def __init__(self, units: float, widening: float) -> None:
+        """The figure rests on so many effective `units`. `widening` is for what reweighting the rows cannot show."""
+        self.units = units
+        if units < _FEWEST_UNITS:
+            units = math.nan
+        # Student's, with half a degree of freedom given up, since a few units' figures are seldom normal.
+        self._quantile = float(quantile(max(units - 1.5, 1)))
+        # The Bayesian bootstrap's variance of a mean of n units is (n - 1) / (n + 1) of the unbiased one.
+        self.multiplier = self._quantile * widening * math.sqrt((units + 1) / (units - 1))
 
-    @cached_property
-    def quantile(self) -> float:
-        """Student's, with half a degree of freedom given up, since a few units' figures are seldom normal."""
-        return float(quantile(max(self.units - 1.5, 1))) if self.units >= _FEWEST_UNITS else math.nan
-
-    @property
-    def multiplier(self) -> float:
-        """Of the resamples' SD. The Bayesian bootstrap's variance of a mean of n units is (n - 1) / (n + 1) of the
-        unbiased one."""
-        if self.units < _FEWEST_UNITS:
-            return math.nan
-        return self.quantile * self.widening * math.sqrt((self.units + 1) / (self.units - 1))
-
-    def half_width(self, resampled: Array) -> Array:
-        with np.errstate(invalid="ignore"):
-            return self.multiplier * resampled.std(axis=0)
+    def half_width(self, resampled: Array) -> Any:
+        return self.multiplier * resampled.std(axis=0)
 
     def plain(self, value: float, resampled: Array, low: float = -math.inf, high: float = math.inf) -> list[float]:
         half = float(self.half_width(resampled))
@@ -139,28 +127,23 @@ class Margin:
 
     def logarithmic(self, value: float, resampled: Array) -> list[float]:
         """Symmetric in the logarithm, as a mean loss is skewed."""
-        with np.errstate(all="ignore"):
-            factor = float(np.exp(self.half_width(np.log(resampled))))
+        factor = float(np.exp(self.half_width(np.log(resampled))))
         return [value / factor, value * factor]
 
-    def share(self, value: float, resampled: Array, among: float = 1.0) -> list[float]:
+    def share(self, value: float, resampled: Array) -> list[float]:
         """Wilson's interval, on as many observations as would give the resamples' variance.
 
-        A share of 0 or 1 never moves under reweighting, so there the units are counted, of which it is taken `among`
-        this fraction.
+        A share of 0 or 1 never moves under reweighting, so there the units are counted.
         """
-        half = float(self.half_width(resampled))
-        if math.isnan(half + value):
-            return [math.nan, math.nan]
-        value = min(max(value, 0.0), 1.0)
-        mean = float(resampled.mean())
-        if min(mean, 1 - mean) > _ROUNDING:
-            z2_per_n = half**2 / (mean * (1 - mean))
+        mean = resampled.mean()
+        if min(mean, 1 - mean) < _ROUNDING:
+            z2_per_n = np.float64(self._quantile**2) / self.units
         else:
-            z2_per_n = self.quantile**2 / (among * self.units)
+            z2_per_n = self.half_width(resampled) ** 2 / (mean * (1 - mean))
+        value = np.clip(value, 0, 1)
         centre = (value + z2_per_n / 2) / (1 + z2_per_n)
-        half = math.sqrt(z2_per_n * value * (1 - value) + z2_per_n**2 / 4) / (1 + z2_per_n)
-        return [min(max(centre - half, 0.0), value), max(min(centre + half, 1.0), value)]
+        half = np.sqrt(z2_per_n * value * (1 - value) + z2_per_n**2 / 4) / (1 + z2_per_n)
+        return np.clip([centre - half, centre + half], [0, value], [value, 1]).tolist()
 
 
 _FURTHEST = 12  # log-odds are drawn, and smoothed, no further out
@@ -168,114 +151,91 @@ _POINTS = 50
 _UNDRAWN = 0.005  # of the rows at each end, where the curve would be mostly extrapolation
 _EVENTS_FOR_KNOTS = (20, 100, 500)  # of the rarer outcome, for a third, fourth and fifth knot
 _PRIOR_SD = 10.0  # of each shape, in log-odds; it only keeps the curve finite where the risks separate the outcomes
-_NEWTON_STEPS, _SOLVED = 50, 1e-6
+_NEWTON_STEPS = 50
+_SOLVED = 1e-6
 
 
-def _natural_spline(z: Array, knots: Array) -> Array:
-    """Hastie, Tibshirani and Friedman (2009), equation 5.4. With two knots it is a line, and with one a constant."""
+def _spline(cells: Ranked) -> tuple[Array, Array]:
+    """The constant, the line and the bends of a natural spline, at right angles; and the log-odds to draw it at.
+
+    The basis is that of Hastie, Tibshirani and Friedman (2009), equation 5.4.
+    """
+    z = cells.z
+    events = cells.events.sum()
+    others = cells.others.sum()
+    shares = cells.events / (events + 1) + cells.others / (others + 1)  # so that knots follow a rare outcome too
+    shares /= shares.sum()
+    ranks = np.cumsum(shares) - shares / 2
+    count = 2 + np.searchsorted(_EVENTS_FOR_KNOTS, min(events, others))
+    knots = np.interp(np.linspace(0.02, 0.98, count), ranks, z)
+    knots = np.unique(knots.round(6))[: len(set(z))]
     cubes = np.maximum(z[:, None] - knots, 0) ** 3
-    differences = (cubes[:, :-1] - cubes[:, -1:]) / (knots[-1] - knots[:-1])
-    return np.column_stack([np.ones(len(z)), z, differences[:, :-1] - differences[:, -1:]])[:, : len(knots)]
+    bends = (cubes[:, :-1] - cubes[:, -1:]) / (knots[-1] - knots[:-1])
+    basis = np.column_stack([np.ones(len(z)), z, bends[:, :-1] - bends[:, -1:]])[:, : len(knots)]
+    roots = np.sqrt(shares)[:, None]
+    first, last = np.interp([_UNDRAWN, 1 - _UNDRAWN], ranks, z)
+    return np.linalg.qr(basis * roots).Q / roots, np.unique(np.linspace(first, last, _POINTS))
 
 
-class _Spline(NamedTuple):
-    knots: Array
-    whitening: Array  # from shapes of one size, at right angles, to the constant, the line and then the bends
-    grid: Array  # the log-odds to draw it at
-
-    @classmethod
-    def on(cls, cells: Ranked) -> _Spline:
-        z = np.clip(cells.z, -_FURTHEST, _FURTHEST)
-        events, others = cells.events.sum(), cells.others.sum()
-        shares = cells.events / (events + 1) + cells.others / (others + 1)  # so that knots follow a rare outcome too
-        shares /= shares.sum()
-        ranks = np.cumsum(shares) - shares / 2
-        count = 2 + np.searchsorted(_EVENTS_FOR_KNOTS, min(events, others))
-        knots = np.interp(np.linspace(0.02, 0.98, count), ranks, z)
-        knots = np.unique(knots.round(6))[: len(np.unique(z))]
-        _, sizes, axes = np.linalg.svd(_natural_spline(z, knots) * np.sqrt(shares)[:, None], full_matrices=False)
-        first, last = np.interp([_UNDRAWN, 1 - _UNDRAWN], ranks, z)
-        return cls(knots, axes.T / np.maximum(sizes, _SOLVED), np.unique(np.linspace(first, last, _POINTS)))
-
-    def shapes(self, z: Array) -> Array:
-        return _natural_spline(z, self.knots) @ self.whitening
-
-
-def _mode(shapes: Array, cells: Ranked) -> tuple[Array, Array]:
-    """The coefficients and their covariance, by Newton's method with steps of limited length."""
-    level = np.nan_to_num(likelihood.logit(cells.rate), posinf=0, neginf=0)
-    flat = np.linalg.lstsq(shapes, np.full(len(shapes), level))[0]  # the prior's centre: the event rate at every risk
-    coefficients = flat.copy()
+def _mode(shapes: Array, cells: Ranked) -> tuple[Array, Array, Array]:
+    """The log-odds, the coefficients and their covariance, by Newton's method with steps of limited length."""
+    level = np.nan_to_num(likelihood.logit(cells.rate), posinf=0, neginf=0)  # the prior's centre
+    coefficients = np.zeros(shapes.shape[1])
     precision = np.eye(len(coefficients)) / _PRIOR_SD**2
     for _ in range(_NEWTON_STEPS):
-        line = shapes @ coefficients
-        covariance = np.linalg.inv(shapes.T * (cells.weights * likelihood.curvature(line)) @ shapes + precision)
-        score = (cells.events - cells.weights * likelihood.risk(line)) @ shapes
-        step = covariance @ (score - precision @ (coefficients - flat))
-        coefficients += step / max(np.linalg.norm(step), 1)
-        if np.linalg.norm(step) < _SOLVED:
+        line = level + shapes @ coefficients
+        information = shapes.T * (cells.weights * likelihood.curvature(line)) @ shapes
+        covariance = np.linalg.inv(information + precision)
+        step = covariance @ (cells.residuals(line) @ shapes - precision @ coefficients)
+        length = np.linalg.norm(step)
+        if length < _SOLVED:
             break
-    return coefficients, covariance
+        coefficients += step / max(length, 1)
+    return line, coefficients, covariance
 
 
-def _bend(contrasts: Array, coefficients: Array, covariances: Sequence[Array], information: float) -> Bend:
+def _bend(bends: Array, covariances: Sequence[Array], information: Any) -> Bend:
     """Wald's test of the spline's bends, under the more cautious of the covariances."""
-    bends, df = contrasts @ coefficients, len(contrasts)
+    df = len(bends)
     if not df:
         return Bend()
-    chi2 = min(float(bends @ np.linalg.lstsq(contrasts @ one @ contrasts.T, bends)[0]) for one in covariances)
-    return Bend(chi2=chi2, df=df, p_value=joint_test(chi2, df).p_value, size=math.sqrt(max(chi2 - df, 0) / information))
+    chi2 = min(float(bends @ np.linalg.lstsq(one[2:, 2:], bends)[0]) for one in covariances)
+    size = math.sqrt(max(chi2 - df, 0) / information)
+    return Bend(chi2=chi2, df=df, p_value=joint_test(chi2, df).p_value, size=size)
 
 
-@dataclass(frozen=True, eq=False)
-class CalibrationCurve:
-    """It is worked out on the resamples' cells, of which there are a few hundred at most."""
+def calibration_curve(
+    label: str, ranked: Ranked, resamples: Resamples, observations: float, widening: float, multiplier: float
+) -> tuple[Reliability, Bend]:
+    """A logistic fit of the outcome on a natural spline of the log-odds (Austin and Steyerberg 2014).
 
-    ranked: Ranked
-    resamples: Resamples
-    observations: float  # the effective number of rows, were they independent
-    margin: Margin  # for their groups
-
-    @cached_property
-    def _cells(self) -> tuple[Ranked, Ranked]:
-        """As observed and as resampled, in observations. Risks of 0 or 1 count only if there are no others."""
-        ranked, (resampled, starts) = self.ranked, self.resamples
-        kept = np.isfinite(resampled.z) | np.isinf(resampled.z).all()
-        z = resampled.z[kept]
-        scale = self.observations / ranked.total
-        events, others = (scale * np.add.reduceat(side, starts)[kept] for side in (ranked.events, ranked.others))
-        observed = Ranked(z, events, others)
-        return observed, Ranked(z, scale * resampled.events[:, kept], scale * resampled.others[:, kept])
-
-    def fitted(self, label: str) -> tuple[Reliability, Bend]:
-        """A logistic fit of the outcome on a natural spline of the log-odds (Austin and Steyerberg 2014)."""
-        cells, resampled = self._cells
-        spline = _Spline.on(cells)
-        shapes = spline.shapes(np.clip(cells.z, -_FURTHEST, _FURTHEST))
-        coefficients, covariance = _mode(shapes, cells)
-        line = shapes @ coefficients
-        # Unlike the information, the resamples allow for groups and for uneven weights.
-        moves = (resampled.events - resampled.weights * likelihood.risk(line)) @ shapes @ covariance
-        covariances = [covariance, np.atleast_2d(np.cov(moves.T))]
-        points = spline.shapes(spline.grid)
-        classical, robust = (np.sqrt(np.abs(np.sum(points @ one * points, axis=1))) for one in covariances)
-        half = np.fmax(Z95 * self.margin.widening * classical, self.margin.multiplier * robust)
-        information = float(cells.weights @ likelihood.curvature(line))
-        bend = _bend(spline.whitening[2:], coefficients, covariances, information)
-        return self._reliability(label, spline.grid, points @ coefficients, half), bend
-
-    def _reliability(self, label: str, grid: Array, curve: Array, half: Array) -> Reliability:
-        ranked = self.ranked
-        bins = np.floor(np.clip(ranked.z, -_FURTHEST, _FURTHEST) * 4).astype(np.intp)
-        shares = np.bincount(bins - bins[0], ranked.weights) / ranked.total
-        return Reliability(
-            label=label,
-            rate=ranked.rate,
-            events=float(ranked.events.sum()),
-            predicted=likelihood.risk(grid),
-            observed=likelihood.risk(curve),
-            lower=likelihood.risk(curve - half),
-            upper=likelihood.risk(curve + half),
-            edges=likelihood.risk((bins[0] + np.arange(len(shares) + 1)) / 4),
-            shares=shares,
-        )
+    It is worked out on the resamples' cells, of which there are a few hundred at most. `observations` is the effective
+    number of rows, were they independent, and `multiplier` is a `Margin`'s.
+    """
+    resampled, starts = resamples
+    kept = np.isfinite(resampled.z) | np.isinf(resampled.z).all()  # risks of 0 or 1 count only if there are no others
+    z = resampled.z[kept].clip(-_FURTHEST, _FURTHEST)
+    scale = observations / ranked.total
+    cells = Ranked(z, *scale * np.add.reduceat([ranked.events, ranked.others], starts, axis=1)[:, kept])
+    shapes, grid = _spline(cells)
+    line, coefficients, covariance = _mode(shapes, cells)
+    # Unlike the information, the resamples allow for groups and for uneven weights.
+    residuals = Ranked(z, resampled.events[:, kept], resampled.others[:, kept]).residuals(line)
+    moves = scale * residuals @ shapes @ covariance
+    covariances = covariance, np.atleast_2d(np.cov(moves.T))
+    classical, robust = (np.sqrt(np.abs(np.sum(shapes @ one * shapes, axis=1))) for one in covariances)
+    half = np.fmax(Z95 * widening * classical, multiplier * robust)
+    observed, lower, upper = (likelihood.risk(np.interp(grid, z, line + side * half)) for side in (0, -1, 1))
+    bins = np.floor(4 * ranked.z.clip(-_FURTHEST, _FURTHEST)).astype(np.intp)
+    curve = Reliability(
+        label=label,
+        rate=ranked.rate,
+        events=float(ranked.events.sum()),
+        predicted=likelihood.risk(grid),
+        observed=observed,
+        lower=lower,
+        upper=upper,
+        edges=likelihood.risk(np.arange(bins[0], bins[-1] + 2) / 4),
+        shares=np.bincount(bins - bins[0], ranked.weights) / ranked.total,
+    )
+    return curve, _bend(coefficients[2:], covariances, cells.weights @ likelihood.curvature(line))

@@ -85,7 +85,7 @@ def metric_of(key: str) -> Metric:
 
 
 @np.errstate(all="ignore")
-def scores(by_class: Sequence[Ranked], labels: Sequence[str] = ()) -> dict[str, Any]:
+def scores(by_class: Sequence[Ranked], labels: Sequence[Any] = ()) -> dict[str, Any]:
     """Each metric as a number or, for stacked resamples, an array. With several classes, the joint ones come first."""
     each = [{metric.name: metric.of(ranked.statistics) for metric in _TABLE} for ranked in by_class]
     found = each[0]

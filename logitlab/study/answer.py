@@ -3,14 +3,16 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import chain, groupby
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
 from logitlab.config.lookup import choice
+from logitlab.errors import listing
 from logitlab.methods.entry import BASE_RATE
-from logitlab.study.experiment import FigureSpec, Published, StudyPlan
+from logitlab.study.experiment import OF_ENTRIES, FigureSpec, Published, StudyPlan
 from logitlab.study.replicate import MEASURES, THEORIES
 from logitlab.study.summary import (
     ABOVE_BEST,
@@ -21,7 +23,7 @@ from logitlab.study.summary import (
     SourceTable,
     Statistics,
     StudyFigure,
-    standard_error,
+    statistics,
 )
 from logitlab.words import of_studies as words
 from logitlab.words.findings import Finding
@@ -32,7 +34,6 @@ _ROUNDING_VARIANCE = 0.01**2 / 12  # of a figure that was published with two dec
 _NEGLIGIBLE = 0.001  # of the log loss
 _WORTH_MORE_ROWS = 0.01  # of the log loss, for twice the rows
 _CHANCE = 3  # a gain in log-likelihood, over all of a table's rows, that noise gives about one time in twenty
-_MOST_FAILED = 0.05  # a mean over fewer of the fits would flatter its strategy
 
 Scored = dict[str, Outcomes]  # those of one scenario that have a log loss, by title
 
@@ -61,35 +62,28 @@ def check_figures(plan: StudyPlan) -> None:
             choice("a figure's theory", spec.theory, THEORIES)
 
 
-def _place_of(plan: StudyPlan, outcomes: Outcomes, but: tuple[str | None, ...] = ()) -> str:
-    """The levels of its scenario, in words."""
-    levels = {name: outcomes.scenario.factors[name] for name in plan.varied if name not in but}
-    return words.place(levels, plan.experiment.names)
-
-
 def _published_for(outcomes: Outcomes, published: Published | None) -> dict[str, float]:
-    own = outcomes.scenario.factors | {"strategy": outcomes.entry.label, "correction": outcomes.entry.correction_label}
     for row in published.records() if published else ():
-        if all(name in MEASURES or own.get(name) == value for name, value in row.items()):
+        if all(name in MEASURES or outcomes.names.get(name) == value for name, value in row.items()):
             return row
     return {}
 
 
 def _points(plan: StudyPlan, summary: list[Outcomes], spec: FigureSpec) -> Iterator[FigurePoint]:
-    shown = [
-        one for one in summary if spec.metric in one.measures and spec.where.items() <= one.scenario.factors.items()
-    ]
+    shown = [one for one in summary if spec.metric in one.measures and spec.where.items() <= one.names.items()]
     for one in [one for one in shown if one.entry.label in (spec.strategies or ())] or shown:
+        scenario: Any = one.scenario
         found = one.measures[spec.metric]
         has_theory = spec.theory and one.entry.name == "mle"
         yield FigurePoint(
-            panel=_place_of(plan, one, (spec.x, *spec.where)),
-            place=_place_of(plan, one),
+            panel=scenario.place(spec.x, *spec.where),
+            place=scenario.place(),
             series=one.entry.title,
-            x=one.scenario.factors[spec.x] if spec.x else "all",
+            x=scenario.factors.get(spec.x, "all"),
+            at=scenario.varied.get(spec.x, ""),
             value=getattr(found, spec.statistic),
             mcse=found.mcse if spec.statistic == "mean" else found.median_mcse,
-            theory=THEORIES[str(spec.theory)](one.scenario.data) if has_theory else math.nan,
+            theory=THEORIES[str(spec.theory)](scenario.data) if has_theory else math.nan,
             published=_published_for(one, plan.experiment.published).get(spec.metric, math.nan),
         )
 
@@ -131,33 +125,30 @@ def _against_theory(figure: StudyFigure, points: list[FigurePoint]) -> Iterator[
         yield words.gap_from_theory(float(np.median(gaps)))
 
 
-def _findings(figure: StudyFigure, names: dict[str, str]) -> list[Finding]:
+def _findings(figure: StudyFigure) -> list[Finding]:
     spec = figure.spec
     points = [point for point in figure.points if not math.isnan(point.value)]
     if spec.theory:
         return list(_against_theory(figure, points))
     if spec.ideal is not None and not spec.log_growth:
         return list(_against_ideal(figure, points, spec.ideal))
-    lines: dict[tuple[str, str], list[FigurePoint]] = defaultdict(list)
+    lines = defaultdict(list)
     for point in points:
         lines[point.panel, point.series].append(point)
-
-    def ends(line: list[FigurePoint]) -> list[str]:
-        return [words.place({spec.x: point.x} if spec.x else {}, names) for point in (line[0], line[-1])]
-
-    def change(line: list[FigurePoint]) -> float:
-        return np.nan_to_num(abs(line[-1].value - line[0].value), posinf=0)
-
     growths = []
+    moves = defaultdict(list)
     for (panel, series), line in lines.items():
-        values = [point.value for point in line]
-        if series == spec.log_growth and len(line) > 2 and np.isfinite(values).all():
-            gain = (values[-1] - values[-2]) / math.log10(line[-1].x / line[-2].x)
-            growths.append(words.log_growth(spec.metric, panel, series, ends(line), values[0], values[-1], gain))
-    steepest = max(lines.values(), key=change)
+        first = line[0]
+        last = line[-1]
+        moves[panel].append((series, first.value, last.value))
+        if series == spec.log_growth and len(line) > 2 and all(math.isfinite(point.value) for point in line):
+            gain = (last.value - line[-2].value) / math.log10(last.x / line[-2].x)
+            ends = first.at, last.at
+            growths.append(words.log_growth(spec.metric, panel, series, ends, first.value, last.value, gain))
+    steepest = max(lines.values(), key=lambda line: np.nan_to_num(abs(line[-1].value - line[0].value), posinf=0))
     panel = steepest[0].panel
-    moves = [(series, line[0].value, line[-1].value) for (own, series), line in lines.items() if own == panel]
-    return growths or [words.trend(figure.label, [panel, figure.where_label], ends(steepest), moves)]
+    ends = steepest[0].at, steepest[-1].at
+    return growths or [words.trend(figure.label, [panel, figure.where_label], ends, moves[panel])]
 
 
 def figures_of(plan: StudyPlan, summary: list[Outcomes]) -> Iterator[StudyFigure]:
@@ -175,11 +166,11 @@ def figures_of(plan: StudyPlan, summary: list[Outcomes]) -> Iterator[StudyFigure
             spec=spec,
             label=words.statistic_name(spec.metric, spec.statistic),
             x_label=words.factor_name(spec.x or "", names),
-            where_label=words.place(where, names),
+            where_label=listing(words.level_name(*level, names) for level in where.items()),
             points=list(_points(plan, summary, spec)),
         )
         if not all(math.isnan(point.value) for point in figure.points):
-            yield replace(figure, findings=_findings(figure, names))
+            yield replace(figure, findings=_findings(figure))
 
 
 def beside_published(plan: StudyPlan, summary: list[Outcomes]) -> Iterator[PublishedRow]:
@@ -200,61 +191,48 @@ def beside_published(plan: StudyPlan, summary: list[Outcomes]) -> Iterator[Publi
 
 
 def agreement(table: list[PublishedRow]) -> Iterator[Finding]:
-    by_strategy: dict[str | None, list[BesidePublished]] = defaultdict(list)
+    by_strategy = defaultdict(list)
     for row in table:
-        by_strategy[row.place.get("strategy")] += row.metrics.values()
+        for cell in row.metrics.values():
+            gap = abs(cell.ours - cell.published)
+            by_strategy[row.place.get("strategy")].append((gap <= _NEAR, gap <= 2 * cell.error))
     for strategy, cells in by_strategy.items():
-        gaps, errors = np.transpose([(abs(cell.ours - cell.published), cell.error) for cell in cells])
-        near = gaps <= _NEAR
-        likely = gaps <= 2 * errors
-        counts = [int(flags.sum()) for flags in (near, likely, ~near & ~likely)]
-        yield words.published_agreement(strategy, len(cells), *counts)
+        near, likely = map(sum, zip(*cells))
+        yield words.published_agreement(strategy, len(cells), near, likely, cells.count((False, False)))
 
 
-def _rebalancing(plan: StudyPlan, scenarios: list[Scored]) -> Iterator[Finding]:
+def _rebalancing(scenarios: list[Scored]) -> Iterator[Finding]:
     """Each rebalanced fit whose intercept was left as it came, against the same strategy's plain fit."""
     ratios = []
     gains = []
     worse = 0
     for scored in scenarios:
         for title, one in scored.items():
-            plain = scored.get(one.entry.label)
-            if plain and one is not plain and not one.entry.repair and "observed_expected" in one.measures:
-                ratios.append((one.measures["observed_expected"].median, title, _place_of(plan, one)))
+            plain = scored.get(one.entry.label, one)
+            if one is not plain and not one.entry.repair and "observed_expected" in one.measures:
+                ratios.append((one.measures["observed_expected"].median, title, one.scenario.place()))
                 gains.append(one.measures["auc"].median - plain.measures["auc"].median)
-                worse += one.loss.median > plain.loss.median
+                worse += one.measures["log_loss"].median > plain.measures["log_loss"].median
     if gains:
         yield words.rebalancing(max(ratios), min(ratios), gains, worse)
 
 
-def _mean_loss(one: Outcomes) -> float:
-    return np.nan_to_num(one.loss.mean, nan=math.inf)
-
-
-def _is_sound(one: Outcomes) -> bool:
-    """A last iterate is nothing to recommend, however it scores."""
-    fits = one.counts["n_fits"]
-    return max(fits - one.loss.n_finite, one.n_no_finite_mle) <= _MOST_FAILED * fits
-
-
+@np.errstate(invalid="ignore")
 def _margin(one: Outcomes, other: Outcomes) -> float:
     """Two Monte Carlo errors of the difference in their log losses, paired by replicate."""
-    both = np.isfinite(one.losses) & np.isfinite(other.losses)
-    return 2 * standard_error(one.losses[both] - other.losses[both])
+    return 2 * statistics(one.losses - other.losses).mcse
 
 
 def _leaders(scored: Scored) -> list[str]:
     """The entry with the least mean log loss, and then those that Monte Carlo error cannot tell from it."""
-    sound = [name for name in scored if _is_sound(scored[name])] or scored
-    first, *others = sorted(sound, key=lambda name: _mean_loss(scored[name]))
-    best = scored[first]
-    least = best.loss.mean
-    tied = (
+    sound = [name for name in scored if scored[name].is_sound] or scored
+    ranked = sorted(sound, key=lambda name: scored[name].loss)
+    best = scored[ranked[0]]
+    return [
         name
-        for name in others
-        if _mean_loss(scored[name]) - least <= max(_NEGLIGIBLE * least, _margin(scored[name], best))
-    )
-    return [first, *tied]
+        for name in ranked
+        if not scored[name].loss - best.loss > max(_NEGLIGIBLE * best.loss, _margin(scored[name], best))
+    ]
 
 
 def _to_use(scenarios: list[Scored]) -> Iterator[Finding]:
@@ -262,77 +240,80 @@ def _to_use(scenarios: list[Scored]) -> Iterator[Finding]:
     if not everywhere or max(map(len, scenarios)) < 2:
         return
     leaders = list(map(_leaders, scenarios))
-    sound = [name for name in everywhere if all(_is_sound(scored[name]) for scored in scenarios)] or everywhere
-    name = min(sound, key=lambda name: sum(_mean_loss(scored[name]) for scored in scenarios))
+    sound = [name for name in everywhere if all(scored[name].is_sound for scored in scenarios)] or everywhere
+    name = min(sound, key=lambda name: sum(scored[name].loss for scored in scenarios))
     leads = sum(name in names for names in leaders)
-    lag = np.max([scored[name].loss.mean / scored[names[0]].loss.mean - 1 for scored, names in zip(scenarios, leaders)])
+    lag = max(scored[name].loss / scored[names[0]].loss for scored, names in zip(scenarios, leaders)) - 1
     yield words.best_entry(name, leaders[0][1:], sound != everywhere, leads, len(scenarios), float(lag))
 
 
-def _beats(one: Outcomes, base_rate: Outcomes | None, rows: int) -> bool:
-    return base_rate is None or base_rate.loss.mean - one.loss.mean > max(_CHANCE / rows, _margin(one, base_rate))
-
-
-def _learning_curve(plan: StudyPlan, outcomes: list[Outcomes], table: SourceTable) -> Iterator[Finding]:
-    """For one table. An entry under each level of a factor of its own counts as an entry."""
-    of_entries = [name for name in plan.varied if name.startswith(("strategy.", "prior."))]
-    by_size: dict[int, Scored] = defaultdict(dict)
-    for one in outcomes:
-        if one.entry.learns:
-            own = {name: one.scenario.factors[name] for name in of_entries if name in one.entry.settings()}
-            title = " with ".join(filter(None, [one.entry.title, words.place(own, plan.experiment.names)]))
-            by_size[one.scenario.size][title] = one
-    if not by_size:
-        return
-    base_rates = {one.scenario.size: one for one in outcomes if one.entry.name == BASE_RATE}
-    sizes = sorted(by_size)
-    chosen = {}
-    name = ""
-    for size in reversed(sizes):  # a change of strategy is advised only where it shows
-        leaders = _leaders(by_size[size])
-        if name not in leaders:
-            name = leaders[0]
-        chosen[size] = name
-    useful = {
-        size: chosen[size] for size in sizes if _beats(by_size[size][chosen[size]], base_rates.get(size), table.rows)
-    }
-    large = sizes[-1]
-    name = chosen[large]
-    after = by_size[large][name]
-    fixed = {one.entry.title: one.loss.mean for one in outcomes if one.scenario.size == large and not one.entry.learns}
-    place = _place_of(plan, after, ("n", "data.n", *of_entries))
-    spans = [(entry, list(own)) for entry, own in groupby(sizes, useful.get)]
-    yield words.entry_by_size(table.name, place, spans, {name: after.loss.mean} | fixed)
-    if len(sizes) < 2 or large not in useful or name not in by_size[sizes[-2]]:
-        return
-    before = by_size[sizes[-2]][name]
-    gain = before.loss.mean - after.loss.mean
+def _more_rows(name: str, before: Outcomes, after: Outcomes) -> Finding:
+    small = before.scenario.size
+    large = after.scenario.size
+    gain = before.loss - after.loss
     error = _margin(before, after)
-    worthwhile = _WORTH_MORE_ROWS * before.loss.mean * math.log2(large / sizes[-2])
+    worthwhile = _WORTH_MORE_ROWS * before.loss * math.log2(large / small)
     helps = None
     if gain > worthwhile and gain > error:
         helps = True
     elif gain + error < 2 * worthwhile:
         helps = False
-    yield words.more_rows(helps, name, sizes[-2], large, before.loss.mean, after.loss.mean)
+    return words.more_rows(helps, name, small, large, before.loss, after.loss)
+
+
+def _learning_curve(outcomes: list[Outcomes], table: SourceTable) -> Iterator[Finding]:
+    """For one table. An entry under each level of a factor of its own counts as an entry."""
+    of_entries = [name for name in outcomes[0].scenario.varied if name.startswith(OF_ENTRIES)]
+    by_size: dict[int, Scored] = defaultdict(dict)
+    fixed: dict[int, Scored] = defaultdict(dict)  # those that learn nothing
+    base_rates = {}
+    for one in outcomes:
+        size = one.scenario.size
+        own = listing(one.scenario.varied[name] for name in of_entries if name in one.entry.settings())
+        title = f"{one.entry.title} with {own}" if own else one.entry.title
+        (by_size if one.entry.learns else fixed)[size][title] = one
+        if one.entry.name == BASE_RATE:
+            base_rates[size] = one
+    if not by_size:
+        return
+    *smaller, large = sizes = sorted(by_size)
+    best = name = _leaders(by_size[large])[0]
+    useful = {}
+    for size in reversed(sizes):  # a change of strategy is advised only where it shows
+        leaders = _leaders(by_size[size])
+        if name not in leaders:
+            name = leaders[0]
+        one = by_size[size][name]
+        base = base_rates.get(size)
+        if not base or base.loss - one.loss > max(_CHANCE / table.rows, _margin(one, base)):
+            useful[size] = name
+    after = by_size[large][best]
+    losses = {title: one.loss for title, one in ({best: after} | fixed[large]).items()}
+    spans = [(entry, list(own)) for entry, own in groupby(sizes, useful.get)]
+    yield words.entry_by_size(table.name, after.scenario.place("n", "data.n", *of_entries), spans, losses)
+    if smaller and large in useful and best in by_size[smaller[-1]]:
+        yield _more_rows(best, by_size[smaller[-1]][best], after)
 
 
 def answer(
     plan: StudyPlan, summary: list[Outcomes], figures: list[StudyFigure], tables: list[SourceTable]
 ) -> list[Finding]:
-    scored = [one for one in summary if not math.isnan(one.loss.median)]
-    scenarios = [{one.entry.title: one for one in own} for _, own in groupby(scored, lambda one: one.scenario)]
-    if not scenarios:
-        return [words.nothing_scored()]
+    scenarios: dict[int, Scored] = defaultdict(dict)
     by_table = defaultdict(list)
-    for one in scored:
-        if not one.scenario.is_synthetic:
-            by_table[str(one.scenario.data)].append(one)
-    curves = (_learning_curve(plan, own, table) for own, table in zip(by_table.values(), tables))
-    if found := [*chain(*curves), *_rebalancing(plan, scenarios)]:
+    for one in summary:
+        if not np.isnan(one.losses).all():
+            scenarios[one.scenario.index][one.entry.title] = one
+            if not one.scenario.is_synthetic:
+                by_table[str(one.scenario.data)].append(one)
+    scored = list(scenarios.values())
+    if not scored:
+        return [words.nothing_scored()]
+    found = [one for curve in map(_learning_curve, by_table.values(), tables) for one in curve]
+    found += _rebalancing(scored)
+    if found:
         return found
     # A figure with nothing to judge it by gets a list of numbers, which is detail if there is advice to give.
-    advice = list(_to_use(scenarios)) if plan.experiment.recommend else []
+    advice = list(_to_use(scored)) if plan.experiment.recommend else []
     second = [figure for figure in figures[1:2] if figure.spec.ideal is not None or figure.spec.theory or not advice]
     shown = [figure.findings[0] for figure in figures[:1] + second]
     if figures and figures[0].spec.tolerance and not advice:

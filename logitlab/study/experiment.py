@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta
 
@@ -21,15 +21,16 @@ from logitlab.config.schema import (
     every_setting,
 )
 from logitlab.config.spec import Changes, as_mapping
-from logitlab.data.sources import GENERATORS, sampler
+from logitlab.data.sources import GENERATORS
 from logitlab.errors import InputError, listing
 from logitlab.methods.entry import BASE_RATE, Entry, lineup
 from logitlab.store.records import Record
+from logitlab.words.of_studies import level_name
 
 MAX_SCENARIOS = 10_000
 _DEFAULT_DATA = "imbalanced"
 _RENAMED = {"eval.test_rows": "test_rows", "correction": "corrections", "strategy": "strategies"}
-_OF_ENTRIES = ("strategy.", "prior.")
+OF_ENTRIES = ("strategy.", "prior.")
 
 
 class FigureSpec(Group, frozen=True):
@@ -107,6 +108,7 @@ class Conventions(Record):
 class Scenario:
     index: int
     factors: Changes
+    varied: dict[str, str]  # in words, the level of each factor that has more than one
     data: Any  # a table's settings, or a built-in set's
     size: int  # of a training sample
     seed_text: str  # seeds synthetic rows; a table has none
@@ -117,18 +119,15 @@ class Scenario:
     def is_synthetic(self) -> bool:
         return self.data.name in GENERATORS
 
+    def place(self, *but: str | None) -> str:
+        return listing(level for factor, level in self.varied.items() if factor not in but)
 
-@dataclass(frozen=True)
-class StudyPlan:
+
+class StudyPlan(NamedTuple):
     name: str
     experiment: Experiment
     scenarios: list[Scenario]
     conventions: Conventions
-
-    @property
-    def varied(self) -> list[str]:
-        """The factors with more than one level."""
-        return [name for name, levels in self.experiment.factors.items() if len(levels) > 1]
 
     @property
     def identity(self) -> Changes:
@@ -159,8 +158,9 @@ def read_experiment(design: Any) -> tuple[str, Experiment, bool]:
     path = next(filter(Path.is_file, places), None)
     if path is None and name.endswith((".yaml", ".yml")):
         raise InputError(f"There is no experiment file {name}.")
-    path = path or shipped("experiments") / f"{choice('experiment', name, options('experiments'))}.yaml"
-    return path.stem, _written(read_yaml(path) or {}), path.parent.samefile(shipped("experiments"))
+    folder = shipped("experiments")
+    path = path or folder / f"{choice('experiment', name, options('experiments'))}.yaml"
+    return path.stem, _written(read_yaml(path) or {}), path.parent.samefile(folder)
 
 
 def _data_mapping(data: Any) -> Changes:
@@ -211,7 +211,7 @@ def _data(experiment: Experiment, factors: Changes) -> Changes:
         given |= _looked_up(experiment.lookup, factors)
         mere_labels |= {column for column in experiment.lookup.columns if f"data.{column}" not in every_setting()}
     for key, value in factors.items():
-        if key not in mere_labels and not key.startswith(_OF_ENTRIES):
+        if key not in mere_labels and not key.startswith(OF_ENTRIES):
             given[key.removeprefix("data.")] = value
     return given | {"name": name}
 
@@ -237,19 +237,26 @@ def _scenario(index: int, experiment: Experiment, factors: Changes, conventions:
     methods = [checked("interval", one.pop("interval", "auto"), IntervalMethod) for one in strategies]
     changes = {key: getattr(experiment, key) for key in ("corrections", "multiclass", "smote_amount")}
     changes |= {f"prior.{key}": value for key, value in (conventions.prior | experiment.prior).items()}
-    changes |= {key: value for key, value in factors.items() if key.startswith(_OF_ENTRIES)}
+    changes |= {key: value for key, value in factors.items() if key.startswith(OF_ENTRIES)}
     entries = lineup(strategies, changes, tune_on=experiment.tune_on or conventions.tune_on)
     intervals = [methods[entry.position] if experiment.intervals else None for entry in entries]
+    seed_text = ""
     if is_table:
         if "n" not in given:
             raise InputError("A study on a table needs the sizes of its samples, as in factors: {n: [100, 300]}.")
         size = checked("n", given.pop("n"), Annotated[int, Meta(ge=2)])
-        return Scenario(index, factors, data_settings(given), size, "", entries, intervals)
-    if "exact" in option("data", given["name"]):  # a fixed count of events would distort coverage
-        given.setdefault("exact", False)
-    data: Any = data_settings(given)
-    sampler(data)
-    return Scenario(index, factors, data, data.n, _seed_text(given, conventions), entries, intervals)
+        data: Any = data_settings(given)
+    else:
+        if "exact" in option("data", given["name"]):  # a fixed count of events would distort coverage
+            given.setdefault("exact", False)
+        data = data_settings(given)
+        size = data.n
+        seed_text = _seed_text(given, conventions)
+    varied = {}
+    for factor, value in factors.items():
+        if len(experiment.factors[factor]) > 1:
+            varied[factor] = level_name(factor, value, experiment.names)
+    return Scenario(index, factors, varied, data, size, seed_text, entries, intervals)
 
 
 def plan_of(name: str, experiment: Experiment, conventions: Conventions) -> StudyPlan:

@@ -1,9 +1,8 @@
 """One replicate: draw rows, fit every entry, and measure each on unseen rows. Also what theory predicts of that."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NamedTuple, cast, get_args
 
 import numpy as np
@@ -12,7 +11,6 @@ from logitlab.arrays import likelihood
 from logitlab.arrays.compiled import Array, jit
 from logitlab.arrays.work import Key, keyed_rng
 from logitlab.config.schema import BuiltInSettings
-from logitlab.core.problem import Problem
 from logitlab.data.dataset import Dataset
 from logitlab.data.sources import draw_outcomes, load_dataset, outline, sampler
 from logitlab.errors import InputError
@@ -20,22 +18,32 @@ from logitlab.evaluation.trial import Attempt, evaluate
 from logitlab.inference import intervals
 from logitlab.inference.fit import Fit, Status
 from logitlab.methods.entry import Entry, needs
-from logitlab.methods.learners import Encoded
-from logitlab.metrics.ranked import pool
+from logitlab.metrics.ranked import pool, pool_classes
 from logitlab.metrics.scores import METRICS, further_figures, scores
-from logitlab.solvers import pilot
 from logitlab.study.experiment import Scenario, StudyPlan
 from logitlab.tables.sheet import check_size
 
 Row = dict[str, Any]
 
 STUDY_MEASURES = (
-    *("risk_mae", "risk_rmse", "bias", "rmse", "intercept_bias", "inflation", "first_slope", "largest_slope"),
-    *("coverage", "interval_width", "mle_exists", "calibration_intercept_se", "calibration_slope_se"),
+    "risk_mae",
+    "risk_rmse",
+    "bias",
+    "rmse",
+    "intercept_bias",
+    "inflation",
+    "first_slope",
+    "largest_slope",
+    "coverage",
+    "interval_width",
+    "mle_exists",
+    "calibration_intercept_se",
+    "calibration_slope_se",
     "first_coverage",
 )
 MEASURES = (*METRICS, *STUDY_MEASURES)
-_LEAST_BATCHES, _MOST_IN_A_BATCH = 40, 50  # enough for a smooth progress bar, and little to lose when killed
+NUMERICAL_ERRORS = FloatingPointError, RuntimeError, np.linalg.LinAlgError  # which fail one fit, and not the run
+_WORST_FIRST = get_args(Status)
 _LEAST_TEST_ROWS = 20  # for each fit
 _ENOUGH_TEST_ROWS = 200  # for each replicate, or half of a smaller table
 
@@ -46,6 +54,7 @@ class Sample(NamedTuple):
     outcomes: Array  # of all the test rows, as (1 or classes, rows); they may be risks
     weights: Array | None = None
     risks: Array | None = None  # the true ones
+    coefficients: Array | None = None  # likewise
 
 
 @jit
@@ -63,27 +72,24 @@ class _QuickRng(np.random.Generator):
         return _standard_normals(np.random.Generator(self.bit_generator), np.prod(size)).reshape(size)
 
 
-@dataclass(frozen=True)
-class FromTruth:
-    scenario: Scenario
+class FromTruth(NamedTuple):
+    sampler: Any
+    seed_text: str
     test_rows: int
-    expected: bool  # score against the true risks, which is the same as unlimited outcomes for each test row
+    test_outcomes: str
 
     def draw(self, seed: int, replicate: int) -> Sample:
-        key = (seed, self.scenario.seed_text, replicate)
-        train = self._sampler(keyed_rng(*key, "train"))
+        key = seed, self.seed_text, replicate
+        train = self.sampler(keyed_rng(*key, "train"))
         rng = _QuickRng(keyed_rng(*key, "test").bit_generator)
         X, risks = train.truth.draw(self.test_rows, rng)
-        outcomes = risks if self.expected else train.one_hot(draw_outcomes(risks, rng))
-        return Sample(key, [(train, train.fresh(X, np.zeros(len(X))))], outcomes, risks=risks)
-
-    @cached_property
-    def _sampler(self) -> Any:
-        return sampler(self.scenario.data)
+        outcomes = risks  # which is the same as unlimited outcomes for each test row
+        if self.test_outcomes == "drawn":
+            outcomes = train.one_hot(draw_outcomes(risks, rng))
+        return Sample(key, [(train, train.fresh(X, risks[0]))], outcomes, None, risks, train.truth.coefficients)
 
 
-@dataclass(frozen=True)
-class FromTable:
+class FromTable(NamedTuple):
     """A replicate shuffles the table, trains on its first rows, and scores every size on the same last ones.
 
     So the step from one size to the next is that of adding rows. A size that reaches into the test rows is scored on
@@ -109,10 +115,12 @@ class FromTable:
             fold_size = _most_rows(table) + _LEAST_TEST_ROWS - self.size
             _, starts, members = np.unique(groups[rest], return_index=True, return_inverse=True)
             folds = starts[members] // fold_size  # a group goes to the fold in which it starts
-        tested = [np.sort(rest[folds == fold]) for fold in np.unique(folds)]
-        trained = [np.sort(order[~np.isin(groups[order], groups[rows])][: self.size]) for rows in tested]
-        splits = [(table.take(train), table.take(test)) for train, test in zip(trained, tested)]
-        scored = table.take(np.concatenate(tested))
+        splits = []
+        for fold in np.unique(folds):
+            tested = np.sort(rest[folds == fold])
+            trained = order[~np.isin(groups[order], groups[tested])][: self.size]
+            splits.append((table.take(np.sort(trained)), table.take(tested)))
+        scored = table.take(rest[np.lexsort((rest, folds))])
         return Sample((seed, self.size, replicate), splits, scored.one_hot(scored.y), scored.weights)
 
 
@@ -146,7 +154,9 @@ def sources_of(plan: StudyPlan) -> list[FromTruth | FromTable]:
         if scenario.is_synthetic:
             if any(needed):
                 raise InputError("An entry with a formula, a column or `missing` needs a study on a table.")
-            sources.append(FromTruth(scenario, test_rows, plan.experiment.test_outcomes == "expected"))
+            sources.append(
+                FromTruth(sampler(scenario.data), scenario.seed_text, test_rows, plan.experiment.test_outcomes)
+            )
             data = outline(scenario.data)
         else:
             key = str(scenario.data)
@@ -155,95 +165,60 @@ def sources_of(plan: StudyPlan) -> list[FromTruth | FromTable]:
                 data = load_dataset(scenario.data, keyed_rng(0), multiclass, needed)
                 tables[key] = one_row_an_observation(data) if data.grouped else data
             data = tables[key]
+            rows = len(data.y)
             most = _most_rows(data)
             if scenario.size > most:
                 raise InputError(
-                    f"n={scenario.size:,} leaves too few of the {len(data.y):,} usable rows of {data.name} to score "
-                    f"on. Use at most n={max(most, 0):,}."
+                    f"n={scenario.size:,} leaves too few of the {rows:,} usable rows of {data.name} to score on. "
+                    f"Use at most n={max(most, 0):,}."
                 )
-            first_test_row = min(largest, most, max(len(data.y) - _ENOUGH_TEST_ROWS, len(data.y) // 2))
-            if not plan.conventions.shares_test_rows:
-                first_test_row = scenario.size
+            first_test_row = scenario.size
+            if plan.conventions.shares_test_rows:
+                first_test_row = min(largest, most, max(rows - _ENOUGH_TEST_ROWS, rows // 2))
             sources.append(FromTable(data, scenario.size, first_test_row, test_rows))
         for entry in scenario.entries:
             entry.check_data(data)
     return sources
 
 
+@np.errstate(invalid="ignore")
 def _of_coefficients(fit: Fit, truth: Array | None, interval: str | None) -> Row:
     infinite = fit.status == "no_finite_mle"
     # Finding which terms diverge takes linear programmes, so it is done only when intervals are wanted too.
-    estimates = fit.estimates if interval or not infinite else np.full(fit.predictor.coefficients.shape, np.nan)
+    estimates = fit.estimates if interval or not infinite else fit.predictor.coefficients * np.nan
     row = {
         "first_slope": estimates[0, 1],
-        "largest_slope": np.inf if infinite else np.nanmax(np.abs(estimates[:, 1:]), initial=0),
+        "largest_slope": np.inf if infinite else np.fmax.reduce(np.abs(estimates[:, 1:]), None, initial=0),
     }
     if truth is None or truth.shape != estimates.shape:
         return row
     known = np.isfinite(truth)
     known[:, 0] = False
-    if not known.any():
-        return row
     true = truth[known]
+    if not len(true):
+        return row
     errors = estimates[known] - true
-    with np.errstate(invalid="ignore"):
-        row |= {
-            "bias": np.mean(errors * np.where(true < 0, -1, 1)),
-            "rmse": np.inf if infinite and not np.isfinite(errors).all() else np.sqrt(np.mean(errors**2)),
-            "intercept_bias": np.mean(estimates[:, 0] - truth[:, 0]),
-            "inflation": estimates[known] @ true / (true @ true),
-        }
+    row |= {
+        "bias": np.where(true < 0, -errors, errors).mean(),
+        "rmse": np.inf if infinite and np.isnan(errors).any() else np.sqrt(errors @ errors / len(true)),
+        "intercept_bias": (estimates - truth)[:, 0].mean(),
+        "inflation": estimates[known] @ true / (true @ true),
+    }
     if not interval:
         return row
     fit = intervals.for_effects(fit, intervals.Request(interval, p_values=False))
-    if intervals.why_none(fit) is None:
-        found = intervals.coefficient_limits(fit)
-        # A Wald interval for a diverging term, which is NaN, tends to the whole line.
-        lower = np.fmax(found.lower[known], -np.inf)
-        upper = np.fmin(found.upper[known], np.inf)
-        covers = (lower <= true) & (true <= upper)
-        row |= {"coverage": covers.mean(), "first_coverage": covers[0], "interval_width": np.mean(upper - lower)}
-    return row
-
-
-def _of_risks(log_odds: Array, sample: Sample, with_errors: bool) -> Row:
-    row = {}
-    if sample.risks is not None:
-        errors = (likelihood.risk(log_odds) - sample.risks).ravel()
-        row = {"risk_mae": np.abs(errors).mean(), "risk_rmse": np.sqrt(errors @ errors / errors.size)}
-    by_class = [pool(z, y, sample.weights) for z, y in zip(log_odds, sample.outcomes)]
-    if not all(0 < pooled.rate < 1 for pooled in by_class):
+    if intervals.why_none(fit):
         return row
-    if with_errors:
-        row |= further_figures(by_class[0])
-    return row | scores(by_class)
-
-
-def _measured(attempt: Attempt, sample: Sample, interval: str | None, with_errors: bool) -> Row:
-    if attempt.log_odds is None:
-        return {}
-    found = _of_risks(attempt.log_odds, sample, with_errors)
-    if not isinstance(attempt.fitted, Encoded) or (fit := attempt.fitted.fit) is None:
-        return found
-    found["mle_exists"] = not attempt.separated
-    train = sample.splits[0][0]
-    truth = train.truth
-    if truth is None or fit.predictor.coefficients.shape[1] != len(train.columns) + 1:
-        return found  # a curve has no one slope to set beside the true one
-    return found | _of_coefficients(fit, truth.coefficients, interval)
-
-
-def _joined(attempts: Sequence[Attempt]) -> Attempt:
-    """The one that ended worst, with the predictions of them all."""
-    worst = min(attempts, key=lambda attempt: get_args(Status).index(attempt.status))
-    if len(attempts) == 1 or worst.log_odds is None:
-        return worst
-    return worst._replace(log_odds=np.hstack([cast(Array, attempt.log_odds) for attempt in attempts]))
-
-
-def batch_size(replicates: int, entries: Iterable[Entry]) -> int:
-    most = 2 if any(entry.is_slow for entry in entries) else _MOST_IN_A_BATCH
-    return int(np.clip(replicates // _LEAST_BATCHES, 1, most))
+    found = intervals.coefficient_limits(fit)
+    # A Wald interval for a diverging term, which is NaN, tends to the whole line.
+    lower = np.fmax(found.lower[known], -np.inf)
+    upper = np.fmin(found.upper[known], np.inf)
+    covers = (lower <= true) & (true <= upper)
+    return row | {
+        "coverage": covers.mean(),
+        "first_coverage": float(covers[0]),
+        "interval_width": np.mean(upper - lower),
+    }
 
 
 class Batch(NamedTuple):
@@ -255,28 +230,49 @@ class Batch(NamedTuple):
     seed: int
     with_errors: bool  # of the calibration's intercept and slope, to set beside published ones
 
+    def _measured(self, attempts: Sequence[Attempt], sample: Sample, interval: str | None) -> Row:
+        """Of the predictions of all these attempts, and otherwise of the one that ended worst."""
+        worst = min(attempts, key=lambda attempt: _WORST_FIRST.index(attempt.status))
+        row: Row = {"status": worst.status, "separated": worst.separated, "error": worst.error}
+        if worst.log_odds is None:
+            return row
+        log_odds = np.hstack([cast(Array, attempt.log_odds) for attempt in attempts])
+        by_class = pool_classes(log_odds, sample.outcomes, sample.weights)
+        if all(0 < ranked.rate < 1 for ranked in by_class):
+            row |= scores(by_class)
+            if self.with_errors:
+                row |= further_figures(by_class[0])
+        if fit := worst.logistic:
+            row["mle_exists"] = 1.0 - worst.separated
+        if sample.risks is None:
+            return row
+        errors = (likelihood.risk(log_odds) - sample.risks).ravel()
+        row |= {"risk_mae": np.abs(errors).mean(), "risk_rmse": np.sqrt(errors @ errors / errors.size)}
+        train, _ = sample.splits[0]
+        if fit and fit.whole.design.terms == len(train.columns) + 1:  # a curve has no one slope
+            try:
+                row |= _of_coefficients(fit, sample.coefficients, interval)
+            except NUMERICAL_ERRORS as error:
+                return {"status": "failed", "separated": worst.separated, "error": str(error)}
+        return row
+
     def run(self) -> list[Row]:
         scenario = self.scenario
         rows = []
         for replicate in self.replicates:
             sample = self.source.draw(self.seed, replicate)
             by_split = [evaluate(scenario.entries, train, sample.key, test) for train, test in sample.splits]
-            attempts = map(_joined, zip(*by_split))
-            for entry, interval, attempt in zip(scenario.entries, scenario.intervals, attempts):
+            for entry, interval, *attempts in zip(scenario.entries, scenario.intervals, *by_split):
                 try:
-                    found = _measured(attempt, sample, interval, self.with_errors)
+                    row = self._measured(attempts, sample, interval)
                 except InputError as error:
                     raise InputError(f"{entry.title}: {error}") from None
-                except (FloatingPointError, RuntimeError, np.linalg.LinAlgError) as error:
-                    attempt = attempt._replace(status="failed", error=str(error))
-                    found = {}
-                rows.append(
-                    {"scenario": scenario.index, "replicate": replicate}
-                    | {"strategy": entry.label, "correction": entry.correction_label}
-                    | attempt.ending()._asdict()
-                    | {name: float(found.get(name, np.nan)) for name in MEASURES}
-                )
+                rows.append(row | names_of(entry) | {"scenario": scenario.index, "replicate": replicate})
         return rows
+
+
+def names_of(entry: Entry) -> Row:
+    return {"strategy": entry.label, "correction": entry.correction_label}
 
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(96)
@@ -298,22 +294,10 @@ def frontier(signal: float) -> float:
     return float(optimize.minimize_scalar(shortfall, bounds=(0, 100), method="bounded").fun)
 
 
-def _proximal(z: Array, step: float) -> Array:
-    """t such that t + step risk(t) = z, by bisection."""
-    low = z - step
-    high = z
-    for _ in range(50):
-        middle = (low + high) / 2
-        above = middle + step * likelihood.risk(middle) > z
-        low = np.where(above, low, middle)
-        high = np.where(above, middle, high)
-    return low
-
-
 @cache
 def inflation(ratio: float, signal: float) -> float:
     """The factor by which the MLE overstates every slope at p / n = ratio (Sur and Candes)."""
-    from scipy import optimize
+    from scipy.optimize import fsolve
 
     if not signal or ratio > 0.97 * frontier(signal):
         return math.nan
@@ -322,7 +306,9 @@ def inflation(ratio: float, signal: float) -> float:
 
     def equations(logs: Array, kappa: float) -> list[float]:
         alpha, sigma, step = np.exp(logs)
-        at = _proximal(-alpha * truth + math.sqrt(kappa) * sigma * _NODES, step)
+        at = z = math.sqrt(kappa) * sigma * _NODES - alpha * truth
+        for halvings in range(1, 50):  # to the proximal point, where at + step risk(at) = z
+            at = at - np.sign(at + step * likelihood.risk(at) - z) * step / 2**halvings
         moved = step * likelihood.risk(at)
         return [
             (mass * moved**2).sum() / (kappa * sigma) ** 2 - 1,
@@ -332,7 +318,7 @@ def inflation(ratio: float, signal: float) -> float:
 
     logs = np.log([1.0, 2.5, ratio])
     for kappa in ratio * np.linspace(0.2, 1, 9):  # walk out from the classical end, where the start is known
-        logs, _, solved, _ = optimize.fsolve(equations, logs, (kappa,), full_output=True)
+        logs, _, solved, _ = fsolve(equations, logs, (kappa,), full_output=True)
     return math.exp(logs[0]) if solved == 1 else math.nan
 
 
@@ -342,10 +328,7 @@ def marginal_slope(data: BuiltInSettings) -> float:
         return data.coefficient
     spread = data.coefficient * math.sqrt(data.p)
     risks = likelihood.risk(data.intercept + spread * _NODES[:, None] + data.omitted * _NODES) @ _WEIGHTS
-    x = np.tile(_NODES, 2)[:, None]
-    weights = np.concatenate([_WEIGHTS * (1 - risks), _WEIGHTS * risks])
-    problem = Problem.of(x, np.repeat([0.0, 1.0], len(_NODES)), np.maximum(weights, 0))
-    return float(problem.to_user(pilot.mode(problem).theta)[0, 1]) / math.sqrt(data.p)
+    return float(pool(_NODES, risks, _WEIGHTS).statistics.slope) / math.sqrt(data.p)
 
 
 THEORIES: dict[str, Callable[[Any], float]] = {

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 from filelock import FileLock, Timeout
@@ -19,21 +18,23 @@ from logitlab.arrays.compiled import Array
 from logitlab.config.schema import Group, PriorSettings, as_list
 from logitlab.config.spec import Spec, as_mapping, described
 from logitlab.errors import InputError, listing
-from logitlab.evaluation.execution import Engine, Progress, silently
+from logitlab.evaluation.execution import Progress, run
 from logitlab.methods.entry import Entry
 from logitlab.metrics.scores import METRICS
 from logitlab.store import files
-from logitlab.store.files import versions
 from logitlab.store.migrations import STUDY, VERSION, read_stored, refusing_damage
 from logitlab.store.records import Record, as_dict, from_json
 from logitlab.study.answer import agreement, answer, beside_published, check_figures, figures_of
 from logitlab.study.experiment import Conventions, Experiment, StudyPlan, overridden, plan_of, read_experiment
-from logitlab.study.replicate import MEASURES, Batch, FromTable, Row, batch_size, sources_of
+from logitlab.study.replicate import MEASURES, Batch, FromTable, Row, sources_of
 from logitlab.study.summary import Outcomes, SourceTable, StudyResult, summarise
 from logitlab.words import of_studies as words
 from logitlab.words.findings import by_severity
 
-_FLUSH_SECONDS, _FLUSH_ROWS = 1.0, 20_000
+_FLUSH_SECONDS = 1.0
+_FLUSH_ROWS = 20_000
+_LEAST_BATCHES = 40  # enough for a smooth progress bar
+_MOST_IN_A_BATCH = 50  # little to lose when killed
 _ROWS_READ_AT_ONCE = 200_000
 _SCHEMA = pa.schema(
     {"scenario": pa.int32(), "replicate": pa.int32(), "separated": pa.bool_()}
@@ -108,14 +109,14 @@ def _write_part(folder: Path, plan: StudyPlan, rows: list[Row]) -> None:
         parquet.write_table(table, scratch)
 
 
-def _store(folder: Path, plan: StudyPlan, results: Iterable[tuple[Batch, list[Row]]]) -> None:
+def _store(folder: Path, plan: StudyPlan, results: Iterable[list[Row]]) -> None:
     """Saves what has finished, however the run ends. A long study writes less often, so that its parts stay few."""
     for leftover in folder.glob("replicates/.*.partial"):
         leftover.unlink()
     waiting: list[Row] = []
     started = written = time.monotonic()
     try:
-        for _, rows in results:
+        for rows in results:
             waiting += rows
             now = time.monotonic()
             if len(waiting) > _FLUSH_ROWS or now - written > max(_FLUSH_SECONDS, (now - started) / 100):
@@ -152,7 +153,7 @@ def _design(plan: StudyPlan) -> list[tuple[str, str, list[Any]]]:
     return [(key, words.factor_name(key, plan.experiment.names), own) for key, own in levels.items()]
 
 
-def rebuild_study(folder: Path) -> StudyResult:
+def rebuild_study(folder: Path, resumed: int = 0) -> StudyResult:
     """A stored study's summary, with no fitting. Nothing that it names is imported or read."""
     manifest = _manifest_in(folder)
     plan = manifest.plan()
@@ -178,7 +179,7 @@ def rebuild_study(folder: Path) -> StudyResult:
         scenarios=len(plan.scenarios),
         spec=_storable(plan.experiment),
         command=manifest.command,
-        versions=versions(),
+        versions=files.versions(),
         findings=by_severity(findings),
         figures=drawn,
         rows=[row for one in summary for row in one.rows()],
@@ -187,6 +188,7 @@ def rebuild_study(folder: Path) -> StudyResult:
         tables=manifest.tables,
         published=published,
         agreement=agreed,
+        resumed=resumed,
     )
 
 
@@ -210,14 +212,25 @@ def _check_same(folder: Path, plan: StudyPlan, tables: list[SourceTable]) -> Non
     changed = [key for key, value in plan.identity.items() if value != earlier[key]]
     if [table.fingerprint for table in tables] != [table.fingerprint for table in before.tables]:
         changed.append("the table's rows")
-    if changed and _parts_in(folder):
+    if changed:
         raise InputError(
             f"{folder} holds a study with other settings (changed: {listing(changed)}). "
             "Repeat the earlier settings to resume it, or choose another out."
         )
 
 
-def run_study(folder: Path, spec: Spec, progress: Progress = silently) -> StudyResult:
+def _batches(plan: StudyPlan, sources: list[Any], done: Array) -> Iterator[Batch]:
+    """Scenarios advance together, which keeps the estimate of the time left honest."""
+    experiment = plan.experiment
+    most = 2 if any(entry.is_slow for entry in plan.scenarios[0].entries) else _MOST_IN_A_BATCH
+    size = np.clip(np.sum(~done) // _LEAST_BATCHES, 1, most)
+    for first in range(0, experiment.replicates, size):
+        for scenario, source, finished in zip(plan.scenarios, sources, done[:, first : first + size]):
+            if missing := (first + np.flatnonzero(~finished)).tolist():
+                yield Batch(scenario, source, missing, experiment.seed, bool(experiment.published))
+
+
+def run_study(folder: Path, spec: Spec, progress: Progress) -> StudyResult:
     """Runs the replicates that `folder` does not hold yet."""
     plan = _planned(folder, spec)
     experiment = plan.experiment
@@ -234,26 +247,12 @@ def run_study(folder: Path, spec: Spec, progress: Progress = silently) -> StudyR
     except Timeout:
         raise InputError(f"Another run is writing to {folder}.") from None
     with lock:
-        if (folder / "study.json").exists() or _parts_in(folder):
+        if _parts_in(folder):
             _check_same(folder, plan, tables)
         header = {"format": STUDY, "format_version": VERSION, "logitlab": __version__}
         files.write_json(folder / "study.json", header | as_dict(manifest))
         done = _finished(folder, plan)
-        size = batch_size((~done).sum(), plan.scenarios[0].entries)
-
-        def batches() -> Iterator[Batch]:
-            """Scenarios advance together, which keeps the estimate of the time left honest."""
-            for first in range(0, experiment.replicates, size):
-                for scenario, source, finished in zip(plan.scenarios, sources, done[:, first : first + size]):
-                    if missing := (first + np.flatnonzero(~finished)).tolist():
-                        yield Batch(scenario, source, missing, experiment.seed, experiment.published is not None)
-
-        total = sum(1 for _ in batches())
-        _store(
-            folder,
-            plan,
-            progress(
-                Engine(**spec.parallel.as_dict()).run(Batch.run, batches(), total, processes=True), "Simulating", total
-            ),
-        )
-    return msgspec.structs.replace(rebuild_study(folder), resumed=int(done.sum()))
+        batches = list(_batches(plan, sources, done))
+        results = run(Batch.run, batches, spec.parallel, processes=True)
+        _store(folder, plan, progress(results, "Simulating", len(batches)))
+    return rebuild_study(folder, int(done.sum()))

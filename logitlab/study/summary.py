@@ -1,7 +1,6 @@
 """A study's rows summarised with their Monte Carlo errors, and the record of all that it shows."""
 
 import math
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from logitlab.arrays.compiled import Array
 from logitlab.methods.entry import Entry
 from logitlab.store.records import Record, Shared
 from logitlab.study.experiment import FigureSpec, Scenario, StudyPlan
-from logitlab.study.replicate import STUDY_MEASURES, Row
+from logitlab.study.replicate import STUDY_MEASURES, Row, names_of
 from logitlab.words.findings import Finding, as_text
 
 ABOVE_BEST = "log_loss_above_best"  # in percent of the least mean in its scenario, paired by replicate; for figures
@@ -26,9 +25,8 @@ class Statistics(NamedTuple):
     n_infinite: int = 0
 
 
-def standard_error(values: Array) -> float:
-    """Of the mean."""
-    return float(values.std(ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else math.nan
+_COLUMNS = dict.fromkeys(("metric", "mean", "median", "mcse", "n_fits", "n_separated", "n_failed"))  # in this order
+_MOST_FAILED = 0.05  # a mean over fewer of the fits would flatter its strategy
 
 
 def statistics(values: Array, *, squared: bool = False) -> Statistics:
@@ -39,7 +37,7 @@ def statistics(values: Array, *, squared: bool = False) -> Statistics:
         return Statistics()
     finite = values[np.isfinite(values)] ** (2 if squared else 1)
     mean = float(finite.mean()) if len(finite) else math.nan
-    mcse = standard_error(finite)
+    mcse = float(finite.std(ddof=1)) / math.sqrt(len(finite)) if len(finite) > 1 else math.nan
     if squared:
         mean = math.sqrt(mean)
         mcse = mcse / (2 * mean) if mean else 0.0
@@ -50,60 +48,50 @@ def statistics(values: Array, *, squared: bool = False) -> Statistics:
         return Statistics(mean, float(np.median(ordered)), mcse, float(median_mcse), len(finite), size - len(finite))
 
 
-@dataclass(frozen=True, eq=False)
 class Outcomes:
     """Of one entry in one scenario."""
 
-    scenario: Scenario
-    entry: Entry
-    counts: dict[str, int]  # of fits, by their names in summary.csv
-    n_no_finite_mle: int
-    measures: dict[str, Statistics]  # only those that some fit gave, and the log loss
-    losses: Array  # by replicate
-
-    @property
-    def loss(self) -> Statistics:
-        return self.measures["log_loss"]
+    def __init__(self, plan: StudyPlan, scenario: Scenario, entry: Entry, columns: dict[str, Array]) -> None:
+        self.scenario = scenario
+        self.entry = entry
+        self.names = scenario.factors | names_of(entry)
+        own = (columns["strategy"] == entry.label) & (columns["correction"] == entry.correction_label)
+        status = columns["status"][own]
+        separated = columns["separated"][own]
+        diverged = status == "no_finite_mle"
+        self.counts = {
+            "n_fits": len(status),
+            "n_separated": int(separated.sum()),
+            "n_failed": int(np.sum(status == "failed")),
+            "n_unreliable": int(np.sum(status == "unreliable")),
+        }
+        left_out = {"exclude": diverged, "exclude_all": separated}.get(plan.experiment.separated, False)
+        self.measures = {}  # only those that some fit gave, and the log loss
+        for metric in (*plan.conventions.metrics.split(), *STUDY_MEASURES):
+            values = columns[metric][own]
+            if metric == "log_loss" or not np.isnan(values).all():
+                kept = values if metric == "mle_exists" else np.where(left_out, np.nan, values)
+                self.measures[metric] = statistics(kept, squared=metric.endswith("rmse"))
+        self.losses = np.where(left_out, np.nan, columns["log_loss"][own])  # by replicate
+        self.loss = np.nan_to_num(self.measures["log_loss"].mean, nan=math.inf)
+        # A last iterate is nothing to recommend, however it scores.
+        self.is_sound = max(np.mean(~np.isfinite(self.losses)), diverged.mean()) <= _MOST_FAILED
 
     def rows(self) -> list[Row]:
         """Of summary.csv."""
-        names = {"strategy": self.entry.label, "correction": self.entry.correction_label}
-        in_order = dict.fromkeys(("mean", "median", "mcse", "n_fits", "n_separated", "n_failed", *Statistics._fields))
         return [
-            self.scenario.factors | names | {"metric": metric} | in_order | found._asdict() | self.counts
+            self.names | _COLUMNS | {"metric": metric} | found._asdict() | self.counts
             for metric, found in self.measures.items()
             if metric != ABOVE_BEST
         ]
 
 
+@np.errstate(all="ignore")
 def summarise(plan: StudyPlan, scenario: Scenario, columns: dict[str, Array]) -> list[Outcomes]:
-    found = []
-    for entry in scenario.entries:
-        own = (columns["strategy"] == entry.label) & (columns["correction"] == entry.correction_label)
-        status = columns["status"][own]
-        kinds = {
-            "n_fits": own,
-            "n_separated": columns["separated"][own],
-            "n_failed": status == "failed",
-            "n_unreliable": status == "unreliable",
-        }
-        diverged = status == "no_finite_mle"
-        left_out = {"include": False, "exclude": diverged, "exclude_all": kinds["n_separated"]}[
-            plan.experiment.separated
-        ]
-        measures = {}
-        for metric in (*plan.conventions.metrics.split(), *STUDY_MEASURES):
-            values = columns[metric][own]
-            if metric == "log_loss" or not np.isnan(values).all():
-                kept = values if metric == "mle_exists" else np.where(left_out, np.nan, values)
-                measures[metric] = statistics(kept, squared=metric.endswith("rmse"))
-        losses = np.where(left_out, np.nan, columns["log_loss"][own])
-        counts = {name: int(flags.sum()) for name, flags in kinds.items()}
-        found.append(Outcomes(scenario, entry, counts, int(diverged.sum()), measures, losses))
-    best = min(found, key=lambda one: np.nan_to_num(one.loss.mean, nan=math.inf))
+    found = [Outcomes(plan, scenario, entry, columns) for entry in scenario.entries]
+    best = min(found, key=lambda one: one.loss)
     for one in found:
-        with np.errstate(all="ignore"):
-            one.measures[ABOVE_BEST] = statistics(100 * (one.losses - best.losses) / best.loss.mean)
+        one.measures[ABOVE_BEST] = statistics(100 * (one.losses - best.losses) / best.loss)
     return found
 
 
@@ -121,6 +109,7 @@ class FigurePoint(Struct):
     place: str  # its scenario, in words
     series: str
     x: Any
+    at: str  # that level, in words
     value: float
     mcse: float
     theory: float

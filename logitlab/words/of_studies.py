@@ -7,7 +7,8 @@ from typing import Any
 
 from logitlab.errors import listing
 from logitlab.words.findings import answer, caution, fault, note
-from logitlab.words.numbers import count_text, number_text, percent, with_limits
+from logitlab.words.numbers import count_text, number_text, percent
+from logitlab.words.of_validation import level_text, limited_text
 
 _ABOUT_RIGHT = 0.1  # for a calibration slope
 _AUC_GAIN = 0.005  # a smaller one changes no decision
@@ -47,26 +48,15 @@ def factor_name(factor: str, names: Mapping[str, str]) -> str:
     return names.get(factor) or _FACTORS.get(factor.removeprefix("data."), [factor])[0]
 
 
-def _level(factor: str, value: Any, names: Mapping[str, str]) -> str:
+def level_name(factor: str, value: Any, names: Mapping[str, str]) -> str:
     known = _FACTORS.get(factor.removeprefix("data."))
     if known is None or value is None or factor in names:
         return f"{factor_name(factor, names)} = {value}"
     return known[1](value) if callable(known[1]) else known[1].format(value)
 
 
-def place(levels: Mapping[str, Any], names: Mapping[str, str]) -> str:
-    return listing(_level(factor, value, names) for factor, value in levels.items())
-
-
 def _risks_off(observed_expected: float) -> str:
-    if abs(observed_expected - 1) < 0.015:
-        return "right on average"
-    if observed_expected > 1:
-        return f"{1 - 1 / observed_expected:.0%} too low"
-    if observed_expected < 1e-6:
-        return "over a million times too high"
-    ratio = 1 / observed_expected
-    return f"{ratio - 1:.0%} too high" if ratio < 1.95 else f"{number_text(ratio, 2)} times too high"
+    return "right on average" if abs(observed_expected - 1) < 0.015 else level_text(observed_expected)
 
 
 def _spread(slope: float) -> str:
@@ -203,7 +193,9 @@ def gap_from_theory(gap: float) -> str:
 
 
 @note
-def log_growth(metric: str, panel: str, series: str, ends: list[str], first: float, last: float, gain: float) -> str:
+def log_growth(
+    metric: str, panel: str, series: str, ends: Sequence[str], first: float, last: float, gain: float
+) -> str:
     growth = f"{_gives(metric, first)} at {ends[0]} and {number_text(last)} at {ends[1]}"
     return _with(panel, f"{series} gives {growth}, by then adding {number_text(gain, 2)} with each tenfold rise")
 
@@ -216,7 +208,7 @@ def _move(series: str, first: float, last: float) -> str:
 
 
 @note
-def trend(label: str, places: list[str], ends: list[str], moves: list[tuple[str, float, float]]) -> str:
+def trend(label: str, places: list[str], ends: Sequence[str], moves: list[tuple[str, float, float]]) -> str:
     """Each move is a series with its first and last values."""
     place = ", ".join(filter(None, places))
     shown = sorted(moves, key=lambda move: move[2])
@@ -308,8 +300,8 @@ def more_rows(helps: bool | None, name: str, small: int, large: int, before: flo
 
 
 def _its_estimate(levels: Sequence[str], row: Mapping[str, Any]) -> str:
-    ratio, limits = with_limits(row["odds_ratio"], row["or_lower"], row["or_upper"], null=1)
-    return f"it gives an odds ratio of {ratio} ({limits}) for {levels[1]} against {levels[0]}"
+    ratio = limited_text([row["odds_ratio"], row["or_lower"], row["or_upper"]])
+    return f"it gives an odds ratio of {ratio} for {levels[1]} against {levels[0]}"
 
 
 @answer

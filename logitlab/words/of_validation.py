@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from logitlab.errors import listing
-from logitlab.words.findings import Steps, answer, caution, detail, finding, note, steps_text
+from logitlab.words.findings import Finding, Steps, answer, caution, finding, note, steps_text
 from logitlab.words.numbers import count_text, counted, number_text, p_text, percent, value_text, with_limits
 
 Limited = Sequence[float]  # a figure and its limits
@@ -130,21 +130,20 @@ def certain_predictions(certain: float, wrong: float, rounding: float) -> str:
     )
 
 
-def _unscored_text(unscored: int, rows: int) -> str:
+@note
+def rows_unscored(unscored: int, rows: int) -> str:
     return (
         f"The model cannot score {count_text(unscored)} of the {counted(rows, 'row')}, for a missing value or an "
         "unseen level, so these figures leave them out. task=predict gives each row's reason."
     )
 
 
-@caution
-def many_rows_unscored(unscored: int, rows: int) -> str:
-    return _unscored_text(unscored, rows)
-
-
-@note
-def rows_unscored(unscored: int, rows: int) -> str:
-    return _unscored_text(unscored, rows)
+def unscored_rows(unscored: int, scored: int) -> list[Finding]:
+    """With over one in twenty left out, the figures may not be those of the table."""
+    said = rows_unscored(unscored, unscored + scored)
+    if unscored > 0.05 * (unscored + scored):
+        said.severity = "caution"
+    return [said] if unscored else []
 
 
 @answer
@@ -310,7 +309,6 @@ def rows_for_criterion(criterion: str, rows: int, limit: float) -> str:
 
 _MOST_TITLES = 12
 _FOLD = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
-_TROUBLES = {"no_finite_mle": "separated", "failed": "failed", "unreliable": "unreliable"}
 _STANDINGS = {
     "close": "Not shown to be worse, but with clear flaws",
     "worse": "Worse",
@@ -346,35 +344,29 @@ def caption(reference: str, kind: str | None, level: float) -> str:
 # An entry's flaws are clauses, which the sentences further down join.
 
 
-@detail
 def troubled(status: str, count: int, fits: int, kind: str | None) -> str:
-    return _TROUBLES[status] + (fits_text(count, fits, kind) or " on the whole data")
+    trouble = "separated" if status == "no_finite_mle" else status
+    return trouble + (fits_text(count, fits, kind) or " on the whole data")
 
 
-@detail
-def misses_level(fault: str, ratio: float) -> str:
+def flaw(fault: str, ratio: float) -> str:
     """`ratio` is observed over expected, which several classes have no one figure for."""
+    if fault == "reversed":
+        return "ranks the rows backwards"
+    if fault in _SHAPES:
+        return f"risks {_SHAPES[fault]}"
     if math.isnan(ratio):
         return "misjudges how common a class is"
     return ("over-predicts" if fault == "too_high" else "under-predicts") + _factor_text(ratio)
 
 
-@detail
-def misses_slope(fault: str) -> str:
-    return "ranks the rows backwards" if fault == "reversed" else f"risks {_SHAPES[fault]}"
-
-
-@detail
 def events_near_zero(count: float) -> str:
     return f"gave a near-zero risk to {count_text(round(count))} of the events"
 
 
-@detail
-def certain_and_wrong() -> str:
-    return "called an outcome impossible that then happened"
+CERTAIN_AND_WRONG = "called an outcome impossible that then happened"
 
 
-@detail
 def ranks_worse(auc: float, best: float) -> str:
     return f"ranks worse, AUC {number_text(auc, 2)} against {number_text(best, 2)}"
 
@@ -446,11 +438,6 @@ def best_has_flaws(title: str, flaws: list[str]) -> str:
 
 
 @answer
-def compare_with_map(next_steps: Steps) -> str:
-    return f"Compare it with a fit that has an answer on any data: {steps_text(next_steps)}."
-
-
-@answer
 def signal(title: str, auc: Limited) -> str:
     if auc[1] > 0.5:
         return f"The predictors do carry a signal: {title} has an AUC of {auc_text(auc)}."
@@ -486,11 +473,6 @@ def rebalancing_and_auc(rebalanced: float, plain: Limited) -> str:
         f"Rebalancing the classes gives {gain} AUC: at best {number_text(rebalanced)}, against {auc_text(plain)} "
         "without."
     )
-
-
-@note
-def also_tied(titles: list[str]) -> str:
-    return f"Shown to be as good: {_titles(titles)}."
 
 
 @note
