@@ -21,8 +21,8 @@ from logitlab.store.records import as_dict
 
 
 def load(path: str | Path) -> Model:
-    """Read a model.json. Loading runs no code from the file."""
-    return Model.load(path)
+    """Read a model.json, or the folder that holds one. Loading runs no code from the file."""
+    return tasks.load(path)
 
 
 def _spec(task: str, data: Any, formula: str | None, keywords: dict[str, Any]) -> Spec:

@@ -2,41 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 from msgspec import structs
 
+from logitlab.arrays import likelihood
 from logitlab.arrays.compiled import Array
 from logitlab.config.schema import TableSettings
 from logitlab.errors import InputError
 from logitlab.inference.fit import Fit
 from logitlab.inference.intervals import TermTest
 from logitlab.metrics.scores import Performance
+from logitlab.model import in_use, paper
 from logitlab.model.analysis import Analysis, forwarded
 from logitlab.model.contrasts import contrast
 from logitlab.model.effects import ExposureEffect, MarginalEffect
 from logitlab.model.estimates import Coefficient
-from logitlab.model.in_use import Drift, contributions, drift, required, tally, write_table
-from logitlab.model.paper import RowsLine, methods_paragraph, rows_table
 from logitlab.model.saved import SavedModel, frozen, recalibrated
-from logitlab.model.scorer import Scorer
+from logitlab.model.scorer import ReadRows, Scorer
 from logitlab.store import files
-from logitlab.store.files import Folder, versions
 from logitlab.store.records import Record, as_dict
 from logitlab.tables.readers import open_table
-from logitlab.tables.sheet import Sheet
 from logitlab.words.findings import Finding, as_text
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from logitlab.evaluation.calibration import CalibrationResult
     from logitlab.evaluation.results import Result
     from logitlab.report.pages import Page
 
@@ -56,11 +53,11 @@ _TABLE_HEADINGS = {
 }
 
 
-def _frame(rows: Any, kind: type[Record] | None = None) -> pd.DataFrame:
+def _frame(rows: Any, kind: type[Record] | None = None, index: Any = None) -> pd.DataFrame:
     """With the columns of this kind of record, but for the optional ones that no row has."""
     import pandas as pd
 
-    frame = pd.DataFrame(as_dict(rows))
+    frame = pd.DataFrame(as_dict(rows), index)
     if kind is None:
         return frame
     kept = [one.encode_name for one in structs.fields(kind) if one.default is not None or one.encode_name in frame]
@@ -76,34 +73,27 @@ def _held_out(results: Sequence[Any]) -> pa.Table:
     tables = []
     for columns in filter(None, (result.evaluation.held_out for result in results)):
         tables.append(pa.table(columns | {"strategy": pa.repeat(columns["strategy"], len(columns["row"]))}))
-    return pa.concat_tables(tables) if tables else pa.table({})
+    return pa.concat_tables(tables or [pa.table({})])
 
 
 class Outcome:
     content: Any  # its record
-    FILES: ClassVar[tuple[str, ...]]
+    write_numbers: Callable[..., None]  # into a folder
 
     _concluded: Any = forwarded("content")
+    headline: str = forwarded("_concluded.findings", lambda findings: findings[0].text)
+    needs_attention: bool = forwarded("_concluded.findings", lambda findings: findings[0].needs_attention)
 
-    @property
-    def headline(self) -> str:
-        return self._concluded.findings[0].text
+    def _page(self) -> Page:
+        from logitlab.report.pages import page_of
 
-    @property
-    def needs_attention(self) -> bool:
-        return self._concluded.findings[0].needs_attention
+        return page_of(self.content)
 
     def html(self) -> str:
-        from logitlab.report.pages import page_of
+        return self._page().html
 
-        return page_of(self.content).html
-
-    def write_page(self, folder: Path) -> Page:
-        from logitlab.report.pages import page_of
-
-        page = page_of(self.content)
-        page.write(folder)
-        return page
+    def write_page(self, folder: Path) -> None:
+        self._page().write(folder)
 
 
 class Model(Outcome):
@@ -112,6 +102,7 @@ class Model(Outcome):
     FILES = ("result.json", "coefficients.csv", "model.json", "report.html")
 
     scorer: Scorer = forwarded("_source.scorer")
+    _points: Scorer = forwarded("_source.point_scorer")
     status: str = forwarded("_source.status")
     target: str = forwarded("_source.target")
     classes: tuple[str, ...] = forwarded("_source.classes")  # with two, the event is the second
@@ -128,6 +119,9 @@ class Model(Outcome):
     effect_curves: list[dict[str, Any]] = forwarded("analysis.effect_curves", as_dict)
     marginal_effects: pd.DataFrame = forwarded("analysis.marginal_effects", partial(_frame, kind=MarginalEffect))
     exposure_effects: pd.DataFrame = forwarded("analysis.exposure_effects", partial(_frame, kind=ExposureEffect))
+    interaction_test: pd.Series | None = forwarded(
+        "analysis.interaction_test", lambda test: test and _frame([test]).iloc[0]
+    )
     influence: pd.DataFrame = forwarded("analysis.influence_table", _frame)  # leverage, Cook's distance and DFBETAS
 
     # These are empty unless the fit named a validation.
@@ -138,17 +132,12 @@ class Model(Outcome):
 
     def __init__(self, source: Analysis | SavedModel) -> None:
         self._source = source
+        self.has_rows = isinstance(source, Analysis)
+        self.can_save = not self.has_rows or self.analysis.fit is not None
+        self.event = self.classes[1] if len(self.classes) == 2 else None
         self.command: str | None = None  # the call that repeats the fit
         self.changed: dict[str, Any] = {}  # its settings that are not defaults
         self.record: Result | None = None  # where a validation was named; without the diagnostics
-
-    @classmethod
-    def load(cls, path: str | Path) -> Model:
-        return cls(SavedModel.read(Path(path).expanduser()))
-
-    @property
-    def has_rows(self) -> bool:
-        return isinstance(self._source, Analysis)
 
     @property
     def analysis(self) -> Analysis:
@@ -156,10 +145,6 @@ class Model(Outcome):
         if not isinstance(self._source, Analysis):
             raise InputError("This needs the training data, which a saved model does not hold. Fit the model again.")
         return self._source
-
-    @property
-    def can_save(self) -> bool:
-        return not self.has_rows or self.analysis.fit is not None
 
     @cached_property
     def saved(self) -> SavedModel:
@@ -196,21 +181,13 @@ class Model(Outcome):
         """One SELECT that gives each row of this table its `probability`."""
         return self.export("model.sql", table)
 
-    def updated(self, calibration: CalibrationResult) -> Model:
-        """Recalibrated by the line that a calibration on new rows has found."""
-        line = calibration.update
-        assert line is not None
-        return self.recalibrated(line.intercept, line.slope, f"That was fitted to {calibration.n_rows:,} new rows.")
-
     @cached_property
     def content(self) -> Result:
         """What result.json would hold, without metrics if no validation was named."""
         from logitlab.evaluation.results import unevaluated_result, with_diagnostics
 
-        if self.record and not self.has_rows:
-            return self.record
         result = self.record or unevaluated_result(self.analysis)
-        result = structs.replace(result, command=self.command, changed=self.changed, versions=versions())
+        result = structs.replace(result, command=self.command, changed=self.changed, versions=files.versions())
         return with_diagnostics(result, self.analysis)
 
     @cached_property
@@ -231,24 +208,19 @@ class Model(Outcome):
         return [one.text for one in self.findings if one.severity != "detail"]
 
     def write_numbers(self, folder: Path) -> None:
-        analysis, coefficients = self.analysis, self.content.coefficients
+        analysis = self.analysis
         files.write_json(folder / "result.json", self.content)
-        write_table(folder / "held_out.csv", _held_out([self.content]))
+        in_use.write_table(folder / "held_out.csv", _held_out([self.content]))
         if analysis.fit is None:
             return
-        files.write_csv(folder / "coefficients.csv", as_dict(coefficients))
+        files.write_csv(folder / "coefficients.csv", as_dict(analysis.coefficients))
         self.save(folder / "model.json")
         if analysis.fit.user_draws is not None:
             from logitlab.strategies.bayesian import for_arviz
 
             for_arviz.write(folder / "draws.nc", for_arviz.datasets(analysis.fit))
-        if analysis.data.n_rows * len(coefficients) <= MOST_INFLUENCE_CELLS and (table := analysis.influence_table):
-            columns = {name: pa.array(values, from_pandas=True) for name, values in table.items()}
-            write_table(folder / "influence.csv", pa.table(columns))
-
-    @property
-    def event(self) -> str | None:
-        return self.classes[1] if len(self.classes) == 2 else None
+        if analysis.data.n_rows * len(analysis.coefficients) <= MOST_INFLUENCE_CELLS:
+            in_use.write_table(folder / "influence.csv", in_use.arrow_table(analysis.influence_table or {}))
 
     @property
     def _concluded(self) -> Any:
@@ -260,8 +232,8 @@ class Model(Outcome):
 
     @property
     def coefficients(self) -> pd.DataFrame:
-        frame = _frame(self._source.coefficients, Coefficient)
-        return frame if "class" in frame else frame.set_axis(frame["term"].tolist())
+        rows = self._source.coefficients
+        return _frame(rows, Coefficient, None if self.event is None else [row.term for row in rows])
 
     @property
     def table(self) -> pd.DataFrame:
@@ -276,28 +248,21 @@ class Model(Outcome):
         A single value holds its column there; other columns are held at their median or commonest level. With more
         than two classes, the result has a row for each.
         """
-        import pandas as pd
-
-        found = as_dict(contrast(self._source.estimates, {**(values or {}), **more}))
-        return pd.Series(found[None]) if None in found else pd.DataFrame.from_dict(found, orient="index")
+        frame = _frame(contrast(self._source.sums, {**(values or {}), **more}), index=self.scorer.class_labels)
+        return frame if self.event is None else frame.iloc[0]
 
     @property
     def term_tests(self) -> pd.DataFrame:
         """Empty where no test would hold; `attrs["note"]` says why, or else which test it is."""
-        frame = _frame(self.analysis.term_tests, TermTest)
+        tests = self.analysis.term_tests
+        frame = _frame(tests, TermTest, [test.term for test in tests])
         frame.attrs["note"] = self.analysis.term_tests_note
-        return frame.set_axis(frame["term"].tolist())
-
-    @property
-    def interaction_test(self) -> pd.Series | None:
-        """Of the exposure's interaction with the modifier: `chi2`, `df` and `p_value`."""
-        test = self.analysis.interaction_test
-        return None if test is None else _frame([test]).iloc[0]
+        return frame
 
     @property
     def rows_table(self) -> pd.DataFrame:
         """Each predictor by outcome, with its gaps and its crude odds ratio: a paper's first table."""
-        frame = _frame(rows_table(self.analysis.data), RowsLine).drop(columns=["odds_ratio_text", "interval_text"])
+        frame = _frame(paper.rows_table(self.analysis.data), paper.RowsLine)
         cells = frame.pop("cells")
         outcome = "" if self.target == self.event else f"{self.target} = "  # counts are named for their outcome
         for at, name in enumerate(["all", *(outcome + label for label in self.classes)]):
@@ -306,7 +271,7 @@ class Model(Outcome):
 
     @property
     def methods(self) -> str:
-        return methods_paragraph(self.analysis, self._performance.evaluation.method if self.metrics else None)
+        return paper.methods_paragraph(self.analysis, self._performance.evaluation.method if self.metrics else None)
 
     @property
     def _posterior(self) -> Fit:
@@ -320,12 +285,13 @@ class Model(Outcome):
         """For ArviZ. That of a loaded model holds only the draws of the coefficients."""
         from logitlab.strategies.bayesian import for_arviz
 
-        predictor = self._source.point_scorer.predictor
-        if not self.has_rows and predictor.draws is not None and self.scorer.recalibration is None:
-            terms = self.scorer.encoding.terms
-            names = terms if self.event is not None else [f"{k}: {term}" for k in self.classes[1:] for term in terms]
-            return for_arviz.inference_data(for_arviz.of_coefficients(predictor.draws[None], list(names)))
-        return for_arviz.inference_data(for_arviz.datasets(self._posterior))
+        draws = None if self.has_rows or self.scorer.recalibration else self.scorer.predictor.draws
+        if draws is None:
+            return for_arviz.inference_data(for_arviz.datasets(self._posterior))
+        terms = list(self.scorer.encoding.terms)
+        if self.event is None:
+            terms = [f"{label}: {term}" for label in self.classes[1:] for term in terms]
+        return for_arviz.inference_data(for_arviz.of_coefficients(draws[None], terms))
 
     @cached_property
     def pymc_model(self) -> Any:
@@ -334,81 +300,75 @@ class Model(Outcome):
 
         return graph.pymc_model(fit)
 
-    def _sheet(self, data: Any) -> Sheet:
+    def _read(self, data: Any, scorer: Scorer) -> ReadRows:
         """From a table, a file, one record or a list of records."""
-        if isinstance(data, Sheet):
-            return data
         if hasattr(type(data), "keys") and all(np.ndim(data[key]) == 0 for key in list(data.keys())[:1]):
             data = [data]
         if isinstance(data, list | tuple) and data and all(hasattr(row, "keys") for row in data):
             names = dict.fromkeys(name for row in data for name in row.keys())  # noqa: SIM118, as for a pandas row
             data = {name: [row.get(name) for row in data] for name in names}
-        return open_table(data, self._source.point_scorer.inputs, TableSettings())
+        return scorer.read(open_table(data, scorer.inputs, TableSettings()))
 
     def log_odds(self, data: Any) -> Array:
         """As (1, rows), or (classes, rows) with each class against the rest. NaN where a row cannot be scored."""
-        return self._source.point_scorer.log_odds(self._sheet(data))
+        return self._points.log_odds(self._read(data, self._points))
 
     def predict(self, data: Any) -> Any:
         """Each row's risk, or NaN where `score` would say why not. With more classes, a column for each."""
-        columns = list(self._source.point_scorer.score(self._sheet(data), intervals=False).columns.values())
-        return columns[0] if len(columns) == 1 else _indexed_like(data, dict(zip(self.classes, columns)))
+        risks = likelihood.risk(self.log_odds(data))
+        return risks[0] if len(risks) == 1 else _indexed_like(data, dict(zip(self.classes, risks)))
 
     def score(self, data: Any) -> pd.DataFrame:
         """Risks with their 95% limits, where the fit has any, and a note for each row."""
-        risks, rows = self.scorer.score(self._sheet(data))
-        return _indexed_like(data, risks | {"note": self.scorer.note_column(rows).fill_null("").to_pandas()})
+        columns = self.scorer.score(self._read(data, self.scorer))
+        return _indexed_like(data, columns | {"note": columns["note"].fill_null("").to_pandas()})
 
     def contributions(self, data: Any) -> pd.DataFrame:
         """Each predictor's share of the log-odds, measured from the average training row. A row sums to its log-odds.
 
         A model of an earlier format does not know that row, and measures from the typical one.
         """
-        scorer = self._source.point_scorer
-        rows = scorer.read(self._sheet(data))
-        log_odds = scorer.evaluate(rows.values, unusable=rows.unusable)[0][0]
-        rows.unusable[np.isnan(log_odds)] = True
-        names, values = contributions(scorer, required(self._source.additive), rows)
+        scorer = self._points
+        additive = in_use.required(self._source.additive)
+        rows = self._read(data, scorer)
+        (log_odds,) = scorer.log_odds(rows)
+        rows.unusable |= np.isnan(log_odds)
+        names, values = in_use.contributions(scorer, additive, rows)
         shares = dict(zip(names, values.T))
         if scorer.averages_draws or scorer.filler:
             shares["averaging"] = log_odds - values.sum(axis=1)
         return _indexed_like(data, shares)
 
     def _need_this_format(self, wanted: str) -> None:
-        if self._source.point_scorer.saved_as < 3:
+        if self._points.saved_as < 3:
             raise InputError(f"This model was saved by an earlier version, without what {wanted} needs. Fit it again.")
 
     @property
     def importance(self) -> pd.Series:
         """The SD of each contribution over the training rows, largest first."""
-        import pandas as pd
-
         self._need_this_format("importance")
-        sds = required(self._source.additive).importance(self._source.point_scorer.slope)
-        return pd.Series(sds, dtype=float, name="importance")
+        sds = in_use.required(self._source.additive).importance(self._points.line[1])
+        return _frame({"importance": sds}).importance.astype(float)
 
     def drift(self, data: Any) -> pd.DataFrame:
         """For each column: its `psi` against the training rows, and its shares of gaps and of unseen values."""
         self._need_this_format("a check for drift")
-        scorer, trained = self._source.point_scorer, self._source.distributions
-        rows = scorer.read(self._sheet(data))
+        trained = self._source.distributions
+        rows = self._read(data, self._points)
         if not len(rows.values):
             raise InputError("There are no rows to check for drift.")
-        frame = _frame(list(drift(scorer, trained, tally(scorer, trained, rows))), Drift)
-        return frame.set_axis(frame["column"].tolist())
+        found = list(in_use.drift(self._points, trained, in_use.tally(self._points, trained, rows), len(rows.values)))
+        return _frame(found, in_use.Drift, [one.column for one in found])
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the objects of ArviZ and PyMC, which are made again when asked for."""
         return {key: value for key, value in vars(self).items() if key not in ("inference_data", "pymc_model")}
 
     def __repr__(self) -> str:
-        facts = [
-            f"status={self.status!r}",
-            f"classes={list(self.classes)}" if self.event is None else f"event={self.event!r}",
-        ]
+        facts = f"classes={list(self.classes)}" if self.event is None else f"event={self.event!r}"
         if self.has_rows and self.analysis.data.rows_dropped:
-            facts.append(f"{self.analysis.data.rows_dropped} incomplete rows left out")
-        return "\n".join([f"<logitlab model: {', '.join(facts)}>", *self.notes])
+            facts += f", {self.analysis.data.rows_dropped} incomplete rows left out"
+        return "\n".join([f"<logitlab model: status={self.status!r}, {facts}>", *self.notes])
 
     def _repr_html_(self) -> str:
         paragraphs = "".join(f"<p>{escape(text)}</p>" for text in self._sentences)
@@ -422,12 +382,9 @@ class Reported(Outcome):
         self.content = content  # its record
         self.model = model  # of a calibration: the recalibrated one, if an update was asked for
 
-    def write_numbers(self, folder: Path) -> None:
-        raise NotImplementedError
-
     def save(self, folder: str | Path) -> list[Path]:
         """Write the files that the command line would."""
-        out = Folder(folder, holds_study=isinstance(self, Study))
+        out = files.Folder(folder, holds_study=isinstance(self, Study))
         with out.replacing() as staging:
             self.write_numbers(staging)
             self.write_page(staging)
@@ -447,20 +404,18 @@ class Comparison(Reported):
     differences: pd.DataFrame = forwarded("content.verdict.differences", _frame)
     audit: pd.DataFrame = forwarded("content.audit", _frame)  # empty without an exposure
     held_out: pd.DataFrame = forwarded("content.results", lambda results: _held_out(results).to_pandas())
+    summary: pd.DataFrame = forwarded("_summary_rows", _frame)
 
+    @property
     def _summary_rows(self) -> list[dict[str, Any]]:
         from logitlab.evaluation.comparison import summary_rows
 
         return summary_rows(self.content.results)
 
-    @property
-    def summary(self) -> pd.DataFrame:
-        return _frame(self._summary_rows())
-
     def write_numbers(self, folder: Path) -> None:
         files.write_json(folder / "comparison.json", self.content)
-        files.write_csv(folder / "summary.csv", self._summary_rows())
-        write_table(folder / "held_out.csv", _held_out(self.content.results))
+        files.write_csv(folder / "summary.csv", self._summary_rows)
+        in_use.write_table(folder / "held_out.csv", _held_out(self.content.results))
 
     def __repr__(self) -> str:
         return self.verdict
@@ -497,14 +452,14 @@ class Study(Reported):
         files.write_text(folder / "findings.txt", "\n".join(lines))
         files.write_text(folder / "command.txt", self.command + "\n")
 
-    def write_page(self, folder: Path) -> Page:
+    def write_page(self, folder: Path) -> None:
         from logitlab.report.study_figure import png
 
-        page = super().write_page(folder)
+        page = self._page()
+        page.write(folder)
         if page.figures:
             title = self.content.figures[0].spec.title or self.content.title
             (folder / "figure.png").write_bytes(png(page.figures[0][1], title))
-        return page
 
     def __repr__(self) -> str:
         return self.answer

@@ -15,6 +15,7 @@ from logitlab.data.dataset import Dataset
 from logitlab.errors import InputError
 from logitlab.evaluation.execution import Progress, silently
 from logitlab.methods.entry import Entry, entries_of, for_entry, needs, those_that_serve
+from logitlab.model.saved import SavedModel
 from logitlab.outcomes import Calibration, Comparison, Model, Study
 from logitlab.store.files import versions
 
@@ -78,15 +79,17 @@ def compare(spec: Spec, progress: Progress = silently) -> Comparison:
     return Comparison(structs.replace(content, **provenance(spec)))
 
 
+def load(source: str | Path) -> Model:
+    path = Path(source).expanduser()
+    return Model(SavedModel.read(path / "model.json" if path.is_dir() else path))
+
+
 def saved_model(spec: Spec) -> Model:
     """`model` is a fitted model, a model.json, or the folder that holds one."""
     model = spec.settings.model
     if model is None:
         raise InputError(f"task={spec.task} needs model=PATH/model.json.")
-    if isinstance(model, Model):
-        return model
-    source = Path(model).expanduser()
-    return Model.load(source / "model.json" if source.is_dir() else source)
+    return model if isinstance(model, Model) else load(model)
 
 
 def calibrate(spec: Spec) -> Calibration:
@@ -104,8 +107,8 @@ def calibrate(spec: Spec) -> Calibration:
     else:
         model = saved_model(spec)
         result = calibration.of_model(model.scorer, model.target, spec)
-        if result.update is not None:
-            updated = model.updated(result)
+        if line := result.update:
+            updated = model.recalibrated(line.intercept, line.slope, f"That was fitted to {result.n_rows:,} new rows.")
     return Calibration(structs.replace(result, **provenance(spec)), updated)
 
 

@@ -210,7 +210,7 @@ def check(case):
     model, analysis = case.model, case.model.analysis
     # The words of a strategy or of its intervals need no claim here, though those that have one must meet it.
     own = [one.text for one in model.findings if not hasattr(of_fits, one.code)]
-    own += [analysis.entry.prior and analysis.entry.prior.described, analysis.inference.described]
+    own += [analysis.entry.prior and analysis.entry.prior.described, getattr(analysis, "described", "")]
     for sentence in sentences(model.finding) + sentences(model.methods):
         matches = [(claim, found) for pattern, claim in CLAIMS.items() if (found := re.fullmatch(pattern, sentence))]
         assert matches or any(sentence in text for text in own if text), f"unchecked: {sentence}"

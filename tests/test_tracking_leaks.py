@@ -26,7 +26,7 @@ def staged(tmp_path, source, model=None):
     outcome = current(source) if isinstance(source, dict) else source
     if isinstance(outcome, Result):
         model = model or logitlab.load("out/model.json")
-        model.record, outcome = outcome, model
+        model.content, outcome = outcome, model
     elif isinstance(outcome, Record):
         outcome = Calibration(outcome)
     run, add_page = staging.staged(outcome, tmp_path / "staged/run", {})

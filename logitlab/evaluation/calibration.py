@@ -112,7 +112,7 @@ def of_model(scorer: Scorer, target: str, spec: Spec) -> CalibrationResult:
         raise InputError(f"data.event cannot be {spec.data.event}, as the model gives the risk of {event}.")
     sheet = _table(spec, spec.data.target or target, scorer.inputs)
     data = outcomes_of(sheet, scorer.classes, spec.eval.aside)
-    log_odds = scorer.log_odds(sheet)[:, np.searchsorted(sheet.row_numbers, data.source_rows)]
+    log_odds = scorer.log_odds(scorer.read(sheet))[:, np.searchsorted(sheet.row_numbers, data.source_rows)]
     unscored: Any = np.isnan(log_odds).any(axis=0)
     findings = data_findings(data)
     if count := len(set(data.units[unscored])):

@@ -17,12 +17,12 @@ from logitlab.evaluation.validation import fresh_sample, validation_for
 from logitlab.inference.intervals import TermTest
 from logitlab.methods.entry import Entry
 from logitlab.metrics.scores import Evaluation, Performance
-from logitlab.model.analysis import Analysis, Convergence, analyse
+from logitlab.model.analysis import Analysis, analyse
 from logitlab.model.conclusions import AboutData, Separation, conclusion, describe_data, in_order
 from logitlab.model.contrasts import EffectCurve
+from logitlab.model.diagnostics import Convergence, InfluenceSummary
 from logitlab.model.effects import ExposureEffect, MarginalEffect
 from logitlab.model.estimates import Coefficient, GroupIntercepts
-from logitlab.model.inferred import InfluenceSummary
 from logitlab.model.paper import RowsLine, methods_paragraph, rows_table
 from logitlab.model.table import TableRow
 from logitlab.store.migrations import RESULT, VERSION

@@ -1,40 +1,32 @@
 """What a fitted method says about its own training data, computed only when it is read."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from msgspec import structs
 
 from logitlab.arrays.compiled import Array
 from logitlab.data.dataset import Dataset
-from logitlab.data.encoding import Encoding
 from logitlab.errors import InputError
+from logitlab.inference import intervals
 from logitlab.inference.fit import Fit, Predictor
-from logitlab.inference.intervals import TermTests
 from logitlab.inference.profile import Tracker
 from logitlab.methods.entry import BASE_RATE, Entry
-from logitlab.methods.imputation import Filler
 from logitlab.methods.learners import Encoded, Fitted
 from logitlab.metrics.scores import row_losses
-from logitlab.model.conclusions import Separation, findings_of, separation_of, strategy_findings
-from logitlab.model.contrasts import EffectCurve, effect_curves
-from logitlab.model.effects import MarginalEffect
-from logitlab.model.estimates import Coefficient, Estimates, GroupIntercepts
-from logitlab.model.in_use import Additive, Distribution, additive, distributions
-from logitlab.model.inferred import Inference, InfluenceSummary, with_fewer_draws
+from logitlab.model import conclusions, contrasts, diagnostics, effects, estimates, in_use
 from logitlab.model.scorer import Scorer
 from logitlab.model.table import TableRow, table
 from logitlab.model.typical import percentiles
 from logitlab.separation.overlap import span
-from logitlab.store.records import Record, Shared
+from logitlab.words import of_fits, of_intervals
 from logitlab.words.findings import Finding
 
 NO_COEFFICIENTS = "It is not a logistic regression, so it has no coefficients."
-_UNUSABLE = ("failed", "unreliable")
-_MOST_STEPS = 120
 _ROUNDING = 1e-9  # of a sum of terms, beside the largest that those terms were
 
 
@@ -43,240 +35,249 @@ def forwarded(path: str, convert: Callable[[Any], Any] = lambda value: value) ->
     return property(lambda self: convert(attrgetter(path)(self)))
 
 
-class Convergence(Record):
-    """A solver's steps, thinned for drawing."""
-
-    step: Shared[list[int]]
-    objective: Shared[Array]
-    gradient_norm: Shared[Array]
-    coefficient_norm: Shared[Array]
-    slopes: Shared[dict[str, Array]]
-    validation_log_loss: Shared[Array | None] = None
-
-
-def _convergence(whole: Fit) -> Convergence | None:
-    """For one against the rest, the first class's. The step that the strategy kept is always among them."""
-    fit = whole.parts[0] if whole.parts else whole
-    path = fit.path
-    if not len(path):
-        return None
-    steps = list(range(len(path)))
-    if len(path) > _MOST_STEPS:
-        thinned = np.geomspace(1, len(path), _MOST_STEPS).round().astype(int) - 1
-        steps = np.union1d(thinned, [fit.details.figures().get("best_iteration", 0)]).tolist()
-    thetas, values, gradients = map(np.array, zip(*(path[step] for step in steps)))
-    slopes = thetas.reshape(len(steps), fit.problem.classes - 1, -1)[..., 1:]
-    held_out = getattr(fit.details, "_validation_log_loss", None)
-    return Convergence(
-        step=steps,
-        objective=values,
-        gradient_norm=np.linalg.norm(gradients, axis=1),
-        coefficient_norm=np.sqrt((slopes**2).sum(axis=(1, 2))),
-        slopes=whole.leading_slopes(thetas),
-        validation_log_loss=None if held_out is None else held_out[steps],
-    )
-
-
-class _NoInference:
-    method = unshrunk = unshrunk_by = influence = interaction_test = None
-    exposure_effects: list[Any] = []
-    note = NO_COEFFICIENTS
-    coefficients: list[Coefficient] = []
-    groups: dict[str, GroupIntercepts] = {}
-    term_tests = TermTests([], NO_COEFFICIENTS)
-
-
-@dataclass(frozen=True, eq=False)
 class Analysis:
-    """For a method that is not a logistic regression, whatever rests on coefficients is empty."""
+    """Of any method. Unless it is a logistic regression, whatever rests on coefficients is empty."""
 
-    data: Dataset
-    entry: Entry
-    encoding: Encoding | None  # None for a column of risks
-    learnt: Any
-    interval_setting: str = "auto"
-    track: Tracker = iter
-    filler: Filler | None = None
-    questions: dict[str, Any] = field(default_factory=dict)  # further arguments of its `Inference`
+    fit: Any = None
+    is_base_rate = False
+    interval: Any = None
+    interval_note: Any = NO_COEFFICIENTS  # why there are no intervals
+    term_tests_note = NO_COEFFICIENTS
+    separation = conclusions.Separation()
+    log_likelihood = np.nan
+    coefficients = table = aliased = term_tests = marginal_effects = exposure_effects = list[Any]()
+    groups = details = importance = dict[str, Any]()
+    unshrunk_by = convergence = interaction_test = influence = influence_table = additive = cast(Any, None)
 
-    status = forwarded("learnt.status")
     strategy = forwarded("entry.name")
     target = forwarded("data.target")
     classes = forwarded("data.classes")
-    structure = forwarded("point_scorer.structure")
-    interval = forwarded("inference.method")
-    interval_note = forwarded("inference.note")  # why there are no intervals
-    unshrunk = forwarded("inference.unshrunk")
-    unshrunk_by = forwarded("inference.unshrunk_by")
-    coefficients = forwarded("inference.coefficients")
-    groups = forwarded("inference.groups")
-    exposure_effects = forwarded("inference.exposure_effects")
-    interaction_test = forwarded("inference.interaction_test")
-    term_tests = forwarded("inference.term_tests.rows")
-    term_tests_note = forwarded("inference.term_tests.note")
+    distributions = forwarded("data", in_use.distributions)
 
-    @property
-    def fit(self) -> Fit | None:
-        return self.learnt if isinstance(self.learnt, Fit) else None
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return self.entry.settings()
-
-    @property
-    def notes(self) -> list[str]:
-        return [note.text for note in self.data.notes]
+    def __init__(self, data: Dataset, entry: Entry, fitted: Any) -> None:
+        self.data = data
+        self.entry = entry
+        self.fitted = fitted
+        self.encoding: Any = getattr(fitted, "encoding", None)  # a column of risks has none
+        self.status = fitted.status
+        self.settings = entry.settings()
+        self.notes = [note.text for note in data.notes]
 
     @cached_property
     def strategy_findings(self) -> list[Finding]:
-        return strategy_findings(self)
+        """Only what is particular to the strategy, and not to the data."""
+        if self.encoding is None:
+            return [of_fits.nothing_fitted(self.entry.label)]
+        if self.is_base_rate:
+            return [of_fits.base_rate_only()]
+        ending = conclusions.on_ending(self) if self.fit else [of_fits.no_coefficients(self.entry.label)]
+        return [*ending, *conclusions.on_rebalancing(self)]
 
     @cached_property
     def findings(self) -> list[Finding]:
-        return findings_of(self)
-
-    @property
-    def is_base_rate(self) -> bool:
-        return self.entry.name == BASE_RATE
-
-    @property
-    def resampled(self) -> bool:
-        """Whether the fit saw other rows than the data's, and not merely other weights."""
-        return self.entry.correction in ("undersample", "smote")
-
-    @property
-    def _same_rows(self) -> bool:
-        return self.entry.correction == "none"
+        return conclusions.findings_of(self)
 
     @cached_property
     def point_scorer(self) -> Scorer:
         """Risks alone, which cost nothing to prepare."""
         if self.encoding is None:
             raise InputError(f"{self.entry.label} is a column of risks, so it has no model to score other rows with.")
-        data = self.data
-        predictor = self.learnt
-        if self.fit is not None:
-            predictor = with_fewer_draws(self.fit.predictor, self.encoding.layout)
-        ranges = np.fmin.reduce(data.values), np.fmax.reduce(data.values)
         return Scorer(
-            self.encoding,
-            predictor,
-            data.classes,
-            self.status,
-            data.offset_column,
-            *ranges,
-            self._null_space,
-            self.filler,
+            encoding=self.encoding,
+            predictor=estimates.with_fewer_draws(self.fit) if self.fit else self.fitted.learnt,
+            classes=self.classes,
+            status=self.status,
+            offset=self.data.offset_column,
+            low=np.fmin.reduce(self.data.values),
+            high=np.fmax.reduce(self.data.values),
+            undetermined=_null_space(self.fit.each[0]) if self.fit and not self.is_base_rate else None,
+            filler=self.fitted.filler,
+            withheld=True,
         )
-
-    @property
-    def _null_space(self) -> Array | None:
-        """Where aliased terms were left out, a risk along these directions would be an accident of the coding."""
-        if self.fit is None or self.is_base_rate:
-            return None
-        fit = (self.fit.parts or [self.fit])[0]
-        if fit.whole is fit.problem:
-            return None
-        found = span(fit.whole.design.X)
-        rounding = _ROUNDING * np.maximum(found.magnitude, 1e-300) @ np.abs(found.null_space)
-        return (found.null_space / np.maximum(rounding, 1e-100)).T if found.null_space.size else None
-
-    @cached_property
-    def additive(self) -> Additive | None:
-        return additive(self.point_scorer, self.data) if self.fit and len(self.classes) == 2 else None
-
-    @property
-    def importance(self) -> dict[str, float]:
-        return {} if self.additive is None else self.additive.importance(1.0)
-
-    @cached_property
-    def distributions(self) -> list[Distribution]:
-        return distributions(self.data)
 
     @cached_property
     def scorer(self) -> Scorer:
-        sds = {name: group.sd for name, group in self.groups.items()}
-        scorer = replace(self.point_scorer, percentiles=percentiles(self.data), group_sds=sds)
-        if self.fit is None:
-            return scorer
-        return replace(scorer, predictor=self.inference.predictor, withheld=self.inference.risks_withheld)
+        return structs.replace(self.point_scorer, percentiles=percentiles(self.data), **self._for_limits())
+
+    def _for_limits(self) -> dict[str, Any]:
+        """What a scorer needs to give them."""
+        return {}
+
+    @property
+    def sums(self) -> estimates.Estimates:
+        """Of the coefficients, with their limits."""
+        raise InputError(f"{self.entry.label} is not a logistic regression, so it has no odds ratios.")
 
     @cached_property
-    def inference(self) -> Any:
-        if self.fit is None or self.encoding is None:
-            return _NoInference()
-        return Inference(self.data, self.fit, self.encoding, self.interval_setting, self.track, **self.questions)
+    def effect_curves(self) -> list[contrasts.EffectCurve]:
+        """There are none where the risks are those of an arbitrary last step."""
+        if self.encoding is None or self.is_base_rate or self.status in ("failed", "unreliable", "no_finite_mle"):
+            return []
+        return contrasts.effect_curves(self.data, self.scorer)
+
+
+def _null_space(fit: Fit) -> Array | None:
+    """Where aliased terms were left out, a risk along these directions would be an accident of the coding."""
+    if fit.whole is fit.problem:
+        return None
+    found = span(fit.whole.design.X)
+    rounding = _ROUNDING * np.maximum(found.magnitude, 1e-300) @ np.abs(found.null_space)
+    return (found.null_space / np.maximum(rounding, 1e-100)).T if found.null_space.size else None
+
+
+class LogisticAnalysis(Analysis):
+    """Risks have the limits of the fit itself. All else is of its unshrunk twin, if it has one."""
+
+    fit: Fit
+    structure = forwarded("point_scorer.structure")
+    interval = forwarded("for_effects", intervals.method_of)
+    interval_note = forwarded("why_no_intervals", lambda reason: reason and reason.text)
+    why_no_intervals = forwarded("for_effects", intervals.why_none)
+    term_tests = forwarded("_tests.rows")
+    term_tests_note = forwarded("_tests.note")
+    convergence = forwarded("fit", diagnostics.convergence_of)
+    influence = forwarded("_influence", lambda rows: rows and rows.summary())
+    influence_table = forwarded("_influence", lambda rows: rows and rows.table())
+
+    def __init__(
+        self,
+        data: Dataset,
+        entry: Entry,
+        fitted: Any,
+        request: intervals.Request,
+        exposure: effects.Named | None,
+        modifier: str | None,
+    ) -> None:
+        super().__init__(data, entry, fitted)
+        self.fit = fitted.fit
+        self.request = request
+        self.is_base_rate = entry.name == BASE_RATE
+        self.resampled = entry.correction in ("undersample", "smote")  # it saw other rows, and not just other weights
+        self._tables = fitted.completed or [data]
+        self.standardised = None
+        if request.interval != "auto":
+            self.for_effects  # noqa: B018, since an interval that does not apply is refused at once
+        if exposure is not None:
+            self.standardised = effects.Standardised(self.for_effects, self.encoding, self._tables, exposure, modifier)
+            self.exposure_effects = self.standardised.effects
+            self.interaction_test = self.standardised.interaction_test
 
     @cached_property
-    def estimates(self) -> Estimates:
-        if self.fit is None:
-            raise InputError(f"{self.entry.label} is not a logistic regression, so it has no odds ratios.")
-        return self.inference.estimates(self.scorer)
+    def for_effects(self) -> Fit:
+        return intervals.for_effects(self.fit, self.request)
+
+    @property
+    def unshrunk_by(self) -> str | None:
+        found = intervals.unshrunk(self.fit)
+        return found and found.by
+
+    @cached_property
+    def unshrunk(self) -> Predictor | None:
+        return estimates.with_spread(self.for_effects) if self.unshrunk_by else None
+
+    def _for_limits(self) -> dict[str, Any]:
+        if intervals.is_shrunk(self.fit):  # only its covariance or its draws are read, so nothing is profiled
+            interval = "sandwich" if self.request.interval == "sandwich" else "auto"
+            fit = intervals.with_intervals(self.fit, replace(self.request, interval=interval))
+        else:
+            fit = self.for_effects
+        predictor = estimates.with_spread(fit)
+        draws_mislead = predictor.has_quantiles and not fit.uncertainty.by_quantiles
+        withheld = draws_mislead or intervals.why_none(fit) is not None
+        return {"predictor": predictor, "withheld": withheld, "groups": self.groups}
+
+    @property
+    def described(self) -> str:
+        """The intervals and any standardisation, for the methods paragraph."""
+        has_limits = not np.isnan(intervals.coefficient_limits(self.for_effects).lower).all()
+        text = of_intervals.described(self.interval if has_limits else None, self.unshrunk_by)
+        if self.standardised:
+            text += " " + of_intervals.standardised(self.standardised.exposure.name, bool(self.interaction_test))
+        return text
+
+    @cached_property
+    def coefficients(self) -> list[estimates.Coefficient]:
+        shrunk = self.fit if self.unshrunk_by else None
+        return estimates.coefficient_rows(self.data, self.for_effects, self.point_scorer, shrunk)
+
+    @cached_property
+    def groups(self) -> dict[str, estimates.GroupIntercepts]:
+        return estimates.groups_of(self.fit, self.point_scorer)
+
+    @cached_property
+    def sums(self) -> estimates.Estimates:
+        fit = self.for_effects
+        scorer = self.scorer
+        if fit.status == "no_finite_mle" and estimates.is_determined(fit):  # of what the overlapping rows determine
+            scorer = structs.replace(scorer, predictor=estimates.with_full_spread(fit))
+        return estimates.Estimates(scorer, self.coefficients, self.unshrunk, fit)
 
     @cached_property
     def table(self) -> list[TableRow]:
-        rows = [] if self.fit is None else table(self.estimates, self.groups)
-        return [row for row in rows if row.kind == "intercept"] if self.is_base_rate else rows
+        return [row for row in table(self.sums) if row.kind == "intercept" or not self.is_base_rate]
 
     @cached_property
-    def separation(self) -> Separation:
-        if self.fit is None:
-            return Separation()
-        return separation_of(self.data, self.fit, self.structure, self.resampled)
+    def _tests(self) -> intervals.TermTests:
+        """A spline's straight line is its column, in the rows or the completed table that gave the fit its design."""
+        fit = self.for_effects
+        same = (table for table, one in zip(self._tables, fit.completed) if one.problem is fit.problem)
+        values = self.encoding.filled(next(same, self.data).values)
+        lines = {name: values[:, j] for name, j in self.structure.position.items() if j in self.structure.bent}
+        return intervals.term_tests(fit, lines if len(values) == fit.problem.rows else {})
+
+    @cached_property
+    def marginal_effects(self) -> list[effects.MarginalEffect]:
+        fit = self.for_effects
+        is_unusable = fit.status in ("failed", "unreliable") or fit.predicts_perfectly
+        if is_unusable or self.is_base_rate or len(self.classes) > 2:
+            return []
+        return effects.marginal_effects(self._tables, self.sums)
+
+    @cached_property
+    def _influence(self) -> diagnostics.RowInfluence | None:
+        fit = self.fit
+        if fit.rebalanced or fit.completed or len(self.classes) > 2 or not estimates.is_determined(fit):
+            return None
+        return diagnostics.RowInfluence(self.data, fit)
+
+    @cached_property
+    def additive(self) -> in_use.Additive | None:
+        return in_use.additive(self.point_scorer, self.data)
 
     @property
-    def _predicts_perfectly(self) -> bool:
-        return self.status == "no_finite_mle" and self.separation.kind == "complete"
+    def importance(self) -> dict[str, float]:
+        return self.additive.importance() if self.additive else {}
+
+    @cached_property
+    def separation(self) -> conclusions.Separation:
+        return conclusions.separation_of(self)
 
     @property
     def aliased(self) -> list[str]:
-        return [] if self.fit is None else [self.structure.terms[j] for j in self.fit.diagnosis.aliased]
+        return [self.structure.terms[j] for j in self.fit.diagnosis.aliased]
 
     @cached_property
     def log_likelihood(self) -> float:
         """On the data as given, whatever the correction. With no finite MLE, its supremum."""
-        fit, data = self.fit, self.data
-        if fit is None:
-            return np.nan
-        if self._predicts_perfectly and self._same_rows and not fit.parts:
+        fit = self.fit
+        data = self.data
+        same_rows = self.entry.correction == "none"
+        if same_rows and not fit.parts and fit.predicts_perfectly:
             return 0.0
         at_estimate = fit.predictor if fit.parts else Predictor(fit.predictor.coefficients)
-        X = fit.whole.design.X if self._same_rows else self.point_scorer.encoding.table(data.values)
+        X = fit.whole.design.X if same_rows else self.encoding.table(data.values)
         return -float(data.w @ row_losses(at_estimate.log_odds(X, data.offset), data.one_hot(data.y)))
 
     @cached_property
     def details(self) -> dict[str, Any]:
         fit = self.fit
-        if fit is None:
-            return {}
-        if fit.parts:
-            own = (part.details.figures() | part.shifts for part in fit.parts)
-            scalars = ({key: value for key, value in figures.items() if np.isscalar(value)} for figures in own)
-            return {"by_class": dict(zip(self.data.classes, scalars))}
-        return fit.details.figures() | fit.shifts | fit.details.further_figures(fit)
-
-    @cached_property
-    def marginal_effects(self) -> list[MarginalEffect]:
-        return [] if self.fit is None or self.is_base_rate else self.inference.marginal_effects(self.scorer)
-
-    @cached_property
-    def effect_curves(self) -> list[EffectCurve]:
-        """There are none where the risks are those of an arbitrary last step."""
-        if self.encoding is None or self.status in (*_UNUSABLE, "no_finite_mle") or self.is_base_rate:
-            return []
-        return effect_curves(self.data, self.scorer)
-
-    @property
-    def influence(self) -> InfluenceSummary | None:
-        return self.inference.influence and self.inference.influence.summary()
-
-    @property
-    def influence_table(self) -> dict[str, Array] | None:
-        return self.inference.influence and self.inference.influence.table()
-
-    @property
-    def convergence(self) -> Convergence | None:
-        return None if self.fit is None else _convergence(self.fit)
+        if not fit.parts:
+            return fit.details.figures() | fit.shifts | fit.details.further_figures(fit)
+        by_class = {}
+        for label, part in zip(self.classes, fit.parts):
+            figures = part.details.figures() | part.shifts
+            by_class[label] = {key: value for key, value in figures.items() if np.isscalar(value)}
+        return {"by_class": by_class}
 
 
 def analyse(
@@ -288,16 +289,16 @@ def analyse(
     exposure: Any = None,
     modifier: str | None = None,
 ) -> Analysis:
-    if exposure and not getattr(fitted, "fit", None):
-        raise InputError(f"exposure does not apply to {entry.label}. {NO_COEFFICIENTS}")
-    if not isinstance(fitted, Encoded):
-        return Analysis(data, entry, None, fitted)
-    if fitted.fit is None and interval != "auto":
-        raise InputError(f"interval={interval} does not apply to {entry.label}. {NO_COEFFICIENTS}")
-    own = data.for_entry(entry.formula, entry.missing)
-    if (complete := own.complete()) is not own:  # only another entry's way with gaps had kept these rows
-        own = replace(complete, rows_dropped=own.rows_dropped + own.n_rows - complete.n_rows, dropped_rate=None)
-    questions = {"completed": fitted.completed, "exposure": exposure, "modifier": modifier}
-    analysis = Analysis(own, entry, fitted.encoding, fitted.learnt, interval, track, fitted.filler, questions)
-    analysis.inference  # noqa: B018, since it refuses an interval or an exposure that does not apply
-    return analysis
+    if isinstance(fitted, Encoded):
+        data = data.for_entry(entry.formula, entry.missing)
+        complete = data.complete()
+        if complete is not data:  # only another entry's way with gaps had kept these rows
+            data = replace(complete, rows_dropped=data.rows_dropped + data.n_rows - complete.n_rows, dropped_rate=None)
+        if fitted.fit:
+            units = data.units if data.grouped and not fitted.fit.rebalanced else None
+            request = intervals.Request(interval, units, track=track)
+            return LogisticAnalysis(data, entry, fitted, request, exposure, modifier)
+    if exposure or interval != "auto":
+        setting = "exposure" if exposure else f"interval={interval}"
+        raise InputError(f"{setting} does not apply to {entry.label}. {NO_COEFFICIENTS}")
+    return Analysis(data, entry, fitted)

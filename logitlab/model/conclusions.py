@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations, islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from msgspec import structs
@@ -13,23 +14,22 @@ from msgspec import structs
 from logitlab.arrays.compiled import Array
 from logitlab.data.dataset import Dataset
 from logitlab.errors import listing
-from logitlab.inference.fit import Fit
 from logitlab.inference.uncertainty import Z95
 from logitlab.metrics.sample_size import shortfall
-from logitlab.model.structure import Structure
+from logitlab.model.structure import sources_of
 from logitlab.model.typical import condition
 from logitlab.separation.diagnosis import KINDS
 from logitlab.store.records import Record, Shared
-from logitlab.words import of_fits
+from logitlab.words import of_fits, of_intervals
 from logitlab.words.findings import Finding, Steps, as_text, by_severity
 from logitlab.words.numbers import count_text, counted, percent, value_text
 
 if TYPE_CHECKING:
-    from logitlab.model.analysis import Analysis
+    from logitlab.model.analysis import Analysis, LogisticAnalysis
 
 LARGE_SHARE = 0.25  # of rows left out: this many matter even if their event rate is the same
 _NOTABLE_SHARE = 0.05  # fewer can hardly move a risk
-_MOST_NAMED = 12  # columns with gaps
+_MOST_NAMED = 13  # columns with gaps
 _FILLED = {
     "impute": "Missing predictors were filled in with the training rows' median or commonest level.",
     "indicator": "Missing predictors were filled in with the training rows' median or commonest level, and each "
@@ -102,15 +102,15 @@ def data_findings(data: Dataset) -> list[Finding]:
         return list(data.notes)
     rows, total, rate, kept_rate = figures = left_out(data)
     atypical = False
-    if rate is not None and data.dropped_known:
+    if rate is not None and data.dropped_known:  # by the test of two proportions
         counts = data.observations.counts
         sizes = np.array([data.dropped_known, len(data.y) if counts is None else counts.sum()])
         pooled = np.average([rate, kept_rate], weights=sizes)
-        atypical = abs(rate - kept_rate) > Z95 * math.sqrt(pooled * (1 - pooled) * (1 / sizes).sum())
+        atypical = abs(rate - kept_rate) > Z95 * math.sqrt(pooled * (1 - pooled) * sum(1 / sizes))
     if rows / total < (_NOTABLE_SHARE if atypical else LARGE_SHARE):
         return [of_fits.rows_left_out(*figures), *data.notes]
     steps: Steps = []
-    if data.columns and not data.impute and any(name != data.target for name in data.missing):
+    if data.columns and not data.impute and data.missing.keys() - {data.target}:
         steps = [{"data.missing": "multiple"}, {"data.missing": "indicator"}]
     return [of_fits.many_rows_left_out(*figures, atypical, steps), *data.notes]
 
@@ -134,24 +134,25 @@ def data_sentences(record: Any) -> list[str]:
         counts = ", ".join(f"{name} ({count_text(count)})" for name, count in totals.items())
         outcome = f"Classes of {about.target}: {counts}"
     else:
-        events, total = totals[record.event], sum(totals.values())
+        events = totals[record.event]
+        total = sum(totals.values())
         share = f"{count_text(events)} of {count_text(total)} ({percent(events / total)})"
         outcome = f"Event: {outcome_text(about.target, record.event)}, in {share}"
     sentences = [f"{about.name}: {rows}. {outcome}."]
     if record.missing:
-        most_first = sorted(record.missing.items(), key=lambda item: -item[1])
-        gaps = [f"{name} {count_text(count)}" for name, count in most_first]
-        if len(gaps) > _MOST_NAMED:
-            gaps[_MOST_NAMED:] = [f"and {len(gaps) - _MOST_NAMED:,} more"]
-        sentences.append(f"Missing by column: {', '.join(gaps)}.")
+        gaps = (f"{name} {count_text(count)}" for name, count in Counter(record.missing).most_common())
+        sentences.append(f"Missing by column: {listing(gaps, _MOST_NAMED)}.")
     if about.imputed:
         sentences.append(filling_sentence(about.policy, about.imputations))
     return sentences
 
 
 _MOST_RULES = 6  # that are spelt out
-_MOST_PAIRS, _MOST_CELLS = 50, 120  # that are tried, as each takes a pass over the rows
-_SIGNS = {1.0: "+inf", -1.0: "-inf"}
+_MOST_PAIRS = 50  # of columns that are tried, as each takes a pass over the rows
+_MOST_CELLS = 120
+_SIGNS = {1: "+inf", -1: "-inf"}
+
+_Rule = tuple[str, Array]  # a condition in words, and a mask of the rows that meet it
 
 
 class Separation(Record):
@@ -162,89 +163,77 @@ class Separation(Record):
     reason: Shared[str | None] = None  # why it is undecided
 
 
-class Rule(NamedTuple):
-    condition: str
-    rows: Array
-
-
-def _pure_cells(data: Dataset, separated: Array, columns: tuple[int, ...]) -> Iterator[Rule]:
+def _pure_cells(data: Dataset, separated: Array, columns: tuple[int, ...]) -> Iterator[_Rule]:
     """Levels, or combinations of levels, whose rows are all separated and lack some class."""
-    coded = [np.unique(data.values[:, j], return_inverse=True) for j in columns]
-    combined = np.ravel_multi_index([codes for _, codes in coded], [len(distinct) for distinct, _ in coded])
-    cell = np.unique(combined, return_inverse=True)[1]
-    for pure in np.flatnonzero(np.bincount(cell, ~separated) == 0)[:_MOST_CELLS]:
+    cell = np.zeros(len(separated), int)
+    for j in columns:
+        cell = cell * len(cell) + np.unique(data.values[:, j], return_inverse=True)[1]
+    for pure in np.setdiff1d(cell, cell[~separated])[:_MOST_CELLS]:
         rows = cell == pure
         if len(np.unique(data.y[rows])) < len(data.classes):
-            values = data.values[rows.argmax()]
-            yield Rule(" and ".join(condition(data.columns[j], values[j]) for j in columns), rows)
+            yield " and ".join(condition(data.columns[j], data.values[rows.argmax(), j]) for j in columns), rows
 
 
-def _tails(data: Dataset, separated: Array, column: int) -> Iterator[Rule]:
+def _tails(data: Dataset, separated: Array, j: int) -> Iterator[_Rule]:
     """The stretches at each end of a number column, and its gaps, whose rows are all separated and of one kind."""
-    gaps = np.isnan(data.values[:, column])
+    gaps = np.isnan(data.values[:, j])
     for sign, relation in ((1, ">="), (-1, "<=")):
-        x = np.where(gaps, -np.inf, sign * data.values[:, column])
+        x = np.where(gaps, -np.inf, sign * data.values[:, j])
         rows = x > x[~separated | (data.y != data.y[x.argmax()])].max()
         if rows.any():
-            yield Rule(f"{data.columns[column].name} {relation} {value_text(sign * x[rows].min())}", rows)
+            yield f"{data.columns[j].name} {relation} {value_text(sign * x[rows].min())}", rows
     if gaps.any() and separated[gaps].all() and not np.ptp(data.y[gaps]):
-        yield Rule(condition(data.columns[column], np.nan), gaps)
+        yield condition(data.columns[j], np.nan), gaps
 
 
-def _sentence(data: Dataset, rule: Rule) -> str:
-    present = np.unique(data.y[rule.rows]).astype(int)
-    count, noun = int(rule.rows.sum()), "row"
-    if (counts := data.observations.counts) is not None:
-        count, noun = int(counts[rule.rows].sum()), "observation"
+def _sentence(data: Dataset, met: str, rows: Array) -> str:
+    present = np.unique(data.y[rows]).astype(int)
+    counts = data.observations.counts
+    noun = "row" if counts is None else "observation"
     if len(present) > 1:
-        absent = [label for code, label in enumerate(data.classes) if code not in present]
-        return f"no {noun} with {rule.condition} is {' or '.join(absent)}"
-    one = several = data.classes[present[0]]
+        return f"no {noun} with {met} is {' or '.join(np.delete(data.classes, present))}"
+    (code,) = present
+    one = several = data.classes[code]
     if len(data.classes) == 2:
-        one, several = ("an event", "events") if present[0] else ("a non-event", "non-events")
-    if count == 1:
-        return f"the one {noun} with {rule.condition} is {one}"
-    return f"all {count:,} {noun}s with {rule.condition} are {several}"
-
-
-def _rules(data: Dataset, separated: Array, involved: list[int]) -> tuple[list[Rule], Array]:
-    """Those that account for separated rows, and a mask of the rows that none does."""
-    discrete = [j for j in involved if data.columns[j].levels or len(np.unique(data.values[:, j])) <= 2]
-    left, rules = separated.copy(), []
-    for columns in [*((j,) for j in discrete), *islice(combinations(discrete, 2), _MOST_PAIRS)]:
-        for rule in _pure_cells(data, separated, columns) if left.any() else ():
-            if left[rule.rows].any():
-                rules.append(rule)
-                left &= ~rule.rows
-    for j in sorted(set(involved) - set(discrete)):
-        tails = list(_tails(data, separated, j)) if left.any() else []
-        if tails and np.any([rule.rows for rule in tails], axis=0)[left].all():
-            rules += tails
-            left[:] = False
-    if left.any() and separated.all():
-        return [], separated
-    return rules, left
+        one, several = [("a non-event", "non-events"), ("an event", "events")][code]
+    count = int(rows.sum() if counts is None else counts @ rows)
+    return f"the one {noun} with {met} is {one}" if count == 1 else f"all {count:,} {noun}s with {met} are {several}"
 
 
 def _explain(data: Dataset, separated: Array, involved: list[int]) -> str:
-    rules, left = _rules(data, separated, involved)
-    sentences = [_sentence(data, rule) for rule in rules[:_MOST_RULES]]
-    if len(rules) > _MOST_RULES:
-        sentences.append("and so on for further levels")
+    """By levels or pairs of levels, and then by the ends of one number, as far as those account for the rows."""
+    discrete = [j for j in involved if data.columns[j].levels or len(np.unique(data.values[:, j])) <= 2]
+    left = separated.copy()
+    sentences = []
+    for columns in [*zip(discrete), *islice(combinations(discrete, 2), _MOST_PAIRS)]:
+        for met, rows in _pure_cells(data, separated, columns) if left.any() else ():
+            if left[rows].any():
+                sentences.append(_sentence(data, met, rows))
+                left &= ~rows
+    for j in involved:
+        if left.any() and j not in discrete:
+            tails = dict(_tails(data, separated, j))
+            if (sum(tails.values()) >= left).all():
+                sentences += [_sentence(data, *rule) for rule in tails.items()]
+                left[:] = False
+    if left.any() and separated.all():  # rules for some of the rows would mislead
+        sentences = []
+        left = separated
+    if len(sentences) > _MOST_RULES:
+        sentences[_MOST_RULES:] = ["and so on for further levels"]
     if left.any():
-        names = listing((data.columns[j].name for j in involved), 6)
-        subject = f"a combination of {names}" if len(involved) > 1 else names or "the model"
-        verb = "predicts the outcome perfectly" if len(data.classes) == 2 else "rules out some class perfectly"
-        extent = "all " if left.all() else ""
-        if rules:
-            extent = "a further "
-        sentences.append(f"{subject} {verb} in {extent}{counted(len(np.unique(data.units[left])), 'row')}")
+        names = listing((data.columns[j].name for j in involved), 6) or "the model"
+        subject = f"a combination of {names}" if len(involved) > 1 else names
+        verb = "predicts the outcome" if len(data.classes) == 2 else "rules out some class"
+        extent = "a further " if sentences else "all " * bool(left.all())
+        sentences.append(f"{subject} {verb} perfectly in {extent}{counted(len(np.unique(data.units[left])), 'row')}")
     return "; ".join(sentences)
 
 
-def separation_of(data: Dataset, fit: Fit, structure: Structure, resampled: bool) -> Separation:
-    """`resampled` says that the fit's rows are not the data's."""
-    diagnoses = [part.diagnosis for part in fit.parts or [fit]]
+def separation_of(analysis: LogisticAnalysis) -> Separation:
+    data = analysis.data
+    fit = analysis.fit
+    diagnoses = [part.diagnosis for part in fit.each]
     worst = max(diagnoses, key=lambda one: KINDS.index(one.kind))
     found = Separation(worst.kind)
     if worst.kind == "undecided":
@@ -252,20 +241,19 @@ def separation_of(data: Dataset, fit: Fit, structure: Structure, resampled: bool
     if not worst.is_separated:
         return found
     signs = np.concatenate([one.signs for one in diagnoses])
-    named = zip(fit.names, signs.ravel().tolist())
-    found.terms = {name: _SIGNS.get(sign, "undetermined") for name, sign in named if sign}
+    found.terms = {name: _SIGNS.get(sign, "undetermined") for name, sign in zip(fit.names, signs.flat) if sign}
     separated = np.asarray(worst.separated)
     if fit.parts:
         apart = listing(label for label, one in zip(data.classes, diagnoses) if one.is_separated)
         found.explanation = f"some rows are predicted perfectly in the fit of {apart} against the rest"
-    elif resampled or len(separated) != len(data.y):
+    elif analysis.resampled or len(separated) != len(data.y):
         found.explanation = f"{separated.sum():,} of the {len(separated):,} resampled rows are predicted perfectly"
     else:
+        structure = analysis.structure
         diverging = (block for block in structure.blocks if signs[:, block.terms].any())
-        names = {name for block in diverging for name in block.columns or [block.name.removesuffix("[missing]")]}
-        involved = sorted(structure.position[name] for name in names)
+        involved = {structure.position[name] for block in diverging for name in sources_of(block)}
         found.rows = len(np.unique(data.units[separated]))
-        found.explanation = _explain(data, separated, involved)
+        found.explanation = _explain(data, separated, sorted(involved))
     return found
 
 
@@ -273,109 +261,104 @@ _ENDED_WELL = ("converged", "stopped_early")
 _FEW_SEPARATED = 0.05  # of the rows: a rare level with no events does not call the whole fit into question
 
 
-def _checked_rows(analysis: Analysis) -> str:
+def _checked_rows(analysis: LogisticAnalysis) -> str:
     """Those that were checked for separation."""
-    if analysis.learnt.completed:
+    if analysis.fit.completed:
         return "completed"
     return "resampled" if analysis.resampled else "given"
 
 
-def _other_strategies(analysis: Analysis, *names: str) -> Steps:
+def _other_strategies(analysis: LogisticAnalysis, *names: str) -> Steps:
     """An interval that was named for this strategy may not be one that the other has."""
-    interval = {} if analysis.interval_setting == "auto" else {"interval": "auto"}
+    interval = {} if analysis.request.interval == "auto" else {"interval": "auto"}
     return [{"strategy": name} | interval for name in names]
 
 
-def _outcome(analysis: Analysis, fit: Fit) -> Iterator[Finding]:
+def on_ending(analysis: Any) -> list[Finding]:
     """How the fit ended, in the strategy's own words where it has any."""
+    fit = analysis.fit
     if fit.status == "failed":
-        yield of_fits.not_converged()
-        return
+        return [of_fits.not_converged()]
     if fit.status == "no_finite_mle":
-        is_softmax = fit.problem.classes > 2 and not fit.parts
-        finite = ["map"] if is_softmax else ["firth", "map"]
-        yield of_fits.no_finite_mle(_checked_rows(analysis), _other_strategies(analysis, *finite))
+        finite = ["firth", "map"] if fit.each[0].problem.classes == 2 else ["map"]
+        return [of_fits.no_finite_mle(_checked_rows(analysis), _other_strategies(analysis, *finite))]
+    found = []
+    if fit.parts:
+        if fit.status == "converged":
+            return [of_fits.converged()]
+        k = [part.status for part in fit.parts].index(fit.status)
+        fit = fit.parts[k]
+        found.append(of_fits.worst_class(analysis.classes[k]))
+    own = list(fit.details.findings(fit))
+    found += own
+    if fit.status in _ENDED_WELL:
+        if all(one.severity != "answer" for one in own):
+            found.append(of_fits.converged() if fit.status == "converged" else of_fits.stopped_as_asked())
+    elif not any(one.needs_attention for one in own):
+        found.append(of_fits.failed_its_checks() if fit.status == "unreliable" else of_fits.out_of_steps())
+    return found
+
+
+def on_rebalancing(analysis: Analysis) -> Iterator[Finding]:
+    entry = analysis.entry
+    is_undone = entry.repair or entry.population_prevalence is not None
+    if entry.correction != "none" and not is_undone and len(set(class_totals(analysis.data).values())) > 1:
+        repair: Steps = [] if entry.multiclass == "softmax" else [{"repair": True}]
+        yield of_fits.rebalanced([*repair, {"correction": "none"}])
+
+
+def _on_intervals(analysis: LogisticAnalysis) -> Iterator[Finding | None]:
+    if analysis.standardised and analysis.exposure_effects:
+        yield from analysis.standardised.findings()
+    yield analysis.why_no_intervals
+    if analysis.unshrunk_by:
+        yield of_intervals.unshrunk_fit(analysis.unshrunk_by)
         return
-    if fit.parts and fit.status == "converged":
-        yield of_fits.converged()
-        return
-    worst = fit
-    for label, part in zip(analysis.data.classes, fit.parts):
-        if part.status == fit.status:
-            worst = part
-            yield of_fits.worst_class(label)
-            break
-    own = list(worst.details.findings(worst))
-    yield from own
-    if fit.status in _ENDED_WELL and not any(one.severity == "answer" for one in own):
-        yield of_fits.converged() if fit.status == "converged" else of_fits.stopped_as_asked()
-    elif fit.status not in _ENDED_WELL and not any(one.needs_attention for one in own):
-        yield of_fits.failed_its_checks() if fit.status == "unreliable" else of_fits.out_of_steps()
+    if analysis.fit.details.is_for_risks:
+        yield of_intervals.shrunk_for_risks()
+    if analysis.exposure_effects and not (analysis.for_effects.uncertainty.tested or analysis.why_no_intervals):
+        yield of_intervals.effect_is_shrunk()
 
 
-def _set_by_assumption(analysis: Analysis, fit: Fit) -> Finding:
-    terms = list(analysis.separation.terms)
-    slopes = [term for term in terms if not term.endswith("Intercept")]
-    interval_is_shrunk = analysis.entry.learns_prior and fit.user_draws is not None
-    steps = _other_strategies(analysis, "map") if analysis.interval_note or interval_is_shrunk else []
-    return of_fits.set_by_assumption(_checked_rows(analysis), slopes or terms, steps)
-
-
-def _separation(analysis: Analysis, fit: Fit) -> Iterator[Finding]:
-    found, checked = analysis.separation, _checked_rows(analysis)
+def _on_separation(analysis: LogisticAnalysis) -> Iterator[Finding]:
+    found = analysis.separation
+    checked = _checked_rows(analysis)
     if found.kind == "undecided":
         yield of_fits.separation_undecided(str(found.reason))
         return
     if found.kind == "none":
         yield of_fits.not_separated(checked)
         return
-    yield of_fits.separated(checked, str(found.kind), list(found.terms), explanation=str(found.explanation))
+    terms = list(found.terms)
+    yield of_fits.separated(checked, str(found.kind), terms, explanation=str(found.explanation))
     in_few_rows = found.rows is not None and found.rows < _FEW_SEPARATED * analysis.data.n_rows
-    if fit.status == "no_finite_mle":
+    if analysis.status == "no_finite_mle":
         yield of_fits.diverging(found.terms)
-    elif fit.status in _ENDED_WELL and not in_few_rows:
-        yield _set_by_assumption(analysis, fit)
+    elif analysis.status in _ENDED_WELL and not in_few_rows:
+        slopes = [term for term in terms if not term.endswith("Intercept")]
+        interval_is_shrunk = analysis.entry.learns_prior and analysis.fit.user_draws is not None
+        steps = _other_strategies(analysis, "map") if analysis.interval_note or interval_is_shrunk else []
+        yield of_fits.set_by_assumption(checked, slopes or terms, steps)
 
 
-def _rebalancing(analysis: Analysis) -> Iterator[Finding]:
-    entry = analysis.entry
-    if entry.correction == "none" or entry.repair or entry.population_prevalence is not None:
-        return
-    if len(set(class_totals(analysis.data).values())) > 1:
-        repair: Steps = [] if entry.multiclass == "softmax" else [{"repair": True}]
-        yield of_fits.rebalanced([*repair, {"correction": "none"}])
-
-
-def _aliasing(analysis: Analysis, fit: Fit) -> Finding | None:
-    if not analysis.aliased:
-        return None
-    first = fit.parts[0] if fit.parts else fit
-    left_out = first.whole is not first.problem
-    if fit.whole.rows < analysis.structure.straight_terms:
-        return of_fits.more_terms_than_rows(len(analysis.aliased), left_out)
-    return of_fits.aliased(analysis.aliased, left_out)
-
-
-def _sample_size(analysis: Analysis, fit: Fit) -> Finding | None:
-    data, structure, problem = analysis.data, analysis.structure, fit.whole
-    if len(data.classes) > 2 or fit.status not in _ENDED_WELL or analysis.entry.correction != "none":
-        return None
-    if analysis.exposure_effects:  # the criteria are for a model of risks
-        return None
-    slopes = structure.straight_terms - 1 - len(analysis.aliased) + len(structure.curves)  # a smooth counts as two
-    log_likelihood = analysis.log_likelihood * problem.total / data.w.sum()  # sampling weights have no scale
-    return shortfall(problem.class_totals[1], problem.total, slopes, log_likelihood)
-
-
-def strategy_findings(analysis: Analysis) -> list[Finding]:
-    """Only what is particular to the strategy, and not to the data."""
-    if analysis.encoding is None:
-        return [of_fits.nothing_fitted(analysis.entry.label)]
-    if analysis.fit is None:
-        return [of_fits.no_coefficients(analysis.entry.label), *_rebalancing(analysis)]
-    if analysis.is_base_rate:
-        return [of_fits.base_rate_only()]
-    return [*_outcome(analysis, analysis.fit), *_rebalancing(analysis)]
+def _on_terms(analysis: LogisticAnalysis) -> Iterator[Finding | None]:
+    """Whether some are aliased, and whether there are too many for the rows."""
+    structure = analysis.structure
+    problem = analysis.fit.whole
+    aliased = analysis.aliased
+    if aliased:
+        first = analysis.fit.each[0]
+        left_out = first.whole is not first.problem
+        if problem.rows < structure.straight_terms:
+            yield of_fits.more_terms_than_rows(len(aliased), left_out)
+        else:
+            yield of_fits.aliased(aliased, left_out)
+    is_for_risks = problem.classes == 2 and analysis.entry.correction == "none" and not analysis.exposure_effects
+    if is_for_risks and analysis.status in _ENDED_WELL:
+        slopes = structure.straight_terms - 1 - len(aliased) + len(structure.curves)  # a smooth counts as two
+        # Sampling weights have no scale.
+        log_likelihood = analysis.log_likelihood * problem.total / analysis.data.w.sum()
+        yield shortfall(problem.class_totals[1], problem.total, slopes, log_likelihood)
 
 
 def in_order(found: Iterable[Finding | None]) -> list[Finding]:
@@ -387,10 +370,8 @@ def in_order(found: Iterable[Finding | None]) -> list[Finding]:
     return ordered
 
 
-def findings_of(analysis: Analysis) -> list[Finding]:
-    fit = analysis.fit
-    found: list[Finding | None] = [*analysis.strategy_findings, *data_findings(analysis.data)]
-    if fit is not None and not analysis.is_base_rate:
-        found += [*_separation(analysis, fit), _aliasing(analysis, fit), _sample_size(analysis, fit)]
-        found[:0] = analysis.inference.findings
+def findings_of(analysis: Any) -> list[Finding]:
+    found = analysis.strategy_findings + data_findings(analysis.data)
+    if analysis.fit and not analysis.is_base_rate:
+        found = [*_on_intervals(analysis), *found, *_on_separation(analysis), *_on_terms(analysis)]
     return in_order(found)

@@ -1,9 +1,8 @@
 """Mean effects over the rows: each column's marginal effect, and what one exposure does to the risk."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,29 +11,19 @@ from logitlab.arrays import likelihood
 from logitlab.arrays.columns import Table, select
 from logitlab.arrays.compiled import Array
 from logitlab.arrays.design import Design
-from logitlab.core.problem import Problem, rows_of
+from logitlab.core.problem import Problem
 from logitlab.data.dataset import Dataset
 from logitlab.data.encoding import Encoding
 from logitlab.errors import InputError, listing, suggestion
 from logitlab.inference import intervals
 from logitlab.inference.fit import Fit
-from logitlab.inference.intervals import TermTest
 from logitlab.inference.pooling import rubin
 from logitlab.inference.sandwich import Sandwich
 from logitlab.inference.uncertainty import Limits, quantile, skewed_limits, symmetric_limits
+from logitlab.model import typical
 from logitlab.model.contrasts import MOST_DRAWS, Counterfactual, risk_change
 from logitlab.model.estimates import Estimates
-from logitlab.model.scorer import Scorer
-from logitlab.model.structure import Structure
-from logitlab.model.typical import (
-    QUARTILES,
-    against_reference,
-    levels_in,
-    percentiles,
-    some_rows,
-    subgroups,
-    usual_ends,
-)
+from logitlab.model.structure import Structure, terms_in
 from logitlab.priors import evidence
 from logitlab.priors.prior import Prior
 from logitlab.priors.units import roles_of
@@ -45,17 +34,15 @@ from logitlab.words import of_intervals
 from logitlab.words.findings import Finding
 from logitlab.words.numbers import value_text
 
-MOST_EFFECTS, MOST_LEVELS = 500, 200  # more are no longer read one by one
+_MOST_EFFECTS = 500  # more are no longer read one by one
+_MOST_LEVELS = 200
 _WORK = 4e7  # rows x effects x (terms + draws); past it, the mean is over a random sample of the rows
-_LEAST_ROWS = 1000
 _STEP = 1e-5  # of a column's interquartile range, for its derivative
 _LEAST_STEP = 1e-12  # of a value, so that rounding does not swallow the step
 _SMOOTH_STEP = 0.2  # a smooth is straight between knots, so its slope at a point is mostly noise
 
-Value = Array | float
 
-
-class MarginalEffect(Record, kw_only=True):
+class MarginalEffect(Record):
     effect: Shared[str]
     estimate: Shared[Real]
     se: Shared[Real]
@@ -64,71 +51,67 @@ class MarginalEffect(Record, kw_only=True):
     rows: Shared[int]  # those averaged over
 
 
-def _design_with(encoding: Encoding, values: Array, column: int, value: Value) -> Table:
-    values = values.copy(order="F")
+def _design_with(encoding: Encoding, data: Dataset, column: int, value: Array | float) -> Table:
+    values = data.values.copy(order="F")
     values[:, column] = value
     return encoding.table(values)
 
 
-def _moves(scorer: Scorer, data: Dataset, j: int, x: Array) -> tuple[Value, Mapping[str, Value], Array | float]:
-    """The value to move from, those to move to by label, and what to divide the change in risk by."""
-    name = scorer.inputs[j]
-    blocks = scorer.structure.own_blocks(j)
-    if levels := levels_in(data.columns[j], x):
-        return *against_reference(scorer.structure, j, levels), 1.0
-    if j in scorer.encoding.stepped:
-        return x, {}, 1.0
-    assert scorer.percentiles is not None
-    spread = np.ptp(scorer.percentiles[QUARTILES, j]) or scorer.high[j] - scorer.low[j]
-    share = _SMOOTH_STEP if any(block.kind == "curve" for block in blocks) else _STEP
-    step = np.maximum(share * spread, _LEAST_STEP * np.abs(x))
-    low = np.maximum(x - step, scorer.low[j])
-    high = np.minimum(x + step, scorer.high[j])
-    return low, {f"{name}: per unit": high}, high - low
-
-
 def _effects_of(estimates: Estimates, data: Dataset, j: int) -> Iterator[MarginalEffect]:
-    """Over the rows in which this column is known."""
+    """Of each level against the reference, or per unit of a number. `data` are the rows in which it is known."""
     scorer = estimates.scorer
-    rows = np.flatnonzero(~np.isnan(data.values[:, j]))
-    if not len(rows) or scorer.low[j] == scorer.high[j]:
+    structure = scorer.structure
+    x = data.values[:, j]
+    weights = data.w / data.w.sum()
+    first: Any
+    others: Mapping[str, Any]
+    if levels := typical.levels_in(data.columns[j], x):
+        first, others = structure.against_reference(j, levels)
+    elif j in scorer.encoding.stepped:
         return
-    known = np.asfortranarray(data.values[rows])
+    else:
+        assert scorer.percentiles is not None
+        spread = np.ptp(scorer.percentiles[typical.QUARTILES, j]) or scorer.high[j] - scorer.low[j]
+        is_smooth = any(block.kind == "curve" for block in structure.using[j])
+        step = np.maximum(spread * (_SMOOTH_STEP if is_smooth else _STEP), _LEAST_STEP * np.abs(x))
+        first, second = np.clip([x - step, x + step], scorer.low[j], scorer.high[j])
+        others = {f"{scorer.inputs[j]}: per unit": second}
+        weights /= second - first
 
-    first, others, span = _moves(scorer, data, j, known[:, j])
-    weights = data.w[rows] / data.w[rows].sum() / span
+    def set_to(value: Array | float) -> Counterfactual:
+        return Counterfactual(scorer.predictor, _design_with(scorer.encoding, data, j, value), data.offset)
 
-    def set_to(value: Value) -> Counterfactual:
-        X = _design_with(scorer.encoding, known, j, value)
-        return Counterfactual(scorer.predictor, X, rows_of(data.offset, rows), weights)
-
-    count = int(np.count_nonzero(np.bincount(data.source_rows[rows])))
-    with np.errstate(invalid="ignore"):  # a term may be undefined at values that no row has together
-        start = set_to(first)
-        changes = [
-            risk_change(estimates, start, set_to(value), scorer.structure.terms_of(j)) for value in others.values()
-        ]
-    for label, change in zip(others, changes):
-        if change is not None:
-            yield MarginalEffect(effect=label, rows=count, **change._asdict())
+    start = set_to(first)
+    count = len(np.unique(data.source_rows))
+    for label, value in others.items():
+        estimate, se, lower, upper = risk_change(estimates, start, set_to(value), weights, structure.terms_of(j))
+        if not np.isnan(estimate):
+            yield MarginalEffect(label, estimate, se, lower, upper, count)
 
 
+@np.errstate(invalid="ignore")  # a term may be undefined at values that no row has together
 def marginal_effects(tables: Sequence[Dataset], estimates: Estimates) -> list[MarginalEffect]:
     """For two classes. Each row keeps its own group and, after multiple imputation, each of its completions."""
-    scorer, data = estimates.scorer, tables[0]
-    widths = {j: max(len(data.columns[j].levels or ()) - 1, 1) for j in scorer.structure.predictors}
-    widths = {j: width for j, width in widths.items() if width <= MOST_LEVELS}
-    if not 0 < sum(widths.values()) <= MOST_EFFECTS:
+    scorer = estimates.scorer
+    widths = {j: max(len(scorer.columns[j].levels or ()) - 1, 1) for j in scorer.structure.predictors}
+    columns = [j for j in widths if widths[j] <= _MOST_LEVELS]
+    count = sum(widths[j] for j in columns)
+    if not 0 < count <= _MOST_EFFECTS:
         return []
-    cost = min(len(scorer.encoding.terms), MOST_EFFECTS) + (0 if scorer.predictor.draws is None else MOST_DRAWS)
-    most = max(_LEAST_ROWS, int(_WORK / sum(widths.values()) / cost))
+    cost = min(len(scorer.encoding.terms), _MOST_EFFECTS) + MOST_DRAWS * scorer.averages_draws
+    most = max(typical.LEAST_ROWS, int(_WORK / count / cost))
     # Where there is no time for every completion of a row, each table gives a different share of the rows.
-    rows = some_rows(data, most)
+    rows = typical.some_rows(len(tables[0].y), most)
     step = math.ceil(len(rows) * len(tables) / most)
     shares = [rows[at % step :: step] for at in range(len(tables))]
     values = np.concatenate([table.values[share] for table, share in zip(tables, shares)])
-    stacked = replace(data.take(np.concatenate(shares)), values=values)
-    return [effect for j in widths for effect in _effects_of(estimates, stacked, j)]
+    stacked = replace(tables[0].take(np.concatenate(shares)), values=values)
+    effects: list[MarginalEffect] = []
+    for j in columns:
+        known = np.flatnonzero(~np.isnan(values[:, j]))
+        if len(known) and scorer.low[j] < scorer.high[j]:
+            effects += _effects_of(estimates, stacked.take(known), j)
+    return effects
 
 
 Named = str | Mapping[str, Sequence[Any]]  # a column, or a column with the two values to compare
@@ -139,6 +122,14 @@ _CLEAR_SKEW = 0.25  # the difference between an interval's two sides, as a share
 _OVERLAP_ROWS = 20_000
 _RARE_ODDS = 40  # a row whose odds of a level are this many times off the table's has next to no counterpart
 _POOR_OVERLAP = 0.2  # the share of such rows that calls for a caution
+# Each measure, and the way back from the scale on which it is near normal.
+_MEASURES: dict[str, Any] = {
+    "risk": likelihood.risk,
+    "risk_difference": lambda values: values.clip(-1, 1),
+    "risk_ratio": np.exp,
+    "odds_ratio": np.exp,
+    "conditional_odds_ratio": np.exp,
+}
 
 
 class ExposureEffect(Record):
@@ -155,18 +146,19 @@ class ExposureEffect(Record):
 class Exposure(NamedTuple):
     column: int
     name: str
-    labels: tuple[str, ...]  # the reference first
-    values: tuple[float, ...]
+    labels: Sequence[str]  # the reference first
+    values: Sequence[float]
     has_levels: bool
 
     def designs(self, encoding: Encoding, data: Dataset) -> Iterator[Table]:
-        return (_design_with(encoding, data.values, self.column, value) for value in self.values)
+        return (_design_with(encoding, data, self.column, value) for value in self.values)
 
     def contrasts(self, encoding: Encoding, data: Dataset) -> Array:
         """For each level but the reference, the weights on the terms that give its mean log odds ratio."""
-        means = np.array([Design.unscaled(X).transposed(data.w / data.w.sum()) for X in self.designs(encoding, data)])
+        weights = data.w / data.w.sum()
+        means = np.array([Design.unscaled(X).transposed(weights) for X in self.designs(encoding, data)])
         moved = np.isin(np.arange(means.shape[1]), Structure(encoding).terms_of(self.column))
-        return np.where(moved, means[1:] - means[0], 0.0)
+        return (means[1:] - means[0]) * moved  # the other terms may differ by rounding
 
 
 def _column_named(setting: str, name: str, structure: Structure, data: Dataset) -> int:
@@ -175,7 +167,7 @@ def _column_named(setting: str, name: str, structure: Structure, data: Dataset) 
     if len(found) != 1:
         raise InputError(f"The {setting} '{name}' is not a predictor in the formula. {suggestion(name, columns)}")
     j = structure.predictors[found[0]]
-    if not np.nanmin(data.values[:, j]) < np.nanmax(data.values[:, j]):
+    if np.nanmin(data.values[:, j]) == np.nanmax(data.values[:, j]):
         raise InputError(f"The {setting} '{name}' has the same value in every row.")
     if len(structure.columns[j].levels or ()) > _MOST_ARMS:
         raise InputError(f"The {setting} '{name}' has over {_MOST_ARMS} levels. Merge some of them.")
@@ -188,27 +180,24 @@ def exposure_of(named: Named, encoding: Encoding, data: Dataset) -> Exposure:
     name, pair = (named, None) if isinstance(named, str) else next(iter(named.items()))
     structure = Structure(encoding)
     j = _column_named("exposure", name, structure, data)
-    name, x = structure.columns[j].name, data.values[:, j]
+    name = data.columns[j].name
+    x = data.values[:, j]
     if pair is not None and (len(pair) != 2 or pair[0] == pair[1]):
         raise InputError(f"The exposure {name} needs two different values to compare, as in {{age:[40,60]}}.")
-    if levels := levels_in(structure.columns[j], x):
-        reference, others = against_reference(structure, j, levels)
+    if levels := typical.levels_in(data.columns[j], x):
+        reference, others = structure.against_reference(j, levels)
         labels = [levels[code] for code in (reference, *others.values())]
-        if pair is not None:
+        if pair:
             labels = [value_text(value) if isinstance(value, float) else str(value) for value in pair]
         if not set(labels) <= set(levels):
             raise InputError(f"The levels of {name} are {listing(levels, 14)}, and not {listing(labels)}.")
-        return Exposure(j, name, tuple(labels), tuple(map(levels.index, labels)), True)
-    pair = pair or (usual_ends(percentiles(data)[:, j]) or (np.nanmin(x), np.nanmax(x)))[:2]
+        return Exposure(j, name, labels, list(map(levels.index, labels)), True)
+    if not pair:
+        usual = typical.usual_ends(typical.percentiles(data)[:, j])
+        pair = usual[:2] if usual else (np.nanmin(x), np.nanmax(x))
     if not all(isinstance(value, int | float) and np.isfinite(value) for value in pair):
         raise InputError(f"The exposure {name} is a number, so it needs two numbers to compare.")
-    return Exposure(j, name, tuple(map(value_text, pair)), tuple(pair), False)
-
-
-def _population_weights(fit: Fit, table: Dataset) -> Array:
-    """They sum to one. Where the intercept was moved to a prevalence, the rows then stand for that population."""
-    weights = table.w * np.exp(fit.shifts.get("prevalence_shift", 0.0) * table.y)
-    return weights / weights.sum()
+    return Exposure(j, name, list(map(value_text, pair)), pair, False)
 
 
 def _measures(risks: Array) -> Array:
@@ -225,18 +214,18 @@ def _derivatives(risks: Array) -> Array:
     return np.concatenate([own / variances, versus, versus / risks, versus / variances])
 
 
-def _errors(fit: Fit, table: Dataset, gradients: Array, row_shares: Array) -> tuple[Array, Array]:
+def _errors(fit: Fit, table: Dataset, gradients: Array, row_shares: Array) -> tuple[Any, Any]:
     """Variances and their degrees of freedom, from influence functions. An average errs through the coefficients, by
     its gradient, and through the rows that it is taken over, by the sum of their shares."""
     own = fit.uncertainty
+    if own.reason:
+        return np.nan, np.inf
     units = table.observations.groups
     contrasts = fit.theta_contrasts(gradients)
-    df = np.full(len(contrasts), np.inf)
-    if own.reason is not None:
-        return np.full(len(contrasts), np.nan), df
+    df: Any = np.inf
     if not fit.rebalanced and (groupings := intervals.groupings(fit.whole)):
         units = min(groupings, key=np.max)
-        df[:] = max(units.max() - 1, 1)
+        df = max(units.max() - 1, 1)
     if units is None and table.observations.counts is not None:
         row_shares = row_shares / np.sqrt(table.observations.counts)[:, None]
 
@@ -252,35 +241,29 @@ def _errors(fit: Fit, table: Dataset, gradients: Array, row_shares: Array) -> tu
     return variance, df
 
 
-def _as_determined(average: Limits, odds_ratio: Limits) -> Limits:
-    """Where the data set no odds ratio, an average rests on an arbitrary coefficient. Where it is infinite, so do the
-    average's errors."""
-    if np.isfinite(odds_ratio.estimate):
-        return average
-    blank = Limits.blank(1).at(0)
-    return blank if np.isnan(odds_ratio.estimate) else blank._replace(estimate=average.estimate)
-
-
 def _skewed_like(ratio: Limits, odds_ratio: Limits) -> Limits:
     """Where a level has next to no events, a ratio's limits take on the skew of the model's odds ratio."""
     reach = quantile(odds_ratio.df) * odds_ratio.se
     below = (odds_ratio.estimate - odds_ratio.lower) / reach
     above = (odds_ratio.upper - odds_ratio.estimate) / reach
-    if not abs(above - below) > _CLEAR_SKEW:
-        return ratio
-    return skewed_limits(ratio.estimate, below * ratio.se, above * ratio.se, ratio.df)
+    if abs(above - below) > _CLEAR_SKEW:
+        return skewed_limits(ratio.estimate, below * ratio.se, above * ratio.se, ratio.df)
+    return ratio
 
 
-def _effect(subgroup: str, level: str, measure: str, found: Limits, crude: float, scale: Callable) -> ExposureEffect:
-    estimate, lower, upper, crude = scale(np.array([found.estimate, found.lower, found.upper, crude])).tolist()
-    p_value = math.nan if measure == "risk" else float(found.p_value)
-    return ExposureEffect(subgroup, level, measure, estimate, lower, upper, p_value, crude)
-
-
-def _number_needed(difference: ExposureEffect) -> ExposureEffect:
-    estimate, crude, *limits = 1 / np.abs([difference.estimate, difference.crude, difference.lower, difference.upper])
-    figures = map(float, (estimate, min(limits), max(limits), difference.p_value, crude))
-    return ExposureEffect(difference.subgroup, difference.level, "number_needed_to_treat", *figures)
+def _rows_of_level(subgroup: str, label: str, found: list[Limits], crude: Array) -> Iterator[ExposureEffect]:
+    """For as many of the `_MEASURES` as were found, and then any number needed to treat."""
+    needed = []
+    for (measure, scale), one, unadjusted in zip(_MEASURES.items(), found, [*crude, crude[-1]]):
+        figures = scale(np.array([one.estimate, one.lower, one.upper, unadjusted]))
+        estimate, lower, upper, unadjusted = figures.tolist()
+        p_value = math.nan if measure == "risk" else float(one.p_value)
+        yield ExposureEffect(subgroup, label, measure, estimate, lower, upper, p_value, unadjusted)
+        if measure == "risk_difference" and lower * upper > 0:
+            estimate, *limits, unadjusted = (1 / np.abs(figures)).tolist()
+            needed = [estimate, *sorted(limits), p_value, unadjusted]
+    if needed:
+        yield ExposureEffect(subgroup, label, "number_needed_to_treat", *needed)
 
 
 class Standardised:
@@ -290,140 +273,132 @@ class Standardised:
     After multiple imputation, `tables` are the completed ones, and Rubin's rules pool their answers.
     """
 
-    def __init__(self, encoding: Encoding, tables: Sequence[Dataset], exposure: Named, modifier: str | None) -> None:
-        self._encoding, self._structure = encoding, Structure(encoding)
-        self._tables = [table if table.w.all() else table.take(np.flatnonzero(table.w)) for table in tables]
-        self._data = self._tables[0]
+    def __init__(
+        self, fit: Fit, encoding: Encoding, tables: Sequence[Dataset], exposure: Named, modifier: str | None
+    ) -> None:
+        tables = [table.take(np.flatnonzero(table.w)) for table in tables]
+        self._encoding = encoding
+        self._structure = structure = Structure(encoding)
+        self._data = tables[0]
         self.exposure = exposure_of(exposure, encoding, self._data)
-        self._modifier = None if modifier is None else _column_named("modifier", modifier, self._structure, self._data)
-        if self._modifier == self.exposure.column:
-            raise InputError("The modifier must be another column than the exposure.")
+        self.interaction_test = None
+        self._modifier = modifier
+        names = ["all"]
+        subgroups = [[np.ones(len(table.y), bool)] for table in tables]  # in each table, a mask for each name
+        if modifier is not None:
+            j = _column_named("modifier", modifier, structure, self._data)
+            if j == self.exposure.column:
+                raise InputError("The modifier must be another column than the exposure.")
+            self._modifier, levels = structure.columns[j]
+            labels, cuts = typical.subgroups(self._data.values[:, j], levels)
+            names += labels
+            for masks, table in zip(subgroups, tables):
+                masks.extend(np.searchsorted(cuts, table.values[:, j]) == np.arange(len(cuts))[:, None])
+            terms = np.intersect1d(structure.terms_of(self.exposure.column), structure.terms_of(j)).astype(int)
+            self.interaction_test = intervals.test_of_terms(fit, f"{self.exposure.name}:{self._modifier}", terms)
+        self.effects: list[ExposureEffect] = []
+        if fit.status != "failed":
+            with np.errstate(all="ignore"):  # a level may have no rows in a subgroup, or no events
+                for name, *each in zip(names, *map(self._in_one_table, fit.completed or [fit], tables, subgroups)):
+                    self.effects += self._pooled(name, fit, *map(np.array, zip(*each)))
 
-    def _subgroups(self) -> Iterator[tuple[str, list[Array]]]:
-        """Each one's name, and its rows in each table."""
-        yield "all", [np.arange(len(table.y)) for table in self._tables]
-        if self._modifier is not None:
-            each = [table.values[:, self._modifier] for table in self._tables]
-            names, cuts = subgroups(each[0], self._structure.columns[self._modifier].levels)
-            for code, name in enumerate(names):
-                yield name, [np.flatnonzero(np.searchsorted(cuts, x) == code) for x in each]
-
-    def _in_one_table(self, fit: Fit, shift: float, table: Dataset, rows: Array) -> Array:
-        """The `_measures`, their variances, and the degrees of freedom of those."""
-        part = table.take(rows)
-        weights = _population_weights(fit, part)
-        offset = shift + (np.zeros(len(rows)) if part.offset is None else part.offset)
-        arms = [Counterfactual(fit.predictor, X, offset, weights) for X in self.exposure.designs(self._encoding, part)]
+    def _in_one_table(self, fit: Fit, table: Dataset, subgroups: list[Array]) -> Iterator[tuple[Array, Array, Array]]:
+        """For each subgroup: the `_measures` with their variances and degrees of freedom, the crude risks, and the
+        exposure's contrasts. The mean risk is first brought to the observed rate, as in FLIC."""
+        # Where the intercept was moved to a prevalence, the rows stand for that population.
+        everyone = table.w * np.exp(fit.shifts.get("prevalence_shift", 0) * table.y)
+        z = fit.log_odds(self._encoding.table(table.values), table.offset)[0]
+        shift = Problem.of(np.empty((len(z), 0)), table.y, everyone / everyone.sum()).intercept_shift(z)
+        offset = shift if table.offset is None else shift + table.offset
+        arms = [Counterfactual(fit.predictor, X, offset) for X in self.exposure.designs(self._encoding, table)]
         risks = np.transpose([likelihood.risk(arm.z).mean(axis=0) for arm in arms])
-        if not np.isfinite(risks).all():
+        if np.isnan(risks).any():
             raise InputError(f"A term of the model is not finite at one of these values of {self.exposure.name}.")
-        means = weights @ risks
-        derivatives = _derivatives(means)
-        row_shares = np.zeros((len(table.y), len(derivatives)))
-        row_shares[rows] = (risks - means) * weights[:, None] @ derivatives.T
-        variances, df = _errors(fit, table, derivatives @ [arm.gradient for arm in arms], row_shares)
-        if fit.status == "no_finite_mle":  # the last iterate stops just short of a risk of 0 or 1
-            means = means.round(8)
-        return np.reshape([_measures(means).ravel(), variances, df], (3, -1, len(arms)))
+        robust = intervals.robust(fit)
+        for rows in subgroups:
+            weights = everyone * rows / everyone[rows].sum()
+            means = weights @ risks
+            derivatives = _derivatives(means)
+            gradients = derivatives @ [arm.gradient(weights) for arm in arms]
+            errors = _errors(robust, table, gradients, (risks - means) * weights[:, None] @ derivatives.T)
+            if fit.status == "no_finite_mle":  # the last iterate stops just short of a risk of 0 or 1
+                means = means.round(8)
+            figures = np.reshape(np.broadcast_arrays(_measures(means).ravel(), *errors), (3, 4, -1))
+            part = table.take(np.flatnonzero(rows))
+            yield figures, self._crude_risks(fit, part, weights[rows]), self.exposure.contrasts(self._encoding, part)
 
-    def _crude_risks(self, fit: Fit, part: Dataset) -> Array:
+    def _crude_risks(self, fit: Fit, part: Dataset, weights: Array) -> Array:
         """The rate at each level or, for a number, the risks from its own terms alone."""
-        weights, exposure = _population_weights(fit, part), self.exposure
+        exposure = self.exposure
         if exposure.has_levels:
-            members = part.values[:, exposure.column] == np.array(exposure.values)[:, None]
+            members = np.equal.outer(exposure.values, part.values[:, exposure.column])
             return members @ (weights * part.y) / (members @ weights)
-        blocks = self._structure.own_blocks(exposure.column)
-        own = np.array([term for block in blocks for term in range(block.start, block.stop)], int)
-        own = own[roles_of(fit.whole).slope[own]] - 1
         if not 0 < part.y.mean() < 1:
             return np.full(2, np.nan)
+        own = terms_in(self._structure.own_blocks(exposure.column))
+        own = np.intersect1d(own, np.flatnonzero(roles_of(fit.whole).slope)).astype(int) - 1
         alone = maximum_likelihood(Problem.of(select(self._encoding.table(part.values), own), part.y, weights))
-        designs = exposure.designs(self._encoding, part.take(np.arange(1)))
-        return likelihood.risk(np.ravel([alone.log_odds(select(X, own), None) for X in designs]))
+        return likelihood.risk(
+            np.array([alone.log_odds(select(X, own), None)[0, 0] for X in exposure.designs(self._encoding, part)])
+        )
 
-    def _averages(self, members: list[tuple[Fit, float]], rows: list[Array]) -> Limits:
-        each = [self._in_one_table(*member, table, own) for member, table, own in zip(members, self._tables, rows)]
-        values, variances, df = np.stack(each, axis=1)
-        if len(each) == 1:
-            return symmetric_limits(values[0], np.sqrt(variances[0]), df[0], tested=True)
-        return rubin(values, variances, np.minimum(df, self._data.w.sum()).mean(axis=0))
-
-    def _effects_in(self, subgroup: str, fit: Fit, averages: Limits, parts: list[Dataset]) -> Iterator[ExposureEffect]:
-        conditional = fit.limits(np.mean([self.exposure.contrasts(self._encoding, part) for part in parts], axis=0))
-        crude = _measures(np.mean([self._crude_risks(fit, part) for part in parts], axis=0))
-        for level, label in enumerate(self.exposure.labels):
+    def _pooled(self, name: str, fit: Fit, figures: Array, crude: Array, contrasts: Array) -> Iterator[ExposureEffect]:
+        """One subgroup's rows. Tables run along the first axis of each array."""
+        values, variances, df = figures.swapaxes(0, 1)
+        if len(values) == 1:
+            averages = symmetric_limits(values[0], np.sqrt(variances[0]), df[0], tested=True)
+        else:
+            averages = rubin(values, variances, np.minimum(df, self._data.w.sum()).mean(axis=0))
+        conditional = fit.limits(contrasts.mean(axis=0))
+        for level, (label, unadjusted) in enumerate(zip(self.exposure.labels, _measures(crude.mean(axis=0)).T)):
             # The reference is as well determined as the best of the other levels.
             model = conditional.at(level - 1 if level else np.isfinite(conditional.estimate).argmax())
-            risk, difference, ratio, odds = (_as_determined(averages.at((at, level)), model) for at in range(4))
-            crude_risk, crude_difference, crude_ratio, crude_odds = crude[:, level]
-            effect = partial(_effect, subgroup, label)
-            yield effect("risk", risk, crude_risk, likelihood.risk)
-            if not level:
-                continue
-            yield (change := effect("risk_difference", difference, crude_difference, lambda values: values.clip(-1, 1)))
-            yield effect("risk_ratio", _skewed_like(ratio, model), crude_ratio, np.exp)
-            yield effect("odds_ratio", _skewed_like(odds, model), crude_odds, np.exp)
-            yield effect("conditional_odds_ratio", model, crude_odds, np.exp)
-            if change.lower * change.upper > 0:
-                yield _number_needed(change)
-
-    @np.errstate(all="ignore")  # a level may have no rows in a subgroup, or no events
-    def effects(self, fit: Fit) -> list[ExposureEffect]:
-        """`fit` has the report's intervals. Each table's mean risk is first brought to its rate, as in FLIC."""
-        members = []
-        for one, table in zip(fit.completed or [fit], self._tables):
-            z = one.log_odds(self._encoding.table(table.values), table.offset)[0]
-            outcomes = Problem.of(np.empty((len(z), 0)), table.y, _population_weights(one, table))
-            members.append((intervals.robust(one), outcomes.intercept_shift(z)))
-        found: list[ExposureEffect] = []
-        for name, rows in self._subgroups():
-            parts = [table.take(own) for table, own in zip(self._tables, rows)]
-            found += self._effects_in(name, fit, self._averages(members, rows), parts)
-        return found
-
-    def interaction_test(self, fit: Fit) -> TermTest | None:
-        if self._modifier is None:
-            return None
-        terms = np.intersect1d(self._structure.terms_of(self.exposure.column), self._structure.terms_of(self._modifier))
-        return intervals.test_of_terms(
-            fit, f"{self.exposure.name}:{self._structure.columns[self._modifier].name}", terms
-        )
+            own = averages.at(np.s_[:, level])
+            if np.isinf(model.estimate):  # the errors then rest on an arbitrary coefficient
+                own = Limits.blank(4)._replace(estimate=own.estimate)
+            elif np.isnan(model.estimate):  # and here the averages do too
+                own = Limits.blank(4)
+            found = [own.at(0)]
+            if level:
+                found += [own.at(1), _skewed_like(own.at(2), model), _skewed_like(own.at(3), model), model]
+            yield from _rows_of_level(name, label, found, unadjusted)
 
     def _share_without_counterpart(self) -> float:
         """Of the rows at the reference or at one other level, by a propensity model under the learnt prior."""
-        exposure, structure = self.exposure, self._structure
-        data = self._data.take(some_rows(self._data, _OVERLAP_ROWS))
-        x = data.values[:, exposure.column]
-        if not np.nanmin(x) <= min(exposure.values) <= max(exposure.values) <= np.nanmax(x) and not exposure.has_levels:
+        column, _, _, values, has_levels = self.exposure
+        data = self._data.take(typical.some_rows(len(self._data.y), _OVERLAP_ROWS))
+        x = data.values[:, column]
+        if not has_levels and (min(values) < np.nanmin(x) or max(values) > np.nanmax(x)):
             return 1.0
-        others = np.setdiff1d(np.arange(1, structure.fixed_terms), structure.terms_of(exposure.column))
+        others = np.setdiff1d(np.arange(1, self._structure.fixed_terms), self._structure.terms_of(column))
         X = select(self._encoding.table(data.values), others - 1)
         shares = [0.0]
-        for value in exposure.values[1:] if len(others) else ():
-            middle = (exposure.values[0] + value) / 2
-            rows = np.flatnonzero(np.isin(x, [exposure.values[0], value]) if exposure.has_levels else ~np.isnan(x))
-            if 0 < (above := x[rows] > middle).mean() < 1:
+        for value in values[1:]:
+            rows = np.flatnonzero(np.isin(x, [values[0], value]) if has_levels else ~np.isnan(x))
+            above = x[rows] > (values[0] + value) / 2
+            if len(others) and 0 < above.mean() < 1:
                 problem = Problem.of(X[rows], above, data.w[rows])
                 theta = evidence.mode(problem, Prior("learn", "numbers", None).on(problem)).solution.theta
                 remote = np.abs(problem.log_odds(theta) - problem.base_rate()[0]) > np.log(_RARE_ODDS)
                 shares.append(np.average(remote, weights=problem.w))
         return float(max(shares))
 
-    def findings(self, effects: list[ExposureEffect], test: TermTest | None) -> Iterator[Finding]:
-        name, (reference, *levels) = self.exposure.name, self.exposure.labels
+    def findings(self) -> Iterator[Finding]:
+        name = self.exposure.name
+        reference, *levels = self.exposure.labels
+        overall = {(row.level, row.measure): row for row in self.effects if row.subgroup == "all"}
         for level in levels[:_ARMS_WORDED]:
-            own = {row.measure: row for row in effects if row.level == level and row.subgroup == "all"}
-            risks = [effects[0].estimate, own["risk"].estimate]
-            change = own["risk_difference"]
+            risks = [overall[one, "risk"].estimate for one in (reference, level)]
+            change = overall[level, "risk_difference"]
             difference = [change.estimate, change.lower, change.upper]
+            ratio = overall[level, "risk_ratio"].estimate
             if np.isnan(risks).any():
                 yield of_intervals.effect_undetermined(name, level)
             else:
-                yield of_intervals.effect_of_exposure(
-                    name, reference, level, risks, difference, own["risk_ratio"].estimate
-                )
-        if test is not None and self._modifier is not None:
-            yield of_intervals.effect_modification(self._structure.columns[self._modifier].name, test.p_value)
-        if (share := self._share_without_counterpart()) >= _POOR_OVERLAP:
+                yield of_intervals.effect_of_exposure(name, reference, level, risks, difference, ratio)
+        if self.interaction_test:
+            yield of_intervals.effect_modification(str(self._modifier), self.interaction_test.p_value)
+        share = self._share_without_counterpart()
+        if share >= _POOR_OVERLAP:
             yield of_intervals.poor_overlap(name, share)
-        yield of_intervals.adjusted_for(name, [one.name for one in self._structure.columns if one.name != name])
+        yield of_intervals.adjusted_for(name, [other for other in self._structure.position if other != name])

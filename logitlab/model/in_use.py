@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+import operator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,7 +24,8 @@ from logitlab.data.encoding import NEW_GROUP
 from logitlab.errors import InputError
 from logitlab.inference.fit import times_all
 from logitlab.model.scorer import ReadRows, Scorer
-from logitlab.model.typical import level_shares, quantiles, some_rows
+from logitlab.model.structure import sources_of, terms_in
+from logitlab.model.typical import commonest, quantiles, some_rows
 from logitlab.store import files
 from logitlab.store.records import Record, Shared
 from logitlab.tables.sheet import Sheet
@@ -37,8 +40,8 @@ _FITTED_ROWS = 5000  # enough to fit one function of the columns to another, whi
 _MOST_DIRECTIONS = 200  # in which frozen coefficients may differ from the mean of the draws
 _RIDGE = 1e-3  # on a move of one posterior SD, beside the data's own weight of about 1
 _MOST_LOWER_TERMS = 500
-_SHARES_AT_ONCE = 64  # so that a model of many columns takes time in proportion to them
-_BINS, _BINNED_ROWS = 10, 50_000
+_BINS = 10
+_BINNED_ROWS = 50_000
 _LARGE_PSI = 0.25  # the usual mark of a major shift in credit scoring
 _MANY_LOST = 0.05  # of the rows, beyond the training rows' share of gaps
 
@@ -51,6 +54,11 @@ class Share(Record):
     weights: Shared[Array]
     mean: Shared[float] = 0.0
     sd: Shared[float] = 0.0
+
+    def of(self, X: Table, offset: Array | None) -> Array:
+        if self.terms[0] > X.shape[1]:
+            return np.subtract(offset, self.mean)
+        return Design.unscaled(select(X, np.array(self.terms) - 1)).times(np.append(-self.mean, self.weights))
 
 
 class Additive(Record):
@@ -67,24 +75,13 @@ class Additive(Record):
             found[share.terms] += share.weights
         return found[None, :terms]
 
-    def importance(self, slope: float) -> dict[str, float]:
+    def importance(self, slope: float = 1) -> dict[str, float]:
         return {share.name: abs(slope) * share.sd for share in sorted(self.shares, key=lambda share: -share.sd)}
 
     def of(self, scorer: Scorer, values: Array) -> Array:
         """As (shares, rows). Gaps that are filled in several ways give the mean."""
         X, offset = scorer.design(values)
-        found = np.empty((len(values), len(self.shares))).T
-        for first in range(0, len(self.shares), _SHARES_AT_ONCE):
-            some = self.shares[first : first + _SHARES_AT_ONCE]
-            weights = np.zeros((len(some), X.shape[1] + 2))  # with the intercept and the offset
-            for row, share in zip(weights, some):
-                row[0] = -share.mean
-                row[share.terms] = share.weights
-            used = np.flatnonzero(weights[:, 1:-1].any(axis=0))
-            design = Design.unscaled(select(X, used))
-            found[first : first + len(some)] = times_all(design, weights[:, np.append(0, 1 + used)])
-        if offset is not None:
-            found[-1] += offset
+        found = np.reshape([share.of(X, offset) for share in self.shares], (-1, len(values)))
         if scorer.filler and len(rows := scorer.filler.rows_with_gaps(values)):
             each = (self.of(scorer, completed) for completed in scorer.filler.completions(values[rows]))
             found[:, rows] = sum(each) / len(scorer.filler.starts)
@@ -104,56 +101,62 @@ def _frozen(draws: Array, design: Design, averaged: Array, weights: Array, offse
     return mean + np.linalg.solve(gram, weighted @ (averaged - design.times(mean, offset))) @ directions
 
 
-def _shares(scorer: Scorer, coefficients: Array, X: Table, weights: Array) -> list[Share]:
+def _shares(scorer: Scorer, coefficients: Array, X: Table, weights: Array) -> Iterator[Share]:
     """An interaction keeps only what its lower terms cannot give, so that no share depends on where a number's zero
     is or on a reference level. This is Hooker's functional ANOVA (2007), within the model's own terms."""
     shares: dict[frozenset[str], Share] = {}
     for block in scorer.encoding.blocks:  # a column's share has its powers, its bends and its term for being missing
-        columns = block.columns or (block.name.removesuffix("[missing]"),)
+        columns = sources_of(block)
         blank = Share(columns[0] if len(columns) == 1 else block.name, [], np.empty(0))
-        shares.setdefault(frozenset(columns), blank).terms.extend(range(block.start, block.stop))
+        shares.setdefault(frozenset(columns), blank).terms += terms_in([block])
     left = coefficients.copy()
     for key in sorted(shares, key=len, reverse=True):
         share = shares[key]
         share.weights = left[share.terms]
-        if len(key) == 1:
-            continue
-        lower = sorted(term for fewer in shares if fewer < key for term in shares[fewer].terms)
+        lower = sorted(term for fewer in shares if fewer < key for term in shares[fewer].terms) if len(key) > 1 else []
         if 0 < len(lower) <= _MOST_LOWER_TERMS:
-            own = Design.unscaled(select(X, np.array(share.terms) - 1)).times(np.append(0, share.weights))
-            cells = np.column_stack([as_array(select(X, np.array(lower) - 1)), own])
+            cells = as_array(select(X, np.array(lower) - 1))
             cells = (cells - np.average(cells, axis=0, weights=weights)) * np.sqrt(weights)[:, None]
-            scale = np.linalg.norm(cells[:, :-1], axis=0)
-            scale[scale == 0] = 1
-            lent = np.linalg.lstsq(cells[:, :-1] / scale, cells[:, -1], rcond=1e-9)[0] / scale
+            scale = np.linalg.norm(cells, axis=0).clip(1e-300)
+            lent = np.linalg.lstsq(cells / scale, share.of(X, None) * np.sqrt(weights), rcond=1e-9)[0] / scale
             left[lower] += lent
             share.weights = np.append(share.weights, -lent)[np.argsort(share.terms + lower)]
             share.terms = sorted(share.terms + lower)
-    offset = [Share(scorer.offset_column, [len(coefficients)], np.ones(1))] if scorer.offset_column else []
-    return [*shares.values(), *offset]
+    yield from shares.values()
+    if scorer.offset:
+        yield Share(scorer.offset, [len(coefficients)], np.ones(1))
 
 
-def additive(scorer: Scorer, data: Dataset | None) -> Additive:
+def additive(scorer: Scorer, data: Dataset | None) -> Additive | None:
     """Without the training rows, shares are measured from the typical row, and draws are frozen at their mean."""
-    values, weights, some = scorer.typical[None], np.ones(1), np.zeros(1, int)
-    if data is not None:
+    if len(scorer.classes) > 2:
+        return None
+    values = scorer.typical[None]
+    weights = np.ones(1)
+    if data:
         values = data.values if data.offset is None else np.column_stack([data.values, data.offset])
-        weights, some = data.w / data.w.mean(), some_rows(data, _FITTED_ROWS)
+        weights = data.w / data.w.mean()
+    some = some_rows(len(values), _FITTED_ROWS)
     X, offset = scorer.design(values[some])
-    coefficients, change = scorer.predictor.coefficients[0], None
-    if scorer.predictor.draws is not None and data is not None:
-        design, averaged = Design.unscaled(X), scorer.predictor.log_odds(X, offset)[0]
+    coefficients = scorer.predictor.coefficients[0]
+    change = None
+    if data and scorer.predictor.draws is not None:
+        design = Design.unscaled(X)
+        averaged = scorer.predictor.log_odds(X, offset)[0]
         coefficients = _frozen(scorer.predictor.draws[:, 0], design, averaged, weights[some], offset)
         moved = np.abs(likelihood.risk(design.times(coefficients, offset)) - likelihood.risk(averaged))
         change = float(np.average(moved, weights=weights[some])), float(moved.max())
-    found = Additive(float(coefficients[0]), _shares(scorer, coefficients, X, weights[some]), change)
-    sums = np.zeros((2, len(found.shares)))
-    first = np.nan_to_num(found.of(scorer, values[:1]))  # measured from here, a far origin costs the squares no digits
-    for rows in scorer.blocks(np.zeros(len(values), bool)):
-        each = np.nan_to_num(found.of(scorer, values[rows]) - first)
-        sums += each @ weights[rows], each**2 @ weights[rows]
-    for share, origin, mean, square in zip(found.shares, first[:, 0], *sums / len(values)):
-        share.mean, share.sd = float(origin + mean), math.sqrt(max(square - mean**2, 0))
+    found = Additive(float(coefficients[0]), list(_shares(scorer, coefficients, X, weights[some])), change)
+
+    def moment(power: int) -> list[float]:
+        blocks = scorer.blocks(np.zeros(len(values), bool))
+        sums = [np.nan_to_num(found.of(scorer, values[rows])) ** power @ weights[rows] for rows in blocks]
+        return (np.sum(sums, axis=0) / len(values)).tolist()
+
+    for share, mean in zip(found.shares, moment(1)):
+        share.mean = mean
+    for share, variance in zip(found.shares, moment(2)):
+        share.sd = math.sqrt(variance)
     return found
 
 
@@ -166,7 +169,7 @@ def required(model: Additive | None) -> Additive:
 def contributions(scorer: Scorer, model: Additive, rows: ReadRows) -> tuple[list[str], Array]:
     """The names of the baseline and the shares, and their values as (rows, names): NaN where a row has no risk."""
     found = np.full((len(rows.values), 1 + len(model.shares)), np.nan)
-    intercept, slope = scorer.recalibration or (0.0, 1.0)
+    intercept, slope = scorer.line
     for some in scorer.blocks(rows.unusable):
         found[some, 0] = intercept + slope * (model.intercept + sum(share.mean for share in model.shares))
         found[some, 1:] = slope * model.of(scorer, rows.values[some]).T
@@ -176,13 +179,12 @@ def contributions(scorer: Scorer, model: Additive, rows: ReadRows) -> tuple[list
 
 def _reasons(names: list[str], shares: Array, count: int) -> Iterator[tuple[str, Any]]:
     """Only what raises a row's risk is a reason. A 0 in the baseline's place stands for none."""
-    texts = pa.array([None, *map(files.inert, names[1:])], pa.string())
-    unscored = np.isnan(shares[:, 0])
-    shares[unscored] = 0
+    texts = _inert(pa.array([None, *names[1:]], pa.string()))
+    shares[np.isnan(shares[:, 0])] = 0
     shares[:, 0] = 0
-    for place in range(1, count + 1):
+    for place in range(count):
         largest = shares.argmax(axis=1)
-        yield f"reason_{place}", texts.take(largest)
+        yield f"reason_{place + 1}", texts.take(largest)
         shares[np.arange(len(shares)), largest] = 0
 
 
@@ -197,35 +199,36 @@ class Distribution(Record):
 
 def _binned(column: Column, marks: Array, x: Array, weights: Array | None = None) -> Array:
     """A gap and a new group are in no bin."""
-    is_number = column.levels is None
-    members = [x <= mark if is_number else x == mark for mark in marks]
-    members.append(~np.isnan(x) if is_number else x > NEW_GROUP)
-    totals = np.array([np.count_nonzero(rows) if weights is None else weights @ rows for rows in members])
-    return np.diff(totals, prepend=0) if is_number else np.append(totals[:-1], max(totals[-1] - totals[:-1].sum(), 0))
+
+    def total(rows: Array) -> Any:
+        return np.count_nonzero(rows) if weights is None else weights @ rows
+
+    if column.levels is None:
+        return np.diff([0, *(total(x <= mark) for mark in [*marks, np.inf])])
+    named = [total(x == mark) for mark in marks]
+    return np.append(named, max(total(x > NEW_GROUP) - sum(named), 0))
 
 
 def _marks(column: Column, x: Array, weights: Array) -> Array:
-    if column.levels is not None:
-        return np.sort(np.argsort(-level_shares(x, weights, len(column.levels)))[: 2 * _BINS]).astype(float)
+    if column.levels:
+        return commonest(x, weights, 2 * _BINS).astype(float)
     distinct = np.unique(x[~np.isnan(x)])
-    if len(distinct) < 2:
-        return np.empty(0)
     cuts = (distinct[1:] + distinct[:-1]) / 2
     if len(distinct) > _BINS:
-        cuts = quantiles(x, weights, [step / _BINS for step in range(1, _BINS)])
-    step = power_of_ten(np.ptp(cuts) or np.ptp(distinct)) / 100  # so that no mark is a row's own value
-    return np.unique([rounded(cut, step) for cut in cuts])
+        cuts = quantiles(x, weights, np.arange(1, _BINS) / _BINS)
+    # Rounded, so that no mark is a row's own value.
+    return np.unique([rounded(cut, power_of_ten(np.ptp(cuts) or np.ptp(distinct)) / 100) for cut in cuts])
 
 
 def distributions(data: Dataset) -> list[Distribution]:
-    some = some_rows(data, _BINNED_ROWS)
-    values, weights = data.values[some], data.w[some]
+    some = some_rows(len(data.y), _BINNED_ROWS)
+    weights = data.w
     if not data.observations.has_sampling_weights:  # each row counts once, as new rows do
-        weights = 1 / np.bincount(data.units)[data.units[some]]
+        weights = 1 / np.bincount(data.units)[data.units]
     found = []
-    for column, x in zip(data.columns, values.T):
-        marks = _marks(column, x, weights)
-        totals = _binned(column, marks, x, weights)
+    for column, x in zip(data.columns, data.values[some].T):
+        marks = _marks(column, x, weights[some])
+        totals = _binned(column, marks, x, weights[some])
         gaps = data.missing.get(column.name, 0) / (data.n_rows + data.rows_dropped)
         found.append(Distribution(marks, totals / (totals.sum() or 1), len(x), gaps))
     return found
@@ -241,39 +244,29 @@ class Drift(Record):
     lost: bool  # whether far more values are missing or unseen than in training
 
 
-def tally(scorer: Scorer, trained: list[Distribution], rows: ReadRows) -> Array:
-    """For each column: its gaps, its unseen values, and its bins. Those of several blocks of rows add up."""
-    counts = np.zeros((len(trained), 3 + 2 * _BINS))
-    for j, known in enumerate(trained):
-        bins = _binned(scorer.columns[j], known.marks, rows.values[:, j])
-        counts[j, : 2 + len(bins)] = len(rows.values) - bins.sum() - rows.unseen[j], rows.unseen[j], *bins
-    return counts
+def tally(scorer: Scorer, trained: list[Distribution], rows: ReadRows) -> list[Array]:
+    """For each column: its unseen values, and then its bins. Those of several blocks of rows add up."""
+    each = zip(trained, scorer.columns, rows.values.T, rows.unseen)
+    return [np.append(unseen, _binned(column, known.marks, x)) for known, column, x, unseen in each]
 
 
-def drift(scorer: Scorer, trained: list[Distribution], counts: Array) -> Iterator[Drift]:
+def drift(scorer: Scorer, trained: list[Distribution], counts: Iterable[Array], rows: int) -> Iterator[Drift]:
     """A change must be large, and more than chance would give samples of these sizes. New groups are expected."""
-    for j, (known, (gaps, unseen, *bins)) in enumerate(zip(trained, counts.tolist())):
-        valued, rows, is_group = sum(bins), gaps + unseen + sum(bins), j in scorer.encoding.grouping
-        floor = 0.5 / min(known.rows, valued or 1)  # half a row in every bin, so that none is empty
-        before = (known.shares + floor) / (1 + floor * len(known.shares))
-        now = (np.divide(bins[: len(before)], valued or 1) + floor) / (1 + floor * len(before))
-        psi = float((now - before) @ np.log(now / before)) if valued else math.nan
-        # Without a shift, PSI is chi-squared times this (Yurdakul and Naranjo, 2020).
-        by_chance = (1 / known.rows + 1 / max(valued, 1)) * (len(before) + 8 * math.sqrt(len(before)))
-        excess = (gaps if is_group else gaps + unseen) / rows - known.gaps
+    for j, (known, (unseen, *bins)) in enumerate(zip(trained, counts)):
+        valued = sum(bins)
+        gaps = rows - valued - unseen
+        is_group = j in scorer.encoding.grouping
+        psi = by_chance = math.nan
+        if valued:
+            floor = 0.5 / min(known.rows, valued)  # half a row in every bin, so that none is empty
+            before, now = (np.array([known.shares, np.divide(bins, valued)]) + floor) / (1 + floor * len(bins))
+            psi = (now - before) @ np.log(now / before)
+            # Without a shift, PSI is chi-squared times the first factor (Yurdakul and Naranjo, 2020).
+            by_chance = (1 / known.rows + 1 / valued) * (len(bins) + 8 * math.sqrt(len(bins)))
         shifted = psi > max(_LARGE_PSI, by_chance) and not is_group
+        excess = (gaps if is_group else gaps + unseen) / rows - known.gaps
         lost = excess > max(_MANY_LOST, 4 * math.sqrt(max(known.gaps, _MANY_LOST) / rows))
         yield Drift(scorer.inputs[j], psi, gaps / rows, known.gaps, unseen / rows, shifted, lost)
-
-
-def _on_drift(saved: SavedModel, counts: Array) -> Iterator[Finding]:
-    columns = sorted(drift(saved.scorer, saved.distributions, counts), key=lambda one: -one.psi)
-    shifted = {one.column: one.psi for one in columns if one.shifted}
-    lost = {one.column: one.gaps + one.unseen for one in columns if one.lost}
-    if shifted or lost:
-        yield of_fits.drifted(shifted, lost)
-    if saved.saved_as < 3:
-        yield of_fits.drift_unknown()
 
 
 def _inert(texts: Any) -> Any:
@@ -283,61 +276,74 @@ def _inert(texts: Any) -> Any:
     return pc.if_else(live, pc.binary_join_element_wise("'", texts, ""), texts)
 
 
-def _csv_rows(table: pa.Table) -> Any:
+def arrow_table(columns: dict[str, Any]) -> pa.Table:
+    """With null for NaN, which a CSV holds as an empty cell."""
+    return pa.table({name: pa.array(cells, from_pandas=True) for name, cells in columns.items()})
+
+
+def _as_csv(table: pa.Table) -> tuple[bytes, Any]:
+    """The header and the rows."""
     text = pa.BufferOutputStream()
     arrow_csv.write_csv(table, text, arrow_csv.WriteOptions(include_header=False, batch_size=8192))
-    return text.getvalue()
+    return files.csv_text([table.column_names]).encode(), text.getvalue()
 
 
 def write_table(path: Path, table: pa.Table) -> None:
     """For long columns, which `files.write_csv` would take a cell at a time. An empty table gets no file."""
     if table:
         columns = [_inert(cells) if cells.type == "string" else cells for cells in table.columns]
-        header = files.csv_text([table.column_names]).encode()
-        path.write_bytes(header + _csv_rows(pa.table(columns, table.column_names)))
+        path.write_bytes(b"".join(_as_csv(pa.table(columns, table.column_names))))
 
 
-def _csv_block(saved: SavedModel, sheet: Sheet, id_column: str | None, reasons: int) -> tuple[list[str], Any, Any]:
-    scorer = saved.scorer
-    risks, rows = scorer.score(sheet)
-    columns = {name: pa.array(values, from_pandas=True) for name, values in risks.items()}
-    if reasons:
-        columns |= _reasons(*contributions(scorer, required(saved.additive), rows), reasons)
-    columns |= {"note": scorer.note_column(rows), "row": pa.array(sheet.row_numbers)}
-    if id_column is not None:
-        ids = sheet.cells[sheet.find(id_column, "data.id")].cast(pa.string())
-        name = f"{id_column} (input)" if id_column in columns else id_column
-        columns = {name: _inert(ids)} | columns
-    totals = np.array([len(sheet), rows.unusable.sum(), len(rows.notes)]), tally(scorer, saved.distributions, rows)
-    return list(columns), _csv_rows(pa.table(columns)), totals
+def _read_ahead(work: Callable[[Sheet], Any], blocks: Iterable[Sheet]) -> Iterator[Any]:
+    """Memory stays at a few blocks: one is read while the last ones are worked on."""
+    with ThreadPoolExecutor(2) as pool:
+        waiting = deque[Any]()
+        for sheet in blocks:
+            waiting.append(pool.submit(work, sheet))
+            if len(waiting) > 2:
+                yield waiting.popleft().result()
+        for future in waiting:
+            yield future.result()
 
 
 def write_predictions(
     saved: SavedModel, blocks: Iterable[Sheet], path: Path, id_column: str | None, reasons: int = 0
 ) -> list[Finding]:
-    """Memory stays at a few blocks: one is read while the last ones are scored."""
-    totals, counts = np.zeros(3, int), np.zeros((len(saved.distributions), 3 + 2 * _BINS))
-    with files.replacing(path) as scratch, scratch.open("wb") as file, ThreadPoolExecutor(2) as pool:
+    scorer = saved.scorer
 
-        def write(future: Any) -> None:
-            names, text, (own_totals, own_counts) = future.result()
+    def scored(sheet: Sheet) -> tuple[bytes, Any, list[Any]]:
+        rows = scorer.read(sheet)
+        columns = scorer.score(rows)
+        note = _inert(columns.pop("note"))
+        if reasons:
+            columns |= _reasons(*contributions(scorer, required(saved.additive), rows), reasons)
+        columns |= {"note": note, "row": sheet.row_numbers}
+        if id_column is not None:
+            ids = sheet.cells[sheet.find(id_column, "data.id")].cast(pa.string())
+            columns = {f"{id_column} (input)" if id_column in columns else id_column: _inert(ids)} | columns
+        counts = [len(sheet), int(rows.unusable.sum()), len(rows.notes), *tally(scorer, saved.distributions, rows)]
+        return *_as_csv(arrow_table(columns)), counts
+
+    totals: list[Any] = [0] * (3 + len(saved.distributions))
+    with files.replacing(path) as scratch, scratch.open("wb") as file:
+        for header, text, counts in _read_ahead(scored, blocks):
             if not file.tell():
-                file.write(files.csv_text([names]).encode())
+                file.write(header)
             file.write(text)
-            totals[:] += own_totals
-            counts[:] += own_counts
-
-        waiting = []
-        for sheet in blocks:
-            waiting.append(pool.submit(_csv_block, saved, sheet, id_column, reasons))
-            if len(waiting) > 2:
-                write(waiting.pop(0))
-        for future in waiting:
-            write(future)
-        if not totals[0]:
+            totals = list(map(operator.add, totals, counts))
+        rows, unscored, noted, *by_column = totals
+        if not rows:
             raise InputError("The file to score has no rows.")
-    rows, unscored, noted = totals.tolist()
-    findings = [of_fits.scored(rows, unscored, noted, saved.classes), *_on_drift(saved, counts)]
+
+    findings = [of_fits.scored(rows, unscored, noted, saved.classes)]
+    columns = sorted(drift(scorer, saved.distributions, by_column, rows), key=lambda one: -one.psi)
+    shifted = {one.column: one.psi for one in columns if one.shifted}
+    lost = {one.column: one.gaps + one.unseen for one in columns if one.lost}
+    if shifted or lost:
+        findings.append(of_fits.drifted(shifted, lost))
+    if saved.saved_as < 3:
+        findings.append(of_fits.drift_unknown())
     if saved.status not in ("converged", "stopped_early"):
         findings.append(of_fits.about_the_model(as_text(saved.findings)))
     return findings

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from functools import cached_property
+from inspect import get_annotations
 from pathlib import Path
 from typing import Any
 
@@ -13,29 +14,31 @@ import numpy as np
 from msgspec import structs
 
 from logitlab import __version__
-from logitlab.arrays.compiled import Array
 from logitlab.data.encoding import Encoding
 from logitlab.errors import InputError
 from logitlab.inference.fit import Predictor
-from logitlab.methods.imputation import Filler
 from logitlab.model.analysis import Analysis, forwarded
 from logitlab.model.conclusions import Separation, conclusion
 from logitlab.model.estimates import Coefficient, Estimates, GroupIntercepts, odds_ratios
 from logitlab.model.in_use import Additive, Distribution, additive
-from logitlab.model.scorer import Scorer
-from logitlab.model.table import TableRow, table
+from logitlab.model.scorer import Scorer, Scoring
+from logitlab.model.table import table
 from logitlab.model.typical import PERCENTILES
 from logitlab.store import files
 from logitlab.store.migrations import MODEL, VERSION, read_stored, refusing_damage
-from logitlab.store.records import Record, Shared, as_dict, as_json, from_json
+from logitlab.store.records import Shared, as_dict, as_json, from_json
 from logitlab.words import of_fits
 from logitlab.words.findings import Finding, as_text
 
 
-class _Described(Record, kw_only=True):
-    """Each of these is read from the `Analysis`, by its name."""
+def _fields(source: Any, kind: type) -> dict[str, Any]:
+    """Those that this class adds to its parent's, read from the source by name."""
+    return {name: getattr(source, name) for name in get_annotations(kind)}
 
-    status: Shared[str]
+
+class _Described(Scoring, kw_only=True):
+    """Each of these is read from the `Analysis`."""
+
     strategy: Shared[str]
     target: Shared[str]
     notes: list[str] = []
@@ -50,38 +53,20 @@ class _Described(Record, kw_only=True):
     distributions: Shared[list[Distribution]] = []
 
 
-class SavedModel(_Described, kw_only=True, dict=True, eq=False):
+class SavedModel(_Described, kw_only=True):
     """It answers to the same names as an `Analysis`, for all that needs no training rows."""
 
-    format: Shared[str] = MODEL
-    format_version: Shared[int] = VERSION
     logitlab: Shared[str] = __version__
-    saved_as: Shared[int] = VERSION
     findings: Shared[list[Finding]]
-    classes: Shared[tuple[str, ...]]
     encoding: Shared[dict[str, Any]]
-    offset: Shared[str | None]
-    low: Shared[Array]
-    high: Shared[Array]
-    percentiles: Shared[Array | None] = None
-    undetermined: Shared[Array | None] = None
-    filler: Shared[Filler | None] = None
-    predictor: Shared[Predictor]
-    withheld: Shared[bool]
-    recalibration: Shared[tuple[float, float] | None] = None
 
     point_scorer = forwarded("scorer")
+    table = forwarded("sums", table)
 
     @classmethod
     def of(cls, analysis: Analysis, findings: list[Finding]) -> SavedModel:
-        scorer = analysis.scorer
-        return cls(
-            findings=findings,
-            encoding=as_json(scorer.encoding.dump()),
-            offset=scorer.offset_column,
-            **{name: getattr(analysis, name) for name in _Described.__struct_fields__},
-            **{name: getattr(scorer, name) for name in _SCORING},
-        )
+        described = _fields(analysis.scorer, Scoring) | _fields(analysis, _Described)
+        return cls(findings=findings, encoding=as_json(analysis.encoding.dump()), **described)
 
     @classmethod
     def read(cls, path: Path) -> SavedModel:
@@ -89,8 +74,7 @@ class SavedModel(_Described, kw_only=True, dict=True, eq=False):
         with refusing_damage(path):
             saved = from_json(content, cls)
             _check(saved)
-            if saved.additive is None and len(saved.classes) == 2:
-                saved.additive = additive(saved.scorer, None)
+            saved.additive = saved.additive or additive(saved.scorer, None)
         return saved
 
     def write(self, path: Path) -> None:
@@ -100,24 +84,11 @@ class SavedModel(_Described, kw_only=True, dict=True, eq=False):
 
     @cached_property
     def scorer(self) -> Scorer:
-        return Scorer(
-            encoding=Encoding.load(self.encoding),
-            status=self.status,
-            offset_column=self.offset,
-            group_sds={name: group.sd for name, group in self.groups.items()},
-            **{name: getattr(self, name) for name in _SCORING},
-        )
+        return Scorer(encoding=Encoding.load(self.encoding), groups=self.groups, **_fields(self, Scoring))
 
     @cached_property
-    def estimates(self) -> Estimates:
+    def sums(self) -> Estimates:
         return Estimates(self.scorer, self.coefficients, self.unshrunk)
-
-    @cached_property
-    def table(self) -> list[TableRow]:
-        return table(self.estimates, self.groups)
-
-
-_SCORING = {field.name for field in fields(Scorer)} & set(SavedModel.__struct_fields__) - {"encoding", "status"}
 
 
 def rewritten(formula: str, columns: tuple[str, ...], change: Callable[[str], str]) -> str:
@@ -131,11 +102,11 @@ def rewritten(formula: str, columns: tuple[str, ...], change: Callable[[str], st
     return written(terms, columns)
 
 
-def _check_array(array: Array | float | None, *shape: int) -> None:
+def _check_array(array: Any, *shape: int) -> None:
     """-1 allows any length."""
     if array is None:
         return
-    fits = np.ndim(array) == len(shape) and all(want in (-1, got) for want, got in zip(shape, np.shape(array)))
+    fits = all(want in (-1, got) for want, got in zip(shape, np.shape(array), strict=True))
     if not (fits and np.isfinite(array).all()):
         raise ValueError("an array has the wrong shape or is not finite")
 
@@ -158,69 +129,67 @@ def _check_predictor(predictor: Predictor, classes: int, terms: int) -> None:
 def _check(saved: SavedModel) -> None:
     """What types cannot say, and the compiled kernels rely on."""
     scorer = saved.scorer
-    columns, terms = scorer.encoding.columns, len(scorer.encoding.terms)
-    _check_array(saved.low, len(columns))
-    _check_array(saved.high, len(columns))
+    columns = scorer.encoding.columns
+    terms = len(scorer.encoding.terms)
+    _check_array([saved.low, saved.high], 2, len(columns))
     _check_array(saved.percentiles, len(PERCENTILES), len(scorer.inputs))
     _check_array(saved.undetermined, -1, terms)
+    _check_array(saved.recalibration, 2)
     for share in saved.additive.shares if saved.additive else ():
         _check_array(share.weights, len(np.arange(terms + 1)[share.terms]))
-    _check_array(np.array(saved.recalibration or (0, 1)), 2)
     for predictor in filter(None, [saved.predictor, saved.unshrunk]):
         _check_predictor(predictor, len(saved.classes), terms)
-    fills = saved.filler.columns if saved.filler else []
     if saved.filler:
         list(saved.filler.completions(np.full((1, len(columns)), np.nan)))
+    fills = {own.column: own.values for own in saved.filler.columns} if saved.filler else {}
     for j, (_, levels) in enumerate(columns):
-        codes = [saved.low[j], saved.high[j], *([] if saved.percentiles is None else saved.percentiles[:, j])]
-        codes += [code for own in fills if own.column == j for code in own.values]
-        if levels is not None and not all(code == int(code) and 0 <= code < len(levels) for code in codes):
+        typical = [] if saved.percentiles is None else saved.percentiles[:, j]
+        codes = {saved.low[j], saved.high[j], *typical, *fills.get(j, [])}
+        if levels is not None and codes.difference(range(len(levels))):
             raise ValueError("a category's range is not among its levels")
-    if len(saved.coefficients) != len(saved.predictor.coefficients) * scorer.structure.fixed_terms:
+    if len(saved.coefficients) != len(scorer.class_labels) * scorer.structure.fixed_terms:
         raise ValueError("its table does not match its terms")
 
 
-def _restated(saved: SavedModel, news: list[Finding], estimates: list[float], **changes: Any) -> SavedModel:
-    """A model that is made from another, and has no intervals."""
-    earlier = [one for one in saved.findings if one.code not in {new.code for new in news}]
-    is_original = earlier[-1].code != of_fits.of_original_fit.__name__
-    if is_original:
+def _restated(saved: SavedModel, news: Finding, slope: float, **changes: Any) -> SavedModel:
+    """A model without intervals that is made from another, whose log-odds it multiplies by `slope`."""
+    earlier = [one for one in saved.findings if one.code != news.code]
+    if earlier[-1].code != of_fits.of_original_fit.__name__:
         earlier = [one for one in earlier if one.severity != "detail"]
         general = " ".join(one.general_text for one in earlier)
         earlier = [of_fits.of_original_fit(general, whole=as_text(earlier))]
-    absent = dict.fromkeys(("se", "lower", "upper", "p_value", "or_lower", "or_upper"), math.nan)
-    rows = []
-    for row, estimate in zip(saved.coefficients, estimates):
-        ratio = math.nan if math.isnan(row.odds_ratio) else float(odds_ratios(estimate))
-        rows.append(
-            structs.replace(row, estimate=estimate, odds_ratio=ratio, unshrunk=None, df=None, fmi=None, **absent)
-        )
-    changes |= dict.fromkeys(("interval", "unshrunk", "unshrunk_by"))
-    return structs.replace(saved, findings=news + earlier, coefficients=rows, withheld=True, **changes)
+    new = structs.replace(saved, findings=[news, *earlier], coefficients=[], groups={}, withheld=True, **changes)
+    new.interval = new.unshrunk = new.unshrunk_by = None
+
+    structure = saved.scorer.structure
+    estimates = new.line[1] * new.predictor.coefficients
+    estimates[:, 0] += new.line[0]
+    absent: dict[str, Any] = dict.fromkeys(("se", "lower", "upper", "p_value", "or_lower", "or_upper"), math.nan)
+    absent |= dict.fromkeys(("unshrunk", "df", "fmi"))
+    for row, fitted in zip(saved.coefficients, estimates[:, : structure.fixed_terms].flat):
+        estimate = fitted if math.isfinite(row.estimate) else slope * row.estimate
+        ratio = math.nan if math.isnan(row.odds_ratio) else odds_ratios(estimate)
+        new.coefficients.append(structs.replace(row, estimate=estimate, odds_ratio=ratio, **absent))
+    effects = (row[block.terms].tolist() for row in estimates for block in structure.groups)
+    for (name, group), own in zip(saved.groups.items(), effects):
+        new.groups[name] = GroupIntercepts(abs(slope) * group.sd, math.nan, math.nan, dict(zip(group.levels, own)))
+    return new
 
 
 def recalibrated(saved: SavedModel, intercept: float, slope: float, note: str) -> SavedModel:
     """The line is applied last, so that it holds for an offset, and for risks that are averaged over draws."""
     if len(saved.classes) > 2:
         raise InputError("Only a model of two classes can be recalibrated.")
-    if not (math.isfinite(intercept) and math.isfinite(slope)):
+    if not math.isfinite(intercept + slope):
         raise InputError(f"A recalibration needs a finite intercept and slope, not {intercept} and {slope}.")
-    earlier_intercept, earlier_slope = saved.recalibration or (0.0, 1.0)
-    line = float(intercept + slope * earlier_intercept), float(slope * earlier_slope)
-    estimates = [slope * row.estimate for row in saved.coefficients]
-    estimates[0] += intercept
-    groups = {}
-    for name, group in saved.groups.items():
-        levels = {level: slope * effect for level, effect in group.levels.items()}
-        groups[name] = GroupIntercepts(sd=abs(slope) * group.sd, lower=math.nan, upper=math.nan, levels=levels)
+    line = float(intercept + slope * saved.line[0]), float(slope * saved.line[1])
     flipped = {} if slope > 0 else {"+inf": "-inf", "-inf": "+inf"}
     diverging = {term: flipped.get(sign, sign) for term, sign in saved.separation.terms.items()}
     return _restated(
         saved,
-        [of_fits.recalibrated(*line, note)],
-        estimates,
+        of_fits.recalibrated(*line, note),
+        slope,
         separation=structs.replace(saved.separation, terms=diverging),
-        groups=groups,
         predictor=replace(saved.predictor, centre=None, spread=None, level_sds=None, df=None),
         recalibration=line,
     )
@@ -228,19 +197,8 @@ def recalibrated(saved: SavedModel, intercept: float, slope: float, note: str) -
 
 def frozen(saved: SavedModel) -> SavedModel:
     """Of a model that averages draws. With more than two classes, the draws are frozen at their mean."""
-    structure, predictor = saved.scorer.structure, saved.predictor
-    fixed = Predictor(predictor.coefficients, parts=tuple(Predictor(part.coefficients) for part in predictor.parts))
-    if saved.additive is not None:
-        fixed = Predictor(saved.additive.coefficients(len(structure.terms)))
-    intercept, slope = saved.recalibration or (0.0, 1.0)
-    estimates = slope * fixed.coefficients
-    estimates[:, 0] += intercept
-    effects = (row[block.terms].tolist() for row in estimates for block in structure.groups)
-    groups = {
-        name: GroupIntercepts(sd=group.sd, lower=group.lower, upper=group.upper, levels=dict(zip(group.levels, own)))
-        for (name, group), own in zip(saved.groups.items(), effects)
-    }
-    news = [of_fits.frozen(saved.additive.risk_change if saved.additive else None)]
-    return _restated(
-        saved, news, estimates[:, : structure.fixed_terms].ravel().tolist(), predictor=fixed, groups=groups
-    )
+    if saved.additive:
+        fixed = Predictor(saved.additive.coefficients(len(saved.scorer.encoding.terms)))
+        return _restated(saved, of_fits.frozen(saved.additive.risk_change), 1, predictor=fixed)
+    parts = tuple(Predictor(part.coefficients) for part in saved.predictor.parts)
+    return _restated(saved, of_fits.frozen(None), 1, predictor=Predictor(saved.predictor.coefficients, parts=parts))

@@ -272,7 +272,7 @@ class Export:
         for j in self.encoding.indicators:
             terms.append((f"{self.scorer.inputs[j]}[missing]", ("multiply", next(left), ("gap", self.given[j]))))
         terms += self._expanded(groups, left, with_zeros)
-        if self.scorer.offset_column is not None:
+        if self.scorer.offset:
             terms.append(("Offset", ("multiply", next(left), self.used[-1])))
         return terms
 
@@ -304,7 +304,7 @@ class Export:
         for share in self.saved.additive.shares if self.saved.additive else ():
             weights = np.zeros(len(self.encoding.terms) + 1)
             weights[[0, *share.terms]] = [-share.mean, *share.weights]
-            found.append((share.name, self._mean(self._sum(self.scorer.slope * weights))))
+            found.append((share.name, self._mean(self._sum(self.scorer.line[1] * weights))))
         return found
 
     def as_text(self, template: str, table: str = "") -> str:

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from logitlab.evaluation.results import Result
-from logitlab.model.analysis import Convergence
-from logitlab.model.inferred import InfluenceSummary
+from logitlab.model.diagnostics import Convergence, InfluenceSummary
 from logitlab.report import style
 from logitlab.report.panel import Axis, Panel, numbers
 from logitlab.report.risks import in_sets

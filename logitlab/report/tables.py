@@ -126,7 +126,8 @@ def first_table(result: Result) -> Table:
     rows = []
     for one in result.rows_table:
         name = f"{one.column}: {one.level}" if one.level else one.column
-        rows.append([name, *one.cells, str(one.missing or ""), one.odds_ratio_text, one.interval_text])
+        crude = with_limits(one.odds_ratio, one.lower, one.upper, null=1)
+        rows.append([name, *one.cells, str(one.missing or ""), *crude])
     everyone = f"All ({figure_text(sum(totals.values()))})"
     return table(["Predictor", everyone, *classes, "Missing", "Crude odds ratio", INTERVAL], rows)
 
