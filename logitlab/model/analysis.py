@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from msgspec import structs
@@ -43,11 +43,23 @@ class Analysis:
     interval: Any = None
     interval_note: Any = NO_COEFFICIENTS  # why there are no intervals
     term_tests_note = NO_COEFFICIENTS
-    separation = conclusions.Separation()
-    log_likelihood = np.nan
-    coefficients = table = aliased = term_tests = marginal_effects = exposure_effects = list[Any]()
-    groups = details = importance = dict[str, Any]()
-    unshrunk_by = convergence = interaction_test = influence = influence_table = additive = cast(Any, None)
+    separation: Any = conclusions.Separation()
+    log_likelihood: Any = np.nan
+    coefficients: Any = []
+    table: Any = []
+    aliased: Any = []
+    term_tests: Any = []
+    marginal_effects: Any = []
+    exposure_effects: Any = []
+    groups: Any = {}
+    details: Any = {}
+    importance: Any = {}
+    unshrunk_by: Any = None
+    convergence: Any = None
+    interaction_test: Any = None
+    influence: Any = None
+    influence_table: Any = None
+    additive: Any = None
 
     strategy = forwarded("entry.name")
     target = forwarded("data.target")

@@ -133,7 +133,7 @@ def _two_rows(scorer: Scorer, given: Mapping[str, Any]) -> tuple[Array, list[int
             raise InputError(f"{name} needs two values to compare, or one to be held at, not {len(pair)}.")
         scorer.read_column(from_frame({scorer.inputs[j]: pair}), j, rows)
         if (refused := rows.unusable | (rows.added_variance > 0)).any():
-            why = rows.notes[refused.argmax()][-1].removesuffix(", scored as a new group")
+            why = rows.notes[int(refused.argmax())][-1].removesuffix(", scored as a new group")
             levels = scorer.columns[j].levels
             choices = f" Its levels are {listing(levels, 14)}." if levels else ""
             raise InputError(f"Cannot use {name}={value!r}: {why}.{choices}")

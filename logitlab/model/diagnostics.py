@@ -30,15 +30,15 @@ def convergence_of(whole: Fit) -> Convergence | None:
     count = len(fit.path)
     if not count:
         return None
-    steps = np.arange(count)
+    steps = list(range(count))
     if count > _MOST_STEPS:
         thinned = np.geomspace(1, count, _MOST_STEPS).round().astype(int) - 1
-        steps = np.union1d(thinned, getattr(fit.details, "best_iteration", 0))
+        steps = np.union1d(thinned, getattr(fit.details, "best_iteration", 0)).tolist()
     thetas, values, gradients = map(np.array, zip(*(fit.path[step] for step in steps)))
     slopes = np.delete(thetas, np.s_[:: fit.problem.design.terms], axis=1)
     held_out = getattr(fit.details, "_validation_log_loss", None)
     return Convergence(
-        steps.tolist(),
+        steps,
         values,
         np.linalg.norm(gradients, axis=1),
         np.linalg.norm(slopes, axis=1),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -107,8 +108,9 @@ def coefficient_rows(data: Dataset, fit: Fit, scorer: Scorer, shrunk: Fit | None
         columns["df"] = df
     if np.isfinite(fmi).any():
         columns["fmi"] = fmi
-    if data.truth and np.shape(data.truth.coefficients) == estimates.shape:
-        columns["truth"] = data.truth.coefficients
+    truth: Any = data.truth and data.truth.coefficients
+    if np.shape(truth) == estimates.shape:
+        columns["truth"] = truth
     return [
         Coefficient(class_=label, term=term, **{name: values.item(k, j) for name, values in columns.items()})
         for k, label in enumerate(scorer.class_labels)
@@ -226,7 +228,7 @@ class Estimates:
             self.scorer = msgspec.structs.replace(scorer, predictor=unshrunk)
             self._by_term[5] = scorer.predictor.coefficients
         self._by_term[0] = self.scorer.predictor.coefficients * scorer.line[1]  # all that a group's level has
-        listed = [
+        listed: Any = [
             (row.unshrunk if unshrunk else row.estimate, row.se, row.lower, row.upper, row.p_value)
             for row in coefficients
         ]
@@ -237,7 +239,7 @@ class Estimates:
 
     def are_finite(self, weights: Array) -> bool:
         """Whether these weights are, and every term that has one."""
-        return np.isfinite(weights).all() and np.isfinite(self._by_term[0][:, weights != 0]).all()
+        return bool(np.isfinite(weights * self._by_term[0])[:, weights != 0].all())
 
     def of_term(self, term: int, weight: float) -> Array:
         """A multiple of one coefficient."""

@@ -55,9 +55,9 @@ class Share(Record):
     mean: Shared[float] = 0.0
     sd: Shared[float] = 0.0
 
-    def of(self, X: Table, offset: Array | None) -> Array:
+    def of(self, X: Table, offset: Any) -> Array:
         if self.terms[0] > X.shape[1]:
-            return np.subtract(offset, self.mean)
+            return offset - self.mean
         return Design.unscaled(select(X, np.array(self.terms) - 1)).times(np.append(-self.mean, self.weights))
 
 

@@ -92,7 +92,7 @@ def rows_table(data: Dataset) -> list[RowsLine]:
         if levels and ratios:
             ratios.insert(0, [1.0])
         for level, own, ratio in zip_longest(levels or [""], cells, ratios, fillvalue=()):
-            lines.append(RowsLine(column.name, level, list(own), gaps, *ratio))
+            lines.append(RowsLine(column.name, str(level), list(own), gaps, *ratio))
     return lines
 
 
@@ -110,7 +110,7 @@ def _splines(encoding: Encoding) -> Iterator[tuple[str, str, list[str], str]]:
 
 def _libraries(analysis: Analysis) -> Iterator[str]:
     """Those that took part in this fit, with their versions."""
-    sampler = analysis.fit and getattr(analysis.fit.each[0].details, "sampler", None)
+    sampler = getattr(analysis.fit.each[0].details, "sampler", "") if analysis.fit else ""
     for name in ("NumPy", "SciPy", "Numba", *_SAMPLERS.get(sampler, ())):
         yield f"{name} {versions()[name.lower()]}"
     if (estimator := getattr(analysis.entry.strategy, "estimator", None)) is not None:

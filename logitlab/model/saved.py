@@ -143,7 +143,7 @@ def _check(saved: SavedModel) -> None:
         list(saved.filler.completions(np.full((1, len(columns)), np.nan)))
     fills = {own.column: own.values for own in saved.filler.columns} if saved.filler else {}
     for j, (_, levels) in enumerate(columns):
-        typical = [] if saved.percentiles is None else saved.percentiles[:, j]
+        typical: Any = [] if saved.percentiles is None else saved.percentiles[:, j]
         codes = {saved.low[j], saved.high[j], *typical, *fills.get(j, [])}
         if levels is not None and codes.difference(range(len(levels))):
             raise ValueError("a category's range is not among its levels")
