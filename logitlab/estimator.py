@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -94,6 +94,7 @@ def penalty_path(X: Any, y: Any, l1_ratio: float = 1.0, penalties: Any = 100, sa
     return PenaltyPath(grid, beta[:, 0], beta[:, 1:], all(converged), diagnose(problem).kind)
 
 
+@dataclass(repr=False, eq=False)
 class LogitClassifier(ClassifierMixin, BaseEstimator):
     """Logistic regression by any of logitlab's strategies, for arrays, frames of numbers and SciPy sparse matrices.
 
@@ -104,42 +105,23 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
     an aliased column), `status_`, `separation_`, `aliased_`, `details_` and, for a posterior, `draws_`.
     """
 
-    def __init__(
-        self,
-        strategy: str = DEFAULT_OPTIONS["strategy"],
-        *,
-        prior_sd: float | str = _PRIOR.sd,
-        standardize: bool | str = _PRIOR.standardize,
-        intercept_sd: float | None = None,
-        prior_family: str = _PRIOR.family,
-        prior_df: float | None = _PRIOR.df,
-        prior_terms: dict[str, Any] | None = None,
-        penalty: float | str | None = None,
-        l1_ratio: float | None = None,
-        class_weight: dict[Any, float] | str | None = None,
-        correction: str = _SHARED.correction,
-        repair: bool = _SHARED.repair,
-        population_prevalence: float | None = None,
-        multiclass: str | None = None,
-        options: dict[str, Any] | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.strategy = strategy
-        self.prior_sd = prior_sd
-        self.standardize = standardize
-        self.intercept_sd = intercept_sd
-        self.prior_family = prior_family
-        self.prior_df = prior_df
-        self.prior_terms = prior_terms
-        self.penalty = penalty
-        self.l1_ratio = l1_ratio
-        self.class_weight = class_weight
-        self.correction = correction
-        self.repair = repair
-        self.population_prevalence = population_prevalence
-        self.multiclass = multiclass
-        self.options = options
-        self.random_state = random_state
+    strategy: str = DEFAULT_OPTIONS["strategy"]
+    _: KW_ONLY
+    prior_sd: float | str = _PRIOR.sd
+    standardize: bool | str = _PRIOR.standardize
+    intercept_sd: float | None = None
+    prior_family: str = _PRIOR.family
+    prior_df: float | None = _PRIOR.df
+    prior_terms: dict[str, Any] | None = None
+    penalty: float | str | None = None
+    l1_ratio: float | None = None
+    class_weight: dict[Any, float] | str | None = None
+    correction: str = _SHARED.correction
+    repair: bool = _SHARED.repair
+    population_prevalence: float | None = None
+    multiclass: str | None = None
+    options: dict[str, Any] | None = None
+    random_state: Any = 0
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -192,10 +174,8 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def _describe(self, fit: Fit) -> None:
-        estimates = fit.estimates.copy()
+        estimates = np.concatenate([part.spread_out(part.estimates[:, part.kept], 0.0) for part in fit.each])
         self._scores = None
-        if np.isnan(estimates).any():
-            estimates[:, fit.diagnosis.aliased] = np.nan_to_num(estimates[:, fit.diagnosis.aliased])
         if len(self.classes_) > 2 and not fit.parts:  # a row for each class, centred as scikit-learn's are
             scores = np.pad(fit.predictor.coefficients, ((1, 0), (0, 0)))
             self._scores = scores - scores.mean(axis=0)
@@ -207,10 +187,9 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         self.details_ = fit.details.figures() | fit.shifts
         self._predictor = fit.predictor
         self._diagnosed: Fit | tuple[str, Array] = fit
+        vars(self).pop("draws_", None)  # of an earlier fit
         if fit.user_draws is not None:
             self.draws_ = fit.user_draws[:, :, 0] if len(self.classes_) == 2 else fit.user_draws
-        elif hasattr(self, "draws_"):
-            del self.draws_
 
     def _diagnosis(self) -> tuple[str, Array]:
         """Worked out when first read, as most fits need none. Until then the estimator refers to its training rows."""
@@ -260,8 +239,8 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         return -likelihood.loss(self._by_class(X), 1.0).T
 
     def predict(self, X: Any) -> Array:
-        z = self._log_odds(X)
-        return self.classes_[(z[0] > 0).astype(np.intp) if len(z) == 1 else z.argmax(axis=0)]
+        best = self._by_class(X).argmax(axis=0)
+        return self.classes_[best]
 
 
 _DEFAULTS = LogitClassifier().get_params()

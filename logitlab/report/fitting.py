@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from logitlab.evaluation.results import Result
-from logitlab.model.diagnostics import Convergence, InfluenceSummary
+from logitlab.model.diagnostics import InfluenceSummary
 from logitlab.report import style
 from logitlab.report.panel import Axis, Panel, numbers
 from logitlab.report.risks import in_sets
@@ -19,24 +19,20 @@ _LEAST_GRADIENT = 1e-12  # anything shorter is rounding
 _NAMED_ROWS = 5
 
 
-def _traces(results: Sequence[Result]) -> dict[str, Convergence]:
-    """By title, of the fits that took a step."""
-    return {one.title: one.convergence for one in results if one.convergence and len(one.convergence.step) > 1}
+def _steps(result: Result) -> Any:
+    """Counted from 1. There are none if the solver took no step."""
+    trace = result.convergence
+    return numbers(trace.step) + 1 if trace and len(trace.step) > 1 else ()
 
 
-def _step_axis(traces: Mapping[str, Convergence]) -> Axis:
-    last = max(trace.step[-1] for trace in traces.values()) + 1
-    return Axis.around("Step (the start is 1)", 1, last, scale="log" if last > _MANY_STEPS else "linear", whole=True)
-
-
-def _positive_axis(label: str, *lines: Any) -> Axis:
-    values = np.concatenate([numbers(line) for line in lines])
-    is_wide = values.min() > 0 and values.max() > _WIDE_RANGE * values.min()
-    return Axis.around(label, values, scale="log" if is_wide else "linear")
+def _step_axis(last: float) -> Axis:
+    return Axis("Step (the start is 1)", 1, last, "log" if last > _MANY_STEPS else "linear", whole=True)
 
 
 def _loss(axis: Axis, x: Any, label: str, values: Any) -> Panel:
-    panel = Panel(axis, _positive_axis(label, values))
+    values = numbers(values)
+    is_wide = 0 < _WIDE_RANGE * values.min() < values.max()
+    panel = Panel(axis, Axis.around(label, values, scale="log" if is_wide else "linear"))
     panel.line(x, values, MAIN)
     if len(x) <= _MANY_STEPS:
         panel.dots(x, values, MAIN)
@@ -52,11 +48,11 @@ def _slopes(axis: Axis, x: Any, slopes: Mapping[str, Any]) -> Panel:
 
 
 def convergence(result: Result) -> list[Panel]:
-    if not (traces := _traces([result])):
+    trace = result.convergence
+    steps = _steps(result)
+    if not (trace and len(steps)):
         return []
-    trace = traces[result.title]
-    axis = _step_axis(traces)
-    steps = numbers(trace.step) + 1
+    axis = _step_axis(steps[-1])
     if trace.validation_log_loss is None:
         loss = _loss(axis, steps, "Objective", trace.objective)
     else:
@@ -69,29 +65,24 @@ def convergence(result: Result) -> list[Panel]:
 
 
 def convergence_overlay(results: Sequence[Result], looks: Mapping[str, Look]) -> list[Panel]:
+    """On log scales, since a diverging MLE dwarfs the others."""
     panels = []
-    for title, members in in_sets([result for result in results if _traces([result])]):
-        traces = _traces(members)
-        gradients = [np.fmax(trace.gradient_norm, _LEAST_GRADIENT) for trace in traces.values()]
-        lengths = [trace.coefficient_norm for trace in traces.values()]
-        last = [length[-1] for length in lengths]
-        size = _positive_axis("Slopes' length, per SD", last, [0.2 * min(last)])  # a diverging MLE dwarfs the others
-        if size.scale == "linear":
-            size = Axis.around(size.label, *lengths)
-        for lines, y in ((gradients, Axis.around("Gradient's length", *gradients, scale="log")), (lengths, size)):
-            panel = Panel(_step_axis(traces), y, title)
-            for (name, trace), values in zip(traces.items(), lines):
-                steps = numbers(trace.step) + 1
-                panel.line(steps, values, looks[name], name)
-                panel.dots(steps[-1], values[-1], looks[name])
+    for members in in_sets([result for result in results if len(_steps(result))]):
+        x = _step_axis(max(_steps(result)[-1] for result in members))
+        gradients = [np.fmax(result.convergence.gradient_norm, _LEAST_GRADIENT) for result in members]
+        lengths = [result.convergence.coefficient_norm for result in members]
+        for label, lines in (("Gradient's length", gradients), ("Slopes' length, per SD", lengths)):
+            panel = Panel(x, Axis.around(label, *lines, scale="log"))
+            for result, values in zip(members, lines):
+                panel.line(_steps(result), values, looks[result.title], result.title)
+                panel.dots(_steps(result)[-1], values[-1], looks[result.title])
             panels.append(panel)
     return panels
 
 
-def penalty_path(details: Mapping[str, Any] | None) -> list[Panel]:
+def penalty_path(details: Mapping[str, Any]) -> list[Panel]:
     """The validation curve and the slopes, as far as `details` has them."""
     panels = []
-    details = details or {}
     for key in ("tuning", "path"):
         if curve := as_json(details.get(key)):
             x = curve["values"]
@@ -105,7 +96,8 @@ def penalty_path(details: Mapping[str, Any] | None) -> list[Panel]:
 
 
 def influence(summary: InfluenceSummary) -> list[Panel]:
-    x, y = summary.leverage, summary.cooks_distance
+    x = summary.leverage
+    y = summary.cooks_distance
     panel = Panel(Axis.around("Leverage", 0, x), Axis.around("Cook's distance", 0, y))
     panel.dots(x, y, MAIN._replace(marker="."))
     for row in summary.rows[:_NAMED_ROWS]:

@@ -27,10 +27,17 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"figure": figure_text, "listing": listing, "as_json": as_json}
-    environment.globals |= {"style": style, "strips": strips, "risks": risks, "fitting": fitting, "tables": tables}
-    environment.globals |= {"data_sentences": data_sentences, "range_text": range_text}
-    environment.globals |= {"scored_on": printout.scored_on}
+    environment.filters.update(figure=figure_text, listing=listing, as_json=as_json)
+    environment.globals.update(
+        style=style,
+        strips=strips,
+        risks=risks,
+        fitting=fitting,
+        tables=tables,
+        data_sentences=data_sentences,
+        range_text=range_text,
+        scored_on=printout.scored_on,
+    )
     return environment
 
 

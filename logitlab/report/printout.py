@@ -24,20 +24,22 @@ _WORDS = (tables.NOTE, "Level", "Figure", "Standing")  # columns that are set to
 
 
 @dataclass
-class _Drawn:
-    """A table that gives up its least needed columns to fit the terminal."""
+class _Titled:
+    """A table that gives up its least needed columns to fit the terminal. One without rows shows nothing."""
 
+    title: str
     table: tables.Table
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         headings = self.table.headings
         rows = self.table.rows[:MOST_ROWS]
-        widths = {place: max(len(row[place]) for row in rows) for place in range(len(headings))}
-        spare = [place for name in _SPARE for place in widths if headings[place] == name]
-        if headings.count(tables.INTERVAL) > 1:
-            spare += [place for place in widths if headings[place] == tables.INTERVAL]
-        while spare and sum(min(width, _FOLDED) + 3 for width in widths.values()) > options.max_width:
-            del widths[spare.pop(0)]
+        if not rows:
+            return
+        widths = {place: max(map(len, cells)) for place, cells in enumerate(zip(*rows))}
+        spare = [*_SPARE, tables.INTERVAL] if headings.count(tables.INTERVAL) > 1 else _SPARE
+        for place in [place for name in spare for place in widths if headings[place] == name]:
+            if sum(min(width, _FOLDED) + 3 for width in widths.values()) > options.max_width:
+                del widths[place]
         drawn = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for place, width in widths.items():
             heading = Text(printable(headings[place]))
@@ -48,10 +50,13 @@ class _Drawn:
                 drawn.add_column(heading, justify="right", width=least if console.is_terminal else None)
         for row in rows:
             drawn.add_row(*(Text(printable(row[place])) for place in widths))
+        yield Text(printable(f"\n{self.title}"), "bold", no_wrap=True, overflow="ignore")
         yield drawn
+        if len(self.table.rows) > MOST_ROWS:
+            yield Text(f"… and {len(self.table.rows) - MOST_ROWS:,} more in the files.")
 
 
-Blocks = Iterator[Text | _Drawn]
+Blocks = Iterator[Text | _Titled]
 
 
 def _opening(record: Any, findings: Sequence[Finding]) -> Blocks:
@@ -67,17 +72,9 @@ def _notes(record: Any, findings: Sequence[Finding]) -> Blocks:
         yield Text("\n".join(["", *lines]))
 
 
-def _table(title: str, table: tables.Table) -> Blocks:
-    if table.rows:
-        yield Text(f"\n{title}", "bold")
-        yield _Drawn(table)
-    if len(table.rows) > MOST_ROWS:
-        yield Text(f"… and {len(table.rows) - MOST_ROWS:,} more in the files.")
-
-
 def _subgroups(record: Any, of: str = "") -> Blocks:
     for column, members in tables.subgroups(record.evaluation).items():
-        yield from _table(f"By {column}{of}", tables.parts(column, members))
+        yield _Titled(f"By {column}{of}", tables.parts(column, members))
 
 
 def scored_on(result: Result) -> str:
@@ -87,20 +84,18 @@ def scored_on(result: Result) -> str:
 def of_fit(result: Result) -> Blocks:
     about = result.evaluation
     yield from _opening(result, result.findings)
-    yield from _table("The exposure's effect", tables.exposure_effects(result))
+    yield _Titled("The exposure's effect", tables.exposure_effects(result))
     title = next((f"Each class against {row.against}" for row in result.table if row.against), "Coefficients")
-    ratios = tables.odds_ratios(result)
-    quoted = [cells for cells, row in zip(ratios.rows, result.table) if row.kind != "basis"]
     if result.interval:
         title += f" (intervals: {result.interval})"
-    yield from _table(title, tables.table(ratios.headings, quoted))
+    yield _Titled(title, tables.odds_ratios(result, with_basis=False))
     if any(test.df > 1 for test in result.term_tests):  # otherwise they repeat the table
-        yield from _table("Tests of whole terms", tables.term_tests(result.term_tests))
-    yield from _table(f"{scored_on(result)}: {about.method}", tables.metrics(result, ("leading", "further")))
-    yield from _table("Before and after the correction", tables.optimism(result))
-    yield from _table("Acting at a threshold", tables.thresholds(result))
+        yield _Titled("Tests of whole terms", tables.term_tests(result.term_tests))
+    yield _Titled(f"{scored_on(result)}: {about.method}", tables.metrics(result))
+    yield _Titled("Before and after the correction", tables.optimism(result))
     noun = "centre" if about.kind == "centres" else "period"
-    yield from _table(f"Each {noun}", tables.parts(noun.title(), about.parts))
+    yield _Titled(f"Each {noun}", tables.parts(noun.title(), about.parts))
+    yield _Titled("Acting at a threshold", tables.thresholds(result))
     yield from _subgroups(result)
     yield from _notes(result, result.findings)
 
@@ -115,8 +110,8 @@ def of_comparison(comparison: Any) -> Blocks:
     yield from _opening(about, findings)
     if verdict.command:
         yield Text(f"To fit it: {verdict.command}")
-    yield from _table(verdict.caption, tables.audit(getattr(comparison, "audit", [])))
-    yield from _table(f"{scored_on(first)}: {first.evaluation.method}", tables.standings(verdict, results))
+    yield _Titled(verdict.caption, tables.audit(getattr(comparison, "audit", [])))
+    yield _Titled(f"{scored_on(first)}: {first.evaluation.method}", tables.standings(verdict.differences, results))
     if verdict.best in results:
         yield from _subgroups(results[verdict.best], f", for {verdict.best}")
     if any(results[row.title].evaluation.n_no_finite_mle for row in verdict.differences):
@@ -126,8 +121,8 @@ def of_comparison(comparison: Any) -> Blocks:
 
 def of_calibration(result: Any) -> Blocks:
     yield from _opening(result, result.findings)
-    yield from _table(f"Predictions in {result.title}", tables.metrics(result, ("leading", "further")))
-    yield from _table("Acting at a threshold", tables.thresholds(result))
+    yield _Titled(f"Predictions in {result.title}", tables.metrics(result))
+    yield _Titled("Acting at a threshold", tables.thresholds(result))
     yield from _subgroups(result)
     yield from _notes(result, result.findings)
 

@@ -26,25 +26,24 @@ def _columns(points: Sequence[FigurePoint]) -> Array:
     return numbers([(one.value, 2 * np.nan_to_num(one.mcse, posinf=0), one.theory, one.published) for one in points]).T
 
 
-def _x_axis(figure: StudyFigure, levels: Sequence[Any]) -> tuple[Axis, Sequence[float]]:
+def _x_axis(figure: StudyFigure, levels: Sequence[Any]) -> tuple[Axis, dict[Any, float]]:
     """The axis, and where on it each level is."""
     numeric = all(isinstance(level, int | float) and not isinstance(level, bool) for level in levels)
     names = [f"{level:,.10g}" if numeric else str(level).replace("_", " ") for level in levels]
     if figure.spec.even_x or not numeric or len(levels) == 1:
         axis = Axis(figure.x_label, -0.5, len(levels) - 0.5, named=dict(enumerate(names)), start=0, end=1)
-        return axis, range(len(levels))
+        return axis, {level: at for at, level in enumerate(levels)}
     scale: Scale = "log" if figure.spec.log_x and min(levels) > 0 else "linear"
     axis = Axis.around(figure.x_label, levels, scale=scale, start=0.06, end=0.94)
     if np.diff(np.sort(axis.place(levels))).min() > 0.9 / _MOST_NAMED:
         axis = replace(axis, named=dict(zip(levels, names)))
-    return axis, levels
+    return axis, dict(zip(levels, levels))
 
 
 def _y_axis(figure: StudyFigure) -> Axis:
     spec = figure.spec
-    value, reach, theory, published = _columns(
-        [one for one in figure.points if np.isfinite(one.value)] or figure.points
-    )
+    finite = [one for one in figure.points if np.isfinite(one.value)]
+    value, reach, theory, published = _columns(finite or figure.points)
     ends = value
     if not spec.log_y:
         ends = np.concatenate([value - reach, value, value + reach])
@@ -54,45 +53,39 @@ def _y_axis(figure: StudyFigure) -> Axis:
     return Axis.around(figure.label[0].upper() + figure.label[1:], *shown, scale="log" if spec.log_y else "linear")
 
 
-def _panel(figure: StudyFigure, title: str, y: Axis, looks: Mapping[str, Look]) -> Panel:
+def _panel(figure: StudyFigure, title: str, y: Axis, looks: Mapping[str, Look], key: dict[str, Look]) -> Panel:
     points = [one for one in figure.points if one.panel == title]
-    levels = list(dict.fromkeys(one.x for one in points))
-    axis, places = _x_axis(figure, levels)
-    x_of = dict(zip(levels, places))
+    axis, x_of = _x_axis(figure, list(dict.fromkeys(one.x for one in points)))
     points.sort(key=lambda one: x_of[one.x])
-    panel = Panel(axis, y, title)
+    panel = Panel(axis, y, title, key)
     if figure.spec.ideal is not None:
         panel.level(figure.spec.ideal)
-    series = list(dict.fromkeys(one.series for one in figure.points))
-    for at, name in enumerate(series):
+    for at, (name, look) in enumerate(looks.items()):
         own = [one for one in points if one.series == name]
-        panel.key[name] = look = looks[name]
         if not own:
             continue
         x = numbers([x_of[one.x] for one in own])
-        if len(levels) == 1:  # side by side, as there is no line to move off its values
-            x += 0.6 * ((at + 0.5) / len(series) - 0.5)
+        if len(x_of) == 1:  # side by side, as there is no line to move off its values
+            x += 0.6 * ((at + 0.5) / len(looks) - 0.5)
         value, reach, theory, published = _columns(own)
         finite = np.where(np.isfinite(value), value, np.nan)
         panel.line(x, finite, look, name)
         panel.whiskers(x, finite - reach, finite + reach, look)
-        panel.dots(x, value, look, name=name)
+        panel.dots(x, value, look, name)
         if np.isfinite(theory).any():
             panel.line(x, theory, CHOSEN, "theory")
         if np.isfinite(published).any():
             panel.dots(x, published, look._replace(marker="ring"))
-            panel.key["published"] = GREY._replace(marker="ring", width=0)
+            key["published"] = GREY._replace(marker="ring", width=0)
     return panel
 
 
 def panels(figure: StudyFigure, looks: Mapping[str, Look]) -> list[Panel]:
     titles = list(dict.fromkeys(one.panel for one in figure.points))
     y = _y_axis(figure)
-    drawn = [_panel(figure, title, y, looks) for title in titles[:_MOST_PANELS]]
-    for panel in drawn:  # one key serves them all, and has the guides last
-        drawn[0].key |= panel.key
-    drawn[0].key = dict(sorted(drawn[0].key.items(), key=lambda item: item[0] not in looks))
-    return drawn
+    own = {one.series: looks[one.series] for one in figure.points}
+    key = own.copy()  # one serves all the panels, which add their guides to it
+    return [_panel(figure, title, y, own, key) for title in titles[:_MOST_PANELS]]
 
 
 _STYLE: Any = {
@@ -140,8 +133,8 @@ def png(panels: Sequence[Panel], title: str) -> bytes:
             axes = figure.add_subplot(rows, columns, at + 1)
             _draw(axes, panel)
             axes.set_ylabel("" if at % columns else fill(panel.y.label, 40))
-        handles, names = [Line2D([], [], **_options(look)) for look in key.values()], [fill(name, 30) for name in key]
-        figure.legend(handles, names, loc="outside lower center", ncols=3 if columns == 1 else 4, handlelength=3.5)
+        handles = [Line2D([], [], label=fill(name, 30), **_options(look)) for name, look in key.items()]
+        figure.legend(handles=handles, loc="outside lower center", ncols=3 if columns == 1 else 4, handlelength=3.5)
         figure.suptitle(fill(title, 70))
         figure.savefig(content, format="png", dpi=90, metadata={"Software": None})
     return content.getvalue()

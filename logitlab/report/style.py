@@ -33,8 +33,11 @@ _PALETTE = [*list(_OWN.values())[:-1], "#117733", "#CC6677", "#000000"]
 _DASHES = ((), (7, 3), (2, 2.5), (8, 2.5, 2, 2.5), (13, 3))
 _MARKERS = "osDPX*"  # triangles are kept for what is off the scale
 
-MAIN, SECOND, GREY = Look(_OWN["map"]), Look(_OWN["mle"]), Look("#59636e", width=1.2)
-GUIDE, CHOSEN = Look("#9aa3ad", width=1), Look("#000000", (2, 2.5), width=1.2)
+MAIN = Look(_OWN["map"])
+SECOND = Look(_OWN["mle"])
+GREY = Look("#59636e", width=1.2)
+GUIDE = Look("#9aa3ad", width=1)
+CHOSEN = Look("#000000", (2, 2.5), width=1.2)
 
 
 def looks(titles: Iterable[str]) -> dict[str, Look]:
@@ -42,11 +45,13 @@ def looks(titles: Iterable[str]) -> dict[str, Look]:
     names = list(dict.fromkeys(titles))
     crowded = len(names) > len(_PALETTE)
     families = [name.partition(" (")[0] if crowded else name for name in names]
-    spare = cycle([colour for colour in _PALETTE if colour not in map(_OWN.get, families)] or _PALETTE)
+    spare = cycle([colour for colour in _PALETTE if colour not in map(_OWN.get, families)])
     colours = {family: _OWN.get(family) or next(spare) for family in dict.fromkeys(families)}
-    found, uses = {}, Counter[str]()
-    for position, (name, family) in enumerate(zip(names, families)):
-        shape = uses[colours[family]] if crowded or uses[colours[family]] else position
-        found[name] = Look(colours[family], _DASHES[shape % len(_DASHES)], _MARKERS[shape % len(_MARKERS)])
-        uses[colours[family]] += 1
+    found = {}
+    uses = Counter[str]()
+    for position, name in enumerate(names):
+        colour = colours[families[position]]
+        shape = uses[colour] if crowded or uses[colour] else position
+        found[name] = Look(colour, _DASHES[shape % len(_DASHES)], _MARKERS[shape % len(_MARKERS)])
+        uses[colour] += 1
     return found

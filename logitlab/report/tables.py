@@ -3,14 +3,15 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 from logitlab.evaluation.results import Result
-from logitlab.evaluation.verdict import Verdict
+from logitlab.evaluation.verdict import Difference
 from logitlab.metrics.scores import METRICS, Assessment, Evaluation, Part, Scorecard, key_of
 from logitlab.words.numbers import figure_text, number_text, p_text, percent, range_text, with_limits
 
-INTERVAL, NOTE = "95% interval", "Note"
+INTERVAL = "95% interval"
+NOTE = "Note"
 STATUS_WORDS = {
     "converged": "converged",
     "stopped_early": "stopped early",
@@ -30,12 +31,12 @@ _AT_THRESHOLD = {
     "treat_all": "Of treating all",
 }
 _MEASURES = {
-    "risk": ("Risk, %", 100),
-    "risk_difference": ("Risk difference, points", 100),
-    "risk_ratio": ("Risk ratio", 1),
-    "odds_ratio": ("Odds ratio of those risks", 1),
-    "conditional_odds_ratio": ("The model's odds ratio", 1),
-    "number_needed_to_treat": ("Number needed to treat", 1),
+    "risk": "Risk, %",
+    "risk_difference": "Risk difference, points",
+    "risk_ratio": "Risk ratio",
+    "odds_ratio": "Odds ratio of those risks",
+    "conditional_odds_ratio": "The model's odds ratio",
+    "number_needed_to_treat": "Number needed to treat",
 }
 _AUDITED = {
     "false_positive_rate": ("False positives", ".1%"),
@@ -45,19 +46,14 @@ _AUDITED = {
     "rmse": ("RMSE", ".2f"),
     "width": ("Width", ".2f"),
 }
-_NOISE = 1e-7  # a metric this small is zero but for rounding
 
 
-class Table(NamedTuple):
-    headings: list[str]
-    rows: list[list[str]]
+class Table:
+    """It leaves out the columns that are empty."""
 
-
-def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
-    """Without its empty columns."""
-    filled = list(rows)
-    shown = [j for j in range(len(headings)) if any(row[j] not in ("", "–") for row in filled)]
-    return Table([headings[j] for j in shown], [[row[j] for j in shown] for row in filled])
+    def __init__(self, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+        columns = [column for column in zip(headings, *rows) if set(column[1:]) - {"", "–"}]
+        self.headings, *self.rows = zip(*columns) if columns else [()]
 
 
 def _joined(*notes: object) -> str:
@@ -65,13 +61,14 @@ def _joined(*notes: object) -> str:
 
 
 def _metric_cells(scores: Scorecard, name: str, label: str | None = None) -> list[str]:
-    value, lower, upper = (0.0 if abs(number) < _NOISE else number for number in scores.figure(key_of(name, label)))
+    decimals = 4 if METRICS[name].low < 0 else 9  # beyond them is noise; a loss may be tiny, but not an intercept
+    value, lower, upper = (round(number, decimals) for number in scores.figure(key_of(name, label)))
     if math.isinf(value):
         return ["not estimable" if METRICS[name].low < 0 else "infinite", ""]
-    return [figure_text(value, METRICS[name].digits), range_text(lower, upper)]
+    return [figure_text(value, METRICS[name].digits), "" if lower == upper else range_text(lower, upper)]
 
 
-def odds_ratios(result: Result) -> Table:
+def odds_ratios(result: Result, with_basis: bool = True) -> Table:
     truths = {(row.class_, row.term): figure_text(row.truth) for row in result.coefficients if row.truth is not None}
     rows = []
     for row in result.table:
@@ -82,13 +79,14 @@ def odds_ratios(result: Result) -> Table:
             note = _joined(f"SD {text.estimate}", text.interval)
         truth = truths.get((row.class_, row.term or ""), "")
         ratios = [text.odds_ratio, text.or_interval, text.p_value, text.shrunk_odds_ratio]
-        rows.append([label, *ratios, text.estimate, text.se, truth, note])
-    return table(["Term", "Odds ratio", INTERVAL, "p", "Shrunk, for risks", "Log-odds", "SE", "Truth", NOTE], rows)
+        if with_basis or row.kind != "basis":
+            rows.append([label, *ratios, text.estimate, text.se, truth, note])
+    return Table(["Term", "Odds ratio", INTERVAL, "p", "Shrunk, for risks", "Log-odds", "SE", "Truth", NOTE], rows)
 
 
 def term_tests(tests: Sequence[Any]) -> Table:
     rows = ([one.term, figure_text(one.chi2), figure_text(one.df), p_text(one.p_value)] for one in tests)
-    return table(["Term", "Chi-squared", "df", "p"], rows)
+    return Table(["Term", "Chi-squared", "df", "p"], rows)
 
 
 def marginal_effects(result: Result) -> Table:
@@ -96,17 +94,18 @@ def marginal_effects(result: Result) -> Table:
         [one.effect, figure_text(one.estimate), range_text(one.lower, one.upper), figure_text(one.se)]
         for one in result.marginal_effects
     )
-    return table(["Change", "Effect on the risk", INTERVAL, "SE"], rows)
+    return Table(["Change", "Effect on the risk", INTERVAL, "SE"], rows)
 
 
 def exposure_effects(result: Result) -> Table:
     rows = []
     for one in result.exposure_effects:
-        words, scale = _MEASURES[one.measure]
+        words = _MEASURES[one.measure]
+        scale = 100 if one.measure in ("risk", "risk_difference") else 1
         figures = with_limits(scale * one.estimate, scale * one.lower, scale * one.upper, null=float(scale == 1))
         subgroup = one.subgroup if result.interaction_test or one.subgroup != "all" else ""
         rows.append([subgroup, one.level, words, *figures, p_text(one.p_value), number_text(scale * one.crude)])
-    return table(["Subgroup", "Level", "Figure", "Adjusted", INTERVAL, "p", "Crude"], rows)
+    return Table(["Subgroup", "Level", "Figure", "Adjusted", INTERVAL, "p", "Crude"], rows)
 
 
 def audit(audited: Sequence[Mapping[str, Any]]) -> Table:
@@ -117,7 +116,7 @@ def audit(audited: Sequence[Mapping[str, Any]]) -> Table:
         for name, (_, form) in _AUDITED.items():
             cells.append("" if math.isnan(one[name]) else f"{one[name]:{form}} ± {one[f'{name}_mcse']:{form}}")
         rows.append([*cells, str(one["n_failed"] or ""), "" if one["holds"] else "does not hold its level"])
-    return table(["Strategy", "Odds ratio", INTERVAL, *(words for words, _ in _AUDITED.values()), "Failed", NOTE], rows)
+    return Table(["Strategy", "Odds ratio", INTERVAL, *(words for words, _ in _AUDITED.values()), "Failed", NOTE], rows)
 
 
 def first_table(result: Result) -> Table:
@@ -129,35 +128,34 @@ def first_table(result: Result) -> Table:
         crude = with_limits(one.odds_ratio, one.lower, one.upper, null=1)
         rows.append([name, *one.cells, str(one.missing or ""), *crude])
     everyone = f"All ({figure_text(sum(totals.values()))})"
-    return table(["Predictor", everyone, *classes, "Missing", "Crude odds ratio", INTERVAL], rows)
+    return Table(["Predictor", everyone, *classes, "Missing", "Crude odds ratio", INTERVAL], rows)
 
 
-def influence(result: Result) -> Table:
+def influence(listed: Sequence[Any]) -> Table:
     rows = (
-        [str(one.row), *map(figure_text, (one.leverage, one.cooks_distance, one.dfbetas)), one.term]
-        for one in (result.influence.rows if result.influence else ())
+        [str(one.row), *map(figure_text, (one.leverage, one.cooks_distance, one.dfbetas)), one.term] for one in listed
     )
-    return table(["Row", "Leverage", "Cook's distance", "DFBETAS", "On"], rows)
+    return Table(["Row", "Leverage", "Cook's distance", "DFBETAS", "On"], rows)
 
 
-def metrics(scores: Scorecard, places: Sequence[str], label: str | None = None) -> Table:
+def metrics(scores: Scorecard, places: Sequence[str] = ("leading", "further"), label: str | None = None) -> Table:
     """A row for each metric that is shown in one of these places. `label` is a class, against the rest."""
-    names = [name for name, one in METRICS.items() if one.place in places and key_of(name, label) in scores.metrics]
-    rows = ([METRICS[name].label, *_metric_cells(scores, name, label)] for name in names)
-    return table(["Metric", "Value", INTERVAL], rows)
+    rows = (
+        [metric.label, *_metric_cells(scores, name, label)]
+        for name, metric in METRICS.items()
+        if metric.place in places and key_of(name, label) in scores.metrics
+    )
+    return Table(["Metric", "Value", INTERVAL], rows)
 
 
 def side_by_side(
-    scored: Iterable[tuple[Sequence[str], Scorecard]],
-    headings: Sequence[str] = ("",),
-    names: Sequence[str] = _FIRST_LOOK,
-    label: str | None = None,
+    scored: Iterable[tuple[Sequence[str], Scorecard]], headings: Sequence[str] = ("",), label: str | None = None
 ) -> Table:
     """A row for each set of scores, after its own first cells."""
-    rows = (
-        [*first, *(cell for name in names for cell in _metric_cells(scores, name, label))] for first, scores in scored
-    )
-    return table([*headings, *(heading for name in names for heading in (METRICS[name].label, INTERVAL))], rows)
+    rows = []
+    for first, scores in scored:
+        rows.append([*first, *(cell for name in _FIRST_LOOK for cell in _metric_cells(scores, name, label))])
+    return Table([*headings, *(text for name in _FIRST_LOOK for text in (METRICS[name].label, INTERVAL))], rows)
 
 
 def parts(heading: str, members: Sequence[Part]) -> Table:
@@ -192,21 +190,30 @@ def thresholds(assessment: Assessment) -> Table:
         for name, words in _AT_THRESHOLD.items():
             limits = at.intervals.get(name, (math.nan, math.nan))
             rows.append([percent(at.threshold), words, figure_text(getattr(at, name)), range_text(*limits)])
-    return table(["Threshold", "Figure", "Value", INTERVAL], rows)
+    return Table(["Threshold", "Figure", "Value", INTERVAL], rows)
 
 
 def marked_title(result: Result) -> str:
     return f"{result.title} †" if result.evaluation.n_no_finite_mle else result.title
 
 
-def standings(verdict: Verdict, results: Mapping[str, Result]) -> Table:
+def differences(paired: Sequence[Difference], results: Sequence[Result]) -> Table:
     rows = []
-    for row in verdict.differences:
+    for row, result in zip(paired, results):
+        limits = "" if row.lower == row.upper else range_text(row.lower, row.upper, 2)
+        reasons = "" if row.base_rate else _joined(*row.reasons)
+        rows.append([marked_title(result), row.standing, figure_text(row.mean, 2), limits, reasons])
+    return Table(["Strategy", "Standing", "Difference", INTERVAL, NOTE], rows)
+
+
+def standings(paired: Sequence[Difference], results: Mapping[str, Result]) -> Table:
+    rows = []
+    for row in paired:
         result = results[row.title]
         counts = (result.evaluation.n_separated, result.evaluation.n_failed)
         figures = (_metric_cells(result, name)[0] for name in _FIRST_LOOK)
         rows.append([marked_title(result), row.standing, *figures, *(str(count or "") for count in counts)])
-    return table(["Strategy", "Standing", "Log loss", "AUC", "Slope", "O/E", "Separated", "Failed"], rows)
+    return Table(["Strategy", "Standing", "Log loss", "AUC", "Slope", "O/E", "Separated", "Failed"], rows)
 
 
 def endings(results: Sequence[Result]) -> Table:
@@ -216,4 +223,4 @@ def endings(results: Sequence[Result]) -> Table:
         counts = map(figure_text, (about.n_fits, about.n_separated, about.n_failed))
         failure = about.failure if about.n_failed else None
         rows.append([result.title, STATUS_WORDS[result.status], *counts, _joined(result.brief, failure)])
-    return table(["Strategy", "On all rows", "Held-out fits", "On separated data", "Failed", NOTE], rows)
+    return Table(["Strategy", "On all rows", "Held-out fits", "On separated data", "Failed", NOTE], rows)
