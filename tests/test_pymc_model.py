@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import logitlab
 from logitlab.strategies.bayesian import density, for_arviz
-from logitlab.strategies.bayesian.density import Target, effects_to_theta
+from logitlab.strategies.bayesian.density import effects_to_theta
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)
@@ -60,26 +60,29 @@ def evaluator(graph, *outputs):
 def test_the_compiled_density_is_the_pymc_model_in_other_coordinates(formula, settings):
     model = logitlab.fit(table(), formula, "posterior", **settings, **FEW_DRAWS)
     fit, graph = model.analysis.fit, model.pymc_model
-    target = Target(fit.details.start)
-    compiled, size = target.density, fit.problem.size
+    target = fit.details._target
+    compiled, size = target.density(), fit.problem.size
     coefficient = graph.replace_rvs_by_values([graph["coefficient"]])[0]
     evaluate = evaluator(graph, graph.logp(), graph.dlogp(graph.free_RVs), coefficient)
-    lengths = [len(scales.labels) for scales in fit.details.start.hierarchy.scales]
+    lengths = [len(scales.labels) for scales in fit.details._target.hierarchy.scales]
     powers = np.repeat([2 if "squared" in value.name else 1 for value in graph.value_vars[:-1]], lengths)
 
     gaps = []
     for position in np.random.default_rng(1).normal(size=(3, size + len(powers))):
-        eta = compiled.eta_centre + compiled.eta_root @ position[size:]
-        point = np.split(np.append(powers * eta, position[:size]), np.cumsum(lengths, dtype=int))
+        eta, coordinates = np.split(position, [len(powers)])
+        eta = target.eta + eta @ target.eta_root
+        point = np.split(np.append(powers * eta, coordinates), np.cumsum(lengths, dtype=int))
         value, gradient = density.log_posterior(*compiled, position)
         theirs, their_gradient, coefficients = evaluate(*point)
         gaps.append(value - theirs)
         by_scale, by_effect = np.split(their_gradient, [len(powers)])
-        np.testing.assert_allclose(gradient, np.append(by_effect, powers * by_scale @ compiled.eta_root), atol=1e-6)
+        np.testing.assert_allclose(gradient, np.append(target.eta_root @ (powers * by_scale), by_effect), atol=1e-6)
         step = 1e-6 * position
         ahead, behind = (density.log_posterior(*compiled, at)[0] for at in (position + step, position - step))
         assert gradient @ position == pytest.approx((ahead - behind) / 2e-6, rel=1e-5)
-        ours = pd.Series(fit.problem.to_user(target.thetas([position], [eta])).ravel(), fit.names)
+        precision = density.precision_at(eta, compiled.table, compiled.scales_of)
+        theta = target.centre + target.link @ density.unwhiten(coordinates, precision, compiled.table)
+        ours = pd.Series(fit.problem.to_user(theta).ravel(), fit.names)
         np.testing.assert_allclose(coefficients, ours[list(graph.coords["term"])], atol=1e-9)
     assert np.ptp(gaps) < 1e-6
     assert [variable.name for variable in graph.observed_RVs] == ["y"]
@@ -126,8 +129,7 @@ def test_pymc_predicts_outcomes_from_the_sampled_effects():
     graph = model.pymc_model
     origin = graph.rvs_to_transforms[graph["effect"]].backward(np.zeros(2), *graph["effect"].owner.inputs)
     effects = np.tile(origin.eval(mode="FAST_COMPILE"), (1, 200, 1))
-    groups = {"posterior": {"effect": (("chain", "draw", "effect_of"), effects)}}
-    groups["posterior"] |= {"effect_of": (("effect_of",), list(graph.coords["effect_of"]))}
+    groups = {"posterior": {"effect": for_arviz._by_draw(effects, effect_of=list(graph.coords["effect_of"]))}}
     groups["constant_data"] = {
         one.name: ([f"{one.name}_{axis}" for axis in range(one.ndim)], one.get_value()) for one in graph.data_vars
     }
@@ -140,7 +142,7 @@ def test_pymc_predicts_outcomes_from_the_sampled_effects():
 @pytest.mark.parametrize(("formula", "multiclass"), [("y ~ x * flag + kind", None), ("grade ~ x + kind", "softmax")])
 def test_independent_effects_have_the_prior_that_map_has(formula, multiclass):
     fit = logitlab.fit(table(), formula, "posterior", multiclass=multiclass, intercept_sd=3, **FEW_DRAWS).analysis.fit
-    prior, problem = fit.details.start.hierarchy, fit.problem
+    prior, problem = fit.details._target.hierarchy, fit.problem
     link = effects_to_theta(problem, prior).toarray()
     covariance = link * np.tile(prior.sds(prior.start), problem.classes - 1) ** 2 @ link.T
     np.testing.assert_allclose(covariance @ prior.precision(problem, prior.start), np.eye(problem.size), atol=1e-9)

@@ -4,7 +4,6 @@ import os
 import pickle
 import shlex
 import subprocess
-from dataclasses import replace
 from pathlib import Path
 
 import hydra
@@ -13,6 +12,7 @@ import pandas as pd
 import pytest
 import yaml
 from conftest import frame_of, simulate, start, strict_json
+from msgspec.structs import replace
 
 import logitlab
 from logitlab import InputError, LogitClassifier

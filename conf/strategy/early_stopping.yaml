@@ -1,5 +1,5 @@
 name: early_stopping
-_target_: logitlab.strategies.early_stopping.Strategy
+_target_: logitlab.strategies.descent.EarlyStopping
 max_iter: 5000
 learning_rate: 0.5  # the step, over the largest curvature at the start
 patience: 25

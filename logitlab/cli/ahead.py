@@ -45,15 +45,15 @@ def _compile() -> None:
     from logitlab.metrics.ranked import pool
     from logitlab.priors.evidence import ascend, leap
     from logitlab.priors.prior import Prior
-    from logitlab.strategies.bayesian.density import Start, Target, log_posterior
+    from logitlab.strategies.bayesian.density import Target, log_posterior
 
     ones, problem = np.ones(2), Problem.of(np.eye(2, 1), np.arange(2))
     for step in (ascend, leap):
         step(np.zeros((1, 2), np.intp), np.ones((2, 3)), ones, ones, ones)
     _ = pool(ones, problem.y).statistics
     problem.design.squared_norms(np.eye(2))
-    start = Start.of(Prior(1.0, True, None), problem, 1, np.random.default_rng(0))
-    log_posterior(*Target(start).density, ones)
+    target = Target.of(Prior(1.0, True, None), problem, 1, np.random.default_rng(0))
+    log_posterior(*target.density(), ones)
 
 
 if __name__ == "__main__":

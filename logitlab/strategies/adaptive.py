@@ -7,14 +7,13 @@ same way.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
 
 import numpy as np
 
 from logitlab.arrays.compiled import Array
 from logitlab.core.problem import MAX_TERMS, Problem
 from logitlab.errors import InputError
-from logitlab.inference.fit import Details, Fit
+from logitlab.inference.fit import Fit
 from logitlab.inference.uncertainty import Draws
 from logitlab.priors import evidence
 from logitlab.priors.gibbs import Approximation, Effects, Sampler
@@ -22,7 +21,8 @@ from logitlab.priors.hierarchy import HalfT, Hierarchy, LogNormal, Scales
 from logitlab.priors.posterior_mode import PosteriorMode
 from logitlab.priors.prior import COLUMN_SD, WEAK_SD, Prior, one_scale, scales_of
 from logitlab.priors.units import products_of, roles_of
-from logitlab.strategies.prior_report import PriorReport
+from logitlab.strategies import Shipped
+from logitlab.strategies.prior_report import PriorDetails, drawn_group_sds
 from logitlab.words import of_priors
 from logitlab.words.findings import Finding
 
@@ -90,7 +90,8 @@ def _effects(problem: Problem, hierarchy: Hierarchy) -> Effects:
 def _sampled(problem: Problem, hierarchy: Hierarchy, rng: np.random.Generator) -> tuple[Array, Array]:
     """Draws of eta and of theta."""
     eta, theta = evidence.rough_mode(problem, hierarchy)
-    approximation = Approximation(problem, Sampler(problem, hierarchy, eta, _effects(problem, hierarchy)), theta)
+    sampler = Sampler(problem, hierarchy, eta, _effects(problem, hierarchy))
+    approximation = Approximation(problem, sampler, theta)
     states = next((count for count in _STATES if count * problem.size <= _EFFORT), _STATES[-1])
 
     def draw(states: int, count: int) -> tuple[Array, Array]:
@@ -103,28 +104,20 @@ def _sampled(problem: Problem, hierarchy: Hierarchy, rng: np.random.Generator) -
 
 
 @dataclass(frozen=True, eq=False)
-class Average(Details):
-    _report: PriorReport
+class Average(PriorDetails):
     draws: int
 
-    def further_figures(self, fit: Fit) -> dict[str, Any]:
-        return self._report.figures(fit)
-
-    def term_notes(self, fit: Fit) -> dict[str, str]:
-        return self._report.term_notes(fit)
-
     def findings(self, fit: Fit) -> Iterator[Finding]:
-        yield from self._report.findings(fit)
+        yield from super().findings(fit)
         if roles_of(fit.problem).bend.any():
             yield of_priors.coefficients_are_trends()
         yield of_priors.risks_are_averages(self.draws)
 
 
-@dataclass(frozen=True)
-class Strategy:
-    curves: ClassVar[bool] = True
-    groups: ClassVar[bool] = True
-    described: ClassVar[str] = "approximate Bayesian averaging, with heavy-tailed priors of learnt scale"
+class Strategy(Shipped):
+    curves = True
+    groups = True
+    described = "approximate Bayesian averaging, with heavy-tailed priors of learnt scale"
 
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
         if problem.size > MAX_TERMS:
@@ -132,21 +125,20 @@ class Strategy:
                 f"adaptive takes at most {MAX_TERMS:,} terms, counting each group's level, and this model has "
                 f"{problem.size:,}. Use strategy=map, with s(x) for a curve."
             )
-        given, generator = problem.as_given, np.random.default_rng(rng.integers(2**63))
-        hierarchy = _hierarchy(given)
-        etas, thetas = _sampled(given, hierarchy, generator)
-        eta = np.median(etas, axis=0)
-        if given is not problem:  # rebalancing makes a few events look like many, so it has no say in the scales
-            thetas = _sampled(
-                problem,
-                replace(hierarchy, unit=hierarchy.unbounded_sds(hierarchy.for_copies(problem, eta)), scales=()),
-                generator,
-            )[1]
+        rng = np.random.default_rng(rng.integers(2**63))
+        hierarchy = _hierarchy(problem.as_given)
+        etas, thetas = _sampled(problem.as_given, hierarchy, rng)
+        eta = hierarchy.for_copies(problem, np.median(etas, axis=0))
+        if problem.before_rebalancing:  # it makes a few events look like many, so it has no say in the scales
+            fixed = replace(hierarchy, unit=hierarchy.unbounded_sds(eta), scales=())
+            thetas = _sampled(problem, fixed, rng)[1]
         theta = thetas.mean(axis=0)
-        report = PriorReport(None, PosteriorMode(problem, hierarchy, eta, theta, theta))
-        group_sds = {
-            name: tuple(np.exp(np.quantile(etas[:, scale], [0.5, 0.025, 0.975])).tolist())
-            for name, scale in hierarchy.scales_named("group_sd").items()
-        }
-        details = Average(report, len(thetas))
-        return Fit("converged", problem, theta, details=details, uncertainty=Draws(thetas[None]), group_sds=group_sds)
+        mode = PosteriorMode(problem, hierarchy, eta, theta, theta)
+        return Fit(
+            "converged",
+            problem,
+            theta,
+            details=Average(_PRIOR, mode, None, len(thetas)),
+            uncertainty=Draws(thetas[None]),
+            group_sds=drawn_group_sds(hierarchy, etas),
+        )

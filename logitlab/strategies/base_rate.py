@@ -1,22 +1,19 @@
 """No predictors: the yardstick in a comparison."""
 
-from dataclasses import dataclass
-from typing import ClassVar
-
 import numpy as np
 
 from logitlab.core.problem import Problem
 from logitlab.inference.fit import Fit
 from logitlab.inference.uncertainty import Absent
+from logitlab.strategies import Shipped
 from logitlab.words import of_intervals
 
 
-@dataclass(frozen=True)
-class Strategy:
-    softmax: ClassVar[bool] = True
-    groups: ClassVar[bool] = True
-    wide: ClassVar[bool] = True
-    described: ClassVar[str] = "maximum likelihood with the intercept alone"
+class Strategy(Shipped):
+    softmax = True
+    groups = True
+    wide = True
+    described = "maximum likelihood with the intercept alone"
 
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
         blocks = problem.layout.blocks if problem.layout else ()

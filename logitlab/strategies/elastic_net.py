@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +11,12 @@ from logitlab.core.problem import Problem
 from logitlab.inference.fit import Details, Fit
 from logitlab.inference.uncertainty import Absent
 from logitlab.solvers import coordinate
+from logitlab.strategies import Shipped
 from logitlab.strategies.tuning import LOOSE, Tuning, cross_validated, until_worse
 from logitlab.words import of_intervals, of_strategies
 from logitlab.words.findings import Finding
+
+_PATIENCE = 8  # penalties along the path
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +30,9 @@ class Penalty(Details):
     _shown: Array  # the penalties that a report draws
 
     def further_figures(self, fit: Fit) -> dict[str, Any]:
-        thetas = np.array([found.theta for found in coordinate.path(fit.problem, self._shown, self._l1_ratio, LOOSE)])
-        return {"path": {"values": self._shown, "chosen": self.penalty, "slopes": fit.leading_slopes(thetas)}}
+        path = coordinate.path(fit.problem, self._shown, self._l1_ratio, LOOSE)
+        slopes = fit.leading_slopes(np.array([found.theta for found in path]))
+        return {"path": {"values": self._shown, "chosen": self.penalty, "slopes": slopes}}
 
     def findings(self, fit: Fit) -> Iterator[Finding]:
         if self.tuning:
@@ -36,12 +40,11 @@ class Penalty(Details):
         yield of_strategies.slopes_kept(self.n_nonzero, fit.problem.size - 1)
 
 
-@dataclass(frozen=True)
-class Strategy:
+class Strategy(Shipped):
     penalty: Any  # a number, or "auto"
     l1_ratio: float
     path_length: int
-    wide: ClassVar[bool] = True
+    wide = True
 
     @property
     def described(self) -> str:
@@ -49,22 +52,23 @@ class Strategy:
         strength = "chosen by cross-validation" if self.penalty == "auto" else f"of {self.penalty:g}"
         return f"{kind} regression on standardised columns, with a penalty {strength}"
 
-    def _held_out_losses(self, problem: Problem, rng: np.random.Generator) -> Array:
-        grid = coordinate.penalty_grid(problem, self.l1_ratio, self.path_length)
-        losses = cross_validated(problem, rng, lambda part: coordinate.path(part, grid, self.l1_ratio, LOOSE))
-        return until_worse(losses, problem, 8)
-
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
-        grid, tuning = coordinate.penalty_grid(problem, self.l1_ratio, self.path_length), None
+        grid = coordinate.penalty_grid(problem, self.l1_ratio, self.path_length)
         if self.penalty == "auto":
-            losses = self._held_out_losses(problem.as_given, rng)  # a place on the path carries over to a resample
-            shown, penalty = grid[: len(losses)], float(grid[losses.argmin()])
-            tuning = Tuning(method="cross-validation", values=shown, log_loss=losses, chosen=penalty)
+            given = problem.as_given  # a place on its path carries over to a resample
+            own_grid = coordinate.penalty_grid(given, self.l1_ratio, self.path_length)
+            curve = cross_validated(given, rng, lambda part: coordinate.path(part, own_grid, self.l1_ratio, LOOSE))
+            losses = until_worse(curve, given, _PATIENCE)
+            penalty = float(grid[losses.argmin()])
+            shown = grid[: len(losses)]
+            tuning = Tuning("cross-validation", shown, losses, penalty)
         else:
-            penalty = float(self.penalty)
+            penalty = self.penalty
             shown = np.geomspace(max(grid[0], penalty), penalty / 3, 40)
+            tuning = None
         solution = coordinate.solve(problem, penalty, self.l1_ratio)
-        nonzero, objective = int(np.count_nonzero(solution.theta[1:])), solution.value / problem.total
+        nonzero = int(np.count_nonzero(solution.theta[1:]))
+        objective = solution.value / problem.total
         return Fit(
             "converged" if solution.converged else "failed",
             problem,

@@ -5,9 +5,10 @@ The approximation gives each row a quadratic in z = x'theta: its curvature, and 
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from logitlab.arrays.arrow import Arrow, factorise
 from logitlab.arrays.compiled import Array, frozen, jit_sums, or_absent
@@ -18,8 +19,16 @@ from logitlab.inference.fit import Fit
 from logitlab.priors import evidence, gibbs
 from logitlab.priors.prior import Prior
 from logitlab.priors.units import roles_of
-from logitlab.strategies.bayesian.density import Start, normal_strata
-from logitlab.strategies.bayesian.summaries import MIN_ESS, PARETO_LIMIT, PosteriorDetails, products_by_block, smoothed
+from logitlab.strategies import Shipped
+from logitlab.strategies.bayesian.density import Target
+from logitlab.strategies.bayesian.summaries import (
+    MIN_ESS,
+    PARETO_LIMIT,
+    PosteriorDetails,
+    normal_strata,
+    products_by_block,
+    smoothed,
+)
 from logitlab.words import of_strategies
 from logitlab.words.findings import Finding
 
@@ -42,8 +51,11 @@ def _add_remainders(
     """Add each row's log-likelihood less its quadratic to each draw's total, and write its SD over the draws."""
     remainders = np.empty(totals.size)
     for i in range(first, first + len(z)):
-        row, outcome, curvature, slope = z[i - first], y[i], quadratics[0, i], quadratics[1, i]
-        weight, shift = weights[i] if weights.size else 1.0, offset[i] if offset.size else 0.0
+        row = z[i - first]
+        outcome = y[i]
+        curvature, slope = quadratics[0, i], quadratics[1, i]
+        weight = weights[i] if weights.size else 1.0
+        shift = offset[i] if offset.size else 0.0
         for draw in range(row.size):
             at = row[draw]
             remainders[draw] = (0.5 * curvature * at - slope) * at - weight * row_loss(at + shift, outcome)
@@ -55,7 +67,8 @@ def _add_remainders(
 
 
 def _remainders(problem: Problem, quadratics: Array, thetas: Array) -> tuple[Array, Array]:
-    totals, spreads = np.zeros(len(thetas)), np.empty(problem.rows)
+    totals = np.zeros(len(thetas))
+    spreads = np.empty(problem.rows)
     columns = problem.y, or_absent(problem.weights), or_absent(problem.offset), frozen(quadratics)
     for rows, z in products_by_block(problem.design, thetas):
         _add_remainders(z, rows.start, *columns, totals, spreads)
@@ -78,38 +91,34 @@ def _sampled_remainders(problem: Problem, quadratics: Array, thetas: Array, rng:
 class _ManyLevels:
     """Serves as `gibbs.Sampler` does, where that would have too many terms. Eta is taken as normal about its mode."""
 
-    def __init__(self, start: Start) -> None:
-        self._start, self._eta = start, start.eta
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._eta = target.eta
 
     def draw(
         self, hessian: Arrow, linear: Array, states: int, pairs: int, rng: np.random.Generator
     ) -> tuple[Array, Array]:
-        problem, prior = self._start.problem, self._start.hierarchy
+        problem = self._target.problem
+        prior = self._target.hierarchy
         self._eta = evidence.best_scales(problem, prior, self._eta, hessian, linear)
-        etas = self._eta + normal_strata(self._eta.size, states, rng) @ self._start.eta_root.T
+        etas = self._eta + normal_strata(self._eta.size, states, rng) @ self._target.eta_root
         thetas = np.empty((states, 2, pairs, problem.size))
         for eta, own in zip(etas, thetas):
             precision = prior.precision(problem, eta)
             factor = factorise(hessian + precision)
-            mean = factor.solve(linear + precision @ prior.centre(problem))
+            mean = factor.solve(linear + precision @ self._target.centre)
             noise = factor.draws(rng.normal(size=(pairs, problem.size)))
             own[:] = mean + noise, mean - noise
         return np.repeat(etas, 2 * pairs, axis=0), thetas.reshape(-1, problem.size)
 
 
-def _tempering(start: Start) -> Array:
-    """The share of each row's quadratic to leave out, for thicker tails: most where log-odds are least sure."""
-    problem = start.problem
-    variances = start.mode.factor.row_variances(problem.design)
-    return 1 - np.exp(-_WIDENING / np.sqrt(problem.size)) / (1 + _ROW_WIDENING * variances)
-
-
-def proposals(start: Start, count: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+def proposals(target: Target, count: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
     """At least `count` draws of eta and of theta, and the log of each one's importance ratio."""
-    problem, design = start.problem, start.problem.design
+    problem = target.problem
+    design = problem.design
     many = problem.has_arrow
-    sampler = _ManyLevels(start) if many else gibbs.Sampler(problem, start.hierarchy, start.eta)
-    gaussian = gibbs.Approximation(problem, sampler, start.mode.estimate)
+    sampler = _ManyLevels(target) if many else gibbs.Sampler(problem, target.hierarchy, target.eta)
+    gaussian = gibbs.Approximation(problem, sampler, target.mode.estimate)
     pilot_size = _PILOT_OF_LEVELS if many else _PILOT
     pilot = gaussian.draw(*pilot_size, rng)[1]
     is_close = _remainders(problem, gaussian.quadratics, pilot)[0].std() < _CLOSE
@@ -117,13 +126,16 @@ def proposals(start: Start, count: int, rng: np.random.Generator) -> tuple[Array
         gaussian.refit(pilot, _DAMPING)
         pilot = gaussian.draw(*pilot_size, rng)[1]
 
-    most = _STATES_WITH_GROUPS if "group_sd" in start.hierarchy.places else _STATES
-    states = int(np.clip(_STATE_WORK / problem.size**3, _LEAST_STATES, most)) if start.eta.size else 1
+    most = _STATES_WITH_GROUPS if "group_sd" in target.hierarchy.places else _STATES
+    states = int(np.clip(_STATE_WORK / problem.size**3, _LEAST_STATES, most)) if target.eta.size else 1
     if is_close or many:  # over hundreds of levels, any tempering would leave few effective draws
         etas, thetas = gaussian.draw(states, count, rng)
         left_out = 0.0
     else:
-        removed = gaussian.quadratics * _tempering(start)
+        # A share of each row's quadratic is left out, for thicker tails: most where log-odds are least sure.
+        variances = target.mode.factor.row_variances(design)
+        kept = np.exp(-_WIDENING / np.sqrt(problem.size)) / (1 + _ROW_WIDENING * variances)
+        removed = gaussian.quadratics * (1 - kept)
         etas, thetas = gaussian.draw(states, count, rng, gaussian.quadratics - removed)
         left_out = np.vecdot(design.transposed(removed[1]) - thetas @ design.gram(removed[0]) / 2, thetas)
     return etas, thetas, left_out + _sampled_remainders(problem, gaussian.quadratics, thetas, rng)
@@ -153,10 +165,11 @@ class Importance(PosteriorDetails):
 
 def _thinnest_tail(values: Array, weights: Array) -> float:
     """Of quantities in rows: the fewest effective draws beyond a weighted 95% limit."""
-    order, outer = np.argsort(values), len(weights) // 4  # a tail that holds more draws than these is not thin
+    order = np.argsort(values)
+    outer = len(weights) // 4  # a tail that holds more draws than these is not thin
     ordered = weights[np.concatenate([order[:, :outer], order[:, : -outer - 1 : -1]])]
     tails = np.clip(_TAIL - (np.cumsum(ordered, axis=1) - ordered), 0, ordered)
-    return float(_TAIL**2 / np.einsum("qd,qd->q", tails, tails).max())
+    return float(_TAIL**2 / np.vecdot(tails, tails).max())
 
 
 def _resampled(weights: Array, wanted: int, rng: np.random.Generator) -> Array:
@@ -166,35 +179,35 @@ def _resampled(weights: Array, wanted: int, rng: np.random.Generator) -> Array:
     return order[np.minimum(chosen, len(weights) - 1)]
 
 
-@dataclass(frozen=True)
-class Strategy:
+class Strategy(Shipped):
     prior: Prior
     draws: int
-    groups: ClassVar[bool] = True
-    wide: ClassVar[bool] = True  # `Start` has limits of its own
-    described: ClassVar[str] = "a Gaussian approximation to the likelihood, corrected by importance sampling"
+    groups = True
+    wide = True
+    described = "a Gaussian approximation to the likelihood, corrected by importance sampling"
 
     def __post_init__(self) -> None:
         if self.prior.family == "horseshoe":
             raise InputError("The horseshoe's posterior is far from Gaussian. Use strategy=posterior.")
 
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
-        wanted, rng = self.draws, np.random.default_rng(rng.integers(2**63))
-        start = Start.of(self.prior, problem, 2 * wanted, rng)
-        etas, thetas, log_ratios = proposals(start, 2 * wanted, rng)
+        wanted = self.draws
+        rng = np.random.default_rng(rng.integers(2**63))
+        target = Target.of(self.prior, problem, 2 * wanted, rng)
+        etas, thetas, log_ratios = proposals(target, 2 * wanted, rng)
         log_weights, pareto_k = smoothed(log_ratios)
-        weights = np.exp(log_weights - log_weights.max())
-        weights /= weights.sum()
+        weights = softmax(log_weights)
         ess = float(1 / (weights @ weights))
-        tail_draws = _thinnest_tail(problem.to_user(thetas)[:, 0, ~roles_of(problem).level].T.copy(), weights)
+        reported = problem.to_user(thetas)[:, 0, ~roles_of(problem).level]
+        tail_draws = _thinnest_tail(reported.T.copy(), weights)
         reliable = (
             (pareto_k <= PARETO_LIMIT or ess > _EVEN * len(weights))
             and ess >= min(MIN_ESS, wanted / 10)
             and tail_draws >= min(_LEAST_TAIL_DRAWS, wanted / 50)
-            and start.mode.factor.exact  # otherwise the proposals are not the Gaussian's, and the ratios are wrong
+            and target.mode.factor.exact  # otherwise the proposals are not the Gaussian's, and the ratios are wrong
         )
         if ess < _USELESS:
             weights = np.full(len(weights), 1 / len(weights))
         chosen = _resampled(weights, wanted, rng)
-        details = Importance(start, etas[None, chosen], float(pareto_k), ess, tail_draws)
-        return details.as_fit(reliable, weights @ thetas, thetas[None, chosen])
+        own: Any = {}, float(pareto_k), ess, tail_draws
+        return Importance.fit_of(target, etas[None, chosen], thetas[None, chosen], weights @ thetas, reliable, *own)

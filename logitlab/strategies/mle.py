@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 import numpy as np
 
@@ -10,9 +9,9 @@ from logitlab.arrays.compiled import Array
 from logitlab.core.problem import Problem
 from logitlab.inference.fit import Details, Fit
 from logitlab.inference.profile import Profile, SeparatedProfile
-from logitlab.separation.diagnosis import Diagnosis, diagnose, identified
+from logitlab.separation.diagnosis import diagnose, identified
 from logitlab.solvers import conditioning, newton, pilot
-from logitlab.solvers.newton import ColdPath
+from logitlab.strategies import Shipped
 from logitlab.words import of_intervals
 from logitlab.words.findings import Finding
 
@@ -45,55 +44,48 @@ def restated(fit: Fit, frame: conditioning.Whitened) -> Fit:
 
 def _at(source: Problem, problem: Problem, theta: Array) -> Fit:
     cold = problem.base_rate()
+    path = newton.ColdPath(problem.objective, cold)
     profile = Profile(problem.objective, theta, cold, is_mle=True)
-    return Fit("converged", problem, theta, ColdPath(problem.objective, cold), uncertainty=profile, source=source)
+    return Fit("converged", problem, theta, path, uncertainty=profile, source=source)
 
 
-def _last_iterate(source: Problem, problem: Problem, diagnosis: Diagnosis) -> Fit:
-    tolerance = SEPARATED_TOLERANCE * min(1.0, problem.total / problem.rows)
-    start = pilot.warm_start(problem)[0]
-    found = newton.minimise(problem.objective, start, value_tolerance=tolerance, separated=True)
-    profile = SeparatedProfile(
-        problem.objective,
-        found.theta,
-        problem.base_rate(),
-        is_mle=True,
-        tested=diagnosis.kind != "complete",  # the likelihood ratio is then not chi-squared
-        problem=problem,
-        diagnosis=diagnosis,
-    )
-    return Fit("no_finite_mle", problem, found.theta, found.path, LastIterate(), uncertainty=profile, source=source)
-
-
-def _maximum(source: Problem, problem: Problem) -> tuple[Fit, bool]:
-    """The fit, and whether it reached the maximum."""
-    solution = pilot.mode(problem)
-    reached = solution.converged
-    if reached and problem.classes == 2:
-        reached = pilot.pilot_trial(problem).proved or conditioning.is_settled(problem, solution.theta)
-    if reached or problem.classes > 2 or not conditioning.is_affordable(problem):
-        return _at(source, problem, solution.theta), reached
-    beta, reached = conditioning.maximise(problem)
-    frame = conditioning.whitened(problem, beta)
-    return restated(_at(source, frame.white, frame.start), frame), reached
-
-
-def maximum_likelihood(problem: Problem) -> Fit:
-    reduced = identified(problem)
-    diagnosis = diagnose(problem, needed=True)
+def maximum_likelihood(source: Problem) -> Fit:
+    problem = identified(source)
+    diagnosis = diagnose(source, needed=True)
     if diagnosis.is_separated:
-        return _last_iterate(problem, reduced, diagnosis)
-    fit, reached = _maximum(problem, reduced)
+        tolerance = SEPARATED_TOLERANCE * min(1.0, problem.total / problem.rows)
+        start = pilot.warm_start(problem)[0]
+        last = newton.minimise(problem.objective, start, value_tolerance=tolerance, separated=True)
+        profile = SeparatedProfile(
+            problem.objective,
+            last.theta,
+            problem.base_rate(),
+            is_mle=True,
+            tested=diagnosis.kind != "complete",  # the likelihood ratio is then not chi-squared
+            problem=problem,
+            diagnosis=diagnosis,
+        )
+        return Fit("no_finite_mle", problem, last.theta, last.path, LastIterate(), uncertainty=profile, source=source)
+
+    solution = pilot.mode(problem)
+    fit = _at(source, problem, solution.theta)
+    reached = solution.converged
+    if problem.classes == 2:
+        if reached and not pilot.pilot_trial(problem).proved:
+            reached = conditioning.is_settled(problem, solution.theta)
+        if not reached and conditioning.is_affordable(problem):
+            beta, reached = conditioning.maximise(problem)
+            frame = conditioning.whitened(problem, beta)
+            fit = restated(_at(source, frame.white, frame.start), frame)
     if reached and diagnosis.kind == "none":
         return fit
     unsure = replace(fit, status="unreliable", details=Unsure())
     return unsure.without_intervals(of_intervals.no_intervals_without_maximum())
 
 
-@dataclass(frozen=True)
-class Strategy:
-    softmax: ClassVar[bool] = True
-    described: ClassVar[str] = "maximum likelihood"
+class Strategy(Shipped):
+    softmax = True
+    described = "maximum likelihood"
 
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
         return maximum_likelihood(problem)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any
 
 import numpy as np
 from arviz_stats.base import array_stats
@@ -12,9 +12,11 @@ from logitlab.arrays.work import shared
 from logitlab.core.problem import Problem
 from logitlab.inference.fit import Fit
 from logitlab.priors.prior import Prior
+from logitlab.strategies import Shipped
 from logitlab.strategies.bayesian import summaries
-from logitlab.strategies.bayesian.density import Start, Target
+from logitlab.strategies.bayesian.density import Target
 from logitlab.strategies.bayesian.summaries import MIN_ESS, PARETO_LIMIT, PosteriorDetails, smoothed
+from logitlab.strategies.tuning import observation_weights
 from logitlab.words import of_strategies
 from logitlab.words.findings import Finding
 
@@ -28,43 +30,32 @@ _ALWAYS_SMOOTHED = 20  # the least even rows, so that the largest Pareto k is kn
 _NO_TAIL = 1e-6  # a range of losses; where every draw fits a row perfectly there is nothing to smooth
 
 
-class ChainDiagnostics(NamedTuple):
-    """The worst of each statistic, over all quantities."""
-
-    r_hat: float
-    ess_bulk: float
-    ess_tail: float
-    divergences: int
-
-    @classmethod
-    def of(cls, draws: Array, diverging: Array) -> "ChainDiagnostics":
-        """From draws as (chain, draw, quantity). Of very many quantities, those that look worst are judged."""
-        chains = np.ascontiguousarray(np.moveaxis(draws, -1, 0))
-        with np.errstate(all="ignore"):
-            if len(chains) > _MOST_RANKED:
-                worst_first = np.argsort(
-                    [-array_stats.rhat(chains, method="split"), array_stats.ess(chains, method="mean")]
-                )
-                chains = chains[np.unique(worst_first[:, : _MOST_RANKED // 2])]
-            return cls(
-                float(np.max(array_stats.rhat(chains))),
-                float(np.min(array_stats.ess(chains, method="bulk"))),
-                float(np.min(array_stats.ess(chains, method="tail", prob=(0.05, 0.95)))),
-                int(diverging.sum()),
-            )
-
-    @property
-    def trusted(self) -> bool:
-        return self.r_hat <= MAX_RHAT and min(self.ess_bulk, self.ess_tail) >= MIN_ESS and not self.divergences
+def _mixing(target: Target, etas: Array, thetas: Array) -> tuple[float, float, float]:
+    """The worst R-hat, bulk ESS and tail ESS of the coefficients, and of all scales but those of single columns."""
+    reported = [target.problem.to_user(thetas).reshape(thetas.shape)]
+    for name, place in target.hierarchy.places.items():
+        if name not in ("column_sd", "local"):
+            reported.append(etas[..., place])
+    chains = np.moveaxis(np.dstack(reported), -1, 0).copy()
+    with np.errstate(all="ignore"):
+        if len(chains) > _MOST_RANKED:  # those that look worst are judged
+            plain = -array_stats.rhat(chains, method="split"), array_stats.ess(chains, method="mean")
+            chains = chains[np.unique(np.argsort(plain)[:, : _MOST_RANKED // 2])]
+        return (
+            float(array_stats.rhat(chains).max()),
+            float(array_stats.ess(chains, method="bulk").min()),
+            float(array_stats.ess(chains, method="tail", prob=(0.05, 0.95)).min()),
+        )
 
 
 def _left_out(losses: Array, log_weights: Array) -> tuple[Array, Array]:
     """Each row's loss under importance weights, and the share of the draws that is effective."""
     weights = np.exp(log_weights - log_weights.max(axis=1, keepdims=True))
-    total, least = weights.sum(axis=1), losses.min(axis=1)
+    weights /= weights.sum(axis=1, keepdims=True)
+    least = losses.min(axis=1)
     with np.errstate(divide="ignore"):
-        loss = least - np.log(np.einsum("rd,rd->r", weights, np.exp(least[:, None] - losses)) / total)
-    return loss, total**2 / np.einsum("rd,rd->r", weights, weights) / weights.shape[1]
+        loss = least - np.log(np.vecdot(weights, np.exp(least[:, None] - losses)))
+    return loss, 1 / np.vecdot(weights, weights) / weights.shape[1]
 
 
 @shared
@@ -73,8 +64,8 @@ def psis_loo(fit: Fit) -> dict[str, Any]:
     if not summaries.describes_given_rows(fit):
         return {}
     problem = fit.problem
-    thetas = np.reshape(np.asarray(fit.draws), (-1, problem.size))
-    unit = summaries.observation_weights(problem)[:, None]
+    thetas = np.vstack(fit.draws)
+    unit = observation_weights(problem)[:, None]
     loss, evenness, pareto_k = np.zeros((3, problem.rows))
     for block, scores in summaries.scores_by_block(problem, thetas):
         losses = summaries.losses(scores, problem.y[block])
@@ -84,7 +75,8 @@ def psis_loo(fit: Fit) -> dict[str, Any]:
         losses = summaries.losses(scores, problem.y[uneven[block]])
         varies = np.ptp(losses, axis=1) > _NO_TAIL
         if varies.any():
-            rows, losses = uneven[block][varies], losses[varies]
+            rows = uneven[block][varies]
+            losses = losses[varies]
             log_weights, pareto_k[rows] = smoothed(unit[rows] * losses)
             loss[rows] = _left_out(losses, log_weights)[0]
     total = float(problem.w @ loss)
@@ -99,16 +91,12 @@ def psis_loo(fit: Fit) -> dict[str, Any]:
 
 @dataclass(frozen=True, eq=False)
 class Sampling(PosteriorDetails):
-    _statistics: dict[str, Array]
     sampler: str
     careful_run: bool
     r_hat: float
     ess_bulk: float
     ess_tail: float
     divergences: int
-
-    def sampler_statistics(self) -> dict[str, Array]:
-        return self._statistics
 
     def further_figures(self, fit: Fit) -> dict[str, Any]:
         return super().further_figures(fit) | psis_loo(fit)
@@ -128,26 +116,16 @@ class Sampling(PosteriorDetails):
         yield from super().findings(fit)
 
 
-def _convergence(start: Start, chains: Any) -> ChainDiagnostics:
-    """Of what is reported: the coefficients, and every scale but those of single columns."""
-    reported = [start.problem.to_user(chains.theta).reshape(chains.theta.shape)]
-    for name, place in start.hierarchy.places.items():
-        if name not in ("column_sd", "local"):
-            reported.append(chains.eta[..., place])
-    return ChainDiagnostics.of(np.concatenate(reported, axis=2), chains.statistics["diverging"])
-
-
-@dataclass(frozen=True)
-class Strategy:
+class Strategy(Shipped):
     prior: Prior
     draws: int
     tune: int
     chains: int
     target_accept: float
     sampler: str  # "pymc" or "compiled"
-    softmax: ClassVar[bool] = True
-    groups: ClassVar[bool] = True
-    wide: ClassVar[bool] = True  # `Start` has limits of its own
+    softmax = True
+    groups = True
+    wide = True
 
     @property
     def described(self) -> str:
@@ -155,17 +133,19 @@ class Strategy:
         return f"sampling the posterior{model} with nutpie's No-U-Turn sampler"
 
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
-        from logitlab.strategies.bayesian.sampler import SAMPLERS, Schedule  # nutpie takes a second to import
+        from logitlab.strategies.bayesian.sampler import sample  # nutpie takes a second to import
 
-        start = Start.of(self.prior, problem, self.draws * self.chains, rng)
-        target, sample = Target(start), SAMPLERS[self.sampler]
-        chains = sample(target, Schedule(self.draws, self.tune, self.chains, self.target_accept), rng)
-        found = _convergence(start, chains)
-        careful = not found.trusted
-        if careful:
-            accept = max(self.target_accept, _AFTER_DIVERGENCES if found.divergences else _CAREFUL_ACCEPT)
-            run = Schedule(_CAREFUL_DRAWS * self.draws, _CAREFUL_TUNE * self.tune, self.chains, accept)
-            chains = sample(target, run, rng)
-            found = _convergence(start, chains)
-        details = Sampling(start, chains.eta, chains.statistics, self.sampler, careful, *found)
-        return details.as_fit(found.trusted, chains.theta.mean(axis=(0, 1)), chains.theta)
+        target = Target.of(self.prior, problem, self.draws * self.chains, rng)
+        run = {"draws": self.draws, "tune": self.tune, "chains": self.chains, "target_accept": self.target_accept}
+        for careful in (False, True):  # noqa: B007
+            etas, thetas, statistics = sample(target, self.sampler, int(rng.integers(1, 2**31)), **run)
+            r_hat, *ess = _mixing(target, etas, thetas)
+            divergences = int(statistics["diverging"].sum())
+            trusted = r_hat <= MAX_RHAT and min(ess) >= MIN_ESS and not divergences
+            if trusted:
+                break
+            run["draws"] *= _CAREFUL_DRAWS
+            run["tune"] *= _CAREFUL_TUNE
+            run["target_accept"] = max(self.target_accept, _AFTER_DIVERGENCES if divergences else _CAREFUL_ACCEPT)
+        own = statistics, self.sampler, careful, r_hat, *ess, divergences
+        return Sampling.fit_of(target, etas, thetas, thetas.mean(axis=(0, 1)), trusted, *own)

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from logitlab.arrays.compiled import Array
-from logitlab.core.problem import Problem
-from logitlab.inference.fit import Fit
+from logitlab.inference.fit import Details, Fit
+from logitlab.priors.hierarchy import Hierarchy
 from logitlab.priors.posterior_mode import PosteriorMode
-from logitlab.priors.prior import Prior, named_terms
+from logitlab.priors.prior import BEND_SD, Prior, named_terms
 from logitlab.priors.units import products_of, roles_of
-from logitlab.words import of_priors
+from logitlab.strategies.tuning import Tuning
+from logitlab.words import of_priors, of_strategies
 from logitlab.words.findings import Finding
 from logitlab.words.numbers import power_of_ten, rounded
 
@@ -21,102 +22,111 @@ _MOSTLY = 0.5  # of the prior's variance still left after the data: the prior th
 _MOST_LISTED = 500  # terms in the figures
 
 
-@dataclass(frozen=True, eq=False)
-class PriorReport:
-    """A strategy's `Details` holds one, and passes on its figures, findings and notes."""
+def variance_left(mode: PosteriorMode) -> Array:
+    """Each coefficient's posterior variance over its prior's, as (classes - 1, terms)."""
+    sds = mode.hierarchy.coefficient_sds(mode.eta)
+    sds[1:] *= mode.problem.design.scale
+    # Under the softmax, a coefficient is the difference of two classes' effects.
+    before = sds**2 * min(mode.problem.classes - 1, 2)
+    return mode.factor.variances.reshape(-1, len(sds)) / before
 
-    prior: Prior | None  # None if the strategy takes no settings
-    posterior: PosteriorMode  # given the learnt scales, or their posterior median
+
+def drawn_group_sds(hierarchy: Hierarchy, etas: Array) -> dict[str, tuple[float, ...]]:
+    """Each grouping's median SD with its 95% limits, from draws of eta in rows. A fixed SD has no limits."""
+    found = {}
+    for name, place in hierarchy.scales_named("group_sd").items():
+        median, lower, upper = np.exp(np.quantile(etas[:, place], [0.5, 0.025, 0.975])).tolist()
+        found[name] = (median, lower, upper) if lower < upper else (median, np.nan, np.nan)
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class PriorDetails(Details):
+    _prior: Prior
+    _mode: PosteriorMode  # given the learnt scales, or their posterior median
+    tuning: Tuning | None
 
     @property
-    def problem(self) -> Problem:
-        return self.posterior.problem
+    def prior_sd(self) -> float | None:
+        """The shared one, if each column has its own."""
+        if "shared_sd" in self._mode.hierarchy.places:
+            return float(np.exp(self._mode.eta[0]))
+        return None if isinstance(self._prior.sd, str) else self._prior.sd
 
     @cached_property
     def _sds(self) -> Array:
-        return self.posterior.hierarchy.coefficient_sds(self.posterior.eta)
+        return self._mode.hierarchy.coefficient_sds(self._mode.eta)
 
-    @cached_property
-    def _slopes(self) -> Array:
-        return np.flatnonzero(roles_of(self.problem).slope)
-
-    @cached_property
-    def _named(self) -> Array:
-        """The terms that the user gave a prior of their own."""
-        named = np.zeros(self.problem.design.terms, bool)
-        for name in self.prior.terms or {} if self.prior else ():
-            named |= named_terms(name, self.problem)
-        return named
-
-    @cached_property
-    def _mostly_prior(self) -> Array:
-        """For each class and slope."""
-        problem, slopes = self.problem, self._slopes
-        prior = (self._sds[slopes] * problem.design.scale[slopes - 1]) ** 2 * (1 if problem.classes == 2 else 2)
-        return self.posterior.factor.variances.reshape(problem.classes - 1, -1)[:, slopes] > _MOSTLY * prior
-
-    def _flagged(self, fit: Fit, left_out: Array | None = None) -> tuple[list[str], list[str]]:
-        """The slopes that the data do not bound, and the others that they say little about."""
-        names = np.array(fit.names).reshape(self.problem.classes - 1, -1)[:, self._slopes]
-        unbounded = fit.diagnosis.signs[:, self._slopes] != 0
-        vague = self._mostly_prior & ~unbounded
-        if left_out is not None:
-            vague &= ~left_out[self._slopes]
+    def _flagged(self, fit: Fit, among: Array) -> tuple[list[str], list[str]]:
+        """The terms that the data do not bound, and the others that they say little about."""
+        names = np.reshape(fit.names, (-1, len(among)))
+        unbounded = among & (fit.diagnosis.signs != 0)
+        vague = among & ~unbounded & (variance_left(self._mode) > _MOSTLY)
         return names[unbounded].tolist(), names[vague].tolist()
 
-    def figures(self, fit: Fit) -> dict[str, Any]:
-        """Each slope's prior SD in the user's units, and the terms whose size comes from the prior."""
-        if len(self._slopes) > _MOST_LISTED:
-            return {}
-        unbounded, vague = self._flagged(fit)
-        sds = {self.problem.names[term]: float(self._sds[term]) for term in self._slopes}
-        return {"prior_sds": sds, "from_prior": unbounded + vague}
-
     def term_notes(self, fit: Fit) -> dict[str, str]:
-        unbounded, vague = self._flagged(fit)
+        unbounded, vague = self._flagged(fit, roles_of(fit.problem).slope)
         return dict.fromkeys(unbounded, "size from the prior") | dict.fromkeys(vague, "mostly prior")
 
+    def figures(self) -> dict[str, Any]:
+        own = {"prior_sd": self.prior_sd} if self.prior_sd else {}
+        return own | super().figures()
+
+    def further_figures(self, fit: Fit) -> dict[str, Any]:
+        """Each slope's prior SD in the user's units, and the terms whose size comes from the prior."""
+        slopes = np.flatnonzero(roles_of(fit.problem).slope)
+        if len(slopes) > _MOST_LISTED:
+            return {}
+        sds = {fit.problem.names[term]: float(self._sds[term]) for term in slopes}
+        return {"prior_sds": sds, "from_prior": list(self.term_notes(fit))}
+
     def findings(self, fit: Fit) -> Iterator[Finding]:
-        prior, laws = self.prior, {one.name: one.law for one in self.posterior.hierarchy.scales}
-        if "group_sd" in laws:
-            yield of_priors.prior_of_group_sds(*astuple(laws["group_sd"]))
-        if prior and "bend_sd" in laws:  # adaptive ties its bends to each column's effect
-            yield of_priors.prior_of_bends(*astuple(laws["bend_sd"]))
-        if not len(self._slopes):
-            return
-        is_learnt = prior is None or isinstance(prior.sd, str)
-        if is_learnt and fit.draws is not None:
-            step: dict[str, Any] = {"strategy": "map"}
-            if prior and prior.family != "normal":
-                step |= {"prior.family": "normal"} | ({"prior.df": None} if prior.df else {})
-            yield of_priors.odds_ratios_are_shrunk([step])
-        if is_learnt and (too_wide := products_of(self.problem)[1]):
-            yield of_priors.product_not_centred(names=too_wide)
-        if not is_learnt and (vague := self._flagged(fit, self._named)[1]):
+        for scales in reversed(self._mode.hierarchy.scales):
+            if scales.name == "group_sd":
+                yield of_priors.prior_of_group_sds(*astuple(scales.law))
+            elif scales.law == BEND_SD:  # adaptive has another, tied to each column's effect
+                yield of_priors.prior_of_bends(*astuple(scales.law))
+        free = roles_of(fit.problem).slope.copy()
+        for name, own in (self._prior.terms or {}).items():
+            free &= ~named_terms(name, fit.problem)
+            yield of_priors.named_prior(own["mean"], own["sd"], name=name)
+        if free.any():
+            yield from self._of_shared_prior(fit, free)
+
+    def _of_shared_prior(self, fit: Fit, free: Array) -> Iterator[Finding]:
+        """`free` marks the slopes that have no prior of their own."""
+        prior = self._prior
+        if isinstance(prior.sd, str):
+            if fit.draws is not None:
+                step: dict[str, Any] = {"strategy": "map"}
+                if prior.family != "normal":
+                    step["prior.family"] = "normal"
+                if prior.df:
+                    step["prior.df"] = None
+                yield of_priors.odds_ratios_are_shrunk([step])
+            if too_wide := products_of(fit.problem)[1]:
+                yield of_priors.product_not_centred(names=too_wide)
+        elif vague := self._flagged(fit, free)[1]:
             yield of_priors.mostly_prior(len(vague), names=vague)
-        yield from self._statement()
+
+        examples = self._examples(np.flatnonzero(free))
+        if prior.family != "normal":
+            yield of_priors.heavy_tailed_prior(prior.shape_and_size)
+        elif prior.sd == "learn":
+            yield of_priors.learnt_prior(examples=examples)
+        else:
+            yield of_priors.normal_prior(self.prior_sd, prior.standardize, examples=examples)
+        if self.tuning:
+            yield of_strategies.tuned_for_log_loss("prior SD", self.prior_sd, self.tuning.method)
 
     def _examples(self, terms: Array) -> list[of_priors.Example]:
         """The widest prior and the tightest, with a number's given for a round step of about its SD."""
-        roles = roles_of(self.problem)
-        sds = self._sds[terms] * np.where(roles.dummy, 1.0, roles.spread)[terms]
+        problem = self._mode.problem
+        roles = roles_of(problem)
+        sds = (self._sds * np.where(roles.dummy, 1.0, roles.spread))[terms]
         examples = []
         for term in dict.fromkeys(terms[[sds.argmax(), sds.argmin()]]):
-            step = None if roles.dummy[term] else rounded(roles.spread[term], power_of_ten(roles.spread[term]))
-            examples.append((self.problem.names[term], step, self._sds[term] * (step or 1)))
+            spread = roles.spread[term]
+            step = None if roles.dummy[term] else rounded(spread, power_of_ten(spread))
+            examples.append((problem.names[term], step, self._sds[term] * (step or 1)))
         return examples
-
-    def _statement(self) -> Iterator[Finding]:
-        prior = self.prior
-        for name, own in (prior.terms or {}).items() if prior else ():
-            yield of_priors.named_prior(own["mean"], own["sd"], name=name)
-        free = self._slopes[~self._named[self._slopes]]
-        if not len(free):
-            return
-        if prior and prior.family != "normal":
-            yield of_priors.heavy_tailed_prior(prior.shape_and_size)
-        elif prior is None or prior.sd == "learn":
-            yield of_priors.learnt_prior(examples=self._examples(free))
-        else:
-            sd = float(np.exp(self.posterior.eta[0])) if prior.sd == "auto" else prior.sd
-            yield of_priors.normal_prior(sd, prior.standardize, examples=self._examples(free))

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
-from scipy import sparse, special
+from scipy import sparse
+from scipy.sparse.linalg import splu
 
 from logitlab.arrays import linear, passes
 from logitlab.arrays.compiled import ABSENT, Array, compiler, jit, jit_inline, jit_inner, jit_sums, or_absent
@@ -23,12 +24,12 @@ from logitlab.arrays.entries import Entries
 from logitlab.arrays.likelihood import class_log_probabilities, class_scores
 from logitlab.core.problem import MAX_TERMS, Problem
 from logitlab.errors import InputError
-from logitlab.priors import evidence
 from logitlab.priors.hierarchy import Hierarchy, log_density
 from logitlab.priors.posterior_mode import PosteriorMode
 from logitlab.priors.prior import Prior
 from logitlab.priors.units import reference_effects, roles_of
-from logitlab.strategies.tuning import Tuning, tuned
+from logitlab.strategies.prior_report import variance_left
+from logitlab.strategies.tuning import Tuning, mode_under
 
 # The columns of `Density.table`. An effect's prior precision is its unit over the square of its scales, plus its floor.
 # The shares are of its conditional precision: what the data give, and what each unit of prior precision gives. Its
@@ -45,7 +46,7 @@ _FLAT_SD = 1e6  # for an intercept with no prior: flat to rounding over any log-
 
 
 class Density(NamedTuple):
-    """Plain arrays, which PyMC can swap in a compiled model. A position is the effects' coordinates, then eta's."""
+    """Plain arrays, which PyMC can swap in a compiled model. A position is eta's coordinates, then the effects'."""
 
     y: Array
     rows: Array  # the rest of the likelihood: see `joined`
@@ -59,7 +60,8 @@ class Density(NamedTuple):
 
 def joined(*arrays: Array) -> Array:
     """The arrays' bytes in one vector, after the start and the length of each."""
-    header, parts = [], []
+    header = []
+    parts = []
     start = 2 * len(arrays)
     for array in arrays:
         content = np.ravel(array).view(np.uint8)
@@ -103,9 +105,12 @@ def log_likelihood(effects: Array, outcomes: Array, rows: Array, softmax: bool |
         _part(arrays, _SCALE, real),
         _part(arrays, _SHIFT, real),
     )
-    weights, offset = _part(arrays, _WEIGHTS, real), _part(arrays, _OFFSET, real)
-    terms, sources = _part(arrays, _TERMS, np.intp), _part(arrays, _SOURCES, np.intp)
-    values, theta = _part(arrays, _LINKS, real), _part(arrays, _MEAN, real).copy()
+    weights = _part(arrays, _WEIGHTS, real)
+    offset = _part(arrays, _OFFSET, real)
+    terms = _part(arrays, _TERMS, np.intp)
+    sources = _part(arrays, _SOURCES, np.intp)
+    values = _part(arrays, _LINKS, real)
+    theta = _part(arrays, _MEAN, real).copy()
     for cell in range(values.size):
         theta[terms[cell]] += values[cell] * effects[sources[cell]]
     if softmax is None:
@@ -129,7 +134,8 @@ def unwhiten(position: Array, precision: Array, table: Array) -> Array:
     effects = np.empty(precision.size)
     for j in range(effects.size):
         row = table[j]
-        mean, shrinkage = row[BASE], _shrinkage(row, precision[j])
+        shrinkage = _shrinkage(row, precision[j])
+        mean = row[BASE]
         for k in range(min(j, row.size - REGRESSION)):
             mean += row[REGRESSION + k] * effects[k]
         effects[j] = shrinkage * (shrinkage * mean + row[SPREAD] * position[j])
@@ -139,11 +145,14 @@ def unwhiten(position: Array, precision: Array, table: Array) -> Array:
 @jit_sums
 def pull_back(position: Array, precision: Array, table: Array, effects: Array, gradient: Array) -> tuple[Array, Array]:
     """A gradient by the effects that `unwhiten` gave, as one by its position and one by its precision."""
-    by_effect, by_position, by_precision = gradient.copy(), np.empty(effects.size), np.empty(effects.size)
+    by_effect = gradient.copy()
+    by_position = np.empty(effects.size)
+    by_precision = np.empty(effects.size)
     for j in range(effects.size - 1, -1, -1):
         row = table[j]
         shrinkage = _shrinkage(row, precision[j])
-        by_mean, spread = by_effect[j] * shrinkage**2, shrinkage * row[SPREAD]
+        by_mean = by_effect[j] * shrinkage**2
+        spread = shrinkage * row[SPREAD]
         by_position[j] = by_effect[j] * spread
         by_precision[j] = by_mean * row[PRIOR_SHARE] * (spread * position[j] / 2 - effects[j])
         for k in range(min(j, row.size - REGRESSION)):
@@ -153,7 +162,8 @@ def pull_back(position: Array, precision: Array, table: Array, effects: Array, g
 
 @jit
 def precision_at(eta: Array, table: Array, scales_of: Array) -> Array:
-    inverse_squares, precision = np.ones(eta.size + 1), np.empty(len(table))
+    inverse_squares = np.ones(eta.size + 1)  # the last stands for no scale
+    precision = np.empty(len(table))
     for k in range(eta.size):
         inverse_squares[k] = np.exp(-2 * eta[k])
     for j in range(precision.size):
@@ -170,198 +180,173 @@ def log_posterior(
     rows: Array,
     table: Array,
     scales_of: Array,
-    scale_laws: Array,
+    laws: Array,
     eta_centre: Array,
     eta_root: Array,
     softmax: bool | None,
     position: Array,
 ) -> tuple[float, Array]:
     """Up to a constant, with its gradient. It takes a `Density` field by field, which Numba reads much faster."""
-    size, eta = len(table), eta_centre.copy()
+    eta = eta_centre.copy()
     for k in range(eta.size):
-        for other in range(k, eta.size):
-            eta[k] += eta_root[k, other] * position[size + other]
+        for other in range(k + 1):
+            eta[other] += position[k] * eta_root[k, other]
+    coordinates = position[eta.size :]
     precision = precision_at(eta, table, scales_of)
-    effects = unwhiten(position, precision, table)
+    effects = unwhiten(coordinates, precision, table)
     value, by_effect = log_likelihood(effects, y, rows, softmax)
-    for j in range(size):
+    for j in range(effects.size):
         by_effect[j] -= precision[j] * effects[j]
-    by_position, by_precision = pull_back(position, precision, table, effects, by_effect)
+    by_coordinate, by_precision = pull_back(coordinates, precision, table, effects, by_effect)
 
-    gradient, by_eta = np.zeros(position.size), np.zeros(eta.size + 1)
-    for j in range(size):  # the effect's prior, and the Jacobian
+    gradient = np.zeros(position.size)
+    by_eta = np.zeros(eta.size + 1)
+    for j in range(effects.size):  # the effect's prior, and the Jacobian
         variance = _shrinkage(table[j], precision[j]) ** 2
         value += (np.log(precision[j] * variance) - precision[j] * effects[j] ** 2) / 2
         slope = 2 * by_precision[j] + 1 / precision[j] - effects[j] ** 2 - table[j, PRIOR_SHARE] * variance
-        gradient[j] = by_position[j]
+        gradient[eta.size + j] = by_coordinate[j]
         for kind in range(len(scales_of)):
             by_eta[scales_of[kind, j]] -= (precision[j] - table[j, FLOOR]) * slope
     for k in range(eta.size):
-        log_prior, slope, _ = log_density(scale_laws[k], eta[k])
+        log_prior, slope, _ = log_density(laws[k], eta[k])
         value += log_prior
         for other in range(k, eta.size):
-            gradient[size + other] += (by_eta[k] + slope) * eta_root[k, other]
+            gradient[other] += eta_root[other, k] * (by_eta[k] + slope)
     return value, gradient
 
 
-def _check_size(problem: Problem, draws: int) -> None:
-    coefficients = int((~roles_of(problem).level).sum()) * (problem.classes - 1)
-    if coefficients > MAX_TERMS:
-        raise InputError(
-            f"A posterior can have {MAX_TERMS:,} coefficients beside group intercepts, and this model has "
-            f"{coefficients:,}. Write a category with many levels as (1|name), or use strategy=map."
-        )
-    if problem.size * draws > _MOST_VALUES:
-        raise InputError(
-            f"{draws:,} draws of {problem.size:,} coefficients are too many to hold. Lower strategy.draws, or use "
-            "strategy=map."
-        )
+@jit
+def unwhiten_draws(etas: Array, draws: Array, table: Array, scales_of: Array) -> None:
+    """In place, from the effects' coordinates to the effects."""
+    for draw in range(len(draws)):
+        effects = unwhiten(draws[draw], precision_at(etas[draw], table, scales_of), table)
+        for j in range(effects.size):
+            draws[draw, j] = effects[j]
 
 
-@dataclass(frozen=True, eq=False)
-class Start:
-    """The prior on one problem, with its scales at their best evidence and theta at its mode."""
-
-    prior: Prior
-    tuning: Tuning | None
-    mode: PosteriorMode
-
-    @classmethod
-    def of(cls, prior: Prior, problem: Problem, draws: int, rng: np.random.Generator) -> "Start":
-        _check_size(problem, draws)
-        prior, tuning = tuned(prior, problem, rng)
-        hierarchy = prior.on(problem)
-        solution, eta = evidence.mode(problem, hierarchy)
-        estimate = evidence.marginal_mode(problem, hierarchy, eta, solution.theta)
-        return cls(prior, tuning, PosteriorMode(problem, hierarchy, eta, solution.theta, estimate))
-
-    @property
-    def problem(self) -> Problem:
-        return self.mode.problem
-
-    @cached_property
-    def free(self) -> Array:
-        """Which scales are drawn. Rebalancing makes a few events look like many, so the learnt ones are then fixed."""
-        free = np.full(self.mode.eta.size, self.mode.problem.before_rebalancing is None)
-        free[self.mode.hierarchy.places.get("local", slice(0))] = True
-        return free
-
-    @cached_property
-    def hierarchy(self) -> Hierarchy:
-        """With the free scales alone."""
-        whole = self.mode.hierarchy
-        scales = tuple(one for one in whole.scales if self.free[whole.places[one.name]].all())
-        return replace(whole, unit=whole.unbounded_sds(np.where(self.free, 0, self.mode.eta)), scales=scales)
-
-    @property
-    def eta(self) -> Array:
-        return self.mode.eta[self.free]
-
-    @cached_property
-    def eta_root(self) -> Array:
-        """An upper triangular R, where R R' is roughly the posterior covariance of `eta`."""
-        problem, prior, eta = self.mode.problem, self.hierarchy, self.eta
-        if not eta.size:
-            return np.empty((0, 0))
-        # A law's mean curvature near eta, and what each effect tells of its log SD: 2, if the data pin the effect down.
-        slopes = [[log_density(law, at + step)[1] for step in (-1, 1)] for law, at in zip(prior.packed_laws, eta)]
-        curvature = np.diag(np.append(np.dot(slopes, [0.5, -0.5]), 0))
-        before = (prior.coefficient_sds(eta)[1:] * problem.design.scale) ** 2 * min(problem.classes - 1, 2)
-        shares = np.maximum(1 - self.mode.factor.variances.reshape(problem.classes - 1, -1)[:, 1:] / before, 0)
-        index = prior.index.T[1:]  # -1, for no scale, lands in the extra row and column
-        np.add.at(curvature, (index[:, :, None], index[:, None, :]), 2 * (shares**2).sum(axis=0)[:, None, None])
-        return linear.inverse_root(curvature[:-1, :-1].copy()).T
-
-
-def normal_strata(size: int, count: int, rng: np.random.Generator) -> Array:
-    """Standard normal rows from a Latin hypercube, so that each column's quantiles are all but exact."""
-    return rng.permuted(np.tile(special.ndtri((np.arange(count) + 0.5) / count), (size, 1)), axis=1).T
-
-
-def _with_blocks(size: int, blocks: list[tuple[Any, Array]]) -> Any:
-    """The identity, but for a square block on each of some sets of terms."""
-    matrix = identity = sparse.eye_array(size, format="csc")
-    for terms, block in blocks:
-        matrix = matrix + identity[:, terms] @ sparse.csr_array(block - np.eye(len(block))) @ identity[:, terms].T
-    return matrix
-
-
-def effects_to_theta(problem: Problem, prior: Hierarchy, inverse: bool = False) -> Any:
-    """A sparse matrix. Theta is its prior mean plus this times the effects. Those of slopes are in the user's units."""
-    design, terms = problem.design, np.arange(problem.design.terms)
+def effects_to_theta(problem: Problem, prior: Hierarchy) -> Any:
+    """A sparse matrix: theta is its prior mean plus this times the effects, which are in the user's units."""
+    design = problem.design
     baseline_row = prior.intercept_at
-    if not np.isfinite(prior.unit[0]):  # a flat prior holds at any row, and the average one is the least correlated
+    if np.isinf(prior.unit[0]):  # a flat prior holds at any row, and the average one is the least correlated
         baseline_row = np.where(roles_of(problem).level[1:], 0.0, design.centre)
-    shift, scale = design.centre - baseline_row, design.scale
-    by_class = reference_effects(problem.classes - 1)
-    blocks: list[tuple[Any, Array]] = [(block, reference_effects(block.stop - block.start)) for block in prior.pooled]
-    blocks.append((prior.mixing.terms, prior.mixing.matrix))
-    if inverse:
-        shift, scale, by_class = -shift / scale, 1 / scale, np.linalg.inv(by_class)
-        blocks = [(block, np.linalg.inv(matrix)) for block, matrix in blocks]
-    places = np.append(terms, 0 * terms[1:]), np.append(terms, terms[1:])
-    standardise = sparse.csr_array((np.concatenate([[1], scale, shift]), places))
-    mixing = _with_blocks(design.terms, blocks)
-    return sparse.kron(by_class, mixing @ standardise if inverse else standardise @ mixing, "csr")
+    standardise = sparse.diags_array(np.append(1.0, design.scale), format="lil")
+    standardise[0, 1:] = design.centre - baseline_row
+    mixing = sparse.eye_array(design.terms, format="lil")
+    mixing[np.ix_(prior.mixing.terms, prior.mixing.terms)] = prior.mixing.matrix
+    for block in prior.pooled:
+        mixing[block, block] = reference_effects(block.stop - block.start)
+    return sparse.kron(reference_effects(problem.classes - 1), standardise @ mixing, "csc")
 
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """What is sampled. Effects are in the order in which they are unwhitened."""
+    """The posterior that is to be sampled. Its effects are in the order in which they are unwhitened."""
 
-    start: Start
+    problem: Problem
+    prior: Prior
+    tuning: Tuning | None
+    mode: PosteriorMode  # with the scales at their best
+    drawn: Array  # which of those are sampled
+    hierarchy: Hierarchy  # with them alone
+
+    @classmethod
+    def of(cls, prior: Prior, problem: Problem, draws: int, rng: np.random.Generator) -> "Target":
+        coefficients = (~roles_of(problem).level).sum() * (problem.classes - 1)
+        if coefficients > MAX_TERMS:
+            raise InputError(
+                f"A posterior can have {MAX_TERMS:,} coefficients beside group intercepts, and this model has "
+                f"{coefficients:,}. Write a category with many levels as (1|name), or use strategy=map."
+            )
+        if problem.size * draws > _MOST_VALUES:
+            raise InputError(
+                f"{draws:,} draws of {problem.size:,} coefficients are too many to hold. Lower strategy.draws, or use "
+                "strategy=map."
+            )
+        mode, tuning, _ = mode_under(prior, problem, rng)
+        whole = mode.hierarchy
+        drawn = np.zeros(mode.eta.size, bool)
+        scales = []
+        for one in whole.scales:
+            is_tuned = tuning and one.name == "shared_sd"
+            # Rebalancing makes a few events look like many, so it has no say in the learnt scales.
+            if one.name == "local" or not (is_tuned or problem.before_rebalancing):
+                drawn[whole.places[one.name]] = True
+                scales.append(one)
+        unit = whole.unbounded_sds(np.where(drawn, 0, mode.eta))
+        return cls(problem, prior, tuning, mode, drawn, replace(whole, unit=unit, scales=tuple(scales)))
+
+    @property
+    def eta(self) -> Array:
+        return self.mode.eta[self.drawn]
+
+    @cached_property
+    def eta_root(self) -> Array:
+        """A lower triangular R, where R'R is roughly the posterior covariance of `eta`."""
+        size = self.eta.size
+        curvature = np.zeros((size + 1, size + 1))  # -1, for no scale, lands in the extra row and column
+        for k, (law, at) in enumerate(zip(self.hierarchy.packed_laws, self.eta)):
+            curvature[k, k] = (log_density(law, at - 1)[1] - log_density(law, at + 1)[1]) / 2
+        # What each effect tells of its log SD: 2, if the data pin the effect down.
+        told = 2 * np.maximum(1 - variance_left(self.mode), 0) ** 2
+        index = self.hierarchy.index
+        np.add.at(curvature, (index[:, None], index), told.sum(axis=0))
+        return linear.inverse_root(curvature[:-1, :-1].copy()).copy()
 
     @cached_property
     def _in_large_group(self) -> Array:
-        problem = self.start.problem
-        large = np.zeros(problem.design.terms, bool)
-        for block in problem.layout.blocks if problem.layout else ():
-            large[block.terms] = block.kind == "group" and block.stop - block.start > _FEW_LEVELS
-        return np.tile(large, problem.classes - 1)
+        roles = roles_of(self.problem)
+        sizes = np.bincount(roles.owner + 1)[roles.owner + 1]
+        return np.tile(roles.level & (sizes > _FEW_LEVELS), self.problem.classes - 1)
 
     @cached_property
     def order(self) -> Array:
         """Each effect's place in theta. An intercept follows the slopes as their scales move, so comes after them."""
-        problem = self.start.problem
-        return np.lexsort((np.arange(problem.size) % problem.design.terms == 0, self._in_large_group))
+        is_intercept = np.arange(self.problem.size) % self.problem.design.terms == 0
+        return np.lexsort((is_intercept, self._in_large_group))
 
     @cached_property
     def link(self) -> Any:
-        return effects_to_theta(self.start.problem, self.start.hierarchy)[:, self.order].tocoo()
+        return effects_to_theta(self.problem, self.hierarchy)[:, self.order].tocoo()
 
     @cached_property
     def centre(self) -> Array:
-        return self.start.hierarchy.centre(self.start.problem)
+        return self.hierarchy.centre(self.problem)
 
     def _conditionals(self) -> tuple[Array, Array, Array]:
         """Each effect's SD, base and regression, given those before it but for the levels of large groups."""
-        mode, large = self.start.mode, self._in_large_group
-        leading = int((~large).sum())
-        from_theta = effects_to_theta(mode.problem, self.start.hierarchy, inverse=True)[self.order]
-        covariance = from_theta @ mode.factor.solve(from_theta[:leading].toarray()).T
-        lower = linear.damped_cholesky(np.ascontiguousarray(covariance[:leading]))
+        factor = self.mode.factor
+        leading = (~self._in_large_group).sum()
+        link = self.link.tocsc()
+        to_effects = splu(link).solve
+        leading_from_theta = to_effects(np.eye(self.problem.size, leading), "T").T
+        covariance = to_effects(factor.solve(leading_from_theta.copy()).T)
+        lower = linear.damped_cholesky(covariance[:leading].copy())
         inverse = linear.invert_factor(lower)
         explained = covariance[leading:] @ inverse.T
-        level_variances = (from_theta[leading:] ** 2) @ mode.factor.variances
+        level_variances = (factor.variances[self.order] / link[self.order].diagonal() ** 2)[leading:]
         left = np.maximum(level_variances - (explained**2).sum(axis=1), _LEAST_LEFT * level_variances)
         regression = np.vstack([np.tril(-lower.diagonal()[:, None] * inverse, -1), explained @ inverse])
-        mean = from_theta @ (mode.estimate - self.centre)
-        return np.append(lower.diagonal(), np.sqrt(left)), mean - regression @ mean[:leading], regression
+        mean = to_effects(self.mode.estimate - self.centre)
+        spread = np.append(lower.diagonal(), np.sqrt(left))
+        return spread, mean - regression @ mean[:leading], regression
 
-    def _table(self) -> Array:
-        prior, terms = self.start.hierarchy, self.order % self.start.problem.design.terms
-        unit = np.where(np.isfinite(prior.unit), prior.unit, _FLAT_SD)[terms] ** -2.0
-        floor = prior.slab[terms] ** -2.0
+    def density(self) -> Density:
+        problem = self.problem
+        prior = self.hierarchy
+        terms = self.order % problem.design.terms
+        unit = np.nan_to_num(prior.unit, posinf=_FLAT_SD)[terms] ** -2
+        floor = prior.slab[terms] ** -2
         spread, base, regression = self._conditionals()
-        precision = prior.sds(self.start.eta)[terms] ** -2.0
+        precision = prior.sds(self.eta)[terms] ** -2
         prior_share = 1 / np.maximum(spread**-2, precision)
         data_share = np.maximum(1 - prior_share * precision, 0)
-        return np.column_stack([unit, floor, data_share, prior_share, spread, base, regression])
+        table = np.column_stack([unit, floor, data_share, prior_share, spread, base, regression])
 
-    def _rows(self) -> Array:
-        problem, link = self.start.problem, self.link
-        matrix, storage = problem.design.matrix, problem.design.storage
-        return joined(
+        matrix = problem.design.matrix
+        storage = problem.design.storage
+        rows = joined(
             matrix.centre,
             np.asarray(storage.dense.T, np.float64),
             *storage.entries,
@@ -371,23 +356,9 @@ class Target:
             or_absent(problem.weights),
             or_absent(problem.offset),
             self.centre,
-            *np.array(link.coords, np.intp),
-            link.data,
+            *np.array(self.link.coords, np.intp),
+            self.link.data,
         )
-
-    @cached_property
-    def density(self) -> Density:
-        start, prior = self.start, self.start.hierarchy
-        scales_of = prior.index[:, self.order % start.problem.design.terms]
-        arrays = start.problem.y, self._rows(), self._table(), scales_of, prior.packed_laws, start.eta, start.eta_root
-        writable: Any = [np.require(array, requirements=["C", "W"]) for array in arrays]
-        return Density(*writable, start.problem.classes > 2 or None)  # type: ignore[call-arg]
-
-    def thetas(self, positions: Array, etas: Array) -> Array:
-        """From the effects' coordinates and the log scales, in rows."""
-        at = self.density
-        effects = [
-            unwhiten(position, precision_at(eta, at.table, at.scales_of), at.table)
-            for position, eta in zip(positions, etas)
-        ]
-        return self.centre + np.array(effects) @ self.link.T
+        # Copies are writable and in C order, so that each kernel is compiled once.
+        scales = prior.index[:, terms].copy(), prior.packed_laws, self.eta, self.eta_root
+        return Density(problem.y.copy(), rows, table.copy(), *scales, problem.classes > 2 or None)

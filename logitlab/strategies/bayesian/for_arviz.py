@@ -1,112 +1,98 @@
 """A fit's draws as ArviZ's groups, in memory and in draws.nc."""
 
+import math
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xarray
 
 from logitlab.arrays.compiled import Array
 from logitlab.core.problem import Problem
 from logitlab.inference.fit import Fit
 from logitlab.priors.units import roles_of
-from logitlab.store.files import replacing
 from logitlab.strategies.bayesian import summaries
-from logitlab.strategies.bayesian.summaries import PosteriorDetails
+from logitlab.strategies.tuning import observation_weights
 
-# Variables by name, each with its dimensions. One that is named after its dimension labels it.
-Group = dict[str, tuple[tuple[str, ...], Array]]
-Datasets = dict[str, Group]
+Datasets = dict[str, dict[str, xarray.DataArray]]  # each group's variables
 
-_ATTRIBUTES = {"logitlab_format_version": 2}
 # A group with a value for each observation under each draw takes 5 bytes a value, so large data gets fewer draws.
-_MOST_VALUES, _LEAST_DRAWS, _MOST_OBSERVATIONS = 20_000_000, 400, 100_000
-_SAMPLE = ("chain", "draw")
+_MOST_VALUES = 20_000_000
+_LEAST_DRAWS = 400
+_MOST_OBSERVATIONS = 100_000
 
 
-def _by_draw(name: str, draws: Array, dimension: str | None = None, labels: Any = ()) -> Group:
-    """From draws that begin with (chain, draw). Any further axes become the one dimension."""
-    group: Group = {axis: ((axis,), np.arange(size)) for axis, size in zip(_SAMPLE, draws.shape)}
-    if dimension is None:
-        return group | {name: (_SAMPLE, draws)}
-    values = draws.reshape(*draws.shape[:2], -1)
-    return group | {name: ((*_SAMPLE, dimension), values), dimension: ((dimension,), np.ravel(labels))}
+def _by_draw(draws: Array, **labels: Any) -> xarray.DataArray:
+    """From draws that begin with (chain, draw). Any further axes become the one that `labels` names."""
+    coords = {"chain": range(len(draws)), "draw": range(draws.shape[1])} | labels
+    return xarray.DataArray(draws.reshape(*map(len, coords.values())), coords)
 
 
-def of_coefficients(draws: Array, names: Sequence[str]) -> Datasets:
-    return {"posterior": _by_draw("coefficient", draws, "term", names)}
-
-
-def _posterior(fit: Fit) -> Group:
-    draws, grouped = np.asarray(fit.user_draws), roles_of(fit.whole).level
-    names = np.reshape(fit.names, draws.shape[2:])
-    posterior = _by_draw("coefficient", draws[..., ~grouped], "term", names[:, ~grouped])
-    if grouped.any():
-        posterior |= _by_draw("group_effect", draws[..., grouped], "level", names[:, grouped])
-    return posterior
+def of_coefficients(draws: Array, names: Any) -> Datasets:
+    return {"posterior": {"coefficient": _by_draw(draws, term=names)}}
 
 
 def _of_rows(problem: Problem, draws: Array) -> Datasets:
     """A row with a count appears that many times, so that `az.loo` leaves out one observation."""
-    given = problem.observations.counts
-    counts = np.ones(problem.rows, np.intp) if given is None else given.astype(np.intp)
+    counts = np.rint(problem.w / observation_weights(problem)).astype(int)
     if counts.sum() > _MOST_OBSERVATIONS:
         return {}
     problem = problem.take(np.repeat(np.arange(problem.rows), counts))
-    step = -(-draws[..., 0].size // max(_LEAST_DRAWS, _MOST_VALUES // problem.rows))
-    draws, rng = draws[:, ::step], np.random.default_rng(0)
-    thetas, unit = draws.reshape(-1, problem.size), summaries.observation_weights(problem)
-    codes = np.min_scalar_type(-problem.classes)
-    log_likelihood, simulated = (np.empty((len(thetas), problem.rows), kind) for kind in (np.float32, codes))
-    for rows, scores in summaries.scores_by_block(problem, thetas):
-        log_likelihood[:, rows] = summaries.losses(scores, problem.y[rows]).T * -unit[rows]
+    most_draws = max(_LEAST_DRAWS, _MOST_VALUES // problem.rows)
+    draws = draws[:, :: math.ceil(draws[..., 0].size / most_draws)]
+    rng = np.random.default_rng(0)
+    weights = observation_weights(problem)
+    y = problem.y.astype(np.min_scalar_type(-problem.classes))
+    log_likelihood = np.empty((draws[..., 0].size, problem.rows), np.float32)
+    simulated = np.empty_like(log_likelihood, y.dtype)
+    for rows, scores in summaries.scores_by_block(problem, np.vstack(draws)):
+        log_likelihood[:, rows] = summaries.losses(scores, problem.y[rows]).T * -weights[rows]
         simulated[:, rows] = summaries.simulated(scores, rng).T
-    numbers, shape = np.arange(problem.rows), (*draws.shape[:2], -1)
+    numbers = {"observation": range(problem.rows)}
+    shape = len(draws), -1, problem.rows
     return {
-        "log_likelihood": _by_draw("y", log_likelihood.reshape(shape), "observation", numbers),
-        "posterior_predictive": _by_draw("y", simulated.reshape(shape), "observation", numbers),
-        "observed_data": {"y": (("observation",), problem.y.astype(codes)), "observation": (("observation",), numbers)},
+        "log_likelihood": {"y": _by_draw(log_likelihood.reshape(shape), **numbers)},
+        "posterior_predictive": {"y": _by_draw(simulated.reshape(shape), **numbers)},
+        "observed_data": {"y": xarray.DataArray(y, numbers)},
     }
 
 
 def datasets(fit: Fit, rows: bool = True) -> Datasets:
     """Without `rows`, nothing in them is about a single row."""
-    groups = {"posterior": _posterior(fit)}
-    if isinstance(fit.details, PosteriorDetails) and not fit.completed:
-        for scales, draws in fit.details.scale_draws():
-            groups["posterior"] |= _by_draw(scales.name, draws, f"{scales.name}_of", scales.labels)
-        for name, values in fit.details.sampler_statistics().items():
-            groups.setdefault("sample_stats", {}).update(_by_draw(name, values))
+    draws = np.asarray(fit.user_draws)
+    names = np.reshape(fit.names, draws.shape[2:])
+    grouped = roles_of(fit.whole).level
+    groups = of_coefficients(draws[..., ~grouped], names[:, ~grouped].ravel())
+    posterior = groups["posterior"]
+    if grouped.any():
+        posterior["group_effect"] = _by_draw(draws[..., grouped], level=names[:, grouped].ravel())
+    details = fit.details
+    if isinstance(details, summaries.PosteriorDetails) and not fit.completed:
+        prior = details._target.hierarchy
+        for scales in prior.scales:
+            values = np.exp(details._etas[..., prior.places[scales.name]])
+            posterior[scales.name] = _by_draw(values, **{f"{scales.name}_of": list(scales.labels)})
+        groups["sample_stats"] = {name: _by_draw(values) for name, values in details._statistics.items()}
     if rows and summaries.describes_given_rows(fit):
         groups |= _of_rows(fit.problem, np.asarray(fit.draws))
     return groups
 
 
+def _tree(groups: Datasets) -> xarray.DataTree:
+    version = {"logitlab_format_version": 2}
+    nodes = {name: xarray.Dataset(group, attrs=version) for name, group in groups.items() if group}
+    return xarray.DataTree.from_dict(nodes)
+
+
 def inference_data(groups: Datasets) -> Any:
     """A DataTree, or what stood for one before ArviZ 1."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # ArviZ 0.23 announces its successor on import
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # ArviZ 0.23 announces its successor
         import arviz
-        import xarray
 
-    tree = xarray.DataTree.from_dict({name: xarray.Dataset(group, attrs=_ATTRIBUTES) for name, group in groups.items()})
+    tree = _tree(groups)
     return arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree
 
 
 def write(path: Path, groups: Datasets) -> None:
-    """Without xarray, which takes longer to import than a small posterior takes to sample."""
-    import h5netcdf
-    import h5py
-
-    stored_as = {"U": h5py.string_dtype(), "b": np.int8}
-    with replacing(path) as scratch, h5netcdf.File(scratch, "w") as file:
-        for title, group in groups.items():
-            node = file.create_group(title)
-            node.attrs.update(_ATTRIBUTES)
-            node.dimensions = {name: len(values) for name, (axes, values) in group.items() if axes == (name,)}
-            for name, (axes, values) in group.items():
-                kind = stored_as.get(values.dtype.kind, values.dtype)
-                variable = node.create_variable(name, axes, kind, values.astype(kind, copy=False))
-                if values.dtype == bool:
-                    variable.attrs["dtype"] = "bool"  # as xarray marks it
+    _tree(groups).to_netcdf(path, engine="h5netcdf")

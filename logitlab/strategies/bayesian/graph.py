@@ -17,8 +17,7 @@ from logitlab.strategies.bayesian import density, summaries
 from logitlab.strategies.bayesian.density import BASE, DATA_SHARE, FLOOR, PRIOR_SHARE, REGRESSION, SPREAD, UNIT, Target
 from logitlab.strategies.bayesian.summaries import PosteriorDetails
 
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore", FutureWarning)  # ArviZ 0.23 announces its successor on import
+with warnings.catch_warnings(action="ignore", category=FutureWarning):  # ArviZ 0.23 announces its successor
     import pymc as pm
     import pytensor.tensor as pt
     from pymc.distributions.transforms import Transform
@@ -147,12 +146,13 @@ def _scale_variable(scales: Scales, log_typical: Any) -> Any:
 
 def _outcomes(target: Target, effects: Array, *_: Any, rng: np.random.Generator, size: Any) -> Array:
     thetas = (target.centre + target.link @ effects)[None]
-    blocks = summaries.scores_by_block(target.start.problem, thetas)
+    blocks = summaries.scores_by_block(target.problem, thetas)
     return np.concatenate([summaries.simulated(scores, rng)[:, 0] for _, scores in blocks])
 
 
 def _add_coefficients(target: Target, effects: Any, sds: Any, names: Array) -> None:
-    problem, link = target.start.problem, target.link
+    problem = target.problem
+    link = target.link
     by_term = np.argsort(target.order).reshape(problem.classes - 1, -1).squeeze(0 if problem.classes == 2 else ())
     pm.Deterministic("baseline", effects[by_term[..., 0].tolist()])
     pm.Deterministic("standard_effect", (effects / sds)[by_term[..., 1:]])
@@ -168,11 +168,13 @@ def _add_coefficients(target: Target, effects: Any, sds: Any, names: Array) -> N
 
 
 def build(target: Target) -> Any:
-    problem, prior = target.start.problem, target.start.hierarchy
+    problem = target.problem
+    prior = target.hierarchy
+    arrays = target.density()
     names = np.array(Fit("converged", problem, target.centre).names)
     coords = {"effect_of": names[target.order].tolist(), "observation": np.arange(problem.rows)}
     with pm.Model(coords=coords, check_bounds=False) as model:
-        y, rows, table, laws = (pm.Data(f"{name}_data", getattr(target.density, name)) for name in SHARED)
+        y, rows, table, laws = (pm.Data(f"{name}_data", getattr(arrays, name)) for name in SHARED)
         precision = table[:, UNIT]
         for scales in prior.scales:
             variable = _scale_variable(scales, laws[prior.places[scales.name].start, 1])
@@ -181,7 +183,7 @@ def build(target: Target) -> Any:
         precision += table[:, FLOOR]
         effects = _effects(precision, table)
         _add_coefficients(target, effects, precision**-0.5, names)
-        likelihood = _Kernel("softmax" if target.density.softmax else "binary", 0, 1)
+        likelihood = _Kernel("softmax" if arrays.softmax else "binary", 0, 1)
         pm.CustomDist(
             "y",
             *(effects, rows, y),
@@ -198,4 +200,4 @@ def pymc_model(fit: Fit) -> Any:
     """Of the rows that were fitted, before any shift of the intercept."""
     if not isinstance(fit.details, PosteriorDetails):
         raise InputError("Only strategy=posterior and strategy=laplace have a PyMC model, and not with multiclass=ovr.")
-    return build(Target(fit.details.start))
+    return build(fit.details._target)
