@@ -8,7 +8,7 @@ import llvmlite.binding as llvm
 import numpy as np
 from numba import carray, njit, types
 
-from logitlab.arrays.compiled import Array, callback, fingerprint
+from logitlab.arrays.compiled import Array, callback, fingerprint, jit
 from logitlab.errors import InputError
 from logitlab.inference.fit import Fit
 from logitlab.priors.hierarchy import HalfT, InverseChi, LogNormal, Scales
@@ -26,39 +26,59 @@ with warnings.catch_warnings(action="ignore", category=FutureWarning):  # ArviZ 
     from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 
 SHARED = ("y", "rows", "table", "laws")  # the fields of a density that a compiled model can swap
-_LIKELIHOODS = {"binary": None, "softmax": True}
+
+
+@jit
+def _gathered(values: Array, index: Array) -> Array:
+    """With 1 where the index is -1. The gradient of PyTensor's own indexing takes seconds to compile."""
+    out = np.ones(index.size)
+    for j in range(index.size):
+        if index[j] >= 0:
+            out[j] = values[index[j]]
+    return out
+
+
+@jit
+def _scattered(values: Array, index: Array, gradient: Array) -> Array:
+    out = np.zeros(values.size + 1)
+    for j in range(index.size):
+        out[index[j]] += gradient[j]
+    return out[:-1]
+
+
+_KERNELS = {"gather": _gathered, "scatter": _scattered, "unwhiten": density.unwhiten, "pull_back": density.pull_back}
 
 
 class _Kernel(Op):
-    """A kernel of `density`, with the rank of each of its results."""
+    """A compiled function, with the shape of each of its results."""
 
-    __props__ = ("kernel", "ranks")
+    __props__ = ("kernel", "shapes")
 
-    def __init__(self, kernel: str, *ranks: int) -> None:
-        self.kernel, self.ranks = kernel, ranks
+    def __init__(self, kernel: str, *shapes: tuple[int, ...]) -> None:
+        self.kernel = kernel  # by name, so that a model pickles
+        self.shapes = shapes
 
     @property
     def function(self) -> Any:
-        if self.kernel in _LIKELIHOODS:
-            return _likelihood(_LIKELIHOODS[self.kernel])
-        return getattr(density, self.kernel)
+        return _KERNELS.get(self.kernel) or _likelihood(self.kernel == "softmax" or None)
 
     def make_node(self, *inputs: Any) -> Any:
-        outputs = [pt.tensor(dtype="float64", shape=(None,) * rank) for rank in self.ranks]
+        outputs = [pt.tensor(dtype="float64", shape=shape) for shape in self.shapes]
         return Apply(self, [pt.as_tensor(one) for one in inputs], outputs)
 
     def perform(self, node: Any, inputs: list[Array], outputs: list[list[Any]]) -> None:
-        results = self.function(*(np.require(one, requirements=["C", "W"]) for one in inputs))
+        results = self.function(*map(np.array, inputs))  # writable copies, for which it is compiled
         for output, result in zip(outputs, results if len(outputs) > 1 else [results]):
             output[0] = result
 
     def pullback(self, inputs: list[Any], outputs: list[Any], gradients: list[Any]) -> list[Any]:
-        known = []
-        if self.kernel in _LIKELIHOODS:
+        if self.kernel == "unwhiten":
+            known = _Kernel("pull_back", *self.shapes * 2)(*inputs, *outputs, *gradients)
+        elif self.kernel == "gather":
+            known = [_Kernel("scatter", inputs[0].type.shape)(*inputs, *gradients)]
+        else:  # a likelihood gives its own gradient
             known = [gradients[0] * outputs[1]]
-        elif self.kernel == "unwhiten":
-            known = _Kernel("pull_back", 1, 1)(*inputs, *outputs, *gradients)
-        return [*known, *(grad_not_implemented(self, at, inputs[at]) for at in range(len(known), len(inputs)))]
+        return known + [grad_not_implemented(self, at, inputs[at]) for at in range(len(known), len(inputs))]
 
     L_op = pullback  # its name before PyTensor 3
 
@@ -104,7 +124,7 @@ class _Whitening(Transform):
     ndim_supp = 1
 
     def backward(self, position: Any, *inputs: Any) -> Any:
-        return _Kernel("unwhiten", 1)(position, *inputs[-2:])
+        return _Kernel("unwhiten", inputs[-2].type.shape)(position, *inputs[-2:])
 
     def forward(self, effects: Any, *inputs: Any) -> Any:
         table, shrinkage = inputs[-1], _shrinkage(*inputs[-2:])
@@ -179,11 +199,11 @@ def build(target: Target) -> Any:
         for scales in prior.scales:
             variable = _scale_variable(scales, laws[prior.places[scales.name].start, 1])
             index = scales.index[target.order % problem.design.terms]
-            precision *= pt.where(index < 0, 1, variable[index] ** -2)
+            precision *= _Kernel("gather", index.shape)(variable**-2, index)
         precision += table[:, FLOOR]
         effects = _effects(precision, table)
         _add_coefficients(target, effects, precision**-0.5, names)
-        likelihood = _Kernel("softmax" if arrays.softmax else "binary", 0, 1)
+        likelihood = _Kernel("softmax" if arrays.softmax else "binary", (), (problem.size,))
         pm.CustomDist(
             "y",
             *(effects, rows, y),
