@@ -188,3 +188,12 @@ def test_a_fit_repeats_with_its_seed_and_pickles(strategy):
     frame = simulate(80, [1, 0])
     first, second = (fit(frame, "y", strategy, seed=3) for _ in range(2))
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(first)).coefficients, second.coefficients)
+
+
+def test_a_tuned_prior_does_not_depend_on_a_factors_zero():
+    frame = simulate(600, [0.5, 0.5]).assign(y=lambda rows: rows.y | (rows.x0 * rows.x1 > 1))
+    near, far = (
+        fit(frame.assign(x0=frame.x0 + zero), "y ~ x0 * x1", "laplace", prior_sd="auto").coefficients.estimate["x0:x1"]
+        for zero in (0, 2000)
+    )
+    assert near > 0.3 and far == pytest.approx(near, rel=0.05)

@@ -129,7 +129,8 @@ def test_pymc_predicts_outcomes_from_the_sampled_effects():
     graph = model.pymc_model
     origin = graph.rvs_to_transforms[graph["effect"]].backward(np.zeros(2), *graph["effect"].owner.inputs)
     effects = np.tile(origin.eval(mode="FAST_COMPILE"), (1, 200, 1))
-    groups = {"posterior": {"effect": for_arviz._by_draw(effects, effect_of=list(graph.coords["effect_of"]))}}
+    labels = {"chain": [0], "draw": range(200), "effect_of": graph.coords["effect_of"]}
+    groups = {"posterior": for_arviz._variable("effect", effects, labels)}
     groups["constant_data"] = {
         one.name: ([f"{one.name}_{axis}" for axis in range(one.ndim)], one.get_value()) for one in graph.data_vars
     }

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import xarray
 
 from logitlab.arrays.compiled import Array
 from logitlab.core.problem import Problem
@@ -15,7 +14,11 @@ from logitlab.priors.units import roles_of
 from logitlab.strategies.bayesian import summaries
 from logitlab.strategies.tuning import observation_weights
 
-Datasets = dict[str, dict[str, xarray.DataArray]]  # each group's variables
+# Variables by name, each with its dimensions. One that is named after its dimension labels it.
+Group = dict[str, tuple[tuple[str, ...], Array]]
+Datasets = dict[str, Group]
+
+_ATTRIBUTES = {"logitlab_format_version": 2}
 
 # A group with a value for each observation under each draw takes 5 bytes a value, so large data gets fewer draws.
 _MOST_VALUES = 20_000_000
@@ -23,14 +26,19 @@ _LEAST_DRAWS = 400
 _MOST_OBSERVATIONS = 100_000
 
 
-def _by_draw(draws: Array, **labels: Any) -> xarray.DataArray:
-    """From draws that begin with (chain, draw). Any further axes become the one that `labels` names."""
-    coords = {"chain": range(len(draws)), "draw": range(draws.shape[1])} | labels
-    return xarray.DataArray(draws.reshape(*map(len, coords.values())), coords)
+def _variable(name: str, values: Array, labels: dict[str, Any]) -> Group:
+    """Reshaped to the dimensions that `labels` has."""
+    group: Group = {axis: ((axis,), np.ravel(own)) for axis, own in labels.items()}
+    shape = [np.size(own) for own in labels.values()]
+    return group | {name: (tuple(labels), values.reshape(shape))}
+
+
+def _samples(draws: Array) -> dict[str, Any]:
+    return {"chain": range(len(draws)), "draw": range(draws.shape[1])}
 
 
 def of_coefficients(draws: Array, names: Any) -> Datasets:
-    return {"posterior": {"coefficient": _by_draw(draws, term=names)}}
+    return {"posterior": _variable("coefficient", draws, _samples(draws) | {"term": names})}
 
 
 def _of_rows(problem: Problem, draws: Array) -> Datasets:
@@ -50,11 +58,10 @@ def _of_rows(problem: Problem, draws: Array) -> Datasets:
         log_likelihood[:, rows] = summaries.losses(scores, problem.y[rows]).T * -weights[rows]
         simulated[:, rows] = summaries.simulated(scores, rng).T
     numbers = {"observation": range(problem.rows)}
-    shape = len(draws), -1, problem.rows
     return {
-        "log_likelihood": {"y": _by_draw(log_likelihood.reshape(shape), **numbers)},
-        "posterior_predictive": {"y": _by_draw(simulated.reshape(shape), **numbers)},
-        "observed_data": {"y": xarray.DataArray(y, numbers)},
+        "log_likelihood": _variable("y", log_likelihood, _samples(draws) | numbers),
+        "posterior_predictive": _variable("y", simulated, _samples(draws) | numbers),
+        "observed_data": _variable("y", y, numbers),
     }
 
 
@@ -63,36 +70,46 @@ def datasets(fit: Fit, rows: bool = True) -> Datasets:
     draws = np.asarray(fit.user_draws)
     names = np.reshape(fit.names, draws.shape[2:])
     grouped = roles_of(fit.whole).level
-    groups = of_coefficients(draws[..., ~grouped], names[:, ~grouped].ravel())
-    posterior = groups["posterior"]
+    samples = _samples(draws)
+    groups = of_coefficients(draws[..., ~grouped], names[:, ~grouped])
     if grouped.any():
-        posterior["group_effect"] = _by_draw(draws[..., grouped], level=names[:, grouped].ravel())
+        groups["posterior"] |= _variable("group_effect", draws[..., grouped], samples | {"level": names[:, grouped]})
     details = fit.details
     if isinstance(details, summaries.PosteriorDetails) and not fit.completed:
         prior = details._target.hierarchy
         for scales in prior.scales:
             values = np.exp(details._etas[..., prior.places[scales.name]])
-            posterior[scales.name] = _by_draw(values, **{f"{scales.name}_of": list(scales.labels)})
-        groups["sample_stats"] = {name: _by_draw(values) for name, values in details._statistics.items()}
+            groups["posterior"] |= _variable(scales.name, values, samples | {f"{scales.name}_of": scales.labels})
+        for name, values in details._statistics.items():
+            groups.setdefault("sample_stats", {}).update(_variable(name, values, samples))
     if rows and summaries.describes_given_rows(fit):
         groups |= _of_rows(fit.problem, np.asarray(fit.draws))
     return groups
-
-
-def _tree(groups: Datasets) -> xarray.DataTree:
-    version = {"logitlab_format_version": 2}
-    nodes = {name: xarray.Dataset(group, attrs=version) for name, group in groups.items() if group}
-    return xarray.DataTree.from_dict(nodes)
 
 
 def inference_data(groups: Datasets) -> Any:
     """A DataTree, or what stood for one before ArviZ 1."""
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # ArviZ 0.23 announces its successor
         import arviz
+        import xarray
 
-    tree = _tree(groups)
+    nodes = {name: xarray.Dataset(group, attrs=_ATTRIBUTES) for name, group in groups.items()}
+    tree = xarray.DataTree.from_dict(nodes)
     return arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree
 
 
 def write(path: Path, groups: Datasets) -> None:
-    _tree(groups).to_netcdf(path, engine="h5netcdf")
+    """Without xarray, whose imports take longer than a small posterior takes to sample."""
+    import h5netcdf
+    import h5py
+
+    stored_as = {"U": h5py.string_dtype(), "b": np.int8}
+    with h5netcdf.File(path, "w") as file:
+        for title, group in groups.items():
+            node = file.create_group(title)
+            node.attrs.update(_ATTRIBUTES)
+            for name, (axes, values) in group.items():  # labels come first, and make their dimension
+                kind = stored_as.get(values.dtype.kind, values.dtype)
+                variable = node.create_variable(name, axes, kind, values.astype(kind, copy=False))
+                if values.dtype == bool:
+                    variable.attrs["dtype"] = "bool"  # as xarray marks it
