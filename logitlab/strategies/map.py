@@ -51,7 +51,7 @@ class ModeDetails(PriorDetails):
 
     def findings(self, fit: Fit) -> Iterator[Finding]:
         yield from super().findings(fit)
-        if self.sklearn_C:
+        if self.sklearn_C and self.glmnet_lambda:
             yield of_intervals.same_as_ridge(self._prior.standardize, self.sklearn_C, self.glmnet_lambda)
         if self._prior.intercept_sd:
             yield of_intervals.intercept_is_shrunk()

@@ -64,7 +64,7 @@ def psis_loo(fit: Fit) -> dict[str, Any]:
     if not summaries.describes_given_rows(fit):
         return {}
     problem = fit.problem
-    thetas = np.vstack(fit.draws)
+    thetas = np.concatenate(np.asarray(fit.draws))
     unit = observation_weights(problem)[:, None]
     loss, evenness, pareto_k = np.zeros((3, problem.rows))
     for block, scores in summaries.scores_by_block(problem, thetas):

@@ -33,7 +33,7 @@ def variance_left(mode: PosteriorMode) -> Array:
 
 def drawn_group_sds(hierarchy: Hierarchy, etas: Array) -> dict[str, tuple[float, ...]]:
     """Each grouping's median SD with its 95% limits, from draws of eta in rows. A fixed SD has no limits."""
-    found = {}
+    found: dict[str, tuple[float, ...]] = {}
     for name, place in hierarchy.scales_named("group_sd").items():
         median, lower, upper = np.exp(np.quantile(etas[:, place], [0.5, 0.025, 0.975])).tolist()
         found[name] = (median, lower, upper) if lower < upper else (median, np.nan, np.nan)
@@ -47,8 +47,8 @@ class PriorDetails(Details):
     tuning: Tuning | None
 
     @property
-    def prior_sd(self) -> float | None:
-        """The shared one, if each column has its own."""
+    def prior_sd(self) -> Any:
+        """The shared one, if each column has its own. None if there is no slope to learn it from."""
         if "shared_sd" in self._mode.hierarchy.places:
             return float(np.exp(self._mode.eta[0]))
         return None if isinstance(self._prior.sd, str) else self._prior.sd

@@ -54,7 +54,7 @@ def _of_rows(problem: Problem, draws: Array) -> Datasets:
     y = problem.y.astype(np.min_scalar_type(-problem.classes))
     log_likelihood = np.empty((draws[..., 0].size, problem.rows), np.float32)
     simulated = np.empty_like(log_likelihood, y.dtype)
-    for rows, scores in summaries.scores_by_block(problem, np.vstack(draws)):
+    for rows, scores in summaries.scores_by_block(problem, np.concatenate(draws)):
         log_likelihood[:, rows] = summaries.losses(scores, problem.y[rows]).T * -weights[rows]
         simulated[:, rows] = summaries.simulated(scores, rng).T
     numbers = {"observation": range(problem.rows)}
@@ -108,7 +108,8 @@ def write(path: Path, groups: Datasets) -> None:
         for title, group in groups.items():
             node = file.create_group(title)
             node.attrs.update(_ATTRIBUTES)
-            for name, (axes, values) in group.items():  # labels come first, and make their dimension
+            node.dimensions = {name: len(values) for name, (axes, values) in group.items() if axes == (name,)}
+            for name, (axes, values) in group.items():
                 kind = stored_as.get(values.dtype.kind, values.dtype)
                 variable = node.create_variable(name, axes, kind, values.astype(kind, copy=False))
                 if values.dtype == bool:

@@ -126,7 +126,7 @@ class PosteriorDetails(PriorDetails):
     def fit_of(cls, target: Target, etas: Array, draws: Array, mean: Array, reliable: bool, *own: Any) -> Fit:
         """`own` are the fields from `_statistics` on."""
         every_eta = np.tile(target.mode.eta, (draws[..., 0].size, 1))
-        every_eta[:, target.drawn] = np.vstack(etas)
+        every_eta[:, target.drawn] = np.concatenate(etas)
         at_median = replace(target.mode, eta=np.median(every_eta, axis=0))
         return Fit(
             "converged" if reliable else "unreliable",
@@ -142,7 +142,7 @@ class PosteriorDetails(PriorDetails):
         problem = fit.problem
         rng = np.random.default_rng(0)
         before = _prior_draws(self._target, rng)
-        after = np.vstack(fit.draws)
+        after = np.concatenate(np.asarray(fit.draws))
         rows = problem.take(np.sort(rng.choice(problem.rows, _ROWS, p=problem.w / problem.total)))
         figures = super().further_figures(fit)
         figures["prior_risks"] = {
