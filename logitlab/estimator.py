@@ -166,7 +166,7 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
             problem = replace(class_weighted(problem, factors), before_rebalancing=problem)
         entry.check_problem(problem)
         with problem.design.quiet_blas():
-            fit = entry.learner.fit(problem, (seed, "all"))
+            fit = entry.learn(problem, (seed, "all"))
             if not isinstance(fit, Fit):
                 raise InputError("LogitClassifier's strategy must be a logistic one.")
             self.classes_ = classes

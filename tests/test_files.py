@@ -320,6 +320,7 @@ NEEDS_ADVICE = {
     "Stata's codes": with_cells(age=(GAPS, ".a"), dose=(5, ".b")),
     "a code that is a level elsewhere": with_cells(age=(GAPS, "unknown")).assign(x=["unknown", "known"] * 30),
     "odd names": CLEAN.assign(**{"Age (years), banded": ["1", "2", "over 2"] * 20, "it's *when* [UTC]": DATES}),
+    "an infinity": with_cells(dose=(GAPS, np.inf)),
     "NA among codes": CLEAN.assign(region=["NA", "EU", "AS"] * 20),
     "everything at once": with_cells(age=(4, "n/k; ask"), died=(9, "?!")).assign(
         seen=DATES, big=["1,250", "2,500"] * 30

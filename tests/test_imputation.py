@@ -127,3 +127,16 @@ def test_the_risks_of_new_rows_with_gaps_are_calibrated(kind):
     assert truth.sum() / risks.sum() == pytest.approx(1, abs=0.05)
     for half in (new.z < 1, new.z >= 1):
         assert truth[gaps & half].sum() / risks[gaps & half].sum() == pytest.approx(1, abs=0.12)
+
+
+def test_imputation_allows_for_clusters():
+    """A cluster's own predictor is missing in whole clusters, whose outcomes are alike."""
+    rng = np.random.default_rng(0)
+    g = np.repeat(np.arange(50), 40)
+    x = rng.normal(size=50)[g]
+    y = rng.binomial(1, expit(0.7 * x + rng.normal(size=50)[g]))
+    frame = pd.DataFrame({"x": x, "y": y, "g": g})
+    frame["x"] = frame.x.mask(g % 3 == 0)
+    rows = [pooled(frame, "y ~ x", imputations=40, groups=name).coefficients.loc["x"] for name in ("g", None)]
+    clustered, independent = (row.fmi * row.se**2 for row in rows)  # the variance between tables
+    assert clustered > 2 * independent

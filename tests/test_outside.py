@@ -62,4 +62,5 @@ def test_copies_of_a_row_stay_on_one_side_of_an_inner_search():
     noise = Problem.of(X, rng.integers(0, 2, 300), rng.integers(2, 6, 300))
     folds = StratifiedKFold(shuffle=True, random_state=0)
     search = GridSearchCV(KNeighborsClassifier(), {"n_neighbors": [1, 15]}, scoring="roc_auc", cv=folds)
-    assert Classifier(search, frame=False).fit(noise, rng).fitted.best_score_ < 0.6
+    searched, *_ = Classifier(search, frame=False).fit(noise, rng).score.args
+    assert searched.best_score_ < 0.6

@@ -140,7 +140,7 @@ def test_bad_diagnostics_bring_a_careful_run_and_then_unreliable():
 
 
 def test_early_stopping_keeps_its_best_step():
-    fit = Entry.of("early_stopping").learner.fit(Problem.of(*simulate(100, 30)), (0,))
+    fit = Entry.of("early_stopping").learn(Problem.of(*simulate(100, 30)), (0,))
     losses, best = fit.details._validation_log_loss, fit.details.best_iteration
     assert fit.status == "stopped_early" and best == losses.argmin() < len(losses) - 1
     np.testing.assert_array_equal(fit.theta, fit.path[best][0])

@@ -257,7 +257,7 @@ def test_a_long_file_is_scored_block_by_block(cli):
 )
 def test_synthetic_sets_are_what_they_say(name, kind):
     data = sources.sampler(BuiltInSettings.named(name, {}))(np.random.default_rng(5))
-    assert Entry.of("map").learner.fit(prepare(data)[1], (0,)).diagnosis.kind == kind
+    assert Entry.of("map").learn(prepare(data)[1], (0,)).diagnosis.kind == kind
 
 
 def test_imbalanced_hits_its_prevalence_and_its_truth():

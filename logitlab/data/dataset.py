@@ -61,7 +61,7 @@ class Dataset(Observed):
     row_numbers: Array | None = None  # as the user would count them in the source
     grouped: bool = False  # whether a row of the source may be several here, as one with binomial totals is
     policy: str = "drop"  # data.missing
-    imputations: int | None = None
+    imputations: int = 0  # completed tables, under the policy "multiple"
     keeps_gaps: bool = False  # whether rows with gaps were kept, for this policy or for another entry's
     missing: dict[str, int] = field(default_factory=dict)  # by column
     rows_dropped: int = 0

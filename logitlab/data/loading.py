@@ -115,8 +115,8 @@ class Selection:
     def _outcome(self, rows: Array, gaps: Mapping[int, Array]) -> tuple[Array, tuple[str, ...]]:
         """A class that only the dropped rows have is no class of the model."""
         if not len(rows):
-            cause = "has no complete row with a weight, trials and known levels."
-            raise self._too_few(f"{self.sheet.source} {cause}", gaps)
+            lack = "complete row" if gaps else "row with a weight, trials and known levels"
+            raise self._too_few(f"{self.sheet.source} has no {lack}.", gaps)
         y = self.roles.events[rows]
         classes = self.roles.classes or ()
         if not (self._is_fitted and self.roles.are_read):

@@ -22,6 +22,8 @@ from logitlab.words import of_rows
 from logitlab.words.findings import Finding
 
 _MOST_WORDS_AMONG_NUMBERS = 3  # beside many different numbers, so few words are always codes
+# Words in this share of the rows, among so few numbers, are likelier levels than gaps.
+_COMMON_WORD, _MOST_BESIDE_COMMON_WORDS = 0.2, 30
 _STATA_CODE = re.compile(r"(?i)\.[a-z_]")
 
 # A column, and whether it is read "as it is", "as levels", or "both ways" for C(x) beside x.
@@ -63,7 +65,8 @@ def _stray_fault(sheet: Sheet, j: int, stray: Array, named: bool) -> Fault:
     fault = cells.stray_fault(sheet, j, stray)
     ways = list(fault.ways or ([] if named else [leaving_out(name)]))
     words = cells.words_in(sheet, j, stray)
-    few_values = len(cells.distinct(sheet, j)[0]) <= FEW_LEVELS
+    most = _MOST_BESIDE_COMMON_WORDS if stray.mean() > _COMMON_WORD else FEW_LEVELS
+    few_values = len(cells.distinct(sheet, j)[0]) <= most
     if few_values and not any(map(_STATA_CODE.fullmatch, words)):  # such as 1, 2, 3 and "many"
         ways.insert(0, as_category(name))
     elif all(re.fullmatch(r"[A-Za-z]?\d+[A-Za-z]?", word) for word in words):  # 135, 136 and 136A

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from logitlab.arrays.work import Key
+from logitlab.arrays.likelihood import logit
+from logitlab.arrays.work import Key, keyed_rng
 from logitlab.config.lookup import instantiate, option, options, takes
 from logitlab.config.schema import (
     DEFAULT_OPTIONS,
@@ -20,15 +21,15 @@ from logitlab.config.schema import (
     checked,
 )
 from logitlab.config.spec import Changes, Spec, as_mapping, default_of, described, group_of, under
-from logitlab.core.problem import MAX_SPARSE_TERMS, MAX_TERMS, Problem
+from logitlab.core.problem import MAX_SPARSE_TERMS, MAX_TERMS, Problem, SoftmaxProblem
 from logitlab.data.dataset import Dataset
 from logitlab.data.encoding import prepare
 from logitlab.data.sources import Needs
 from logitlab.errors import InputError, listing
+from logitlab.inference.fit import Fit
 from logitlab.methods import learners, outside
-from logitlab.methods.imputation import ImputingEncoder
-from logitlab.methods.learners import Fitted, Learner, Method
 from logitlab.priors.prior import Prior
+from logitlab.words import of_intervals
 
 BASE_RATE = "base_rate"
 SHARED = SharedSettings.__struct_fields__  # beside the prior
@@ -194,33 +195,45 @@ class Entry:
             raise InputError(f"{self.label} has no predict_proba, so it gives no risks to compare.")
         return made
 
-    @cached_property
-    def learner(self) -> Learner:
-        trusted = self.is_shipped or isinstance(self.strategy, outside.Classifier)
-        learner: Learner = learners.Seeded(self.strategy if trusted else outside.Checked(self.strategy), self.name)
-        prevalence = self.population_prevalence
-        if prevalence is not None and not self.repair:
-            learner = learners.ToPrevalence(learner, prevalence)
+    def learn(self, problem: Problem, key: Key) -> learners.Learnt:
+        """Its strategy's fit to encoded rows, with any correction, repair and prevalence."""
+        if self.multiclass == "ovr" and isinstance(problem, SoftmaxProblem):
+            codes = range(problem.classes)
+            parts: list[Any] = [self.learn(problem.against_rest(code), (*key, code)) for code in codes]
+            return parts[0].against_the_rest(problem, parts)
+        rows = problem
         if self.correction != "none":
-            learner = learners.Rebalanced(learner, self.correction, self.smote_amount, self.tune_on, self.repair)
-        if prevalence is not None and self.repair:
-            learner = learners.ToPrevalence(learner, prevalence)
-        return learners.OneAgainstRest(learner) if self.multiclass == "ovr" else learner
-
-    @cached_property
-    def method(self) -> Method:
-        if self.name == "column":
-            return self.strategy
-        encoder = ImputingEncoder(self.learner, self.formula, self.missing, self.has_curves)
-        return outside.PlainColumns(encoder) if self.frame else encoder
+            rows = learners.resampled(problem, self.correction, self.smote_amount, self.tune_on, key)
+        rng = keyed_rng(*key, self.name)
+        with rows.design.quiet_blas():
+            if self.is_shipped or isinstance(self.strategy, outside.Classifier):
+                learnt = self.strategy.fit(rows, rng)
+            else:
+                learnt = outside.checked_fit(self.strategy, rows, rng)
+        if self.correction != "none" and isinstance(learnt, Fit):
+            learnt = replace(learnt, rebalanced=True)
+            if self.correction != "undersample":
+                reason = of_intervals.no_intervals_after_rebalancing(self.correction)
+                learnt = learnt.without_intervals(reason)
+        if self.repair:
+            learnt = learners.repaired(learnt, problem)
+        if self.population_prevalence is None:
+            return learnt
+        sampled = learners.log_odds_of_event(problem if self.repair else rows)
+        return learnt.shifted(float(logit(self.population_prevalence)) - sampled, "prevalence_shift")
 
     @cached_property
     def _for_refits(self) -> Entry:
         return replace(self, reported_fit=None)
 
-    def fit(self, train: Dataset, key: Key) -> Fitted:
+    def fit(self, train: Dataset, key: Key) -> learners.Fitted:
+        if self.name == "column":
+            return self.strategy
         entry = self if self.reported_fit in (None, key) else self._for_refits
-        return entry.method.fit(train, key)
+        own = train.for_entry(self.formula, self.missing).complete()
+        if self.frame:  # the formula's columns as they are, without its transforms
+            own = replace(own, formula=None)
+        return learners.encoded(entry.learn, own, self.has_curves, key)
 
     @property
     def correction_label(self) -> str:
@@ -371,18 +384,25 @@ def _unused(entries: Sequence[Entry], changes: Changes) -> dict[str, str]:
         elif all(entry.own_prior.get(name, value) != value for entry in with_prior):
             first = with_prior[0]
             unused[key] = f"{first.label} fixes {key} at {first.own_prior[name]}, so it cannot be {value}."
-    if changes.get("repair") and not any(entry.repair for entry in entries):
-        unused["repair"] = "repair applies only after a class correction. Set correction, or leave repair out."
     policies = {entry.missing or changes.get("data.missing") for entry in entries}
-    if "data.imputations" in changes and "multiple" not in policies:
-        unused["data.imputations"] = "data.imputations applies only to data.missing=multiple."
-    for key in changes.keys() & ("data.dates", "data.century_from"):
-        if "eval.time" not in changes:
-            unused[key] = f"{key} applies only to the column that eval.time names."
-    if "eval.simulations" in changes and "exposure" not in changes:
-        unused["eval.simulations"] = "eval.simulations is for the audit of an effect, so it needs an exposure."
-    if changes.get("smote_amount") == "whole" and all(entry.correction != "smote" for entry in entries):
-        unused["smote_amount"] = "smote_amount applies only to correction=smote."
+    has_time = "eval.time" in changes
+    conditions = {  # for each, whether it is met, and in words
+        "repair": (
+            not changes.get("repair") or any(entry.repair for entry in entries),
+            "after a class correction. Set correction, or leave repair out",
+        ),
+        "smote_amount": (
+            changes.get("smote_amount") != "whole" or "smote" in [entry.correction for entry in entries],
+            "to correction=smote",
+        ),
+        "data.imputations": ("multiple" in policies, "to data.missing=multiple"),
+        "data.dates": (has_time, "to the column that eval.time names"),
+        "data.century_from": (has_time, "to the column that eval.time names"),
+        "eval.simulations": ("exposure" in changes, "to the audit of an effect, so it needs an exposure"),
+    }
+    for key, (is_met, words) in conditions.items():
+        if key in changes and not is_met:
+            unused[key] = f"{key} applies only {words}."
     return unused
 
 

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
 from logitlab.arrays import likelihood
 from logitlab.arrays.columns import as_array
 from logitlab.arrays.compiled import Array
-from logitlab.arrays.work import Key
 from logitlab.core.layout import Layout
 from logitlab.core.problem import Problem, rows_of
 from logitlab.data.dataset import Dataset, inner_folds
 from logitlab.errors import InputError, listing
 from logitlab.inference.fit import Fit, Status
-from logitlab.methods.learners import Encoded, Encoder
+from logitlab.methods.imputation import mean_risk
 
 _MOST_REPEATED_CELLS = 10**8  # past this, counts go in as sample weights and not as copies of their rows
 
@@ -26,59 +27,63 @@ _MOST_REPEATED_CELLS = 10**8  # past this, counts go in as sample weights and no
 class Classified:
     """A fitted classifier, or one for each class against the rest."""
 
-    maker: Classifier | None
     problem: Problem
-    fitted: Any = None
-    order: Sequence[int] = ()  # for each class, its column in predict_proba
-    parts: tuple[Classified, ...] = ()
+    score: Callable[[Any, Array | None], Array]  # each class's log-odds, from X and the offset
     shift: float = 0.0
     status: Status = "converged"
 
     def log_odds(self, X: Any, offset: Array | None) -> Array:
-        if self.maker is None:
-            logs = np.concatenate([-likelihood.loss(part.log_odds(X, offset), 1.0) for part in self.parts])
-            return likelihood.class_log_odds(likelihood.log_softmax(logs))
-        inputs = self.maker.inputs(self.problem, X, offset)
-        risks = np.asarray(self.maker.call(self.fitted.predict_proba, inputs), np.float64).T
-        if risks.shape != (self.problem.classes, X.shape[0]):
-            raise InputError(
-                f"predict_proba gave shape {risks.T.shape} for {X.shape[0]} rows and {self.problem.classes} classes."
-            )
-        if not ((risks >= 0).all() and np.allclose(risks.sum(axis=0), 1, atol=1e-4)):
-            raise InputError("predict_proba gave values that are not probabilities summing to 1.")
-        risks = risks[list(self.order)]
-        # A forest's 0 says that no tree voted, not that the class is impossible, so it counts as half a training row.
-        log_odds = likelihood.class_log_odds(np.log(np.where(risks > 0, risks, 0.5 / self.problem.rows)))
-        return log_odds[1:] + self.shift if self.problem.classes == 2 else log_odds
+        log_odds = self.score(X, offset)
+        return log_odds[1:] + self.shift if len(log_odds) == 2 else log_odds
 
     def shifted(self, intercepts: float, reason: str) -> Classified:
         return replace(self, shift=self.shift + intercepts)
 
     @classmethod
-    def against_the_rest(cls, problem: Problem, parts: Sequence[Classified]) -> Classified:
-        return cls(None, problem, parts=tuple(parts))
+    def against_the_rest(cls, problem: Problem, parts: Sequence[Any]) -> Classified:
+        return cls(problem, partial(_against_the_rest, parts))
 
 
-def _sklearn_config() -> dict[str, Any]:
-    import sklearn
+def _against_the_rest(parts: Sequence[Classified], X: Any, offset: Array | None) -> Array:
+    logs = np.concatenate([-likelihood.loss(part.log_odds(X, offset), 1.0) for part in parts])
+    return likelihood.class_log_odds(likelihood.log_softmax(logs))
 
-    return sklearn.get_config()
+
+class Averaged(NamedTuple):
+    """Classifiers of completed tables. They have no coefficients to pool, so risks are averaged."""
+
+    problem: Problem
+    members: Sequence[Classified]
+    status: Status = "converged"
+
+    def log_odds(self, X: Any, offset: Array | None) -> Array:
+        return mean_risk(np.array([member.log_odds(X, offset) for member in self.members]))
 
 
-@dataclass(frozen=True)
 class Classifier:
     """Anything with scikit-learn's `fit` and `predict_proba`, as a strategy."""
 
-    estimator: Any
-    frame: bool  # give it named columns and categories, in place of the encoded array
-    config: dict[str, Any] = field(default_factory=_sklearn_config)  # which other threads and processes would lack
     softmax = wide = groups = True
 
-    def call(self, method: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    def __init__(self, estimator: Any, frame: bool) -> None:
         import sklearn
 
-        with sklearn.config_context(**self.config):
-            return method(*arguments, **keywords)
+        self.estimator = estimator
+        self.frame = frame  # give it named columns and categories, in place of the encoded array
+        # Other threads and processes would lack the configuration.
+        self.configured = partial(sklearn.config_context, **sklearn.get_config())
+
+    def _score(self, fitted: Any, order: list[int], problem: Problem, X: Any, offset: Array | None) -> Array:
+        """`order` has each class's column in predict_proba."""
+        with self.configured():
+            risks = np.asarray(fitted.predict_proba(self.inputs(problem, X, offset)), float)
+        if risks.shape != (X.shape[0], len(order)):
+            raise InputError(f"predict_proba gave shape {risks.shape} for {X.shape[0]} rows and {len(order)} classes.")
+        if not ((risks >= 0).all() and np.allclose(risks.sum(axis=1), 1, atol=1e-4)):
+            raise InputError("predict_proba gave values that are not probabilities summing to 1.")
+        # A forest's 0 says only that no tree voted, so it counts as half a training row.
+        risks = np.where(risks > 0, risks, 0.5 / problem.rows)
+        return likelihood.class_log_odds(np.log(risks.T[order]))
 
     def inputs(self, problem: Problem, X: Any, offset: Array | None) -> Any:
         """An offset is one more column, as a classifier has no other way to take it."""
@@ -88,7 +93,7 @@ class Classifier:
         table = _decoded(problem.layout, X)
         return table if offset is None else table.assign(offset=offset)
 
-    def fit(self, problem: Problem, rng: np.random.Generator) -> Classified:
+    def fit(self, problem: Problem, rng: Generator) -> Classified:
         from sklearn.base import clone
 
         fitted = clone(self.estimator, safe=False)
@@ -109,12 +114,13 @@ class Classifier:
             fitted.set_params(**{key: _whole_rows(parameters[key], problem, rows, rng)})
         targets = _targets([fitted, *parameters.values()], problem)
         inputs = self.inputs(problem, problem.design.X[rows], rows_of(problem.offset, rows))
-        self.call(fitted.fit, inputs, targets[problem.y[rows].astype(int)], **weights)
-        columns = list(getattr(fitted, "classes_", targets))
-        return Classified(self, problem, fitted, [columns.index(target) for target in targets])
+        with self.configured():
+            fitted.fit(inputs, targets[problem.y[rows].astype(int)], **weights)
+        order = list(map(list(getattr(fitted, "classes_", targets)).index, targets))
+        return Classified(problem, partial(self._score, fitted, order, problem))
 
 
-def _whole_rows(cv: Any, problem: Problem, rows: Array, rng: np.random.Generator) -> Any:
+def _whole_rows(cv: Any, problem: Problem, rows: Array, rng: Generator) -> Any:
     """Folds for a classifier's own search that keep a row's copies, and a group's rows, on one side."""
     from sklearn.model_selection import PredefinedSplit, check_cv
 
@@ -159,17 +165,6 @@ def _decoded(layout: Layout | None, X: Array) -> Any:
     return pd.DataFrame(columns, index=pd.RangeIndex(len(X)))
 
 
-@dataclass(frozen=True)
-class PlainColumns:
-    """Encodes the columns that a formula names as they are, without its transforms."""
-
-    encoder: Encoder
-
-    def fit(self, train: Dataset, key: Key) -> Encoded:
-        own = train.for_entry(self.encoder.formula, self.encoder.missing)
-        return replace(self.encoder, formula=None, missing=None).fit(replace(own, formula=None), key)
-
-
 def _weight_keyword(estimator: Any) -> str:
     from sklearn.utils.validation import has_fit_parameter
 
@@ -182,19 +177,15 @@ def _weight_keyword(estimator: Any) -> str:
     return "sample_weight"
 
 
-@dataclass(frozen=True)
-class Checked:
-    """A user's strategy, whose answer is looked over before anything is built on it."""
-
-    strategy: Any
-
-    def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
-        fit = self.strategy.fit(problem, np.random.default_rng(rng.integers(2**63)))
-        if not isinstance(fit, Fit):
-            raise InputError(f"{type(self.strategy).__name__}.fit returned {type(fit).__name__}, not a logitlab.Fit.")
-        if np.shape(fit.theta) != (fit.problem.size,) or not np.isfinite(fit.theta).all():
-            raise InputError(f"{type(self.strategy).__name__}.fit must give {fit.problem.size} finite coefficients.")
-        return fit
+def checked_fit(strategy: Any, problem: Problem, rng: Generator) -> Fit:
+    """The answer of a user's strategy is looked over before anything is built on it."""
+    fit = strategy.fit(problem, np.random.default_rng(rng.integers(2**63)))
+    name = type(strategy).__name__
+    if not isinstance(fit, Fit):
+        raise InputError(f"{name}.fit returned {type(fit).__name__}, not a logitlab.Fit.")
+    if np.shape(fit.theta) != (fit.problem.size,) or not np.isfinite(fit.theta).all():
+        raise InputError(f"{name}.fit must give {fit.problem.size} finite coefficients.")
+    return fit
 
 
 @dataclass(frozen=True)
@@ -205,9 +196,6 @@ class GivenRisks:
     status: Status = "converged"
     separated = False
     wide = groups = True
-
-    def fit(self, train: Dataset, key: Key) -> GivenRisks:
-        return self
 
     def log_odds(self, rows: Dataset) -> Array:
         return likelihood.logit(rows.aside[self.column].values)[None]

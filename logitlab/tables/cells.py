@@ -74,12 +74,12 @@ def distinct(sheet: Sheet, j: int) -> tuple[Any, Array]:
     return cells.dictionary, np.asarray(positions)
 
 
-def _plain_numbers(sheet: Sheet, cells: Any) -> Array | None:
+def _plain_numbers(sheet: Sheet, cells: Any) -> tuple[Array, bool] | None:
     """The quick way, for typed columns and for text in the one form that Arrow reads."""
     if is_numeric(cells) or cells.type == "bool" or (is_text(cells) and sheet.decimal != ","):
         with suppress(pa.ArrowException):
             cells[:_TRIED_FIRST].cast("double", safe=False)
-            return np.asarray(cells.cast("double", safe=False))
+            return np.asarray(cells.cast("double", safe=False)), False
     return None
 
 
@@ -111,8 +111,7 @@ def _column_mark(sheet: Sheet, j: int, by_point: Array, by_comma: Array) -> str:
     )
 
 
-def _written_numbers(sheet: Sheet, j: int, percent: bool, either_mark: bool) -> Array:
-    """Infinite where a cell is stray."""
+def _written_numbers(sheet: Sheet, j: int, percent: bool, either_mark: bool) -> Numbers:
     values, positions = distinct(sheet, j)
     text = pc.utf8_normalize(values.cast("string"), "NFKC")
     text = pc.utf8_lower(pc.utf8_trim_whitespace(text))
@@ -128,23 +127,22 @@ def _written_numbers(sheet: Sheet, j: int, percent: bool, either_mark: bool) -> 
         parsed, other = other, parsed
     if either_mark:
         parsed = np.where(np.isnan(parsed), other, parsed)
-    parsed = np.where(np.isnan(parsed) & text.is_valid(), np.inf, parsed)
-    return np.append(parsed, np.nan)[positions]
+    is_word = np.isnan(parsed) & text.is_valid()
+    return Numbers(np.append(parsed, np.nan)[positions], np.append(is_word, False)[positions])
 
 
 def numbers(sheet: Sheet, j: int, percent: bool = False, either_mark: bool = False) -> Numbers:
     """With `percent`, 5.7% is 5.7. With `either_mark`, 1,5 is a number even beside 2.5."""
     cells = sheet.cells[j]
-    values = _plain_numbers(sheet, cells)
     if pa.types.is_duration(cells.type):  # Arrow would count whichever unit it is stored in
-        values = np.where(cells.is_valid(), np.inf, np.nan)
-    elif values is None:
-        values = _written_numbers(sheet, j, percent, either_mark)
-    unusable = stray = np.isinf(values)
+        return Numbers(np.full(len(cells), np.nan), np.asarray(cells.is_valid()))
+    values, is_word = _plain_numbers(sheet, cells) or _written_numbers(sheet, j, percent, either_mark)
     for code in sheet.codes_for_gaps(j):
         with suppress(ValueError), np.errstate(over="ignore"):
-            unusable = unusable | (values == float(code)) | (values == np.float32(code))
-    return Numbers(np.where(unusable, np.nan, values) if unusable.any() else values, stray)
+            is_code = (values == float(code)) | (values == np.float32(code))
+            values = np.where(is_code, np.nan, values)
+    stray = is_word | np.isinf(values)
+    return Numbers(np.where(stray, np.nan, values) if stray.any() else values, stray)
 
 
 def has_percent_sign(sheet: Sheet, j: int) -> Array:
