@@ -177,3 +177,21 @@ def test_a_sample_of_cases_and_controls_stands_for_its_population():
 def test_complete_separation_leaves_the_mle_no_effect():
     frame = pd.DataFrame({"x": range(20), "t": [0, 1] * 10, "y": [0] * 10 + [1] * 10})
     assert effects(frame, "y", "mle", exposure="t").lower[:5].isna().all()
+
+
+@pytest.mark.parametrize("strategy", ["mle", "map"])
+@pytest.mark.parametrize("formula", ["y ~ t + party + z0", "y ~ party + t + z0"])
+def test_an_exposure_that_is_aliased_has_no_effect_in_either_order(strategy, formula):
+    frame = sample(cohort)
+    frame["party"] = np.where(frame.t, "c", np.resize(list("ab"), 400))
+    model = logitlab.fit(frame, formula, strategy, exposure="t")
+    assert model.exposure_effects.estimate.isna().all()
+    assert "effect_undetermined" in [one.code for one in model.findings]
+
+
+def test_a_separated_mle_after_imputation_claims_no_prior_and_no_effect():
+    x = np.arange(40.0)
+    frame = pd.DataFrame({"x": x, "t": [0, 1] * 20, "z": np.where(x % 7, np.sin(x), np.nan), "y": 1 * (x > 19)})
+    model = logitlab.fit(frame, "y ~ x + t + z", "mle", exposure="t", missing="multiple", imputations=3)
+    assert "effect_is_shrunk" not in [one.code for one in model.findings]
+    assert model.exposure_effects.query("measure != 'conditional_odds_ratio'").estimate.isna().all()

@@ -19,7 +19,7 @@ from scipy.special import expit
 
 import logitlab
 from logitlab.evaluation.stored import current
-from logitlab.report import pages, printout, risks, study_figure, style
+from logitlab.report import figures, pages, printout, study_figure, style
 from logitlab.report.panel import Axis
 from logitlab.words.numbers import figure_text
 
@@ -80,7 +80,7 @@ def test_separable_data_opens_with_what_to_do_and_draws_nothing_where_no_row_is(
     assert "Average marginal effects" not in texts(page, "h3")
     z = np.random.default_rng(0).normal(np.repeat([-4, 3], 2000), 0.2)
     found = logitlab.calibrate(np.random.default_rng(1).random(4000) < expit(z), expit(z))
-    (panel,) = risks.reliability([found.content], {found.content.title: style.MAIN})
+    (panel,) = figures.reliability([found.content], {found.content.title: style.MAIN})
     (line,) = [mark.x for mark in panel.marks if mark.kind == "line" and mark.look == style.MAIN]
     assert np.nanmin(abs(line - panel.x.place(0.5))) > 0.15 and np.isfinite(line).sum() > 8
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
-from logitlab.arrays.compiled import Array
 from logitlab.data.dataset import Dataset
 from logitlab.errors import InputError
 from logitlab.inference import intervals
@@ -22,12 +21,10 @@ from logitlab.model import conclusions, contrasts, diagnostics, effects, estimat
 from logitlab.model.scorer import Scorer
 from logitlab.model.table import TableRow, table
 from logitlab.model.typical import percentiles
-from logitlab.separation.overlap import span
 from logitlab.words import of_fits, of_intervals
 from logitlab.words.findings import Finding
 
 NO_COEFFICIENTS = "It is not a logistic regression, so it has no coefficients."
-_ROUNDING = 1e-9  # of a sum of terms, beside the largest that those terms were
 
 
 def forwarded(path: str, convert: Callable[[Any], Any] = lambda value: value) -> Any:
@@ -102,7 +99,7 @@ class Analysis:
             offset=self.data.offset_column,
             low=np.fmin.reduce(self.data.values),
             high=np.fmax.reduce(self.data.values),
-            undetermined=_null_space(self.fit.each[0]) if self.fit and not self.is_base_rate else None,
+            undetermined=estimates.null_space(self.fit) if self.fit and not self.is_base_rate else None,
             filler=self.fitted.filler,
             withheld=True,
         )
@@ -126,15 +123,6 @@ class Analysis:
         if self.encoding is None or self.is_base_rate or self.status in ("failed", "unreliable", "no_finite_mle"):
             return []
         return contrasts.effect_curves(self.data, self.scorer)
-
-
-def _null_space(fit: Fit) -> Array | None:
-    """Where aliased terms were left out, a risk along these directions would be an accident of the coding."""
-    if fit.whole is fit.problem:
-        return None
-    found = span(fit.whole.design.X)
-    rounding = _ROUNDING * np.maximum(found.magnitude, 1e-300) @ np.abs(found.null_space)
-    return (found.null_space / np.maximum(rounding, 1e-100)).T if found.null_space.size else None
 
 
 class LogisticAnalysis(Analysis):

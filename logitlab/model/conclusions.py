@@ -316,7 +316,8 @@ def _on_intervals(analysis: LogisticAnalysis) -> Iterator[Finding | None]:
         return
     if analysis.fit.details.is_for_risks:
         yield of_intervals.shrunk_for_risks()
-    if analysis.exposure_effects and not (analysis.for_effects.uncertainty.tested or analysis.why_no_intervals):
+    is_shrunk = not (analysis.why_no_intervals or analysis.for_effects.uncertainty.tested)
+    if analysis.exposure_effects and is_shrunk and analysis.status != "no_finite_mle":
         yield of_intervals.effect_is_shrunk()
 
 

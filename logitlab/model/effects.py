@@ -22,7 +22,7 @@ from logitlab.inference.sandwich import Sandwich
 from logitlab.inference.uncertainty import Limits, quantile, skewed_limits, symmetric_limits
 from logitlab.model import typical
 from logitlab.model.contrasts import MOST_DRAWS, Counterfactual, risk_change
-from logitlab.model.estimates import Estimates
+from logitlab.model.estimates import Estimates, null_space
 from logitlab.model.structure import Structure, terms_in
 from logitlab.priors import evidence
 from logitlab.priors.prior import Prior
@@ -159,6 +159,14 @@ class Exposure(NamedTuple):
         means = np.array([Design.unscaled(X).transposed(weights) for X in self.designs(encoding, data)])
         moved = np.isin(np.arange(means.shape[1]), Structure(encoding).terms_of(self.column))
         return (means[1:] - means[0]) * moved  # the other terms may differ by rounding
+
+
+def conditional_limits(fit: Fit, contrasts: Array) -> Limits:
+    """There are none where the exposure is aliased with other terms, whichever of them the fit left out."""
+    directions = null_space(fit)
+    if directions is not None:
+        contrasts = contrasts * (np.abs(contrasts @ directions.T) <= 1).all(axis=1, keepdims=True)
+    return fit.limits(contrasts)
 
 
 def _column_named(setting: str, name: str, structure: Structure, data: Dataset) -> int:
@@ -349,15 +357,15 @@ class Standardised:
             averages = symmetric_limits(values[0], np.sqrt(variances[0]), df[0], tested=True)
         else:
             averages = rubin(values, variances, np.minimum(df, self._data.w.sum()).mean(axis=0))
-        conditional = fit.limits(contrasts.mean(axis=0))
+        conditional = conditional_limits(fit, contrasts.mean(axis=0))
         for level, (label, unadjusted) in enumerate(zip(self.exposure.labels, _measures(crude.mean(axis=0)).T)):
             # The reference is as well determined as the best of the other levels.
             model = conditional.at(level - 1 if level else np.isfinite(conditional.estimate).argmax())
             own = averages.at(np.s_[:, level])
-            if np.isinf(model.estimate):  # the errors then rest on an arbitrary coefficient
-                own = Limits.blank(4)._replace(estimate=own.estimate)
-            elif np.isnan(model.estimate):  # and here the averages do too
+            if np.isnan(model.estimate) or fit.predicts_perfectly:  # the averages rest on an arbitrary coefficient
                 own = Limits.blank(4)
+            elif np.isinf(model.estimate):  # and here their errors do
+                own = Limits.blank(4)._replace(estimate=own.estimate)
             found = [own.at(0)]
             if level:
                 found += [own.at(1), _skewed_like(own.at(2), model), _skewed_like(own.at(3), model), model]

@@ -18,6 +18,7 @@ from logitlab.inference.sandwich import Sandwich
 from logitlab.inference.uncertainty import Covariance, Draws
 from logitlab.model.scorer import Scorer
 from logitlab.model.structure import Structure, terms_in
+from logitlab.separation.overlap import span
 from logitlab.store.records import Real, Record, Shared
 
 _MOST_DIAGNOSED = 300  # columns; past them, a diagnosis that the fit did not need costs more than all its limits
@@ -25,6 +26,7 @@ _MOST_FULL_TERMS = 500  # a full covariance is kept up to here
 _MANY_LEVELS = 50  # past that, a category or group this wide is kept level by level
 _MOST_DRAWN_NUMBERS = 400_000
 _LEAST_DRAWS = 200
+_ROUNDING = 1e-9  # of a sum of terms, beside the largest that those terms were
 _DECIMALS = 4  # of a level's log-odds: far finer than the data can determine
 
 odds_ratios = np.errstate(over="ignore")(np.exp)
@@ -188,6 +190,19 @@ def _with_spread_by_level(fit: Fit, factor: HessianFactor) -> Predictor:
     remaining = np.maximum(factor.variances / scale**2 - (root**2).sum(axis=0), 0)
     root[:, levels] = root[:, levels].round(_DECIMALS)
     return replace(fit.predictor, centre=centre, spread=root, level_sds=levels * np.sqrt(remaining).round(_DECIMALS))
+
+
+def null_space(whole: Fit) -> Array | None:
+    """Where aliased terms were left out, whatever moves along these directions is an accident of the coding.
+
+    They are scaled so that rounding gives less than 1.
+    """
+    fit = whole.each[0]
+    if fit.whole is fit.problem:
+        return None
+    found = span(fit.whole.design.X)
+    rounding = _ROUNDING * np.maximum(found.magnitude, 1e-300) @ np.abs(found.null_space)
+    return (found.null_space / np.maximum(rounding, 1e-100)).T if found.null_space.size else None
 
 
 def is_determined(fit: Fit) -> bool:

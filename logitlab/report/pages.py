@@ -12,7 +12,7 @@ from logitlab.errors import listing
 from logitlab.evaluation.results import Result
 from logitlab.metrics.assessment import Assessment
 from logitlab.model.conclusions import data_sentences
-from logitlab.report import fitting, printout, risks, strips, study_figure, style, tables
+from logitlab.report import figures, printout, study_figure, style, tables
 from logitlab.store import files
 from logitlab.store.records import as_json
 from logitlab.words.numbers import figure_text, range_text
@@ -30,9 +30,7 @@ def _templates() -> Environment:
     environment.filters.update(figure=figure_text, listing=listing, as_json=as_json)
     environment.globals.update(
         style=style,
-        strips=strips,
-        risks=risks,
-        fitting=fitting,
+        figures=figures,
         tables=tables,
         data_sentences=data_sentences,
         range_text=range_text,
@@ -57,8 +55,8 @@ class Page(NamedTuple):
 
 
 def _page(template: str, **values: Any) -> Page:
-    figures: list[tuple[str, list[Any]]] = []  # the template adds those that it draws
-    return Page(_templates().get_template(f"{template}.html").render(values, drawn_figures=figures), figures)
+    drawn: list[Any] = []  # the template adds each figure that it draws
+    return Page(_templates().get_template(f"{template}.html").render(values, drawn_figures=drawn), drawn)
 
 
 def side_by_side(heading: str, groups: Sequence[Any], provenance: Any, left_out: Sequence[str] = ()) -> Page:
@@ -76,4 +74,4 @@ def page_of(record: Any) -> Page:
     if hasattr(record, "verdict"):
         return side_by_side(f"Which strategy to trust on {record.data.name}", [record], record)
     looks = style.looks(record.series)
-    return _page("study", study=record, figures=[(one, study_figure.panels(one, looks)) for one in record.figures])
+    return _page("study", study=record, drawings=[(one, study_figure.panels(one, looks)) for one in record.figures])

@@ -76,7 +76,7 @@ def odds_ratios(result: Result, with_basis: bool = True) -> Table:
         label = f"{row.class_}: {row.label}" if row.against else row.label
         note = _joined(row.where and f"where {row.where}", row.note)
         if row.kind == "group":
-            note = _joined(f"SD {text.estimate}", text.interval)
+            note = text.interval and f"{INTERVAL} {text.interval}"
         truth = truths.get((row.class_, row.term or ""), "")
         ratios = [text.odds_ratio, text.or_interval, text.p_value, text.shrunk_odds_ratio]
         if with_basis or row.kind != "basis":

@@ -24,7 +24,7 @@ from logitlab.evaluation.trial import Attempt, evaluate
 from logitlab.evaluation.verdict import Certainty, Verdict
 from logitlab.inference import intervals
 from logitlab.methods.entry import Entry
-from logitlab.model.effects import Exposure, exposure_of
+from logitlab.model.effects import Exposure, conditional_limits, exposure_of
 from logitlab.priors.units import roles_of
 from logitlab.study.replicate import NUMERICAL_ERRORS, Row, one_row_an_observation
 from logitlab.study.summary import statistics
@@ -100,7 +100,7 @@ class Plasmode:
         tables = fitted.completed or [own]  # each simulation takes the gaps' true values from one of them
         self.exposure = exposure_of(exposure, encoding, own)
         contrasts = self.exposure.contrasts(encoding, tables[0])
-        found = fit.limits(contrasts)
+        found = conditional_limits(fit, contrasts)
         if not np.isfinite(found.estimate).all():
             raise InputError(f"The data cannot tell the effect of {self.exposure.name} from that of other columns.")
         self.terms = [block.name for block in encoding.blocks]
