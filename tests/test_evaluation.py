@@ -56,7 +56,7 @@ def test_bootstrap_intervals_match_classical_errors(n):
     rng = np.random.default_rng(1)
     z = rng.normal(-1, 1, (1, n))
     predictions = Predictions(z, (rng.random(n) < expit(z)) * 1.0, np.ones(n), np.arange(n))
-    found = Assessor(predictions, ["1"], rng).assessment()
+    found = Assessor(predictions, ["1"], rng).scores()
     for name in ("auc", "calibration_intercept", "calibration_slope"):
         assert np.ptp(found.metric_intervals[name]) == pytest.approx(3.92 * found.metrics[f"{name}_se"], rel=0.2)
 
@@ -175,8 +175,9 @@ def test_many_counted_rows_have_the_errors_of_the_observations_that_they_count()
 def test_a_verdict_on_a_few_complete_rows_says_how_to_use_the_rest():
     frame = frame_of(*simulate(300, 2))
     frame["late"] = np.where(frame.index < 80, frame.index % 7, np.nan)
-    assert "only the 80 rows with no missing value" in logitlab.compare(frame, "y", ["map"], missing="drop").verdict
-    assert "rests on only" not in logitlab.compare(frame, "y", ["map"], missing="indicator").verdict
+    dropped, filled = (logitlab.compare(frame, "y", ["map"], missing=policy) for policy in ("drop", "indicator"))
+    assert "220 of 300 rows" in dropped.headline and "data.missing=indicator" in dropped.headline
+    assert "left out" not in filled.headline
 
 
 def test_the_base_rate_is_chosen_only_where_it_is_shown_to_be_better():

@@ -88,7 +88,7 @@ class Said:
     def true_flaws(self, title):
         result, about = self.results[title], self.results[title].evaluation
         ratio, slope = self.figure(title, "observed_expected"), self.figure(title, "calibration_slope")
-        auc, best = self.figure(title), self.figure(self.best)
+        auc = self.figure(title)
         near_zero = self.figure(title, "events_near_zero").value
         claims = [
             (ratio.upper < 1, lambda: of_validation.flaw("too_high", ratio.value)),
@@ -98,7 +98,6 @@ class Said:
             (auc.upper < 0.5, lambda: of_validation.flaw("reversed", ratio.value)),
             ("bent" in result.faults, lambda: of_validation.flaw("bent", ratio.value)),
             (near_zero >= 1, lambda: of_validation.events_near_zero(near_zero)),
-            (auc.upper < best.value, lambda: of_validation.ranks_worse(auc.value, best.value)),
             (result.status in ("no_finite_mle", "failed"), lambda: of_validation.troubled(result.status, 1, 1, None)),
         ]
         flaws = {word() for holds, word in claims if holds}
@@ -107,16 +106,10 @@ class Said:
         return flaws
 
     def flawed(self, standing, entries):
-        standings = ("tied", "undecided") if standing == "close" else (standing,)
         return all(
-            title in self.among(*standings) and set(flaws) <= self.true_flaws(title) and gap == self.rows[title].mean
+            title in self.among(standing) and set(flaws) <= self.true_flaws(title) and gap == self.rows[title].mean
             for title, flaws, gap in entries
         )
-
-    def rebalancing(self, rebalanced, plain):
-        corrected = {title for title in self.models if self.results[title].correction != "none"}
-        best = max(self.figure(title).value for title in corrected)
-        return rebalanced == best and same(plain, max(map(self.figure, self.models - corrected)))
 
     def passed_over(self, leader, loss, best, for_calibration):
         row = self.rows[leader]
@@ -158,11 +151,7 @@ class Said:
                 same(auc, self.figure(title)) and self.has_signal(title) == any(map(self.has_signal, self.models))
             ),
             "rebalancing_distorts": lambda: rebalanced,
-            "rebalancing_and_auc": self.rebalancing,
-            "ranked_out_of_bag": lambda flattered: (
-                self.rows[self.best].log_loss == pytest.approx(self.loss(self.best))
-                and set(flattered) == {title for title in self.models if self.results[title].evaluation.is_out_of_bag}
-            ),
+            "ranked_out_of_bag": lambda: self.rows[self.best].log_loss == pytest.approx(self.loss(self.best)),
             "flawed_entries": self.flawed,
             "entries_failed": lambda titles: all(self.results[title].evaluation.n_failed for title in titles),
             "verdict_is_about_risks": lambda: "about risks" in self.verdict.sentences[-1],
@@ -220,9 +209,8 @@ def calibration_checks(result):
             error == 0.25 and is_close(ratio) and (is_constant or is_close(slope)) and not result.faults
         ),
         "level_of_risks": lambda label, ratio, is_vague: same(ratio, result.figure("observed_expected")),
-        "slope_of_risks": lambda label, slope: same(slope, result.figure("calibration_slope")),
-        "spread_of_risks": lambda label, slope: (
-            same(slope, result.figure("calibration_slope")) and not slope[1] <= 1 <= slope[2]
+        "slope_of_risks": lambda label, slope, is_fault: (
+            same(slope, result.figure("calibration_slope")) and not (is_fault and slope[1] <= 1 <= slope[2])
         ),
         "ranking_of_risks": lambda label, auc: same(auc, result.figure("auc")) and auc[1] <= 0.5,
         "bent_curve": lambda label, risk, rate: bend.p_value < 0.005 and bend.size > 0.2,

@@ -1,1 +1,2 @@
-"""Held-out evaluation: splits, the one trial that every method goes through, and what is concluded from it."""
+"""Held-out evaluation: splits, the one trial that every method goes through, and what is concluded
+from it."""

@@ -54,12 +54,9 @@ def _assessed(data: Dataset, log_odds: Array, title: str, spec: Spec) -> Calibra
     rows = np.arange(len(data.y))
     units = RowUnits(data, data.observations.counts if data.observations.groups is None else None)
     held_out = HeldOut(units, rows, 0 * rows, units.weights, log_odds)
-    return CalibrationResult(
-        title=title,
-        evaluation=Evaluation(subgroups=by_subgroup(held_out, subgroups_of(data, spec.eval.subgroups), spec)),
-        **describe_data(data),
-        **structs.asdict(held_out.assessor(spec).assessment()),
-    )
+    about = Evaluation(subgroups=by_subgroup(held_out, subgroups_of(data, spec.eval.subgroups), spec))
+    performance = held_out.assessor(spec).performance(about)
+    return CalibrationResult(title=title, **describe_data(data), **structs.asdict(performance))
 
 
 def _table(spec: Spec, target: str, columns: Sequence[str]) -> Sheet:
@@ -103,7 +100,8 @@ def _line(metrics: Metrics, update: str) -> Update:
 
 
 def of_model(scorer: Scorer, target: str, spec: Spec) -> CalibrationResult:
-    """The figures are those of the model as it was given, on the rows that have both an outcome and a risk."""
+    """The figures are those of the model as it was given, on the rows that have both an outcome and
+    a risk."""
     event = scorer.classes[1] if len(scorer.classes) == 2 else None
     update = spec.settings.update
     if update and event is None:

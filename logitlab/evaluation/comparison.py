@@ -39,7 +39,8 @@ class ComparisonResult(Record, kw_only=True):
     results: Shared[list[Result]]
     audit: Shared[list[dict[str, Any]]] = []  # with an exposure, a row for each entry
     methods: Shared[str] = ""  # of the audit
-    prior_path: Shared[dict[str, Any] | None] = None  # a `path` and a `tuning`, as in a tuned fit's details
+    # A `path` and a `tuning`, as in a tuned fit's details.
+    prior_path: Shared[dict[str, Any] | None] = None
     findings: Shared[list[Finding]] = []  # of the verdict and the data, the most severe first
     headline: str = ""
     finding: str = ""
@@ -55,7 +56,8 @@ class ComparisonResult(Record, kw_only=True):
 
 
 def _prior_path(analyses: Sequence[Analysis | None], seed: int) -> dict[str, Any] | None:
-    """The slopes of the mode, and the held-out loss, as the prior weakens. An entry's own prior is preferred."""
+    """The slopes of the mode, and the held-out loss, as the prior weakens. An entry's own prior is
+    preferred."""
     for analysis in sorted(filter(None, analyses), key=lambda one: one.entry.prior is None):
         entry = analysis.entry
         fit = analysis.fit

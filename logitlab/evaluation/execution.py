@@ -1,4 +1,5 @@
-"""Running independent tasks on threads, processes or a Dask cluster. Tasks carry their own seeds, so results match."""
+"""Running independent tasks on threads, processes or a Dask cluster. Tasks carry their own seeds,
+so results match."""
 
 import math
 import os
@@ -33,7 +34,8 @@ def silently(items: Iterable[Any], description: str, total: int) -> Iterable[Any
 
 
 def _alone(task: Task, argument: Any) -> Any:
-    """BLAS stays on one thread: more would fight the other workers, and could change the last digit."""
+    """BLAS stays on one thread: more would fight the other workers, and could change the last
+    digit."""
     with serial_blas(), single_threaded():
         return task(argument)
 
@@ -47,7 +49,8 @@ def _unpacked(parcel: bytes) -> Any:
 
 
 def _packed(task: Task, argument: Any) -> bytes:
-    """A user's own modules travel with the task, as a Dask worker on another machine has only logitlab."""
+    """A user's own modules travel with the task, as a Dask worker on another machine has only
+    logitlab."""
     import cloudpickle
 
     for module in own_modules():
@@ -117,7 +120,8 @@ def _on_dask(address: str | None, workers: int) -> Iterator[tuple[Executor, int]
 def run(task: Task, arguments: Sequence[Any], parallel: ParallelSettings, processes: bool) -> Iterator[Any]:
     """Each argument's result, in order.
 
-    Threads share the data and the compiled sampler. Processes cost seconds to start, but never wait for the GIL.
+    Threads share the data and the compiled sampler. Processes cost seconds to start, but never wait
+    for the GIL.
     """
     if not arguments:
         return
@@ -149,9 +153,15 @@ def run(task: Task, arguments: Sequence[Any], parallel: ParallelSettings, proces
 
 
 def in_blocks(
-    task: Task, count: int, parallel: ParallelSettings, progress: Progress, description: str, processes: bool = False
+    task: Task,
+    count: int,
+    parallel: ParallelSettings,
+    progress: Progress,
+    description: str,
+    processes: bool = False,
 ) -> list[Any]:
-    """`task` of each number below `count`. They go in blocks, as handing one over can cost more than a small fit."""
+    """`task` of each number below `count`. They go in blocks, as handing one over can cost more
+    than a small fit."""
     size = math.ceil(count / _MOST_BLOCKS)
     blocks = [range(count)[first : first + size] for first in range(0, count, size)]
     results = run(lambda block: list(map(task, block)), blocks, parallel, processes)

@@ -1,4 +1,5 @@
-"""The table of held-out risks, which every validation and task=calibrate fill, assessed whole or by any column."""
+"""The table of held-out risks, which every validation and task=calibrate fill, assessed whole or by
+any column."""
 
 from __future__ import annotations
 
@@ -25,8 +26,9 @@ from logitlab.metrics.resampling import Predictions
 from logitlab.metrics.scores import METRICS, Heterogeneity, Metrics, Part, key_of, row_losses
 from logitlab.model.typical import subgroups
 
-# Where every row also trains the fits that score the others, rows' errors are correlated, and their spread understates
-# the error of the mean by up to the root of 2. `python -m benchmarks.interval_check` measures what this factor covers.
+# Where every row also trains the fits that score the others, rows' errors are correlated, and their
+# spread understates the error of the mean by up to the root of 2. `python -m
+# benchmarks.interval_check` measures what this factor covers.
 _SHARED_TRAINING = 1.3
 _BUNDLES = 20  # of units, whose mean losses let runs on the same rows be ranked later
 _FEWEST_IN_BUNDLE = 5  # so that a stored loss is no one row's
@@ -42,8 +44,9 @@ class HeldOut:
     splits: Array
     weights: Array  # however often a row was scored, its lines share its one weight
     log_odds: Array  # (1 or classes, lines)
-    # Only where the splits are random: the same, less what each owes to its training rows' event rate. A fold with more
-    # events leaves fewer to learn from, so pooled as they are, the folds' intercepts would pass for a backward ranking.
+    # Only where the splits are random: the same, less what each owes to its training rows' event
+    # rate. A fold with more events leaves fewer to learn from, so pooled as they are, the folds'
+    # intercepts would pass for a backward ranking.
     aligned: Array | None = None
 
     def take(self, chosen: Array) -> HeldOut:
@@ -96,7 +99,8 @@ class HeldOut:
         return Assessor(self.predictions, labels, rng, spec.eval.thresholds, widening, unpooled)
 
     def columns(self, title: str, parts: Partition | None) -> dict[str, Any]:
-        """For users. With several classes, `y` is a row's class, and each class has a column of risks."""
+        """For users. With several classes, `y` is a row's class, and each class has a column of
+        risks."""
         data = self.units.data
         y = data.y[self.rows].astype(np.intp)
         splits = np.array(parts.names, object)[self.splits] if parts else self.splits + 1
@@ -127,7 +131,8 @@ class Losses:
         self._counts = 1.0 if predictions.unit_counts is None else predictions.unit_counts
         self._effective = predictions.effective_units()
         self._mean = held_out.losses.sum()
-        # `by_block` is each fold's mean loss, or else each bundle's, scaled so that their plain mean is the log loss.
+        # `by_block` is each fold's mean loss, or else each bundle's, scaled so that their plain
+        # mean is the log loss.
         if folds:
             repeats = held_out.splits // folds
             blocks = held_out.splits
@@ -138,14 +143,17 @@ class Losses:
         self.by_block = (totals * len(totals)).tolist()
         shares = np.zeros((repeats[-1] + 1, len(masses)))
         np.add.at(shares, (repeats, units), held_out.losses)
-        with np.errstate(invalid="ignore"):  # each unit's share of the loss, less its share of the weight
+        # Each unit's share of the loss, less its share of the weight.
+        with np.errstate(invalid="ignore"):
             self._excess = relative(shares * len(shares), self._mean) - masses
 
     def paired_error(self, other: Losses) -> list[float]:
-        """The standard error of the log of the ratio of two mean losses, and its degrees of freedom.
+        """The standard error of the log of the ratio of two mean losses, and its degrees of
+        freedom.
 
-        Each unit also trains the fits that score the others, which adds the variance that refitting gives its gap, and
-        at most doubles the whole. Repeats show that variance: their training sets differ by one fold in `folds - 1`.
+        Each unit also trains the fits that score the others, which adds the variance that refitting
+        gives its gap, and at most doubles the whole. Repeats show that variance: their training
+        sets differ by one fold in `folds - 1`.
         """
         units = self._effective
         if math.isclose(units, 1) or math.isinf(self._mean + other._mean):
@@ -162,14 +170,16 @@ _MOST_SUBGROUPS = 100
 _FEWEST_ROWS = 20  # to judge a part's level by
 _FEWEST_EVENTS = 5  # likewise; its ranking needs twice as many, and as many others
 _MANY_EVENTS = 50  # with fewer, a part's own slope is biased upwards
-_MATERIAL = 1.2  # in the odds of an event, or in the slope; a smaller miss in one part is not worth a warning
+# In the odds of an event, or in the slope; a smaller miss in one part is not worth a warning.
+_MATERIAL = 1.2
 _LEVEL = 0.05  # for all the parts together
 _NEWTON_STEPS = 25
 _SOLVED = 1e-8
 
 
 def _random_effects(name: str, estimates: Array, variances: Array, named: Array) -> Heterogeneity | None:
-    """DerSimonian and Laird (1986), with the prediction interval of Higgins, Thompson and Spiegelhalter (2009).
+    """DerSimonian and Laird (1986), with the prediction interval of Higgins, Thompson and
+    Spiegelhalter (2009).
 
     `named` are the figures of the parts that are large enough to name.
     """
@@ -224,8 +234,9 @@ def _part(own: HeldOut, partition: Partition, spec: Spec) -> Part:
 
 
 class Strata:
-    """The errors of a part's figures are those that it would have if all parts were alike. Its own would vanish with
-    its events, and would give the most weight to the parts that happen to look worst.
+    """The errors of a part's figures are those that it would have if all parts were alike. Its own
+    would vanish with its events, and would give the most weight to the parts that happen to look
+    worst.
 
     Each array has a number for each part. They are of the first class, and so of use only with two.
     """
@@ -240,7 +251,7 @@ class Strata:
             self.parts.append(_part(own, partition, spec))
             rows = own.predictions.ungrouped
             y = rows.outcomes[0]
-            sizes.append([rows.effective_units(y), rows.effective_units(1 - y), rows.effective_units()])
+            sizes.append([rows.effective_units(share) for share in (y, 1 - y, 1)])
         self._events, self._others, self._rows = np.transpose(sizes)
         self._rarer = np.minimum(self._events, self._others)
         self._can_rank = self._rarer >= 2 * _FEWEST_EVENTS
@@ -250,7 +261,6 @@ class Strata:
         self._lines = lines = lines if lines.units.max() >= len(codes) else lines.ungrouped
         y = lines.outcomes[0]
         risks = likelihood.risk(lines.log_odds[0])
-        self._residuals = y - risks
         self._observed = self._totals(y)
         self._expected = self._totals(risks)
         self._ratio = self._observed.sum() / self._expected.sum()
@@ -263,7 +273,8 @@ class Strata:
 
     @np.errstate(all="ignore")
     def judged(self, columns: int = 1, inflation: Array | float = 1.0) -> list[Part]:
-        """With Bonferroni's allowance for two looks at each part that is large enough, in this many such columns.
+        """With Bonferroni's allowance for two looks at each part that is large enough, in this many
+        such columns.
 
         `inflation` is of a part's variance, for the chance error of the fit that scored it.
         """
@@ -277,7 +288,8 @@ class Strata:
         enough_events = np.maximum(self._events, self._rows * risks) >= _FEWEST_EVENTS
         judged = np.flatnonzero(enough_events & (self._rows >= _FEWEST_ROWS))
         alpha = _LEVEL / np.float64(2 * columns * len(judged))
-        # A likelihood-ratio test holds with no events. Residuals understate the variance if risks are too high.
+        # A likelihood-ratio test holds with no events. Residuals understate the variance if risks
+        # are too high.
         deviance = 2 * total * (rel_entr(rates, risks) + rel_entr(1 - rates, 1 - risks))
         variance = inflation * self._variance / min(self._ratio, 1)
         level_p = two_sided_p(np.sqrt(np.abs(deviance * self._expected * (1 - risks) / variance)))
@@ -300,11 +312,14 @@ class Strata:
         pairs = self._events * self._others
         auc = np.clip(np.nansum(aucs * pairs / rows) / np.sum(pairs / rows), 0.01, 0.99)
         shape = (1 - auc) / (2 - auc) + auc / (1 + auc)
-        effect = self._lines.variance_of_sum(self._residuals) / self._lines.ungrouped.variance_of_sum(self._residuals)
+        lines = self._lines
+        residuals = lines.outcomes[0] - likelihood.risk(lines.log_odds[0])
+        effect = lines.variance_of_sum(residuals) / lines.ungrouped.variance_of_sum(residuals)
         return max(effect, 1) * auc * (1 - auc) * (1 + (rows / 2 - 1) * shape) / pairs
 
     def _slopes(self) -> tuple[Array, Array]:
-        """Each part's slope and its variance, by one step from the fit with a common slope and an intercept each."""
+        """Each part's slope and its variance, by one step from the fit with a common slope and an
+        intercept each."""
         y = self._lines.outcomes[0]
         z = self._lines.log_odds[0]
         usable = np.isfinite(z) & (self._rarer > 0)[self._places]
@@ -318,7 +333,8 @@ class Strata:
         for _ in range(_NEWTON_STEPS):
             information = usable * likelihood.curvature(line)
             residuals = usable * (y - likelihood.risk(line))
-            centred = (z - within_part(information * z, information)).round(9)  # constant risks have no slope
+            # Constant risks have no slope.
+            centred = (z - within_part(information * z, information)).round(9)
             scores = self._totals(residuals * centred)
             precisions = self._totals(information * centred**2)
             step = scores.sum() / precisions.sum()
@@ -338,10 +354,11 @@ class Strata:
         slopes, slope_variances = self._slopes()
         slopes = np.where(self._rarer >= _MANY_EVENTS, own["calibration_slope"], slopes)
         is_judged = ~np.isnan([part.p_value for part in self.parts])
+        ratio_variances = inflation * self._variance / self._expected**2
         spreads = {}
         for name, estimates, variances, is_named in (
             ("auc", own["auc"], self._auc_variances(own["auc"]), self._can_rank),
-            ("observed_expected", own["observed_expected"], inflation * self._variance / self._expected**2, is_judged),
+            ("observed_expected", own["observed_expected"], ratio_variances, is_judged),
             ("calibration_slope", slopes, inflation * slope_variances, self._can_rank),
         ):
             if spread := _random_effects(name, estimates, variances, own[name][is_named]):

@@ -1,4 +1,5 @@
-"""Runs a validation: every entry on the same splits, what each scored, and what follows from that."""
+"""Runs a validation: every entry on the same splits, what each scored, and what follows
+from that."""
 
 import hashlib
 import math
@@ -25,14 +26,16 @@ from logitlab.methods.entry import Entry
 from logitlab.methods.learners import Encoded, Method
 from logitlab.metrics.assessment import Assessor, cuts_at, diagnosis, span
 from logitlab.metrics.ranked import pool_classes
-from logitlab.metrics.scores import Assessment, Evaluation, Part, Performance, Stability, metric_of, scores
+from logitlab.metrics.scores import Evaluation, Part, Performance, Stability, metric_of, scores
 from logitlab.words import of_validation as words
 from logitlab.words.findings import Finding, by_severity
 
 _THREADS_FROM = 30_000  # cells; a smaller fit is mostly Python, which threads only slow down
 _CONSTANT = 1e-6  # log-odds that span less differ only by a solver's tolerance
-_FORWARD_FITS = 1.25  # the error of fits to earlier periods widens that of the rows by this much, at five periods
-# Fits to resamples are a little worse, which explains an out-of-bag AUC this much lower, on the logit scale.
+# The error of fits to earlier periods widens that of the rows by this much, at five periods.
+_FORWARD_FITS = 1.25
+# Fits to resamples are a little worse, which explains an out-of-bag AUC this much lower, on the
+# logit scale.
 _FLATTERED = 0.25
 _FOLLOWED_RISKS = 100_000  # over all resamples, for the plot of stability
 _FEWEST_FOLLOWED = 200  # rows
@@ -96,7 +99,8 @@ class _Optimism:
         )
 
     def _stability(self, changes: Array) -> Stability:
-        """Rows are binned by their risk on a fixed grid, and each bin gives the range of its risks over resamples."""
+        """Rows are binned by their risk on a fixed grid, and each bin gives the range of its risks
+        over resamples."""
         places, sizes = np.unique(self._bins, return_counts=True)
         shown = sizes >= _FEWEST_IN_BIN
         risk = likelihood.risk(places[shown] * _BIN_WIDTH)
@@ -105,7 +109,13 @@ class _Optimism:
         return Stability(risk=risk, lower=lower, upper=upper, share=sizes[shown] / sizes.sum())
 
     @np.errstate(invalid="ignore")
-    def assessment(self, refits: list[_Refit], assessor: Assessor, about: Evaluation, leaks: bool) -> Assessment:
+    def corrected(
+        self,
+        refits: list[_Refit],
+        assessor: Assessor,
+        about: Evaluation,
+        leaks: bool,
+    ) -> Performance:
         """The apparent figures less their optimism, unless that leaves them too good."""
         metrics, tables, moved, followed = map(np.array, zip(*refits))
         about.apparent = self._apparent
@@ -114,7 +124,8 @@ class _Optimism:
         about.stability = self._stability(followed)
         gaps = metrics[..., 1] - metrics[..., 0]
         finite = np.isfinite(gaps)  # a resample counts towards each metric that is finite in it
-        for (key, value), gap in zip(self._apparent.items(), gaps.sum(0, where=finite) / finite.sum(0)):
+        optimism = gaps.sum(axis=0, where=finite) / finite.sum(axis=0)
+        for (key, value), gap in zip(self._apparent.items(), optimism):
             metric = metric_of(key)
             if metric.is_optimistic:
                 corrected = float(np.clip(value - gap, metric.low, metric.high))
@@ -123,12 +134,13 @@ class _Optimism:
         if leaks or np.diff(likelihood.logit(aucs)) > _FLATTERED:
             about.is_out_of_bag = True
             about.method = f"{about.n_fits:,} bootstrap resamples, scored on the rows that they left out"
-            return assessor.assessment()
+            return assessor.performance(about)
         table = np.maximum(self._table - np.mean(tables[:, :, 1] - tables[:, :, 0], axis=0), 0)
-        assessment = assessor.assessment(about.corrected, table / table.sum(axis=0))
-        # The corrected figure errs on the good side and the out-of-bag one on the bad, so the interval spans both.
-        span(assessment, about.out_of_bag)
-        return assessment
+        performance = assessor.performance(about, about.corrected, table / table.sum(axis=0))
+        # The corrected figure errs on the good side and the out-of-bag one on the bad, so the
+        # interval spans both.
+        span(performance, about.out_of_bag)
+        return performance
 
 
 class _Outcome(NamedTuple):
@@ -153,7 +165,8 @@ def _trial(
         test = data.take(rows, shares)
         shares = test.w
     else:
-        test = replace(data)  # every row; a copy, since a table keeps each design that is made of it
+        # Every row; a copy, since a table keeps each design that is made of it.
+        test = replace(data)
     base = _base_log_odds(split.train).repeat(len(rows), axis=1)
     columns = rows, np.full(len(rows), index), shares
     outcomes = []
@@ -179,17 +192,18 @@ def _held_out(validation: Validation, entry: Entry, outcomes: Sequence[_Outcome]
     weights = _to_population(entry, units.data.y[rows], weights)
     aligned = None
     if validation.is_random and entry.name != "column":
-        follows_rate = not entry.population_prevalence and (entry.correction == "none" or entry.repair)
+        is_balanced = entry.correction != "none" and not entry.repair
+        follows_rate = not (is_balanced or entry.population_prevalence)
         aligned = log_odds - follows_rate * (bases - _base_log_odds(units.data))
         if np.isfinite(aligned).all() and np.ptp(aligned, axis=1).max() < _CONSTANT:
             aligned[:] = aligned[:, :1]
     return HeldOut(units, rows, splits, weights, log_odds, aligned)
 
 
-def _digest(*arrays: Any) -> str:
-    digest = hashlib.sha256()
+def _digest(text: str, *arrays: Any) -> str:
+    digest = hashlib.sha256(text.encode())
     for values in arrays:
-        digest.update(values.encode() if isinstance(values, str) else np.ascontiguousarray(values, np.float64).data)
+        digest.update(np.ascontiguousarray(values, np.float64).data)
     return digest.hexdigest()[:16]
 
 
@@ -223,7 +237,11 @@ def _on_groups(validation: Validation, groupings: list[tuple[Column, ...]], abou
 
 
 def _about(
-    validation: Validation, data: Dataset, entry: Entry, held_out: HeldOut, outcomes: Sequence[_Outcome]
+    validation: Validation,
+    data: Dataset,
+    entry: Entry,
+    held_out: HeldOut,
+    outcomes: Sequence[_Outcome],
 ) -> Evaluation:
     scored = validation.scored.data
     # Equal for runs that hold out the same rows of the same tables, whatever their predictors.
@@ -247,23 +265,31 @@ def _about(
     )
 
 
-def _by_parts(parts: Partition, held_out: HeldOut, is_fitted: bool, about: Evaluation, spec: Spec) -> Assessment:
-    """The AUC and slope are taken within parts. Across them, they would mostly compare the fits' intercepts."""
+def _by_parts(
+    parts: Partition,
+    held_out: HeldOut,
+    is_fitted: bool,
+    about: Evaluation,
+    spec: Spec,
+) -> Performance:
+    """The AUC and slope are taken within parts. Across them, they would mostly compare the fits'
+    intercepts."""
     is_forward = about.kind == "time"
     sizes = np.bincount(parts.codes + 1, held_out.units.data.w)
     learnt_from = sizes.cumsum()[:-1] if is_forward else sizes.sum() - sizes[1:]
     inflation = 1 + is_fitted * sizes[1:] / learnt_from
     strata = Strata(held_out, parts, spec)
     about.parts = strata.judged(inflation=inflation)
-    # Where each part trains the fits that score the others, its chance errors come back in theirs, mirrored.
+    # Where each part trains the fits that score the others, its chance errors come back in theirs,
+    # mirrored.
     about.spread = strata.spread(inflation if is_forward else inflation**2)
     assessor = held_out.assessor(spec, widening=_FORWARD_FITS if is_forward and is_fitted else 1.0)
-    assessment = assessor.assessment(held_out.auc_within_splits())
+    performance = assessor.performance(about, held_out.auc_within_splits())
     for name in ("auc", "calibration_slope") if about.spread else ():
         spread = about.spread.get(name)
-        assessment.metrics[name] = spread.pooled if spread else math.nan
-        assessment.metric_intervals[name] = spread.interval if spread else [math.nan, math.nan]
-    return assessment
+        performance.metrics[name] = spread.pooled if spread else math.nan
+        performance.metric_intervals[name] = spread.interval if spread else [math.nan, math.nan]
+    return performance
 
 
 def performances(
@@ -277,7 +303,12 @@ def performances(
     subgroups = subgroups_of(validation.scored.data, spec.eval.subgroups)
     losses: dict[str, Losses] = {}
 
-    def scored(entry: Entry, attempt: Attempt, optimism: _Optimism | None, outcomes: Sequence[_Outcome]) -> Performance:
+    def scored(
+        entry: Entry,
+        attempt: Attempt,
+        optimism: _Optimism | None,
+        outcomes: Sequence[_Outcome],
+    ) -> Performance:
         held_out = _held_out(validation, entry, outcomes)
         about = _about(validation, data, entry, held_out, outcomes)
         refits = [one.refit for one in outcomes if one.refit]
@@ -290,19 +321,19 @@ def performances(
             about.held_out = held_out.columns(entry.title, validation.parts)
         own = Losses(held_out, about.folds)
         about.fold_log_loss = own.by_block
-        about.losses_id = _digest(own.by_block)
+        about.losses_id = _digest("", own.by_block)
         losses[about.losses_id] = own
         if optimism:
-            # A resample's fit has learnt the intercepts of most groups, and would be scored on their rows as if new.
+            # A resample's fit has learnt the intercepts of most groups, and would be scored on
+            # their rows as if new.
             leaks = bool(groupings) and about.scored_groups == "new"
-            assessment = optimism.assessment(refits, held_out.assessor(spec), about, leaks)
-        elif validation.parts:
-            assessment = _by_parts(validation.parts, held_out, entry.name != "column", about, spec)
-        else:
-            assessment = held_out.assessor(spec).assessment()
+            return optimism.corrected(refits, held_out.assessor(spec), about, leaks)
+        if not validation.parts:
+            return held_out.assessor(spec).performance(about)
+        performance = _by_parts(validation.parts, held_out, entry.name != "column", about, spec)
         for part, outcome in zip(about.parts, outcomes):
             part.status = outcome.status
-        return Performance(**structs.asdict(assessment), evaluation=about)
+        return performance
 
     optimisms: list[_Optimism | None] = [None] * len(entries)
     if validation.kind == "bootstrap":
@@ -318,7 +349,8 @@ def performances(
             parallel = parallel.but(workers=1)
         trial = partial(_trial, validation, entries, optimisms)
         by_split = in_blocks(trial, validation.splits, parallel, progress, "Validating")
-    found = list(progress(map(scored, entries, on_all_rows, optimisms, zip(*by_split)), "Scoring", len(entries)))
+    each = map(scored, entries, on_all_rows, optimisms, zip(*by_split))
+    found = list(progress(each, "Scoring", len(entries)))
     for performance in found:
         about = performance.evaluation
         if own := losses.get(about.losses_id):
@@ -381,9 +413,8 @@ def _findings(performance: Performance) -> Iterator[Finding]:
         yield structs.replace(one, severity="note" if performance.faults else "detail")
     if about.out_of_bag:
         corrected = about.corrected or performance.metrics
-        yield words.optimism(about.apparent["auc"], corrected["auc"], about.out_of_bag.metrics["auc"])
-        if about.is_out_of_bag:
-            yield words.figures_are_out_of_bag()
+        aucs = about.apparent["auc"], corrected["auc"], about.out_of_bag.metrics["auc"]
+        yield words.optimism(*aucs, about.is_out_of_bag)
         yield words.instability(about.instability)
 
 

@@ -59,7 +59,8 @@ class OnTable(Performance, kw_only=True):
 
 
 class _Fitted(OnTable, kw_only=True):
-    """Each of these is read from the `Analysis`, by its name. The defaults are those of a fit that raised."""
+    """Each of these is read from the `Analysis`, by its name. The defaults are those of a fit that
+    raised."""
 
     status: Shared[str] = "failed"
     interval: Shared[str | None] = None
@@ -80,7 +81,8 @@ class _Diagnosed(_Fitted, kw_only=True):
 
     exposure_effects: Shared[list[ExposureEffect]] = []
     interaction_test: Shared[TermTest | None] = None
-    importance: Shared[dict[str, float]] = {}  # the SD of each predictor's share of the log-odds, largest first
+    # The SD of each predictor's share of the log-odds, largest first.
+    importance: Shared[dict[str, float]] = {}
     marginal_effects: Shared[list[MarginalEffect]] = []
     influence: InfluenceSummary | None = None
     term_tests: Shared[list[TermTest]] = []
@@ -111,7 +113,8 @@ def _tracked(progress: Progress, terms: list[int]) -> Iterable[int]:
 
 
 def joined(of_fit: list[Finding], held_out: list[Finding], ending: Sequence[Finding] = ()) -> list[Finding]:
-    """Of two faults, the cause comes first. How well the model does comes before the ordinary `ending` of its fit."""
+    """Of two faults, the cause comes first. How well the model does comes before the ordinary
+    `ending` of its fit."""
     return in_order(sorted(of_fit + held_out, key=lambda one: one in ending and one.severity == "answer"))
 
 
@@ -136,7 +139,8 @@ def result_of(
         particular = analysis.strategy_findings
         more |= _read_off(analysis, _Fitted)
     held_out = performance.evaluation.findings
-    if analysis and analysis.exposure_effects:  # which was the question, so how good the risks are is by the way
+    # Which was the question, so how good the risks are is by the way.
+    if analysis and analysis.exposure_effects:
         held_out = [one if one.severity == "detail" else structs.replace(one, severity="note") for one in held_out]
     return Result(
         strategy=entry.name,
@@ -166,7 +170,13 @@ def unevaluated_result(analysis: Analysis, cause: str = "") -> Result:
     return result_of(analysis.entry, analysis.data, analysis, Performance(evaluation=about))
 
 
-def fit_result(analysis: Analysis, attempt: Attempt, test: Dataset | None, spec: Spec, progress: Progress) -> Result:
+def fit_result(
+    analysis: Analysis,
+    attempt: Attempt,
+    test: Dataset | None,
+    spec: Spec,
+    progress: Progress,
+) -> Result:
     """Coefficients from all the rows; metrics from rows that the fit did not see."""
     if spec.eval.kind is None:
         return unevaluated_result(analysis)

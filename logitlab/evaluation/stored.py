@@ -31,7 +31,8 @@ def _row_of(row: Coefficient) -> TableRow:
 
 
 def current(stored: Any) -> Any:
-    """From a result.json or comparison.json. An earlier version's verdicts are drawn again from its figures."""
+    """From a result.json or comparison.json. An earlier version's verdicts are drawn again from its
+    figures."""
     content = lifted(stored, *_RECORDS)
     is_old = stored["format_version"] < VERSION
     with refusing_damage(f"This {content['format']}"):

@@ -1,4 +1,5 @@
-"""The one evaluation path: learn everything on the training rows, then predict rows that the fit did not see."""
+"""The one evaluation path: learn everything on the training rows, then predict rows that the fit
+did not see."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -40,7 +41,12 @@ class Attempt(NamedTuple):
         return self.fitted
 
 
-def evaluate(methods: Iterable[Method], train: Dataset, key: Key, test: Dataset | None = None) -> list[Attempt]:
+def evaluate(
+    methods: Iterable[Method],
+    train: Dataset,
+    key: Key,
+    test: Dataset | None = None,
+) -> list[Attempt]:
     def attempt(method: Method) -> Attempt:
         try:
             fitted = method.fit(train, key)

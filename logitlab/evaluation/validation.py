@@ -18,7 +18,8 @@ _MOST_CENTRES = 1000
 _REPEAT_UP_TO = 20_000  # rows
 _FRESH_CELLS = 10**7
 _MOST_REDRAWS = 100  # of a resample that lacks a class
-_OUT_OF_BAG = 20  # resamples whose left-out rows are kept; each row is then scored about seven times
+# Resamples whose left-out rows are kept; each row is then scored about seven times.
+_OUT_OF_BAG = 20
 
 
 class RowUnits:
@@ -27,7 +28,8 @@ class RowUnits:
     def __init__(self, data: Dataset, counts: Array | None) -> None:
         self.data = data
         self.counts = counts  # the observations in each row, if each of them is a unit
-        # Sampling weights are scaled, so that counts and classical errors are those of the rows in hand.
+        # Sampling weights are scaled, so that counts and classical errors are those of the rows in
+        # hand.
         weights = data.observations.on_own_scale().weights
         self.weights = data.w if weights is None else weights
         # Rows that stay together: a group, or the events and other trials of one row of the source.
@@ -66,7 +68,8 @@ class Partition(NamedTuple):
     """The rows by centre, by period or by subgroup."""
 
     column: str
-    codes: Array  # each row's place among the names; -1 in the first period, which is only learnt from
+    # Each row's place among the names; -1 in the first period, which is only learnt from.
+    codes: Array
     names: list[str]
 
 

@@ -1,7 +1,9 @@
-"""Which entry to use for risks, how sure that is, and why, from paired differences in held-out log loss."""
+"""Which entry to use for risks, how sure that is, and why, from paired differences in held-out log
+loss."""
 
 import math
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import Literal
 
 import numpy as np
@@ -10,7 +12,6 @@ from logitlab.arrays import likelihood
 from logitlab.evaluation.heldout import relative
 from logitlab.evaluation.results import Result
 from logitlab.methods.entry import BASE_RATE
-from logitlab.model.conclusions import LARGE_SHARE
 from logitlab.store.records import Real, Record, Shared
 from logitlab.words import of_validation as words
 from logitlab.words.findings import Finding, by_severity
@@ -18,9 +19,9 @@ from logitlab.words.findings import Finding, by_severity
 Standing = Literal["best", "worse", "tied", "undecided", "not trusted"]
 Certainty = Literal["clear", "tied", "undecided", "caution", "none"]
 
-_ALPHA = 0.04  # one-sided; either of two equal entries may lead, so one is named a winner twice as often
+# One-sided; either of two equal entries may lead, so one is named a winner twice as often.
+_ALPHA = 0.04
 _NEGLIGIBLE = 0.005  # of the log loss: a gap shown to be smaller is a tie, however steady it is
-_MATERIAL_AUC = 0.02
 _NEARLY_CONSTANT = 0.5  # log-odds that span less are too close together for their slope to matter
 _BOUNDLESS = 20.0  # a limit this far out in the logarithm is no limit
 # Shares that chance alone gives a sound method.
@@ -28,8 +29,10 @@ _ODD_RESAMPLES = 0.05  # that are separated, or fail
 _ODD_DIAGNOSTICS = 0.2  # of fits that fail them
 _ODD_EVENTS = 0.01  # at a near-zero risk
 _OF_LEVEL = {"too_high", "too_low"}
-_OF_THE_BEST = ("miscalibrated_in_parts", "known_groups", "new_groups", "no_subgroup_fails")  # a verdict repeats these
-# Entries that the data cannot separate are preferred in this order, which is that of their risks on real tables.
+# A verdict repeats these.
+_OF_THE_BEST = ("miscalibrated_in_parts", "known_groups", "new_groups", "no_subgroup_fails")
+# Entries that the data cannot separate are preferred in this order, which is that of their risks on
+# real tables.
 _PREFERENCE = (
     ("adaptive",),
     ("map", "laplace", "posterior"),
@@ -58,8 +61,10 @@ class Difference(Record, kw_only=True):
 class Verdict(Record, kw_only=True):
     findings: Shared[list[Finding]]  # the advice comes first
     sentences: list[str] = []  # their texts
-    best: Shared[str | None] = None  # None only if no entry, not even a base rate, can be recommended
-    reference: Shared[str | None] = None  # what the differences are from: the best or, without one, the least bad
+    # None only if no entry, not even a base rate, can be recommended.
+    best: Shared[str | None] = None
+    # What the differences are from: the best or, without one, the least bad.
+    reference: Shared[str | None] = None
     certainty: Shared[Certainty] = "none"
     command: Shared[str | None] = None
     differences: Shared[list[Difference]] = []
@@ -84,17 +89,18 @@ def _distrust(result: Result) -> Iterator[str]:
             yield words.troubled(status, 1, 1, about.kind)
 
 
-def _miscalibration(result: Result) -> dict[str, str]:
-    """The words for each fault in its held-out risks."""
-    ratio = result.figure("observed_expected").value
-    flaws: dict[str, str] = {fault: words.flaw(fault, ratio) for fault in result.faults}
-    for curve in result.reliability[:1]:
-        if np.ptp(likelihood.logit(curve.predicted)) < _NEARLY_CONSTANT:
-            flaws.pop("too_extreme", None)
-        near_zero = result.metrics["events_near_zero"]
-        if near_zero >= max(1, _ODD_EVENTS * curve.events):
-            flaws["near_zero"] = words.events_near_zero(near_zero)
-    return flaws
+def _flaws(result: Result) -> Iterator[str]:
+    """The faults in its held-out risks."""
+    if not result.metrics:
+        return
+    curve = result.reliability[0]
+    is_nearly_constant = np.ptp(likelihood.logit(curve.predicted)) < _NEARLY_CONSTANT
+    for fault in result.faults:
+        if not (fault == "too_extreme" and is_nearly_constant):
+            yield words.flaw(fault, result.figure("observed_expected").value)
+    near_zero = result.metrics["events_near_zero"]
+    if near_zero >= max(1, _ODD_EVENTS * curve.events):
+        yield words.events_near_zero(near_zero)
 
 
 def _preference(result: Result) -> int | None:
@@ -114,28 +120,22 @@ class _Contender:
         self.title = result.title
         self.about = result.evaluation
         self.is_base_rate = result.strategy == BASE_RATE
-        self.is_corrected = result.correction != "none"
+        self.is_distorted = result.correction != "none" and not _OF_LEVEL.isdisjoint(result.faults)
         self.losses = np.array(self.about.fold_log_loss or [math.inf])
         self.loss = float(self.losses.mean())
         self.auc = result.figure("auc")
-        self.distrust = [] if self.is_base_rate else list(_distrust(result))  # a failed fit is the base rate anyway
-        self.miscalibration = _miscalibration(result)
+        # A failed fit is the base rate anyway.
+        self.distrust = [] if self.is_base_rate else list(_distrust(result))
+        self.flaws = list(_flaws(result))
         self.preference = _preference(result)
 
-    def flaws_beside(self, best: "_Contender") -> dict[str, str]:
-        flaws = self.miscalibration.copy()
-        if self.result.metrics and math.isinf(self.loss):
-            flaws["infinite"] = words.CERTAIN_AND_WRONG
-        if not self.is_base_rate and max(self.auc.upper, self.auc.value + _MATERIAL_AUC) < best.auc.value:
-            flaws["ranking"] = words.ranks_worse(self.auc.value, best.auc.value)
-        return flaws
-
     def error(self, other: "_Contender") -> Sequence[float]:
-        """The standard error of the log of the ratio of their losses, and its degrees of freedom. A few disastrous
-        predictions would give the plain difference an error as large as itself.
+        """The standard error of the log of the ratio of their losses, and its degrees of freedom. A
+        few disastrous predictions would give the plain difference an error as large as itself.
 
-        Entries of one comparison have it from each row's own losses. Separate runs have only their folds' means, whose
-        error is widened for the overlap of the training sets (Nadeau and Bengio 2003).
+        Entries of one comparison have it from each row's own losses. Separate runs have only their
+        folds' means, whose error is widened for the overlap of the training sets (Nadeau and Bengio
+        2003).
         """
         if self is other or math.isinf(self.loss):
             return 0, 1
@@ -167,18 +167,17 @@ class _Contender:
 def _preferred(ranked: Sequence[_Contender]) -> _Contender:
     """Of those close to the leader: one with no calibration fault, and then by preference."""
     close = [one for one in ranked if one.is_close_to(ranked[0])]
-    close = [one for one in close if not one.miscalibration] or close
+    close = [one for one in close if not one.flaws] or close
     if close[0].preference is None:
         return close[0]
-    return min((one for one in close if one.preference is not None), key=lambda one: one.preference or 0)
+    placed = [one for one in close if one.preference is not None]
+    return min(placed, key=attrgetter("preference"))
 
 
 def _entropy(result: Result) -> float:
     """The loss of knowing each class's share."""
-    shares = [curve.rate for curve in result.reliability]
-    if len(shares) == 1:
-        shares.append(1 - shares[0])
-    return -sum(share * math.log(share) for share in shares if share)
+    shares = np.array([curve.rate for curve in result.reliability])
+    return -sum(share * math.log(share) for share in (*shares, 1 - shares.sum()) if share > 0)
 
 
 class _Judgement:
@@ -187,22 +186,23 @@ class _Judgement:
         self.ranked = ranked
         self.models = models
         self.has_signal = any(one.auc.lower > 0.5 for one in models)
-        self.all_distorted = all(one.is_corrected and _OF_LEVEL & one.miscalibration.keys() for one in models)
+        self.all_distorted = all(one.is_distorted for one in models)
         self.base_rate = next((one for one in ranked if one.is_base_rate and one.loss < math.inf), None)
         self.base_loss = self.base_rate.loss if self.base_rate else _entropy(ranked[0].result)
 
-        # Those that may be recommended did as well as the base rate, and are trusted if any such is. Failing those,
-        # they are the trusted ones that are not shown to be worse than it.
+        # Those that may be recommended did as well as the base rate, and are trusted if any such
+        # is. Failing those, they are the trusted ones that are not shown to be worse than it.
         useful = [one for one in models if one.loss <= self.base_loss]
         if useful or not self.base_rate:
             useful = [one for one in useful if not one.distrust] or useful
         else:
-            useful = [one for one in models if not (one.distrust or self._difference(one, self.base_rate).worse)]
+            trusted = [one for one in models if not one.distrust]
+            useful = [one for one in trusted if not self._difference(one, self.base_rate).worse]
         self.useful = useful
         self.best = best = _preferred(useful) if useful else self.base_rate or ranked[0]
 
-        # A winner has to beat every rival, so that claim needs no allowance for their number. Calling only some of
-        # them worse does.
+        # A winner has to beat every rival, so that claim needs no allowance for their number.
+        # Calling only some of them worse does.
         self.rows = {one: self._difference(one, best) for one in ranked}
         if self._among("tied", "undecided"):
             alpha = _ALPHA / len(self._among("tied", "undecided", "worse"))
@@ -228,7 +228,7 @@ class _Judgement:
         return Difference(
             title=one.title,
             standing=standing,
-            reasons=[*one.distrust, *one.flaws_beside(best).values()],
+            reasons=[*one.distrust, *one.flaws],
             base_rate=one.is_base_rate,
             log_loss=one.loss,
             mean=gap,
@@ -237,9 +237,8 @@ class _Judgement:
             worse=standing == "worse",
         )
 
-    def _among(self, *standings: Standing) -> dict[str, _Contender]:
-        """By title, and without the base rate."""
-        return {row.title: one for one, row in self.rows.items() if row.standing in standings and not row.base_rate}
+    def _among(self, *standings: str) -> list[Difference]:
+        return [row for row in self.rows.values() if row.standing in standings and not row.base_rate]
 
     def _advice(self) -> tuple[Certainty, Finding]:
         best = self.best
@@ -253,10 +252,11 @@ class _Judgement:
             return "caution", words.best_is_unsound(best.title, best.distrust)
         if best.loss > self.base_loss:
             return "undecided", words.nothing_is_shown_better(best.title)
-        if self._among("undecided") or self.lead_is_unproven:
-            return "undecided", words.best_is_unsure(best.title, list(self._among("undecided")), self.lead_is_unproven)
-        if self._among("tied"):
-            return "tied", words.best_is_tied(best.title, list(self._among("tied")))
+        unsure = [row.title for row in self._among("undecided")]
+        if unsure or self.lead_is_unproven:
+            return "undecided", words.best_is_unsure(best.title, unsure, self.lead_is_unproven)
+        if tied := [row.title for row in self._among("tied")]:
+            return "tied", words.best_is_tied(best.title, tied)
         return "clear", words.best_is_clear(best.title, bool(self._among("worse")))
 
     def _on_choice(self) -> Iterator[Finding]:
@@ -264,54 +264,35 @@ class _Judgement:
         leader = self.useful[0]
         yield words.loss_of_best(best.loss, self.base_loss, best.about.kind)
         if best is not leader:
-            for_calibration = bool(leader.miscalibration) and not best.miscalibration
+            for_calibration = bool(leader.flaws) and not best.flaws
             yield words.leader_passed_over(leader.title, leader.loss, best.title, for_calibration)
-        if best.miscalibration:
-            yield words.best_has_flaws(best.title, list(best.miscalibration.values()))
+        if best.flaws:
+            yield words.best_has_flaws(best.title, best.flaws)
         yield from (one for one in best.about.findings if one.code in _OF_THE_BEST)
 
-    def _on_ranking(self) -> Iterator[Finding]:
+    def _on_the_rest(self) -> Iterator[Finding]:
         rankers = [one for one in self.models if not math.isnan(one.auc.value)]
         if rankers and (self.lead_is_unproven or not self.useful):
             top = max(rankers, key=lambda one: (one.auc.lower > 0.5, one.auc.value))
-            # In a result of an earlier version, a drifting event rate alone gives an AUC over periods.
-            if not (self.base_rate and self.base_rate.auc.value >= top.auc.lower > 0.5):
-                yield words.signal(top.title, top.auc)
-        # Rebalancing is done in the hope of a better ranking, so say whether it gave one.
-        plain = [one.auc for one in rankers if not one.is_corrected]
-        corrected = [one.auc.value for one in rankers if one.is_corrected]
-        if plain and corrected:
-            yield words.rebalancing_and_auc(max(corrected), max(plain))
-
-    def _on_method(self) -> Iterator[Finding]:
-        result = self.best.result
-        can_fill = result.missing.keys() - {result.data.target} and not result.data.imputed
-        if can_fill and result.rows_dropped >= LARGE_SHARE * (result.rows_dropped + result.n_rows):
-            yield words.only_complete_rows(result.n_rows, [{"data.missing": "indicator"}])
+            yield words.signal(top.title, top.auc)
         if self.all_distorted:
             correction, _, _ = self.models[0].result.correction.partition("+")
-            yield words.rebalancing_distorts([{"corrections": "none"}, {"corrections": f"{correction}+repair"}])
-        if result.evaluation.kind == "bootstrap":
-            yield words.ranked_out_of_bag([one.title for one in self.models if one.about.is_out_of_bag])
-
-    def _on_others(self) -> Iterator[Finding]:
-        close = self._among("tied", "undecided").values()
-        groups = {
-            "close": [one for one in close if one.flaws_beside(self.best).keys() - self.best.miscalibration],
-            "worse": self._among("worse").values(),
-            "not trusted": self._among("not trusted").values(),
-        }
-        for standing, group in groups.items():
-            if entries := [(one.title, self.rows[one].reasons, self.rows[one].mean) for one in group]:
-                yield words.flawed_entries(standing, entries)
+            steps = [{"corrections": "none"}, {"corrections": f"{correction}+repair"}]
+            yield words.rebalancing_distorts(steps)
+        if self.best.about.kind == "bootstrap":
+            yield words.ranked_out_of_bag()
+        for standing in ("worse", "not trusted"):
+            if rows := self._among(standing):
+                yield words.flawed_entries(standing, [(row.title, row.reasons, row.mean) for row in rows])
 
     def verdict(self) -> Verdict:
         best = self.best
         certainty, advice = self._advice()
         findings = list(self._on_choice()) if self.useful else []
-        if any(one.needs_attention for one in findings):  # it fails in some part; the advice still comes first
+        # It fails in some part; the advice still comes first.
+        if any(one.needs_attention for one in findings):
             advice.severity = certainty = "caution"
-        findings += [*self._on_ranking(), *self._on_method(), *_on_failures(self.ranked), *self._on_others()]
+        findings += [*_on_failures(self.ranked), *self._on_the_rest()]
         return Verdict(
             findings=by_severity([advice, *findings, words.verdict_is_about_risks()]),
             best=best.title if self.useful or best.is_base_rate else None,

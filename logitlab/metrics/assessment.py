@@ -15,10 +15,10 @@ from logitlab.errors import InputError
 from logitlab.metrics.ranked import pool_classes
 from logitlab.metrics.resampling import Margin, Predictions, calibration_curve, resample
 from logitlab.metrics.scores import (
-    Assessment,
     AtThreshold,
     Bend,
     DecisionCurve,
+    Evaluation,
     Figure,
     Metrics,
     Performance,
@@ -33,9 +33,11 @@ from logitlab.words import of_validation as words
 from logitlab.words.findings import Finding
 
 _THRESHOLDS = np.concatenate([np.arange(1, 10) / 1000, np.arange(1, 100) / 100])
-_FURTHEST_THRESHOLD = 2.0  # in log-odds above the event rate; nobody acts only at odds over seven times the average
+# In log-odds above the event rate; nobody acts only at odds over seven times the average.
+_FURTHEST_THRESHOLD = 2.0
 _FEWEST_THRESHOLDS = 10
-# Fewer groups can be alike by chance, so their interval is never narrower than that for independent rows.
+# Fewer groups can be alike by chance, so their interval is never narrower than that for independent
+# rows.
 _FEW_GROUPS = 30
 
 
@@ -75,7 +77,8 @@ class Assessor:
     rng: np.random.Generator
     thresholds: Sequence[float] = ()
     widening: float = 1.0
-    unpooled: Metrics = field(default_factory=dict)  # the metrics that are better not taken from these predictions
+    # The metrics that are better not taken from these predictions.
+    unpooled: Metrics = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         data = self.data
@@ -101,7 +104,8 @@ class Assessor:
             return margin.logarithmic(value, resampled)
         if metric.interval == "plain" or not math.isfinite(value):
             return margin.plain(value, resampled, metric.low, metric.high)
-        # A ratio has the interval for the event rate, which holds with no events, over the mean risk.
+        # A ratio has the interval for the event rate, which holds with no events, over the mean
+        # risk.
         ranked = self._by_class[classes[0]]
         risk = float(np.average(likelihood.risk(ranked.z), weights=ranked.weights))
         rates = resampled * risk if 0 < ranked.rate < 1 else np.array([ranked.rate])
@@ -110,7 +114,8 @@ class Assessor:
 
     @np.errstate(all="ignore")
     def scores(self, instead: Metrics = {}) -> Scorecard:  # noqa: B006
-        """`instead` holds better estimates of some metrics, around which their intervals are then set."""
+        """`instead` holds better estimates of some metrics, around which their intervals are then
+        set."""
         found = Scorecard(metrics=scores(self._by_class, self.labels) | self.unpooled | instead)
         for key, resampled in scores([one.ranked for one in self._resamples], self.labels).items():
             found.metric_intervals[key] = self._interval(key, found.metrics[key], resampled)
@@ -121,7 +126,7 @@ class Assessor:
         return found
 
     @np.errstate(all="ignore")
-    def _add_decisions(self, assessment: Assessment, table: Array | None) -> None:
+    def _add_decisions(self, performance: Performance, table: Array | None) -> None:
         (ranked,) = self._by_class
         cuts = self._cuts
         found = _decisions(ranked.confusion(cuts) if table is None else table, cuts)
@@ -130,7 +135,7 @@ class Assessor:
         drawn = slice(max(np.count_nonzero(last >= _THRESHOLDS), _FEWEST_THRESHOLDS))
         benefit = found["net_benefit"][drawn]
         half = self._margin.half_width(resampled["net_benefit"])[drawn]
-        assessment.decision_curve = DecisionCurve(
+        performance.decision_curve = DecisionCurve(
             threshold=_THRESHOLDS[drawn],
             net_benefit=benefit,
             lower=benefit - half,
@@ -142,30 +147,35 @@ class Assessor:
             values = {name: float(column[k]) for name, column in found.items()}
             intervals = {"net_benefit": self._margin.plain(values["net_benefit"], resampled["net_benefit"][:, k])}
             flagged = self.data.log_odds[0] >= cuts[k]
-            for name, among in {"sensitivity": y, "specificity": 1 - y, "ppv": flagged, "npv": ~flagged}.items():
+            shares = {"sensitivity": y, "specificity": 1 - y, "ppv": flagged, "npv": ~flagged}
+            for name, among in shares.items():
                 intervals[name] = self._margin_among(among).share(values[name], resampled[name][:, k])
-            assessment.thresholds.append(AtThreshold(threshold=threshold, intervals=intervals, **values))
+            performance.thresholds.append(AtThreshold(threshold=threshold, intervals=intervals, **values))
 
-    def assessment(self, instead: Metrics = {}, table: Array | None = None) -> Assessment:  # noqa: B006
+    def performance(self, about: Evaluation, instead: Metrics = {}, table: Array | None = None) -> Performance:  # noqa: B006
         """`table` is a better estimate of the confusion table, at `cuts_at(thresholds)`."""
-        assessment = Assessment(**structs.asdict(self.scores(instead)))
+        performance = Performance(**structs.asdict(self.scores(instead)), evaluation=about)
         observations = self.data.ungrouped.effective_units()
         for own in zip(self.labels, self._by_class, self._resamples):
             curve, bend = calibration_curve(*own, observations, self.widening, self._margin.multiplier)
-            assessment.reliability.append(curve)
-            assessment.bends.append(bend)
+            performance.reliability.append(curve)
+            performance.bends.append(bend)
         if len(self.labels) == 1:
-            self._add_decisions(assessment, table)
+            self._add_decisions(performance, table)
         elif self.thresholds:
             raise InputError("eval.thresholds needs an outcome with two classes.")
-        return assessment
+        return performance
 
 
 _MATERIAL = 0.1  # in log-odds, or in the slope: a tenth of the odds
 _MATERIAL_RATIO = 1.05  # of observed to expected, which is what that is at a risk of one half
-_LEAST_RATIO = 1.01  # where nearly every row is an event it hardly moves, so from here on the intercept decides
-_CLOSE = 1.25  # risks are calibrated only if the intervals rule out an error of this factor, in level and in slope
-_CLOSE_INTERCEPT = 0.3  # and one this large in the log-odds, which is what counts where most rows are events
+# Where nearly every row is an event it hardly moves, so from here on the intercept decides.
+_LEAST_RATIO = 1.01
+# Risks are calibrated only if the intervals rule out an error of this factor, in level and in
+# slope.
+_CLOSE = 1.25
+# And one this large in the log-odds, which is what counts where most rows are events.
+_CLOSE_INTERCEPT = 0.3
 _MATERIAL_BEND = 0.2  # in log-odds, as a root mean square
 _SEPARATING = 0.99  # an AUC
 # Two kinds of "too extreme" that those words would not convey.
@@ -180,13 +190,13 @@ def _is_close(figure: Figure) -> bool:
 class _OfClass:
     """The risks of the event, or of one class among several."""
 
-    def __init__(self, assessment: Performance, curve: Reliability, bend: Bend | None) -> None:
+    def __init__(self, performance: Performance, curve: Reliability, bend: Bend | None) -> None:
         """The first stored formats have no `bend`."""
         self.curve = curve
-        self.label = curve.label if len(assessment.reliability) > 1 else None
+        self.label = curve.label if len(performance.reliability) > 1 else None
         names = "observed_expected", "calibration_intercept", "calibration_slope", "auc"
         self.ratio, self.intercept, self.slope, self.auc = (
-            assessment.figure(key_of(name, self.label)) for name in names
+            performance.figure(key_of(name, self.label)) for name in names
         )
         self.is_constant = len(set(curve.predicted)) == 1
         self.is_close = (
@@ -196,10 +206,11 @@ class _OfClass:
             and (self.is_constant or _is_close(self.slope))
         )
         shape = self._slope_fault()
-        if assessment.metrics.get("certain_and_wrong") and not assessment.metrics.get("rounding"):
+        if performance.metrics.get("certain_and_wrong") and not performance.metrics.get("rounding"):
             shape = shape or "too_certain"
-        found = [shape, self._level_fault()] if shape == "reversed" else [self._level_fault(), shape]
-        if assessment.evaluation.kind == "fresh" and self.is_close:
+        level = self._level_fault()
+        found = [shape, level] if shape == "reversed" else [level, shape]
+        if performance.evaluation.kind == "fresh" and self.is_close:
             found = []  # so many rows show up any fit's chance errors, however small
         # Without a curve, a flat line or a step would pass for a bend.
         has_curve = self.auc.lower > 0.5 and self.auc.value < _SEPARATING
@@ -232,7 +243,7 @@ class _OfClass:
             if fault in ("too_high", "too_low"):
                 yield words.level_of_risks(self.label, self.ratio)
             elif fault in ("too_extreme", "too_timid"):
-                yield words.spread_of_risks(self.label, self.slope)
+                yield words.slope_of_risks(self.label, self.slope, True)
             elif fault in ("reversed", "uninformative"):
                 yield words.ranking_of_risks(self.label, self.auc)
             elif fault == "bent":
@@ -242,25 +253,26 @@ class _OfClass:
                 yield words.bent_curve(self.label, float(curve.predicted[worst]), float(curve.observed[worst]))
 
 
-def diagnosis(assessment: Performance) -> list[Finding]:
-    """The verdict and then its evidence, from the stored figures alone. It sets `calibration_verdict` and `faults`."""
-    classes = [_OfClass(assessment, *own) for own in zip_longest(assessment.reliability, assessment.bends)]
+def diagnosis(performance: Performance) -> list[Finding]:
+    """The verdict and then its evidence, from the stored figures alone. It sets
+    `calibration_verdict` and `faults`."""
+    classes = [_OfClass(performance, *own) for own in zip_longest(performance.reliability, performance.bends)]
     faulty = [one for one in classes if one.faults]
     unproven = [one for one in classes if not one.is_close]
     faults = (_STORED_AS.get(fault, fault) for one in faulty for fault in one.faults)
-    assessment.faults = list(dict.fromkeys(faults))
+    performance.faults = list(dict.fromkeys(faults))
     if faulty:
-        assessment.calibration_verdict = "miscalibrated"
+        performance.calibration_verdict = "miscalibrated"
         findings = [words.miscalibrated([(one.label, one.faults, one.ratio.value) for one in faulty])]
     elif unproven:
-        assessment.calibration_verdict = "inconclusive"
+        performance.calibration_verdict = "inconclusive"
         findings = [words.calibration_unproven()]
     else:
-        assessment.calibration_verdict = "calibrated"
+        performance.calibration_verdict = "calibrated"
         findings = [words.calibrated(_CLOSE - 1, classes[0].is_constant)]
     for one in faulty or unproven or classes:
         findings += one.evidence()
-    if certain := assessment.metrics.get("certain_predictions"):
-        wrong = assessment.metrics["certain_and_wrong"]
-        findings.append(words.certain_predictions(certain, wrong, assessment.metrics.get("rounding", 0.0)))
+    if certain := performance.metrics.get("certain_predictions"):
+        wrong = performance.metrics["certain_and_wrong"]
+        findings.append(words.certain_predictions(certain, wrong, performance.metrics.get("rounding", 0.0)))
     return findings

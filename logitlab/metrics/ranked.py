@@ -1,7 +1,8 @@
-"""Predictions in order, with ties pooled, and their statistics. All metrics come from these, so none splits a tie.
+"""Predictions in order, with ties pooled, and their statistics. All metrics come from these, so
+none splits a tie.
 
-The statistics are compiled, since a bootstrap or a study asks for them thousands of times. Each kernel takes distinct
-log-odds in rising order, and the weight of events and of other rows at each.
+The statistics are compiled, since a bootstrap or a study asks for them thousands of times. Each
+kernel takes distinct log-odds in rising order, and the weight of events and of other rows at each.
 """
 
 from dataclasses import dataclass
@@ -12,13 +13,14 @@ import numpy as np
 
 from logitlab.arrays import likelihood
 from logitlab.arrays.compiled import Array, jit, jit_inner, jit_inner_sums
-from logitlab.arrays.likelihood import row_complement, row_curvature, row_loss, row_risk
+from logitlab.arrays.likelihood import exp_minus_abs, log1p_unit, row_complement, row_curvature, row_loss, row_risk
 
 ECE_BINS = 10
 NEAR_ZERO = 0.01  # of the event rate
 
 _CONSTANT = 1e-10  # log-odds that span less than this differ only by rounding
-_SOLVED = 1e-9  # a Newton step that promises less than this share of the loss leaves an error of about that size
+# A Newton step that promises less than this share of the loss leaves an error of about that size.
+_SOLVED = 1e-9
 _SETTLED = 1e-4  # of the slope; one far row can hold it back while hardly adding to the loss
 _ROUNDING = 1e-13
 _DAMPING = 1e-14  # keeps a step finite where every risk is saturated
@@ -27,7 +29,8 @@ _MOST_STEPS = 400  # halvings included
 
 @jit_inner
 def _isotonic_brier(events: Array, others: Array) -> float:
-    """The squared errors of the best rising function of the prediction, by pooling adjacent violators."""
+    """The squared errors of the best rising function of the prediction, by pooling adjacent
+    violators."""
     hits, totals = np.empty(events.size), np.empty(events.size)  # a stack of pooled blocks
     blocks = end = 0
     while end < events.size:
@@ -50,8 +53,16 @@ def _isotonic_brier(events: Array, others: Array) -> float:
 
 
 @jit_inner_sums
-def _line_sums(z: Array, events: Array, others: Array, centre: float, level: float, slope: float) -> tuple[float, ...]:
-    """At the log-odds level + slope (z - centre): the loss, its gradient, and the three entries of its Hessian."""
+def _line_sums(
+    z: Array,
+    events: Array,
+    others: Array,
+    centre: float,
+    level: float,
+    slope: float,
+) -> tuple[float, ...]:
+    """At the log-odds level + slope (z - centre): the loss, its gradient, and the three entries of
+    its Hessian."""
     loss = by_level = by_slope = level_level = level_slope = slope_slope = 0.0
     for i in range(z.size):
         x = z[i] - centre
@@ -69,9 +80,16 @@ def _line_sums(z: Array, events: Array, others: Array, centre: float, level: flo
 
 @jit_inner
 def _fit_line(
-    z: Array, events: Array, others: Array, centre: float, level: float, slope: float, free_slope: bool
+    z: Array,
+    events: Array,
+    others: Array,
+    centre: float,
+    level: float,
+    slope: float,
+    free_slope: bool,
 ) -> tuple[float, float, float]:
-    """The best level and slope and their loss, by Newton's method, halving any step that raises the loss."""
+    """The best level and slope and their loss, by Newton's method, halving any step that raises the
+    loss."""
     least, level_step, slope_step = np.inf, 0.0, 0.0
     for _ in range(_MOST_STEPS):
         loss, by_level, by_slope, level_level, level_slope, slope_slope = _line_sums(
@@ -98,9 +116,11 @@ def _fit_line(
 
 @jit_inner
 def _recalibration(z: Array, events: Array, others: Array, mean_risk: float) -> tuple[float, float, float]:
-    """The intercept with the slope fixed at 1, then the free slope and its intercept. Every log-odds is finite."""
+    """The intercept with the slope fixed at 1, then the free slope and its intercept. Every
+    log-odds is finite."""
     all_events = all_others = 0.0
-    rises = falls = False  # whether any event lies above another row, and whether any lies below one
+    # Whether any event lies above another row, and whether any lies below one.
+    rises = falls = False
     for i in range(z.size):
         rises |= events[i] * all_others > 0.0
         falls |= others[i] * all_events > 0.0
@@ -118,7 +138,8 @@ def _recalibration(z: Array, events: Array, others: Array, mean_risk: float) -> 
         return intercept, np.nan, np.nan
     if not (rises and falls):
         return intercept, -np.inf if falls else np.inf, np.nan
-    # Newton's method is slow to recover from saturated risks, so start from the predictions only if they are of use.
+    # Newton's method is slow to recover from saturated risks, so start from the predictions only if
+    # they are of use.
     slope = 1.0
     if loss > all_events * row_loss(base, 1.0) + all_others * row_loss(base, 0.0):
         level, slope = base, 0.0
@@ -133,40 +154,15 @@ def _proper_sums(z: Array, risks: Array, events: Array, others: Array) -> tuple[
     for i in range(z.size):
         e, o, risk = events[i], others[i], row_risk(z[i])
         risks[i] = risk
-        # A certain prediction costs nothing if it is right, where the formula would give 0 x inf.
-        if_event, if_other = row_loss(z[i], 1.0), row_loss(z[i], 0.0)
-        certain = abs(z[i]) == np.inf
-        if_event = max(-z[i], 0.0) if certain else if_event
-        if_other = max(z[i], 0.0) if certain else if_other
-        event_loss += e * if_event if e > 0.0 else 0.0
-        other_loss += o * if_other if o > 0.0 else 0.0
+        tail = log1p_unit(exp_minus_abs(z[i]))
+        # A certain prediction costs nothing if it is right, where the product would be 0 x inf.
+        event_loss += e * (max(-z[i], 0.0) + tail) if e > 0.0 else 0.0
+        other_loss += o * (max(z[i], 0.0) + tail) if o > 0.0 else 0.0
         brier += e * (1.0 - risk) ** 2 + o * risk**2
         expected += (e + o) * risk
         all_events += e
         all_others += o
     return event_loss, other_loss, brier, expected, all_events, all_others
-
-
-@jit_inner
-def _ranked_sums(risks: Array, events: Array, others: Array, all_events: float, total: float) -> tuple[float, ...]:
-    concordant = precision = near_zero = ece = gap = events_below = others_below = 0.0
-    low = NEAR_ZERO * all_events / total
-    bins_per_weight = ECE_BINS / total
-    current = 0
-    for i in range(risks.size):
-        e, o, risk = events[i], others[i], risks[i]
-        concordant += e * (others_below + 0.5 * o)
-        if e > 0.0:
-            precision += e * max(all_events - events_below, e) / max(total - events_below - others_below, e + o)
-        near_zero += e if risk < low else 0.0
-        quantile_bin = int((events_below + others_below + 0.5 * (e + o)) * bins_per_weight)
-        if quantile_bin != current:
-            ece += abs(gap)
-            gap, current = 0.0, quantile_bin
-        gap += e - (e + o) * risk
-        events_below += e
-        others_below += o
-    return concordant / (events_below * others_below), precision / all_events, (ece + abs(gap)) / total, near_zero
 
 
 class RankStatistics(NamedTuple):
@@ -190,35 +186,57 @@ class RankStatistics(NamedTuple):
 _STATISTICS = len(RankStatistics._fields)
 
 
-@jit
-def _statistics(z: Array, stacked_events: Array, stacked_others: Array) -> Array:
-    table = np.empty((_STATISTICS, len(stacked_events)))
+@jit_inner
+def _statistics(z: Array, events: Array, others: Array) -> RankStatistics:
     risks = np.empty(z.size)
+    event_loss, other_loss, brier, expected, all_events, all_others = _proper_sums(z, risks, events, others)
+    total = all_events + all_others
+    low = NEAR_ZERO * all_events / total
+    bins_per_weight = ECE_BINS / total
+    concordant = precision = near_zero = ece = gap = events_below = others_below = 0.0
+    current = 0
+    for i in range(z.size):
+        e = events[i]
+        o = others[i]
+        below = events_below + others_below
+        concordant += e * (others_below + 0.5 * o)
+        if e > 0.0:
+            precision += e * max(all_events - events_below, e) / max(total - below, e + o)
+        near_zero += e * (risks[i] < low)
+        quantile_bin = int((below + 0.5 * (e + o)) * bins_per_weight)
+        if quantile_bin != current:
+            ece += abs(gap)
+            gap = 0.0
+            current = quantile_bin
+        gap += e - (e + o) * risks[i]
+        events_below += e
+        others_below += o
     # Predictions of exactly 0 or 1 have no log-odds to fit on.
     finite = slice(int(z[0] == -np.inf), z.size - int(z[-1] == np.inf))
-    for resample in range(len(stacked_events)):
-        events, others = stacked_events[resample], stacked_others[resample]
-        event_loss, other_loss, brier, expected, all_events, all_others = _proper_sums(z, risks, events, others)
-        total = all_events + all_others
-        auc, average_precision, ece, near_zero = _ranked_sums(risks, events, others, all_events, total)
-        intercept, slope, level = _recalibration(z[finite], events[finite], others[finite], expected / total)
-        found = RankStatistics(
-            event_loss=event_loss / total,
-            other_loss=other_loss / total,
-            brier=brier / total,
-            isotonic_brier=_isotonic_brier(events, others) / total,
-            constant_brier=all_events * all_others / total**2,
-            auc=auc,
-            average_precision=average_precision,
-            intercept=intercept,
-            slope=slope,
-            slope_model_intercept=level,
-            observed_expected=all_events / expected,
-            ece=ece,
-            events_near_zero=near_zero,
-        )
-        for k in range(_STATISTICS):
-            table[k, resample] = found[k]
+    intercept, slope, level = _recalibration(z[finite], events[finite], others[finite], expected / total)
+    return RankStatistics(
+        event_loss=event_loss / total,
+        other_loss=other_loss / total,
+        brier=brier / total,
+        isotonic_brier=_isotonic_brier(events, others) / total,
+        constant_brier=all_events * all_others / total**2,
+        auc=concordant / (events_below * others_below),
+        average_precision=precision / all_events,
+        intercept=intercept,
+        slope=slope,
+        slope_model_intercept=level,
+        observed_expected=all_events / expected,
+        ece=(ece + abs(gap)) / total,
+        events_near_zero=near_zero,
+    )
+
+
+@jit
+def _stacked_statistics(z: Array, events: Array, others: Array) -> Array:
+    table = np.empty((_STATISTICS, len(events)))
+    for resample in range(len(events)):
+        for k, value in enumerate(_statistics(z, events[resample], others[resample])):
+            table[k, resample] = value
     return table
 
 
@@ -242,15 +260,15 @@ class Ranked:
 
     @cached_property
     def statistics(self) -> RankStatistics:
-        if self.events.ndim == 2:
-            return RankStatistics(*_statistics(self.z, self.events, self.others))
-        return RankStatistics(*_statistics(self.z, self.events[None], self.others[None])[:, 0])
+        table = _stacked_statistics(self.z, *np.atleast_2d(self.events, self.others))
+        return RankStatistics(*table.reshape(-1, *self.events.shape[:-1]))
 
     def residuals(self, log_odds: Array) -> Array:
         return self.events - self.weights * likelihood.risk(log_odds)
 
     def confusion(self, cuts: Array) -> Array:
-        """The shares of true positives, false positives, false negatives and true negatives, as (4, ..., cuts).
+        """The shares of true positives, false positives, false negatives and true negatives, as (4,
+        ..., cuts).
 
         A row is flagged if its log-odds reach the cut.
         """
@@ -262,7 +280,8 @@ class Ranked:
 
 
 def pool(z: Array, y: Array, w: Array | None = None) -> Ranked:
-    """`y` may be a probability, which gives each metric's value on unlimited outcomes at these rows.
+    """`y` may be a probability, which gives each metric's value on unlimited outcomes at these
+    rows.
 
     `w` may stack several weightings.
     """

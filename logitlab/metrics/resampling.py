@@ -1,7 +1,9 @@
-"""How far a figure would move with other rows, by the Bayesian bootstrap, and the calibration curve on its cells.
+"""How far a figure would move with other rows, by the Bayesian bootstrap, and the calibration curve
+on its cells.
 
-That bootstrap reweights units and never drops one, so it copes with a handful of events. Its own percentiles are far
-too narrow over few units, so it gives only a standard error, which Student's t turns into an interval.
+That bootstrap reweights units and never drops one, so it copes with a handful of events. Its own
+percentiles are far too narrow over few units, so it gives only a standard error, which Student's t
+turns into an interval.
 """
 
 from __future__ import annotations
@@ -31,7 +33,8 @@ class Predictions(NamedTuple):
     weights: Array
     units: Array  # what is resampled whole: a group, or a row of the data with all its repeats
     unit_counts: Array | None = None  # observations in each unit, where rows carry frequencies
-    rows: Array | None = None  # where the units are groups, the row of the data that each prediction is for
+    # Where the units are groups, the row of the data that each prediction is for.
+    rows: Array | None = None
 
     @property
     def ungrouped(self) -> Predictions:
@@ -43,7 +46,8 @@ class Predictions(NamedTuple):
         return np.sum(totals**2 if self.unit_counts is None else totals**2 / self.unit_counts)
 
     def effective_units(self, share: Array | float = 1.0) -> float:
-        """How many equal, independent units would hold as much as this share of each row's weight (Kish)."""
+        """How many equal, independent units would hold as much as this share of each row's weight
+        (Kish)."""
         total = np.sum(self.weights * share)
         return float(total**2 / self.variance_of_sum(share)) if total else 0.0
 
@@ -64,11 +68,13 @@ def _cells(ranked: Ranked, cuts: Array) -> tuple[Array, Array]:
     values = np.append(finite[0] + steps * np.ptp(finite), cuts)
     by_value = np.minimum(np.searchsorted(ranked.z, values), size - 1)
     starts = np.unique(np.concatenate([*by_rank, by_value, [0, 1, size - 1]]))
-    return starts, np.add.reduceat(ranked.z * ranked.weights, starts) / np.add.reduceat(ranked.weights, starts)
+    moments, totals = np.add.reduceat([ranked.z * ranked.weights, ranked.weights], starts, axis=1)
+    return starts, moments / totals
 
 
 def _reweighting(data: Predictions, rng: np.random.Generator) -> tuple[Array, Array | float, Array]:
-    """Each row's unit, the share of its weight that follows the unit's factor, and the factors as (units, resamples).
+    """Each row's unit, the share of its weight that follows the unit's factor, and the factors as
+    (units, resamples).
 
     The weight of a unit of k observations has 1/k of the relative variance of one.
     """
@@ -82,7 +88,12 @@ def _reweighting(data: Predictions, rng: np.random.Generator) -> tuple[Array, Ar
     return data.units, 1.0, rng.standard_gamma(shapes, (count, RESAMPLES)) / shapes
 
 
-def resample(data: Predictions, by_class: Sequence[Ranked], cuts: Array, rng: np.random.Generator) -> list[Resamples]:
+def resample(
+    data: Predictions,
+    by_class: Sequence[Ranked],
+    cuts: Array,
+    rng: np.random.Generator,
+) -> list[Resamples]:
     """Each class's pooled predictions under the same reweightings of the units."""
     from scipy import sparse
 
@@ -107,19 +118,28 @@ class Margin:
     """Turns a figure's resamples into its 95% interval."""
 
     def __init__(self, units: float, widening: float) -> None:
-        """The figure rests on so many effective `units`. `widening` is for what reweighting the rows cannot show."""
+        """The figure rests on so many effective `units`. `widening` is for what reweighting the
+        rows cannot show."""
         self.units = units
         if units < _FEWEST_UNITS:
             units = math.nan
-        # Student's, with half a degree of freedom given up, since a few units' figures are seldom normal.
+        # Student's, with half a degree of freedom given up, since a few units' figures are seldom
+        # normal.
         self._quantile = float(quantile(max(units - 1.5, 1)))
-        # The Bayesian bootstrap's variance of a mean of n units is (n - 1) / (n + 1) of the unbiased one.
+        # The Bayesian bootstrap's variance of a mean of n units is (n - 1) / (n + 1) of the
+        # unbiased one.
         self.multiplier = self._quantile * widening * math.sqrt((units + 1) / (units - 1))
 
     def half_width(self, resampled: Array) -> Any:
         return self.multiplier * resampled.std(axis=0)
 
-    def plain(self, value: float, resampled: Array, low: float = -math.inf, high: float = math.inf) -> list[float]:
+    def plain(
+        self,
+        value: float,
+        resampled: Array,
+        low: float = -math.inf,
+        high: float = math.inf,
+    ) -> list[float]:
         half = float(self.half_width(resampled))
         if not math.isfinite(half + value):
             return [math.nan, math.nan]
@@ -150,20 +170,23 @@ _FURTHEST = 12  # log-odds are drawn, and smoothed, no further out
 _POINTS = 50
 _UNDRAWN = 0.005  # of the rows at each end, where the curve would be mostly extrapolation
 _EVENTS_FOR_KNOTS = (20, 100, 500)  # of the rarer outcome, for a third, fourth and fifth knot
-_PRIOR_SD = 10.0  # of each shape, in log-odds; it only keeps the curve finite where the risks separate the outcomes
+# Of each shape, in log-odds; it only keeps the curve finite where the risks separate the outcomes.
+_PRIOR_SD = 10.0
 _NEWTON_STEPS = 50
 _SOLVED = 1e-6
 
 
 def _spline(cells: Ranked) -> tuple[Array, Array]:
-    """The constant, the line and the bends of a natural spline, at right angles; and the log-odds to draw it at.
+    """The constant, the line and the bends of a natural spline, at right angles; and the log-odds
+    to draw it at.
 
     The basis is that of Hastie, Tibshirani and Friedman (2009), equation 5.4.
     """
     z = cells.z
     events = cells.events.sum()
     others = cells.others.sum()
-    shares = cells.events / (events + 1) + cells.others / (others + 1)  # so that knots follow a rare outcome too
+    # So that knots follow a rare outcome too.
+    shares = cells.events / (events + 1) + cells.others / (others + 1)
     shares /= shares.sum()
     ranks = np.cumsum(shares) - shares / 2
     count = 2 + np.searchsorted(_EVENTS_FOR_KNOTS, min(events, others))
@@ -178,7 +201,8 @@ def _spline(cells: Ranked) -> tuple[Array, Array]:
 
 
 def _mode(shapes: Array, cells: Ranked) -> tuple[Array, Array, Array]:
-    """The log-odds, the coefficients and their covariance, by Newton's method with steps of limited length."""
+    """The log-odds, the coefficients and their covariance, by Newton's method with steps of limited
+    length."""
     level = np.nan_to_num(likelihood.logit(cells.rate), posinf=0, neginf=0)  # the prior's centre
     coefficients = np.zeros(shapes.shape[1])
     precision = np.eye(len(coefficients)) / _PRIOR_SD**2
@@ -205,18 +229,27 @@ def _bend(bends: Array, covariances: Sequence[Array], information: Any) -> Bend:
 
 
 def calibration_curve(
-    label: str, ranked: Ranked, resamples: Resamples, observations: float, widening: float, multiplier: float
+    label: str,
+    ranked: Ranked,
+    resamples: Resamples,
+    observations: float,
+    widening: float,
+    multiplier: float,
 ) -> tuple[Reliability, Bend]:
-    """A logistic fit of the outcome on a natural spline of the log-odds (Austin and Steyerberg 2014).
+    """A logistic fit of the outcome on a natural spline of the log-odds (Austin and Steyerberg
+    2014).
 
-    It is worked out on the resamples' cells, of which there are a few hundred at most. `observations` is the effective
-    number of rows, were they independent, and `multiplier` is a `Margin`'s.
+    It is worked out on the resamples' cells, of which there are a few hundred at most.
+    `observations` is the effective number of rows, were they independent, and `multiplier` is a
+    `Margin`'s.
     """
     resampled, starts = resamples
-    kept = np.isfinite(resampled.z) | np.isinf(resampled.z).all()  # risks of 0 or 1 count only if there are no others
+    # Risks of 0 or 1 count only if there are no others.
+    kept = np.isfinite(resampled.z) | np.isinf(resampled.z).all()
     z = resampled.z[kept].clip(-_FURTHEST, _FURTHEST)
     scale = observations / ranked.total
-    cells = Ranked(z, *scale * np.add.reduceat([ranked.events, ranked.others], starts, axis=1)[:, kept])
+    sides = np.add.reduceat([ranked.events, ranked.others], starts, axis=1)
+    cells = Ranked(z, *scale * sides[:, kept])
     shapes, grid = _spline(cells)
     line, coefficients, covariance = _mode(shapes, cells)
     # Unlike the information, the resamples allow for groups and for uneven weights.
@@ -225,7 +258,8 @@ def calibration_curve(
     covariances = covariance, np.atleast_2d(np.cov(moves.T))
     classical, robust = (np.sqrt(np.abs(np.sum(shapes @ one * shapes, axis=1))) for one in covariances)
     half = np.fmax(Z95 * widening * classical, multiplier * robust)
-    observed, lower, upper = (likelihood.risk(np.interp(grid, z, line + side * half)) for side in (0, -1, 1))
+    curves = line, line - half, line + half
+    observed, lower, upper = (likelihood.risk(np.interp(grid, z, one)) for one in curves)
     bins = np.floor(4 * ranked.z.clip(-_FURTHEST, _FURTHEST)).astype(np.intp)
     curve = Reliability(
         label=label,

@@ -13,9 +13,11 @@ from logitlab.store.records import Record, Shared
 from logitlab.words import of_validation as words
 from logitlab.words.findings import Finding
 
-SHRINKAGE, MARGIN = 0.9, 0.05  # the paper's: slopes overfitted by a tenth at most, and the overall risk to within 0.05
+# The paper's: slopes overfitted by a tenth at most, and the overall risk to within 0.05.
+SHRINKAGE, MARGIN = 0.9, 0.05
 R2_GAP = 0.05  # the most by which the apparent Nagelkerke R² may exceed the adjusted one
-_MODEST_R2 = 0.15  # Nagelkerke's, which Riley and others (2020) suggest where nothing better is known
+# Nagelkerke's, which Riley and others (2020) suggest where nothing better is known.
+_MODEST_R2 = 0.15
 _FAR_FEWER = 0.5  # of the rows needed
 _NODES = 80
 
@@ -60,17 +62,18 @@ def rows_needed(prevalence: float, parameters: int, r2: float) -> Criteria:
 
 
 def shortfall(events: float, observations: float, parameters: int, log_likelihood: float) -> Finding | None:
-    """For a binary fit that has far fewer rows than it needs. `parameters` leaves out the intercept.
+    """For a binary fit that has far fewer rows than it needs. `parameters` leaves out the
+    intercept.
 
-    The R² is the fit's own, less its optimism, and at least a modest one: noise would ask for endless rows.
+    The R² is the fit's own, less its optimism, and at least a modest one: noise would ask for
+    endless rows.
     """
     prevalence = float(f"{events / observations:.3g}")
     if parameters < 1 or not 0 < prevalence < 1 or not math.isfinite(log_likelihood):
         return None
     ratio = 2 * (log_likelihood + observations * _entropy(events / observations))
-    adjusted = 0.0
-    if ratio > parameters:
-        adjusted = -math.expm1(-ratio / observations) * (1 - parameters / ratio)
+    ratio = max(ratio, parameters)
+    adjusted = -math.expm1(-ratio / observations) * (1 - parameters / ratio)
     most = largest_r2(prevalence)
     r2 = float(f"{min(max(adjusted, _MODEST_R2 * most), 0.99 * most):.3g}")
     needed = max(rows_needed(prevalence, parameters, r2))

@@ -20,14 +20,17 @@ class Metric(NamedTuple):
     name: str
     label: str
     of: Callable[[RankStatistics], Any]
-    place: Literal["leading", "further", "page"] = "page"  # the terminal leaves out those for the page
+    # The terminal leaves out those for the page.
+    place: Literal["leading", "further", "page"] = "page"
     digits: int = 3
     interval: Literal["plain", "logarithmic", "share", "ratio"] = "plain"
     low: float = 0.0
     high: float = math.inf
-    over_classes: Callable[..., Any] | None = None  # how several classes' figures make one, if they do
+    # How several classes' figures make one, if they do.
+    over_classes: Callable[..., Any] | None = None
     contrasts_classes: bool = False  # such a figure is known only as well as the rarer class
-    is_optimistic: bool = True  # on the rows that were fitted; if not, the bootstrap takes it out of bag
+    # On the rows that were fitted; if not, the bootstrap takes it out of bag.
+    is_optimistic: bool = True
 
 
 _TABLE = (
@@ -86,10 +89,11 @@ def metric_of(key: str) -> Metric:
 
 @np.errstate(all="ignore")
 def scores(by_class: Sequence[Ranked], labels: Sequence[Any] = ()) -> dict[str, Any]:
-    """Each metric as a number or, for stacked resamples, an array. With several classes, the joint ones come first."""
+    """Each metric as a number or, for stacked resamples, an array. With several classes, the joint
+    ones come first."""
     each = [{metric.name: metric.of(ranked.statistics) for metric in _TABLE} for ranked in by_class]
-    found = each[0]
-    if len(each) > 1:
+    found, *others = each
+    if others:
         found = {"log_loss": sum(ranked.statistics.event_loss for ranked in by_class)}
         for metric in _TABLE:
             if metric.over_classes:
@@ -110,44 +114,46 @@ def row_losses(log_odds: Array, outcomes: Array) -> Array:
 def _delong_variance(ranked: Ranked) -> float:
     variance = 0.0
     for own, rival in ((ranked.events, ranked.others), (ranked.others, ranked.events)):
+        count = own.sum()
         placement = (np.cumsum(rival) - rival / 2) / rival.sum()
-        variance += own @ (placement - own @ placement / own.sum()) ** 2 / (own.sum() - 1) / own.sum()
+        variance += own @ (placement - own @ placement / count) ** 2 / (count - 1) / count
     return variance
 
 
-def _rounding(ranked: Ranked, certain: float, wrong: float) -> float:
-    """The step that the risks were rounded to, if that accounts for the wrong ones among those of 0 or 1; or else 0."""
-    risks = likelihood.risk(ranked.z)
+def _rounding(ranked: Ranked, certain: Any, wrong: Any) -> float:
+    """The step that the risks were rounded to, if that accounts for the wrong ones among those of 0
+    or 1; or else 0."""
     for step in _ROUNDING_STEPS:
-        if np.abs(risks / step - np.round(risks / step)).max() < 1e-3:
+        steps = likelihood.risk(ranked.z) / step
+        if np.allclose(steps, steps.round(), 0, 1e-3):
             most = certain * step / 2
-            return step if wrong <= most + 3 * math.sqrt(most) + 1 and certain < ranked.total else 0.0
-    return 0.0
+            return step * (wrong <= most + 3 * math.sqrt(most) + 1 and certain < ranked.total)
+    return 0
 
 
 @np.errstate(all="ignore")
 def further_figures(ranked: Ranked) -> dict[str, float]:
-    """Classical standard errors, which take the rows to be independent, and counts of certain predictions."""
-    fitted, finite = ranked.statistics, np.isfinite(ranked.z)
-    z, weights = ranked.z[finite], ranked.weights[finite]
-    intercept_se = slope_se = math.nan
-    if math.isfinite(fitted.intercept):
-        intercept_se = np.sum(weights * likelihood.curvature(z + fitted.intercept)) ** -0.5
-    if math.isfinite(fitted.slope):
-        information = weights * likelihood.curvature(fitted.slope_model_intercept + fitted.slope * z)
-        centred = z - information @ z / information.sum()
-        slope_se = (information @ centred**2) ** -0.5
+    """Classical standard errors, which take the rows to be independent, and counts of certain
+    predictions."""
+    fitted = ranked.statistics
+    finite = np.isfinite(ranked.z)
+    z = ranked.z[finite]
+    weights = ranked.weights[finite]
+    information = weights * likelihood.curvature(fitted.slope_model_intercept + fitted.slope * z)
+    centred = z - information @ z / information.sum()
+    certain = ranked.weights @ ~finite
+    wrong = ranked.events @ (ranked.z == -np.inf) + ranked.others @ (ranked.z == np.inf)
     figures = {
         "auc_se": np.sqrt(_delong_variance(ranked)),
-        "calibration_intercept_se": intercept_se,
-        "calibration_slope_se": slope_se,
+        "calibration_intercept_se": (weights @ likelihood.curvature(z + fitted.intercept)) ** -0.5,
+        "calibration_slope_se": (information @ centred**2) ** -0.5,
         "slope_model_intercept": fitted.slope_model_intercept,
-        "certain_predictions": ranked.weights[~finite].sum(),
-        "certain_and_wrong": ranked.events[ranked.z == -np.inf].sum() + ranked.others[ranked.z == np.inf].sum(),
+        "certain_predictions": certain,
+        "certain_and_wrong": wrong,
     }
-    if figures["certain_and_wrong"]:
-        figures["rounding"] = _rounding(ranked, figures["certain_predictions"], figures["certain_and_wrong"])
-    return {name: float(value) for name, value in figures.items()}
+    if wrong:
+        figures["rounding"] = _rounding(ranked, certain, wrong)
+    return {name: float(value) if np.isfinite(value) else math.nan for name, value in figures.items()}
 
 
 Metrics = dict[str, Real]
@@ -212,18 +218,8 @@ class Bend(Record, kw_only=True):
     chi2: Shared[Real] = math.nan
     df: Shared[int] = 0
     p_value: Shared[Real] = math.nan
-    size: Shared[Real] = math.nan  # the root mean square distance from the line, in log-odds, less what noise gives
-
-
-class Assessment(Scorecard, kw_only=True):
-    """Where nothing could be scored, every field is empty."""
-
-    reliability: Shared[list[Reliability]] = []  # for the event, or for each class
-    bends: Shared[list[Bend]] = []
-    decision_curve: Shared[DecisionCurve | None] = None
-    thresholds: Shared[list[AtThreshold]] = []
-    calibration_verdict: Shared[Literal["miscalibrated", "calibrated", "inconclusive"] | None] = None
-    faults: Shared[list[Fault]] = []
+    # The root mean square distance from the line, in log-odds, less what noise gives.
+    size: Shared[Real] = math.nan
 
 
 class Part(Scorecard, kw_only=True):
@@ -263,7 +259,8 @@ class Stability(Record, kw_only=True):
 
 
 class Evaluation(Record, kw_only=True):
-    """How the held-out risks came about. With no evaluation, `kind` is None and a finding says why."""
+    """How the held-out risks came about. With no evaluation, `kind` is None and a
+    finding says why."""
 
     kind: Shared[Literal["folds", "fresh", "test", "time", "centres", "bootstrap"] | None] = None
     method: Shared[str | None] = None
@@ -278,17 +275,21 @@ class Evaluation(Record, kw_only=True):
     n_no_finite_mle: Shared[int] = 0
     n_unreliable: Shared[int] = 0
     failure: str | None = None  # the first error, which may quote a row
-    fold_log_loss: Shared[list[Real]] = []  # in each random fold, or else in disjoint bundles of rows
+    # In each random fold, or else in disjoint bundles of rows.
+    fold_log_loss: Shared[list[Real]] = []
     losses_id: Shared[str] = ""
-    paired_errors: Shared[Intervals] = {}  # by a rival's `losses_id`: the SE and df of the log of their ratio
+    # By a rival's `losses_id`: the SE and df of the log of their ratio.
+    paired_errors: Shared[Intervals] = {}
     parts: Shared[list[Part]] = []
     spread: Shared[dict[str, Heterogeneity]] = {}
     subgroups: Shared[list[Part]] = []
-    scored_groups: Shared[Literal["new", "known"] | None] = None  # whether the fits had seen the held-out rows' groups
+    # Whether the fits had seen the held-out rows' groups.
+    scored_groups: Shared[Literal["new", "known"] | None] = None
     held_out: Unstored[dict[str, Any] | None] = None  # each row's risks, as columns
     apparent: Shared[Metrics] = {}
     corrected: Shared[Metrics] = {}
-    is_out_of_bag: Shared[bool] = False  # whether those are the headline, in place of the corrected figures
+    # Whether those are the headline, in place of the corrected figures.
+    is_out_of_bag: Shared[bool] = False
     out_of_bag: Shared[Scorecard | None] = None
     instability: Shared[Real] = math.nan
     stability: Shared[Stability | None] = None
@@ -297,5 +298,13 @@ class Evaluation(Record, kw_only=True):
         self.sentences = self.sentences or [one.text for one in self.findings]
 
 
-class Performance(Assessment, kw_only=True):
+class Performance(Scorecard, kw_only=True):
+    """Where nothing could be scored, every field is empty."""
+
+    reliability: Shared[list[Reliability]] = []  # for the event, or for each class
+    bends: Shared[list[Bend]] = []
+    decision_curve: Shared[DecisionCurve | None] = None
+    thresholds: Shared[list[AtThreshold]] = []
+    calibration_verdict: Shared[Literal["miscalibrated", "calibrated", "inconclusive"] | None] = None
+    faults: Shared[list[Fault]] = []
     evaluation: Shared[Evaluation] = field(default_factory=Evaluation)

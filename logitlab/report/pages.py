@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from logitlab.errors import listing
 from logitlab.evaluation.results import Result
-from logitlab.metrics.assessment import Assessment
+from logitlab.metrics.scores import Performance
 from logitlab.model.conclusions import data_sentences
 from logitlab.report import figures, printout, study_figure, style, tables
 from logitlab.store import files
@@ -69,7 +69,7 @@ def page_of(record: Any) -> Page:
     """Of a fit, a calibration, a comparison or a study."""
     if isinstance(record, Result):
         return _page("fit", result=record, looks={record.title: style.MAIN})
-    if isinstance(record, Assessment):
+    if isinstance(record, Performance):
         return _page("calibration", result=record)
     if hasattr(record, "verdict"):
         return side_by_side(f"Which strategy to trust on {record.data.name}", [record], record)

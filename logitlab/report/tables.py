@@ -7,7 +7,7 @@ from typing import Any
 
 from logitlab.evaluation.results import Result
 from logitlab.evaluation.verdict import Difference
-from logitlab.metrics.scores import METRICS, Assessment, Evaluation, Part, Scorecard, key_of
+from logitlab.metrics.scores import METRICS, Evaluation, Part, Performance, Scorecard, key_of
 from logitlab.words.numbers import figure_text, number_text, p_text, percent, range_text, with_limits
 
 INTERVAL = "95% interval"
@@ -184,7 +184,7 @@ def optimism(result: Result) -> Table:
     return side_by_side(([name], scores) for name, scores in scored.items())
 
 
-def thresholds(assessment: Assessment) -> Table:
+def thresholds(assessment: Performance) -> Table:
     rows = []
     for at in assessment.thresholds:
         for name, words in _AT_THRESHOLD.items():

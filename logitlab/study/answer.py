@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from logitlab.config.lookup import choice
 from logitlab.errors import listing
 from logitlab.methods.entry import BASE_RATE
-from logitlab.study.experiment import OF_ENTRIES, FigureSpec, Published, StudyPlan
+from logitlab.study.experiment import OF_ENTRIES, FigureSpec, StudyPlan
 from logitlab.study.replicate import MEASURES, THEORIES
 from logitlab.study.summary import (
     ABOVE_BEST,
@@ -27,13 +27,14 @@ from logitlab.study.summary import (
 )
 from logitlab.words import of_studies as words
 from logitlab.words.findings import Finding
+from logitlab.words.of_validation import nothing_scored
 
-_MUCH_BETTER = 0.8  # of the worst distance from the ideal
 _NEAR = 0.1  # to a published median
 _ROUNDING_VARIANCE = 0.01**2 / 12  # of a figure that was published with two decimals
 _NEGLIGIBLE = 0.001  # of the log loss
 _WORTH_MORE_ROWS = 0.01  # of the log loss, for twice the rows
-_CHANCE = 3  # a gain in log-likelihood, over all of a table's rows, that noise gives about one time in twenty
+# A gain in log-likelihood, over all of a table's rows, that noise gives about one time in twenty.
+_CHANCE = 3
 
 Scored = dict[str, Outcomes]  # those of one scenario that have a log loss, by title
 
@@ -62,29 +63,23 @@ def check_figures(plan: StudyPlan) -> None:
             choice("a figure's theory", spec.theory, THEORIES)
 
 
-def _published_for(outcomes: Outcomes, published: Published | None) -> dict[str, float]:
-    for row in published.records() if published else ():
-        if all(name in MEASURES or outcomes.names.get(name) == value for name, value in row.items()):
-            return row
-    return {}
-
-
-def _points(plan: StudyPlan, summary: list[Outcomes], spec: FigureSpec) -> Iterator[FigurePoint]:
-    shown = [one for one in summary if spec.metric in one.measures and spec.where.items() <= one.names.items()]
+def _points(summary: list[Outcomes], spec: FigureSpec) -> Iterator[FigurePoint]:
+    shown = [one for one in summary if spec.metric in one.measures]
+    shown = [one for one in shown if spec.where.items() <= one.names.items()]
     for one in [one for one in shown if one.entry.label in (spec.strategies or ())] or shown:
-        scenario: Any = one.scenario
+        scenario = one.scenario
         found = one.measures[spec.metric]
         has_theory = spec.theory and one.entry.name == "mle"
         yield FigurePoint(
             panel=scenario.place(spec.x, *spec.where),
             place=scenario.place(),
             series=one.entry.title,
-            x=scenario.factors.get(spec.x, "all"),
-            at=scenario.varied.get(spec.x, ""),
+            x=scenario.factors.get(spec.x or "", "all"),
+            at=scenario.varied.get(spec.x or "", ""),
             value=getattr(found, spec.statistic),
             mcse=found.mcse if spec.statistic == "mean" else found.median_mcse,
             theory=THEORIES[str(spec.theory)](scenario.data) if has_theory else math.nan,
-            published=_published_for(one, plan.experiment.published).get(spec.metric, math.nan),
+            published=one.published.get(spec.metric, math.nan),
         )
 
 
@@ -93,35 +88,35 @@ def _against_ideal(figure: StudyFigure, points: list[FigurePoint], ideal: float)
         return abs(point.value - ideal)
 
     tolerance = figure.spec.tolerance
-    if tolerance is not None and max(map(distance, points)) <= tolerance:
-        yield words.stays_near_ideal(figure.label, tolerance, ideal)
-        return
     finite = [point for point in points if math.isfinite(point.value)] or points
     worst = max(finite, key=distance)
     best = min((point for point in points if point.place == worst.place), key=distance)
-    near = Counter({point.series: 0 for point in points})
-    all_alike = len(near) > 1 and distance(best) > _MUCH_BETTER * distance(worst)
     yield words.furthest_from_ideal(
-        figure.spec.metric, ideal, worst.place, (worst.series, worst.value), (best.series, best.value), all_alike
+        figure.spec.metric, worst.place, (worst.series, worst.value), (best.series, best.value)
     )
     if len(finite) < len(points):
-        yield words.infinite_left_out(figure.label, Counter(point.series for point in points if point not in finite))
+        infinite = Counter(point.series for point in points if point not in finite)
+        yield words.infinite_left_out(figure.label, infinite)
     if tolerance is not None:
-        near.update(point.series for point in points if distance(point) <= tolerance)
+        near = Counter[str]()
+        for point in points:
+            near[point.series] += distance(point) <= tolerance
         scenarios = len({point.place for point in points})
         yield words.how_often_near(figure.label, tolerance, ideal, near.most_common(), scenarios)
 
 
 def _against_theory(figure: StudyFigure, points: list[FigurePoint]) -> Iterator[Finding]:
     paired = [point for point in points if math.isfinite(point.theory - point.value)]
-    gaps = np.array([abs(point.value - point.theory) for point in paired])
+    gaps = [abs(point.value - point.theory) for point in paired]
     if figure.spec.theory == "mle_exists":
-        first_lost = {point.panel: point for point in reversed(paired) if point.value < 0.5}
-        yield words.mle_frontier([point.place for point in sorted(first_lost.values(), key=lambda point: point.x)])
-        yield words.frontier_predicted(int((gaps < 0.5).sum()), len(gaps))
+        first_lost: dict[str, str] = {}
+        for point in sorted(paired, key=lambda point: point.x):
+            if point.value < 0.5:
+                first_lost.setdefault(point.panel, point.place)
+        yield words.mle_frontier(list(first_lost.values()), sum(gap < 0.5 for gap in gaps), len(gaps))
         return
     yield from _against_ideal(figure, points, 1 if figure.spec.ideal is None else figure.spec.ideal)
-    if paired:
+    if gaps:
         yield words.gap_from_theory(float(np.median(gaps)))
 
 
@@ -140,7 +135,7 @@ def _findings(figure: StudyFigure) -> list[Finding]:
     for (panel, series), line in lines.items():
         first = line[0]
         last = line[-1]
-        moves[panel].append((series, first.value, last.value))
+        moves[panel].append((last.value, first.value, series))
         if series == spec.log_growth and len(line) > 2 and all(math.isfinite(point.value) for point in line):
             gain = (last.value - line[-2].value) / math.log10(last.x / line[-2].x)
             ends = first.at, last.at
@@ -157,7 +152,8 @@ def figures_of(plan: StudyPlan, summary: list[Outcomes]) -> Iterator[StudyFigure
     widest = max(levels, key=lambda name: len(levels[name]), default=None)
     specs = plan.experiment.figures or _default_specs(plan)
     advises = plan.experiment.recommend and len(plan.scenarios[0].entries) > 1
-    if advises and all(spec.metric not in ("log_loss", ABOVE_BEST) for spec in specs):  # which the advice rests on
+    # Which the advice rests on.
+    if advises and all(spec.metric not in ("log_loss", ABOVE_BEST) for spec in specs):
         specs = [*specs, FigureSpec(ABOVE_BEST, x=specs[0].x, log_x=specs[0].log_x, even_x=specs[0].even_x)]
     for spec in specs:
         where = {name: value for name, value in spec.where.items() if value in levels[name]}
@@ -167,25 +163,25 @@ def figures_of(plan: StudyPlan, summary: list[Outcomes]) -> Iterator[StudyFigure
             label=words.statistic_name(spec.metric, spec.statistic),
             x_label=words.factor_name(spec.x or "", names),
             where_label=listing(words.level_name(*level, names) for level in where.items()),
-            points=list(_points(plan, summary, spec)),
+            points=list(_points(summary, spec)),
         )
         if not all(math.isnan(point.value) for point in figure.points):
             yield replace(figure, findings=_findings(figure))
 
 
 def beside_published(plan: StudyPlan, summary: list[Outcomes]) -> Iterator[PublishedRow]:
-    if (published := plan.experiment.published) is None:
-        return
+    published: Any = plan.experiment.published
     for one in summary:
-        theirs = _published_for(one, published)
+        theirs = one.published
         cells = {}
         for metric in filter(theirs.__contains__, one.measures):
             ours = one.measures[metric]
-            # The errors of our median and of theirs, their rounding, and the error of their one test set.
-            variance = ours.median_mcse**2 * (1 + one.counts["n_fits"] / published.replicates) + _ROUNDING_VARIANCE
+            # The errors of our median and of theirs, their rounding, and the error of their one
+            # test set.
+            variance = ours.median_mcse**2 * (1 + one.counts["n_fits"] / published.replicates)
             test_error = one.measures.get(f"{metric}_se", Statistics(median=0)).median
             variance += test_error**2 * plan.experiment.test_rows / published.test_rows
-            cells[metric] = BesidePublished(ours.median, theirs[metric], math.sqrt(variance))
+            cells[metric] = BesidePublished(ours.median, theirs[metric], math.sqrt(variance + _ROUNDING_VARIANCE))
         if cells:
             yield PublishedRow({name: value for name, value in theirs.items() if name not in MEASURES}, cells)
 
@@ -202,7 +198,8 @@ def agreement(table: list[PublishedRow]) -> Iterator[Finding]:
 
 
 def _rebalancing(scenarios: list[Scored]) -> Iterator[Finding]:
-    """Each rebalanced fit whose intercept was left as it came, against the same strategy's plain fit."""
+    """Each rebalanced fit whose intercept was left as it came, against the same strategy's plain
+    fit."""
     ratios = []
     gains = []
     worse = 0
@@ -224,7 +221,8 @@ def _margin(one: Outcomes, other: Outcomes) -> float:
 
 
 def _leaders(scored: Scored) -> list[str]:
-    """The entry with the least mean log loss, and then those that Monte Carlo error cannot tell from it."""
+    """The entry with the least mean log loss, and then those that Monte Carlo error cannot tell
+    from it."""
     sound = [name for name in scored if scored[name].is_sound] or scored
     ranked = sorted(sound, key=lambda name: scored[name].loss)
     best = scored[ranked[0]]
@@ -243,8 +241,8 @@ def _to_use(scenarios: list[Scored]) -> Iterator[Finding]:
     sound = [name for name in everywhere if all(scored[name].is_sound for scored in scenarios)] or everywhere
     name = min(sound, key=lambda name: sum(scored[name].loss for scored in scenarios))
     leads = sum(name in names for names in leaders)
-    lag = max(scored[name].loss / scored[names[0]].loss for scored, names in zip(scenarios, leaders)) - 1
-    yield words.best_entry(name, leaders[0][1:], sound != everywhere, leads, len(scenarios), float(lag))
+    rivals = [other for other in sound if other != name and all(other in names for names in leaders)]
+    yield words.best_entry(name, sound != everywhere, leads, len(scenarios), rivals)
 
 
 def _more_rows(name: str, before: Outcomes, after: Outcomes) -> Finding:
@@ -290,7 +288,8 @@ def _learning_curve(outcomes: list[Outcomes], table: SourceTable) -> Iterator[Fi
     after = by_size[large][best]
     losses = {title: one.loss for title, one in ({best: after} | fixed[large]).items()}
     spans = [(entry, list(own)) for entry, own in groupby(sizes, useful.get)]
-    yield words.entry_by_size(table.name, after.scenario.place("n", "data.n", *of_entries), spans, losses)
+    place = after.scenario.place("n", "data.n", *of_entries)
+    yield words.entry_by_size(table.name, place, spans, losses)
     if smaller and large in useful and best in by_size[smaller[-1]]:
         yield _more_rows(best, by_size[smaller[-1]][best], after)
 
@@ -307,15 +306,17 @@ def answer(
                 by_table[str(one.scenario.data)].append(one)
     scored = list(scenarios.values())
     if not scored:
-        return [words.nothing_scored()]
+        return [nothing_scored()]
     found = [one for curve in map(_learning_curve, by_table.values(), tables) for one in curve]
     found += _rebalancing(scored)
     if found:
         return found
-    # A figure with nothing to judge it by gets a list of numbers, which is detail if there is advice to give.
+    # A figure with nothing to judge it by gets a list of numbers, which is detail if there is
+    # advice to give.
     advice = list(_to_use(scored)) if plan.experiment.recommend else []
-    second = [figure for figure in figures[1:2] if figure.spec.ideal is not None or figure.spec.theory or not advice]
-    shown = [figure.findings[0] for figure in figures[:1] + second]
+    shown = [figure.findings[0] for figure in figures[:2]]
+    if advice and len(figures) > 1 and figures[1].spec.ideal is None and not figures[1].spec.theory:
+        shown.pop()
     if figures and figures[0].spec.tolerance and not advice:
         shown[1:1] = figures[0].findings[1:]
     return [*(replace(one, severity="answer") for one in shown[:2]), *advice]

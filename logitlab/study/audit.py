@@ -1,4 +1,5 @@
-"""Which strategy to trust for one exposure's odds ratio: a plasmode simulation, of new outcomes on the user's rows."""
+"""Which strategy to trust for one exposure's odds ratio: a plasmode simulation, of new outcomes on
+the user's rows."""
 
 import math
 import time
@@ -34,14 +35,17 @@ from logitlab.words.findings import by_severity
 _LEVEL = 0.05
 _CHANCE = 2.33  # Monte Carlo errors, by which a rate exceeds its level once in a hundred audits
 _MOST_FAILED = 0.01  # an error over the finite estimates alone would flatter a strategy with more
-_NARROWER = 0.9  # than the unshrunk interval: a strategy that shrinks so much is tried at a larger effect too
-_WORTH_PROCESSES = 3.0  # seconds of work; of less, workers would save no more than they take to start
+# Than the unshrunk interval: a strategy that shrinks so much is tried at a larger effect too.
+_NARROWER = 0.9
+# Seconds of work; of less, workers would save no more than they take to start.
+_WORTH_PROCESSES = 3.0
 _CORRELATIONS = np.linspace(0, 0.9, 19)
 _NORMAL_QUANTILES = ndtri((np.arange(40) + 0.5) / 40)
 
 
 def _latent_correlation(y: Array, risks: Array, clusters: Array) -> float:
-    """Of a Gaussian copula under which rows of one cluster agree as much as they do here. It keeps each row's risk."""
+    """Of a Gaussian copula under which rows of one cluster agree as much as they do here. It keeps
+    each row's risk."""
 
     def agreement(outcomes: Array) -> float:
         residuals = outcomes - risks
@@ -63,7 +67,8 @@ class World(NamedTuple):
 
 
 def _excludes(effects: Array, value: Any) -> Array:
-    """`effects` stacks log odds ratios, lower limits and upper limits. NaN stands for what a fit did not give."""
+    """`effects` stacks log odds ratios, lower limits and upper limits. NaN stands for what a fit
+    did not give."""
     _, lower, upper = effects
     return np.where(np.isnan(upper - lower), np.nan, (lower > value) | (upper < value))
 
@@ -97,7 +102,8 @@ class Plasmode:
         fitted: Any = Entry.of("map").fit(own, (seed, "all"))
         encoding = fitted.encoding
         fit = intervals.for_effects(fitted.fit, intervals.Request())
-        tables = fitted.completed or [own]  # each simulation takes the gaps' true values from one of them
+        # Each simulation takes the gaps' true values from one of them.
+        tables = fitted.completed or [own]
         self.exposure = exposure_of(exposure, encoding, own)
         contrasts = self.exposure.contrasts(encoding, tables[0])
         found = conditional_limits(fit, contrasts)
@@ -122,7 +128,8 @@ class Plasmode:
         far_end = np.where(found.estimate > 0, found.upper, found.lower)
         self.no_effect = world("none", 0, unexposed, fixed)
         self.estimated = world("estimated", found.estimate, observed, fixed)
-        self.furthest = world("far", far_end, observed, fixed + np.linalg.pinv(contrasts) @ (far_end - found.estimate))
+        further = np.linalg.pinv(contrasts) @ (far_end - found.estimate)
+        self.furthest = world("far", far_end, observed, fixed + further)
 
         self._clusters = own.observations.groups
         self._correlation = 0.0
@@ -142,7 +149,8 @@ class Plasmode:
         if self._clusters is not None:
             latent += shared_within(self._clusters, math.sqrt(self._correlation))
         y = 1.0 * (ndtr(latent) < likelihood.risk(z))
-        return replace(self._data, y=y) if np.ptp(y) else self._draw(world, rng)  # nobody would analyse one outcome
+        # Nobody would analyse one outcome.
+        return replace(self._data, y=y) if np.ptp(y) else self._draw(world, rng)
 
     def effects(self, worlds: list[World], audited: list[Audited], spec: Spec, progress: Progress) -> Array:
         """As (entries, worlds, 3, levels, simulations)."""
@@ -151,7 +159,8 @@ class Plasmode:
             found = []
             for world in worlds:
                 key = self._seed, "audit", world.name, number
-                attempts = evaluate([one.entry for one in audited], self._draw(world, keyed_rng(*key)), key)
+                drawn = self._draw(world, keyed_rng(*key))
+                attempts = evaluate([one.entry for one in audited], drawn, key)
                 found.append(list(map(Audited.effect, audited, attempts)))
             return found
 
@@ -169,7 +178,8 @@ def _holds(error_rate: float, simulations: int) -> bool:
 
 
 def _row(title: str, real: Array, simulated: Array, truth: Array) -> Row:
-    """Each figure is a mean over the exposure's levels. The odds ratio is that of the first, in the real data."""
+    """Each figure is a mean over the exposure's levels. The odds ratio is that of the first, in the
+    real data."""
     without, with_effect = simulated
     estimate, lower, upper = with_effect
     errors = estimate - truth[:, None]
@@ -197,7 +207,8 @@ def _row(title: str, real: Array, simulated: Array, truth: Array) -> Row:
 def _with_intervals(
     entries: Sequence[Entry], data: Dataset, exposure: Exposure, spec: Spec
 ) -> dict[str, tuple[Audited, Array]]:
-    """By title, each with its effect in the real data. Entries whose odds ratios come from one fit share its refits."""
+    """By title, each with its effect in the real data. Entries whose odds ratios come from one fit
+    share its refits."""
     request = intervals.Request(spec.settings.interval, p_values=False)
     distinct: dict[str, Audited] = {}
     found = {}
@@ -205,7 +216,8 @@ def _with_intervals(
         if attempt.logistic is None or intervals.why_none(attempt.logistic):
             continue
         fitted: Any = attempt.fitted
-        table = fitted.completed[0] if fitted.completed else data.for_entry(entry.formula, entry.missing).complete()
+        own = data.for_entry(entry.formula, entry.missing)
+        table, *_ = fitted.completed or [own.complete()]
         column = exposure_of(exposure.name, fitted.encoding, table).column
         contrasts = exposure._replace(column=column).contrasts(fitted.encoding, table)
         refitted = entry
@@ -221,7 +233,11 @@ def _with_intervals(
 
 @np.errstate(invalid="ignore", over="ignore")  # an estimate or a limit may be infinite
 def audited(
-    comparison: ComparisonResult, entries: Sequence[Entry], data: Dataset, spec: Spec, progress: Progress
+    comparison: ComparisonResult,
+    entries: Sequence[Entry],
+    data: Dataset,
+    spec: Spec,
+    progress: Progress,
 ) -> ComparisonResult:
     """The comparison, with its verdict on the exposure's effect in place of that on the risks."""
     count = spec.eval.simulations
@@ -231,14 +247,16 @@ def audited(
     distinct = list(dict.fromkeys(one for one, _ in judged.values()))
     worlds = [plasmode.no_effect, plasmode.estimated]
     simulated = dict(zip(distinct, plasmode.effects(worlds, distinct, spec, progress)))
-    rows = [_row(title, real, simulated[one], plasmode.estimated.truth) for title, (one, real) in judged.items()]
+    truth = plasmode.estimated.truth
+    rows = [_row(title, real, simulated[one], truth) for title, (one, real) in judged.items()]
 
     def rank(row: Row) -> tuple[int, float]:
         """Those that hold go by their error, and the others by their worst rate."""
         rates = row["false_positive_rate"], 1 - row["coverage"], 1 - row["far_coverage"], row["n_failed"] / count
         return (0, row["rmse"]) if row["holds"] else (1, np.nanmax(rates))
 
-    # Shrinkage looks harmless where the estimate happens to be small, so it must hold at the interval's far end too.
+    # Shrinkage looks harmless where the estimate happens to be small, so it must hold at the
+    # interval's far end too.
     for row in sorted(rows, key=rank):
         one, (_, lower, upper) = judged[row["strategy"]]
         if row["holds"] and any(upper - lower < _NARROWER * plasmode.widths):

@@ -1,4 +1,5 @@
-"""An experiment: read, overridden, checked and expanded into scenarios. That imports nothing that it names."""
+"""An experiment: read, overridden, checked and expanded into scenarios. That imports nothing that
+it names."""
 
 import json
 import math
@@ -92,7 +93,8 @@ class Experiment(Group, frozen=True):
 
 
 class Conventions(Record):
-    """The defaults in force when a study began. It keeps them, so that later rows belong with the earlier ones.
+    """The defaults in force when a study began. It keeps them, so that later rows belong with the
+    earlier ones.
 
     A field's default is what held before the field was added.
     """
@@ -100,7 +102,8 @@ class Conventions(Record):
     prior: Changes
     tune_on: str = "given"
     seeds_follow_spelling: bool = False  # whether a level of 2 draws other data than one of 2.0
-    shares_test_rows: bool = False  # whether every size of a table is scored on the same rows, beside the base rate
+    # Whether every size of a table is scored on the same rows, beside the base rate.
+    shares_test_rows: bool = False
     metrics: str = "log_loss brier auc calibration_intercept calibration_slope observed_expected ece mcb dsc"
 
 
@@ -131,7 +134,8 @@ class StudyPlan(NamedTuple):
 
     @property
     def identity(self) -> Changes:
-        """All that the numbers depend on, with every default filled in. A table counts by its content, not its path."""
+        """All that the numbers depend on, with every default filled in. A table counts by its
+        content, not its path."""
         identity = {key: getattr(self.experiment, key) for key in ("seed", "test_rows", "test_outcomes")}
         identity["factors"] = [list(one.factors.values()) for one in self.scenarios]
         identity["data"] = [one.data.as_dict() | {"path": None, "n": one.size} for one in self.scenarios]
@@ -144,13 +148,15 @@ class StudyPlan(NamedTuple):
 
 
 def _written(given: Any) -> Experiment:
-    """With the user's own strategy files written out, so that its stored form needs none of them."""
+    """With the user's own strategy files written out, so that its stored form needs
+    none of them."""
     experiment = Experiment.of(checked("An experiment", given, dict[str, Any]))
     return experiment.but(strategies=list(map(own_entry, as_list(experiment.strategies))))
 
 
 def read_experiment(design: Any) -> tuple[str, Experiment, bool]:
-    """Its name, its settings, and whether it is a shipped one. `design` is a mapping, a path, or a name."""
+    """Its name, its settings, and whether it is a shipped one. `design` is a mapping, a path, or a
+    name."""
     if isinstance(design, Mapping):
         return "study", _written(design), False
     name = str(design)
@@ -184,7 +190,8 @@ def overridden(experiment: Experiment, changes: Changes) -> Experiment:
             factors[name] = value
         elif key == "data":  # another kind of data keeps the settings that it also has
             shared = option("data", value).keys() | {"n"}
-            given["data"] = {key: kept for key, kept in given["data"].items() if key in shared} | {"name": value}
+            kept = {key: own for key, own in given["data"].items() if key in shared}
+            given["data"] = kept | {"name": value}
         elif group in ("data", "prior"):
             given[group] = given[group] | {name: value}
         elif group == "strategy" and name:
@@ -217,7 +224,8 @@ def _data(experiment: Experiment, factors: Changes) -> Changes:
 
 
 def _seed_text(given: Changes, conventions: Conventions) -> str:
-    """Synthetic rows are drawn from their settings' text, so equal numbers must be written alike."""
+    """Synthetic rows are drawn from their settings' text, so equal numbers must be
+    written alike."""
     defaults = option("data", given["name"])
     spelt = defaults | given
     for key, value in spelt.items():
@@ -247,7 +255,8 @@ def _scenario(index: int, experiment: Experiment, factors: Changes, conventions:
         size = checked("n", given.pop("n"), Annotated[int, Meta(ge=2)])
         data: Any = data_settings(given)
     else:
-        if "exact" in option("data", given["name"]):  # a fixed count of events would distort coverage
+        # A fixed count of events would distort coverage.
+        if "exact" in option("data", given["name"]):
             given.setdefault("exact", False)
         data = data_settings(given)
         size = data.n

@@ -1,4 +1,5 @@
-"""One replicate: draw rows, fit every entry, and measure each on unseen rows. Also what theory predicts of that."""
+"""One replicate: draw rows, fit every entry, and measure each on unseen rows. Also what theory
+predicts of that."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -42,7 +43,8 @@ STUDY_MEASURES = (
     "first_coverage",
 )
 MEASURES = (*METRICS, *STUDY_MEASURES)
-NUMERICAL_ERRORS = FloatingPointError, RuntimeError, np.linalg.LinAlgError  # which fail one fit, and not the run
+# Which fail one fit, and not the run.
+NUMERICAL_ERRORS = FloatingPointError, RuntimeError, np.linalg.LinAlgError
 _WORST_FIRST = get_args(Status)
 _LEAST_TEST_ROWS = 20  # for each fit
 _ENOUGH_TEST_ROWS = 200  # for each replicate, or half of a smaller table
@@ -50,7 +52,8 @@ _ENOUGH_TEST_ROWS = 200  # for each replicate, or half of a smaller table
 
 class Sample(NamedTuple):
     key: Key
-    splits: list[tuple[Dataset, Dataset]]  # training and test rows; several where one would leave too few to score
+    # Training and test rows; several where one would leave too few to score.
+    splits: list[tuple[Dataset, Dataset]]
     outcomes: Array  # of all the test rows, as (1 or classes, rows); they may be risks
     weights: Array | None = None
     risks: Array | None = None  # the true ones
@@ -66,7 +69,8 @@ def _standard_normals(rng: np.random.Generator, count: int) -> Array:
 
 
 class _QuickRng(np.random.Generator):
-    """The very normals that NumPy gives, in a third of the time. They would be a quarter of a study's."""
+    """The very normals that NumPy gives, in a third of the time. They would be a quarter of a
+    study's."""
 
     def standard_normal(self, size: Any) -> Array:  # type: ignore[override]
         return _standard_normals(np.random.Generator(self.bit_generator), np.prod(size)).reshape(size)
@@ -86,14 +90,16 @@ class FromTruth(NamedTuple):
         outcomes = risks  # which is the same as unlimited outcomes for each test row
         if self.test_outcomes == "drawn":
             outcomes = train.one_hot(draw_outcomes(risks, rng))
-        return Sample(key, [(train, train.fresh(X, risks[0]))], outcomes, None, risks, train.truth.coefficients)
+        splits = [(train, train.fresh(X, risks[0]))]
+        return Sample(key, splits, outcomes, None, risks, train.truth.coefficients)
 
 
 class FromTable(NamedTuple):
-    """A replicate shuffles the table, trains on its first rows, and scores every size on the same last ones.
+    """A replicate shuffles the table, trains on its first rows, and scores every size on the same
+    last ones.
 
-    So the step from one size to the next is that of adding rows. A size that reaches into the test rows is scored on
-    them a fold at a time.
+    So the step from one size to the next is that of adding rows. A size that reaches into the test
+    rows is scored on them a fold at a time.
     """
 
     table: Dataset
@@ -144,7 +150,8 @@ def one_row_an_observation(table: Dataset) -> Dataset:
 
 
 def sources_of(plan: StudyPlan) -> list[FromTruth | FromTable]:
-    """One for each scenario, once its entries are known to fit its data. Each table is read once."""
+    """One for each scenario, once its entries are known to fit its data. Each table is
+    read once."""
     test_rows = plan.experiment.test_rows
     largest = max(scenario.size for scenario in plan.scenarios)
     sources: list[FromTruth | FromTable] = []
@@ -184,7 +191,8 @@ def sources_of(plan: StudyPlan) -> list[FromTruth | FromTable]:
 @np.errstate(invalid="ignore")
 def _of_coefficients(fit: Fit, truth: Array | None, interval: str | None) -> Row:
     infinite = fit.status == "no_finite_mle"
-    # Finding which terms diverge takes linear programmes, so it is done only when intervals are wanted too.
+    # Finding which terms diverge takes linear programmes, so it is done only when intervals are
+    # wanted too.
     estimates = fit.estimates if interval or not infinite else fit.predictor.coefficients * np.nan
     row = {
         "first_slope": estimates[0, 1],
@@ -247,7 +255,8 @@ class Batch(NamedTuple):
         if sample.risks is None:
             return row
         errors = (likelihood.risk(log_odds) - sample.risks).ravel()
-        row |= {"risk_mae": np.abs(errors).mean(), "risk_rmse": np.sqrt(errors @ errors / errors.size)}
+        row["risk_mae"] = np.abs(errors).mean()
+        row["risk_rmse"] = np.sqrt(errors @ errors / errors.size)
         train, _ = sample.splits[0]
         if fit and fit.whole.design.terms == len(train.columns) + 1:  # a curve has no one slope
             try:
@@ -282,14 +291,16 @@ _FINE = np.linspace(-8, 8, 3201)
 
 @cache
 def frontier(signal: float) -> float:
-    """The p / n past which the MLE stops existing, for Gaussian columns and no intercept (Candes and Sur)."""
+    """The p / n past which the MLE stops existing, for Gaussian columns and no intercept (Candes
+    and Sur)."""
     from scipy import optimize, stats
 
     density = stats.norm.pdf(_FINE) * likelihood.risk(signal * _FINE)  # of y times x'b / signal
 
     def shortfall(t: float) -> float:
         a = t * _FINE  # E (Z - a)+^2 has a closed form
-        return float(((1 + a * a) * stats.norm.sf(a) - a * stats.norm.pdf(a)) @ density / density.sum())
+        squares = (1 + a * a) * stats.norm.sf(a) - a * stats.norm.pdf(a)
+        return np.average(squares, weights=density)
 
     return float(optimize.minimize_scalar(shortfall, bounds=(0, 100), method="bounded").fun)
 
@@ -317,7 +328,8 @@ def inflation(ratio: float, signal: float) -> float:
         ]
 
     logs = np.log([1.0, 2.5, ratio])
-    for kappa in ratio * np.linspace(0.2, 1, 9):  # walk out from the classical end, where the start is known
+    # Walk out from the classical end, where the start is known.
+    for kappa in ratio * np.linspace(0.2, 1, 9):
         logs, _, solved, _ = fsolve(equations, logs, (kappa,), full_output=True)
     return math.exp(logs[0]) if solved == 1 else math.nan
 
@@ -326,8 +338,8 @@ def marginal_slope(data: BuiltInSettings) -> float:
     """The slope that a large sample gives for one column when an independent one is left out."""
     if data.observe_omitted:
         return data.coefficient
-    spread = data.coefficient * math.sqrt(data.p)
-    risks = likelihood.risk(data.intercept + spread * _NODES[:, None] + data.omitted * _NODES) @ _WEIGHTS
+    kept = data.coefficient * math.sqrt(data.p) * _NODES[:, None]
+    risks = likelihood.risk(data.intercept + kept + data.omitted * _NODES) @ _WEIGHTS
     return float(pool(_NODES, risks, _WEIGHTS).statistics.slope) / math.sqrt(data.p)
 
 

@@ -1,4 +1,5 @@
-"""Running a study in its folder: study.json, and rows in Parquet parts that appear whole or not at all."""
+"""Running a study in its folder: study.json, and rows in Parquet parts that appear whole or not at
+all."""
 
 import json
 import time
@@ -36,6 +37,7 @@ _FLUSH_ROWS = 20_000
 _LEAST_BATCHES = 40  # enough for a smooth progress bar
 _MOST_IN_A_BATCH = 50  # little to lose when killed
 _ROWS_READ_AT_ONCE = 200_000
+_SHOWN_OF_A_TABLE = "name", "path", "target", "formula"
 _SCHEMA = pa.schema(
     {"scenario": pa.int32(), "replicate": pa.int32(), "separated": pa.bool_()}
     | dict.fromkeys(("strategy", "correction", "status", "error"), pa.string())
@@ -71,7 +73,8 @@ def _stand_in(value: Any) -> Any:
 
 
 def _storable(experiment: Experiment) -> dict[str, Any]:
-    """An object or a frame in a design made in Python is recorded by what it is, and is never made again."""
+    """An object or a frame in a design made in Python is recorded by what it is, and is never made
+    again."""
     return json.loads(json.dumps(experiment, default=_stand_in))
 
 
@@ -90,9 +93,10 @@ def _finished(folder: Path, plan: StudyPlan) -> Array:
     done = np.zeros((len(plan.scenarios), plan.experiment.replicates), bool)
     for path in _parts_in(folder):
         try:
-            scenario, replicate = map(np.asarray, parquet.ParquetFile(path).read(["scenario", "replicate"]).columns)
+            places = parquet.read_table(path, columns=["scenario", "replicate"])
         except (pa.ArrowException, OSError):
             raise InputError(f"{path} is damaged. Delete it, and the study will refit its rows.") from None
+        scenario, replicate = map(np.asarray, places.columns)
         wanted = replicate < plan.experiment.replicates
         done[scenario[wanted], replicate[wanted]] = True
     return done
@@ -110,7 +114,8 @@ def _write_part(folder: Path, plan: StudyPlan, rows: list[Row]) -> None:
 
 
 def _store(folder: Path, plan: StudyPlan, results: Iterable[list[Row]]) -> None:
-    """Saves what has finished, however the run ends. A long study writes less often, so that its parts stay few."""
+    """Saves what has finished, however the run ends. A long study writes less often, so that its
+    parts stay few."""
     for leftover in folder.glob("replicates/.*.partial"):
         leftover.unlink()
     waiting: list[Row] = []
@@ -144,10 +149,11 @@ def _summary(folder: Path, plan: StudyPlan) -> Iterator[Outcomes]:
 
 def _design(plan: StudyPlan) -> list[tuple[str, str, list[Any]]]:
     """The factors, and then the data settings that every scenario shares."""
+    first = plan.scenarios[0]
     levels = dict(plan.experiment.factors)
     settings = [one.data.as_dict() | {"n": one.size} for one in plan.scenarios]
     for key, value in settings[0].items():
-        is_shown = key != "exact" if plan.scenarios[0].is_synthetic else key in ("name", "path", "target", "formula")
+        is_shown = key != "exact" if first.is_synthetic else key in _SHOWN_OF_A_TABLE
         if is_shown and value is not None and all(own.get(key) == value for own in settings):
             levels.setdefault(key, [value])
     return [(key, words.factor_name(key, plan.experiment.names), own) for key, own in levels.items()]
@@ -200,7 +206,8 @@ def _planned(folder: Path, spec: Spec) -> StudyPlan:
         before = _manifest_in(folder).plan()
         conventions = before.conventions
         is_safe = all(one.is_synthetic and entry.is_shipped for one in before.scenarios for entry in one.entries)
-        # A study of version 1 goes on with the experiment as it was shipped then, if that names no code or table.
+        # A study of version 1 goes on with the experiment as it was shipped then, if that names no
+        # code or table.
         if conventions.seeds_follow_spelling and is_shipped and before.name == name and is_safe:
             experiment = before.experiment
     return plan_of(name, overridden(experiment, spec.changes), conventions)

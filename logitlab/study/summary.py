@@ -10,10 +10,11 @@ from logitlab.arrays.compiled import Array
 from logitlab.methods.entry import Entry
 from logitlab.store.records import Record, Shared
 from logitlab.study.experiment import FigureSpec, Scenario, StudyPlan
-from logitlab.study.replicate import STUDY_MEASURES, Row, names_of
+from logitlab.study.replicate import MEASURES, STUDY_MEASURES, Row, names_of
 from logitlab.words.findings import Finding, as_text
 
-ABOVE_BEST = "log_loss_above_best"  # in percent of the least mean in its scenario, paired by replicate; for figures
+# In percent of the least mean in its scenario, paired by replicate; for figures.
+ABOVE_BEST = "log_loss_above_best"
 
 
 class Statistics(NamedTuple):
@@ -25,10 +26,12 @@ class Statistics(NamedTuple):
     n_infinite: int = 0
 
 
-_COLUMNS = dict.fromkeys(("metric", "mean", "median", "mcse", "n_fits", "n_separated", "n_failed"))  # in this order
+# In this order.
+_COLUMNS = dict.fromkeys(("metric", "mean", "median", "mcse", "n_fits", "n_separated", "n_failed"))
 _MOST_FAILED = 0.05  # a mean over fewer of the fits would flatter its strategy
 
 
+@np.errstate(invalid="ignore")
 def statistics(values: Array, *, squared: bool = False) -> Statistics:
     """With `squared`, the mean is the root of the mean square, as for an RMSE."""
     ordered = np.sort(values[~np.isnan(values)])
@@ -41,21 +44,35 @@ def statistics(values: Array, *, squared: bool = False) -> Statistics:
     if squared:
         mean = math.sqrt(mean)
         mcse = mcse / (2 * mean) if mean else 0.0
-    # The median's rank has an SD of sqrt(n) / 2; the values two of those either side span four standard errors.
-    low, high = np.clip(np.round((size - 1) / 2 + np.array([-1, 1]) * math.sqrt(size)), 0, size - 1).astype(int)
-    with np.errstate(invalid="ignore"):
-        median_mcse = (ordered[high] - ordered[low]) * math.sqrt(size) / 2 / (high - low)
-        return Statistics(mean, float(np.median(ordered)), mcse, float(median_mcse), len(finite), size - len(finite))
+    # The median's rank has an SD of sqrt(n) / 2; the values two of those either side span four
+    # standard errors.
+    reach = math.sqrt(size)
+    low = max(round((size - 1) / 2 - reach), 0)
+    high = min(round((size - 1) / 2 + reach), size - 1)
+    median_mcse = float((ordered[high] - ordered[low]) * reach / 2 / (high - low))
+    median = float(np.median(ordered))
+    return Statistics(mean, median, mcse, median_mcse, len(finite), size - len(finite))
 
 
 class Outcomes:
     """Of one entry in one scenario."""
 
-    def __init__(self, plan: StudyPlan, scenario: Scenario, entry: Entry, columns: dict[str, Array]) -> None:
+    def __init__(
+        self,
+        plan: StudyPlan,
+        scenario: Scenario,
+        entry: Entry,
+        columns: dict[str, Array],
+    ) -> None:
         self.scenario = scenario
         self.entry = entry
         self.names = scenario.factors | names_of(entry)
-        own = (columns["strategy"] == entry.label) & (columns["correction"] == entry.correction_label)
+        self.published = {}  # its row in the publication
+        for row in plan.experiment.published.records() if plan.experiment.published else ():
+            if all(key in MEASURES or self.names.get(key) == value for key, value in row.items()):
+                self.published = row
+        own = columns["strategy"] == entry.label
+        own &= columns["correction"] == entry.correction_label
         status = columns["status"][own]
         separated = columns["separated"][own]
         diverged = status == "no_finite_mle"
@@ -96,7 +113,8 @@ def summarise(plan: StudyPlan, scenario: Scenario, columns: dict[str, Array]) ->
 
 
 class SourceTable(Record):
-    """What a study records of a table, so that a changed one is noticed and its report needs none of it."""
+    """What a study records of a table, so that a changed one is noticed and its report needs none
+    of it."""
 
     name: Shared[str]
     rows: Shared[int]
@@ -152,7 +170,8 @@ class StudyResult(Record, kw_only=True):
     figures: Shared[list[StudyFigure]]
     rows: Shared[list[Row]]  # of summary.csv
     series: Shared[dict[str, dict[str, int]]]  # the counts of each entry's fits
-    design: Shared[list[tuple[str, str, list[Any]]]]  # each data setting's name, its words and its levels
+    # Each data setting's name, its words and its levels.
+    design: Shared[list[tuple[str, str, list[Any]]]]
     tables: Shared[list[SourceTable]]
     published: Shared[list[PublishedRow]]
     agreement: Shared[list[Finding]]  # with the published medians

@@ -1,4 +1,5 @@
-"""A finding is data: a code, a severity, its values and a next step. Logic reads those, and never its text."""
+"""A finding is data: a code, a severity, its values and a next step. Logic reads those, and never
+its text."""
 
 from collections.abc import Callable, Iterable
 from functools import wraps
@@ -11,7 +12,8 @@ from logitlab.words.shell import as_words
 P = ParamSpec("P")
 
 Severity = Literal["fault", "caution", "answer", "note", "detail"]
-Steps = list[dict[str, Any]]  # alternatives, each of them settings by their names on the command line
+# Alternatives, each of them settings by their names on the command line.
+Steps = list[dict[str, Any]]
 
 
 class Finding(Record):
@@ -31,10 +33,12 @@ class Finding(Record):
 
 
 def finding(severity: Severity) -> Callable[[Callable[P, str]], Callable[P, Finding]]:
-    """Makes a finding of the function that words it, whose name is the code and whose arguments are the values.
+    """Makes a finding of the function that words it, whose name is the code and whose arguments are
+    the values.
 
-    Whatever may quote a cell is a keyword-only argument with a default. It is never stored among the values, and the
-    general text is worded without it. An argument named `next_steps` holds the settings that are advised.
+    Whatever may quote a cell is a keyword-only argument with a default. It is never stored among
+    the values, and the general text is worded without it. An argument named `next_steps` holds the
+    settings that are advised.
     """
 
     def decorate(word: Callable[P, str]) -> Callable[P, Finding]:

@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 
 _LEAST_DIGITS, _MOST_DIGITS = 3, 10
-_PLAIN_FROM, _PLAIN_BELOW = 1e-4, 1e7  # outside these, an exponent is easier to read than a run of zeros
+# Outside these, an exponent is easier to read than a run of zeros.
+_PLAIN_FROM, _PLAIN_BELOW = 1e-4, 1e7
 
 
 def number_text(value: float, digits: int = _LEAST_DIGITS) -> str:
-    """With this many significant digits, and all those before the point. What is undefined gives no text."""
+    """With this many significant digits, and all those before the point. What is undefined gives no
+    text."""
     if math.isnan(value):
         return ""
     if math.isinf(value):
@@ -32,7 +34,8 @@ def _digits_apart(values: Sequence[float]) -> int:
 
 
 def with_limits(value: float, lower: float, upper: float, *, null: float) -> tuple[str, str]:
-    """A figure and its interval, which differ in print from each other and from the value that means no effect."""
+    """A figure and its interval, which differ in print from each other and from the value that
+    means no effect."""
     digits = _digits_apart([value, lower, upper])
     figure, *ends = (number_text(one, max(digits, _digits_apart([one, null]))) for one in (value, lower, upper))
     return figure, " to ".join(ends) if all(ends) else ""

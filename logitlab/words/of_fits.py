@@ -1,4 +1,5 @@
-"""What is concluded about one fit: how it ended, what the data left open, and which rows it used."""
+"""What is concluded about one fit: how it ended, what the data left open, and which
+rows it used."""
 
 from logitlab.errors import listing
 from logitlab.words.findings import Steps, answer, caution, detail, fault, note, steps_text

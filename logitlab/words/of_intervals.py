@@ -1,4 +1,5 @@
-"""Which fit the odds ratios come from, how their intervals were made, and why some fits have no intervals or tests."""
+"""Which fit the odds ratios come from, how their intervals were made, and why some fits have no
+intervals or tests."""
 
 import math
 
@@ -135,14 +136,20 @@ def too_few_clusters(clusters: int, least: int) -> str:
 
 
 def _points(values: list[float]) -> list[str]:
-    """In percentage points: to a tenth of a point, or to two digits of the largest if that is smaller."""
+    """In percentage points: to a tenth of a point, or to two digits of the largest if that is
+    smaller."""
     decimals = max(1, 1 - math.floor(math.log10(max(100 * max(map(abs, values)), 1e-9))))
     return [f"{100 * value:.{decimals}f}" for value in values]
 
 
 @answer
 def effect_of_exposure(
-    exposure: str, reference: str, level: str, risks: list[float], difference: list[float], ratio: float
+    exposure: str,
+    reference: str,
+    level: str,
+    risks: list[float],
+    difference: list[float],
+    ratio: float,
 ) -> str:
     first, second = _points(risks)
     arms = f"{first}% with {exposure} = {reference} and {second}% with {level}"

@@ -15,7 +15,8 @@ _UNITS = {
     False: "per unit of each column",
 }
 
-Example = tuple[str, float | None, float]  # a term, a round step of it if it is a number, and the prior SD for that
+# A term, a round step of it if it is a number, and the prior SD for that.
+Example = tuple[str, float | None, float]
 
 
 def _odds_range(mean: float, sd: float) -> str:

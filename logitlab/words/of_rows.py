@@ -1,4 +1,5 @@
-"""Findings about a table: columns that were left out, or that may not have been read as their maker meant."""
+"""Findings about a table: columns that were left out, or that may not have been read as their maker
+meant."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -81,7 +82,13 @@ def gap_words(columns: list[str], as_levels: bool, *, words: Sequence[str] = (),
 
 
 @note
-def likely_codes(columns: list[str], rows: list[int], *, codes: Sequence[str] = (), step: Step = None) -> str:
+def likely_codes(
+    columns: list[str],
+    rows: list[int],
+    *,
+    codes: Sequence[str] = (),
+    step: Step = None,
+) -> str:
     """The three lists have an item for each code."""
     codes = codes or ["A value"] * len(columns)
     found = listing(f"{code} in {name} ({counted(count, 'row')})" for code, name, count in zip(codes, columns, rows))

@@ -1,4 +1,5 @@
-"""What a strategy concludes of its own fit: whether its draws can be trusted, where it stopped, what it chose."""
+"""What a strategy concludes of its own fit: whether its draws can be trusted, where it stopped,
+what it chose."""
 
 from logitlab.errors import listing
 from logitlab.words.findings import Steps, answer, fault, note, steps_text
@@ -18,7 +19,14 @@ def sampled_badly(next_steps: Steps) -> str:
 
 
 @note
-def mixing(sampler: str, careful_run: bool, r_hat: float, ess_bulk: float, ess_tail: float, divergences: int) -> str:
+def mixing(
+    sampler: str,
+    careful_run: bool,
+    r_hat: float,
+    ess_bulk: float,
+    ess_tail: float,
+    divergences: int,
+) -> str:
     run = ", on a second, more careful run" if careful_run else ""
     return (
         f"The draws are {_SAMPLED[sampler]}{run}: R-hat {number_text(r_hat, 4)}, bulk ESS {count_text(ess_bulk)}, "

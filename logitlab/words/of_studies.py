@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from logitlab.errors import listing
-from logitlab.words.findings import answer, caution, fault, note
+from logitlab.words.findings import answer, caution, note
 from logitlab.words.numbers import count_text, number_text, percent
 from logitlab.words.of_validation import level_text, limited_text
 
@@ -55,8 +55,8 @@ def level_name(factor: str, value: Any, names: Mapping[str, str]) -> str:
     return known[1](value) if callable(known[1]) else known[1].format(value)
 
 
-def _risks_off(observed_expected: float) -> str:
-    return "right on average" if abs(observed_expected - 1) < 0.015 else level_text(observed_expected)
+def _risks_off(ratio: float) -> str:
+    return "right on average" if abs(ratio - 1) < 0.015 else level_text(ratio)
 
 
 def _spread(slope: float) -> str:
@@ -140,24 +140,11 @@ def _with(place: str, sentence: str) -> str:
 
 
 @note
-def stays_near_ideal(label: str, tolerance: float, ideal: float) -> str:
-    return f"The {label} stays within {tolerance:g} of its ideal, {ideal:g}, in every scenario."
-
-
-@note
-def furthest_from_ideal(
-    metric: str, ideal: float, place: str, worst: tuple[str, float], best: tuple[str, float], all_alike: bool
-) -> str:
+def furthest_from_ideal(metric: str, place: str, worst: tuple[str, float], best: tuple[str, float]) -> str:
     bad = _gives(metric, worst[1])
     good = _gives(metric, best[1])
-    sentence = f"{worst[0]} gives {bad}"
-    if metric == "first_slope":
-        sentence += f" for a true {ideal:g}"
-    if place:
-        sentence = f"At worst, {sentence}, with {place}"
-    if all_alike:
-        return f"{sentence}; none of the others shown does much better there."
-    return f"{sentence}." if good == bad else f"{sentence}; there {best[0]} gives {good}."
+    sentence = f"At worst, {worst[0]} gives {bad}, with {place}" if place else f"{worst[0]} gives {bad}"
+    return f"{sentence}." if good == bad else f"{sentence}; the best there is {best[0]}, with {good}."
 
 
 @note
@@ -167,7 +154,13 @@ def infinite_left_out(label: str, scenarios: Mapping[str, int]) -> str:
 
 
 @note
-def how_often_near(label: str, tolerance: float, ideal: float, near: list[tuple[str, int]], scenarios: int) -> str:
+def how_often_near(
+    label: str,
+    tolerance: float,
+    ideal: float,
+    near: list[tuple[str, int]],
+    scenarios: int,
+) -> str:
     tiers = [
         f"{count or 'none'} for {listing((name for name, _ in tier), 30)}"
         for count, tier in groupby(near, lambda item: item[1])
@@ -176,15 +169,9 @@ def how_often_near(label: str, tolerance: float, ideal: float, near: list[tuple[
 
 
 @note
-def mle_frontier(places: list[str]) -> str:
-    if not places:
-        return "Most data sets have a finite MLE in every scenario."
-    return f"Most data sets have no finite MLE from {'; from '.join(places)}."
-
-
-@note
-def frontier_predicted(rightly: int, scenarios: int) -> str:
-    return f"Theory predicts rightly whether most have a finite MLE in {rightly} of the {scenarios} scenarios."
+def mle_frontier(places: list[str], predicted: int, scenarios: int) -> str:
+    found = f"no finite MLE from {'; from '.join(places)}" if places else "a finite MLE in every scenario"
+    return f"Most data sets have {found}. Theory predicts that rightly in {predicted} of the {scenarios} scenarios."
 
 
 @note
@@ -194,34 +181,33 @@ def gap_from_theory(gap: float) -> str:
 
 @note
 def log_growth(
-    metric: str, panel: str, series: str, ends: Sequence[str], first: float, last: float, gain: float
+    metric: str,
+    panel: str,
+    series: str,
+    ends: Sequence[str],
+    first: float,
+    last: float,
+    gain: float,
 ) -> str:
     growth = f"{_gives(metric, first)} at {ends[0]} and {number_text(last)} at {ends[1]}"
     return _with(panel, f"{series} gives {growth}, by then adding {number_text(gain, 2)} with each tenfold rise")
 
 
-def _move(series: str, first: float, last: float) -> str:
-    start, end = map(number_text, (first, last))
-    if start == end:
-        return f"stays at {start} for {series}"
-    return f"{'rises' if last > first else 'falls'} from {start} to {end} for {series}"
-
-
 @note
-def trend(label: str, places: list[str], ends: Sequence[str], moves: list[tuple[str, float, float]]) -> str:
-    """Each move is a series with its first and last values."""
-    place = ", ".join(filter(None, places))
-    shown = sorted(moves, key=lambda move: move[2])
-    many = len(shown) > _MOST_LINES
-    if many:
+def trend(label: str, places: list[str], ends: Sequence[str], moves: list[tuple[float, float, str]]) -> str:
+    """Each move has a series' last value, its first, and its name."""
+    shown = sorted(moves)
+    others = ""
+    if len(shown) > _MOST_LINES:
         shown = [shown[0], shown[-1]]
+        others = "; the others end in between"
     if ends[0] == ends[1]:
-        values = listing(f"{number_text(last)} for {series}" for series, _, last in shown)
-        return _with(place, f"the {label} {'ranges between' if many else 'is'} {values}")
-    others = "; the others end in between" if many else ""
-    return _with(
-        place, f"going from {ends[0]} to {ends[1]}, the {label} {listing(_move(*one) for one in shown)}{others}"
-    )
+        values = listing(f"{number_text(last)} for {name}" for last, _, name in shown)
+        sentence = f"the {label} is {values}"
+    else:
+        values = listing(f"from {number_text(first)} to {number_text(last)} for {name}" for last, first, name in shown)
+        sentence = f"between {ends[0]} and {ends[1]}, the {label} goes {values}"
+    return _with(", ".join(filter(None, places)), sentence + others)
 
 
 @note
@@ -237,14 +223,15 @@ def failed_fits(counts: Mapping[str, int]) -> str:
     return f"Failed fits: {', '.join(f'{title} {count_text(count)}' for title, count in counts.items())}."
 
 
-@fault
-def nothing_scored() -> str:
-    return "No fit could be scored, so this study has no answer."
-
-
 @answer
-def rebalancing(least: tuple[float, str, str], most: tuple[float, str, str], auc_gains: list[float], worse: int) -> str:
-    """`least` and `most` are a median ratio of observed to expected events, with its entry and its scenario."""
+def rebalancing(
+    least: tuple[float, str, str],
+    most: tuple[float, str, str],
+    auc_gains: list[float],
+    worse: int,
+) -> str:
+    """`least` and `most` are a median ratio of observed to expected events, with its entry and its
+    scenario."""
     harm = _risks_off(most[0])
     if _risks_off(least[0]) != harm:
         ends = (f"{_risks_off(end[0])}, for {' with '.join(filter(None, end[1:]))}" for end in (least, most))
@@ -262,30 +249,33 @@ def rebalancing(least: tuple[float, str, str], most: tuple[float, str, str], auc
 
 
 @answer
-def best_entry(name: str, rivals: list[str], some_unsound: bool, leads: int, scenarios: int, lag: float) -> str:
-    extent = f"is best or tied in {'all' if leads == scenarios else f'{leads} of the'} {scenarios} scenarios"
-    if leads < scenarios and math.isfinite(lag):
-        extent = f"is within {percent(math.ceil(1000 * lag) / 1000)} of the best in every scenario"
-    among = " of those that fit reliably," if some_unsound else ""
-    ending = f" on average, and {extent}"
-    if scenarios == 1:
-        ending = f", though {listing(rivals)} cannot be told from it" if rivals else ""
-    return f"For the best risks use {name}:{among} it has the lowest log loss{ending}."
+def best_entry(name: str, some_unsound: bool, leads: int, scenarios: int, rivals: list[str]) -> str:
+    """The `rivals` are those that cannot be told from it in any scenario."""
+    text = f"For the best risks use {name}: it has the lowest log loss"
+    if some_unsound:
+        text += " of those that fit reliably"
+    if scenarios > 1:
+        text += f" on average, and is best or tied in {leads} of the {scenarios} scenarios"
+    return f"{text}, though {listing(rivals)} cannot be told from it." if rivals else f"{text}."
 
 
 @answer
-def entry_by_size(table: str, place: str, spans: list[tuple[str | None, list[int]]], losses: dict[str, float]) -> str:
-    """An entry is None where none beats the base rate. `losses` are at the last size, the best learner's first."""
-    rows = [f"at {' to '.join(map(count_text, sorted({sizes[0], sizes[-1]})))} rows" for _, sizes in spans]
-    advised = listing(f"{name} {at}" for (name, _), at in zip(spans, rows) if name)
-    futile = listing(at for (name, _), at in zip(spans, rows) if not name)
-    clauses = [
-        advised and f"use {advised}, as no entry that learns has a clearly lower log loss there",
-        futile and f"no entry that learns is shown to beat the base rate {futile}",
-    ]
+def entry_by_size(
+    table: str,
+    place: str,
+    spans: list[tuple[str | None, list[int]]],
+    losses: dict[str, float],
+) -> str:
+    """An entry is None where none beats the base rate. `losses` are at the last size, the best
+    learner's first."""
+    clauses = []
+    for name, sizes in spans:
+        rows = " to ".join(map(count_text, sorted({sizes[0], sizes[-1]})))
+        advice = f"use {name}" if name else "no entry that learns is shown to beat the base rate"
+        clauses.append(f"{advice} at {rows} rows")
+    where = f"{table} with {place}" if place else table
     figures = listing(f"{number_text(loss, 4)} for {name}" for name, loss in losses.items())
-    advice = f"On {' with '.join(filter(None, [table, place]))}, {'; '.join(filter(None, clauses))}."
-    return f"{advice} At {count_text(spans[-1][1][-1])} rows the log loss is {figures}."
+    return f"On {where}, {'; '.join(clauses)}. At {count_text(sizes[-1])} rows the log loss is {figures}."
 
 
 @answer
@@ -355,7 +345,13 @@ def audit_caption(simulations: int) -> str:
     )
 
 
-def audit_methods(exposure: str, terms: list[str], simulations: int, has_clusters: bool, has_gaps: bool) -> str:
+def audit_methods(
+    exposure: str,
+    terms: list[str],
+    simulations: int,
+    has_clusters: bool,
+    has_gaps: bool,
+) -> str:
     drawn = " Outcomes were as correlated within clusters as in the data." * has_clusters
     drawn += " Missing values were drawn by multiple imputation, and hidden again before each fit." * has_gaps
     return (

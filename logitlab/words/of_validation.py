@@ -1,4 +1,5 @@
-"""What is concluded from held-out risks: of one entry, of a comparison, and of the rows that a model needs."""
+"""What is concluded from held-out risks: of one entry, of a comparison, and of the rows that a
+model needs."""
 
 import math
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ Limited = Sequence[float]  # a figure and its limits
 _SHAPES = {
     "too_extreme": "too extreme",
     "too_timid": "too close to the average",
+    "reversed": "reversed",
     "bent": "off in places",
     "too_certain": "certain of outcomes that did not happen",
     "uninformative": "no clear guide to the outcome",
@@ -32,7 +34,7 @@ def auc_text(auc: Limited) -> str:
 def level_text(ratio: float) -> str:
     """How far the mean risk is from the event rate, given observed over expected."""
     direction = "too high" if ratio < 1 else "too low"
-    if ratio == 0 or math.isinf(ratio):
+    if not 0 < ratio < math.inf:
         return direction
     factor = max(ratio, 1 / ratio)
     if factor >= 2:
@@ -46,6 +48,10 @@ def fits_text(count: int, fits: int, kind: str | None) -> str:
     return f" in {count_text(count)} of {counted(fits, noun)}" if fits > 1 else ""
 
 
+def _cause(error: str | None) -> str:
+    return error.rstrip(".") if error else "the cause is in the run's own files"
+
+
 def _of_class(label: str | None, clause: str) -> str:
     return f"{clause[0].upper()}{clause[1:]}." if label is None else f"For {label}, {clause}."
 
@@ -55,9 +61,9 @@ def miscalibrated(classes: Sequence[tuple[str | None, Sequence[str], float]]) ->
     """For each class: its label, its faults, and observed over expected."""
     clauses = []
     for label, faults, ratio in classes:
-        wording = _SHAPES | dict.fromkeys(["too_high", "too_low"], f"{level_text(ratio)} on average")
         subject = "the risks" if label is None else f"the risks of {label}"
-        clauses.append(f"{subject} are {listing(wording.get(fault, fault) for fault in faults)}")
+        wrong = listing(_SHAPES.get(fault) or f"{level_text(ratio)} on average" for fault in faults)
+        clauses.append(f"{subject} are {wrong}")
     return f"Miscalibrated: {'; '.join(clauses)}."
 
 
@@ -94,16 +100,13 @@ def level_of_risks(label: str | None, ratio: Limited, is_vague: bool = False) ->
 
 
 @answer
-def slope_of_risks(label: str | None, slope: Limited) -> str:
-    if not math.isfinite(slope[0]):
-        return _of_class(label, "these outcomes give no finite calibration slope")
-    return _of_class(label, f"the calibration slope is {limited_text(slope)}")
-
-
-@answer
-def spread_of_risks(label: str | None, slope: Limited) -> str:
-    spread = "further apart" if slope[0] < 1 else "closer together"
-    clause = f"high and low risks are {spread} than the outcomes bear out, with a slope of {limited_text(slope)}"
+def slope_of_risks(label: str | None, slope: Limited, is_fault: bool = False) -> str:
+    clause = f"the calibration slope is {limited_text(slope)}"
+    if is_fault:
+        spread = "further apart" if slope[0] < 1 else "closer together"
+        clause = f"high and low risks are {spread} than the outcomes bear out: {clause}"
+    elif not math.isfinite(slope[0]):
+        clause = "these outcomes give no finite calibration slope"
     return _of_class(label, clause)
 
 
@@ -184,8 +187,7 @@ def fits_failed(count: int, fits: int, kind: str | None, *, cause: str | None = 
     fate = "which were left out" if kind == "bootstrap" else "which were scored as the base rate"
     if count == fits:
         fate = "so there are no metrics"
-    cause = cause or "the cause is in the run's own files"
-    return f"The fit failed{fits_text(count, fits, kind)}, {fate}: {cause.rstrip('.')}."
+    return f"The fit failed{fits_text(count, fits, kind)}, {fate}: {_cause(cause)}."
 
 
 @note
@@ -210,9 +212,14 @@ def new_groups() -> str:
 
 @caution
 def miscalibrated_in_parts(
-    noun: str, count: int, worst: Sequence[tuple[str, str, float, float, float]], *, names: Sequence[str] = ()
+    noun: str,
+    count: int,
+    worst: Sequence[tuple[str, str, float, float, float]],
+    *,
+    names: Sequence[str] = (),
 ) -> str:
-    """For each of the worst: its column, its fault, its mean risk, observed over expected, and its slope."""
+    """For each of the worst: its column, its fault, its mean risk, observed over expected, and its
+    slope."""
     clauses = []
     for name, (column, fault, risk, ratio, slope) in zip_longest(names, worst):
         where = f"where {column} is {name}" if name else f"in a {noun} by {column}"
@@ -259,19 +266,14 @@ def parts_with_one_outcome(noun: str, count: int, *, names: Sequence[str] = ()) 
 
 
 @note
-def optimism(apparent: float, corrected: float, out_of_bag: float) -> str:
-    return (
+def optimism(apparent: float, corrected: float, out_of_bag: float, is_out_of_bag: bool) -> str:
+    text = (
         f"The AUC is {number_text(apparent)} on the rows that were fitted, {number_text(corrected)} after correction "
         f"for optimism, and {number_text(out_of_bag)} on the rows that each resample left out."
     )
-
-
-@note
-def figures_are_out_of_bag() -> str:
-    return (
-        "The bootstrap corrects too little for a method that fits its rows this closely, so the figures are those of "
-        "the rows that each resample left out."
-    )
+    if is_out_of_bag:
+        text += " The bootstrap corrects too little for this method, so all the figures are from those last rows."
+    return text
 
 
 @note
@@ -307,31 +309,11 @@ def rows_for_criterion(criterion: str, rows: int, limit: float) -> str:
     return f"{counted(rows, 'row')} {aims[criterion]}."
 
 
-_MOST_TITLES = 12
-_FOLD = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
-_STANDINGS = {
-    "close": "Not shown to be worse, but with clear flaws",
-    "worse": "Worse",
-    "not trusted": "Not to be trusted here",
-}
-
-
-def _titles(titles: Sequence[str]) -> str:
-    return listing(titles, _MOST_TITLES)
+_FOLD = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 
 
 def _loss_name(kind: str | None) -> str:
     return "out-of-bag log loss" if kind == "bootstrap" else "held-out log loss"
-
-
-def _factor_text(ratio: float) -> str:
-    """How far the mean risk is from the event rate, given observed over expected."""
-    if ratio == 0 or math.isinf(ratio):
-        return ""
-    factor = max(ratio, 1 / ratio)
-    if factor < 1.95:
-        return f" by {percent(round(abs(1 / ratio - 1), 2))}"
-    return f" {_FOLD[round(factor) - 2]}fold" if factor < 12.5 else f" {count_text(round(factor))}-fold"
 
 
 def caption(reference: str, kind: str | None, level: float) -> str:
@@ -351,29 +333,27 @@ def troubled(status: str, count: int, fits: int, kind: str | None) -> str:
 
 def flaw(fault: str, ratio: float) -> str:
     """`ratio` is observed over expected, which several classes have no one figure for."""
-    if fault == "reversed":
-        return "ranks the rows backwards"
     if fault in _SHAPES:
         return f"risks {_SHAPES[fault]}"
     if math.isnan(ratio):
         return "misjudges how common a class is"
-    return ("over-predicts" if fault == "too_high" else "under-predicts") + _factor_text(ratio)
+    verb = "over-predicts" if fault == "too_high" else "under-predicts"
+    if not 0 < ratio < math.inf:
+        return verb
+    factor = max(ratio, 1 / ratio)
+    if factor < 1.95:
+        return f"{verb} by {percent(round(abs(1 / ratio - 1), 2))}"
+    times = round(factor)
+    return f"{verb} {_FOLD[times - 2]}fold" if times <= 10 else f"{verb} {times:,}-fold"
 
 
 def events_near_zero(count: float) -> str:
     return f"gave a near-zero risk to {count_text(round(count))} of the events"
 
 
-CERTAIN_AND_WRONG = "called an outcome impossible that then happened"
-
-
-def ranks_worse(auc: float, best: float) -> str:
-    return f"ranks worse, AUC {number_text(auc, 2)} against {number_text(best, 2)}"
-
-
 @finding("fault")
 def nothing_scored() -> str:
-    return "No entry could be scored."
+    return "No fit could be scored, so there is no answer."
 
 
 @caution
@@ -405,13 +385,13 @@ def best_is_unsound(title: str, troubles: list[str]) -> str:
 @answer
 def best_is_unsure(title: str, rivals: list[str], base_rate: bool) -> str:
     rivals = ["the base rate", *rivals] if base_rate else rivals
-    return f"Use {title} for risks, though it is no sure choice: the data cannot tell it from {_titles(rivals)}."
+    return f"Use {title} for risks, though it is no sure choice: the data cannot tell it from {listing(rivals)}."
 
 
 @answer
 def best_is_tied(title: str, rivals: list[str]) -> str:
     verb = "is" if len(rivals) == 1 else "are"
-    return f"Use {title} for risks, though the choice matters little: {_titles(rivals)} {verb} shown to be as good."
+    return f"Use {title} for risks, though the choice matters little: {listing(rivals)} {verb} shown to be as good."
 
 
 @answer
@@ -445,14 +425,6 @@ def signal(title: str, auc: Limited) -> str:
 
 
 @answer
-def only_complete_rows(rows: int, next_steps: Steps) -> str:
-    return (
-        f"This rests on only the {counted(rows, 'row')} with no missing value. To use rows with gaps too, compare "
-        f"again with {steps_text(next_steps)}."
-    )
-
-
-@answer
 def rebalancing_distorts(next_steps: Steps) -> str:
     return (
         "Every entry rebalances the classes, and that is the cause of their distorted risks. "
@@ -462,17 +434,7 @@ def rebalancing_distorts(next_steps: Steps) -> str:
 
 @answer
 def entries_failed(titles: list[str], *, cause: str | None = None) -> str:
-    cause = cause or "the cause is in the run's own files"
-    return f"{_titles(titles)} failed: {cause.rstrip('.')}."
-
-
-@note
-def rebalancing_and_auc(rebalanced: float, plain: Limited) -> str:
-    gain = "a higher" if rebalanced > plain[2] else "no clear gain in"
-    return (
-        f"Rebalancing the classes gives {gain} AUC: at best {number_text(rebalanced)}, against {auc_text(plain)} "
-        "without."
-    )
+    return f"{listing(titles)} failed: {_cause(cause)}."
 
 
 @note
@@ -481,16 +443,14 @@ def flawed_entries(standing: str, entries: list[tuple[str, list[str], float]]) -
     by_reason: dict[str, list[str]] = {}
     for title, flaws, gap in entries:
         by_reason.setdefault("; ".join(flaws) or f"log loss higher by {number_text(gap, 2)}", []).append(title)
-    described = ". ".join(f"{_titles(titles)}: {reason}" for reason, titles in by_reason.items())
-    return f"{_STANDINGS[standing]} — {described}."
+    heading = "Worse" if standing == "worse" else "Not to be trusted here"
+    described = ". ".join(f"{listing(titles)}: {reason}" for reason, titles in by_reason.items())
+    return f"{heading} — {described}."
 
 
 @note
-def ranked_out_of_bag(flattered: list[str]) -> str:
-    text = "Entries are ranked on the rows that each resample left out, not by their corrected figures."
-    if flattered:
-        text += f" The bootstrap corrects too little for {_titles(flattered)}, whose figures are all out of bag."
-    return text
+def ranked_out_of_bag() -> str:
+    return "Entries are ranked on the rows that each resample left out, not by their corrected figures."
 
 
 @note
