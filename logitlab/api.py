@@ -1,7 +1,8 @@
 """The Python interface. It writes no file and tracks nothing unless asked.
 
-Keywords are the command line's settings: `prior.x` is `prior_x` (but `standardize` and `intercept_sd`), and each
-`data.*`, `eval.*` and `strategy.*` setting goes by its last name. None leaves a setting at its default.
+Keywords are the command line's settings: `prior.x` is `prior_x` (but `standardize` and
+`intercept_sd`), and each `data.*`, `eval.*` and `strategy.*` setting goes by its last name. None
+leaves a setting at its default.
 """
 
 from collections.abc import Mapping
@@ -31,9 +32,11 @@ def _spec(task: str, data: Any, formula: str | None, keywords: dict[str, Any]) -
 
 
 def fit(data: Any, formula: str | None = None, strategy: Any = None, **settings: Any) -> Model:
-    """Fit one strategy to a pandas or Polars frame, or to a file. `formula` is a formula or the outcome's name.
+    """Fit one strategy to a pandas or Polars frame, or to a file. `formula` is a formula or the
+    outcome's name.
 
-    The model has held-out `metrics` only if a setting says how to get them, such as `folds=5` or `bootstrap=200`.
+    The model has held-out `metrics` only if a setting says how to get them, such as `folds=5` or
+    `bootstrap=200`.
     """
     spec = _spec("fit", data, formula, {"strategy": strategy} | settings)
     return tasks.fit(spec, evaluated=bool(under("eval", spec.changes)))
@@ -47,17 +50,20 @@ def compare(data: Any, formula: str | None = None, strategies: Any = None, **set
 def calibrate(y: Any, risks: Any = None, **settings: Any) -> Calibration:
     """Assess `risks` against the outcomes `y`. `weights` and `groups` are then arrays too.
 
-    In place of `y`, give a table, with its `target` and either `prediction` or a saved or fitted `model`.
+    In place of `y`, give a table, with its `target` and either `prediction` or a saved or fitted
+    `model`.
     """
     if risks is None:
         return tasks.calibrate(_spec("calibrate", y, None, settings))
-    roles = {role: settings.pop(role) for role in ("weights", "trials", "groups") if settings.get(role) is not None}
-    columns = {"y": y, "risks": risks} | roles
+    given = [role for role in ("weights", "trials", "groups") if settings.get(role) is not None]
+    columns = {"y": y, "risks": risks} | {role: settings.pop(role) for role in given}
     if len({len(column) for column in columns.values()}) > 1:
         raise InputError(f"The lengths differ: {', '.join(f'{name} {len(cells)}' for name, cells in columns.items())}.")
-    spec = _spec("calibrate", columns, "y", {"prediction": "risks"} | {role: role for role in roles} | settings)
+    roles = {role: role for role in given}
+    spec = _spec("calibrate", columns, "y", {"prediction": "risks"} | roles | settings)
     found = tasks.calibrate(spec)
-    keywords = [f"{role}={role}" for role in roles] + [f"{key}={value!r}" for key, value in settings.items()]
+    keywords = [f"{role}={role}" for role in roles]
+    keywords += [f"{key}={value!r}" for key, value in settings.items()]
     command = f"logitlab.calibrate({', '.join(['y', 'risks', *keywords])})"
     return Calibration(structs.replace(found.content, command=command))
 
@@ -70,7 +76,10 @@ def plan(**settings: Any) -> dict[str, Any]:
 def run_experiment(
     design: str | Path | Mapping[str, Any], out: str | Path | None = None, workers: int | None = None, **settings: Any
 ) -> Study:
-    """Run a shipped experiment, a file or a mapping. With `out`, it writes its files there, and can be resumed."""
+    """Run a shipped experiment, a file or a mapping.
+
+    With `out`, it writes its files there, and can be resumed.
+    """
     spec = Spec({"experiment": design} | from_keywords({"workers": workers} | settings))
     with TemporaryDirectory() as scratch:
         study = tasks.experiment(spec, Path(out or scratch).expanduser())

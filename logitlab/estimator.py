@@ -81,7 +81,8 @@ def penalty_path(X: Any, y: Any, l1_ratio: float = 1.0, penalties: Any = 100, sa
     classes, codes = _classes(y)
     if len(classes) > 2:
         raise InputError(f"penalty_path needs two classes; y has {len(classes)}.")
-    problem = make_problem(X, codes, 2, Observations.of(_weights(sample_weight, X.shape[0], len(codes))))
+    weights = _weights(sample_weight, X.shape[0], len(codes))
+    problem = make_problem(X, codes, 2, Observations.of(weights))
     l1_ratio = StrategySettings.of({"l1_ratio": l1_ratio}).l1_ratio
     if np.ndim(penalties):
         grid = np.sort(checked("penalties", penalties, tuple[Positive, ...]))[::-1]
@@ -89,20 +90,24 @@ def penalty_path(X: Any, y: Any, l1_ratio: float = 1.0, penalties: Any = 100, sa
         length = checked("penalties", penalties, Annotated[int, Meta(ge=1, le=10_000)])
         grid = coordinate.penalty_grid(problem, l1_ratio, length)
     with problem.design.quiet_blas():
-        thetas, converged = zip(*((one.theta, one.converged) for one in coordinate.path(problem, grid, l1_ratio)))
-    beta = problem.design.to_user(np.array(thetas))
-    return PenaltyPath(grid, beta[:, 0], beta[:, 1:], all(converged), diagnose(problem).kind)
+        path = list(coordinate.path(problem, grid, l1_ratio))
+    beta = problem.design.to_user(np.array([one.theta for one in path]))
+    converged = all(one.converged for one in path)
+    return PenaltyPath(grid, beta[:, 0], beta[:, 1:], converged, diagnose(problem).kind)
 
 
 @dataclass(repr=False, eq=False)
 class LogitClassifier(ClassifierMixin, BaseEstimator):
-    """Logistic regression by any of logitlab's strategies, for arrays, frames of numbers and SciPy sparse matrices.
+    """Logistic regression by any of logitlab's strategies, for arrays, frames of numbers and SciPy
+    sparse matrices.
 
-    `options` holds the strategy's other settings, as in conf/strategy/. With three or more classes, `multiclass=None`
-    means softmax where the strategy has it, and one against the rest otherwise. `sample_weight` counts observations.
+    `options` holds the strategy's other settings, as in conf/strategy/. With three or more classes,
+    `multiclass=None` means softmax where the strategy has it, and one against the rest otherwise.
+    `sample_weight` counts observations.
 
-    After `fit`: `coef_` and `intercept_` (infinite where the MLE diverges, NaN where its sign is undetermined, 0 for
-    an aliased column), `status_`, `separation_`, `aliased_`, `details_` and, for a posterior, `draws_`.
+    After `fit`: `coef_` and `intercept_` (infinite where the MLE diverges, NaN where its sign is
+    undetermined, 0 for an aliased column), `status_`, `separation_`, `aliased_`, `details_` and,
+    for a posterior, `draws_`.
     """
 
     strategy: str = DEFAULT_OPTIONS["strategy"]
@@ -157,7 +162,8 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         weights = _weights(sample_weight, X.shape[0], len(codes))
         entry = self._entry(len(classes))
         seed = self.random_state
-        seed = int(seed if isinstance(seed, int | np.integer) else check_random_state(seed).randint(2**31))
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31)
         problem = self._problem(X, codes, classes, weights, entry)
         if self.class_weight is not None:
             factors = compute_class_weight(self.class_weight, classes=classes, y=classes)
@@ -166,7 +172,7 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
             problem = replace(class_weighted(problem, factors), before_rebalancing=problem)
         entry.check_problem(problem)
         with problem.design.quiet_blas():
-            fit = entry.learn(problem, (seed, "all"))
+            fit = entry.learn(problem, (int(seed), "all"))
             if not isinstance(fit, Fit):
                 raise InputError("LogitClassifier's strategy must be a logistic one.")
             self.classes_ = classes
@@ -174,7 +180,8 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def _describe(self, fit: Fit) -> None:
-        estimates = np.concatenate([part.spread_out(part.estimates[:, part.kept], 0.0) for part in fit.each])
+        each = [part.spread_out(part.estimates[:, part.kept], 0.0) for part in fit.each]
+        estimates = np.concatenate(each)  # with 0 for an aliased column
         self._scores = None
         if len(self.classes_) > 2 and not fit.parts:  # a row for each class, centred as scikit-learn's are
             scores = np.pad(fit.predictor.coefficients, ((1, 0), (0, 0)))
@@ -187,12 +194,16 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         self.details_ = fit.details.figures() | fit.shifts
         self._predictor = fit.predictor
         self._diagnosed: Fit | tuple[str, Array] = fit
-        vars(self).pop("draws_", None)  # of an earlier fit
         if fit.user_draws is not None:
             self.draws_ = fit.user_draws[:, :, 0] if len(self.classes_) == 2 else fit.user_draws
+        elif hasattr(self, "draws_"):
+            del self.draws_
 
     def _diagnosis(self) -> tuple[str, Array]:
-        """Worked out when first read, as most fits need none. Until then the estimator refers to its training rows."""
+        """Worked out when first read, as most fits need none.
+
+        Until then the estimator refers to its training rows.
+        """
         fit = self._diagnosed
         return (fit.diagnosis.kind, fit.diagnosis.aliased - 1) if isinstance(fit, Fit) else fit
 

@@ -1,4 +1,7 @@
-"""What users hold: a model, a comparison, a calibration or a study. Each pickles, saves itself and shows its report."""
+"""What users hold: a model, a comparison, a calibration or a study.
+
+Each pickles, saves itself and shows its report.
+"""
 
 from __future__ import annotations
 
@@ -60,8 +63,8 @@ def _frame(rows: Any, kind: type[Record] | None = None, index: Any = None) -> pd
     frame = pd.DataFrame(as_dict(rows), index)
     if kind is None:
         return frame
-    kept = [one.encode_name for one in structs.fields(kind) if one.default is not None or one.encode_name in frame]
-    return frame.reindex(columns=kept)
+    fields = (one for one in structs.fields(kind) if one.default is not None or one.encode_name in frame)
+    return frame.reindex(columns=[one.encode_name for one in fields])
 
 
 def _indexed_like(data: Any, columns: dict[str, Any]) -> pd.DataFrame:
@@ -72,7 +75,8 @@ def _indexed_like(data: Any, columns: dict[str, Any]) -> pd.DataFrame:
 def _held_out(results: Sequence[Any]) -> pa.Table:
     tables = []
     for columns in filter(None, (result.evaluation.held_out for result in results)):
-        tables.append(pa.table(columns | {"strategy": pa.repeat(columns["strategy"], len(columns["row"]))}))
+        strategy = pa.repeat(columns["strategy"], len(columns["row"]))
+        tables.append(pa.table(columns | {"strategy": strategy}))
     return pa.concat_tables(tables or [pa.table({})])
 
 
@@ -97,7 +101,10 @@ class Outcome:
 
 
 class Model(Outcome):
-    """Comes from `logitlab.fit` or `logitlab.load`. Intervals and diagnostics are computed when first read."""
+    """Comes from `logitlab.fit` or `logitlab.load`.
+
+    Intervals and diagnostics are computed when first read.
+    """
 
     FILES = ("result.json", "coefficients.csv", "model.json", "report.html")
 
@@ -160,11 +167,17 @@ class Model(Outcome):
         self.saved.write(Path(path).expanduser())
 
     def recalibrated(self, intercept: float, slope: float = 1.0, note: str = "") -> Model:
-        """A new model, whose log-odds are `intercept + slope *` this one's. `note` goes into its finding."""
+        """A new model, whose log-odds are `intercept + slope *` this one's.
+
+        `note` goes into its finding.
+        """
         return Model(recalibrated(self.saved, intercept, slope, note))
 
     def frozen(self) -> Model:
-        """One additive model that is closest to a model that averages draws. Any other model is itself."""
+        """One additive model that is closest to a model that averages draws.
+
+        Any other model is itself.
+        """
         return Model(frozen(self.saved)) if self.saved.scorer.averages_draws else self
 
     def export(self, name: str, table: str = "") -> str:
@@ -245,8 +258,8 @@ class Model(Outcome):
     def contrast(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> pd.Series | pd.DataFrame:
         """The second value of each pair against the first, as in `contrast(age=(27, 42), sex="f")`.
 
-        A single value holds its column there; other columns are held at their median or commonest level. With more
-        than two classes, the result has a row for each.
+        A single value holds its column there; other columns are held at their median or commonest
+        level. With more than two classes, the result has a row for each.
         """
         frame = _frame(contrast(self._source.sums, {**(values or {}), **more}), index=self.scorer.class_labels)
         return frame if self.event is None else frame.iloc[0]
@@ -271,7 +284,8 @@ class Model(Outcome):
 
     @property
     def methods(self) -> str:
-        return paper.methods_paragraph(self.analysis, self._performance.evaluation.method if self.metrics else None)
+        validation = self.record.evaluation.method if self.record and self.metrics else None
+        return paper.methods_paragraph(self.analysis, validation)
 
     @property
     def _posterior(self) -> Fit:
@@ -310,11 +324,17 @@ class Model(Outcome):
         return scorer.read(open_table(data, scorer.inputs, TableSettings()))
 
     def log_odds(self, data: Any) -> Array:
-        """As (1, rows), or (classes, rows) with each class against the rest. NaN where a row cannot be scored."""
+        """As (1, rows), or (classes, rows) with each class against the rest.
+
+        NaN where a row cannot be scored.
+        """
         return self._points.log_odds(self._read(data, self._points))
 
     def predict(self, data: Any) -> Any:
-        """Each row's risk, or NaN where `score` would say why not. With more classes, a column for each."""
+        """Each row's risk, or NaN where `score` would say why not.
+
+        With more classes, a column for each.
+        """
         risks = likelihood.risk(self.log_odds(data))
         return risks[0] if len(risks) == 1 else _indexed_like(data, dict(zip(self.classes, risks)))
 
@@ -324,7 +344,8 @@ class Model(Outcome):
         return _indexed_like(data, columns | {"note": columns["note"].fill_null("").to_pandas()})
 
     def contributions(self, data: Any) -> pd.DataFrame:
-        """Each predictor's share of the log-odds, measured from the average training row. A row sums to its log-odds.
+        """Each predictor's share of the log-odds, measured from the average training row. A row
+        sums to its log-odds.
 
         A model of an earlier format does not know that row, and measures from the typical one.
         """
@@ -357,7 +378,8 @@ class Model(Outcome):
         rows = self._read(data, self._points)
         if not len(rows.values):
             raise InputError("There are no rows to check for drift.")
-        found = list(in_use.drift(self._points, trained, in_use.tally(self._points, trained, rows), len(rows.values)))
+        counts = in_use.tally(self._points, trained, rows)
+        found = list(in_use.drift(self._points, trained, counts, len(rows.values)))
         return _frame(found, in_use.Drift, [one.column for one in found])
 
     def __getstate__(self) -> dict[str, Any]:

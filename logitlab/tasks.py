@@ -1,4 +1,7 @@
-"""What a spec asks for, done. The command line and Python both come here, and nothing here prints."""
+"""What a spec asks for, done.
+
+The command line and Python both come here, and nothing here prints.
+"""
 
 from __future__ import annotations
 
@@ -108,7 +111,8 @@ def calibrate(spec: Spec) -> Calibration:
         model = saved_model(spec)
         result = calibration.of_model(model.scorer, model.target, spec)
         if line := result.update:
-            updated = model.recalibrated(line.intercept, line.slope, f"That was fitted to {result.n_rows:,} new rows.")
+            note = f"That was fitted to {result.n_rows:,} new rows."
+            updated = model.recalibrated(line.intercept, line.slope, note)
     return Calibration(structs.replace(result, **provenance(spec)), updated)
 
 

@@ -176,6 +176,7 @@ def test_no_effect_is_given_where_the_mle_is_infinite(loans):
     assert complete.contrast(x=(1, 2)).odds_ratio == np.inf
     quasi = logitlab.fit(loans.assign(y=loans.y * (loans.region != "east")), "y ~ balance + region", "mle")
     assert list(quasi.marginal_effects.effect) == ["balance: per unit"]
+    assert quasi.contrast(balance=(1000, 2000)).difference_lower > 0
     rest = logitlab.fit(loans[loans.region != "east"], "y ~ balance + region", "mle")
     figures = ["odds_ratio", "lower", "upper"]
     found, expected = (model.contrast(region=("north", "west"))[figures].tolist() for model in (quasi, rest))

@@ -33,7 +33,10 @@ def forwarded(path: str, convert: Callable[[Any], Any] = lambda value: value) ->
 
 
 class Analysis:
-    """Of any method. Unless it is a logistic regression, whatever rests on coefficients is empty."""
+    """Of any method.
+
+    Unless it is a logistic regression, whatever rests on coefficients is empty.
+    """
 
     fit: Any = None
     is_base_rate = False
@@ -266,7 +269,8 @@ class LogisticAnalysis(Analysis):
             return 0.0
         at_estimate = fit.predictor if fit.parts else Predictor(fit.predictor.coefficients)
         X = fit.whole.design.X if same_rows else self.encoding.table(data.values)
-        return -float(data.w @ row_losses(at_estimate.log_odds(X, data.offset), data.one_hot(data.y)))
+        losses = row_losses(at_estimate.log_odds(X, data.offset), data.one_hot(data.y))
+        return -float(data.w @ losses)
 
     @cached_property
     def details(self) -> dict[str, Any]:
@@ -293,7 +297,8 @@ def analyse(
         data = data.for_entry(entry.formula, entry.missing)
         complete = data.complete()
         if complete is not data:  # only another entry's way with gaps had kept these rows
-            data = replace(complete, rows_dropped=data.rows_dropped + data.n_rows - complete.n_rows, dropped_rate=None)
+            dropped = data.rows_dropped + data.n_rows - complete.n_rows
+            data = replace(complete, rows_dropped=dropped, dropped_rate=None)
         if fitted.fit:
             units = data.units if data.grouped and not fitted.fit.rebalanced else None
             request = intervals.Request(interval, units, track=track)

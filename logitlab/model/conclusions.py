@@ -124,7 +124,10 @@ def outcome_text(target: str, event: str) -> str:
 
 
 def data_sentences(record: Any) -> list[str]:
-    """The rows and their outcome, and then any gaps. The record has the fields of `describe_data`."""
+    """The rows and their outcome, and then any gaps.
+
+    The record has the fields of `describe_data`.
+    """
     about: AboutData = record.data
     totals = about.class_totals
     rows = counted(record.n_rows, "row")
@@ -171,7 +174,8 @@ def _pure_cells(data: Dataset, separated: Array, columns: tuple[int, ...]) -> It
     for pure in np.setdiff1d(cell, cell[~separated])[:_MOST_CELLS]:
         rows = cell == pure
         if len(np.unique(data.y[rows])) < len(data.classes):
-            yield " and ".join(condition(data.columns[j], data.values[rows.argmax(), j]) for j in columns), rows
+            values = data.values[rows.argmax()]
+            yield " and ".join(condition(data.columns[j], values[j]) for j in columns), rows
 
 
 def _tails(data: Dataset, separated: Array, j: int) -> Iterator[_Rule]:
@@ -197,7 +201,9 @@ def _sentence(data: Dataset, met: str, rows: Array) -> str:
     if len(data.classes) == 2:
         one, several = [("a non-event", "non-events"), ("an event", "events")][code]
     count = int(rows.sum() if counts is None else counts @ rows)
-    return f"the one {noun} with {met} is {one}" if count == 1 else f"all {count:,} {noun}s with {met} are {several}"
+    if count == 1:
+        return f"the one {noun} with {met} is {one}"
+    return f"all {count:,} {noun}s with {met} are {several}"
 
 
 def _explain(data: Dataset, separated: Array, involved: list[int]) -> str:
@@ -226,7 +232,8 @@ def _explain(data: Dataset, separated: Array, involved: list[int]) -> str:
         subject = f"a combination of {names}" if len(involved) > 1 else names
         verb = "predicts the outcome" if len(data.classes) == 2 else "rules out some class"
         extent = "a further " if sentences else "all " * bool(left.all())
-        sentences.append(f"{subject} {verb} perfectly in {extent}{counted(len(np.unique(data.units[left])), 'row')}")
+        count = counted(len(np.unique(data.units[left])), "row")
+        sentences.append(f"{subject} {verb} perfectly in {extent}{count}")
     return "; ".join(sentences)
 
 
@@ -241,7 +248,8 @@ def separation_of(analysis: LogisticAnalysis) -> Separation:
     if not worst.is_separated:
         return found
     signs = np.concatenate([one.signs for one in diagnoses])
-    found.terms = {name: _SIGNS.get(sign, "undetermined") for name, sign in zip(fit.names, signs.flat) if sign}
+    named = zip(fit.names, signs.flat)
+    found.terms = {name: _SIGNS.get(sign, "undetermined") for name, sign in named if sign}
     separated = np.asarray(worst.separated)
     if fit.parts:
         apart = listing(label for label, one in zip(data.classes, diagnoses) if one.is_separated)

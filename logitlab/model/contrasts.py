@@ -61,12 +61,13 @@ class Counterfactual:
 
 def risk_change(
     estimates: Estimates, first: Counterfactual, second: Counterfactual, weights: Array, terms: Any
-) -> list[float]:
-    """The estimate, its SE and its limits. The two may differ in `terms`; if one that does is not finite, all is NaN.
+) -> list[Any]:
+    """The estimate, its SE and its limits. The two may differ in `terms`; if one that does is not
+    finite, all is NaN.
 
-    Without draws, the coefficients are moved until the change in log-odds is at each of its limits, so that any skew is
-    followed. What the change in risk owes to all else is near normal, and is added in quadrature. In a large sample
-    this is the delta method.
+    Without draws, the coefficients are moved until the change in log-odds is at each of its limits,
+    so that any skew is followed. What the change in risk owes to all else is near normal, and is
+    added in quadrature. In a large sample this is the delta method.
     """
     shares = weights * likelihood.curvature((first.z[0] + second.z[0]) / 2)
     sums = np.zeros(first.design.terms)
@@ -96,11 +97,15 @@ def risk_change(
     fading = np.minimum(np.abs(ends / estimate), 1) if estimate else 1
     below, above = np.hypot(ends - estimate, Z95 * rest * fading)
     most = weights.sum()
-    return [estimate, np.hypot(slope * se, rest), max(estimate - below, -most), min(estimate + above, most)]
+    limits = np.clip([estimate - below, estimate + above], -most, most)
+    return [estimate, np.hypot(slope * se, rest), *limits]
 
 
 def _held(scorer: Scorer, row: Array, moved: Sequence[int], split: int | None = None, most: int = 8) -> str:
-    """Where the other columns stand. Those that interact with the `moved` come first, as the effect depends on them."""
+    """Where the other columns stand.
+
+    Those that interact with the `moved` come first, as the effect depends on them.
+    """
     partners = [partner for j in moved for partner in scorer.structure.partners(j)]
     held = [j for j in dict.fromkeys([*partners, *range(len(row))]) if j not in moved and j != split]
     return scorer.conditions(row, held, most)
@@ -224,7 +229,10 @@ def _curves_of(scorer: Scorer, j: int, values: Array, weights: Array) -> Iterato
     grid = scorer.typical_but(j, points)
 
     def lines(label: str, rows: Array, seen: Array) -> Iterator[CurveLine]:
-        """One for each class. They have gaps where no training row of this line's kind was `seen`."""
+        """One for each class.
+
+        They have gaps where no training row of this line's kind was `seen`.
+        """
         outside = (points < np.fmin.reduce(seen)) | (points > np.fmax.reduce(seen))
         z, limits = scorer.evaluate(rows, True, ~np.isin(points, seen) if levels else outside)
         for k, name in enumerate(scorer.classes if len(z) > 1 else [None]):
@@ -239,7 +247,8 @@ def _curves_of(scorer: Scorer, j: int, values: Array, weights: Array) -> Iterato
         rows = grid.copy()
         for value in commonest(other, weights, _MOST_LINES) if is_category else quartiles:
             rows[:, partner] = value
-            yield from lines(scorer.conditions(rows[0], [partner]), rows, x[other == value] if is_category else x)
+            seen = x[other == value] if is_category else x
+            yield from lines(scorer.conditions(rows[0], [partner]), rows, seen)
 
     splits: Sequence[int | None] = scorer.structure.partners(j)[:_MOST_PARTNERS]
     for partner in splits or [None]:

@@ -25,7 +25,10 @@ class Convergence(Record):
 
 
 def convergence_of(whole: Fit) -> Convergence | None:
-    """For one against the rest, the first class's. The step that the strategy kept is always among them."""
+    """For one against the rest, the first class's.
+
+    The step that the strategy kept is always among them.
+    """
     fit = whole.each[0]
     count = len(fit.path)
     if not count:
@@ -71,7 +74,8 @@ class RowInfluence:
         self._numbers, self._member = np.unique(data.source_rows, return_index=True)  # a row of each unit
         z = problem.log_odds(fit.theta)
         variance = problem.design.squared_norms(linear.as_lower(root))[self._member]
-        self._leverage = np.minimum(np.bincount(data.units, problem.w * likelihood.curvature(z)) * variance, 1)
+        information = np.bincount(data.units, problem.w * likelihood.curvature(z))
+        self._leverage = np.minimum(information * variance, 1)
         residual = -np.bincount(data.units, problem.w * likelihood.score(z, problem.y))
         # Times the covariance times x, this is the change in theta. A row that alone determines a term has none.
         self._deletion = residual / np.where(self._leverage < 1 - 1e-9, 1 - self._leverage, np.nan)
@@ -82,8 +86,9 @@ class RowInfluence:
         fit = self._fit
         root = fit.uncertainty.root
         spread = root @ fit.theta_contrasts(np.eye(fit.whole.size)).T
-        change = fit.problem.design.dense(self._member[units]) @ root.T @ spread * self._deletion[units, None]
-        return change / np.where(np.isfinite(fit.estimates[0]), np.linalg.norm(spread, axis=0), np.nan)
+        rows = fit.problem.design.dense(self._member[units])
+        se = np.where(np.isfinite(fit.estimates[0]), np.linalg.norm(spread, axis=0), np.nan)
+        return rows @ root.T @ spread * self._deletion[units, None] / se
 
     def table(self) -> dict[str, Array]:
         table = {"row": self._numbers, "leverage": self._leverage, "cooks_distance": self._cooks}

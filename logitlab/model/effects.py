@@ -58,7 +58,10 @@ def _design_with(encoding: Encoding, data: Dataset, column: int, value: Array | 
 
 
 def _effects_of(estimates: Estimates, data: Dataset, j: int) -> Iterator[MarginalEffect]:
-    """Of each level against the reference, or per unit of a number. `data` are the rows in which it is known."""
+    """Of each level against the reference, or per unit of a number.
+
+    `data` are the rows in which it is known.
+    """
     scorer = estimates.scorer
     structure = scorer.structure
     x = data.values[:, j]
@@ -79,19 +82,24 @@ def _effects_of(estimates: Estimates, data: Dataset, j: int) -> Iterator[Margina
         weights /= second - first
 
     def set_to(value: Array | float) -> Counterfactual:
-        return Counterfactual(scorer.predictor, _design_with(scorer.encoding, data, j, value), data.offset)
+        X = _design_with(scorer.encoding, data, j, value)
+        return Counterfactual(scorer.predictor, X, data.offset)
 
     start = set_to(first)
     count = len(np.unique(data.source_rows))
     for label, value in others.items():
-        estimate, se, lower, upper = risk_change(estimates, start, set_to(value), weights, structure.terms_of(j))
+        terms = structure.terms_of(j)
+        estimate, se, lower, upper = risk_change(estimates, start, set_to(value), weights, terms)
         if not np.isnan(estimate):
             yield MarginalEffect(label, estimate, se, lower, upper, count)
 
 
 @np.errstate(invalid="ignore")  # a term may be undefined at values that no row has together
 def marginal_effects(tables: Sequence[Dataset], estimates: Estimates) -> list[MarginalEffect]:
-    """For two classes. Each row keeps its own group and, after multiple imputation, each of its completions."""
+    """For two classes.
+
+    Each row keeps its own group and, after multiple imputation, each of its completions.
+    """
     scorer = estimates.scorer
     widths = {j: max(len(scorer.columns[j].levels or ()) - 1, 1) for j in scorer.structure.predictors}
     columns = [j for j in widths if widths[j] <= _MOST_LEVELS]
@@ -223,8 +231,11 @@ def _derivatives(risks: Array) -> Array:
 
 
 def _errors(fit: Fit, table: Dataset, gradients: Array, row_shares: Array) -> tuple[Any, Any]:
-    """Variances and their degrees of freedom, from influence functions. An average errs through the coefficients, by
-    its gradient, and through the rows that it is taken over, by the sum of their shares."""
+    """Variances and their degrees of freedom, from influence functions.
+
+    An average errs through the coefficients, by its gradient, and through the rows that it is taken
+    over, by the sum of their shares.
+    """
     own = fit.uncertainty
     if own.reason:
         return np.nan, np.inf
@@ -275,10 +286,12 @@ def _rows_of_level(subgroup: str, label: str, found: list[Limits], crude: Array)
 
 
 class Standardised:
-    """Every row is given each level of the exposure in turn, and the predicted risks are averaged. The errors allow
-    for the sampling of the covariates, and in a trial hold when the model is wrong (Ye, Bannick, Yi and Shao 2023).
+    """Every row is given each level of the exposure in turn, and the predicted risks are averaged.
+    The errors allow for the sampling of the covariates, and in a trial hold when the model is wrong
+    (Ye, Bannick, Yi and Shao 2023).
 
-    After multiple imputation, `tables` are the completed ones, and Rubin's rules pool their answers.
+    After multiple imputation, `tables` are the completed ones, and Rubin's rules pool their
+    answers.
     """
 
     def __init__(
@@ -301,24 +314,31 @@ class Standardised:
             labels, cuts = typical.subgroups(self._data.values[:, j], levels)
             names += labels
             for masks, table in zip(subgroups, tables):
-                masks.extend(np.searchsorted(cuts, table.values[:, j]) == np.arange(len(cuts))[:, None])
-            terms = np.intersect1d(structure.terms_of(self.exposure.column), structure.terms_of(j)).astype(int)
-            self.interaction_test = intervals.test_of_terms(fit, f"{self.exposure.name}:{self._modifier}", terms)
+                codes = np.searchsorted(cuts, table.values[:, j])
+                masks += [codes == code for code in range(len(cuts))]
+            terms = np.intersect1d(structure.terms_of(self.exposure.column), structure.terms_of(j))
+            name = f"{self.exposure.name}:{self._modifier}"
+            self.interaction_test = intervals.test_of_terms(fit, name, terms.astype(int))
         self.effects: list[ExposureEffect] = []
         if fit.status != "failed":
             with np.errstate(all="ignore"):  # a level may have no rows in a subgroup, or no events
-                for name, *each in zip(names, *map(self._in_one_table, fit.completed or [fit], tables, subgroups)):
+                by_table = map(self._in_one_table, fit.completed or [fit], tables, subgroups)
+                for name, *each in zip(names, *by_table):
                     self.effects += self._pooled(name, fit, *map(np.array, zip(*each)))
 
     def _in_one_table(self, fit: Fit, table: Dataset, subgroups: list[Array]) -> Iterator[tuple[Array, Array, Array]]:
-        """For each subgroup: the `_measures` with their variances and degrees of freedom, the crude risks, and the
-        exposure's contrasts. The mean risk is first brought to the observed rate, as in FLIC."""
+        """For each subgroup: the `_measures` with their variances and degrees of freedom, the crude
+        risks, and the exposure's contrasts. The mean risk is first brought to the observed rate, as
+        in FLIC.
+        """
         # Where the intercept was moved to a prevalence, the rows stand for that population.
         everyone = table.w * np.exp(fit.shifts.get("prevalence_shift", 0) * table.y)
         z = fit.log_odds(self._encoding.table(table.values), table.offset)[0]
-        shift = Problem.of(np.empty((len(z), 0)), table.y, everyone / everyone.sum()).intercept_shift(z)
+        outcomes = Problem.of(np.empty((len(z), 0)), table.y, everyone / everyone.sum())
+        shift = outcomes.intercept_shift(z)
         offset = shift if table.offset is None else shift + table.offset
-        arms = [Counterfactual(fit.predictor, X, offset) for X in self.exposure.designs(self._encoding, table)]
+        designs = self.exposure.designs(self._encoding, table)
+        arms = [Counterfactual(fit.predictor, X, offset) for X in designs]
         risks = np.transpose([likelihood.risk(arm.z).mean(axis=0) for arm in arms])
         if np.isnan(risks).any():
             raise InputError(f"A term of the model is not finite at one of these values of {self.exposure.name}.")
@@ -328,12 +348,14 @@ class Standardised:
             means = weights @ risks
             derivatives = _derivatives(means)
             gradients = derivatives @ [arm.gradient(weights) for arm in arms]
-            errors = _errors(robust, table, gradients, (risks - means) * weights[:, None] @ derivatives.T)
+            row_shares = (risks - means) * weights[:, None] @ derivatives.T
+            errors = _errors(robust, table, gradients, row_shares)
             if fit.status == "no_finite_mle":  # the last iterate stops just short of a risk of 0 or 1
                 means = means.round(8)
             figures = np.reshape(np.broadcast_arrays(_measures(means).ravel(), *errors), (3, 4, -1))
             part = table.take(np.flatnonzero(rows))
-            yield figures, self._crude_risks(fit, part, weights[rows]), self.exposure.contrasts(self._encoding, part)
+            crude = self._crude_risks(fit, part, weights[rows])
+            yield figures, crude, self.exposure.contrasts(self._encoding, part)
 
     def _crude_risks(self, fit: Fit, part: Dataset, weights: Array) -> Array:
         """The rate at each level or, for a number, the risks from its own terms alone."""
@@ -345,10 +367,10 @@ class Standardised:
             return np.full(2, np.nan)
         own = terms_in(self._structure.own_blocks(exposure.column))
         own = np.intersect1d(own, np.flatnonzero(roles_of(fit.whole).slope)).astype(int) - 1
-        alone = maximum_likelihood(Problem.of(select(self._encoding.table(part.values), own), part.y, weights))
-        return likelihood.risk(
-            np.array([alone.log_odds(select(X, own), None)[0, 0] for X in exposure.designs(self._encoding, part)])
-        )
+        X = select(self._encoding.table(part.values), own)
+        alone = maximum_likelihood(Problem.of(X, part.y, weights))
+        designs = exposure.designs(self._encoding, part)
+        return likelihood.risk(np.array([alone.log_odds(select(X, own), None)[0, 0] for X in designs]))
 
     def _pooled(self, name: str, fit: Fit, figures: Array, crude: Array, contrasts: Array) -> Iterator[ExposureEffect]:
         """One subgroup's rows. Tables run along the first axis of each array."""
@@ -358,7 +380,7 @@ class Standardised:
         else:
             averages = rubin(values, variances, np.minimum(df, self._data.w.sum()).mean(axis=0))
         conditional = conditional_limits(fit, contrasts.mean(axis=0))
-        for level, (label, unadjusted) in enumerate(zip(self.exposure.labels, _measures(crude.mean(axis=0)).T)):
+        for level, label in enumerate(self.exposure.labels):
             # The reference is as well determined as the best of the other levels.
             model = conditional.at(level - 1 if level else np.isfinite(conditional.estimate).argmax())
             own = averages.at(np.s_[:, level])
@@ -369,7 +391,7 @@ class Standardised:
             found = [own.at(0)]
             if level:
                 found += [own.at(1), _skewed_like(own.at(2), model), _skewed_like(own.at(3), model), model]
-            yield from _rows_of_level(name, label, found, unadjusted)
+            yield from _rows_of_level(name, label, found, _measures(crude.mean(axis=0))[:, level])
 
     def _share_without_counterpart(self) -> float:
         """Of the rows at the reference or at one other level, by a propensity model under the learnt prior."""
@@ -386,8 +408,9 @@ class Standardised:
             above = x[rows] > (values[0] + value) / 2
             if len(others) and 0 < above.mean() < 1:
                 problem = Problem.of(X[rows], above, data.w[rows])
-                theta = evidence.mode(problem, Prior("learn", "numbers", None).on(problem)).solution.theta
-                remote = np.abs(problem.log_odds(theta) - problem.base_rate()[0]) > np.log(_RARE_ODDS)
+                mode = evidence.mode(problem, Prior("learn", "numbers", None).on(problem))
+                z = problem.log_odds(mode.solution.theta)
+                remote = np.abs(z - problem.base_rate()[0]) > np.log(_RARE_ODDS)
                 shares.append(np.average(remote, weights=problem.w))
         return float(max(shares))
 

@@ -149,11 +149,12 @@ def _many_levels(fit: Fit) -> Array:
 def with_fewer_draws(fit: Fit) -> Predictor:
     """With levels by the hundred, an even share of the draws, moved to the mean of them all."""
     draws = fit.predictor.draws
-    if draws is None or draws.size <= _MOST_DRAWN_NUMBERS or not (levels := _many_levels(fit)).any():
+    if draws is None or draws.size <= _MOST_DRAWN_NUMBERS or not _many_levels(fit).any():
         return fit.predictor
     wanted = np.clip(_MOST_DRAWN_NUMBERS // draws[0].size, _LEAST_DRAWS, len(draws))
     kept = draws[np.linspace(0, len(draws) - 1, wanted, dtype=int)]
     kept += draws.mean(axis=0) - kept.mean(axis=0)
+    levels = _many_levels(fit)
     kept[..., levels] = kept[..., levels].round(_DECIMALS)
     return replace(fit.predictor, draws=kept)
 
@@ -189,11 +190,13 @@ def _with_spread_by_level(fit: Fit, factor: HessianFactor) -> Predictor:
     root = linear.inverse_root(covariances[:, others]) @ covariances
     remaining = np.maximum(factor.variances / scale**2 - (root**2).sum(axis=0), 0)
     root[:, levels] = root[:, levels].round(_DECIMALS)
-    return replace(fit.predictor, centre=centre, spread=root, level_sds=levels * np.sqrt(remaining).round(_DECIMALS))
+    level_sds = levels * np.sqrt(remaining).round(_DECIMALS)
+    return replace(fit.predictor, centre=centre, spread=root, level_sds=level_sds)
 
 
 def null_space(whole: Fit) -> Array | None:
-    """Where aliased terms were left out, whatever moves along these directions is an accident of the coding.
+    """Where aliased terms were left out, whatever moves along these directions is an accident of
+    the coding.
 
     They are scaled so that rounding gives less than 1.
     """
@@ -223,7 +226,8 @@ def with_spread(fit: Fit) -> Predictor:
 
 
 class Estimates:
-    """Its results have six figures for each class: the estimate, SE, limits, p-value, and any shrunk estimate.
+    """Its results have six figures for each class: the estimate, SE, limits, p-value, and any
+    shrunk estimate.
 
     A loaded model has no `fit`, and takes limits from its covariance or its draws.
     """
@@ -254,7 +258,7 @@ class Estimates:
 
     def are_finite(self, weights: Array) -> bool:
         """Whether these weights are, and every term that has one."""
-        return bool(np.isfinite(weights * self._by_term[0])[:, weights != 0].all())
+        return bool(np.isfinite(weights).all() and np.isfinite(self._by_term[0][:, weights != 0]).all())
 
     def of_term(self, term: int, weight: float) -> Array:
         """A multiple of one coefficient."""
@@ -277,5 +281,6 @@ class Estimates:
             elif len(terms) and self._has_limits and (self.fit or self.are_finite(weights)):
                 several.append(at)
         if several:
-            found[:5, :, several] = (self.fit or self.scorer.predictor).limits_of_sums(sums[several])[:5]
+            source = self.fit or self.scorer.predictor
+            found[:5, :, several] = source.limits_of_sums(sums[several])[:5]
         return found

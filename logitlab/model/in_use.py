@@ -47,7 +47,10 @@ _MANY_LOST = 0.05  # of the rows, beyond the training rows' share of gaps
 
 
 class Share(Record):
-    """A predictor's or an interaction's: a weighted sum of terms, less its mean. The offset counts as a last term."""
+    """A predictor's or an interaction's: a weighted sum of terms, less its mean.
+
+    The offset counts as a last term.
+    """
 
     name: Shared[str]
     terms: Shared[list[int]]
@@ -58,11 +61,15 @@ class Share(Record):
     def of(self, X: Table, offset: Any) -> Array:
         if self.terms[0] > X.shape[1]:
             return offset - self.mean
-        return Design.unscaled(select(X, np.array(self.terms) - 1)).times(np.append(-self.mean, self.weights))
+        own = select(X, np.array(self.terms) - 1)
+        return Design.unscaled(own).times(np.append(-self.mean, self.weights))
 
 
 class Additive(Record):
-    """A model of two classes as a sum of shares, before any recalibration. An average of draws is first frozen."""
+    """A model of two classes as a sum of shares, before any recalibration.
+
+    An average of draws is first frozen.
+    """
 
     intercept: Shared[float]
     shares: Shared[list[Share]]
@@ -76,7 +83,8 @@ class Additive(Record):
         return found[None, :terms]
 
     def importance(self, slope: float = 1) -> dict[str, float]:
-        return {share.name: abs(slope) * share.sd for share in sorted(self.shares, key=lambda share: -share.sd)}
+        ranked = sorted(self.shares, key=lambda share: -share.sd)
+        return {share.name: abs(slope) * share.sd for share in ranked}
 
     def of(self, scorer: Scorer, values: Array) -> Array:
         """As (shares, rows). Gaps that are filled in several ways give the mean."""
@@ -89,8 +97,10 @@ class Additive(Record):
 
 
 def _frozen(draws: Array, design: Design, averaged: Array, weights: Array, offset: Array | None) -> Array:
-    """The coefficients whose risks are closest to the averaged ones, by least squares on the log-odds with the
-    weights p (1 - p). They move from the mean of the draws along itself, and in the directions that the draws vary."""
+    """The coefficients whose risks are closest to the averaged ones, by least squares on the
+    log-odds with the weights p (1 - p). They move from the mean of the draws along itself, and in
+    the directions that the draws vary.
+    """
     mean = draws.mean(axis=0)
     deviations = (draws - mean)[:: len(draws) // (4 * _MOST_DIRECTIONS) + 1]
     _, sizes, axes = np.linalg.svd(deviations / math.sqrt(len(deviations)), full_matrices=False)
@@ -98,12 +108,15 @@ def _frozen(draws: Array, design: Design, averaged: Array, weights: Array, offse
     features = times_all(design, directions)
     weighted = features * weights * likelihood.risk(averaged) * likelihood.risk(-averaged)
     gram = weighted @ features.T + _RIDGE * np.eye(len(features))
-    return mean + np.linalg.solve(gram, weighted @ (averaged - design.times(mean, offset))) @ directions
+    residuals = averaged - design.times(mean, offset)
+    return mean + np.linalg.solve(gram, weighted @ residuals) @ directions
 
 
 def _shares(scorer: Scorer, coefficients: Array, X: Table, weights: Array) -> Iterator[Share]:
-    """An interaction keeps only what its lower terms cannot give, so that no share depends on where a number's zero
-    is or on a reference level. This is Hooker's functional ANOVA (2007), within the model's own terms."""
+    """An interaction keeps only what its lower terms cannot give, so that no share depends on where
+    a number's zero is or on a reference level. This is Hooker's functional ANOVA (2007), within the
+    model's own terms.
+    """
     shares: dict[frozenset[str], Share] = {}
     for block in scorer.encoding.blocks:  # a column's share has its powers, its bends and its term for being missing
         columns = sources_of(block)
@@ -113,12 +126,15 @@ def _shares(scorer: Scorer, coefficients: Array, X: Table, weights: Array) -> It
     for key in sorted(shares, key=len, reverse=True):
         share = shares[key]
         share.weights = left[share.terms]
-        lower = sorted(term for fewer in shares if fewer < key for term in shares[fewer].terms) if len(key) > 1 else []
+        if len(key) == 1:
+            continue
+        lower = sorted(term for fewer in shares if fewer < key for term in shares[fewer].terms)
         if 0 < len(lower) <= _MOST_LOWER_TERMS:
             cells = as_array(select(X, np.array(lower) - 1))
             cells = (cells - np.average(cells, axis=0, weights=weights)) * np.sqrt(weights)[:, None]
             scale = np.linalg.norm(cells, axis=0).clip(1e-300)
-            lent = np.linalg.lstsq(cells / scale, share.of(X, None) * np.sqrt(weights), rcond=1e-9)[0] / scale
+            own = share.of(X, None) * np.sqrt(weights)
+            lent = np.linalg.lstsq(cells / scale, own, rcond=1e-9)[0] / scale
             left[lower] += lent
             share.weights = np.append(share.weights, -lent)[np.argsort(share.terms + lower)]
             share.terms = sorted(share.terms + lower)
@@ -245,13 +261,19 @@ class Drift(Record):
 
 
 def tally(scorer: Scorer, trained: list[Distribution], rows: ReadRows) -> list[Array]:
-    """For each column: its unseen values, and then its bins. Those of several blocks of rows add up."""
+    """For each column: its unseen values, and then its bins.
+
+    Those of several blocks of rows add up.
+    """
     each = zip(trained, scorer.columns, rows.values.T, rows.unseen)
     return [np.append(unseen, _binned(column, known.marks, x)) for known, column, x, unseen in each]
 
 
 def drift(scorer: Scorer, trained: list[Distribution], counts: Iterable[Array], rows: int) -> Iterator[Drift]:
-    """A change must be large, and more than chance would give samples of these sizes. New groups are expected."""
+    """A change must be large, and more than chance would give samples of these sizes.
+
+    New groups are expected.
+    """
     for j, (known, (unseen, *bins)) in enumerate(zip(trained, counts)):
         valued = sum(bins)
         gaps = rows - valued - unseen
@@ -289,7 +311,10 @@ def _as_csv(table: pa.Table) -> tuple[bytes, Any]:
 
 
 def write_table(path: Path, table: pa.Table) -> None:
-    """For long columns, which `files.write_csv` would take a cell at a time. An empty table gets no file."""
+    """For long columns, which `files.write_csv` would take a cell at a time.
+
+    An empty table gets no file.
+    """
     if table:
         columns = [_inert(cells) if cells.type == "string" else cells for cells in table.columns]
         path.write_bytes(b"".join(_as_csv(pa.table(columns, table.column_names))))
@@ -321,9 +346,10 @@ def write_predictions(
         columns |= {"note": note, "row": sheet.row_numbers}
         if id_column is not None:
             ids = sheet.cells[sheet.find(id_column, "data.id")].cast(pa.string())
-            columns = {f"{id_column} (input)" if id_column in columns else id_column: _inert(ids)} | columns
-        counts = [len(sheet), int(rows.unusable.sum()), len(rows.notes), *tally(scorer, saved.distributions, rows)]
-        return *_as_csv(arrow_table(columns)), counts
+            name = f"{id_column} (input)" if id_column in columns else id_column
+            columns = {name: _inert(ids)} | columns
+        counts = [len(sheet), int(rows.unusable.sum()), len(rows.notes)]
+        return *_as_csv(arrow_table(columns)), counts + tally(scorer, saved.distributions, rows)
 
     totals: list[Any] = [0] * (3 + len(saved.distributions))
     with files.replacing(path) as scratch, scratch.open("wb") as file:

@@ -39,7 +39,10 @@ _SAMPLERS = {"pymc": ["PyMC", "nutpie"], "compiled": ["nutpie"]}
 
 
 class RowsLine(Record):
-    """A number, or a level of a category. The odds ratio is for one unit more, or against the first level."""
+    """A number, or a level of a category.
+
+    The odds ratio is for one unit more, or against the first level.
+    """
 
     column: str
     level: str

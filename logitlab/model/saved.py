@@ -1,4 +1,7 @@
-"""model.json: plain numbers and names. Nothing in it is imported or run; its formula passes the usual checks."""
+"""model.json: plain numbers and names.
+
+Nothing in it is imported or run; its formula passes the usual checks.
+"""
 
 from __future__ import annotations
 
@@ -92,7 +95,10 @@ class SavedModel(_Described, kw_only=True):
 
 
 def rewritten(formula: str, columns: tuple[str, ...], change: Callable[[str], str]) -> str:
-    """A stored formula with each factor changed. Where two terms become the same, I() keeps them apart."""
+    """A stored formula with each factor changed.
+
+    Where two terms become the same, I() keeps them apart.
+    """
     from logitlab.formula.parsing import stored_terms, written
 
     terms: list[tuple[str, ...]] = []
@@ -196,7 +202,10 @@ def recalibrated(saved: SavedModel, intercept: float, slope: float, note: str) -
 
 
 def frozen(saved: SavedModel) -> SavedModel:
-    """Of a model that averages draws. With more than two classes, the draws are frozen at their mean."""
+    """Of a model that averages draws.
+
+    With more than two classes, the draws are frozen at their mean.
+    """
     if saved.additive:
         fixed = Predictor(saved.additive.coefficients(len(saved.scorer.encoding.terms)))
         return _restated(saved, of_fits.frozen(saved.additive.risk_change), 1, predictor=fixed)

@@ -185,7 +185,8 @@ class Scorer(Scoring, kw_only=True):
         if self.undetermined is not None:
             unknown = np.zeros(len(sheet), bool)
             for some in self.blocks(rows.unusable):
-                sums = times_all(Design.unscaled(self.design(rows.values[some])[0]), self.undetermined)
+                X, _ = self.design(rows.values[some])
+                sums = times_all(Design.unscaled(X), self.undetermined)
                 unknown[some] = (np.abs(sums) > 1).any(axis=0)
             rows.note(unknown, "the training rows do not determine a risk for this combination of values", True)
         return rows
@@ -227,7 +228,8 @@ class Scorer(Scoring, kw_only=True):
                 limits[..., rows] = np.where(np.isnan(own), np.nan, self.predictor.interval(X, offset, own))
             if self.filler and len(gappy := self.filler.rows_with_gaps(values[rows])):
                 gappy = np.arange(len(values))[rows][gappy]
-                each = np.array([self._log_odds(*self.design(one)) for one in self.filler.completions(values[gappy])])
+                completions = self.filler.completions(values[gappy])
+                each = np.array([self._log_odds(*self.design(one)) for one in completions])
                 _widen(limits, gappy, z, each.var(axis=0), each.mean(axis=0))
                 z[:, gappy] = mean_risk(each)
         intercept, slope = self.line
@@ -253,11 +255,13 @@ class Scorer(Scoring, kw_only=True):
         position = np.zeros(len(unscored), int)  # of each row's text
         position[list(rows.notes)] = range(1, len(texts))
         ends = (column for end in limits for column in end)
-        return dict(zip(self.outputs, [*likelihood.risk(z), *ends, pa.array(texts, pa.string()).take(position)]))
+        notes = pa.array(texts, pa.string()).take(position)
+        return dict(zip(self.outputs, [*likelihood.risk(z), *ends, notes]))
 
 
 def _widen(limits: Array, rows: Array, z: Array, variance: Array, centre: Array) -> None:
     """In these rows, each side's reach from the log-odds `z` is joined by that of an independent normal effect."""
     if len(limits):
-        below, above = np.hypot(likelihood.logit(limits[..., rows]) - z[:, rows], Z95 * np.sqrt(variance))
+        reach = likelihood.logit(limits[..., rows]) - z[:, rows]
+        below, above = np.hypot(reach, Z95 * np.sqrt(variance))
         limits[..., rows] = likelihood.risk(np.array([centre - below, centre + above]))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -85,7 +85,10 @@ def _moves(scorer: Scorer, column: int) -> list[_Move]:
 
 
 def _contrast_lines(scorer: Scorer, column: int, moves: list[_Move]) -> Iterator[Line]:
-    """With the other columns at typical values. If it interacts with one narrow category, at each of its levels."""
+    """With the other columns at typical values.
+
+    If it interacts with one narrow category, at each of its levels.
+    """
     partners = scorer.structure.partners(column)
     levels = scorer.structure.levels_of(partners[0]) if len(partners) == 1 else None
     rows = scorer.typical[None]
@@ -155,12 +158,15 @@ def _block_lines(scorer: Scorer, block: Block) -> Iterator[Line]:
         return
 
     # A coefficient is the whole effect only where the interactions that contain its term vanish.
-    wider = (other.factors for other in structure.using[column] if set(block.factors) < set(other.factors))
-    zeros = dict(_where_zero(scorer, factor) for factors in wider for factor in factors if factor not in block.factors)
+    zeros: dict[str, bool] = {}
+    for other in structure.using[column]:
+        if set(block.factors) < set(other.factors):
+            zeros.update(_where_zero(scorer, one) for one in other.factors if one not in block.factors)
     where = listing(zeros)
     is_arbitrary = any(zeros.values())
     if block.reference is not None:
-        yield Line("reference", f"{_factor_name(block)}: {block.reference}", "" if is_arbitrary else where, "reference")
+        label = f"{_factor_name(block)}: {block.reference}"
+        yield Line("reference", label, "" if is_arbitrary else where, "reference")
     for term, name in terms:
         yield Line("basis" if is_arbitrary else "term", _label(scorer, block, name), where, term=term)
     if crossed:
@@ -180,8 +186,9 @@ def _block_lines(scorer: Scorer, block: Block) -> Iterator[Line]:
 def table_row(line: Line, figures: Sequence[float], label: str | None = None, against: str | None = None) -> TableRow:
     estimate, se, lower, upper, p_value, shrunk = figures
     logs = estimate, lower, upper, shrunk
-    has_ratio = line.kind in ("term", "contrast") and not any(_LARGEST_LOG < abs(log) < np.inf for log in logs)
-    ratios = np.exp(logs).tolist() if has_ratio else _UNDEFINED[:4]
+    ratios: Any = _UNDEFINED[:4]
+    if line.kind in ("term", "contrast") and not any(_LARGEST_LOG < abs(log) < np.inf for log in logs):
+        ratios = np.exp(logs).tolist()
     texts = Texts(
         *with_limits(estimate, lower, upper, null=0),
         number_text(se),

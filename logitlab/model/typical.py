@@ -42,10 +42,14 @@ def quantiles(x: Array, weights: Array, shares: Any) -> Array:
 
 
 def multiples(low: float, high: float, most: int, least: float = 0, enclosing: bool = False) -> list[float]:
-    """Of the least round step that makes at most this many steps. Those that are `enclosing` reach past both ends."""
+    """Of the least round step that makes at most this many steps.
+
+    Those that are `enclosing` reach past both ends.
+    """
     span = high - low
     unit = power_of_ten(span / most)
-    step = max(least, next(unit * factor for factor in (1, 2, 5, 10) if span / (unit * factor) <= most))
+    steps = (unit * factor for factor in (1, 2, 5, 10))
+    step = max(least, next(step for step in steps if span / step <= most))
     first = math.floor(low / step) if enclosing else math.ceil(low / step)
     return [rounded(count * step, step) for count in range(first, math.floor(high / step) + 1 + enclosing)]
 
@@ -76,7 +80,10 @@ def _round_percentiles(x: Array, weights: Array) -> Array:
 
 
 def percentiles(data: Dataset) -> Array:
-    """A row for each, over the columns and any offset. A category has its commonest level in every row."""
+    """A row for each, over the columns and any offset.
+
+    A category has its commonest level in every row.
+    """
     values, weights = sample(data)
     found = np.zeros((len(PERCENTILES), len(data.columns)))
     for column, x, own in zip(data.columns, values.T, found.T):
@@ -87,7 +94,10 @@ def percentiles(data: Dataset) -> Array:
 
 
 def subgroups(x: Array, levels: Sequence[str] | None) -> tuple[list[str], Array]:
-    """A name for each value, or each quarter if there are many, and its greatest value. A gap sorts after those."""
+    """A name for each value, or each quarter if there are many, and its greatest value.
+
+    A gap sorts after those.
+    """
     distinct = np.unique(x[~np.isnan(x)])
     if levels or len(distinct) <= _FEW_VALUES:
         return [levels[int(value)] if levels else value_text(value) for value in distinct], distinct

@@ -68,11 +68,13 @@ def _polynomial(x: Expression, origin: float, coefficients: Array) -> Expression
         return None
     constant, *slopes = coefficients.tolist()
     distance = total([x, -origin])
-    return total([constant, *(("multiply", c, _power(distance, p)) for p, c in enumerate(slopes, 1) if c)])
+    terms = (("multiply", c, _power(distance, p)) for p, c in enumerate(slopes, 1) if c)
+    return total([constant, *terms])
 
 
 class Export:
-    """The one description: `inputs`; `draws` and `steps` that fill their gaps; `scores`; and `risks`.
+    """The one description: `inputs`; `draws` and `steps` that fill their gaps; `scores`; and
+    `risks`.
 
     Each step may use those before it. The operation "mean" is over the draws.
     """
@@ -136,7 +138,10 @@ class Export:
         return [step for step in (features, latent, filled) if step]
 
     def _by_level(self, columns: list[int], cases: Iterable[Sequence[Any]], is_group: bool = False) -> Expression:
-        """Each case is a level of each of these categories, and then its result. A new group adds 0."""
+        """Each case is a level of each of these categories, and then its result.
+
+        A new group adds 0.
+        """
         j, *others = columns
         within: dict[int, Any] = {}
         for code, *rest in cases:
@@ -222,7 +227,8 @@ class Export:
             x = total([("remainder", total([x, -knots[0]]), span), knots[0]])
         between = [(start, stop - start, degree) for start, stop in pairwise(knots)]
         pieces = [(knots[0], -span, beyond), *between, (knots[-1], span, beyond)]
-        return "piece", x, knots, [_polynomial(x, piece[0], self._piece(node, weights, *piece)) for piece in pieces]
+        polynomials = [_polynomial(x, one[0], self._piece(node, weights, *one)) for one in pieces]
+        return "piece", x, knots, polynomials
 
     def _product(self, factors: list[tuple[Any, Any]], weights: Array) -> Expression:
         """`weights` has an axis for each factor."""
@@ -332,5 +338,6 @@ class Export:
         )
         templates.filters.update(text=text, name_key=name_key, spellings=codes_by_spelling)
         templates.policies["json.dumps_kwargs"] = {}  # keys stay in their order
-        spelling: Any = templates.get_template(template).make_module({"model": self, "table": table, "gaps": MISSING})
+        values = {"model": self, "table": table, "gaps": MISSING}
+        spelling: Any = templates.get_template(template).make_module(values)
         return spelling.document()

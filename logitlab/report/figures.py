@@ -56,7 +56,10 @@ class Ladder(NamedTuple):
 
 
 def _strip(title: str, axis: Axis, origin: float | None, intervals: Sequence[Interval]) -> Panel:
-    """The first is on top. An arrow stands for what is off the scale, and has a dashed tail if that is infinite."""
+    """The first is on top.
+
+    An arrow stands for what is off the scale, and has a dashed tail if that is infinite.
+    """
     panel = Panel(axis, Axis("", -len(intervals), 0, start=0, end=1), title)
     if origin is not None:
         panel.upright(origin)
@@ -64,7 +67,8 @@ def _strip(title: str, axis: Axis, origin: float | None, intervals: Sequence[Int
         estimate, lower, upper = numbers(one.figures).tolist()
         is_infinite = axis.scale == "log" and not 0 < estimate < math.inf
         if is_infinite and not lower < upper:
-            lower, upper = sorted([estimate, (axis.high if estimate else axis.low) ** (1 - 2 * _TAIL)])
+            edge = axis.high if estimate else axis.low
+            lower, upper = sorted([estimate, edge ** (1 - 2 * _TAIL)])
         y = -position - 0.5
         stroke = one.look._replace(dashes=(4, 2) if is_infinite else ())
         panel.line(np.clip([lower, upper], axis.low, axis.high), y, stroke)
@@ -78,11 +82,15 @@ def _ladder(title: str, axis: Axis, origin: float | None, intervals: Sequence[In
     for one in intervals:
         rungs[one.rung].append(one)
     key = {one.series: one.look for one in intervals}
-    return Ladder(title, [_strip(name, axis, origin, own) for name, own in rungs.items()], key if len(key) > 1 else {})
+    strips = [_strip(name, axis, origin, own) for name, own in rungs.items()]
+    return Ladder(title, strips, key if len(key) > 1 else {})
 
 
 def _ratios(title: str, label: str, intervals: Sequence[Interval]) -> Ladder:
-    """On one log axis. It holds the estimates and most limits, as one wild limit must not flatten the others."""
+    """On one log axis.
+
+    It holds the estimates and most limits, as one wild limit must not flatten the others.
+    """
     figures = numbers([one.figures for one in intervals]).T
     is_finite = (figures > 0) & (figures < math.inf)
     estimates, lower, upper = np.where(is_finite, figures, 1).clip(1 / _WIDEST_RATIO, _WIDEST_RATIO)
@@ -107,17 +115,21 @@ def odds_ratios(results: Sequence[Result], looks: Mapping[str, Look]) -> list[La
 
 
 def differences(rows: Sequence[Any], looks: Mapping[str, Look]) -> list[Ladder]:
-    """Of a verdict. One scale for all, set by the close contenders; far worse entries run off it."""
+    """Of a verdict.
+
+    One scale for all, set by the close contenders; far worse entries run off it.
+    """
 
     def widest(among: Iterable[Any]) -> float:
         return max((row.upper for row in among if 0 < row.upper < math.inf), default=math.inf)
 
     close = widest(row for row in rows if row.standing in ("tied", "undecided") and not row.reasons)
-    high = min(widest(rows), _BEYOND * close, _BEYOND * widest(row for row in rows if not row.base_rate))
-    high = 1.0 if math.isinf(high) else 1.05 * high
-    axis = Axis("Difference in log loss", max(-high, min(-0.1 * high, *(1.05 * row.lower for row in rows))), high)
+    learners = widest(row for row in rows if not row.base_rate)
+    high = 1.05 * min(widest(rows), _BEYOND * min(close, learners))
+    high = 1 if math.isinf(high) else high
+    low = max(-high, min(-0.1 * high, *(1.05 * row.lower for row in rows)))
     intervals = [Interval(row.title, (row.mean, row.lower, row.upper), looks[row.title]) for row in rows]
-    return [_ladder("", axis, 0, intervals)]
+    return [_ladder("", Axis("Difference in log loss", low, high), 0, intervals)]
 
 
 def parts(members: Sequence[Part], spread: Mapping[str, Any]) -> list[Ladder]:
@@ -136,7 +148,8 @@ def parts(members: Sequence[Part], spread: Mapping[str, Any]) -> list[Ladder]:
 
 def importance(sds: Mapping[str, float]) -> list[Ladder]:
     bars = [Interval(name, (sd, 0, sd), MAIN._replace(width=6)) for name, sd in sds.items()]
-    return [_ladder("", Axis.around("SD of its share of the log-odds", 0, *sds.values()), None, bars[:_MOST_LEVELS])]
+    axis = Axis.around("SD of its share of the log-odds", 0, *sds.values())
+    return [_ladder("", axis, None, bars[:_MOST_LEVELS])]
 
 
 def subgroup_effects(result: Result) -> list[Ladder]:
@@ -157,7 +170,8 @@ def group_levels(result: Result) -> list[Ladder]:
             reach = Z95 * group.level_ses.get(level, math.nan)
             intervals.append(Interval(level, (effect, effect - reach, effect + reach)))
         if (between := len(intervals) - _MOST_LEVELS) > 0:
-            intervals[_MOST_LEVELS // 2 : -_MOST_LEVELS // 2] = [Interval(f"… {between:,} between …", [None] * 3)]
+            half = _MOST_LEVELS // 2
+            intervals[half:-half] = [Interval(f"… {between:,} between …", [None] * 3)]
         axis = Axis.around("Added to the log-odds", [one.figures for one in intervals], 0)
         ladders.append(_ladder(name, axis, 0, intervals))
     return ladders

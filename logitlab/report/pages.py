@@ -1,4 +1,7 @@
-"""Self-contained HTML pages. Every value is escaped, and a page loads nothing and runs no script."""
+"""Self-contained HTML pages.
+
+Every value is escaped, and a page loads nothing and runs no script.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -56,7 +59,8 @@ class Page(NamedTuple):
 
 def _page(template: str, **values: Any) -> Page:
     drawn: list[Any] = []  # the template adds each figure that it draws
-    return Page(_templates().get_template(f"{template}.html").render(values, drawn_figures=drawn), drawn)
+    html = _templates().get_template(f"{template}.html").render(values, drawn_figures=drawn)
+    return Page(html, drawn)
 
 
 def side_by_side(heading: str, groups: Sequence[Any], provenance: Any, left_out: Sequence[str] = ()) -> Page:
@@ -74,4 +78,5 @@ def page_of(record: Any) -> Page:
     if hasattr(record, "verdict"):
         return side_by_side(f"Which strategy to trust on {record.data.name}", [record], record)
     looks = style.looks(record.series)
-    return _page("study", study=record, drawings=[(one, study_figure.panels(one, looks)) for one in record.figures])
+    drawings = [(one, study_figure.panels(one, looks)) for one in record.figures]
+    return _page("study", study=record, drawings=drawings)

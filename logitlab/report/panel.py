@@ -1,6 +1,7 @@
 """Axes, and panels of marks between them. A figure is a list of panels.
 
-A page lays them out with CSS and draws the marks as SVG, so that panels wrap and text keeps its size at any width.
+A page lays them out with CSS and draws the marks as SVG, so that panels wrap and text keeps its
+size at any width.
 """
 
 import math
@@ -67,7 +68,8 @@ class Axis:
     def place(self, values: Any) -> Array:
         """As shares of the panel."""
         first, last = self._ends
-        return self.start + (self.end - self.start) * (stretched(values, self.scale) - first) / (last - first)
+        shares = (stretched(values, self.scale) - first) / (last - first)
+        return self.start + (self.end - self.start) * shares
 
     def _apart(self, values: list[float]) -> list[float]:
         """Those that have room, with earlier ones served first."""
@@ -164,8 +166,10 @@ class Panel:
         across = wanted_x.clip(self.x.start, self.x.end)
         up = wanted_y.clip(self.y.start, self.y.end)
         markers = np.full(len(up), look.marker or "o", object)
-        for marker, beyond in zip("<>v^", (across - wanted_x, wanted_x - across, up - wanted_y, wanted_y - up)):
-            markers[beyond > _SLACK] = marker
+        markers[wanted_x < across - _SLACK] = "<"
+        markers[wanted_x > across + _SLACK] = ">"
+        markers[wanted_y < up - _SLACK] = "v"
+        markers[wanted_y > up + _SLACK] = "^"
         for marker in dict.fromkeys(markers):
             which = (markers == marker) & ~np.isnan(across + up)
             self.marks.append(Mark("dots", across[which], up[which], look._replace(marker=marker), name))

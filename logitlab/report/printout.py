@@ -25,7 +25,10 @@ _WORDS = (tables.NOTE, "Level", "Figure", "Standing")  # columns that are set to
 
 @dataclass
 class _Titled:
-    """A table that gives up its least needed columns to fit the terminal. One without rows shows nothing."""
+    """A table that gives up its least needed columns to fit the terminal.
+
+    One without rows shows nothing.
+    """
 
     title: str
     table: tables.Table

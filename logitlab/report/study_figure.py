@@ -23,7 +23,8 @@ _MOST_STRETCH = 3  # by which such a mean may lengthen an axis
 
 def _columns(points: Sequence[FigurePoint]) -> Array:
     """The values, the reach of their bars, theory's values and the published ones."""
-    return numbers([(one.value, 2 * np.nan_to_num(one.mcse, posinf=0), one.theory, one.published) for one in points]).T
+    rows = [(one.value, 2 * np.nan_to_num(one.mcse, posinf=0), one.theory, one.published) for one in points]
+    return numbers(rows).T
 
 
 def _x_axis(figure: StudyFigure, levels: Sequence[Any]) -> tuple[Axis, dict[Any, float]]:
@@ -50,7 +51,8 @@ def _y_axis(figure: StudyFigure) -> Axis:
         precise = np.abs(value[reach < 2 * _IMPRECISE * np.abs(value)])
         ends = ends[np.abs(ends) <= _MOST_STRETCH * precise.max(initial=np.nanmedian(np.abs(ends)))]
     shown = spec.y_range or (ends, published, spec.ideal, theory)
-    return Axis.around(figure.label[0].upper() + figure.label[1:], *shown, scale="log" if spec.log_y else "linear")
+    label = figure.label[0].upper() + figure.label[1:]
+    return Axis.around(label, *shown, scale="log" if spec.log_y else "linear")
 
 
 def _panel(figure: StudyFigure, title: str, y: Axis, looks: Mapping[str, Look], key: dict[str, Look]) -> Panel:

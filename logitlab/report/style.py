@@ -41,7 +41,10 @@ CHOSEN = Look("#000000", (2, 2.5), width=1.2)
 
 
 def looks(titles: Iterable[str]) -> dict[str, Look]:
-    """No two alike. Where colours would run out, a strategy's corrections share its colour and differ in shape."""
+    """No two alike.
+
+    Where colours would run out, a strategy's corrections share its colour and differ in shape.
+    """
     names = list(dict.fromkeys(titles))
     crowded = len(names) > len(_PALETTE)
     families = [name.partition(" (")[0] if crowded else name for name in names]

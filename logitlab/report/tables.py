@@ -1,9 +1,14 @@
-"""A result's tables, for the terminal and the pages alike. A cell holds one text, so it pastes as it looks."""
+"""A result's tables, for the terminal and the pages alike.
+
+A cell holds one text, so it pastes as it looks.
+"""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any
+
+import numpy as np
 
 from logitlab.evaluation.results import Result
 from logitlab.evaluation.verdict import Difference
@@ -102,9 +107,10 @@ def exposure_effects(result: Result) -> Table:
     for one in result.exposure_effects:
         words = _MEASURES[one.measure]
         scale = 100 if one.measure in ("risk", "risk_difference") else 1
-        figures = with_limits(scale * one.estimate, scale * one.lower, scale * one.upper, null=float(scale == 1))
+        *figures, crude = scale * np.array([one.estimate, one.lower, one.upper, one.crude])
         subgroup = one.subgroup if result.interaction_test or one.subgroup != "all" else ""
-        rows.append([subgroup, one.level, words, *figures, p_text(one.p_value), number_text(scale * one.crude)])
+        adjusted = with_limits(*figures, null=scale == 1)
+        rows.append([subgroup, one.level, words, *adjusted, p_text(one.p_value), number_text(crude)])
     return Table(["Subgroup", "Level", "Figure", "Adjusted", INTERVAL, "p", "Crude"], rows)
 
 
@@ -139,7 +145,10 @@ def influence(listed: Sequence[Any]) -> Table:
 
 
 def metrics(scores: Scorecard, places: Sequence[str] = ("leading", "further"), label: str | None = None) -> Table:
-    """A row for each metric that is shown in one of these places. `label` is a class, against the rest."""
+    """A row for each metric that is shown in one of these places.
+
+    `label` is a class, against the rest.
+    """
     rows = (
         [metric.label, *_metric_cells(scores, name, label)]
         for name, metric in METRICS.items()
@@ -154,8 +163,10 @@ def side_by_side(
     """A row for each set of scores, after its own first cells."""
     rows = []
     for first, scores in scored:
-        rows.append([*first, *(cell for name in _FIRST_LOOK for cell in _metric_cells(scores, name, label))])
-    return Table([*headings, *(text for name in _FIRST_LOOK for text in (METRICS[name].label, INTERVAL))], rows)
+        cells = (cell for name in _FIRST_LOOK for cell in _metric_cells(scores, name, label))
+        rows.append([*first, *cells])
+    metrics = (text for name in _FIRST_LOOK for text in (METRICS[name].label, INTERVAL))
+    return Table([*headings, *metrics], rows)
 
 
 def parts(heading: str, members: Sequence[Part]) -> Table:
