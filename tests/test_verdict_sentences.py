@@ -111,6 +111,11 @@ class Said:
             for title, flaws, gap in entries
         )
 
+    def rebalancing(self, rebalanced, plain):
+        corrected = {title for title in self.models if self.results[title].correction != "none"}
+        best = max(self.figure(title).value for title in corrected)
+        return rebalanced == best and same(plain, max(map(self.figure, self.models - corrected)))
+
     def passed_over(self, leader, loss, best, for_calibration):
         row = self.rows[leader]
         is_small = row.upper >= 0 or -row.mean <= 0.005 * loss
@@ -151,6 +156,7 @@ class Said:
                 same(auc, self.figure(title)) and self.has_signal(title) == any(map(self.has_signal, self.models))
             ),
             "rebalancing_distorts": lambda: rebalanced,
+            "rebalancing_and_auc": self.rebalancing,
             "ranked_out_of_bag": lambda: self.rows[self.best].log_loss == pytest.approx(self.loss(self.best)),
             "flawed_entries": self.flawed,
             "entries_failed": lambda titles: all(self.results[title].evaluation.n_failed for title in titles),

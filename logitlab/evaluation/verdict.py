@@ -275,6 +275,11 @@ class _Judgement:
         if rankers and (self.lead_is_unproven or not self.useful):
             top = max(rankers, key=lambda one: (one.auc.lower > 0.5, one.auc.value))
             yield words.signal(top.title, top.auc)
+        # Rebalancing is done in the hope of a better ranking, so say whether it gave one.
+        plain = [one.auc for one in rankers if one.result.correction == "none"]
+        corrected = [one.auc.value for one in rankers if one.result.correction != "none"]
+        if plain and corrected:
+            yield words.rebalancing_and_auc(max(corrected), max(plain))
         if self.all_distorted:
             correction, _, _ = self.models[0].result.correction.partition("+")
             steps = [{"corrections": "none"}, {"corrections": f"{correction}+repair"}]

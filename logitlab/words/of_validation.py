@@ -438,6 +438,15 @@ def entries_failed(titles: list[str], *, cause: str | None = None) -> str:
 
 
 @note
+def rebalancing_and_auc(rebalanced: float, plain: Limited) -> str:
+    gain = "a higher" if rebalanced > plain[2] else "no clear gain in"
+    return (
+        f"Rebalancing the classes gives {gain} AUC: at best {number_text(rebalanced)}, "
+        f"against {auc_text(plain)} without."
+    )
+
+
+@note
 def flawed_entries(standing: str, entries: list[tuple[str, list[str], float]]) -> str:
     """For each entry: its title, its flaws, and its gap in log loss."""
     by_reason: dict[str, list[str]] = {}
