@@ -77,7 +77,8 @@ def _effects_of(estimates: Estimates, data: Dataset, j: int) -> Iterator[Margina
         spread = np.ptp(scorer.percentiles[typical.QUARTILES, j]) or scorer.high[j] - scorer.low[j]
         is_smooth = any(block.kind == "curve" for block in structure.using[j])
         step = np.maximum(spread * (_SMOOTH_STEP if is_smooth else _STEP), _LEAST_STEP * np.abs(x))
-        first, second = np.clip([x - step, x + step], scorer.low[j], scorer.high[j])
+        first = np.maximum(x - step, scorer.low[j])
+        second = np.minimum(x + step, scorer.high[j])
         others = {f"{scorer.inputs[j]}: per unit": second}
         weights /= second - first
 

@@ -214,7 +214,7 @@ def differences(paired: Sequence[Difference], results: Sequence[Result]) -> Tabl
         limits = "" if row.lower == row.upper else range_text(row.lower, row.upper, 2)
         reasons = "" if row.base_rate else _joined(*row.reasons)
         rows.append([marked_title(result), row.standing, figure_text(row.mean, 2), limits, reasons])
-    return Table(["Strategy", "Standing", "Difference", INTERVAL, NOTE], rows)
+    return Table(["Strategy", "Standing", "Difference", "Interval", NOTE], rows)
 
 
 def standings(paired: Sequence[Difference], results: Mapping[str, Result]) -> Table:
