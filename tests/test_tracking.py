@@ -16,8 +16,8 @@ from conftest import frame_of, simulate, start
 
 import logitlab
 from logitlab.cli import tracked
-from logitlab.tracking.client import store_uri
-from logitlab.tracking.runs import StoreRefused, connect, experiment_id
+from logitlab.tracking.client import TrackingError, store_uri
+from logitlab.tracking.runs import TrackingSession, connect
 
 
 @pytest.fixture(autouse=True)
@@ -92,13 +92,13 @@ def test_first_runs_at_once_then_a_move_a_report_and_a_deletion(tmp_path, monkey
 
 def test_a_store_that_is_opened_from_elsewhere_keeps_its_artifacts(tmp_path):
     uri = store_uri(tmp_path / "home")
-    client = connect(uri, lambda: None)
-    run = client.create_run(experiment_id(client, "mine", create=True)).info
+    client = connect(uri)
+    run = client.create_run(TrackingSession(uri, "mine")._create_experiment("mine")).info
     client.log_text(run.run_id, "kept", "note.txt")
     for name, place in ("link", os.symlink), ("copy", shutil.copy):
         (tmp_path / name / "mlartifacts").mkdir(parents=True)
         place(tmp_path / "home/mlflow.db", tmp_path / name / "mlflow.db")
-        opened = connect(store_uri(tmp_path / name), lambda: None)
+        opened = connect(store_uri(tmp_path / name))
         assert opened.get_run(run.run_id).info.artifact_uri == run.artifact_uri
         assert [file.path for file in opened.list_artifacts(run.run_id)] == ["note.txt"]
 
@@ -114,8 +114,8 @@ def test_a_store_of_another_schema_is_left_as_it_is(tmp_path, revision, advice):
             tables.execute("CREATE TABLE alembic_version (version_num TEXT)")
             tables.execute("INSERT INTO alembic_version VALUES (?)", (revision,))
     before = path.read_bytes()
-    with pytest.raises(StoreRefused, match=advice):
-        connect(store_uri(path), lambda: None)
+    with pytest.raises(TrackingError, match=advice):
+        connect(store_uri(path))
     assert path.read_bytes() == before
 
 
@@ -131,9 +131,9 @@ def test_a_sweeps_page_has_every_job(cli, tmp_path):
     }
     for name, words in jobs.items():
         cli("data.path=d.csv", *words, f"out={name}")
-    Path("bad").mkdir()
-    Path("bad/error.txt").write_text("No such column.")
-    page = tracked.sweep_page(tmp_path, [*map(Path, jobs), Path("bad")], {"command": "", "versions": {}}).read_text()
+    errors = dict.fromkeys(map(Path, jobs), "") | {Path("bad"): "No such column."}
+    tracked.sweep_page(tmp_path, errors, {"command": "", "versions": {}})
+    page = Path("report.html").read_text()
     assert [name for name in jobs if f'href="{name}/report.html"' in page] == ["one", "two", "seed1", "seed2"]
     assert "map formula=y ~ x0 + x1" in page and "early_stopping seed=2" in page and "No such column." in page
     assert page.count('class="group"') == 2  # the formulas are ranked together
@@ -170,7 +170,7 @@ def test_other_rows_with_the_same_outcomes_are_not_ranked_together(tmp_path):
 def test_ctrl_c_leaves_a_sound_store_and_no_finished_run(tmp_path, moment):
     slow = ["strategy=capped", "strategy.max_iter=1000000", "data.n=50000"] if moment == "while fitting" else []
     process, deadline = start(tmp_path, *slow), time.monotonic() + 120
-    while not list(tmp_path.glob("outputs/*" if slow else "mlflow.db.partial")) and time.monotonic() < deadline:
+    while not list(tmp_path.glob("outputs/*" if slow else "mlflow.db*.partial")) and time.monotonic() < deadline:
         time.sleep(0.01)
     time.sleep(1.5 if slow else 0)
     process.send_signal(signal.SIGINT)

@@ -25,7 +25,8 @@ from packaging.utils import canonicalize_name
 
 import logitlab
 from logitlab.config.schema import TrackingSettings
-from logitlab.tracking.client import LATER_ANSWER_SECONDS, Tracker, TrackingError, mlflow_environment
+from logitlab.tracking.client import Tracker, TrackingError, mlflow_environment
+from logitlab.tracking.runs import LATER_ANSWER_SECONDS
 
 FRAME = frame_of(*simulate(80, 1)).assign(age=np.arange(80) % 37 + 30, site=["a", "b"] * 40)
 FORMULA = "y ~ x0 + log(age) + site"
@@ -195,7 +196,7 @@ def test_passing_faults_are_retried_and_an_old_server_gets_what_it_can_hold(clie
         assert "<html>" not in str(failure.value)
         tracker.track(fit)
         assert statuses(client, "faulty") == ["FINISHED"] * 2
-        assert any(run.id in link for _, link, _ in tracker.ask("read")["results"])
+        assert any(run.id in link for _, link, _ in tracker.ask("read"))
 
 
 def test_an_answer_that_is_lost_after_any_write_duplicates_nothing(client, port, fit):

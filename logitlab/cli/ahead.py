@@ -1,13 +1,13 @@
 """A first run is mostly Numba compiling, on one core. A second process meanwhile compiles what is needed later.
 
-The two meet only in Numba's cache on disk, so the run is right however far this gets.
+The two meet only in Numba's caches on disk, so the run is right however far this gets.
 """
 
-import subprocess
+import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from pathlib import Path
+from subprocess import DEVNULL, Popen
 
 import numpy as np
 from numba.core import event
@@ -16,44 +16,51 @@ from logitlab.arrays.work import thread_count
 
 
 class _OnFirstKernel(event.Listener):
-    helper: subprocess.Popen[bytes] | None = None
+    def __init__(self, on_exit: ExitStack) -> None:
+        self._on_exit = on_exit
+        self._has_begun = False
 
     def on_start(self, compiling: event.Event) -> None:
-        is_ours = str(compiling.data["dispatcher"].py_func.__module__).startswith("logitlab.")
-        if is_ours and self.helper is None and thread_count() > 1:
-            command, root, nowhere = [sys.executable, "-m", __name__], Path(__file__).parents[2], subprocess.DEVNULL
-            self.helper = subprocess.Popen(command, cwd=root, stdin=nowhere, stdout=nowhere, stderr=nowhere)
+        module = str(compiling.data["dispatcher"].py_func.__module__)
+        if self._has_begun or not module.startswith("logitlab."):
+            return
+        self._has_begun = True
+        print("First run: compiling the numerical kernels. Later runs reuse them.", file=sys.stderr)
+        if thread_count() > 1:
+            command = [sys.executable, "-m", __name__]
+            helper = Popen(command, cwd=Path(__file__).parents[2], stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
+            self._on_exit.enter_context(helper)
+            self._on_exit.callback(helper.kill)
 
     def on_end(self, compiling: event.Event) -> None:
         pass
 
 
-@contextmanager
-def compiling_ahead() -> Iterator[None]:
-    with event.install_listener("numba:compile", _OnFirstKernel()) as listener:
-        try:
-            yield
-        finally:
-            if listener.helper:
-                listener.helper.kill()
-                listener.helper.wait()
+def compiling_ahead() -> ExitStack:
+    """Until the stack is closed."""
+    stack = ExitStack()
+    stack.enter_context(event.install_listener("numba:compile", _OnFirstKernel(stack)))
+    return stack
 
 
 def _compile() -> None:
-    """Not in the run's own order, which begins with the likelihood's pass and ends with the sampler."""
+    """Not in the run's own order, which begins with the likelihood's pass and ends with the samplers."""
+    import logitlab
     from logitlab.core.problem import Problem
     from logitlab.metrics.ranked import pool
     from logitlab.priors.evidence import ascend, leap
-    from logitlab.priors.prior import Prior
-    from logitlab.strategies.bayesian.density import Target, log_posterior
 
-    ones, problem = np.ones(2), Problem.of(np.eye(2, 1), np.arange(2))
+    ones = np.ones(2)
+    problem = Problem.of(np.eye(2, 1), np.arange(2))
     for step in (ascend, leap):
         step(np.zeros((1, 2), np.intp), np.ones((2, 3)), ones, ones, ones)
     _ = pool(ones, problem.y).statistics
     problem.design.squared_norms(np.eye(2))
-    target = Target.of(Prior(1.0, True, None), problem, 1, np.random.default_rng(0))
-    log_posterior(*target.density(), ones)
+    if os.name == "posix":
+        os.nice(19)  # this run may never need the rest
+    table = {"a": [1, 2, 3, 4], "b": [4, 1, 3, 2], "y": [0, 1, 0, 1]}
+    for sampler in ("compiled", "pymc"):  # PyTensor keeps each of its operations, for any model
+        logitlab.fit(table, "y ~ a + b", "posterior", sampler=sampler, draws=4)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 from logitlab.config.lookup import choice, option, options, own_entry
-from logitlab.config.schema import DEFAULT_OPTIONS, Task, as_list, every_setting, marks_of
+from logitlab.config.schema import DEFAULT_OPTIONS, Task, as_list, setting
 from logitlab.config.spec import Changes, check_known, default_of
 from logitlab.errors import InputError
 
@@ -16,7 +16,6 @@ PLAIN_GROUPS = ("prior", "eval", "plan")  # whose one shipped option is `default
 _CONFIG_FOLDER = ("--config-dir", "-cd", "--config-path", "-cp")
 _CONFIG_NAME = ("--config-name", "-cn")
 _WITH_VALUE = (*_CONFIG_FOLDER, *_CONFIG_NAME, "--cfg", "-c", "--package", "-p")
-_INFO_TOPICS = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 _OPENER = "\ue000"  # stands in for "${", which OmegaConf would expand even inside quotes
 _JSON = "\ue001"  # marks a value that is JSON, whose keys Hydra's grammar could not hold
 _SWEPT_VALUE = re.compile(
@@ -85,7 +84,7 @@ def _one_for_hydra(value: str, is_list: bool) -> str:
 
 def _for_hydra(key: str, value: str, sweep: bool) -> str:
     """Free text is quoted, so that Hydra takes it as it stands."""
-    marks = marks_of(every_setting()[key].hint) if key in every_setting() else ()
+    marks = setting(key).marks
     is_text = ("text" in marks or "source" in marks) and not (key == "exposure" and value.startswith("{"))
     is_list = "texts" in marks
     if not is_text and _is_json(value):
@@ -105,7 +104,7 @@ def _split(words: list[str]) -> tuple[list[str], list[str]]:
     flags: list[str] = []
     overrides = []
     for before, word in zip(["", *words], words):
-        if before in _WITH_VALUE or (before in ("--info", "-i") and word in _INFO_TOPICS):
+        if before in _WITH_VALUE or (before in ("--info", "-i") and re.fullmatch(r"\w[\w-]*", word)):
             flags[-1] += f"={word}"
         elif word.startswith("-"):
             flags.append(word)
@@ -166,23 +165,18 @@ def read(words: list[str]) -> Arguments:
 def _strategy(own: Changes, chosen: str | None) -> Changes:
     """With `name` only if it builds on a shipped option. The name of a user's file is its label."""
     shipped = options("conf/strategy")
-    name = own.pop("name", None)
-    if own.get("label") in shipped and "label" in option("strategy", own["label"]):
-        name = own["label"]  # a preset
-    target = str(own.get("_target_", "logitlab.strategies."))
-    is_outside = "column" in own or not target.startswith("logitlab.strategies.")
-    for label in (name if is_outside else None, chosen):
-        if label not in (None, *shipped):
-            own.setdefault("label", label)
-    if target.startswith("logitlab.strategies."):
-        own.pop("_target_", None)
-    if is_outside:
-        return own
-    if name not in shipped:  # a shipped class under a name of the user's
-        name = next((other for other in shipped if option("strategy", other)["_target_"] == target), name)
-    if name is None:
+    if str(own.get("_target_")).startswith("logitlab.strategies."):
+        del own["_target_"]
+    if own.keys() & {"_target_", "column"}:
+        name = own.pop("name", None)
+        chosen = chosen if name in (None, *shipped) else name
+    elif "name" not in own:
         raise InputError(f"strategy={chosen} needs a name, such as name: map, or a _target_.")
-    return own | {"name": name}
+    elif own.get("label") in shipped and "label" in option("strategy", own["label"]):
+        own["name"] = own["label"]  # a preset
+    if chosen not in (None, *shipped):
+        own.setdefault("label", chosen)
+    return own
 
 
 def _data(own: Changes, typed: Collection[str]) -> Changes:
@@ -212,16 +206,16 @@ def changes_in(config: Changes, choices: Mapping[str, str | None], typed: Collec
     A setting that was typed counts even at its default, since an experiment may have another.
     """
     settings = _dotted("factors", config.pop("factors", {}))
-    for key, value in config.items():
-        if not (isinstance(value, dict) and key in (*DEFAULT_OPTIONS, *PLAIN_GROUPS)):
-            settings[key] = value
+    for group, own in config.items():
+        if not (isinstance(own, dict) and group in (*DEFAULT_OPTIONS, *PLAIN_GROUPS)):
+            settings[group] = own
             continue
-        if key == "strategy":
-            value = _strategy(value, choices.get(key))
-        elif key == "data":
-            value = _data(value, typed)
-        for name, item in value.items():
-            settings[key if name == "name" and key in DEFAULT_OPTIONS else f"{key}.{name}"] = item
+        if group == "strategy":
+            own = _strategy(own, choices.get(group))
+        elif group == "data":
+            own = _data(own, typed)
+        for name, value in own.items():
+            settings[group if name == "name" else f"{group}.{name}"] = value
     changes = {}
     for key, value in settings.items():
         if value != default_of(key, settings) or (key in typed and value is not None):

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import structs
 
@@ -17,11 +16,10 @@ from logitlab.outcomes import Calibration, Comparison, Model, Study
 from logitlab.report import printout
 from logitlab.store import files
 from logitlab.store.files import Folder
-from logitlab.tracking.client import Tracker, TrackingError, local_store, redacted
+from logitlab.tracking.client import Tracker
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(NamedTuple):
     spec: Spec
     folder: Path
     tracker: Tracker | None
@@ -32,7 +30,8 @@ class Job:
         model = self.spec.settings.model
         if model:
             inputs += [model, Path(model, "model.json")]
-        return Folder(self.folder, inputs, holds_study=self.spec.task == "experiment" or bool(self.spec.settings.study))
+        is_study = self.spec.task == "experiment" or bool(self.spec.settings.study)
+        return Folder(self.folder, inputs, holds_study=is_study)
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
@@ -46,29 +45,25 @@ class Job:
 
     def publish(self, outcome: Any, summarise: Callable[[Any], Any]) -> None:
         """Save and print a model or another outcome, whatever becomes of tracking. It is tracked only after that."""
-
-        def write() -> None:
-            with self.writing() as folder:
-                outcome.write_numbers(folder)
-                terminal.show(summarise(outcome.content))
-                outcome.write_page(folder)
-
+        with self.writing() as folder:
+            outcome.write_numbers(folder)
+            terminal.show(summarise(outcome.content))
+            outcome.write_page(folder)
         if self.tracker is None:
-            write()
             return
-        store = local_store(self.tracker.uri) or redacted(self.tracker.uri)
         try:
-            run = self.tracker.track(outcome, params=self.spec.params, meanwhile=write)
-        except TrackingError as error:
-            message = f"Tracking in {store} failed: {error}."
-            terminal.say(f"{message} The results are safe in {self.folder}.", look="yellow", console=terminal.err)
+            run = self.tracker.track(outcome, self.spec.params)
+        except Exception as error:
+            stop_if_interrupted()
+            message = f"Tracking in {self.tracker.place} failed: {error}. The results are safe in {self.folder}."
+            terminal.say(message, look="yellow", console=terminal.err)
         else:
-            terminal.say(f"Tracked in {store} as '{run.name}' (run {run.id}).", *run.notes)
+            terminal.say(f"Tracked in {self.tracker.place} as '{run.name}' (run {run.id}).", *run.notes)
 
 
 def fit(job: Job) -> None:
     job.out.check(Model.FILES)
-    with terminal.working("Fitting"):
+    with terminal.err.status("Fitting"):
         model = tasks.fit(job.spec, terminal.progress, evaluated=True)
     job.publish(model, printout.of_fit)
 
@@ -80,7 +75,7 @@ def compare(job: Job) -> None:
 
 def calibrate(job: Job) -> None:
     job.out.check(Calibration.FILES)
-    with terminal.working("Assessing"):
+    with terminal.err.status("Assessing"):
         calibration = tasks.calibrate(job.spec)
     job.publish(calibration, printout.of_calibration)
 
@@ -103,7 +98,7 @@ def predict(job: Job) -> None:
     job.out.check(["predictions.csv"])
     model = tasks.saved_model(job.spec)
     with job.writing() as folder:
-        with terminal.working("Scoring"):
+        with terminal.err.status("Scoring"):
             blocks = read_blocks(data.path, model.scorer.inputs, data)
             path = folder / "predictions.csv"
             findings = write_predictions(model.saved, blocks, path, data.id, job.spec.settings.reasons)
@@ -135,15 +130,3 @@ def rebuild(job: Job) -> None:
     from logitlab.study.running import rebuild_study
 
     job.publish(Study(rebuild_study(Path(str(job.spec.settings.study)).expanduser())), printout.of_study)
-
-
-def report(job: Job) -> None:
-    from logitlab.cli import tracked
-
-    tracked.report(job)
-
-
-def ui(job: Job) -> None:
-    from logitlab.cli import tracked
-
-    tracked.ui(job)

@@ -4,6 +4,8 @@ import gc
 import os
 import signal
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
@@ -14,32 +16,18 @@ from logitlab.errors import InputError, printable
 _interrupted = False
 
 
-class _Forgiving:
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
-
-    def _attempt(self, action: str, *arguments: str) -> Any:
-        try:
-            return getattr(self._stream, action)(*arguments)
-        except OSError:  # from here on, write to nowhere
-            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
-            return 0
-
-    def write(self, text: str) -> int:
-        return self._attempt("write", text)
-
-    def flush(self) -> None:
-        self._attempt("flush")
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
+def _attempt(stream: TextIO, action: Callable[..., Any], *arguments: str) -> Any:
+    try:
+        return action(*arguments)
+    except OSError:  # from here on, write to nowhere
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def make_forgiving() -> None:
-    for name in ("stdout", "stderr"):
-        stream = getattr(sys, name) or open(os.devnull, "w")  # noqa: SIM115
-        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
-        setattr(sys, name, _Forgiving(stream))
+def _make_forgiving(stream: Any) -> None:
+    """A closed pipe or a narrow encoding must not cost a result."""
+    stream.reconfigure(errors="replace")
+    stream.write = partial(_attempt, stream, stream.write)
+    stream.flush = partial(_attempt, stream, stream.flush)
 
 
 def _note_interrupt(*_: Any) -> None:
@@ -49,11 +37,6 @@ def _note_interrupt(*_: Any) -> None:
     raise KeyboardInterrupt
 
 
-def listen_for_interrupts() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _note_interrupt)
-
-
 def stop_if_interrupted() -> None:
     if _interrupted:
         raise KeyboardInterrupt
@@ -61,7 +44,8 @@ def stop_if_interrupted() -> None:
 
 def _help() -> str:
     text = Path(__file__).with_name("help.txt").read_text("utf-8")
-    return text.format(*(", ".join(options(folder)) for folder in ("conf/strategy", "conf/data", "experiments")))
+    folders = "conf/strategy", "conf/data", "experiments"
+    return text.format(*(", ".join(options(folder)) for folder in folders))
 
 
 def run(words: list[str]) -> tuple[int, str]:
@@ -92,17 +76,18 @@ def run(words: list[str]) -> tuple[int, str]:
 
 def main() -> NoReturn:
     words = sys.argv[1:]
-    make_forgiving()
+    for stream in filter(None, [sys.stdout, sys.stderr]):
+        _make_forgiving(stream)
     if {"-h", "--help", "--version"} & set(words):
         print(f"logitlab {__version__}" if "--version" in words else _help().rstrip())
         sys.exit(0)
-    listen_for_interrupts()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _note_interrupt)
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")  # its idle threads would spin on cores that are needed
     gc.set_threshold(200_000)  # a short run is mostly imports, where collecting finds nothing
     status, message = run(words)
     if message:
         print(printable(message), file=sys.stderr)
-    sys.stdout.flush()
     if status == 130:
         os._exit(status)  # without waiting for folds that are still running in threads
     gc.freeze()  # likewise on the way out

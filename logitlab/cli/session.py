@@ -14,9 +14,9 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from datetime import datetime
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +32,7 @@ from logitlab.cli import arguments
 from logitlab.cli.arguments import Arguments
 from logitlab.cli.main import stop_if_interrupted
 from logitlab.config.lookup import search_in, shipped
-from logitlab.config.schema import DEFAULT_OPTIONS, TableSettings, TrackingSettings, every_setting
+from logitlab.config.schema import DEFAULT_OPTIONS, SETTINGS, TableSettings, TrackingSettings
 from logitlab.config.spec import Changes, Spec, command_line, under
 from logitlab.errors import InputError, suggestion
 from logitlab.store.files import Folder, versions, write_csv, write_text
@@ -45,12 +45,12 @@ _QUIET = ["hydra.run.dir=.", "hydra.output_subdir=null", "hydra/job_logging=none
 # These come last, and so win. Paths mean what they meant where the command was typed.
 _FIXED = ["hydra.job.chdir=false", "hydra.sweep.dir=${sweep_scratch:}", "hydra.sweep.subdir=."]
 
-_trackers: dict[TrackingSettings, Tracker] = {}
+_trackers: dict[TrackingSettings, Tracker] = {}  # the jobs of a sweep share one
 
 
 def _offer_defaults() -> None:
     """So that a file can build on them, `${...}` can refer to them, and --cfg and completion show them."""
-    defaults = {key: setting.default for key, setting in every_setting().items() if key not in DEFAULT_OPTIONS}
+    defaults = {key: setting.default for key, setting in SETTINGS.items() if key not in DEFAULT_OPTIONS}
     store = ConfigStore.instance()
     store.store("settings", {key: value for key, value in defaults.items() if "." not in key})
     for group in arguments.PLAIN_GROUPS:
@@ -58,15 +58,6 @@ def _offer_defaults() -> None:
     table = {key: value for key, value in under("data", defaults).items() if key in TableSettings.__struct_fields__}
     del table["_target_"]
     store.store("file", {"name": "file"} | table, "data")
-
-
-def _tracker(settings: TrackingSettings) -> Tracker | None:
-    """The jobs of a sweep share one."""
-    if settings.name == "none":
-        return None
-    if settings not in _trackers:
-        _trackers[settings] = Tracker(settings)
-    return _trackers[settings]
 
 
 def _new_folder(label: str) -> Path:
@@ -91,98 +82,78 @@ def _folder_name(changes: Changes) -> str:
     return re.sub(r"[^\w-]+", "_", name)[:60]
 
 
-def _given(typed: Arguments) -> dict[str, str]:
-    """As typed, or as a file declares them for its sweep."""
-    declared = HydraConfig.get().sweeper.get("params") or {}
-    return {key.lstrip("+"): str(value) for key, value in declared.items()} | typed.given
-
-
-def _changes(config: Changes, typed: Arguments) -> Changes:
-    search_in(*filter(None, [typed.config_folder, "."]))  # here, as a launcher may use another process
-    return arguments.changes_in(config, HydraConfig.get().runtime.choices, _given(typed))
-
-
-def _spec(changes: Changes, typed: Arguments) -> Spec:
-    needs_folder = typed.config_folder and ("_target_" in str(changes) or "experiment" in changes)
-    return Spec(changes, (f"--config-dir={typed.config_folder}",) if needs_folder else ())
-
-
 def _run_task(spec: Spec, folder: Path) -> None:
     task = "rebuild" if spec.settings.study else spec.task
-    tracker = None if task in _UNTRACKED else _tracker(spec.tracking)
-    from logitlab.cli import commands, terminal
-    from logitlab.cli.ahead import compiling_ahead
-    from logitlab.cli.commands import Job
+    tracker = None
+    if task not in _UNTRACKED and spec.tracking.name != "none":
+        tracker = _trackers[spec.tracking] = _trackers.get(spec.tracking) or Tracker(spec.tracking)
+    from logitlab.cli import ahead, commands  # only now, so that MLflow's import overlaps these
 
-    if task not in ("ui", "plan"):
-        terminal.announce_compilation()
-    with compiling_ahead():
-        getattr(commands, task)(Job(spec, folder, tracker))
+    home = import_module("logitlab.cli.tracked") if task in ("report", "ui") else commands
+    with ahead.compiling_ahead():
+        getattr(home, task)(commands.Job(spec, folder, tracker))
 
 
-def _run_alone(config: Changes, typed: Arguments) -> None:
-    spec = _spec(_changes(config, typed), typed)
+def _run_alone(spec: Spec) -> None:
     chosen = spec.settings.out or spec.settings.study
     run_dir = HydraConfig.get().run.dir
     if not chosen and (run_dir != "." or spec.task == "ui"):
         chosen = run_dir
-    folder = Path(chosen).expanduser() if chosen else _new_folder(_folder_name(spec.changes))
-    is_new = not (chosen and folder.exists())
+    out = Folder(chosen or _new_folder(_folder_name(spec.changes)))
+    is_new = not (chosen and out.path.exists())
     try:
-        _run_task(spec, folder)
+        _run_task(spec, out.path)
     finally:
         if is_new:
-            Folder(folder).discard()
+            out.discard()
 
 
-def _run_once(spec: Spec, folder: Path, scratch: Path) -> bool:
-    """False if another job of the sweep has the same settings, once those that it does not use are left out."""
+def _run_in_sweep(changes: Changes, flags: tuple[str, ...], swept: tuple[str, ...]) -> None:
+    """One bad job does not end the sweep. A launcher may run each in another process, so it leaves a note."""
     from logitlab.cli import terminal
     from logitlab.methods.entry import as_used
 
-    if spec.task in ("fit", "compare"):
-        spec = as_used(spec)
-    identity = str((spec.changed, spec.task, spec.tracking, spec.parallel, spec.settings.out))
-    try:
-        (scratch / hashlib.sha256(identity.encode()).hexdigest()).touch(exist_ok=False)
-    except FileExistsError:
-        return False
-    terminal.say("", spec.command, look="reverse")
-    _run_task(spec, folder)
-    return True
-
-
-def _run_in_sweep(config: Changes, typed: Arguments) -> None:
-    """One bad job does not end the sweep. A launcher may run each in another process, so it leaves a note."""
-    from logitlab.cli import terminal
-
-    number = HydraConfig.get().job.num
-    scratch = Path(HydraConfig.get().sweep.dir)
+    job = HydraConfig.get()
+    scratch = Path(job.sweep.dir)
     (scratch / "multirun.yaml").unlink(missing_ok=True)  # it holds any password among the settings
-    parent = Path(config.get("out") or os.path.relpath(scratch.parent)).expanduser()
-    changes = _changes(config, typed)
-    folder = Folder(parent / f"{number}-{_folder_name(changes)}")
-    swept = tuple(key for key, value in _given(typed).items() if arguments.is_swept(value))
-    if any("error.txt" in run for run in folder.runs()):
-        (folder.path / "error.txt").unlink()
+    parent = changes.get("out") or os.path.relpath(scratch.parent)
+    out = Folder(Path(parent, f"{job.job.num}-{_folder_name(changes)}"))
+    if any("error.txt" in run for run in out.runs()):
+        (out.path / "error.txt").unlink()
     message = ""
     try:
-        if not _run_once(replace(_spec(changes, typed), swept=swept), folder.path, scratch):
+        spec = Spec(changes, flags, swept)
+        if spec.task in ("fit", "compare"):
+            spec = as_used(spec)
+        # Without the settings that it does not use, a job may be the same as another.
+        identity = str((spec.changed, spec.task, spec.tracking, spec.parallel, parent))
+        try:
+            (scratch / hashlib.sha256(identity.encode()).hexdigest()).mkdir()
+        except FileExistsError:
             return
+        terminal.say("", spec.command, look="reverse")
+        _run_task(spec, out.path)
     except Exception as error:
         stop_if_interrupted()
         message = redacted(str(error) if isinstance(error, InputError) else repr(error))
-        with suppress(InputError, OSError), folder.replacing() as staging:
+        with suppress(InputError, OSError), out.replacing() as staging:
             write_text(staging / "error.txt", f"{message}\n")
         terminal.say(f"Error: {message}", console=terminal.err)
-    write_text(scratch / f"{number:09}.job", f"{folder.path}\n{message}")
+    write_text(scratch / f"{job.job.num:09}.job", f"{out.path}\n{message}")
 
 
 def _run_job(config: Changes, typed: Arguments) -> None:
-    if HydraConfig.get().mode == RunMode.MULTIRUN:
-        _run_in_sweep(config, typed)
+    job = HydraConfig.get()
+    search_in(typed.config_folder or ".", ".")  # here, as a launcher may use another process
+    declared = job.sweeper.get("params") or {}  # by a file, for its sweep
+    given = {key.lstrip("+"): str(value) for key, value in declared.items()} | typed.given
+    changes = arguments.changes_in(config, job.runtime.choices, given)
+    needs_folder = typed.config_folder and ("_target_" in str(changes) or "experiment" in changes)
+    flags = (f"--config-dir={typed.config_folder}",) if needs_folder else ()
+    if job.mode == RunMode.MULTIRUN:
+        _run_in_sweep(changes, flags, tuple(key for key in given if arguments.is_swept(given[key])))
     else:
-        _run_alone(config, typed)
+        _run_alone(Spec(changes, flags))
 
 
 class _Sweep:
@@ -227,9 +198,9 @@ def _close_sweep(jobs: dict[Path, str], typed: Arguments) -> None:
         adopted += [f"{folder.name}/{name}" for run in Folder(folder).runs() for name in run]
     with out.replacing(adopted) as staging:
         write_csv(staging / "jobs.csv", [{"folder": folder.name, "error": error} for folder, error in jobs.items()])
-        page = tracked.sweep_page(staging, list(jobs), provenance)
-    if page is not None:
-        terminal.say("", f"All runs side by side: {out.path / page.name}")
+        has_page = tracked.sweep_page(staging, jobs, provenance)
+    if has_page:
+        terminal.say("", f"All runs side by side: {out.path / 'report.html'}")
     failed = [error for error in jobs.values() if error]
     if failed:
         raise InputError(f"{len(failed)} of the sweep's jobs could not run. The first: {failed[0]}")
@@ -245,9 +216,8 @@ def _explained(error: Exception) -> InputError:
         text = arguments.restored(error.override.lstrip("+"))[:200]
         return InputError(f'Cannot read {text}. Inside brackets or braces, put text in "double quotes".')
     advice = " For several values, add -m." if "sweep" in str(error).lower() else ""
-    return InputError(
-        f"Cannot read the settings: {str(error).splitlines()[0][:300].rstrip('.').replace('++', '')}.{advice}"
-    )
+    reason = str(error).splitlines()[0][:300].rstrip(".").replace("++", "")
+    return InputError(f"Cannot read the settings: {reason}.{advice}")
 
 
 def hand_to_hydra(words: list[str], job: Callable[[Changes], None] = print) -> None:

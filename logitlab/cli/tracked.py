@@ -1,7 +1,5 @@
 """Looking at finished runs: the side-by-side page, and the MLflow UI."""
 
-from __future__ import annotations
-
 import json
 import os
 import socket
@@ -10,7 +8,7 @@ import sys
 from collections import ChainMap
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from msgspec.structs import replace
@@ -19,19 +17,20 @@ from logitlab.cli import terminal
 from logitlab.cli.commands import Job
 from logitlab.config.spec import Changes
 from logitlab.errors import InputError
+from logitlab.evaluation.results import Result
+from logitlab.evaluation.stored import current
+from logitlab.evaluation.verdict import Verdict, verdict
+from logitlab.report import pages, printout
 from logitlab.store.migrations import RESULT
 from logitlab.store.records import as_json
-from logitlab.tracking.client import Tracker, TrackingError, local_store, mlflow_environment, redacted
-
-if TYPE_CHECKING:
-    from logitlab.evaluation.results import Result
-    from logitlab.evaluation.verdict import Verdict
+from logitlab.tasks import provenance
+from logitlab.tracking.client import MOST_RUNS, Tracker, TrackingError, is_unbuilt, mlflow_environment, redacted
 
 _IN_A_TITLE = ("strategy", "correction", "repair", "strategy.label")
 _OF_THE_ENTRY = ("strategy.", "prior.")
 _OF_THE_ROWS = ("data.", "eval.", "seed", "population_prevalence")
 
-Linked = tuple["Result", str]  # with the link to its own page
+Linked = tuple[Result, str]  # with the link to its own page
 
 
 class RunSet(NamedTuple):
@@ -55,8 +54,6 @@ def _with_settings(title: str, settings: Changes, keys: Iterable[str]) -> str:
 
 def _run_set(label: str, runs: Collection[Linked]) -> RunSet:
     """A title says how its run differs from the others, and how its entry differs from those of its own strategy."""
-    from logitlab.evaluation.verdict import verdict
-
     of_the_run = [key for key in _differing([one.changed for one, _ in runs]) if not key.startswith(_OF_THE_ENTRY)]
     results = []
     links: dict[str, str] = {}
@@ -84,92 +81,80 @@ def run_sets(linked: Iterable[Linked]) -> list[RunSet]:
     return [_run_set(label, runs.values()) for label, runs in zip(labels, sets.values())]
 
 
-def _side_by_side(linked: Iterable[Linked], folder: Path, provenance: Changes, left_out: Sequence[str]) -> Path:
-    from logitlab.report import pages, printout
-
+def _side_by_side(linked: list[Linked], folder: Path, origin: Changes, left_out: list[str]) -> None:
     sets = run_sets(linked)
-    pages.side_by_side("Runs side by side", sets, provenance, left_out).write(folder)
+    pages.side_by_side("Runs side by side", sets, origin, left_out).write(folder)
     for one in sets:
         if one.verdict:
             terminal.say("", one.label)
             terminal.show(printout.of_comparison(one))
-    return folder / "report.html"
 
 
-def sweep_page(folder: Path, job_folders: Sequence[Path], provenance: Changes) -> Path | None:
-    """The page of a sweep's fits, if it had any."""
-    from logitlab.evaluation.stored import current
-
+def sweep_page(folder: Path, jobs: dict[Path, str], origin: Changes) -> bool:
+    """Write the page of a sweep's fits, if it had any. `jobs` has each one's folder, with its error if it had one."""
     linked = []
     failures = []
-    for job in job_folders:
-        if (job / "error.txt").exists():
-            failures.append(f"The job {job.name} failed: {(job / 'error.txt').read_text('utf-8').strip()}")
+    for job, error in jobs.items():
+        if error:
+            failures.append(f"The job {job.name} failed: {error}")
         elif (job / "result.json").exists():
             content = json.loads((job / "result.json").read_bytes())
             if content["format"] == RESULT:
                 linked.append((current(content), f"{quote(job.name)}/report.html"))
-    return _side_by_side(linked, folder, provenance, failures) if linked else None
+    if linked:
+        _side_by_side(linked, folder, origin, failures)
+    return bool(linked)
 
 
 def _ask(job: Job, action: str) -> tuple[Tracker, Any]:
-    if job.tracker is None:
+    tracker = job.tracker
+    if tracker is None:
         raise InputError(f"task={job.spec.task} reads tracked runs, so it cannot be used with tracking=none.")
-    path = local_store(job.tracker.uri)
-    if path is not None and not (path.exists() and path.stat().st_size):
-        raise InputError(f"There are no tracked runs: {path} does not exist. Run a fit first, or set tracking.uri.")
+    if is_unbuilt(tracker.uri):
+        advice = "Run a fit first, or set tracking.uri."
+        raise InputError(f"There are no tracked runs: {tracker.place} does not exist. {advice}")
     try:
-        return job.tracker, job.tracker.ask(action)
+        return tracker, tracker.ask(action)
     except TrackingError as error:
-        raise InputError(f"Cannot read {path or redacted(job.tracker.uri)}: {error}.") from None
+        raise InputError(f"Cannot read {tracker.place}: {error}.") from None
 
 
 def report(job: Job) -> None:
-    from logitlab.evaluation.stored import current
-    from logitlab.tasks import provenance
-
-    tracker, found = _ask(job, "read")
-    results = []
-    lost = found["lost"]
-    for name, link, stored in found["results"]:
+    tracker, runs = _ask(job, "read")
+    linked = []
+    left_out = []
+    for name, link, stored in runs[:MOST_RUNS]:
         try:
-            results.append((current(stored), link))
+            if isinstance(stored, str):
+                raise InputError(stored)
+            linked.append((current(stored), link))
         except InputError as error:
-            lost.append(f"{name}: {error}")
-    left_out = [f"Left out — {reason}" for reason in lost]
-    if not results:
-        raise InputError(
-            " ".join([f"The experiment '{tracker.experiment}' has no finished fit to report on.", *left_out[:1]])
-        )
+            left_out.append(f"Left out — {name}: {error}")
+    if not linked:
+        nothing = f"The experiment '{tracker.experiment}' has no finished fit to report on."
+        raise InputError(" ".join([nothing, *left_out[:1]]))
     with job.writing() as folder:
-        _side_by_side(results, folder, provenance(job.spec), left_out)
-        extent = " (the newest; there are more)" if found["more"] else ""
-        terminal.say(f"{len(results)} tracked runs{extent}.", *left_out)
+        _side_by_side(linked, folder, provenance(job.spec), left_out)
+        extent = " (the newest; there are more)" if len(runs) > MOST_RUNS else ""
+        terminal.say(f"{len(linked)} tracked runs{extent}.", *left_out)
 
 
 def ui(job: Job) -> None:
     port = job.spec.settings.port
-    tracker, store = _ask(job, "open")
+    tracker, (uri, experiment) = _ask(job, "open")
     tracker.close()
     # Without this, the UI opens on its pages for language models.
-    runs = f"/#/experiments/{store['experiment']}/runs?workflowType=machine_learning" if store["experiment"] else ""
-    if tracker.uri.startswith("http"):
-        terminal.say(f"The runs are on a server with its own UI: {redacted(tracker.uri).rstrip('/')}{runs}")
+    runs = f"/#/experiments/{experiment}/runs?workflowType=machine_learning" if experiment else ""
+    if uri.startswith("http"):
+        terminal.say(f"The runs are on a server with its own UI: {redacted(uri).rstrip('/')}{runs}")
         return
     try:
         socket.create_server(("127.0.0.1", port)).close()
     except OSError as error:
-        raise InputError(
-            f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}. Choose another with port=."
-        ) from None
+        reason = os.strerror(error.errno or 0)
+        raise InputError(f"Cannot listen on port {port}: {reason}. Choose another with port=.") from None
     terminal.say(f"The MLflow UI is starting at http://127.0.0.1:{port}{runs} (Ctrl-C stops it).")
-    options = {
-        "backend-store-uri": store["uri"],
-        "host": "127.0.0.1",
-        "port": port,
-        "workers": 1,
-        "uvicorn-opts": "--no-access-log",
-    }
-    command = [sys.executable, "-P", "-m", "mlflow", "ui", *(f"--{key}={value}" for key, value in options.items())]
+    command = [sys.executable, "-P", "-m", "mlflow", "ui", f"--backend-store-uri={uri}"]
+    command += ["--host=127.0.0.1", f"--port={port}", "--workers=1", "--uvicorn-opts=--no-access-log"]
     if subprocess.call(command, env=mlflow_environment() | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}):
         raise InputError("The MLflow UI stopped with an error, which is printed above.")

@@ -4,7 +4,7 @@ Where a group has options, such as `strategy=posterior`, the option's file in co
 it has, and gives their values.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar, get_type_hints
 
@@ -27,12 +27,6 @@ class For:
 
 def between(least: float, most: float) -> Meta:
     return Meta(ge=least, le=most)
-
-
-class Keyword(NamedTuple):
-    """A setting's name in Python, where that is not its last name."""
-
-    name: str
 
 
 _ANALYSES = ("fit", "compare")
@@ -59,6 +53,8 @@ Finite = Annotated[float, between(-1e12, 1e12)]
 Spread = Annotated[float, between(1e-12, 1e12)]
 Positive = Annotated[float, Meta(gt=0, le=1e300)]
 Steps = Annotated[int, between(1, 10**6)]
+Count = Annotated[int, Meta(ge=1)]
+Fraction = Annotated[float, between(0, 1)]
 Policy = Literal["drop", "error", "impute", "indicator", "multiple"]
 IntervalMethod = Literal["auto", "profile", "wald", "sandwich"]
 
@@ -92,7 +88,7 @@ def _texts(value: Any) -> list[str]:
     return [str(item) for item in as_list(value)]
 
 
-def marks_of(hint: Any) -> tuple[Any, ...]:
+def _marks(hint: Any) -> tuple[Any, ...]:
     return getattr(hint, "__metadata__", ())
 
 
@@ -104,9 +100,9 @@ def without_numpy(value: Any) -> Any:
     return value.tolist() if hasattr(type(value), "tolist") else value
 
 
-def checked(setting: str, value: Any, hint: Any) -> Any:
+def checked(key: str, value: Any, hint: Any) -> Any:
     """The value as the type that `hint` describes, or else an error in the user's words."""
-    marks = marks_of(hint)
+    marks = _marks(hint)
     if "source" in marks or hint is Any:
         return value
     value = without_numpy(value)
@@ -121,15 +117,16 @@ def checked(setting: str, value: Any, hint: Any) -> Any:
     except msgspec.ValidationError as error:
         allowed = _in_words(inspect.type_info(hint))
         if not allowed:
-            raise InputError(f"{setting} is not laid out as the manual describes: {error}.") from None
+            raise InputError(f"{key} is not laid out as the manual describes: {error}.") from None
         if isinstance(value, str) and all(map(str.isidentifier, allowed)):
-            raise InputError(f"{setting}={value} is not known. {suggestion(value, allowed)}") from None
-        raise InputError(f"{setting} must be {' or '.join(allowed)}; got {str(value)[:100]}.") from None
+            raise InputError(f"{key}={value} is not known. {suggestion(value, allowed)}") from None
+        raise InputError(f"{key} must be {' or '.join(allowed)}; got {str(value)[:100]}.") from None
 
 
 class Group(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     PREFIX: ClassVar[str] = ""
     TASKS: ClassVar[tuple[str, ...]] = _FITTING
+    KEYWORDS: ClassVar[dict[str, str]] = {}  # a setting's name in Python, where that is not its last name
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
@@ -173,7 +170,7 @@ class RunSettings(Group, frozen=True):
     port: Annotated[int, between(1, 65535), For("ui")] = 5000
 
     def __post_init__(self) -> None:
-        if self.modifier is not None and self.exposure is None:
+        if self.modifier and not self.exposure:
             raise InputError("modifier needs an exposure, whose effect it modifies, as in exposure=rx modifier=sex.")
         if isinstance(self.exposure, dict) and [len(values) for values in self.exposure.values()] != [2]:
             raise InputError("exposure takes one column, by itself or with two values, as in exposure={age:[40,60]}.")
@@ -181,9 +178,10 @@ class RunSettings(Group, frozen=True):
     @property
     def interaction(self) -> tuple[str, str] | None:
         """The exposure's column and the modifier's, whose product the formula must have."""
-        if self.modifier is None or self.exposure is None:
+        if not (self.modifier and self.exposure):
             return None
-        return (self.exposure if isinstance(self.exposure, str) else min(self.exposure)), self.modifier
+        column = self.exposure if isinstance(self.exposure, str) else min(self.exposure)
+        return column, self.modifier
 
 
 class SharedSettings(Group, frozen=True):
@@ -239,10 +237,10 @@ class StrategySettings(OptionGroup, frozen=True):
     max_iter: Steps = _BY_OPTION
     learning_rate: Annotated[float, Meta(gt=0, lt=2)] = _BY_OPTION
     patience: Steps = _BY_OPTION
-    min_improvement: Annotated[float, between(0, 1)] = _BY_OPTION
+    min_improvement: Fraction = _BY_OPTION
     validation_fraction: Annotated[float, between(0.01, 0.5)] = _BY_OPTION
     penalty: Positive | Literal["auto"] = _BY_OPTION
-    l1_ratio: Annotated[float, between(0, 1)] = _BY_OPTION
+    l1_ratio: Fraction = _BY_OPTION
     path_length: Annotated[int, between(2, 1000)] = _BY_OPTION
     draws: Annotated[int, between(4, 10**6)] = _BY_OPTION
     tune: Steps = _BY_OPTION
@@ -261,12 +259,12 @@ class BuiltInSettings(OptionGroup, frozen=True):
     PREFIX = "data."
 
     n: Annotated[int, Meta(ge=2)] = _BY_OPTION
-    p: Annotated[int, Meta(ge=1)] = _BY_OPTION
+    p: Count = _BY_OPTION
     prevalence: Share = _BY_OPTION
     exact: bool = False
     signal: Annotated[float, between(0, 50)] = _BY_OPTION
     correlation: Annotated[float, between(0, 0.999999)] = _BY_OPTION
-    active: Annotated[int, Meta(ge=1)] | None = None
+    active: Count | None = None
     margin: Annotated[float, between(0, 100)] = _BY_OPTION
     flagged: Share = _BY_OPTION
     classes: Annotated[int, between(3, 26)] = 2
@@ -300,7 +298,7 @@ class TableSettings(Group, frozen=True):
     categorical: Texts = ()
     sheet: InReading[Text] = None
     header: InReading[bool | None] = None
-    skip_rows: InReading[Annotated[tuple[Annotated[int, Meta(ge=1)], ...], "list"]] = ()
+    skip_rows: InReading[Annotated[tuple[Count, ...], "list"]] = ()
     dates: Literal["day_first", "month_first", "year_first"] | None = None
     century_from: Annotated[int, between(1000, 2900)] | None = None
     decimal: InReading[Literal["point", "comma"] | None] = None
@@ -309,7 +307,7 @@ class TableSettings(Group, frozen=True):
     _target_: Any = None  # a user's function that gives the table, kept as its path with its arguments
 
     def __post_init__(self) -> None:
-        if self.weights_are is not None and self.weights is None:
+        if self.weights_are and not self.weights:
             raise InputError("data.weights_are says what data.weights means, so it needs data.weights.")
 
     def source(self) -> Any:
@@ -341,18 +339,19 @@ class TermPrior(Group, frozen=True):
 
 class PriorSettings(Group, frozen=True):
     PREFIX = "prior."
+    KEYWORDS = {"sd": "prior_sd", "family": "prior_family", "df": "prior_df", "terms": "prior_terms"}
 
-    sd: Annotated[Spread | Literal["learn", "auto"], Keyword("prior_sd")] = "learn"
+    sd: Spread | Literal["learn", "auto"] = "learn"
     standardize: Literal["numbers"] | bool = "numbers"
     intercept_sd: Spread | None = None
-    family: Annotated[Literal["normal", "student_t", "horseshoe"], Keyword("prior_family")] = "normal"
-    df: Annotated[Annotated[float, between(0.5, 1e6)] | None, Keyword("prior_df")] = None
-    terms: Annotated[dict[str, TermPrior] | None, Keyword("prior_terms")] = None
+    family: Literal["normal", "student_t", "horseshoe"] = "normal"
+    df: Annotated[float, between(0.5, 1e6)] | None = None
+    terms: dict[str, TermPrior] | None = None
 
     def __post_init__(self) -> None:
-        if self.intercept_sd is not None and "Intercept" in (self.terms or {}):
+        if self.intercept_sd and "Intercept" in (self.terms or {}):
             raise InputError("prior.intercept_sd and prior.terms both give the intercept a prior. Keep one.")
-        if self.df is not None and self.family != "student_t":
+        if self.df and self.family != "student_t":
             raise InputError("prior.df applies only to prior.family=student_t.")
         if self.sd == "auto" and self.family != "normal":
             raise InputError(f"prior.sd=auto tunes a normal prior. For prior.family={self.family}, use prior.sd=learn.")
@@ -382,13 +381,13 @@ class EvalSettings(Group, frozen=True):
             raise InputError("eval.folds must be 2 or more, or 0 to skip evaluation; got 1.")
         if len(self._named) > 1:
             raise InputError(f"Choose one validation, not {listing(f'eval.{name}' for name in self._named)}.")
-        if self._named and self.repeats is not None:
+        if self._named and self.repeats:
             raise InputError(f"eval.repeats is for random folds, which eval.{self.kind} replaces.")
         if self.kind == "time" and not self.folds:
             raise InputError("eval.time needs eval.folds, the number of periods, to be 2 or more.")
-        if (self.thresholds or self.subgroups) and self.kind is None:
-            name = "thresholds" if self.thresholds else "subgroups"
-            raise InputError(f"eval.{name} needs held-out rows, so eval.folds must be 2 or more.")
+        for name in ("thresholds", "subgroups"):
+            if getattr(self, name) and not self.kind:
+                raise InputError(f"eval.{name} needs held-out rows, so eval.folds must be 2 or more.")
 
     @property
     def _named(self) -> list[str]:
@@ -417,15 +416,12 @@ class PlanSettings(Group, frozen=True):
     auc: Annotated[float, Meta(gt=0.5, lt=1)] | None = None
     r2: Share | None = None
 
-    @classmethod
-    def of(cls, given: Mapping[str, Any]) -> Self:
-        plan = super().of(given)
-        if plan.prevalence is None or plan.parameters is None or (plan.auc is None) == (plan.r2 is None):
+    def __post_init__(self) -> None:
+        if not (self.prevalence and self.parameters) or bool(self.auc) == bool(self.r2):
             raise InputError(
                 "task=plan needs plan.prevalence, plan.parameters, and one of plan.auc and plan.r2, as in "
                 "task=plan plan.prevalence=0.17 plan.parameters=24 plan.auc=0.89"
             )
-        return plan
 
 
 class TrackingSettings(OptionGroup, frozen=True):
@@ -447,10 +443,19 @@ class ParallelSettings(OptionGroup, frozen=True):
 
 
 DEFAULT_OPTIONS = {"strategy": "map", "data": "imbalanced", "tracking": "mlflow", "parallel": "local"}
-_CHOOSING = {"strategy": ("fit", "experiment"), "data": _READING, "tracking": _EVERY_TASK, "parallel": _EVERY_TASK}
+_CHOOSING = {"strategy": ("fit", "experiment"), "data": _READING}  # the tasks that may choose their option
 _GROUPS = (
-    *(RunSettings, StrategySettings, EntrySettings, PriorSettings, SharedSettings, TableSettings, BuiltInSettings),
-    *(EvalSettings, PlanSettings, TrackingSettings, ParallelSettings),
+    RunSettings,
+    StrategySettings,
+    EntrySettings,
+    PriorSettings,
+    SharedSettings,
+    TableSettings,
+    BuiltInSettings,
+    EvalSettings,
+    PlanSettings,
+    TrackingSettings,
+    ParallelSettings,
 )
 
 
@@ -458,21 +463,27 @@ class Setting(NamedTuple):
     tasks: tuple[str, ...]
     keyword: str
     default: Any
-    hint: Any = Any
+    marks: tuple[Any, ...] = ()
 
 
-@cache
-def every_setting() -> dict[str, Setting]:
-    """By its name on the command line, in the order in which a command gives them."""
-    found = {}
+def _every_setting() -> Iterator[tuple[str, Setting]]:
     for group in _GROUPS:
         for (name, hint), default in zip(hints_of(group).items(), group.__struct_defaults__):
-            marks = marks_of(hint)
-            tasks = next((mark.tasks for mark in marks if isinstance(mark, For)), group.TASKS)
-            keyword = next((mark.name for mark in marks if isinstance(mark, Keyword)), name)
             if name == "name":
-                chooser = group.PREFIX.rstrip(".")
-                found[chooser] = Setting(_CHOOSING[chooser], chooser, DEFAULT_OPTIONS[chooser])
-            else:
-                found[group.PREFIX + name] = Setting(tasks, keyword, None if default == () else default, hint)
-    return found
+                key = group.PREFIX.rstrip(".")
+                yield key, Setting(_CHOOSING.get(key, group.TASKS), key, DEFAULT_OPTIONS[key])
+                continue
+            marks = _marks(hint)
+            tasks = next((mark.tasks for mark in marks if isinstance(mark, For)), group.TASKS)
+            keyword = group.KEYWORDS.get(name, name)
+            yield group.PREFIX + name, Setting(tasks, keyword, None if default == () else default, marks)
+
+
+SETTINGS = dict(_every_setting())  # by their names on the command line, in the order in which a command gives them
+
+
+def setting(key: str) -> Setting:
+    """One outside the schema is an experiment's factor, or an argument of the user's own class or function."""
+    group, _, name = key.partition(".")
+    tasks = ("experiment",) if group == "factors" else _FITTING
+    return SETTINGS.get(key) or Setting(tasks, name, msgspec.NODEFAULT)

@@ -9,18 +9,16 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 from logitlab.config import schema
 from logitlab.config.lookup import option, options
-from logitlab.config.schema import DEFAULT_OPTIONS, RUNNING, every_setting, marks_of
+from logitlab.config.schema import DEFAULT_OPTIONS, RUNNING, SETTINGS, setting
 from logitlab.errors import InputError, listing, suggestion
 from logitlab.words.shell import as_words, quoted
 
 Changes = dict[str, Any]
-
-_UNKNOWN = object()
 
 
 def group_of(key: str) -> str:
@@ -37,44 +35,37 @@ def default_of(key: str, changes: Changes) -> Any:
     chosen = changes.get(group, DEFAULT_OPTIONS.get(group))
     if name and chosen in options(f"conf/{group}") and name in option(group, chosen):
         return option(group, chosen)[name]
-    return every_setting()[key].default if key in every_setting() else _UNKNOWN
+    return setting(key).default
 
 
 def check_known(key: str, open_groups: Iterable[str] = ()) -> None:
     """`open_groups` may hold anything, as those of a user's own class do."""
     is_open = "." in key and group_of(key) in ("factors", *open_groups)
-    if key not in every_setting() and not is_open:
-        raise InputError(f"{key} is not a setting. {suggestion(key, sorted(every_setting()))}")
+    if key not in SETTINGS and not is_open:
+        raise InputError(f"{key} is not a setting. {suggestion(key, sorted(SETTINGS))}")
 
 
 def _check_used(task: str, key: str) -> None:
-    """A key outside the schema is an experiment's factor, or an argument of the user's own class or function."""
-    if key in every_setting():
-        tasks = every_setting()[key].tasks
-    else:
-        tasks = ("experiment",) if group_of(key) == "factors" else schema.Group.TASKS
+    tasks = setting(key).tasks
     if task not in tasks:
         places = ["an experiment" if name == "experiment" else f"task={name}" for name in tasks]
         advice = " To compare, write strategies=[mle,map]." if (key, task) == ("strategy", "compare") else ""
         raise InputError(f"{key} applies only to {listing(places)}.{advice}")
 
 
-@cache
-def _keys_by_keyword() -> dict[str, str]:
-    groups = schema.RunSettings, schema.SharedSettings, schema.TableSettings, schema.EvalSettings, schema.PriorSettings
-    keys = {group.PREFIX + name for group in groups for name in group.__struct_fields__}
-    keys -= {"task", "out", "data.name", "data.path", "data._target_"}
-    return {every_setting()[key].keyword: key for key in (*keys, "strategy", "parallel.workers")}
+_OF_PYTHON = schema.RunSettings, schema.SharedSettings, schema.TableSettings, schema.EvalSettings, schema.PriorSettings
+_KEYS = {group.PREFIX + name for group in _OF_PYTHON for name in group.__struct_fields__}
+_KEYS -= {"task", "out", "data.name", "data.path", "data._target_"}
+_BY_KEYWORD = {setting(key).keyword: key for key in (*_KEYS, "strategy", "parallel.workers")}
 
 
 def from_keywords(keywords: dict[str, Any]) -> Changes:
     """None leaves a setting at its default. A keyword that nothing else claims is the strategy's own."""
-    keys = _keys_by_keyword()
     if isinstance(keywords.get("strategy"), str | None):  # a user's own class may take anything
-        known = {*keys, *under("strategy", every_setting())}
+        known = {*_BY_KEYWORD, *under("strategy", SETTINGS)}
         if name := min(keywords.keys() - known, default=None):
             raise InputError(f"{name} is not a setting. {suggestion(name, sorted(known))}")
-    return {keys.get(name, f"strategy.{name}"): value for name, value in keywords.items() if value is not None}
+    return {_BY_KEYWORD.get(name, f"strategy.{name}"): value for name, value in keywords.items() if value is not None}
 
 
 def described(value: Any) -> str:
@@ -86,13 +77,12 @@ def described(value: Any) -> str:
 
 def _is_object(key: str, value: Any) -> bool:
     """A table, a model or a design that was given as itself. It is never written out."""
-    is_source = key in every_setting() and "source" in marks_of(every_setting()[key].hint)
-    return is_source and not isinstance(value, str | os.PathLike | None)
+    return "source" in setting(key).marks and not isinstance(value, str | os.PathLike | None)
 
 
 def _in_order(changes: Changes) -> Changes:
     """Those that bear on the numbers, in the schema's order, whichever way they were typed."""
-    places = {key: place for place, key in enumerate(every_setting())}
+    places = {key: place for place, key in enumerate(SETTINGS)}
     keys = [key for key in changes if group_of(key) not in RUNNING]
     keys.sort(key=lambda key: (places.get(key, places.get(group_of(key), len(places))), key))
     return {key: changes[key] for key in keys}
@@ -106,7 +96,7 @@ def _literal(key: str, value: Any) -> str:
     if _is_object(key, value):
         return {"data.path": "data", "eval.test": "test", "experiment": "design"}.get(key, key)
     if isinstance(value, os.PathLike):
-        value = os.fspath(value)
+        return repr(str(value))
     return re.sub(r"\n\s*", " ", repr(schema.without_numpy(value)))
 
 
@@ -124,8 +114,7 @@ def _python_call(task: str, changes: Changes) -> str:
     if own:
         left["strategy"] = {"name": left["strategy"], **own} if "strategy" in left else own
     for key, value in left.items():
-        keyword = every_setting()[key].keyword if key in every_setting() else key.partition(".")[2]
-        arguments.append(f"{keyword}={_literal(key, value)}")
+        arguments.append(f"{setting(key).keyword}={_literal(key, value)}")
     return f"logitlab.{'run_experiment' if task == 'experiment' else task}({', '.join(arguments)})"
 
 
@@ -147,7 +136,7 @@ class Spec:
 
     @cached_property
     def settings(self) -> schema.RunSettings:
-        names = self.changes.keys() & set(schema.RunSettings.__struct_fields__)
+        names = self.changes.keys() & schema.RunSettings.__struct_fields__
         return schema.RunSettings.of({name: self.changes[name] for name in names})
 
     @property
@@ -168,15 +157,16 @@ class Spec:
     def plan(self) -> schema.PlanSettings:
         return schema.PlanSettings.of(under("plan", self.changes))
 
+    def _option(self, group: str) -> tuple[str, Changes]:
+        return self.changes.get(group, DEFAULT_OPTIONS[group]), under(group, self.changes)
+
     @property
     def tracking(self) -> schema.TrackingSettings:
-        name = self.changes.get("tracking", DEFAULT_OPTIONS["tracking"])
-        return schema.TrackingSettings.named(name, under("tracking", self.changes))
+        return schema.TrackingSettings.named(*self._option("tracking"))
 
     @property
     def parallel(self) -> schema.ParallelSettings:
-        name = self.changes.get("parallel", DEFAULT_OPTIONS["parallel"])
-        return schema.ParallelSettings.named(name, under("parallel", self.changes))
+        return schema.ParallelSettings.named(*self._option("parallel"))
 
     @property
     def command(self) -> str:
@@ -191,7 +181,7 @@ class Spec:
         for key, value in _in_order(self.changes).items():
             if key == "task" or (key == "data" and value == "file") or _is_object(key, value):
                 continue
-            if key in every_setting() and "texts" in marks_of(every_setting()[key].hint):
+            if "texts" in setting(key).marks:
                 value = schema.checked(key, value, schema.Texts)
             value = json.loads(json.dumps(schema.without_numpy(value), default=described))
             if value != default_of(key, self.changes):
@@ -200,16 +190,16 @@ class Spec:
 
     @property
     def params(self) -> Changes:
-        """The settings with their defaults filled in, for the tracker. A study records its own."""
+        """A command's settings with their defaults filled in, for the tracker. A study records its own."""
         if self.task == "experiment":
             return {}
-        found = {"task": self.task, "seed": self.settings.seed, "data": self.data.name}
-        found |= {f"data.{key}": value for key, value in self.data.as_dict().items() if key != "name"}
+        found = {"task": self.task, "seed": self.settings.seed}
         if self.task in ("fit", "compare"):
-            found |= {f"eval.{key}": value for key, value in self.eval.as_dict().items()}
             found["interval"] = self.settings.interval
-        found = {key: value for key, value in found.items() if not _is_object(key, value) and value not in (None, ())}
-        return found | self.changed
+            found |= {f"eval.{key}": value for key, value in self.eval.as_dict().items()}
+        found |= {f"data.{key}": value for key, value in self.data.as_dict().items()}
+        found["data"] = found.pop("data.name")
+        return {key: value for key, value in found.items() if value not in (None, ())} | self.changed
 
 
 def as_mapping(given: Any) -> dict[str, Any]:

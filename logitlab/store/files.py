@@ -113,7 +113,7 @@ class Folder:
     def __init__(self, path: str | Path, inputs: Iterable[Any] = (), *, holds_study: bool = False) -> None:
         self.path = Path(path).expanduser()
         self.written: list[Path] = []
-        self._inputs = [Path(source).expanduser() for source in inputs if isinstance(source, str | os.PathLike)]
+        self._inputs = [Path(source).expanduser() for source in inputs if source]
         self._holds_study = holds_study
 
     def runs(self) -> list[Marks]:
@@ -178,25 +178,12 @@ class Folder:
         outgoing = {name for run in earlier for name in run}.difference(adopted)
         own = staged | {name: _mark(self.path / name) for name in adopted}
         self._list([*runs, own])  # so that, if this is killed, the files of both runs are known as logitlab's
-        self._swap(scratch, [*staged, *(outgoing - staged.keys())], outgoing)
+        moves = [(self.path / name, scratch / "earlier" / name) for name in outgoing]
+        _move_all(moves + [(new / name, self.path / name) for name in staged])
         self._list([*(run for run in runs if run not in earlier), own])
         self.written = [self.path / name for name in staged]
         for subfolder in sorted({(self.path / name).parent for name in outgoing} - {self.path}, reverse=True):
             Folder(subfolder).discard()
-
-    def _swap(self, scratch: Path, names: list[str], outgoing: set[str]) -> None:
-        """A file may be locked, as Excel locks one on Windows. Those before it are then put back."""
-        for name in outgoing:
-            shutil.copy2(self.path / name, _placed(scratch / "earlier" / name))
-        done = []
-        try:
-            for name in names:
-                _move_or_remove(scratch / "new" / name, self.path / name)
-                done.append(name)
-        except BaseException:
-            for name in done:
-                _move_or_remove(scratch / "earlier" / name, self.path / name)
-            raise
 
     def discard(self) -> None:
         """Remove the folder if it holds nothing but logitlab's own bookkeeping."""
@@ -207,11 +194,17 @@ class Folder:
                 self.path.rmdir()
 
 
-def _move_or_remove(source: Path, target: Path) -> None:
-    if source.exists():
-        source.replace(_placed(target))
-    else:
-        target.unlink()
+def _move_all(moves: list[tuple[Path, Path]]) -> None:
+    """Or none: a file may be locked, as Excel locks one on Windows, and those before it are then put back."""
+    done = []
+    try:
+        for source, target in moves:
+            source.replace(_placed(target))
+            done.append((source, target))
+    except BaseException:
+        for source, target in reversed(done):
+            target.replace(source)
+        raise
 
 
 @cache

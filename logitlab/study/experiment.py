@@ -14,12 +14,12 @@ from msgspec import Meta
 from logitlab.config.lookup import choice, option, options, own_entry, read_yaml, shipped
 from logitlab.config.schema import (
     RUNNING,
+    SETTINGS,
     Group,
     IntervalMethod,
     as_list,
     checked,
     data_settings,
-    every_setting,
 )
 from logitlab.config.spec import Changes, as_mapping
 from logitlab.data.sources import GENERATORS
@@ -216,7 +216,7 @@ def _data(experiment: Experiment, factors: Changes) -> Changes:
     mere_labels = {"data"}
     if experiment.lookup:
         given |= _looked_up(experiment.lookup, factors)
-        mere_labels |= {column for column in experiment.lookup.columns if f"data.{column}" not in every_setting()}
+        mere_labels |= {column for column in experiment.lookup.columns if f"data.{column}" not in SETTINGS}
     for key, value in factors.items():
         if key not in mere_labels and not key.startswith(OF_ENTRIES):
             given[key.removeprefix("data.")] = value

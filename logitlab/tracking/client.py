@@ -1,39 +1,39 @@
-"""Both ends of the pipe to the tracking process: one JSON request a line, and one reply. It imports no MLflow."""
-
-from __future__ import annotations
+"""Both ends of the pipe to the tracking process: one request, and one reply. The caller's end imports no MLflow."""
 
 import gc
-import json
 import os
+import pickle
 import re
 import signal
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
+from typing import Any
 from urllib.parse import quote, unquote
 
 import msgspec
 
-if TYPE_CHECKING:
-    from logitlab.config.schema import TrackingSettings
-    from logitlab.outcomes import Model, Reported
+from logitlab.config.schema import TrackingSettings
 
-DEFAULT_STORE, DEFAULT_EXPERIMENT = "mlflow.db", "logitlab"
+DEFAULT_STORE = "mlflow.db"
+DEFAULT_EXPERIMENT = "logitlab"
+MOST_RUNS = 200  # in a report
 _TIDY_SECONDS = 10  # for the tracking process to end an unfinished run
+_LAST_WORD_SECONDS = 5  # to mark a stalled run as failed
+_WORKING_CPU_SECONDS = 0.025  # in each second: more than waiting and watching use
+_LONGEST_ERROR = 600
 
 
 class TrackingError(Exception):
-    pass
+    """The message says what the user can do."""
 
 
 class StagedRun(msgspec.Struct):
-    """A run that is ready to be logged: what the caller hands to the tracking process."""
+    """What the caller hands to the tracking process, and gets back once it is logged."""
 
     name: str
     folder: str  # holds the artifacts, and nothing else
@@ -44,14 +44,9 @@ class StagedRun(msgspec.Struct):
     inputs: list[str] = []  # of the model.json in the folder, if there is one
     outputs: list[str] = []
     model_metrics: list[str] = []  # those that were measured on that model
-    children: list[StagedRun] = []
-    notes: list[str] = []  # what was left out
-
-
-class Tracked(NamedTuple):
-    id: str
-    name: str
-    notes: list[str]  # what was left out, and why
+    children: list["StagedRun"] = []
+    notes: list[str] = []  # what was left out, and why
+    id: str = ""  # once it is logged
 
 
 def redacted(text: str) -> str:
@@ -73,7 +68,14 @@ def store_uri(given: object) -> str:
 
 
 def local_store(uri: str) -> Path | None:
-    return Path(unquote(uri.removeprefix("sqlite:///").partition("?")[0])) if uri.startswith("sqlite:///") else None
+    if not uri.startswith("sqlite:///"):
+        return None
+    return Path(unquote(uri.removeprefix("sqlite:///").partition("?")[0]))
+
+
+def is_unbuilt(uri: str) -> bool:
+    path = local_store(uri)
+    return path is not None and not (path.exists() and path.stat().st_size)
 
 
 def mlflow_environment() -> dict[str, str]:
@@ -84,7 +86,7 @@ def mlflow_environment() -> dict[str, str]:
         "MLFLOW_UV_AUTO_DETECT": "false",  # or a model takes along the project files of the current folder
         "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     }
-    return defaults | dict(os.environ) | fixed
+    return defaults | os.environ | fixed
 
 
 class Tracker:
@@ -93,74 +95,52 @@ class Tracker:
     def __init__(self, settings: TrackingSettings) -> None:
         self.uri = store_uri(settings.uri)
         self.experiment = settings.experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT
-        self._process: subprocess.Popen[str] | None = None
+        self.place = local_store(self.uri) or redacted(self.uri)  # for messages
         self._idle_since = time.time()
         self._start()
 
     def _start(self) -> None:
         start = "import sys; sys.path.append(sys.argv[1]); from logitlab.tracking.client import serve; serve()"
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", start, str(Path(__file__).parents[2])],
+        self._process: Any = subprocess.Popen(
+            [sys.executable, "-P", "-c", start, Path(__file__).parents[2]],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env=mlflow_environment(),
-            text=True,
             start_new_session=True,  # Ctrl-C reaches it only through `close`, so it always gets to tidy up
         )
-        self._send(uri=self.uri, experiment=self.experiment)
+        self._send(self.uri, self.experiment)
 
-    def _send(self, **message: Any) -> None:
-        if self._process is None:
+    def _send(self, *message: Any) -> None:
+        if self._process.stdin.closed:  # it was closed after a fault, so this request starts afresh
             self._start()
-        assert self._process is not None and self._process.stdin is not None
-        with suppress(OSError):  # it has ended, and its last reply says why
-            print(json.dumps(message), file=self._process.stdin, flush=True)
+        _write(self._process.stdin, message)
 
     def _reply(self) -> Any:
-        assert self._process is not None and self._process.stdout is not None
-        reply = json.loads(self._process.stdout.readline() or '{"error": "the tracking process ended"}')
-        if "error" in reply:
-            self.close()  # the next request starts afresh
-            raise TrackingError(redacted(reply["error"]))
-        return reply["result"]
+        reply = TrackingError("the tracking process ended")
+        with suppress(EOFError):
+            reply = pickle.load(self._process.stdout)
+        if isinstance(reply, TrackingError):
+            self.close()
+            raise reply
+        return reply
 
-    def ask(self, action: str, **arguments: Any) -> Any:
-        """Call a method of the tracking process's `Session`."""
-        self._send(action=action, **arguments)
+    def ask(self, action: str, *arguments: Any) -> Any:
+        """Call a method of the tracking process's `TrackingSession`."""
+        self._send(action, *arguments)
         return self._reply()
 
-    def track(
-        self,
-        outcome: Model | Reported,
-        params: dict[str, Any] | None = None,
-        meanwhile: Callable[[], object] = lambda: None,
-    ) -> Tracked:
-        """Log what may be shared of a fit, comparison, calibration or study.
-
-        `meanwhile` writes the caller's own files: it runs whatever becomes of tracking, while the other process builds
-        the model, and the run is logged only once it has returned.
-        """
+    def track(self, outcome: Any, params: dict[str, Any] | None = None) -> StagedRun:
+        """Log what may be shared of a fit, comparison, calibration or study."""
         from logitlab.tracking.staging import staged
 
         with TemporaryDirectory(prefix="logitlab-") as scratch:
             try:
-                try:
-                    run, add_page = staged(outcome, Path(scratch, "run"), params or {})
-                    path = Path(scratch, "run.json")
-                    path.write_bytes(msgspec.json.encode(run))
-                    self._send(action="prepare", path=str(path))
-                except Exception as error:
-                    raise TrackingError(f"the run could not be put together ({error!r})") from error
-                finally:
-                    meanwhile()
-                try:
-                    add_page()
-                except Exception as error:  # the numbers and the model are worth logging without it
-                    run.notes.append(f"report.html was left out, as it could not be drawn ({error!r}).")
+                run, add_page = staged(outcome, Path(scratch, "run"), params or {})
+                self._send("prepare", run)
+                add_page()
                 self._reply()
-                logged = self.ask("log", started=int(self._idle_since * 1000))
-                return Tracked(logged["id"], run.name, run.notes + logged["notes"])
+                return self.ask("log", int(self._idle_since * 1000))
             except BaseException:
                 self.close()  # it may still be at work in the scratch folder
                 raise
@@ -169,98 +149,62 @@ class Tracker:
 
     def close(self) -> None:
         """A run that is still being logged ends as KILLED."""
-        process, self._process = self._process, None
-        if process is None:
-            return
-        process.terminate()
-        try:
-            process.communicate(timeout=_TIDY_SECONDS)
-        except subprocess.TimeoutExpired:
-            process.kill()
+        self._process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_TIDY_SECONDS)
+        with suppress(OSError), self._process:  # which closes the pipes, and waits
+            self._process.kill()
 
 
-# A store that has answered once is probably busy, not gone, so it is given longer.
-FIRST_ANSWER_SECONDS, LATER_ANSWER_SECONDS = 8, 20
-_LAST_WORD_SECONDS = 5  # to mark a stalled run as failed
-_WORKING_CPU_SECONDS = 0.15  # more than waiting and watching use
-_LONGEST_ERROR = 300
+def _write(pipe: Any, message: Any) -> None:
+    with suppress(OSError):  # the other end has ended; if it is the tracking process, its last reply says why
+        pickle.dump(message, pipe)
+        pipe.flush()
 
 
-class Watchdog:
-    """Notices a stall: seconds with nothing sent and no CPU used. A slow store or a busy machine never stalls."""
-
-    def __init__(self, on_stall: Callable[[int], None]) -> None:
-        self._on_stall = on_stall
-        self.armed = True
-        self.patience = FIRST_ANSWER_SECONDS
-        self.tick()
-        sys.addaudithook(self._heard)
-        threading.Thread(target=self._watch, daemon=True).start()
-
-    def tick(self) -> None:
-        self._since = time.monotonic()
-        self._cpu = time.process_time()
-
-    def _heard(self, event: str, _: Any) -> None:
-        if event == "http.client.send":  # so the last request was answered, or an upload is moving
-            self.tick()
-
-    def _watch(self) -> None:
-        while True:
-            time.sleep(0.25)
-            if not self.armed or time.process_time() > self._cpu + _WORKING_CPU_SECONDS:
-                self.tick()
-            elif time.monotonic() > self._since + self.patience:
-                self._on_stall(self.patience)
-
-
-def _briefly(error: Exception) -> str:
-    """On one line, and without the web page that a server or proxy may have sent."""
-    return " ".join(re.sub(r"(?s)\. Response body: .*", "", str(error)).split())[:_LONGEST_ERROR] or repr(error)
-
-
-def _answer(requests: TextIO, reply: Callable[..., None]) -> None:
-    from logitlab.tracking.runs import StoreRefused, TrackingSession
-
-    def give_up(seconds: int) -> None:
-        last_word = threading.Thread(target=session.abandon, daemon=True)
-        last_word.start()
-        last_word.join(_LAST_WORD_SECONDS)
-        reply(error=f"the store gave no answer for {seconds} s")
-        os._exit(1)
-
-    def answered() -> None:
-        watchdog.patience = LATER_ANSWER_SECONDS
-
-    target = json.loads(requests.readline())
-    watchdog = Watchdog(give_up)
-    session = TrackingSession(target["uri"], target["experiment"], watchdog.tick, answered)
-    with suppress(Exception):  # the first request meets the fault again, if it lasts
-        session.warm_up()
-    watchdog.armed = False
-    for line in requests:
-        request = json.loads(line)
-        watchdog.armed = True
-        try:
-            result = getattr(session, request.pop("action"))(**request)
-        except StoreRefused as error:
-            reply(error=str(error))
-            return
-        watchdog.armed = False
-        reply(result=result)
+def _watch(session: Any, replies: Any) -> None:
+    """End the process if it stalls, with nothing sent and no CPU used. A slow store or a busy machine never does."""
+    sent = threading.Event()  # so the last request was answered, or an upload is moving
+    sys.addaudithook(lambda event, _: sent.set() if event == "http.client.send" else None)
+    silent_seconds = 0
+    while silent_seconds < session.patience:
+        cpu = time.process_time()
+        time.sleep(1)
+        silent_seconds += 1
+        if session.is_idle or sent.is_set() or time.process_time() > cpu + _WORKING_CPU_SECONDS:
+            silent_seconds = 0
+            sent.clear()
+    last_word = threading.Thread(target=session.abandon)
+    last_word.start()
+    last_word.join(_LAST_WORD_SECONDS)
+    _write(replies, TrackingError(f"the store gave no answer for {silent_seconds} s"))
+    os._exit(1)
 
 
 def serve() -> None:
-    replies, sys.stdout = sys.stdout, sys.stderr  # MLflow prints lines of its own
-
-    def reply(**content: Any) -> None:
-        print(json.dumps(content), file=replies, flush=True)
-
+    """The tracking process."""
+    requests = sys.stdin.buffer
+    replies = sys.stdout.buffer
+    sys.stdout = sys.stderr  # MLflow prints lines of its own
     gc.set_threshold(200_000)  # this process is mostly imports, where collecting finds nothing
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     try:
-        _answer(sys.stdin, reply)
+        from logitlab.tracking.runs import TrackingSession
+
+        session = TrackingSession(*pickle.load(requests))
+        threading.Thread(target=_watch, args=(session, replies)).start()
+        # A new store waits for the first result, so that bad input leaves nothing behind.
+        if not is_unbuilt(session.uri):
+            with suppress(Exception):  # the first request meets the fault again, if it lasts
+                session.open()
+        while True:
+            session.is_idle = True
+            action, *arguments = pickle.load(requests)
+            session.is_idle = False
+            _write(replies, getattr(session, action)(*arguments))
     except Exception as error:
-        reply(error=_briefly(error))
+        # On one line, and without the web page that a server or proxy may have sent.
+        words = str(error).partition(". Response body: ")[0].split()
+        _write(replies, TrackingError(redacted(" ".join(words) or repr(error))[:_LONGEST_ERROR]))
     finally:
         os._exit(0)  # unloading MLflow takes a third of a second, and everything is already committed

@@ -7,27 +7,26 @@ import getpass
 import json
 import re
 import sqlite3
-import tempfile
 import time
 import uuid
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import metadata
 from itertools import count
 from pathlib import Path
-from typing import Any, TypeVar
+from tempfile import TemporaryDirectory
+from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 import mlflow.pyfunc
 import mlflow.store
-import msgspec
 import sqlalchemy
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from filelock import FileLock, Timeout
+from filelock import FileLock
 from mlflow import MlflowClient, MlflowException
 from mlflow.entities import Dataset, DatasetInput, InputTag, LoggedModelOutput, Metric, Param, Run
 from mlflow.models import Model, ModelSignature
@@ -35,13 +34,16 @@ from mlflow.store.db.db_types import DATABASE_ENGINES
 from mlflow.types.schema import AnyType, ColSpec, Schema
 
 from logitlab.config.lookup import shipped
-from logitlab.tracking.client import StagedRun, local_store, redacted
+from logitlab.tracking.client import MOST_RUNS, StagedRun, TrackingError, is_unbuilt, local_store, redacted
 from logitlab.words.shell import quoted
 
 _ROOT_TAG = "logitlab.artifact_root"
 _KIND = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on its pages for language models
-_LOCK_SECONDS = 120
-_PAUSES = (0.3, 1, 2)  # seconds before each further try
+# How long a store may be silent. One that has answered once is probably busy, not gone.
+FIRST_ANSWER_SECONDS = 8
+LATER_ANSWER_SECONDS = 20
+_BUILDING_SECONDS = 120  # another process may be at it
+_PAUSES = (0, 0.3, 1, 2)  # seconds before each try
 _PASSING_FAULTS = (408, 429, 500, 502, 503, 504)  # as HTTP statuses; a refused connection counts as 500
 _LOCATIONS = (
     ("experiments", "artifact_location"),
@@ -52,29 +54,24 @@ _LOCATIONS = (
     ("experiment_tags", "value"),
 )
 
-T = TypeVar("T")
 
-
-class StoreRefused(Exception):
-    """The store is left as it is. The message says what the user can do."""
-
-
-def retried(call: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
+def retried(call: Callable[..., Any], *arguments: Any, written: Callable[[], Any] = list, **keywords: Any) -> Any:
+    """A request can fail after the server has carried it out, so a further try first looks for what was `written`."""
     for pause in _PAUSES:
-        try:
-            return call(*arguments, **keywords)
-        except MlflowException as error:
-            if error.get_http_status_code() not in _PASSING_FAULTS:
-                raise
         time.sleep(pause)
-    return call(*arguments, **keywords)
+        try:
+            found = pause and written()
+            return found[0] if found else call(*arguments, **keywords)
+        except MlflowException as error:
+            if pause == _PAUSES[-1] or error.get_http_status_code() not in _PASSING_FAULTS:
+                raise
 
 
 def _sqlite_uri(path: Path) -> str:
     """SQLAlchemy 2.1 decodes %20 in a path and 2.0 does not, so the one that is installed writes the URI."""
     uri = sqlalchemy.URL.create("sqlite", database=path.as_posix()).render_as_string()
     if sqlalchemy.make_url(uri).database != path.as_posix():
-        raise StoreRefused(f"SQLAlchemy {sqlalchemy.__version__} cannot open this path. Set tracking.uri to another")
+        raise TrackingError(f"SQLAlchemy {sqlalchemy.__version__} cannot open this path. Set tracking.uri to another")
     return uri
 
 
@@ -83,34 +80,15 @@ def _artifact_root(store: Path) -> str:
     return store.resolve().with_name("mlartifacts").as_uri()
 
 
-def is_built(path: Path) -> bool:
-    return path.exists() and path.stat().st_size > 0
-
-
-def _build(path: Path, waiting: Callable[[], None]) -> None:
+def _build(uri: str, path: Path) -> None:
     """Two processes migrating one new file break it for good, so one builds it aside, under a lock."""
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(f"{path}.lock")
-    scratch = Path(f"{path}.partial")
-    for _ in range(_LOCK_SECONDS):
-        try:
-            lock.acquire(timeout=1)
-            break
-        except Timeout:
-            waiting()
-    else:
-        raise StoreRefused(f"another process has held {path}.lock for {_LOCK_SECONDS} s")
-    try:
-        if not is_built(path):
-            for stale in (scratch, Path(f"{scratch}-journal")):
-                stale.unlink(missing_ok=True)
+    with FileLock(f"{path}.lock"), TemporaryDirectory(".partial", path.name, path.parent) as folder:
+        if is_unbuilt(uri):
+            scratch = Path(folder, path.name)
             SqlAlchemyStore(_sqlite_uri(scratch), _artifact_root(path)).engine.dispose()
             scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
-        lock.release()
 
 
 def _check_schema(uri: str) -> None:
@@ -124,10 +102,10 @@ def _check_schema(uri: str) -> None:
         return
     elsewhere = "set tracking.uri to another store"
     if found is None:
-        raise StoreRefused(f"it holds tables that are not MLflow's, and was left as it is; {elsewhere}")
+        raise TrackingError(f"it holds tables that are not MLflow's, and was left as it is; {elsewhere}")
     if found not in {step.revision for step in migrations.walk_revisions()}:
-        raise StoreRefused(f"a newer MLflow than {mlflow.__version__} wrote it. Upgrade MLflow, or {elsewhere}")
-    raise StoreRefused(
+        raise TrackingError(f"a newer MLflow than {mlflow.__version__} wrote it. Upgrade MLflow, or {elsewhere}")
+    raise TrackingError(
         f"an older MLflow wrote it, and it was left as it is. To use it, back it up and upgrade it "
         f"(mlflow db upgrade {quoted(uri)}), after which the older MLflow cannot open it; or {elsewhere}"
     )
@@ -158,48 +136,25 @@ def _follow_move(path: Path) -> None:
                 database.execute(f"UPDATE {table} SET {column} = moved({column}, ?) WHERE {within}", 2 * old)
 
 
-def connect(uri: str, waiting: Callable[[], None]) -> MlflowClient:
+def connect(uri: str) -> MlflowClient:
     path = local_store(uri)
-    if path is not None:
+    if path:
+        if is_unbuilt(uri):
+            _build(uri, path.resolve())
         uri = _sqlite_uri(path) + "".join(uri.partition("?")[1:])
-        if not is_built(path):
-            _build(path.resolve(), waiting)
     if uri.startswith(tuple(DATABASE_ENGINES)):
         _check_schema(uri)
-    if path is not None:
+    if path:
         _follow_move(path)
     mlflow.set_tracking_uri(uri)  # parts of MLflow ask for the store by themselves
     return MlflowClient(uri)
 
 
-def experiment_id(client: MlflowClient, name: str, *, create: bool) -> str | None:
-    """A deleted experiment blocks its name, so its successor is "name-2"."""
-    for number in count(1):
-        candidate = name if number == 1 else f"{name}-{number}"
-        found = retried(client.get_experiment_by_name, candidate)
-        if found is None and create:
-            try:
-                return _create_experiment(client, candidate)
-            except MlflowException:  # another run may have just created it
-                if (found := retried(client.get_experiment_by_name, candidate)) is None:
-                    raise
-        if found is None or found.lifecycle_stage == "active":
-            return None if found is None else found.experiment_id
-    raise AssertionError
-
-
-def _create_experiment(client: MlflowClient, name: str) -> str:
-    if not client.tracking_uri.startswith("sqlite:///"):
-        return retried(client.create_experiment, name, None, _KIND)
-    root = _artifact_root(Path(str(sqlalchemy.make_url(client.tracking_uri).database)))
-    return retried(client.create_experiment, name, f"{root}/runs", _KIND | {_ROOT_TAG: root})
-
-
-MOST_RUNS = 200
 # All that scoring imports. The sampler, the pages and the command line are not needed to serve.
 _REQUIREMENTS = "filelock formulaic msgspec numba numpy pandas pyarrow pyyaml scipy threadpoolctl"
 _PACKAGE = Path(__file__).parents[1]
-_TOKEN, _PARENT = "logitlab.token", "mlflow.parentRunId"
+_TOKEN = "logitlab.token"
+_PARENT = "mlflow.parentRunId"
 
 
 def _save_model(run: StagedRun, folder: Path) -> None:
@@ -226,136 +181,139 @@ def _save_model(run: StagedRun, folder: Path) -> None:
     )
 
 
-def _once(write: Callable[[], T], written: Callable[[], Sequence[T]]) -> T:
-    """A request can fail after the server has carried it out, so each further try looks for its result first."""
-    tried = False
-
-    def attempt() -> T:
-        nonlocal tried
-        if tried and (found := written()):
-            return found[0]
-        tried = True
-        return write()
-
-    return retried(attempt)
-
-
 class TrackingSession:
-    def __init__(self, uri: str, experiment: str, waiting: Callable[[], None], answered: Callable[[], None]) -> None:
-        """`waiting` is called while another process builds the store, and `answered` once the store has answered."""
-        self._uri = uri
+    """Its public methods are what the caller may ask for."""
+
+    def __init__(self, uri: str, experiment: str) -> None:
+        self.uri = uri
+        self.patience = _BUILDING_SECONDS if is_unbuilt(uri) else FIRST_ANSWER_SECONDS
+        self.is_idle = False
         self._experiment_name = experiment
-        self._waiting = waiting
-        self._answered = answered
         self._unfinished: list[str] = []  # the ids of the runs that are open
 
     @cached_property
     def _client(self) -> MlflowClient:
-        return connect(self._uri, self._waiting)
+        return connect(self.uri)
 
-    def warm_up(self) -> None:
-        """A new store waits for the first result, so that bad input leaves nothing behind."""
-        path = local_store(self._uri)
-        if path is None or is_built(path):
-            self.open()
+    def _find_experiment(self) -> tuple[str, Any]:
+        """Its name, and its id if it exists. A deleted experiment blocks its name, so its successor is "name-2"."""
+        name = self._experiment_name
+        for number in count(2):
+            found = retried(self._client.get_experiment_by_name, name)
+            if found is None or found.lifecycle_stage == "active":
+                break
+            name = f"{self._experiment_name}-{number}"
+        self.patience = LATER_ANSWER_SECONDS
+        return name, found and found.experiment_id
 
-    def open(self) -> dict[str, str | None]:
+    def _create_experiment(self, name: str) -> str:
+        location = None
+        tags = _KIND
+        if path := local_store(self.uri):
+            root = _artifact_root(path)
+            location = f"{root}/runs"
+            tags = _KIND | {_ROOT_TAG: root}
+        try:
+            return retried(self._client.create_experiment, name, location, tags)
+        except MlflowException:
+            if found := self._find_experiment()[1]:  # another run has just created it
+                return found
+            raise
+
+    def open(self) -> tuple[str, str | None]:
         """The store's URI as this SQLAlchemy reads it, and the experiment's id if there is one."""
-        found = experiment_id(self._client, self._experiment_name, create=False)
-        self._answered()
-        return {"uri": self._client.tracking_uri, "experiment": found}
+        return self._client.tracking_uri, self._find_experiment()[1]
 
-    def prepare(self, path: str) -> None:
-        """Build the store and the model, while the caller writes its own files."""
-        self._run = msgspec.json.decode(Path(path).read_bytes(), type=StagedRun)
-        self._model_folder = Path(path).with_name("model")
+    def prepare(self, run: StagedRun) -> None:
+        """Build the store and the model, while the caller draws the page."""
+        self._run = run
+        self._model_folder = Path(run.folder).with_name("model")
         self.open()
-        if self._run.outputs:
-            _save_model(self._run, self._model_folder)
+        if run.outputs:
+            _save_model(run, self._model_folder)
 
-    def log(self, started: int) -> dict[str, Any]:
+    def log(self, started: int) -> StagedRun:
         """`started` is in milliseconds."""
-        self._experiment = str(experiment_id(self._client, self._experiment_name, create=True))
-        return {"id": self._log(self._run, started, {}), "notes": self._run.notes}
+        name, found = self._find_experiment()
+        self._experiment = found or self._create_experiment(name)
+        self._log(self._run, started)
+        return self._run
 
     def abandon(self) -> None:
         """Called from another thread when a request hangs, so that no run is left RUNNING."""
         for run_id in reversed(self._unfinished):
             self._client.set_terminated(run_id, "FAILED")
 
-    def _log(self, run: StagedRun, started: int, parent_tag: dict[str, str]) -> str:
+    def _log(self, run: StagedRun, started: int) -> None:
         client = self._client
-        token = uuid.uuid4().hex
-        tags = run.tags | parent_tag | {_TOKEN: token}
+        token = run.tags[_TOKEN] = uuid.uuid4().hex
         with suppress(KeyError, OSError):  # a container's user may have no name
-            tags["mlflow.user"] = getpass.getuser()
-        run_id = _once(
-            lambda: client.create_run(self._experiment, started, tags, run.name),
-            lambda: client.search_runs([self._experiment], f"tags.`{_TOKEN}` = '{token}'"),
-        ).info.run_id
-        self._unfinished.append(run_id)
+            run.tags["mlflow.user"] = getpass.getuser()
+        created = partial(client.search_runs, [self._experiment], f"tags.`{_TOKEN}` = '{token}'")
+        run.id = retried(client.create_run, self._experiment, started, run.tags, run.name, written=created).info.run_id
+        self._unfinished.append(run.id)
         status = "KILLED"
         try:
             # Every figure goes before any file, since the store of artifacts may fail by itself.
-            model_id = self._create_model(run_id, run) if run.outputs else None
-            self._log_figures(run_id, run, model_id)
+            model_id = self._create_model(run) if run.outputs else None
+            self._log_figures(run, model_id)
             for child in run.children:
-                self._log(child, started, {_PARENT: run_id})
-            self._log_files(run_id, run, model_id)
+                child.tags[_PARENT] = run.id
+                self._log(child, started)
+            self._log_files(run, model_id)
             status = "FINISHED"
         except Exception:
             status = "FAILED"
             raise
         finally:
-            retried(client.set_terminated, run_id, status)
-            self._unfinished.remove(run_id)
-        return run_id
+            retried(client.set_terminated, run.id, status)
+            self._unfinished.pop()
 
-    def _create_model(self, run_id: str, run: StagedRun) -> str | None:
+    def _create_model(self, run: StagedRun) -> str | None:
         client = self._client
         name = re.sub(r"[/:.%\"']", "_", run.name)  # MLflow refuses these in a model's name
+        created = partial(client.search_logged_models, [self._experiment], f"source_run_id = '{run.id}'")
         try:
-            model_id = _once(
-                lambda: client.create_logged_model(self._experiment, name, run_id, params=run.params),
-                lambda: client.search_logged_models([self._experiment], f"source_run_id = '{run_id}'"),
-            ).model_id
+            model = retried(
+                client.create_logged_model, self._experiment, name, run.id, params=run.params, written=created
+            )
         except MlflowException as error:
             if error.get_http_status_code() != 404:
                 raise
             run.notes.append("Logged models came with MLflow 3, so that entry was left out. The run holds the model.")
             return None
-        _once(
-            lambda: client.log_outputs(run_id, [LoggedModelOutput(model_id, step=0)]),
-            lambda: getattr(client.get_run(run_id).outputs, "model_outputs", []),
+        retried(
+            client.log_outputs,
+            run.id,
+            [LoggedModelOutput(model.model_id, step=0)],
+            written=lambda: getattr(client.get_run(run.id).outputs, "model_outputs", []),
         )
-        return model_id
+        return model.model_id
 
-    def _log_figures(self, run_id: str, run: StagedRun, model_id: str | None) -> None:
+    def _log_figures(self, run: StagedRun, model_id: str | None) -> None:
         now = int(time.time() * 1000)
         metrics = [
             Metric(key, value, now, step, model_id=model_id if key in run.model_metrics else None)
             for key, value, step in run.metrics
         ]
-        retried(self._client.log_batch, run_id, metrics, [Param(*pair) for pair in run.params.items()])
-        if run.data is not None:
-            name, fingerprint = run.data
-            data = Dataset(name, fingerprint, "local", json.dumps({"uri": name}))
-            retried(
-                self._client.log_inputs, run_id, [DatasetInput(data, [InputTag("mlflow.data.context", "training")])]
-            )
+        retried(self._client.log_batch, run.id, metrics, [Param(*pair) for pair in run.params.items()])
+        if run.data:
+            data = Dataset(*run.data, "local", json.dumps({"uri": run.data[0]}))
+            training = InputTag("mlflow.data.context", "training")
+            retried(self._client.log_inputs, run.id, [DatasetInput(data, [training])])
 
-    def _log_files(self, run_id: str, run: StagedRun, model_id: str | None) -> None:
+    def _log_files(self, run: StagedRun, model_id: str | None) -> None:
         client = self._client
         folder = str(self._model_folder)
-        status: Any = "FAILED"
+        status = "FAILED"
         try:
-            retried(client.log_artifacts, run_id, run.folder)
+            retried(client.log_artifacts, run.id, run.folder)
             if run.outputs:
                 model = Model.load(folder)
-                model.run_id = run_id
+                model.run_id = run.id
                 model.model_id = model_id
                 model.save(f"{folder}/MLmodel")
-                retried(client.log_artifacts, run_id, folder, "model")  # for runs:/RUN_ID/model, whatever its name
+                retried(client.log_artifacts, run.id, folder, "model")  # for runs:/RUN_ID/model, whatever its name
             if model_id:
                 retried(client.log_model_artifacts, model_id, folder)
             status = "READY"
@@ -365,30 +323,29 @@ class TrackingSession:
 
     def _report_link(self, run: Run) -> str:
         """A strategy of a comparison is on its parent's page."""
-        own = run.info.run_id
-        owner = run.data.tags.get(_PARENT, own)
-        if self._uri.startswith("http"):
-            server = redacted(self._uri).rstrip("/")
-            return f"{server}/#/experiments/{run.info.experiment_id}/runs/{owner}/artifacts/report.html"
-        return f"{run.info.artifact_uri.replace(own, owner)}/report.html"
+        info = run.info
+        owner = run.data.tags.get(_PARENT, info.run_id)
+        if self.uri.startswith("http"):
+            server = redacted(self.uri).rstrip("/")
+            return f"{server}/#/experiments/{info.experiment_id}/runs/{owner}/artifacts/report.html"
+        return f"{info.artifact_uri.replace(info.run_id, owner)}/report.html"
 
-    def read(self) -> dict[str, Any]:
-        """The newest fits as (name, link to the report, result.json), and a line for each that cannot be read."""
+    def read(self) -> list[tuple[str, str, Any]]:
+        """The newest fits, each as its name, the link to its report and its result.json, or else why there is none.
+
+        One more than `MOST_RUNS` shows that there are more.
+        """
+        experiment = self._find_experiment()[1]
+        if experiment is None:
+            return []
         query = "tags.`logitlab.kind` = 'fit' and attributes.status != 'RUNNING'"
-        runs: list[Run] = []
-        if experiment := self.open()["experiment"]:  # the newest come first
-            runs = retried(self._client.search_runs, [experiment], query, max_results=MOST_RUNS + 1)
-        results = []
-        lost = []
-        for run in runs[:MOST_RUNS]:
-            name = run.info.run_name
-            if run.info.status != "FINISHED":
-                lost.append(f"{name}: it was not logged whole.")
-                continue
-            with tempfile.TemporaryDirectory() as folder:
-                try:
-                    path = Path(retried(self._client.download_artifacts, run.info.run_id, "result.json", folder))
-                    results.append((name, self._report_link(run), json.loads(path.read_bytes())))
-                except (OSError, ValueError, MlflowException):
-                    lost.append(f"{name}: its result.json cannot be read.")
-        return {"results": results, "lost": lost, "more": len(runs) > MOST_RUNS}
+        runs = retried(self._client.search_runs, [experiment], query, max_results=MOST_RUNS + 1)
+        return [(run.info.run_name, self._report_link(run), self._result(run)) for run in runs]
+
+    def _result(self, run: Run) -> Any:
+        if run.info.status != "FINISHED":
+            return "it was not logged whole."
+        with suppress(OSError, ValueError, MlflowException), TemporaryDirectory() as folder:
+            path = retried(self._client.download_artifacts, run.info.run_id, "result.json", folder)
+            return json.loads(Path(path).read_bytes())
+        return "its result.json cannot be read."
