@@ -345,6 +345,30 @@ def test_sound_subgroups_are_seldom_named_and_a_wrong_slope_is():
     assert faults(slopes=[0] + [1] * 7) == {"s0": ["too_extreme"]}
 
 
+def test_a_subgroup_is_judged_alike_whichever_outcome_is_the_event():
+    rng = np.random.default_rng(0)
+    site = np.repeat(["few", "many", "wrong"], [58, 300, 300])
+    risks = np.select([site == "few", site == "many"], [0.975, 0.99], 0.93)
+    table = pd.DataFrame({"site": site, "p": risks, "y": np.where(site == "many", rng.binomial(1, risks), 1)})
+    for rows, fault in ((table, "too_low"), (table.assign(p=1 - table.p, y=1 - table.y), "too_high")):
+        found = logitlab.calibrate(rows, target="y", prediction="p", subgroups=["site"]).content
+        assert [part.faults for part in found.evaluation.subgroups] == [[], [], [fault]]
+
+
+def test_risks_that_vary_only_between_folds_have_no_slope_to_fault():
+    rng = np.random.default_rng(0)
+    for _ in range(5):
+        table = by_site(rng, [150] * 4, levels=[-1, 0, 1, 0], slopes=0)
+        about = logitlab.fit(table, "y ~ site", "mle", subgroups=["site"], folds=30, repeats=1).record.evaluation
+        assert not any(part.faults for part in about.subgroups)
+
+
+def test_a_new_centre_has_a_positive_ratio_of_observed_to_expected():
+    table = by_site(np.random.default_rng(0), [200] * 3, levels=[-2, 0, 1])
+    spread = logitlab.fit(table, "y ~ x", "mle", centres="site").record.evaluation.spread
+    assert spread["observed_expected"].new_interval[0] > 0
+
+
 def test_the_decision_curve_stops_at_thresholds_that_nobody_would_use():
     rng = np.random.default_rng(0)
     risks = expit(rng.normal(logit(0.1), 0.8, 2000))

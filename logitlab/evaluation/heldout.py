@@ -172,6 +172,8 @@ _FEWEST_EVENTS = 5  # likewise; its ranking needs twice as many, and as many oth
 _MANY_EVENTS = 50  # with fewer, a part's own slope is biased upwards
 # In the odds of an event, or in the slope; a smaller miss in one part is not worth a warning.
 _MATERIAL = 1.2
+# An SD of log-odds. With less, their slope is mostly that of the folds' own chance errors.
+_LEAST_SPREAD = 0.25
 _LEVEL = 0.05  # for all the parts together
 _NEWTON_STEPS = 25
 _SOLVED = 1e-8
@@ -199,7 +201,9 @@ def _random_effects(name: str, estimates: Array, variances: Array, named: Array)
         steps = np.array([-half, half])
         if name == "auc":
             return likelihood.risk(likelihood.logit(mean) + steps / (mean * (1 - mean))).tolist()
-        return np.maximum(mean + steps, METRICS[name].low).tolist()
+        if name == "observed_expected":
+            return (mean * np.exp(steps / mean)).tolist()
+        return (mean + steps).tolist()
 
     ends = named[np.isfinite(named)].tolist() or [math.nan]
     return Heterogeneity(
@@ -211,6 +215,10 @@ def _random_effects(name: str, estimates: Array, variances: Array, named: Array)
         interval=limits(Z95 * math.sqrt(variance)),
         new_interval=limits(quantile(df) * math.sqrt(variance + between)),
     )
+
+
+def _is_material(factor: float) -> bool:
+    return not 1 / _MATERIAL < factor < _MATERIAL
 
 
 def _whole(total: Any) -> float:
@@ -246,15 +254,18 @@ class Strata:
         codes, self._places = np.unique(partition.codes[held_out.rows], return_inverse=True)
         self.parts = []
         sizes = []
+        spreads = []
         for place in range(len(codes)):
             own = held_out.take(self._places == place)
             self.parts.append(_part(own, partition, spec))
             rows = own.predictions.ungrouped
+            spreads.append(rows.log_odds[0].clip(-12, 12).std())
             y = rows.outcomes[0]
             sizes.append([rows.effective_units(share) for share in (y, 1 - y, 1)])
         self._events, self._others, self._rows = np.transpose(sizes)
         self._rarer = np.minimum(self._events, self._others)
         self._can_rank = self._rarer >= 2 * _FEWEST_EVENTS
+        self._has_slope = self._can_rank & (np.array(spreads) > _LEAST_SPREAD)
 
         # Groups count only where they lie within the parts, and are not the parts themselves.
         lines = held_out.predictions
@@ -263,10 +274,12 @@ class Strata:
         risks = likelihood.risk(lines.log_odds[0])
         self._observed = self._totals(y)
         self._expected = self._totals(risks)
-        self._ratio = self._observed.sum() / self._expected.sum()
-        binomial = self._totals(risks * (1 - risks))
-        # Of observed less expected events.
-        self._variance = lines.variance_of_sum(y - risks * self._ratio) * binomial / binomial.sum()
+        ratio = self._observed.sum() / self._expected.sum()
+        binomial = risks * (1 - risks)
+        shares = self._totals(binomial) / (binomial @ lines.weights)
+        # Of observed less expected events: from the residuals, and were the risks right.
+        self._variance = shares * lines.variance_of_sum(y - risks * ratio)
+        self._least_variance = shares * lines.ungrouped.variance_of_sum(np.sqrt(binomial))
 
     def _totals(self, values: Array | float) -> Array:
         return np.bincount(self._places, values * self._lines.weights)
@@ -285,13 +298,13 @@ class Strata:
         total = self._totals(1.0)
         rates = self._observed / total
         risks = self._expected / total
-        enough_events = np.maximum(self._events, self._rows * risks) >= _FEWEST_EVENTS
+        expected = self._rows * np.minimum(risks, 1 - risks)
+        enough_events = np.maximum(self._rarer, expected) >= _FEWEST_EVENTS
         judged = np.flatnonzero(enough_events & (self._rows >= _FEWEST_ROWS))
         alpha = _LEVEL / np.float64(2 * columns * len(judged))
-        # A likelihood-ratio test holds with no events. Residuals understate the variance if risks
-        # are too high.
+        # A likelihood-ratio test holds with one outcome, where residuals understate the variance.
         deviance = 2 * total * (rel_entr(rates, risks) + rel_entr(1 - rates, 1 - risks))
-        variance = inflation * self._variance / min(self._ratio, 1)
+        variance = inflation * np.maximum(self._variance, self._least_variance)
         level_p = two_sided_p(np.sqrt(np.abs(deviance * self._expected * (1 - risks) / variance)))
         odds = rates * (1 - risks) / (risks * (1 - rates))
         slopes, _, uppers = np.transpose([part.figure("calibration_slope") for part in self.parts])
@@ -300,9 +313,10 @@ class Strata:
             part = self.parts[k]
             part.mean_risk = float(risks[k])
             part.p_value = float(level_p[k])
-            if level_p[k] < alpha and not 1 / _MATERIAL < odds[k] < _MATERIAL:
+            _, lower, upper = part.figure("observed_expected")
+            if level_p[k] < alpha and _is_material(odds[k]) and not lower <= 1 <= upper:
                 part.faults.append("too_high" if odds[k] < 1 else "too_low")
-            if slope_p[k] < alpha and not 1 / _MATERIAL < slopes[k] < _MATERIAL and self._can_rank[k]:
+            if slope_p[k] < alpha and _is_material(slopes[k]) and self._has_slope[k]:
                 part.faults.append("too_extreme" if slopes[k] < 1 else "too_timid")
         return self.parts
 
@@ -359,7 +373,7 @@ class Strata:
         for name, estimates, variances, is_named in (
             ("auc", own["auc"], self._auc_variances(own["auc"]), self._can_rank),
             ("observed_expected", own["observed_expected"], ratio_variances, is_judged),
-            ("calibration_slope", slopes, inflation * slope_variances, self._can_rank),
+            ("calibration_slope", slopes, inflation * slope_variances, self._has_slope),
         ):
             if spread := _random_effects(name, estimates, variances, own[name][is_named]):
                 spreads[name] = spread

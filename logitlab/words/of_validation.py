@@ -234,8 +234,8 @@ def miscalibrated_in_parts(
 
 @note
 def no_subgroup_fails(judged: int, count: int) -> str:
-    rest = f" The other {count - judged} had too few rows or events to judge." if judged < count else ""
-    return f"Of {counted(judged, 'subgroup')}, none is clearly miscalibrated, allowing for their number.{rest}"
+    rest = f"; {count - judged} of the {count} had too few rows or events to judge" * (judged < count)
+    return f"No subgroup is clearly miscalibrated, allowing for their number{rest}."
 
 
 @note
