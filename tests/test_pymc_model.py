@@ -206,3 +206,8 @@ def test_the_file_is_whole_and_its_copy_holds_no_row(grouped, tmp_path):
 def test_a_fit_with_no_posterior_has_no_pymc_model():
     with pytest.raises(logitlab.InputError, match="strategy=posterior"):
         _ = logitlab.fit(table(), "y ~ x", "adaptive").pymc_model
+
+
+def test_the_methods_name_the_sampler_that_ran_and_the_prior_of_a_groups_sd(grouped):
+    assert "nutpie" in grouped.methods and "PyMC" not in grouped.methods
+    assert "prior_of_group_sds" in [one.code for one in grouped.findings]

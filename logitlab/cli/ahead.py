@@ -1,4 +1,5 @@
-"""A first run is mostly Numba compiling, on one core. A second process meanwhile compiles what is needed later.
+"""A first run is mostly Numba compiling, on one core. A second process meanwhile compiles what is
+needed later.
 
 The two meet only in Numba's caches on disk, so the run is right however far this gets.
 """
@@ -44,7 +45,8 @@ def compiling_ahead() -> ExitStack:
 
 
 def _compile() -> None:
-    """Not in the run's own order, which begins with the likelihood's pass and ends with the samplers."""
+    """Not in the run's own order, which begins with the likelihood's pass and ends with the
+    samplers."""
     import logitlab
     from logitlab.core.problem import Problem
     from logitlab.metrics.ranked import pool

@@ -1,4 +1,5 @@
-"""What the user asked for: the command line before Hydra reads it, and the config that Hydra composes from it."""
+"""What the user asked for: the command line before Hydra reads it, and the config that Hydra
+composes from it."""
 
 import csv
 import json
@@ -18,6 +19,8 @@ _CONFIG_NAME = ("--config-name", "-cn")
 _WITH_VALUE = (*_CONFIG_FOLDER, *_CONFIG_NAME, "--cfg", "-c", "--package", "-p")
 _OPENER = "\ue000"  # stands in for "${", which OmegaConf would expand even inside quotes
 _JSON = "\ue001"  # marks a value that is JSON, whose keys Hydra's grammar could not hold
+_SWEEPING = re.compile(r"(range|glob|sort|shuffle|int|float)\(")
+_SWEEP_FLAG = re.compile(r"-m|--mu\w*|\+*hydra\.mode=(RunMode\.)?MULTIRUN")
 _SWEPT_VALUE = re.compile(
     r"""(?: "[^"]*" | '[^']*' | `[^`]*`      # in quotes
         | \[[^][]*\] | {[^{}]*}              # a list or a mapping
@@ -69,7 +72,7 @@ def _swept_values(value: str) -> list[str]:
 
 
 def is_swept(value: str) -> bool:
-    return len(_swept_values(value)) > 1 or re.match(r"(range|glob|sort|shuffle|int|float)\(", value) is not None
+    return len(_swept_values(value)) > 1 or bool(_SWEEPING.match(value))
 
 
 def _one_for_hydra(value: str, is_list: bool) -> str:
@@ -85,7 +88,9 @@ def _one_for_hydra(value: str, is_list: bool) -> str:
 def _for_hydra(key: str, value: str, sweep: bool) -> str:
     """Free text is quoted, so that Hydra takes it as it stands."""
     marks = setting(key).marks
-    is_text = ("text" in marks or "source" in marks) and not (key == "exposure" and value.startswith("{"))
+    is_text = "text" in marks or "source" in marks
+    if key == "exposure" and value.startswith("{"):
+        is_text = False
     is_list = "texts" in marks
     if not is_text and _is_json(value):
         return hydra_text(_JSON + value)
@@ -114,7 +119,11 @@ def _split(words: list[str]) -> tuple[list[str], list[str]]:
 
 
 def _flag_value(flags: list[str], names: tuple[str, ...]) -> str | None:
-    return next((value for name, _, value in (flag.partition("=") for flag in flags) if name in names), None)
+    for flag in flags:
+        name, _, value = flag.partition("=")
+        if name in names:
+            return value
+    return None
 
 
 def _check_choice(key: str, value: str) -> None:
@@ -126,12 +135,11 @@ def _check_choice(key: str, value: str) -> None:
 
 def read(words: list[str]) -> Arguments:
     """A mistyped name is refused here, before anything heavy is imported."""
+    sweep = any(map(_SWEEP_FLAG.fullmatch, words))
     flags, words = _split(words)
     folder = _flag_value(flags, _CONFIG_FOLDER)
-    has_own_files = folder is not None or any(word.startswith("hydra.searchpath") for word in words)
-    sweep = any(re.fullmatch(r"-m|--mu\w*|\+*hydra\.mode=(RunMode\.)?MULTIRUN", word) for word in (*flags, *words))
     named = {word.lstrip("+").partition("=")[0] for word in words}
-    open_groups = [group for group in ("strategy", "data") if has_own_files or f"{group}._target_" in named]
+    has_own_files = folder or "hydra.searchpath" in named
     given = {}
     overrides = []
     for word in words:
@@ -152,8 +160,11 @@ def read(words: list[str]) -> Arguments:
         if key in DEFAULT_OPTIONS or (has_own_files and key in PLAIN_GROUPS):
             overrides.append(f"{key}={value}")
             continue
-        check_known(".".join(key.split(".")[:2]), open_groups)
-        # "++" lets through a setting that the composed config lacks, such as one for several strategies.
+        # A file may name a target.
+        if not (has_own_files and key.startswith(("strategy.", "data."))):
+            check_known(".".join(key.split(".")[:2]), named)
+        # "++" lets through a setting that the composed config lacks, such as one for several
+        # strategies.
         overrides.append(f"++{key}={_for_hydra(key, value, sweep)}")
     if "data.path" in given and "data" not in given and _flag_value(flags, _CONFIG_NAME) is None:
         overrides.insert(0, "data=file")
@@ -180,7 +191,8 @@ def _strategy(own: Changes, chosen: str | None) -> Changes:
 
 
 def _data(own: Changes, typed: Collection[str]) -> Changes:
-    """A path or a function makes it a table, and the default set's settings, which it was laid over, fall away."""
+    """A path or a function makes it a table, and the default set's settings, which it was laid
+    over, fall away."""
     is_built_in = own.get("name") in options("conf/data")
     if not (own.get("path") or own.get("_target_")) or (is_built_in and "data" in typed):
         return own
@@ -200,8 +212,13 @@ def _dotted(key: str, value: Any) -> Changes:
     return found
 
 
-def changes_in(config: Changes, choices: Mapping[str, str | None], typed: Collection[str]) -> Changes:
-    """What the user changed, by overrides, files or groups. `choices` has the option chosen in each group.
+def changes_in(
+    config: Changes,
+    choices: Mapping[str, str | None],
+    typed: Collection[str],
+) -> Changes:
+    """What the user changed, by overrides, files or groups. `choices` has the option chosen in each
+    group.
 
     A setting that was typed counts even at its default, since an experiment may have another.
     """
@@ -224,7 +241,6 @@ def changes_in(config: Changes, choices: Mapping[str, str | None], typed: Collec
         del changes["data"]  # the path implies it
     if "strategies" in changes:
         changes["strategies"] = list(map(own_entry, as_list(changes["strategies"])))
-    open_groups = [group for group in ("strategy", "data") if f"{group}._target_" in changes]
     for key in changes.keys() - {"strategy.prior"}:
-        check_known(key, open_groups)
+        check_known(key, changes)
     return changes

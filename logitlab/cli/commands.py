@@ -1,4 +1,5 @@
-"""Each task as a command: it writes its numbers, prints them, draws its page, and is tracked, in that order."""
+"""Each task as a command: it writes its numbers, prints them, draws its page, and is tracked, in
+that order."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -44,7 +45,8 @@ class Job(NamedTuple):
         terminal.say("", f"Files in {self.folder}: {', '.join(names)}")
 
     def publish(self, outcome: Any, summarise: Callable[[Any], Any]) -> None:
-        """Save and print a model or another outcome, whatever becomes of tracking. It is tracked only after that."""
+        """Save and print a model or another outcome, whatever becomes of tracking. It is tracked
+        only after that."""
         with self.writing() as folder:
             outcome.write_numbers(folder)
             terminal.show(summarise(outcome.content))

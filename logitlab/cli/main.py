@@ -1,4 +1,5 @@
-"""The entry point, with its console and Ctrl-C. Help and a mistyped setting are answered before any heavy import."""
+"""The entry point, with its console and Ctrl-C. Help and a mistyped setting are answered before any
+heavy import."""
 
 import gc
 import os
@@ -31,7 +32,8 @@ def _make_forgiving(stream: Any) -> None:
 
 
 def _note_interrupt(*_: Any) -> None:
-    """Inside compiled code an interrupt can be swallowed or turn into another error, so it is noted."""
+    """Inside compiled code an interrupt can be swallowed or turn into another error, so it is
+    noted."""
     global _interrupted
     _interrupted = True
     raise KeyboardInterrupt
@@ -83,7 +85,8 @@ def main() -> NoReturn:
         sys.exit(0)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _note_interrupt)
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")  # its idle threads would spin on cores that are needed
+    # Its idle threads would spin on cores that are needed.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
     gc.set_threshold(200_000)  # a short run is mostly imports, where collecting finds nothing
     status, message = run(words)
     if message:

@@ -1,7 +1,7 @@
 """One command: Hydra composes a job, or a sweep of them, and each is run.
 
-A sweep may be declared by -m, by an override or in a file. Only Hydra knows, and it shows by asking for the sweep's
-folder.
+A sweep may be declared by -m, by an override or in a file. Only Hydra knows, and it shows by asking
+for the sweep's folder.
 """
 
 import argparse
@@ -41,7 +41,12 @@ from logitlab.tracking.client import Tracker, redacted
 _UNTRACKED = ("predict", "export", "plan", "rebuild")
 _SWEEP_FILES = ("report.html", "jobs.csv")
 # Hydra's own files would hold any password among the settings, and logitlab keeps its own record.
-_QUIET = ["hydra.run.dir=.", "hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none"]
+_QUIET = [
+    "hydra.run.dir=.",
+    "hydra.output_subdir=null",
+    "hydra/job_logging=none",
+    "hydra/hydra_logging=none",
+]
 # These come last, and so win. Paths mean what they meant where the command was typed.
 _FIXED = ["hydra.job.chdir=false", "hydra.sweep.dir=${sweep_scratch:}", "hydra.sweep.subdir=."]
 
@@ -49,19 +54,21 @@ _trackers: dict[TrackingSettings, Tracker] = {}  # the jobs of a sweep share one
 
 
 def _offer_defaults() -> None:
-    """So that a file can build on them, `${...}` can refer to them, and --cfg and completion show them."""
-    defaults = {key: setting.default for key, setting in SETTINGS.items() if key not in DEFAULT_OPTIONS}
+    """So that a file can build on them, `${...}` can refer to them, and --cfg and completion show
+    them."""
+    defaults = {key: SETTINGS[key].default for key in SETTINGS if key not in DEFAULT_OPTIONS}
     store = ConfigStore.instance()
     store.store("settings", {key: value for key, value in defaults.items() if "." not in key})
     for group in arguments.PLAIN_GROUPS:
         store.store("default", under(group, defaults), group)
-    table = {key: value for key, value in under("data", defaults).items() if key in TableSettings.__struct_fields__}
+    table = {key: defaults.get(f"data.{key}") for key in TableSettings.__struct_fields__}
     del table["_target_"]
-    store.store("file", {"name": "file"} | table, "data")
+    store.store("file", table | {"name": "file"}, "data")
 
 
 def _new_folder(label: str) -> Path:
-    """Creating the folder is what claims it, so runs that start in the same second never share one."""
+    """Creating the folder is what claims it, so runs that start in the same second never share
+    one."""
     stem = f"{datetime.now():%Y%m%d-%H%M%S}-{label}"
     Path("outputs").mkdir(exist_ok=True)
     for number in itertools.count(1):
@@ -109,7 +116,8 @@ def _run_alone(spec: Spec) -> None:
 
 
 def _run_in_sweep(changes: Changes, flags: tuple[str, ...], swept: tuple[str, ...]) -> None:
-    """One bad job does not end the sweep. A launcher may run each in another process, so it leaves a note."""
+    """One bad job does not end the sweep. A launcher may run each in another process, so it leaves
+    a note."""
     from logitlab.cli import terminal
     from logitlab.methods.entry import as_used
 
@@ -157,7 +165,8 @@ def _run_job(config: Changes, typed: Arguments) -> None:
 
 
 class _Sweep:
-    """Its folder, made when Hydra asks for it. Hydra gets a scratch folder within, which is then removed."""
+    """Its folder, made when Hydra asks for it. Hydra gets a scratch folder within, which is then
+    removed."""
 
     def __init__(self, typed: Arguments) -> None:
         self.typed = typed
@@ -197,7 +206,8 @@ def _close_sweep(jobs: dict[Path, str], typed: Arguments) -> None:
     for folder in jobs:
         adopted += [f"{folder.name}/{name}" for run in Folder(folder).runs() for name in run]
     with out.replacing(adopted) as staging:
-        write_csv(staging / "jobs.csv", [{"folder": folder.name, "error": error} for folder, error in jobs.items()])
+        rows = [{"folder": folder.name, "error": error} for folder, error in jobs.items()]
+        write_csv(staging / "jobs.csv", rows)
         has_page = tracked.sweep_page(staging, jobs, provenance)
     if has_page:
         terminal.say("", f"All runs side by side: {out.path / 'report.html'}")
@@ -227,7 +237,8 @@ def hand_to_hydra(words: list[str], job: Callable[[Changes], None] = print) -> N
     def application(config: Any) -> None:
         try:
             job(arguments.restored(OmegaConf.to_container(config, resolve=True, throw_on_missing=True)))
-        except Exception as error:  # Hydra would print the overrides, with any password in them, and a traceback
+        # Hydra would print the overrides, with any password in them, and a traceback.
+        except Exception as error:
             stop_if_interrupted()
             failures.append(error)
 
@@ -235,7 +246,8 @@ def hand_to_hydra(words: list[str], job: Callable[[Changes], None] = print) -> N
     sys.argv[1:] = words
     os.environ["HYDRA_FULL_ERROR"] = "1"  # raise, so that the error can be put briefly
     try:
-        if sys.version_info >= (3, 14):  # argparse takes each help for a string at once; one of Hydra 1.3's is lazy
+        # Argparse takes each help for a string at once; one of Hydra 1.3's is lazy.
+        if sys.version_info >= (3, 14):
             argparse.ArgumentParser._check_help = lambda *_: None
         application()
         if failures:

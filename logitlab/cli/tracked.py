@@ -5,8 +5,8 @@ import os
 import socket
 import subprocess
 import sys
-from collections import ChainMap
-from collections.abc import Collection, Iterable, Sequence
+from collections import ChainMap, defaultdict
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -42,43 +42,53 @@ class RunSet(NamedTuple):
     verdict: Verdict | None
 
 
-def _differing(settings: Sequence[Changes]) -> list[str]:
+def _differing(settings: list[Changes]) -> list[str]:
     """The keys on which they do not all agree."""
-    return [key for key in ChainMap(*settings) if any(own.get(key) != settings[0].get(key) for own in settings)]
+    first = settings[0]
+    keys = ChainMap(*settings)
+    return [key for key in keys if any(own.get(key) != first.get(key) for own in settings)]
 
 
-def _with_settings(title: str, settings: Changes, keys: Iterable[str]) -> str:
-    shown = (key for key in keys if settings.get(key, title) != title and key not in _IN_A_TITLE)
-    return " ".join([title, *dict.fromkeys(f"{key.rpartition('.')[2]}={settings[key]}" for key in shown)])
+def _with_settings(title: str, settings: Changes, keys: list[str]) -> str:
+    shown = [key for key in keys if settings.get(key, title) != title and key not in _IN_A_TITLE]
+    words = dict.fromkeys(f"{key.rpartition('.')[2]}={settings[key]}" for key in shown)
+    return " ".join([title, *words])
 
 
 def _run_set(label: str, runs: Collection[Linked]) -> RunSet:
-    """A title says how its run differs from the others, and how its entry differs from those of its own strategy."""
-    of_the_run = [key for key in _differing([one.changed for one, _ in runs]) if not key.startswith(_OF_THE_ENTRY)]
+    """A title says how its run differs from the others, and how its entry differs from those of its
+    own strategy."""
+    differing = _differing([one.changed for one, _ in runs])
+    of_the_run = [key for key in differing if not key.startswith(_OF_THE_ENTRY)]
     results = []
     links: dict[str, str] = {}
     for result, link in runs:
-        of_the_entry = _differing([one.settings for one, _ in runs if one.title == result.title])
-        title = _with_settings(result.title, result.changed | result.settings, of_the_entry + of_the_run)
+        keys = _differing([one.settings for one, _ in runs if one.title == result.title])
+        title = _with_settings(result.title, result.changed | result.settings, keys + of_the_run)
         if title in links:
             title += f" #{len(links) + 1}"
         results.append(replace(result, title=title))
         links[title] = link
-    is_ranked = len(results) > 1 and results[0].evaluation.split
+    is_ranked = len(results) > 1 and result.evaluation.split
     return RunSet(label, results, links, verdict(results) if is_ranked else None)
 
 
-def run_sets(linked: Iterable[Linked]) -> list[RunSet]:
+def run_sets(linked: list[Linked]) -> list[RunSet]:
     """A run that an earlier one repeats exactly is left out."""
-    sets: dict[str, dict[str, Linked]] = {}
+    sets: dict[str, dict[str, Linked]] = defaultdict(dict)
+    firsts: dict[str, Result] = {}
     for result, link in linked:
-        rows = result.evaluation.split, result.data.name, result.data.target, result.data.class_totals
-        fit = result.data.fingerprint, result.changed, result.settings, result.coefficients
-        sets.setdefault(str(rows), {}).setdefault(json.dumps(as_json(fit), sort_keys=True), (result, link))
-    firsts = [next(iter(runs.values()))[0] for runs in sets.values()]
-    keys = [key for key in _differing([first.changed for first in firsts]) if key.startswith(_OF_THE_ROWS)]
-    labels = (_with_settings(first.data.name, first.changed, keys) for first in firsts)
-    return [_run_set(label, runs.values()) for label, runs in zip(labels, sets.values())]
+        data = result.data
+        rows = str((result.evaluation.split, data.name, data.target, data.class_totals))
+        fit = data.fingerprint, result.changed, result.settings, result.coefficients
+        sets[rows].setdefault(json.dumps(as_json(fit), sort_keys=True), (result, link))
+        firsts.setdefault(rows, result)
+    differing = _differing([first.changed for first in firsts.values()])
+    keys = [key for key in differing if key.startswith(_OF_THE_ROWS)]
+    return [
+        _run_set(_with_settings(first.data.name, first.changed, keys), sets[rows].values())
+        for rows, first in firsts.items()
+    ]
 
 
 def _side_by_side(linked: list[Linked], folder: Path, origin: Changes, left_out: list[str]) -> None:
@@ -91,7 +101,8 @@ def _side_by_side(linked: list[Linked], folder: Path, origin: Changes, left_out:
 
 
 def sweep_page(folder: Path, jobs: dict[Path, str], origin: Changes) -> bool:
-    """Write the page of a sweep's fits, if it had any. `jobs` has each one's folder, with its error if it had one."""
+    """Write the page of a sweep's fits, if it had any. `jobs` has each one's folder, with its error
+    if it had one."""
     linked = []
     failures = []
     for job, error in jobs.items():
@@ -155,6 +166,6 @@ def ui(job: Job) -> None:
         raise InputError(f"Cannot listen on port {port}: {reason}. Choose another with port=.") from None
     terminal.say(f"The MLflow UI is starting at http://127.0.0.1:{port}{runs} (Ctrl-C stops it).")
     command = [sys.executable, "-P", "-m", "mlflow", "ui", f"--backend-store-uri={uri}"]
-    command += ["--host=127.0.0.1", f"--port={port}", "--workers=1", "--uvicorn-opts=--no-access-log"]
-    if subprocess.call(command, env=mlflow_environment() | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}):
+    command += "--host=127.0.0.1", f"--port={port}", "--workers=1", "--uvicorn-opts=--no-access-log"
+    if subprocess.call(command, env=mlflow_environment()):
         raise InputError("The MLflow UI stopped with an error, which is printed above.")

@@ -1,4 +1,5 @@
-"""What a name stands for: an option in conf/ or in the user's folder, or the class or function of a `_target_`.
+"""What a name stands for: an option in conf/ or in the user's folder, or the class or function of a
+`_target_`.
 
 Only a target that the user typed or named is imported, never one from a stored file.
 """
@@ -75,7 +76,8 @@ def search_in(*folders: str) -> None:
 
 
 def own_entry(given: Any) -> Any:
-    """An entry that names one of the user's strategy files, written out. Any other entry is left as it is."""
+    """An entry that names one of the user's strategy files, written out. Any other entry is left as
+    it is."""
     entry = {"name": given} if isinstance(given, str) else given
     if not isinstance(entry, Mapping) or entry.get("name") in options("conf/strategy"):
         return given
@@ -88,13 +90,16 @@ def own_entry(given: Any) -> Any:
 
 
 def own_modules() -> list[Any]:
-    """Those that were imported from the user's folders, and so are not installed on another machine."""
+    """Those that were imported from the user's folders, and so are not installed on another
+    machine."""
     modules = []
     for name, module in list(sys.modules.items()):
+        if "." in name or name in ("logitlab", "__main__", "__mp_main__"):
+            continue
         file = getattr(module, "__file__", None)
-        if file and "." not in name and set(Path(file).parents[:2]).intersection(_folders) and name != "logitlab":
+        if file and set(Path(file).parents[:2]).intersection(_folders):
             modules.append(module)
-    return [module for module in modules if module.__name__ != "__main__"]
+    return modules
 
 
 def located(path: str) -> Any:
@@ -123,7 +128,8 @@ def _built(value: Any) -> Any:
 
 
 def instantiate(target: Any, settings: Mapping[str, Any]) -> Any:
-    """`target` is a dotted path or a class. The settings may hold further targets, and Hydra's special keys."""
+    """`target` is a dotted path or a class. The settings may hold further targets, and Hydra's
+    special keys."""
     maker = located(target) if isinstance(target, str) else target
     special = ("_target_", "_convert_", "_recursive_", "_partial_")
     arguments = {key: value for key, value in settings.items() if key not in special}

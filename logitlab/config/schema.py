@@ -1,7 +1,7 @@
 """Every setting, with its type, range, default, tasks and name in Python.
 
-Where a group has options, such as `strategy=posterior`, the option's file in conf/ says which of the group's settings
-it has, and gives their values.
+Where a group has options, such as `strategy=posterior`, the option's file in conf/ says which of
+the group's settings it has, and gives their values.
 """
 
 from collections.abc import Iterator, Mapping
@@ -15,7 +15,8 @@ from logitlab.config.lookup import instantiate, option, options
 from logitlab.errors import InputError, listing, suggestion
 
 Task = Literal["fit", "compare", "predict", "calibrate", "export", "plan", "report", "ui"]
-RUNNING = ("out", "tracking", "parallel")  # where results go and how they are computed, which changes no number
+# Where results go and how they are computed, which changes no number.
+RUNNING = ("out", "tracking", "parallel")
 
 
 class For:
@@ -43,7 +44,8 @@ InEveryTask = Annotated[T, For(*_EVERY_TASK)]
 
 _BY_OPTION: Any = None  # the default is in the file of each option that has the setting
 
-# The command line takes these literally. A source is a path, or in Python the table or the model itself.
+# The command line takes these literally. A source is a path, or in Python the table or the model
+# itself.
 Text = Annotated[str | None, "text"]
 Texts = Annotated[tuple[str, ...], "texts"]
 Source = Annotated[Any, "source"]
@@ -126,7 +128,8 @@ def checked(key: str, value: Any, hint: Any) -> Any:
 class Group(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     PREFIX: ClassVar[str] = ""
     TASKS: ClassVar[tuple[str, ...]] = _FITTING
-    KEYWORDS: ClassVar[dict[str, str]] = {}  # a setting's name in Python, where that is not its last name
+    # A setting's name in Python, where that is not its last name.
+    KEYWORDS: ClassVar[dict[str, str]] = {}
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
@@ -304,7 +307,8 @@ class TableSettings(Group, frozen=True):
     decimal: InReading[Literal["point", "comma"] | None] = None
     prediction: Annotated[Text, For("calibrate")] = None
     id: Annotated[Text, For("predict")] = None
-    _target_: Any = None  # a user's function that gives the table, kept as its path with its arguments
+    # A user's function that gives the table, kept as its path with its arguments.
+    _target_: Any = None
 
     def __post_init__(self) -> None:
         if self.weights_are and not self.weights:
@@ -319,7 +323,8 @@ DataSettings = TableSettings | BuiltInSettings
 
 
 def data_settings(given: Mapping[str, Any]) -> DataSettings:
-    """A path or a `_target_` makes it a table. The function takes whatever is not a table's setting."""
+    """A path or a `_target_` makes it a table. The function takes whatever is not a table's
+    setting."""
     table = {key: value for key, value in given.items() if key in hints_of(TableSettings)}
     if "_target_" in given:
         call = {key: value for key, value in given.items() if key not in table or key == "_target_"}
@@ -443,7 +448,8 @@ class ParallelSettings(OptionGroup, frozen=True):
 
 
 DEFAULT_OPTIONS = {"strategy": "map", "data": "imbalanced", "tracking": "mlflow", "parallel": "local"}
-_CHOOSING = {"strategy": ("fit", "experiment"), "data": _READING}  # the tasks that may choose their option
+# The tasks that may choose their option.
+_CHOOSING = {"strategy": ("fit", "experiment"), "data": _READING}
 _GROUPS = (
     RunSettings,
     StrategySettings,
@@ -479,11 +485,13 @@ def _every_setting() -> Iterator[tuple[str, Setting]]:
             yield group.PREFIX + name, Setting(tasks, keyword, None if default == () else default, marks)
 
 
-SETTINGS = dict(_every_setting())  # by their names on the command line, in the order in which a command gives them
+# By their names on the command line, in the order in which a command gives them.
+SETTINGS = dict(_every_setting())
 
 
 def setting(key: str) -> Setting:
-    """One outside the schema is an experiment's factor, or an argument of the user's own class or function."""
+    """One outside the schema is an experiment's factor, or an argument of the user's own class or
+    function."""
     group, _, name = key.partition(".")
     tasks = ("experiment",) if group == "factors" else _FITTING
     return SETTINGS.get(key) or Setting(tasks, name, msgspec.NODEFAULT)

@@ -1,13 +1,14 @@
-"""One run's settings, checked once. The command line, Python, the estimator and a study all build this.
+"""One run's settings, checked once. The command line, Python, the estimator and a study all build
+this.
 
-`Changes` are what a user set, under the command line's names: {"strategy": "firth", "data.path": "trial.csv"}.
-A setting is honoured or refused by name, never ignored.
+`Changes` are what a user set, under the command line's names: {"strategy": "firth", "data.path":
+"trial.csv"}. A setting is honoured or refused by name, never ignored.
 """
 
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -26,7 +27,8 @@ def group_of(key: str) -> str:
 
 
 def under(group: str, changes: Changes) -> Changes:
-    return {key.removeprefix(f"{group}."): value for key, value in changes.items() if key.startswith(f"{group}.")}
+    prefix = f"{group}."
+    return {key.removeprefix(prefix): changes[key] for key in changes if key.startswith(prefix)}
 
 
 def default_of(key: str, changes: Changes) -> Any:
@@ -38,9 +40,11 @@ def default_of(key: str, changes: Changes) -> Any:
     return setting(key).default
 
 
-def check_known(key: str, open_groups: Iterable[str] = ()) -> None:
-    """`open_groups` may hold anything, as those of a user's own class do."""
-    is_open = "." in key and group_of(key) in ("factors", *open_groups)
+def check_known(key: str, beside: Container[str]) -> None:
+    """A group may hold anything if there is a `_target_` for it among the keys `beside` this
+    one."""
+    group, _, name = key.partition(".")
+    is_open = name and (group == "factors" or f"{group}._target_" in beside)
     if key not in SETTINGS and not is_open:
         raise InputError(f"{key} is not a setting. {suggestion(key, sorted(SETTINGS))}")
 
@@ -49,23 +53,33 @@ def _check_used(task: str, key: str) -> None:
     tasks = setting(key).tasks
     if task not in tasks:
         places = ["an experiment" if name == "experiment" else f"task={name}" for name in tasks]
-        advice = " To compare, write strategies=[mle,map]." if (key, task) == ("strategy", "compare") else ""
+        advice = ""
+        if key == "strategy" and task == "compare":
+            advice = " To compare, write strategies=[mle,map]."
         raise InputError(f"{key} applies only to {listing(places)}.{advice}")
 
 
-_OF_PYTHON = schema.RunSettings, schema.SharedSettings, schema.TableSettings, schema.EvalSettings, schema.PriorSettings
+_OF_PYTHON = (
+    schema.RunSettings,
+    schema.SharedSettings,
+    schema.TableSettings,
+    schema.EvalSettings,
+    schema.PriorSettings,
+)
 _KEYS = {group.PREFIX + name for group in _OF_PYTHON for name in group.__struct_fields__}
 _KEYS -= {"task", "out", "data.name", "data.path", "data._target_"}
 _BY_KEYWORD = {setting(key).keyword: key for key in (*_KEYS, "strategy", "parallel.workers")}
 
 
 def from_keywords(keywords: dict[str, Any]) -> Changes:
-    """None leaves a setting at its default. A keyword that nothing else claims is the strategy's own."""
+    """None leaves a setting at its default. A keyword that nothing else claims is the strategy's
+    own."""
     if isinstance(keywords.get("strategy"), str | None):  # a user's own class may take anything
         known = {*_BY_KEYWORD, *under("strategy", SETTINGS)}
         if name := min(keywords.keys() - known, default=None):
             raise InputError(f"{name} is not a setting. {suggestion(name, sorted(known))}")
-    return {_BY_KEYWORD.get(name, f"strategy.{name}"): value for name, value in keywords.items() if value is not None}
+    given = [name for name in keywords if keywords[name] is not None]
+    return {_BY_KEYWORD.get(name, f"strategy.{name}"): keywords[name] for name in given}
 
 
 def described(value: Any) -> str:
@@ -176,7 +190,8 @@ class Spec:
 
     @property
     def changed(self) -> Changes:
-        """The run's identity: its settings that are not defaults, as plain JSON, with the swept ones first."""
+        """The run's identity: its settings that are not defaults, as plain JSON, with the swept
+        ones first."""
         found = {}
         for key, value in _in_order(self.changes).items():
             if key == "task" or (key == "data" and value == "file") or _is_object(key, value):
@@ -190,7 +205,8 @@ class Spec:
 
     @property
     def params(self) -> Changes:
-        """A command's settings with their defaults filled in, for the tracker. A study records its own."""
+        """A command's settings with their defaults filled in, for the tracker. A study records its
+        own."""
         if self.task == "experiment":
             return {}
         found = {"task": self.task, "seed": self.settings.seed}

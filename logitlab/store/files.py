@@ -1,4 +1,5 @@
-"""Writing results: strict JSON, CSV that a spreadsheet cannot run, and folders where a run replaces another whole."""
+"""Writing results: strict JSON, CSV that a spreadsheet cannot run, and folders where a run replaces
+another whole."""
 
 import codecs
 import csv
@@ -65,15 +66,17 @@ def inert(cell: Any) -> Any:
 
 def csv_text(rows: Iterable[Iterable[Any]]) -> str:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([inert(as_json(cell)) for cell in row] for row in rows)
+    writer = csv.writer(text, lineterminator="\n")
+    for row in rows:
+        writer.writerow(inert(as_json(cell)) for cell in row)
     return text.getvalue()
 
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, Any]], digits: int = 17) -> None:
-    cells = (
-        [float(f"{cell:.{digits}g}") if isinstance(cell, float) else cell for cell in row.values()] for row in rows
-    )
-    write_text(path, csv_text([rows[0], *cells]))
+    def rounded(cell: Any) -> Any:
+        return float(f"{cell:.{digits}g}") if isinstance(cell, float) else cell
+
+    write_text(path, csv_text([rows[0], *(map(rounded, row.values()) for row in rows)]))
 
 
 _OWN = ".logitlab"  # how the names of the list, the lock and the staging folder begin
@@ -83,7 +86,8 @@ Marks = dict[str, str]  # of a run's files, by their paths within the folder
 
 
 def _mark(path: Path) -> str:
-    """Enough to tell a file from one that has been put in its place. Empty if there is no such file."""
+    """Enough to tell a file from one that has been put in its place. Empty if there is no such
+    file."""
     try:
         with path.open("rb") as file:
             return f"{path.stat().st_size}-{zlib.crc32(file.read(_BLOCK)):x}"
@@ -100,7 +104,8 @@ def _stored(path: Path) -> dict[str, Any]:
 
 
 def _declare_encoding(path: Path) -> None:
-    """Excel reads UTF-8 only after a byte-order mark. An ASCII file needs none, which spares other readers."""
+    """Excel reads UTF-8 only after a byte-order mark. An ASCII file needs none, which spares other
+    readers."""
     with path.open("rb") as file:
         if all(block.isascii() for block in iter(lambda: file.read(_BLOCK), b"")):
             return
@@ -110,7 +115,13 @@ def _declare_encoding(path: Path) -> None:
 
 
 class Folder:
-    def __init__(self, path: str | Path, inputs: Iterable[Any] = (), *, holds_study: bool = False) -> None:
+    def __init__(
+        self,
+        path: str | Path,
+        inputs: Iterable[Any] = (),
+        *,
+        holds_study: bool = False,
+    ) -> None:
         self.path = Path(path).expanduser()
         self.written: list[Path] = []
         self._inputs = [Path(source).expanduser() for source in inputs if source]
@@ -147,7 +158,8 @@ class Folder:
 
     @contextmanager
     def replacing(self, adopted: Sequence[str] = ()) -> Iterator[Path]:
-        """Yield an empty folder. What the block writes there replaces the earlier run, whole or not at all.
+        """Yield an empty folder. What the block writes there replaces the earlier run, whole or not
+        at all.
 
         `adopted` are files of this run that are in place already, as those of a sweep's jobs are.
         """
@@ -158,7 +170,8 @@ class Folder:
             try:
                 yield scratch / "new"
             except Exception:
-                if not self.runs():  # with nothing to protect, the numbers are worth having without their page
+                # With nothing to protect, the numbers are worth having without their page.
+                if not self.runs():
                     self._commit(scratch, adopted)
                 raise
             else:
@@ -177,7 +190,8 @@ class Folder:
         earlier = [run for run in runs if run.keys() & staged]
         outgoing = {name for run in earlier for name in run}.difference(adopted)
         own = staged | {name: _mark(self.path / name) for name in adopted}
-        self._list([*runs, own])  # so that, if this is killed, the files of both runs are known as logitlab's
+        # So that, if this is killed, the files of both runs are known as logitlab's.
+        self._list([*runs, own])
         moves = [(self.path / name, scratch / "earlier" / name) for name in outgoing]
         _move_all(moves + [(new / name, self.path / name) for name in staged])
         self._list([*(run for run in runs if run not in earlier), own])
@@ -195,7 +209,8 @@ class Folder:
 
 
 def _move_all(moves: list[tuple[Path, Path]]) -> None:
-    """Or none: a file may be locked, as Excel locks one on Windows, and those before it are then put back."""
+    """Or none: a file may be locked, as Excel locks one on Windows, and those before it are then
+    put back."""
     done = []
     try:
         for source, target in moves:
@@ -209,9 +224,14 @@ def _move_all(moves: list[tuple[Path, Path]]) -> None:
 
 @cache
 def versions() -> dict[str, str]:
-    """`source` is a digest of logitlab's own code, which tells two checkouts of one version apart."""
+    """`source` is a digest of logitlab's own code, which tells two checkouts of one version
+    apart."""
     digest = hashlib.sha256()
     for path in sorted(Path(logitlab.__file__).parent.rglob("*.py")):
         digest.update(path.read_bytes())
-    own = {"logitlab": logitlab.__version__, "source": digest.hexdigest()[:12], "python": platform.python_version()}
+    own = {
+        "logitlab": logitlab.__version__,
+        "source": digest.hexdigest()[:12],
+        "python": platform.python_version(),
+    }
     return own | {name: metadata.version(name) for name in ("numpy", "scipy", "numba", "pymc", "nutpie")}

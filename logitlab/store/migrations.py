@@ -1,6 +1,8 @@
-"""Every stored format, and the one place where the content of an earlier version is lifted to today's.
+"""Every stored format, and the one place where the content of an earlier version is lifted to
+today's.
 
-It works on plain JSON values. A key that an earlier version lacks needs no step here if its field has a default.
+It works on plain JSON values. A key that an earlier version lacks needs no step here if its field
+has a default.
 """
 
 import ast
@@ -27,8 +29,14 @@ def _first_sentence(text: str) -> str:
 
 def _finding(severity: str, text: str, general_text: str = "") -> Content:
     """Earlier versions kept only words, of which a headline alone was known to quote no cell."""
-    about = {"code": "earlier_version", "severity": severity, "values": {}, "next_steps": []}
-    return about | {"general_text": general_text, "text": text}
+    return {
+        "code": "earlier_version",
+        "severity": severity,
+        "values": {},
+        "next_steps": [],
+        "general_text": general_text,
+        "text": text,
+    }
 
 
 def _notes(texts: list[str]) -> list[Content]:
@@ -48,13 +56,15 @@ def _was_logical(node: ast.AST) -> bool:
         return isinstance(node.op, ast.Add | ast.Mult) and all(sides)
     if isinstance(node, ast.UnaryOp):
         return _was_logical(node.operand)
-    if isinstance(node, ast.Call) and ast.unparse(node.func).removeprefix("np.") in ("I", "abs", "minimum", "maximum"):
-        return all(map(_was_logical, node.args))
-    return isinstance(node, ast.Compare) or (isinstance(node, ast.Constant) and isinstance(node.value, bool))
+    if isinstance(node, ast.Call):
+        name = ast.unparse(node.func).removeprefix("np.")
+        return name in ("I", "abs", "minimum", "maximum") and all(map(_was_logical, node.args))
+    return isinstance(node, ast.Compare) or ast.unparse(node) in ("True", "False")
 
 
 def _as_logic(expression: str) -> str:
-    """In version 1, + between comparisons was "or", and a leading - was "not". Both are now arithmetic."""
+    """In version 1, + between comparisons was "or", and a leading - was "not". Both are now
+    arithmetic."""
     root = ast.parse(expression, mode="eval")
     for node in ast.walk(root):
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add) and _was_logical(node):
@@ -65,7 +75,8 @@ def _as_logic(expression: str) -> str:
 
 
 def encoding_from_1(model: Content, rewrite: Callable[..., str]) -> Content:
-    """`rewrite(formula, columns, change)` applies a change to each factor of a formula, which takes its parser."""
+    """`rewrite(formula, columns, change)` applies a change to each factor of a formula, which takes
+    its parser."""
     formula, state = model["formula"], model["transform_state"]
     if formula is not None:
         formula = rewrite(formula, tuple(column["name"] for column in model["columns"]), _as_logic)
@@ -111,7 +122,11 @@ def _calibration(calibration: Content) -> Content:
 
 
 def _study(study: Content) -> Content:
-    first = {"prior": {"sd": 2.5, "standardize": True}, "tune_on": "resampled", "seeds_follow_spelling": True}
+    first = {
+        "prior": {"sd": 2.5, "standardize": True},
+        "tune_on": "resampled",
+        "seeds_follow_spelling": True,
+    }
     return {"conventions": first, "tables": []} | study
 
 

@@ -1,17 +1,19 @@
-"""Typed records: how they become JSON and come back, and which of their fields may leave the user's own files."""
+"""Typed records: how they become JSON and come back, and which of their fields may leave the user's
+own files."""
 
 import math
 from collections.abc import Mapping
 from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import msgspec
 import numpy as np
 
 T = TypeVar("T")
 
-# Marks a field that may go to a tracking store: one that can hold no cell, no row's number and no figure for each row.
-# Any other field is private, and needs a default, which is what the store gets in its place.
+# Marks a field that may go to a tracking store: one that can hold no cell, no row's number and no
+# figure for each row. Any other field is private, and needs a default, which is what the store gets
+# in its place.
 Shared = Annotated[T, "shared"]
 Unstored = Annotated[T, "unstored"]  # a private field that no JSON holds
 
@@ -28,23 +30,24 @@ class Record(msgspec.Struct):
 
 
 @cache
-def _marked(kind: type[Record], mark: str) -> list[str]:
-    hints = get_type_hints(kind, include_extras=True)
-    return [name for name, hint in hints.items() if get_origin(hint) is Annotated and mark in hint.__metadata__]
-
-
-@cache
-def _stored_names(kind: type[Record]) -> dict[str, str]:
-    unstored = _marked(kind, "unstored")
-    return {field.name: field.encode_name for field in msgspec.structs.fields(kind) if field.name not in unstored}
+def _fields(kind: type[Record]) -> list[tuple[str, str, tuple[Any, ...]]]:
+    """Each one's name, its name in JSON, and its marks."""
+    return [
+        (field.name, field.encode_name, getattr(field.type, "__metadata__", ()))
+        for field in msgspec.structs.fields(kind)
+    ]
 
 
 def as_dict(value: Any) -> Any:
     """With each record as a dict, as Python's users get it. Numbers and arrays stay as they are."""
     if isinstance(value, Record):
-        fields = {stored: getattr(value, name) for name, stored in _stored_names(type(value)).items()}
         omits_none = value.__struct_config__.omit_defaults
-        return {name: as_dict(item) for name, item in fields.items() if item is not None or not omits_none}
+        found = {}
+        for name, stored_name, marks in _fields(type(value)):
+            item = getattr(value, name)
+            if "unstored" not in marks and not (item is None and omits_none):
+                found[stored_name] = as_dict(item)
+        return found
     if isinstance(value, Mapping):
         return {key: as_dict(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -84,7 +87,8 @@ def shareable(value: T) -> T:
     """The same, with each private field of each record in it at its default."""
     kept: Any = value
     if isinstance(value, Record):
-        kept = type(value)(**{name: shareable(getattr(value, name)) for name in _marked(type(value), "shared")})
+        names = [name for name, _, marks in _fields(type(value)) if "shared" in marks]
+        kept = type(value)(**{name: shareable(getattr(value, name)) for name in names})
     elif isinstance(value, Mapping):
         kept = {key: shareable(item) for key, item in value.items()}
     elif type(value) in (list, tuple):

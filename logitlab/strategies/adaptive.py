@@ -1,8 +1,9 @@
-"""The best risks with no settings: a curve for each number, heavy-tailed priors, and an average over all of it.
+"""The best risks with no settings: a curve for each number, heavy-tailed priors, and an average
+over all of it.
 
-It samples the default prior's hierarchy, with three additions that real tables favour. A number's effect may follow
-its ranks as easily as its values. A column bends in proportion to its effect. And rare conditions tend to point the
-same way.
+It samples the default prior's hierarchy, with three additions that real tables favour. A number's
+effect may follow its ranks as easily as its values. A column bends in proportion to its effect. And
+rare conditions tend to point the same way.
 """
 
 from collections.abc import Iterator
@@ -27,8 +28,10 @@ from logitlab.words import of_priors
 from logitlab.words.findings import Finding
 
 _PRIOR = Prior("learn", "numbers", None)
-_NARROWING = 0.75  # of the shared SD, since the additions widen the prior, which costs on a table with no signal
-_BEND_SD = HalfT(30, 1.0)  # one scale for the whole table; flat near zero, so that straight rows give straight lines
+# Of the shared SD, since the additions widen the prior, which costs on a table with no signal.
+_NARROWING = 0.75
+# One scale for the whole table; flat near zero, so that straight rows give straight lines.
+_BEND_SD = HalfT(30, 1.0)
 _LINE_SD = 0.85  # of a curve's line, beside a plain column's SD, since the ranks add to the trend
 _WAVE_SD = 0.4  # beside the SD of the ranks' effect
 _RANK_TREND = 0.6  # the share of the ranks' own trend that comes with their effect
@@ -36,10 +39,13 @@ _COMMON_SD = 1.2  # of the effect that all rare conditions share, beside the sha
 
 _DRAWS, _ROUND_DRAWS = 400, 60
 _ROUNDS = 4  # of refitting the likelihood's approximation
-_EFFORT = 4000  # states of the scales times terms: the more terms, the dearer a state, and the less each scale matters
+# States of the scales times terms: the more terms, the dearer a state, and the less each scale
+# matters.
+_EFFORT = 4000
 _STATES = 50, 40, 25, 20, 10  # each divides the pairs of draws
 _DAMPING = 0.4
-_WIDENING = 0.1  # no prior fits every table: as they come, the draws' 95% intervals hold about 90% of effects
+# No prior fits every table: as they come, the draws' 95% intervals hold about 90% of effects.
+_WIDENING = 0.1
 
 
 def _first_bends(problem: Problem) -> Array:
@@ -87,7 +93,11 @@ def _effects(problem: Problem, hierarchy: Hierarchy) -> Effects:
     return Effects(np.column_stack([matrix, common]), like, np.column_stack([index, shared_only]))
 
 
-def _sampled(problem: Problem, hierarchy: Hierarchy, rng: np.random.Generator) -> tuple[Array, Array]:
+def _sampled(
+    problem: Problem,
+    hierarchy: Hierarchy,
+    rng: np.random.Generator,
+) -> tuple[Array, Array]:
     """Draws of eta and of theta."""
     eta, theta = evidence.rough_mode(problem, hierarchy)
     sampler = Sampler(problem, hierarchy, eta, _effects(problem, hierarchy))
@@ -129,7 +139,8 @@ class Strategy(Shipped):
         hierarchy = _hierarchy(problem.as_given)
         etas, thetas = _sampled(problem.as_given, hierarchy, rng)
         eta = hierarchy.for_copies(problem, np.median(etas, axis=0))
-        if problem.before_rebalancing:  # it makes a few events look like many, so it has no say in the scales
+        # It makes a few events look like many, so it has no say in the scales.
+        if problem.before_rebalancing:
             fixed = replace(hierarchy, unit=hierarchy.unbounded_sds(eta), scales=())
             thetas = _sampled(problem, fixed, rng)[1]
         theta = thetas.mean(axis=0)

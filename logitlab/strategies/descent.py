@@ -1,4 +1,5 @@
-"""Gradient descent that ends short of the maximum: cut at a fixed count, or stopped by held-out loss."""
+"""Gradient descent that ends short of the maximum: cut at a fixed count, or stopped by held-out
+loss."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,7 +24,8 @@ _STILL_MOVING = 1e-3  # in standardised units, over the last tenth of the steps
 
 
 def _reduced(problem: Problem) -> Problem:
-    """Aliased terms are left out, unless there are more terms than rows: stopping is then the regulariser."""
+    """Aliased terms are left out, unless there are more terms than rows: stopping is then the
+    regulariser."""
     return identified(problem) if problem.rows > problem.design.terms else problem
 
 
@@ -114,7 +116,8 @@ class EarlyStopping(Shipped):
                 status = "stopped_early"
                 break
         best = int(np.argmin(losses))
-        if problem.before_rebalancing:  # the rows as given chose the steps, and the resample takes them
+        # The rows as given chose the steps, and the resample takes them.
+        if problem.before_rebalancing:
             reduced = _reduced(problem)
             path = list(islice(descend(reduced, self.learning_rate), len(path)))
         details = Stop(step, best, np.array(losses))

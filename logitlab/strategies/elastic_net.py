@@ -48,7 +48,8 @@ class Strategy(Shipped):
 
     @property
     def described(self) -> str:
-        kind = {0.0: "ridge", 1.0: "lasso"}.get(self.l1_ratio, f"elastic-net ({self.l1_ratio:.0%} lasso)")
+        mixed = f"elastic-net ({self.l1_ratio:.0%} lasso)"
+        kind = {0.0: "ridge", 1.0: "lasso"}.get(self.l1_ratio, mixed)
         strength = "chosen by cross-validation" if self.penalty == "auto" else f"of {self.penalty:g}"
         return f"{kind} regression on standardised columns, with a penalty {strength}"
 

@@ -1,5 +1,5 @@
-"""Firth's bias-reduced estimate, which is finite under separation too, and two variants whose mean risk is the
-observed rate (Puhr and others 2017)."""
+"""Firth's bias-reduced estimate, which is finite under separation too, and two variants whose mean
+risk is the observed rate (Puhr and others 2017)."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -21,7 +21,8 @@ from logitlab.strategies import Shipped
 from logitlab.strategies.mle import restated
 
 _WHITENINGS = 4  # each regains seven digits or more
-_COLLINEAR = 1e-4  # of a column's variance; on separated data, such columns make the search for limits crawl
+# Of a column's variance; on separated data, such columns make the search for limits crawl.
+_COLLINEAR = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +95,8 @@ class Flic(Shipped):
 
 
 def _augmented(real: Problem, pseudo: Problem, parameters: Array, with_hessian: bool) -> Point:
-    """The likelihood of the rows and the pseudo-rows, by theta and then the pseudo-rows' intercept."""
+    """The likelihood of the rows and the pseudo-rows, by theta and then the pseudo-rows'
+    intercept."""
     value, gradient, hessian = real.objective(parameters[:-1], with_hessian)
     theirs = np.r_[-1, 1 : real.size]
     added = pseudo.objective(parameters[theirs], with_hessian)

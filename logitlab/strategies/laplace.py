@@ -1,4 +1,5 @@
-"""A Gaussian approximation to the likelihood under the exact prior, corrected by importance sampling.
+"""A Gaussian approximation to the likelihood under the exact prior, corrected by importance
+sampling.
 
 The approximation gives each row a quadratic in z = x'theta: its curvature, and its slope at zero.
 """
@@ -35,10 +36,12 @@ from logitlab.words.findings import Finding
 # A state is one value of the scales, and costs a factorisation.
 _STATES, _STATES_WITH_GROUPS = 125, 500  # a group's SD is reported with limits
 _LEAST_STATES, _STATE_WORK = 40, 1e9
-_PILOT, _PILOT_OF_LEVELS = (8, 64), (1, 256)  # states and draws, from which the approximation is refitted
+# States and draws, from which the approximation is refitted.
+_PILOT, _PILOT_OF_LEVELS = (8, 64), (1, 256)
 _ROUNDS, _DAMPING = 3, 0.3
 _CLOSE = 0.1  # an SD of the log ratios, under which the approximation needs no more work
-_WIDENING, _ROW_WIDENING = 0.6, 0.25  # on small real tables these put the most effective draws in the tails
+# On small real tables these put the most effective draws in the tails.
+_WIDENING, _ROW_WIDENING = 0.6, 0.25
 _ROW_NOISE = 0.03  # what sampling the rows may add to the SD of the log ratios, along each term
 _JUDGED_DRAWS = 64
 _LEAST_ROWS, _MOST_NOISY_TERMS = 250, 25
@@ -46,9 +49,17 @@ _LEAST_ROWS, _MOST_NOISY_TERMS = 250, 25
 
 @jit_sums
 def _add_remainders(
-    z: Array, first: int, y: Array, weights: Array, offset: Array, quadratics: Array, totals: Array, spreads: Array
+    z: Array,
+    first: int,
+    y: Array,
+    weights: Array,
+    offset: Array,
+    quadratics: Array,
+    totals: Array,
+    spreads: Array,
 ) -> None:
-    """Add each row's log-likelihood less its quadratic to each draw's total, and write its SD over the draws."""
+    """Add each row's log-likelihood less its quadratic to each draw's total, and write its SD over
+    the draws."""
     remainders = np.empty(totals.size)
     for i in range(first, first + len(z)):
         row = z[i - first]
@@ -58,7 +69,8 @@ def _add_remainders(
         shift = offset[i] if offset.size else 0.0
         for draw in range(row.size):
             at = row[draw]
-            remainders[draw] = (0.5 * curvature * at - slope) * at - weight * row_loss(at + shift, outcome)
+            quadratic = (slope - 0.5 * curvature * at) * at
+            remainders[draw] = -weight * row_loss(at + shift, outcome) - quadratic
         mean, squares = remainders.mean(), 0.0
         for draw in range(row.size):
             totals[draw] += remainders[draw] - mean
@@ -75,21 +87,29 @@ def _remainders(problem: Problem, quadratics: Array, thetas: Array) -> tuple[Arr
     return totals, spreads
 
 
-def _sampled_remainders(problem: Problem, quadratics: Array, thetas: Array, rng: np.random.Generator) -> Array:
-    """Most rows of a large table are all but quadratic, so each is read with a chance in proportion to its spread.
+def _sampled_remainders(
+    problem: Problem,
+    quadratics: Array,
+    thetas: Array,
+    rng: np.random.Generator,
+) -> Array:
+    """Most rows of a large table are all but quadratic, so each is read with a chance in proportion
+    to its spread.
 
-    That is judged on the draws themselves: a row that is quadratic near the mode may be far from it in a long tail.
+    That is judged on the draws themselves: a row that is quadratic near the mode may be far from it
+    in a long tail.
     """
     spreads = _remainders(problem, quadratics, thetas[:: len(thetas) // _JUDGED_DRAWS])[1]
     variance = _ROW_NOISE**2 * min(problem.size, _MOST_NOISY_TERMS)
-    chances = np.minimum(1, np.maximum(spreads * spreads.sum() / variance, _LEAST_ROWS / problem.rows))
+    chances = np.clip(spreads * spreads.sum() / variance, _LEAST_ROWS / problem.rows, 1)
     rows = np.flatnonzero(rng.random(problem.rows) < chances)
     sample = problem.take(rows, weights=problem.w[rows] / chances[rows])
     return _remainders(sample, quadratics[:, rows] / chances[rows], thetas)[0]
 
 
 class _ManyLevels:
-    """Serves as `gibbs.Sampler` does, where that would have too many terms. Eta is taken as normal about its mode."""
+    """Serves as `gibbs.Sampler` does, where that would have too many terms. Eta is taken as normal
+    about its mode."""
 
     def __init__(self, target: Target) -> None:
         self._target = target
@@ -127,22 +147,26 @@ def proposals(target: Target, count: int, rng: np.random.Generator) -> tuple[Arr
         pilot = gaussian.draw(*pilot_size, rng)[1]
 
     most = _STATES_WITH_GROUPS if "group_sd" in target.hierarchy.places else _STATES
-    states = int(np.clip(_STATE_WORK / problem.size**3, _LEAST_STATES, most)) if target.eta.size else 1
+    states = int(np.clip(_STATE_WORK / problem.size**3, _LEAST_STATES, most))
+    if not target.eta.size:
+        states = 1
     if is_close or many:  # over hundreds of levels, any tempering would leave few effective draws
         etas, thetas = gaussian.draw(states, count, rng)
         left_out = 0.0
     else:
-        # A share of each row's quadratic is left out, for thicker tails: most where log-odds are least sure.
+        # A share of each row's quadratic is left out, for thicker tails: most where log-odds are
+        # least sure.
         variances = target.mode.factor.row_variances(design)
         kept = np.exp(-_WIDENING / np.sqrt(problem.size)) / (1 + _ROW_WIDENING * variances)
-        removed = gaussian.quadratics * (1 - kept)
-        etas, thetas = gaussian.draw(states, count, rng, gaussian.quadratics - removed)
-        left_out = np.vecdot(design.transposed(removed[1]) - thetas @ design.gram(removed[0]) / 2, thetas)
+        curvatures, slopes = gaussian.quadratics * (1 - kept)
+        etas, thetas = gaussian.draw(states, count, rng, gaussian.quadratics * kept)
+        left_out = np.vecdot(design.transposed(slopes) - thetas @ design.gram(curvatures) / 2, thetas)
     return etas, thetas, left_out + _sampled_remainders(problem, gaussian.quadratics, thetas, rng)
 
 
 _TAIL = 0.025
-# Where the posterior reaches further than the proposals, a few of them carry a whole tail, and k can still look fine.
+# Where the posterior reaches further than the proposals, a few of them carry a whole tail, and k
+# can still look fine.
 _LEAST_TAIL_DRAWS = 25  # their error in a limit is then about a tenth of a standard deviation
 _USELESS = 50  # effective draws; with fewer, the uncorrected approximation is the better guess
 _EVEN = 0.99  # effective draws, as a share of all; weights this even have no tail for k to describe
@@ -204,10 +228,12 @@ class Strategy(Shipped):
             (pareto_k <= PARETO_LIMIT or ess > _EVEN * len(weights))
             and ess >= min(MIN_ESS, wanted / 10)
             and tail_draws >= min(_LEAST_TAIL_DRAWS, wanted / 50)
-            and target.mode.factor.exact  # otherwise the proposals are not the Gaussian's, and the ratios are wrong
+            # Otherwise the proposals are not the Gaussian's, and the ratios are wrong.
+            and target.mode.factor.exact
         )
         if ess < _USELESS:
             weights = np.full(len(weights), 1 / len(weights))
         chosen = _resampled(weights, wanted, rng)
         own: Any = {}, float(pareto_k), ess, tail_draws
-        return Importance.fit_of(target, etas[None, chosen], thetas[None, chosen], weights @ thetas, reliable, *own)
+        draws = etas[None, chosen], thetas[None, chosen]
+        return Importance.fit_of(target, *draws, weights @ thetas, reliable, *own)

@@ -1,4 +1,5 @@
-"""The posterior mode: L2-penalised logistic regression, with penalties that are given, tuned or learnt."""
+"""The posterior mode: L2-penalised logistic regression, with penalties that are given, tuned or
+learnt."""
 
 from collections import UserDict
 from collections.abc import Iterator
@@ -28,11 +29,13 @@ from logitlab.strategies.tuning import mode_under, posterior_mode
 from logitlab.words import of_intervals
 from logitlab.words.findings import Finding
 
-_PLENTY = 100  # rows of the rarest class for each coefficient, from which Firth's correction is next to nothing
+# Rows of the rarest class for each coefficient, from which Firth's correction is next to nothing.
+_PLENTY = 100
 _LEAST_PLENTY = 3000  # and in all; with fewer, Firth's costs little
 _FEW_COLUMNS = 100  # up to which Firth's fit serves however few the rows
 _TALL = 10  # rows for each column; with fewer, chance alone can separate a table
-_SEPARATED_WORK = 1.4e7  # cells read in one Hessian for each term: a little over 5,000 rows of 20 columns
+# Cells read in one Hessian for each term: a little over 5,000 rows of 20 columns.
+_SEPARATED_WORK = 1.4e7
 _MOST_FIRTH_TERMS = 300  # past them, each of Firth's steps costs more than the whole shrunk fit
 
 
@@ -71,7 +74,13 @@ class _GroupSds(UserDict):
         return evidence.group_sds(given, mode.hierarchy, mode.eta, theta)
 
 
-def _at_mode(mode: PosteriorMode, solution: Solution, details: Details, *, tested: bool = False) -> Fit:
+def _at_mode(
+    mode: PosteriorMode,
+    solution: Solution,
+    details: Details,
+    *,
+    tested: bool = False,
+) -> Fit:
     problem = mode.problem
     is_wide = evidence.has_span(problem, mode.hierarchy)
     return Fit(
@@ -91,7 +100,8 @@ def _has_plenty_of_rows(problem: Problem) -> bool:
 
 
 def _is_crowded(problem: Problem) -> bool:
-    """Whether it has so many columns for its rows that Firth's fit would shrink them, or take too long."""
+    """Whether it has so many columns for its rows that Firth's fit would shrink them, or take too
+    long."""
     columns = problem.design.dense_columns
     if problem.classes > 2 or problem.size > MAX_TERMS or columns <= _FEW_COLUMNS:
         return False
@@ -101,17 +111,20 @@ def _is_crowded(problem: Problem) -> bool:
 
 
 def _takes_firth(problem: Problem) -> bool:
-    """Not on a large, completely separated table, where its profiles take minutes and Wald limits are no substitute."""
+    """Not on a large, completely separated table, where its profiles take minutes and Wald limits
+    are no substitute."""
     if problem.classes > 2 or problem.size > _MOST_FIRTH_TERMS or problem.size >= problem.total:
         return False
     work = problem.rows * problem.design.work(pairs=True) * problem.size
-    is_large = problem.size > _FEW_COLUMNS + 1 or (work > _SEPARATED_WORK and problem.rows >= _TALL * problem.size)
+    is_tall = work > _SEPARATED_WORK and problem.rows >= _TALL * problem.size
+    is_large = is_tall or problem.size > _FEW_COLUMNS + 1
     return not (is_large and diagnose(problem).kind == "complete")
 
 
 def _debiased(shrunk: PosteriorMode, weak: Hierarchy) -> Fit:
-    """One Newton step under the weak prior, from each row's leave-one-out log-odds, removes the shrunk fit's bias to
-    first order (after van de Geer and others 2014). Going on to the mode would inflate every slope."""
+    """One Newton step under the weak prior, from each row's leave-one-out log-odds, removes the
+    shrunk fit's bias to first order (after van de Geer and others 2014). Going on to the mode would
+    inflate every slope."""
     problem = shrunk.problem
     z = problem.log_odds(shrunk.theta)
     variances = shrunk.factor.row_variances(problem.design)
@@ -127,7 +140,8 @@ def _debiased(shrunk: PosteriorMode, weak: Hierarchy) -> Fit:
 
 
 def _unshrunk(shrunk: PosteriorMode, prior: Prior) -> Unshrunk:
-    """Firth's fit wherever it applies, since it has the least bias, and a weak prior on every slope elsewhere."""
+    """Firth's fit wherever it applies, since it has the least bias, and a weak prior on every slope
+    elsewhere."""
     problem = shrunk.problem
     if roles_of(problem).slope[1:].all():
         if _is_crowded(problem):
@@ -160,10 +174,12 @@ class Strategy(Shipped):
     def fit(self, problem: Problem, rng: np.random.Generator) -> Fit:
         prior = self.prior
         is_heavy = prior.family != "normal"
-        mode, tuning, solution = mode_under(prior, problem, rng, jointly=is_heavy and prior.sd != "learn")
+        jointly = is_heavy and prior.sd != "learn"
+        mode, tuning, solution = mode_under(prior, problem, rng, jointly)
         details = ModeDetails(prior, mode, tuning, solution.value)
-        has_one_sd = set(mode.hierarchy.places) <= {"shared_sd"} and not mode.hierarchy.mixing.terms.size
-        if details.prior_sd and has_one_sd and not (prior.terms or prior.intercept_sd):
+        has_one_sd = mode.hierarchy.places.keys() <= {"shared_sd"}
+        is_plain = not (prior.terms or prior.intercept_sd or mode.hierarchy.mixing.terms.size)
+        if details.prior_sd and has_one_sd and is_plain:
             variance = details.prior_sd**2
             details = replace(details, sklearn_C=variance, glmnet_lambda=1 / (problem.total * variance))
         fit = _at_mode(mode, solution, details)

@@ -20,18 +20,25 @@ from logitlab.strategies.tuning import observation_weights
 from logitlab.words import of_strategies
 from logitlab.words.findings import Finding
 
-_CAREFUL_DRAWS, _CAREFUL_TUNE = 3, 5  # times as many
-_CAREFUL_ACCEPT, _AFTER_DIVERGENCES = 0.95, 0.99
+# The second, careful run:
+_CAREFUL_DRAWS = 3  # times as many
+_CAREFUL_TUNE = 5
+_CAREFUL_ACCEPT = 0.95
+_AFTER_DIVERGENCES = 0.99
 MAX_RHAT = 1.01
-_MOST_RANKED = 100  # quantities; ranking their draws costs ten times as much as the plain statistics
-# Smoothing takes ten times as long as a plain average. It changes nothing for a row whose weights are this even.
+# Quantities; ranking their draws costs ten times as much as the plain statistics.
+_MOST_RANKED = 100
+# Smoothing takes ten times as long as a plain average. It changes nothing for a row whose weights
+# are this even.
 _EVEN_WEIGHTS = 0.9  # effective draws, as a share of all
 _ALWAYS_SMOOTHED = 20  # the least even rows, so that the largest Pareto k is known
-_NO_TAIL = 1e-6  # a range of losses; where every draw fits a row perfectly there is nothing to smooth
+# A range of losses; where every draw fits a row perfectly there is nothing to smooth.
+_NO_TAIL = 1e-6
 
 
 def _mixing(target: Target, etas: Array, thetas: Array) -> tuple[float, float, float]:
-    """The worst R-hat, bulk ESS and tail ESS of the coefficients, and of all scales but those of single columns."""
+    """The worst R-hat, bulk ESS and tail ESS of the coefficients, and of all scales but those of
+    single columns."""
     reported = [target.problem.to_user(thetas).reshape(thetas.shape)]
     for name, place in target.hierarchy.places.items():
         if name not in ("column_sd", "local"):
@@ -60,7 +67,8 @@ def _left_out(losses: Array, log_weights: Array) -> tuple[Array, Array]:
 
 @shared
 def psis_loo(fit: Fit) -> dict[str, Any]:
-    """Of every row (Vehtari, Gelman and Gabry, 2017). One with a count is left out one observation at a time."""
+    """Of every row (Vehtari, Gelman and Gabry, 2017). One with a count is left out one observation
+    at a time."""
     if not summaries.describes_given_rows(fit):
         return {}
     problem = fit.problem
@@ -105,7 +113,9 @@ class Sampling(PosteriorDetails):
         if fit.status == "converged":
             yield of_strategies.sampled_well()
         else:
-            step = {"strategy.target_accept": 0.999} if self.divergences else {"strategy.draws": self._etas.shape[1]}
+            step: dict[str, Any] = {"strategy.draws": self._etas.shape[1]}
+            if self.divergences:
+                step = {"strategy.target_accept": 0.999}
             yield of_strategies.sampled_badly([step, {"prior.sd": 1}])
         yield of_strategies.mixing(
             self.sampler, self.careful_run, self.r_hat, self.ess_bulk, self.ess_tail, self.divergences
@@ -136,9 +146,15 @@ class Strategy(Shipped):
         from logitlab.strategies.bayesian.sampler import sample  # nutpie takes a second to import
 
         target = Target.of(self.prior, problem, self.draws * self.chains, rng)
-        run = {"draws": self.draws, "tune": self.tune, "chains": self.chains, "target_accept": self.target_accept}
+        run = {
+            "draws": self.draws,
+            "tune": self.tune,
+            "chains": self.chains,
+            "target_accept": self.target_accept,
+        }
         for careful in (False, True):  # noqa: B007
-            etas, thetas, statistics = sample(target, self.sampler, int(rng.integers(1, 2**31)), **run)
+            seed = int(rng.integers(1, 2**31))
+            etas, thetas, statistics = sample(target, self.sampler, seed, **run)
             r_hat, *ess = _mixing(target, etas, thetas)
             divergences = int(statistics["diverging"].sum())
             trusted = r_hat <= MAX_RHAT and min(ess) >= MIN_ESS and not divergences
@@ -146,6 +162,7 @@ class Strategy(Shipped):
                 break
             run["draws"] *= _CAREFUL_DRAWS
             run["tune"] *= _CAREFUL_TUNE
-            run["target_accept"] = max(self.target_accept, _AFTER_DIVERGENCES if divergences else _CAREFUL_ACCEPT)
+            least = _AFTER_DIVERGENCES if divergences else _CAREFUL_ACCEPT
+            run["target_accept"] = max(self.target_accept, least)
         own = statistics, self.sampler, careful, r_hat, *ess, divergences
         return Sampling.fit_of(target, etas, thetas, thetas.mean(axis=(0, 1)), trusted, *own)

@@ -1,4 +1,5 @@
-"""What a fit says about its prior: its size in the user's units, and the terms whose size comes from it."""
+"""What a fit says about its prior: its size in the user's units, and the terms whose size comes
+from it."""
 
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass
@@ -18,7 +19,8 @@ from logitlab.words import of_priors, of_strategies
 from logitlab.words.findings import Finding
 from logitlab.words.numbers import power_of_ten, rounded
 
-_MOSTLY = 0.5  # of the prior's variance still left after the data: the prior then weighs more than they do
+# Of the prior's variance still left after the data: the prior then weighs more than they do.
+_MOSTLY = 0.5
 _MOST_LISTED = 500  # terms in the figures
 
 
@@ -32,7 +34,8 @@ def variance_left(mode: PosteriorMode) -> Array:
 
 
 def drawn_group_sds(hierarchy: Hierarchy, etas: Array) -> dict[str, tuple[float, ...]]:
-    """Each grouping's median SD with its 95% limits, from draws of eta in rows. A fixed SD has no limits."""
+    """Each grouping's median SD with its 95% limits, from draws of eta in rows. A fixed SD has no
+    limits."""
     found: dict[str, tuple[float, ...]] = {}
     for name, place in hierarchy.scales_named("group_sd").items():
         median, lower, upper = np.exp(np.quantile(etas[:, place], [0.5, 0.025, 0.975])).tolist()
@@ -48,7 +51,8 @@ class PriorDetails(Details):
 
     @property
     def prior_sd(self) -> Any:
-        """The shared one, if each column has its own. None if there is no slope to learn it from."""
+        """The shared one, if each column has its own. None if there is no slope to learn it
+        from."""
         if "shared_sd" in self._mode.hierarchy.places:
             return float(np.exp(self._mode.eta[0]))
         return None if isinstance(self._prior.sd, str) else self._prior.sd
@@ -73,7 +77,8 @@ class PriorDetails(Details):
         return own | super().figures()
 
     def further_figures(self, fit: Fit) -> dict[str, Any]:
-        """Each slope's prior SD in the user's units, and the terms whose size comes from the prior."""
+        """Each slope's prior SD in the user's units, and the terms whose size comes from the
+        prior."""
         slopes = np.flatnonzero(roles_of(fit.problem).slope)
         if len(slopes) > _MOST_LISTED:
             return {}
@@ -120,7 +125,8 @@ class PriorDetails(Details):
             yield of_strategies.tuned_for_log_loss("prior SD", self.prior_sd, self.tuning.method)
 
     def _examples(self, terms: Array) -> list[of_priors.Example]:
-        """The widest prior and the tightest, with a number's given for a round step of about its SD."""
+        """The widest prior and the tightest, with a number's given for a round step of about its
+        SD."""
         problem = self._mode.problem
         roles = roles_of(problem)
         sds = (self._sds * np.where(roles.dummy, 1.0, roles.spread))[terms]

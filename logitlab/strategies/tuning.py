@@ -1,4 +1,5 @@
-"""Choosing a penalty from the training rows alone: by held-out log loss, or else by the evidence."""
+"""Choosing a penalty from the training rows alone: by held-out log loss, or else by the
+evidence."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -66,7 +67,8 @@ def until_worse(losses: Iterable[float], problem: Problem, patience: int) -> Arr
 
 
 class _Ridge:
-    """One problem's modes as the shared SD grows. Any scales of groups and curves are learnt once."""
+    """One problem's modes as the shared SD grows. Any scales of groups and curves are learnt
+    once."""
 
     def __init__(self, hierarchy: Hierarchy, problem: Problem) -> None:
         self.eta = np.zeros(1)
@@ -80,7 +82,8 @@ class _Ridge:
         # From 0.01 to about 20 per standard deviation of a column.
         ends = np.log10([0.01 / spreads.max(), 25 / spreads.min(), _RATIO])
         self.sds = 10 ** np.arange(*ends)
-        self.widened = np.asarray  # from a theta of `self.problem` to one of the problem that was given
+        # From a theta of `self.problem` to one of the problem that was given.
+        self.widened = np.asarray
         if self._tuned[1:].all() and evidence.has_span(problem, hierarchy):
             span = evidence.RowSpan.of(problem, hierarchy, self._widths)
             problem = span.problem
@@ -107,7 +110,8 @@ class _Ridge:
             yield solution._replace(hessian=information + precision)
 
     def left_out(self, sds: Array) -> Iterator[float]:
-        """The mean loss, with each observation left out by one Newton step (Rad and Maleki, 2020)."""
+        """The mean loss, with each observation left out by one Newton step (Rad and Maleki,
+        2020)."""
         problem = self.problem
         for solution in self.path(problem, sds):
             z = problem.log_odds(solution.theta)
@@ -138,9 +142,14 @@ class _Ridge:
                     raise
         return self._refined("approximate leave-one-out", self.left_out, losses)
 
-    def _refined(self, method: str, curve: Callable[[Array], Iterator[float]], losses: Array) -> Tuning:
-        """The curve is steep on one side and flat on the other, so a parabola through the grid would land
-        too high. It is drawn through half steps."""
+    def _refined(
+        self,
+        method: str,
+        curve: Callable[[Array], Iterator[float]],
+        losses: Array,
+    ) -> Tuning:
+        """The curve is steep on one side and flat on the other, so a parabola through the grid
+        would land too high. It is drawn through half steps."""
         best = losses.argmin()
         sd = self.sds[best]
         if 0 < best < len(losses) - 1:
@@ -154,7 +163,12 @@ class _Ridge:
         return Tuning(method, self.sds[: len(losses)], losses, float(sd))
 
 
-def posterior_mode(problem: Problem, hierarchy: Hierarchy, solution: Solution, eta: Array) -> PosteriorMode:
+def posterior_mode(
+    problem: Problem,
+    hierarchy: Hierarchy,
+    solution: Solution,
+    eta: Array,
+) -> PosteriorMode:
     estimate = evidence.marginal_mode(problem, hierarchy, eta, solution.theta)
     return PosteriorMode(problem, hierarchy, eta, solution.theta, estimate)
 
@@ -176,8 +190,13 @@ def mode_under(
     return posterior_mode(problem, hierarchy, solution, eta), tuning, solution
 
 
-def prior_path(prior: Prior, problem: Problem, rng: np.random.Generator) -> tuple[Array, Array, Tuning] | None:
-    """One normal SD for all slopes, from tight to weak: each SD, the mode there, and the held-out loss."""
+def prior_path(
+    prior: Prior,
+    problem: Problem,
+    rng: np.random.Generator,
+) -> tuple[Array, Array, Tuning] | None:
+    """One normal SD for all slopes, from tight to weak: each SD, the mode there, and the held-out
+    loss."""
     hierarchy = replace(prior, sd="auto", family="normal", df=None).on(problem)
     if "shared_sd" not in hierarchy.places:
         return None

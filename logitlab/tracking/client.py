@@ -1,4 +1,5 @@
-"""Both ends of the pipe to the tracking process: one request, and one reply. The caller's end imports no MLflow."""
+"""Both ends of the pipe to the tracking process: one request, and one reply. The caller's end
+imports no MLflow."""
 
 import gc
 import os
@@ -20,7 +21,6 @@ import msgspec
 from logitlab.config.schema import TrackingSettings
 
 DEFAULT_STORE = "mlflow.db"
-DEFAULT_EXPERIMENT = "logitlab"
 MOST_RUNS = 200  # in a report
 _TIDY_SECONDS = 10  # for the tracking process to end an unfinished run
 _LAST_WORD_SECONDS = 5  # to mark a stalled run as failed
@@ -56,7 +56,7 @@ def redacted(text: str) -> str:
 
 def store_uri(given: object) -> str:
     """A bare path, and a relative SQLite URI, become an absolute SQLite URI."""
-    uri = str(given or os.environ.get("MLFLOW_TRACKING_URI") or DEFAULT_STORE)
+    uri = str(given or os.getenv("MLFLOW_TRACKING_URI") or DEFAULT_STORE)
     if uri.startswith("sqlite:///") and "?" not in uri:
         uri = unquote(uri.removeprefix("sqlite:///"))
     elif "://" in uri or uri.startswith(("file:", "databricks")):
@@ -79,11 +79,14 @@ def is_unbuilt(uri: str) -> bool:
 
 
 def mlflow_environment() -> dict[str, str]:
-    defaults = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}  # MLflow's own retries take minutes, and skip most writes
+    # MLflow's own retries take minutes, and skip most writes.
+    defaults = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
     fixed = {
         "MLFLOW_DISABLE_TELEMETRY": "true",
         "DO_NOT_TRACK": "true",
-        "MLFLOW_UV_AUTO_DETECT": "false",  # or a model takes along the project files of the current folder
+        # Or a model takes along the project files of the current folder.
+        "MLFLOW_UV_AUTO_DETECT": "false",
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # or the UI starts a dozen more processes
         "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     }
     return defaults | os.environ | fixed
@@ -94,7 +97,7 @@ class Tracker:
 
     def __init__(self, settings: TrackingSettings) -> None:
         self.uri = store_uri(settings.uri)
-        self.experiment = settings.experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT
+        self.experiment = settings.experiment or os.getenv("MLFLOW_EXPERIMENT_NAME") or "logitlab"
         self.place = local_store(self.uri) or redacted(self.uri)  # for messages
         self._idle_since = time.time()
         self._start()
@@ -107,7 +110,8 @@ class Tracker:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env=mlflow_environment(),
-            start_new_session=True,  # Ctrl-C reaches it only through `close`, so it always gets to tidy up
+            # Ctrl-C reaches it only through `close`, so it always gets to tidy up.
+            start_new_session=True,
         )
         self._send(self.uri, self.experiment)
 
@@ -157,13 +161,15 @@ class Tracker:
 
 
 def _write(pipe: Any, message: Any) -> None:
-    with suppress(OSError):  # the other end has ended; if it is the tracking process, its last reply says why
+    # The other end has ended; if it is the tracking process, its last reply says why.
+    with suppress(OSError):
         pickle.dump(message, pipe)
         pipe.flush()
 
 
 def _watch(session: Any, replies: Any) -> None:
-    """End the process if it stalls, with nothing sent and no CPU used. A slow store or a busy machine never does."""
+    """End the process if it stalls, with nothing sent and no CPU used. A slow store or a busy
+    machine never does."""
     sent = threading.Event()  # so the last request was answered, or an upload is moving
     sys.addaudithook(lambda event, _: sent.set() if event == "http.client.send" else None)
     silent_seconds = 0
@@ -207,4 +213,5 @@ def serve() -> None:
         words = str(error).partition(". Response body: ")[0].split()
         _write(replies, TrackingError(redacted(" ".join(words) or repr(error))[:_LONGEST_ERROR]))
     finally:
-        os._exit(0)  # unloading MLflow takes a third of a second, and everything is already committed
+        # Unloading MLflow takes a third of a second, and everything is already committed.
+        os._exit(0)

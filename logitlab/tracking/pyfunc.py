@@ -18,7 +18,8 @@ from mlflow.pyfunc import PythonModel
 class LogitModel(PythonModel):
     def load_context(self, context: Any) -> None:
         installed = find_spec("logitlab")
-        if installed is None or installed.origin is None:  # any folder of that name has a spec, but no origin
+        # Any folder of that name has a spec, but no origin.
+        if installed is None or installed.origin is None:
             folder = tempfile.mkdtemp(prefix="logitlab-")
             atexit.register(shutil.rmtree, folder, ignore_errors=True)
             shutil.unpack_archive(context.artifacts["source"], folder)

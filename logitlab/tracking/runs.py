@@ -1,4 +1,5 @@
-"""What the tracking process does: it opens an MLflow store safely, writes runs and models, and reads them back.
+"""What the tracking process does: it opens an MLflow store safely, writes runs and models, and
+reads them back.
 
 A store is created whole or not at all, is never migrated, and stays usable after its folder moves.
 """
@@ -38,13 +39,15 @@ from logitlab.tracking.client import MOST_RUNS, StagedRun, TrackingError, is_unb
 from logitlab.words.shell import quoted
 
 _ROOT_TAG = "logitlab.artifact_root"
-_KIND = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on its pages for language models
+# Or the UI opens on its pages for language models.
+_KIND = {"mlflow.experimentKind": "custom_model_development"}
 # How long a store may be silent. One that has answered once is probably busy, not gone.
 FIRST_ANSWER_SECONDS = 8
 LATER_ANSWER_SECONDS = 20
 _BUILDING_SECONDS = 120  # another process may be at it
 _PAUSES = (0, 0.3, 1, 2)  # seconds before each try
-_PASSING_FAULTS = (408, 429, 500, 502, 503, 504)  # as HTTP statuses; a refused connection counts as 500
+# As HTTP statuses; a refused connection counts as 500.
+_PASSING_FAULTS = (408, 429, 500, 502, 503, 504)
 _LOCATIONS = (
     ("experiments", "artifact_location"),
     ("runs", "artifact_uri"),
@@ -56,7 +59,8 @@ _LOCATIONS = (
 
 
 def retried(call: Callable[..., Any], *arguments: Any, written: Callable[[], Any] = list, **keywords: Any) -> Any:
-    """A request can fail after the server has carried it out, so a further try first looks for what was `written`."""
+    """A request can fail after the server has carried it out, so a further try first looks for what
+    was `written`."""
     for pause in _PAUSES:
         time.sleep(pause)
         try:
@@ -68,7 +72,8 @@ def retried(call: Callable[..., Any], *arguments: Any, written: Callable[[], Any
 
 
 def _sqlite_uri(path: Path) -> str:
-    """SQLAlchemy 2.1 decodes %20 in a path and 2.0 does not, so the one that is installed writes the URI."""
+    """SQLAlchemy 2.1 decodes %20 in a path and 2.0 does not, so the one that is installed writes
+    the URI."""
     uri = sqlalchemy.URL.create("sqlite", database=path.as_posix()).render_as_string()
     if sqlalchemy.make_url(uri).database != path.as_posix():
         raise TrackingError(f"SQLAlchemy {sqlalchemy.__version__} cannot open this path. Set tracking.uri to another")
@@ -81,7 +86,8 @@ def _artifact_root(store: Path) -> str:
 
 
 def _build(uri: str, path: Path) -> None:
-    """Two processes migrating one new file break it for good, so one builds it aside, under a lock."""
+    """Two processes migrating one new file break it for good, so one builds it aside, under a
+    lock."""
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     with FileLock(f"{path}.lock"), TemporaryDirectory(".partial", path.name, path.parent) as folder:
@@ -92,7 +98,8 @@ def _build(uri: str, path: Path) -> None:
 
 
 def _check_schema(uri: str) -> None:
-    """MLflow migrates an older database as it opens it, after which the MLflow that made it can no longer read it."""
+    """MLflow migrates an older database as it opens it, after which the MLflow that made it can no
+    longer read it."""
     with sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool).connect() as connection:
         if not sqlalchemy.inspect(connection).get_table_names():
             return
@@ -116,10 +123,11 @@ def _is_there(location: str) -> bool:
 
 
 def _follow_move(path: Path) -> None:
-    """Point the artifact locations that logitlab chose at where the store is now, if the files came along.
+    """Point the artifact locations that logitlab chose at where the store is now, if the files came
+    along.
 
-    MLflow makes every location absolute and has no call to change one. A scheme of our own would avoid the SQL, but
-    then no MLflow without logitlab could read the store.
+    MLflow makes every location absolute and has no call to change one. A scheme of our own would
+    avoid the SQL, but then no MLflow without logitlab could read the store.
     """
     new = _artifact_root(path)
 
@@ -160,14 +168,15 @@ _PARENT = "mlflow.parentRunId"
 def _save_model(run: StagedRun, folder: Path) -> None:
     """Code and JSON, with no pickle, which can be served where logitlab is not installed.
 
-    Inputs are of any type: MLflow's "double" refuses integers, and its "string" refuses codes and categories. The
-    model checks each cell itself, and gives a note where it cannot score one.
+    Inputs are of any type: MLflow's "double" refuses integers, and its "string" refuses codes and
+    categories. The model checks each cell itself, and gives a note where it cannot score one.
     """
     signature = ModelSignature(
         Schema([ColSpec(AnyType(), name) for name in run.inputs]) if run.inputs else None,
         Schema([ColSpec("string" if name == "note" else "double", name) for name in run.outputs]),
     )
-    source = folder.with_name("logitlab.zip")  # one archive, since MLflow makes a request for each file
+    # One archive, since MLflow makes a request for each file.
+    source = folder.with_name("logitlab.zip")
     with zipfile.ZipFile(source, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
         for root, pattern, inside in (_PACKAGE, "*.py", "logitlab"), (shipped("conf"), "*.yaml", "logitlab/conf"):
             for path in sorted(root.rglob(pattern)):
@@ -196,7 +205,8 @@ class TrackingSession:
         return connect(self.uri)
 
     def _find_experiment(self) -> tuple[str, Any]:
-        """Its name, and its id if it exists. A deleted experiment blocks its name, so its successor is "name-2"."""
+        """Its name, and its id if it exists. A deleted experiment blocks its name, so its successor
+        is "name-2"."""
         name = self._experiment_name
         for number in count(2):
             found = retried(self._client.get_experiment_by_name, name)
@@ -313,7 +323,8 @@ class TrackingSession:
                 model.run_id = run.id
                 model.model_id = model_id
                 model.save(f"{folder}/MLmodel")
-                retried(client.log_artifacts, run.id, folder, "model")  # for runs:/RUN_ID/model, whatever its name
+                # For runs:/RUN_ID/model, whatever its name.
+                retried(client.log_artifacts, run.id, folder, "model")
             if model_id:
                 retried(client.log_model_artifacts, model_id, folder)
             status = "READY"
@@ -331,7 +342,8 @@ class TrackingSession:
         return f"{info.artifact_uri.replace(info.run_id, owner)}/report.html"
 
     def read(self) -> list[tuple[str, str, Any]]:
-        """The newest fits, each as its name, the link to its report and its result.json, or else why there is none.
+        """The newest fits, each as its name, the link to its report and its result.json, or else
+        why there is none.
 
         One more than `MOST_RUNS` shows that there are more.
         """

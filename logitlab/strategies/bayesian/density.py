@@ -1,12 +1,15 @@
-"""The log posterior and its gradient for any model, in coordinates where it is close to a standard normal.
+"""The log posterior and its gradient for any model, in coordinates where it is close to a standard
+normal.
 
-Each effect in turn is its conditional mean, given the earlier ones, plus a multiple of one coordinate. Both come from a
-Gaussian approximation at one value of the learnt scales, and follow the effect's own prior SD as the scales move. An
-effect that the data pin down then stays where it is, and one that they do not shrinks with its SD: no funnel forms.
-This is partial non-centring, with the share of centring set by each effect's information.
+Each effect in turn is its conditional mean, given the earlier ones, plus a multiple of one
+coordinate. Both come from a Gaussian approximation at one value of the learnt scales, and follow
+the effect's own prior SD as the scales move. An effect that the data pin down then stays where it
+is, and one that they do not shrinks with its SD: no funnel forms. This is partial non-centring,
+with the share of centring set by each effect's information.
 
-Effects are independent under the prior. A pooled category and the softmax report differences from a reference, and
-their effects are those with the correlation taken out. An intercept's effect is the log-odds at one row.
+Effects are independent under the prior. A pooled category and the softmax report differences from a
+reference, and their effects are those with the correlation taken out. An intercept's effect is the
+log-odds at one row.
 """
 
 from dataclasses import dataclass, replace
@@ -31,22 +34,27 @@ from logitlab.priors.units import reference_effects, roles_of
 from logitlab.strategies.prior_report import variance_left
 from logitlab.strategies.tuning import Tuning, mode_under
 
-# The columns of `Density.table`. An effect's prior precision is its unit over the square of its scales, plus its floor.
-# The shares are of its conditional precision: what the data give, and what each unit of prior precision gives. Its
-# conditional mean is the base plus the regression times the earlier effects.
+# The columns of `Density.table`. An effect's prior precision is its unit over the square of its
+# scales, plus its floor. The shares are of its conditional precision: what the data give, and what
+# each unit of prior precision gives. Its conditional mean is the base plus the regression times the
+# earlier effects.
 UNIT, FLOOR, DATA_SHARE, PRIOR_SHARE, SPREAD, BASE, REGRESSION = range(7)
-# The arrays in `Density.rows`: the design's, then the rest. Numba would compile `_part` again for each plain int.
+# The arrays in `Density.rows`: the design's, then the rest. Numba would compile `_part` again for
+# each plain int.
 _CENTRE, _CELLS, _STARTS, _COLUMNS, _VALUES, _PLACE, _SCALE, _SHIFT = np.arange(8)
 _WEIGHTS, _OFFSET, _MEAN, _TERMS, _SOURCES, _LINKS = np.arange(8, 14)
 _READ_ONLY = types.Array(types.float64, 1, "C", readonly=True)  # the passes are compiled for these
 _MOST_VALUES = 10**8  # in the draws, at 8 bytes each; a fit holds a few copies
 _FEW_LEVELS = 30  # the levels of a larger group are nearly independent, given the other terms
 _LEAST_LEFT = 1e-6  # of a level's variance, since that is not exact on the largest tables
-_FLAT_SD = 1e6  # for an intercept with no prior: flat to rounding over any log-odds that a float can hold as a risk
+# For an intercept with no prior: flat to rounding over any log-odds that a float can hold as a
+# risk.
+_FLAT_SD = 1e6
 
 
 class Density(NamedTuple):
-    """Plain arrays, which PyMC can swap in a compiled model. A position is eta's coordinates, then the effects'."""
+    """Plain arrays, which PyMC can swap in a compiled model. A position is eta's coordinates, then
+    the effects'."""
 
     y: Array
     rows: Array  # the rest of the likelihood: see `joined`
@@ -77,13 +85,20 @@ def _part(arrays: Array, place: int, dtype: type) -> Array:
 
 
 @jit_inner
-def _softmax_loss(matrix: passes.Matrix, theta: Array, y: Array, weights: Array) -> tuple[float, Array]:
-    terms, zero = matrix.place.size, np.intp(0)
+def _softmax_loss(
+    matrix: passes.Matrix,
+    theta: Array,
+    y: Array,
+    weights: Array,
+) -> tuple[float, Array]:
+    terms = matrix.place.size
     others = theta.size // terms
-    scores, gradient = np.zeros((others + 1, y.size)), np.empty(theta.size)
+    zero = np.intp(0)
+    scores = np.zeros((others + 1, y.size))
     for k in range(others):
         passes.product(matrix, zero, y.size, theta[k * terms : (k + 1) * terms], ABSENT, scores[k + 1])
     value, slopes = class_scores(class_log_probabilities(scores), y, weights)
+    gradient = np.empty(theta.size)
     for k in range(others):
         transposed = passes.sums(matrix, zero, y.size, np.zeros(terms), ABSENT, ABSENT, slopes[k + 1], None)[1]
         for j in range(terms):
@@ -92,14 +107,23 @@ def _softmax_loss(matrix: passes.Matrix, theta: Array, y: Array, weights: Array)
 
 
 @compiler(no_cpython_wrapper=True, no_cfunc_wrapper=True, locals={"y": _READ_ONLY, "arrays": _READ_ONLY})
-def log_likelihood(effects: Array, outcomes: Array, rows: Array, softmax: bool | None) -> tuple[float, Array]:
+def log_likelihood(
+    effects: Array,
+    outcomes: Array,
+    rows: Array,
+    softmax: bool | None,
+) -> tuple[float, Array]:
     """With its gradient. Theta is a centre plus a sparse matrix times the effects."""
     y, arrays, real = outcomes, rows, np.float64
     centre = _part(arrays, _CENTRE, real)
     matrix = passes.Matrix(
         _part(arrays, _CELLS, real).reshape((centre.size, y.size)),
         None,
-        Entries(_part(arrays, _STARTS, np.uint32), _part(arrays, _COLUMNS, np.uint32), _part(arrays, _VALUES, real)),
+        Entries(
+            _part(arrays, _STARTS, np.uint32),
+            _part(arrays, _COLUMNS, np.uint32),
+            _part(arrays, _VALUES, real),
+        ),
         centre,
         _part(arrays, _PLACE, np.intp),
         _part(arrays, _SCALE, real),
@@ -125,7 +149,8 @@ def log_likelihood(effects: Array, outcomes: Array, rows: Array, softmax: bool |
 
 @jit_inline
 def _shrinkage(row: Array, precision: float) -> float:
-    """An effect's conditional SD under this prior precision, over its SD in the Gaussian approximation."""
+    """An effect's conditional SD under this prior precision, over its SD in the Gaussian
+    approximation."""
     return 1 / np.sqrt(row[DATA_SHARE] + row[PRIOR_SHARE] * precision)
 
 
@@ -143,8 +168,15 @@ def unwhiten(position: Array, precision: Array, table: Array) -> Array:
 
 
 @jit_sums
-def pull_back(position: Array, precision: Array, table: Array, effects: Array, gradient: Array) -> tuple[Array, Array]:
-    """A gradient by the effects that `unwhiten` gave, as one by its position and one by its precision."""
+def pull_back(
+    position: Array,
+    precision: Array,
+    table: Array,
+    effects: Array,
+    gradient: Array,
+) -> tuple[Array, Array]:
+    """A gradient by the effects that `unwhiten` gave, as one by its position and one by its
+    precision."""
     by_effect = gradient.copy()
     by_position = np.empty(effects.size)
     by_precision = np.empty(effects.size)
@@ -186,7 +218,8 @@ def log_posterior(
     softmax: bool | None,
     position: Array,
 ) -> tuple[float, Array]:
-    """Up to a constant, with its gradient. It takes a `Density` field by field, which Numba reads much faster."""
+    """Up to a constant, with its gradient. It takes a `Density` field by field, which Numba reads
+    much faster."""
     eta = eta_centre.copy()
     for k in range(eta.size):
         for other in range(k + 1):
@@ -204,7 +237,8 @@ def log_posterior(
     for j in range(effects.size):  # the effect's prior, and the Jacobian
         variance = _shrinkage(table[j], precision[j]) ** 2
         value += (np.log(precision[j] * variance) - precision[j] * effects[j] ** 2) / 2
-        slope = 2 * by_precision[j] + 1 / precision[j] - effects[j] ** 2 - table[j, PRIOR_SHARE] * variance
+        slope = 2 * by_precision[j] + 1 / precision[j]
+        slope -= effects[j] ** 2 + table[j, PRIOR_SHARE] * variance
         gradient[eta.size + j] = by_coordinate[j]
         for kind in range(len(scales_of)):
             by_eta[scales_of[kind, j]] -= (precision[j] - table[j, FLOOR]) * slope
@@ -226,10 +260,12 @@ def unwhiten_draws(etas: Array, draws: Array, table: Array, scales_of: Array) ->
 
 
 def effects_to_theta(problem: Problem, prior: Hierarchy) -> Any:
-    """A sparse matrix: theta is its prior mean plus this times the effects, which are in the user's units."""
+    """A sparse matrix: theta is its prior mean plus this times the effects, which are in the user's
+    units."""
     design = problem.design
     baseline_row = prior.intercept_at
-    if np.isinf(prior.unit[0]):  # a flat prior holds at any row, and the average one is the least correlated
+    # A flat prior holds at any row, and the average one is the least correlated.
+    if np.isinf(prior.unit[0]):
         baseline_row = np.where(roles_of(problem).level[1:], 0.0, design.centre)
     standardise = sparse.diags_array(np.append(1.0, design.scale), format="lil")
     standardise[0, 1:] = design.centre - baseline_row
@@ -242,7 +278,8 @@ def effects_to_theta(problem: Problem, prior: Hierarchy) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """The posterior that is to be sampled. Its effects are in the order in which they are unwhitened."""
+    """The posterior that is to be sampled. Its effects are in the order in which they are
+    unwhitened."""
 
     problem: Problem
     prior: Prior
@@ -275,7 +312,8 @@ class Target:
                 drawn[whole.places[one.name]] = True
                 scales.append(one)
         unit = whole.unbounded_sds(np.where(drawn, 0, mode.eta))
-        return cls(problem, prior, tuning, mode, drawn, replace(whole, unit=unit, scales=tuple(scales)))
+        hierarchy = replace(whole, unit=unit, scales=tuple(scales))
+        return cls(problem, prior, tuning, mode, drawn, hierarchy)
 
     @property
     def eta(self) -> Array:
@@ -285,7 +323,8 @@ class Target:
     def eta_root(self) -> Array:
         """A lower triangular R, where R'R is roughly the posterior covariance of `eta`."""
         size = self.eta.size
-        curvature = np.zeros((size + 1, size + 1))  # -1, for no scale, lands in the extra row and column
+        # -1, for no scale, lands in the extra row and column.
+        curvature = np.zeros((size + 1, size + 1))
         for k, (law, at) in enumerate(zip(self.hierarchy.packed_laws, self.eta)):
             curvature[k, k] = (log_density(law, at - 1)[1] - log_density(law, at + 1)[1]) / 2
         # What each effect tells of its log SD: 2, if the data pin the effect down.
@@ -302,7 +341,8 @@ class Target:
 
     @cached_property
     def order(self) -> Array:
-        """Each effect's place in theta. An intercept follows the slopes as their scales move, so comes after them."""
+        """Each effect's place in theta. An intercept follows the slopes as their scales move, so
+        comes after them."""
         is_intercept = np.arange(self.problem.size) % self.problem.design.terms == 0
         return np.lexsort((is_intercept, self._in_large_group))
 
@@ -315,7 +355,8 @@ class Target:
         return self.hierarchy.centre(self.problem)
 
     def _conditionals(self) -> tuple[Array, Array, Array]:
-        """Each effect's SD, base and regression, given those before it but for the levels of large groups."""
+        """Each effect's SD, base and regression, given those before it but for the levels of large
+        groups."""
         factor = self.mode.factor
         leading = (~self._in_large_group).sum()
         link = self.link.tocsc()
@@ -325,9 +366,10 @@ class Target:
         lower = linear.damped_cholesky(covariance[:leading].copy())
         inverse = linear.invert_factor(lower)
         explained = covariance[leading:] @ inverse.T
-        level_variances = (factor.variances[self.order] / link[self.order].diagonal() ** 2)[leading:]
-        left = np.maximum(level_variances - (explained**2).sum(axis=1), _LEAST_LEFT * level_variances)
-        regression = np.vstack([np.tril(-lower.diagonal()[:, None] * inverse, -1), explained @ inverse])
+        of_levels = (factor.variances[self.order] / link[self.order].diagonal() ** 2)[leading:]
+        left = np.maximum(of_levels - (explained**2).sum(axis=1), _LEAST_LEFT * of_levels)
+        on_earlier = np.tril(-lower.diagonal()[:, None] * inverse, -1)
+        regression = np.vstack([on_earlier, explained @ inverse])
         mean = to_effects(self.mode.estimate - self.centre)
         spread = np.append(lower.diagonal(), np.sqrt(left))
         return spread, mean - regression @ mean[:leading], regression

@@ -20,7 +20,8 @@ Datasets = dict[str, Group]
 
 _ATTRIBUTES = {"logitlab_format_version": 2}
 
-# A group with a value for each observation under each draw takes 5 bytes a value, so large data gets fewer draws.
+# A group with a value for each observation under each draw takes 5 bytes a value, so large data
+# gets fewer draws.
 _MOST_VALUES = 20_000_000
 _LEAST_DRAWS = 400
 _MOST_OBSERVATIONS = 100_000
@@ -72,16 +73,19 @@ def datasets(fit: Fit, rows: bool = True) -> Datasets:
     grouped = roles_of(fit.whole).level
     samples = _samples(draws)
     groups = of_coefficients(draws[..., ~grouped], names[:, ~grouped])
+    posterior = groups["posterior"]
     if grouped.any():
-        groups["posterior"] |= _variable("group_effect", draws[..., grouped], samples | {"level": names[:, grouped]})
+        labels = samples | {"level": names[:, grouped]}
+        posterior |= _variable("group_effect", draws[..., grouped], labels)
     details = fit.details
     if isinstance(details, summaries.PosteriorDetails) and not fit.completed:
         prior = details._target.hierarchy
         for scales in prior.scales:
-            values = np.exp(details._etas[..., prior.places[scales.name]])
-            groups["posterior"] |= _variable(scales.name, values, samples | {f"{scales.name}_of": scales.labels})
-        for name, values in details._statistics.items():
-            groups.setdefault("sample_stats", {}).update(_variable(name, values, samples))
+            name = scales.name
+            values = np.exp(details._etas[..., prior.places[name]])
+            posterior |= _variable(name, values, samples | {f"{name}_of": scales.labels})
+        for statistic, values in details._statistics.items():
+            groups.setdefault("sample_stats", {}).update(_variable(statistic, values, samples))
     if rows and summaries.describes_given_rows(fit):
         groups |= _of_rows(fit.problem, np.asarray(fit.draws))
     return groups
@@ -89,7 +93,8 @@ def datasets(fit: Fit, rows: bool = True) -> Datasets:
 
 def inference_data(groups: Datasets) -> Any:
     """A DataTree, or what stood for one before ArviZ 1."""
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # ArviZ 0.23 announces its successor
+    # ArviZ 0.23 announces its successor.
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
         import arviz
         import xarray
 

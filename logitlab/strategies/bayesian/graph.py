@@ -1,4 +1,5 @@
-"""The model in PyMC: its priors are PyMC's own, and its likelihood is the shared pass over the rows."""
+"""The model in PyMC: its priors are PyMC's own, and its likelihood is the shared pass over the
+rows."""
 
 import warnings
 from functools import cache, partial
@@ -17,7 +18,8 @@ from logitlab.strategies.bayesian import density, summaries
 from logitlab.strategies.bayesian.density import BASE, DATA_SHARE, FLOOR, PRIOR_SHARE, REGRESSION, SPREAD, UNIT, Target
 from logitlab.strategies.bayesian.summaries import PosteriorDetails
 
-with warnings.catch_warnings(action="ignore", category=FutureWarning):  # ArviZ 0.23 announces its successor
+# ArviZ 0.23 announces its successor.
+with warnings.catch_warnings(action="ignore", category=FutureWarning):
     import pymc as pm
     import pytensor.tensor as pt
     from pymc.distributions.transforms import Transform
@@ -30,23 +32,29 @@ SHARED = ("y", "rows", "table", "laws")  # the fields of a density that a compil
 
 @jit
 def _gathered(values: Array, index: Array) -> Array:
-    """With 1 where the index is -1. The gradient of PyTensor's own indexing takes seconds to compile."""
+    """With 1 where the index is -1. The gradient of PyTensor's own indexing takes seconds to
+    compile."""
     out = np.ones(index.size)
-    for j in range(index.size):
-        if index[j] >= 0:
-            out[j] = values[index[j]]
+    for j, place in enumerate(index):
+        if place >= 0:
+            out[j] = values[place]
     return out
 
 
 @jit
 def _scattered(values: Array, index: Array, gradient: Array) -> Array:
     out = np.zeros(values.size + 1)
-    for j in range(index.size):
-        out[index[j]] += gradient[j]
+    for j, place in enumerate(index):
+        out[place] += gradient[j]
     return out[:-1]
 
 
-_KERNELS = {"gather": _gathered, "scatter": _scattered, "unwhiten": density.unwhiten, "pull_back": density.pull_back}
+_KERNELS = {
+    "gather": _gathered,
+    "scatter": _scattered,
+    "unwhiten": density.unwhiten,
+    "pull_back": density.pull_back,
+}
 
 
 class _Kernel(Op):
@@ -78,21 +86,33 @@ class _Kernel(Op):
             known = [_Kernel("scatter", inputs[0].type.shape)(*inputs, *gradients)]
         else:  # a likelihood gives its own gradient
             known = [gradients[0] * outputs[1]]
-        return known + [grad_not_implemented(self, at, inputs[at]) for at in range(len(known), len(inputs))]
+        unknown = [grad_not_implemented(self, at, one) for at, one in enumerate(inputs)]
+        return known + unknown[len(known) :]
 
     L_op = pullback  # its name before PyTensor 3
 
 
 @cache
 def _likelihood(softmax: bool | None) -> Any:
-    """Numba would optimise the whole pass again for each model that took it in. Behind a symbol, it is only called."""
+    """Numba would optimise the whole pass again for each model that took it in. Behind a symbol, it
+    is only called."""
     numbers = types.CPointer(types.float64)
-    signature = types.float64(numbers, numbers, types.intp, numbers, types.intp, numbers, types.intp)
+    vector = numbers, types.intp  # its address and its length
+    signature = types.float64(numbers, *vector, *vector, *vector)
     external = types.ExternalFunction(f"logitlab_likelihood_{softmax}", signature)
 
     @callback(signature)
-    def from_pointers(out: Any, effects: Any, size: int, y: Any, count: int, rows: Any, length: int) -> float:
-        value, gradient = density.log_likelihood(carray(effects, size), carray(y, count), carray(rows, length), softmax)
+    def from_pointers(
+        out: Any,
+        effects: Any,
+        size: int,
+        y: Any,
+        count: int,
+        rows: Any,
+        length: int,
+    ) -> float:
+        arrays = carray(effects, size), carray(y, count), carray(rows, length)
+        value, gradient = density.log_likelihood(*arrays, softmax)
         for j in range(size):
             out[j] = gradient[j]
         return value
@@ -118,7 +138,8 @@ def _shrinkage(precision: Any, table: Any) -> Any:
 
 
 class _Whitening(Transform):
-    """Takes the sampler's coordinates to the effects. A variable's inputs end with its parameters."""
+    """Takes the sampler's coordinates to the effects. A variable's inputs end with its
+    parameters."""
 
     name = "whitened"
     ndim_supp = 1
@@ -127,7 +148,8 @@ class _Whitening(Transform):
         return _Kernel("unwhiten", inputs[-2].type.shape)(position, *inputs[-2:])
 
     def forward(self, effects: Any, *inputs: Any) -> Any:
-        table, shrinkage = inputs[-1], _shrinkage(*inputs[-2:])
+        table = inputs[-1]
+        shrinkage = _shrinkage(*inputs[-2:])
         means = table[:, BASE] + table[:, REGRESSION:] @ effects[: table.shape[1] - REGRESSION]
         return (effects / shrinkage - shrinkage * means) / table[:, SPREAD]
 
@@ -142,7 +164,7 @@ def _effects(precision: Any, table: Any) -> Any:
         *(precision, table),
         logp=lambda value, precision, _: pm.logp(pm.Normal.dist(tau=precision), value).sum(),
         random=lambda precision, _, rng, size: rng.normal(0, precision**-0.5),
-        support_point=lambda _, size, precision, table: _Whitening().backward(0 * precision, precision, table),
+        support_point=lambda _, size, *inputs: _Whitening().backward(0 * inputs[0], *inputs),
         signature="(n),(n,columns)->(n)",
         class_name="WhitenedNormal",
         default_transform=_Whitening(),
@@ -151,9 +173,9 @@ def _effects(precision: Any, table: Any) -> Any:
 
 
 def _scale_variable(scales: Scales, log_typical: Any) -> Any:
-    name, law = scales.name, scales.law
+    name = scales.name
+    law = scales.law
     placed = {"dims": f"{name}_of", "shape": len(scales.labels)}
-    pm.modelcontext(None).add_coord(placed["dims"], scales.labels)
     match law:
         case LogNormal():
             return pm.LogNormal(name, log_typical, law.spread, **placed)
@@ -161,7 +183,7 @@ def _scale_variable(scales: Scales, log_typical: Any) -> Any:
             return pm.HalfStudentT(name, nu=law.df, sigma=pt.exp(log_typical), **placed)
         case InverseChi():
             variance = pm.InverseGamma(f"{name}_squared", law.df / 2, law.df / 2, **placed)
-            return pm.Deterministic(name, pt.sqrt(variance), dims=placed["dims"])
+            return pm.Deterministic(name, pt.sqrt(variance), dims=f"{name}_of")
 
 
 def _outcomes(target: Target, effects: Array, *_: Any, rng: np.random.Generator, size: Any) -> Array:
@@ -170,20 +192,18 @@ def _outcomes(target: Target, effects: Array, *_: Any, rng: np.random.Generator,
     return np.concatenate([summaries.simulated(scores, rng)[:, 0] for _, scores in blocks])
 
 
-def _add_coefficients(target: Target, effects: Any, sds: Any, names: Array) -> None:
+def _add_coefficients(model: Any, target: Target, effects: Any, names: Array) -> None:
     problem = target.problem
     link = target.link
-    by_term = np.argsort(target.order).reshape(problem.classes - 1, -1).squeeze(0 if problem.classes == 2 else ())
-    pm.Deterministic("baseline", effects[by_term[..., 0].tolist()])
-    pm.Deterministic("standard_effect", (effects / sds)[by_term[..., 1:]])
     theta = pt.inc_subtensor(pt.as_tensor(target.centre)[link.row], link.data * effects[link.col])
     theta = theta.reshape((problem.classes - 1, -1))
     slopes = theta[:, 1:] / problem.design.scale
-    coefficients = pt.concatenate([theta[:, :1] - slopes @ problem.design.centre[:, None], slopes], axis=1).ravel()
+    intercepts = theta[:, :1] - slopes @ problem.design.centre[:, None]
+    coefficients = pt.concatenate([intercepts, slopes], axis=1).ravel()
     grouped = np.tile(roles_of(problem).level, problem.classes - 1)
-    for name, dim, chosen in (("coefficient", "term", ~grouped), ("group_effect", "level", grouped)):
+    for name, dim, chosen in ("coefficient", "term", ~grouped), ("group_effect", "level", grouped):
         if chosen.any():
-            pm.modelcontext(None).add_coord(dim, names[chosen].tolist())
+            model.add_coord(dim, names[chosen].tolist())
             pm.Deterministic(name, coefficients[np.flatnonzero(chosen)], dims=dim)
 
 
@@ -193,6 +213,7 @@ def build(target: Target) -> Any:
     arrays = target.density()
     names = np.array(Fit("converged", problem, target.centre).names)
     coords = {"effect_of": names[target.order].tolist(), "observation": np.arange(problem.rows)}
+    coords |= {f"{scales.name}_of": scales.labels for scales in prior.scales}
     with pm.Model(coords=coords, check_bounds=False) as model:
         y, rows, table, laws = (pm.Data(f"{name}_data", getattr(arrays, name)) for name in SHARED)
         precision = table[:, UNIT]
@@ -202,7 +223,7 @@ def build(target: Target) -> Any:
             precision *= _Kernel("gather", index.shape)(variable**-2, index)
         precision += table[:, FLOOR]
         effects = _effects(precision, table)
-        _add_coefficients(target, effects, precision**-0.5, names)
+        _add_coefficients(model, target, effects, names)
         likelihood = _Kernel("softmax" if arrays.softmax else "binary", (), (problem.size,))
         pm.CustomDist(
             "y",

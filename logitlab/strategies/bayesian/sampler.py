@@ -15,11 +15,13 @@ from logitlab.arrays.work import thread_count
 from logitlab.priors.hierarchy import InverseChi
 from logitlab.strategies.bayesian.density import Density, Target, log_posterior, unwhiten_draws
 
-with warnings.catch_warnings(action="ignore", category=FutureWarning):  # ArviZ 0.23 announces its successor
+# ArviZ 0.23 announces its successor.
+with warnings.catch_warnings(action="ignore", category=FutureWarning):
     import nutpie
     from nutpie.compiled_pyfunc import from_pyfunc
 
-_THREADS_FROM = 1e5  # cells in a pass; with fewer, chains that call through Python would mostly wait for its lock
+# Cells in a pass; with fewer, chains that call through Python would mostly wait for its lock.
+_THREADS_FROM = 1e5
 _STATISTICS = "diverging", "energy", "n_steps", "step_size"
 _compiling = threading.Lock()  # PyTensor compiles on one thread at a time
 
@@ -53,15 +55,21 @@ def _pymc_model(target: Target, density: Density) -> Any:
 def _in_worker(density: Density) -> Any:
     """nutpie asks for the density on the thread that will call it.
 
-    Python makes and frees that thread's state at every call, which would be most of a small fit. Taking it once more
-    than it is given back keeps it, for a few kilobytes.
+    Python makes and frees that thread's state at every call, which would be most of a small fit.
+    Taking it once more than it is given back keeps it, for a few kilobytes.
     """
     ctypes.pythonapi.PyGILState_Ensure()
     return partial(log_posterior, *density)
 
 
-def sample(target: Target, sampler: str, seed: int, **schedule: Any) -> tuple[Array, Array, dict[str, Array]]:
-    """Eta, theta, and the sampler's statistics by ArviZ's names. Each array starts with (chain, draw)."""
+def sample(
+    target: Target,
+    sampler: str,
+    seed: int,
+    **schedule: Any,
+) -> tuple[Array, Array, dict[str, Array]]:
+    """Eta, theta, and the sampler's statistics by ArviZ's names. Each array starts with (chain,
+    draw)."""
     problem = target.problem
     density = target.density()
     cores = thread_count()
@@ -78,7 +86,8 @@ def sample(target: Target, sampler: str, seed: int, **schedule: Any) -> tuple[Ar
         cores=cores,
         progress_bar=False,
         store_unconstrained=True,
-        return_raw_trace=True,  # building an xarray of every sampler statistic takes a third of a small fit
+        # Building an xarray of every sampler statistic takes a third of a small fit.
+        return_raw_trace=True,
         **schedule,
     )
     chains = [pa.table(chain)[schedule["tune"] :] for chain in trace.get_arrow_trace()[1]]
@@ -89,7 +98,8 @@ def sample(target: Target, sampler: str, seed: int, **schedule: Any) -> tuple[Ar
     parts = np.hsplit(positions.reshape(-1, model.n_dim), [target.eta.size])
     etas, effects = map(np.ascontiguousarray, parts)
     if sampler == "pymc":
-        etas[:, density.laws[:, 0] == InverseChi(1).packed[0]] /= 2  # PyMC samples the square of such a scale
+        # PyMC samples the square of such a scale.
+        etas[:, density.laws[:, 0] == InverseChi(1).packed[0]] /= 2
     else:
         etas = target.eta + etas @ target.eta_root
     unwhiten_draws(etas, effects, density.table, density.scales_of)

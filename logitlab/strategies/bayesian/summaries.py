@@ -1,4 +1,5 @@
-"""What draws give: each row under each draw, the learnt scales, and the prior beside the posterior."""
+"""What draws give: each row under each draw, the learnt scales, and the prior beside the
+posterior."""
 
 import math
 from collections.abc import Iterator
@@ -73,13 +74,15 @@ def simulated(scores: Array, rng: np.random.Generator) -> Array:
 
 
 def normal_strata(size: int, count: int, rng: np.random.Generator) -> Array:
-    """Standard normal rows from a Latin hypercube, so that each column's quantiles are all but exact."""
+    """Standard normal rows from a Latin hypercube, so that each column's quantiles are all but
+    exact."""
     quantiles = ndtri((np.arange(count) + 0.5) / count)
     return rng.permuted(np.tile(quantiles, (size, 1)), axis=1).T
 
 
 def describes_given_rows(fit: Fit) -> bool:
-    """Whether the draws are the posterior of the user's rows, so that reweighting them can leave a row out."""
+    """Whether the draws are the posterior of the user's rows, so that reweighting them can leave a
+    row out."""
     return fit.draws is not None and not (fit.rebalanced or fit.shifts or fit.completed)
 
 
@@ -109,7 +112,8 @@ def _prior_draws(target: Target, rng: np.random.Generator) -> Array:
 
 
 def _risk_shares(rows: Problem, thetas: Array) -> list[float]:
-    """The share of rows and draws whose risk lies in each bin. With several classes, all are pooled."""
+    """The share of rows and draws whose risk lies in each bin. With several classes, all are
+    pooled."""
     thinned = thetas[:: math.ceil(len(thetas) / _RISK_DRAWS)]
     risks = np.hstack([_risks(scores) for _, scores in scores_by_block(rows, thinned)])
     counts = np.histogram(risks[1] if rows.classes == 2 else risks, _EDGES)[0]
@@ -123,7 +127,15 @@ class PosteriorDetails(PriorDetails):
     _statistics: dict[str, Array]  # the sampler's, for each draw
 
     @classmethod
-    def fit_of(cls, target: Target, etas: Array, draws: Array, mean: Array, reliable: bool, *own: Any) -> Fit:
+    def fit_of(
+        cls,
+        target: Target,
+        etas: Array,
+        draws: Array,
+        mean: Array,
+        reliable: bool,
+        *own: Any,
+    ) -> Fit:
         """`own` are the fields from `_statistics` on."""
         every_eta = np.tile(target.mode.eta, (draws[..., 0].size, 1))
         every_eta[:, target.drawn] = np.concatenate(etas)
