@@ -123,6 +123,10 @@ def test_a_file_that_is_not_there(tmp_path, ending):
         read(tmp_path / f"t.{ending}")
 
 
+def test_a_mapping_may_hold_any_pandas_array():
+    assert levels_of(read({"x": pd.Categorical(list("abab"), ["b", "a"]), "died": [0, 1, 1, 0]})) == ("b", "a")
+
+
 def test_a_frame_needs_rows_and_columns():
     with pytest.raises(InputError, match="has no rows"):
         read(CLEAN[:0])

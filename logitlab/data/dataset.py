@@ -42,7 +42,10 @@ class Truth(NamedTuple):
 
 
 def _stacked(cells: Mapping[Column, Array], columns: Sequence[Column], rows: int) -> Array:
-    return np.array([cells[column] for column in columns], float).reshape(-1, rows).T
+    values = np.empty((rows, len(columns)), order="F")
+    for j, column in enumerate(columns):
+        values[:, j] = cells[column]
+    return values
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,7 +169,7 @@ class Dataset(Observed):
     def one_hot(self, y: Array) -> Array:
         """Class codes as (1 or classes, rows), to match predictions."""
         codes = np.arange(len(self.classes))[-len(self.scored_classes) :]
-        return (y == codes[:, None]).astype(np.float64)
+        return (y == codes[:, None]).astype(float)
 
     @property
     def table_id(self) -> str:
@@ -176,7 +179,7 @@ class Dataset(Observed):
     def fingerprint(self) -> str:
         digest = hashlib.sha256(repr((self.columns, self.classes, self.formula)).encode())
         for values in (*self.values.T, self.y, self.weights, self.offset, self.observations.groups):
-            digest.update(b"-" if values is None else np.ascontiguousarray(values, np.float64).data)
+            digest.update(b"-" if values is None else np.ascontiguousarray(values, float).data)
         return digest.hexdigest()[:16]
 
 
@@ -192,7 +195,7 @@ class Folds:
 
     def held_out(self, fold: int) -> Array:
         """The share of each row's weight that this fold holds out."""
-        return self.assignment[fold] if self.assignment.ndim == 2 else (self.assignment == fold).astype(np.float64)
+        return self.assignment[fold] if self.assignment.ndim == 2 else (self.assignment == fold).astype(float)
 
 
 class TooFewRows(InputError):
@@ -215,7 +218,7 @@ def is_table_of_counts(
     """
     if len(y) <= _TOO_FEW_TO_HOLD_OUT:
         return True
-    codes, patterns = y.astype(np.intp), np.unique(patterns, return_inverse=True)[1]
+    codes, patterns = y.astype(int), np.unique(patterns, return_inverse=True)[1]
     totals = np.bincount(codes, counts)
     rare = codes == np.where(totals > 0, totals, np.inf).argmin()
     shared = np.isin(patterns[rare], patterns[~rare])

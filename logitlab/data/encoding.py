@@ -216,7 +216,7 @@ def load_state(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     if "array" in value:
-        return np.array(value["array"], np.float64)
+        return np.array(value["array"], float)
     return {key: load_state(item) for key, item in value["items"]}
 
 
@@ -228,7 +228,7 @@ def _typical(column: Column, cells: Array, weights: Array | None) -> float:
     cells = cells[present]
     weights = rows_of(weights, present)
     if column.levels is not None:
-        return float(np.bincount(cells.astype(np.intp), weights).argmax())
+        return float(np.bincount(cells.astype(int), weights).argmax())
     if weights is None:
         return float(np.median(cells))
     lower = np.quantile(cells, 0.5, weights=weights, method="inverted_cdf")

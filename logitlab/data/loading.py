@@ -124,7 +124,7 @@ class Selection:
         if self.roles.counted:
             present = np.flatnonzero([(y < self.roles.trials[rows]).any(), y.any()])
         else:
-            present = np.flatnonzero(np.bincount(y.astype(int)))
+            present = np.flatnonzero([code in y for code in range(len(classes))])
         kept = tuple(classes[code] for code in present)
         if len(kept) < min(len(classes), 3):
             name = self.sheet.names[self._target]
@@ -165,8 +165,8 @@ class Selection:
                 roles.require_kind_of_weights(rows, {j for j, _ in self.reader.read} | set(self._required))
         self.faults.raise_any(sheet)
         # If the rows that went have another event rate, those that stay are not typical.
-        known = dropped & (roles.mass > 0) & ~np.isnan(roles.events) & (len(classes) == 2)
-        total = float(roles.mass[known].sum())
+        known = np.flatnonzero(dropped & (roles.mass > 0) & ~np.isnan(roles.events))
+        total = float(roles.mass[known].sum()) if len(classes) == 2 else 0
         events = float(roles.mass[known] @ (roles.events[known] / roles.trials[known]))
         data = Dataset(
             Path(sheet.source).name,

@@ -74,7 +74,7 @@ def _classes_of(sheet: Sheet, j: int, multiclass: bool) -> tuple[Array, tuple[st
     meanings = next((list(map(TRUTH.get, keys)) for keys in spellings if set(keys) <= set(TRUTH)), None)
     count = len(set(meanings or labels))
     if count < 2:
-        raise InputError(f"{holds}, which is only one class, so there is nothing to tell apart.")
+        raise InputError(f"{holds}. With only one class or none, there is nothing to tell apart.")
     if count > (MAX_CLASSES if multiclass else 2):
         raise _too_many(sheet, j, found)
     if count > 2:
@@ -152,8 +152,8 @@ class Roles:
         self.are_read = len(self.values) == len(self.positions)
         self.gaps = {self.positions[role]: np.isnan(own) for role, own in self.values.items()}
 
-        ones = np.ones(len(sheet))
-        self.events = self.values.get("target", ones * np.nan)
+        ones = np.broadcast_to(1.0, len(sheet))
+        self.events = self.values.get("target", ones)
         self.trials = self.values.get("trials", ones)
         if "failures" in self.values:
             self.trials = self.events + self.values["failures"]

@@ -18,6 +18,7 @@ from logitlab.errors import InputError
 from logitlab.tables.sheet import Column, check_size
 
 Rng = np.random.Generator
+Drawn = tuple[Array, Array]  # rows, and their risks or outcomes
 _NODES = np.linspace(-8, 8, 801)
 
 
@@ -36,7 +37,7 @@ def _normals(rows: int, p: int, rng: Rng, correlation: float = 0.0) -> Array:
     return X.T
 
 
-def _slopes(p: int, active: int, signal: float, correlation: float) -> Array:
+def _slopes(p: int, active: int, signal: float, correlation: float = 0) -> Array:
     """Falling in size, every third one negative, and scaled so that x'b has SD `signal`."""
     order = np.arange(1, p + 1)
     slopes = np.where(order <= active, np.where(order % 3, 1, -1) / np.sqrt(order), 0.0)
@@ -48,11 +49,12 @@ def _risks(X: Array, beta: Array, extra: Array | None = None) -> Array:
 
 
 def logistic(settings: BuiltInSettings) -> Truth:
-    p, correlation = settings.p, settings.correlation
+    p = settings.p
+    correlation = settings.correlation
     slopes = _slopes(p, settings.active or p, settings.signal, correlation)
     beta = np.append(intercept_for(settings.prevalence, settings.signal), slopes)
 
-    def draw(rows: int, rng: Rng) -> tuple[Array, Array]:
+    def draw(rows: int, rng: Rng) -> Drawn:
         X = _normals(rows, p, rng, correlation)
         return X, _risks(X, beta)
 
@@ -60,15 +62,14 @@ def logistic(settings: BuiltInSettings) -> Truth:
 
 
 def separable(settings: BuiltInSettings) -> Truth:
-    p, margin = settings.p, settings.margin
-    normal = _slopes(p, p, 1, 0)
+    normal = _slopes(settings.p, settings.p, 1)
     cut = NormalDist().inv_cdf(1 - settings.prevalence)
 
-    def draw(rows: int, rng: Rng) -> tuple[Array, Array]:
-        X = _normals(rows, p, rng)
+    def draw(rows: int, rng: Rng) -> Drawn:
+        X = _normals(rows, settings.p, rng)
         event = X @ normal > cut
-        X += np.outer(np.where(event, margin, -margin), normal)
-        return X, event.astype(np.float64)[None]
+        X += np.outer(np.where(event, 1, -1) * settings.margin, normal)
+        return X, event.astype(float)[None]
 
     return Truth(None, draw)
 
@@ -78,10 +79,10 @@ def quasi_separable(settings: BuiltInSettings) -> Truth:
     p, prevalence = settings.p, settings.prevalence
     share = prevalence * settings.flagged
     signal = settings.signal if p > 1 else 0.0
-    slopes = _slopes(p - 1, p, signal, 0) if p > 1 else np.empty(0)
+    slopes = _slopes(p - 1, p, signal)
     beta = np.array([intercept_for((prevalence - share) / (1 - share), signal), *slopes, 0.0])
 
-    def draw(rows: int, rng: Rng) -> tuple[Array, Array]:
+    def draw(rows: int, rng: Rng) -> Drawn:
         X = _normals(rows, p, rng)
         X[:, -1] = rng.permutation(rows) < max(1, round(share * rows))
         return X, np.maximum(_risks(X, beta), X[:, -1])
@@ -94,7 +95,7 @@ def equal_slopes(settings: BuiltInSettings) -> Truth:
     p, omitted, observed = settings.p, settings.omitted, settings.observe_omitted
     beta = np.array([settings.intercept, *[settings.coefficient] * p])
 
-    def draw(rows: int, rng: Rng) -> tuple[Array, Array]:
+    def draw(rows: int, rng: Rng) -> Drawn:
         X = _normals(rows, p + (observed or omitted != 0), rng)
         risks = _risks(X[:, :p], beta, frozen(omitted * X[:, -1]) if omitted else None)
         return X[:, : p + observed], risks
@@ -107,7 +108,7 @@ def confounded(settings: BuiltInSettings) -> Truth:
     score = np.sign(np.arange(settings.p)) / np.sqrt(max(settings.p - 1, 1))
     beta = np.array([settings.intercept, settings.coefficient, *settings.signal * score[1:]])
 
-    def draw(rows: int, rng: Rng) -> tuple[Array, Array]:
+    def draw(rows: int, rng: Rng) -> Drawn:
         X = _normals(rows, settings.p, rng)
         X[:, 0] = rng.random(rows) < likelihood.risk(settings.confounding * (X @ score))
         return X, _risks(X, beta)
@@ -122,7 +123,7 @@ def multiclass(settings: BuiltInSettings) -> Truth:
     slopes = np.cos(angles) * settings.signal * np.sqrt(2 / p)
     beta = np.column_stack([np.linspace(0, likelihood.logit(settings.prevalence), classes), slopes - slopes[0]])[1:]
 
-    def draw(rows: int, rng: Rng) -> tuple[Array, Array]:
+    def draw(rows: int, rng: Rng) -> Drawn:
         X = _normals(rows, p, rng)
         return X, np.exp(likelihood.log_softmax(with_reference(beta[:, :1] + beta[:, 1:] @ X.T)))
 
@@ -145,21 +146,23 @@ GENERATORS: dict[str, Callable[[BuiltInSettings], Truth]] = {
 def draw_outcomes(risks: Array, rng: Rng) -> Array:
     uniform = rng.random(risks.shape[1])
     codes = uniform < risks[0] if len(risks) == 1 else (uniform > np.cumsum(risks, axis=0)[:-1]).sum(axis=0)
-    return codes.astype(np.float64)
+    return codes.astype(float)
 
 
-def _with_event_count(truth: Truth, rows: int, events: int, rng: Rng) -> tuple[Array, Array]:
+def _with_event_count(truth: Truth, rows: int, events: int, rng: Rng) -> Drawn:
     """Draw until each class has its share, which leaves the distribution of x within a class as it is."""
-    wanted, kept = [rows - events, events], []
+    wanted = [rows - events, events]
+    kept = []
     while any(wanted):
         X, risks = truth.draw(min(max(rows // 2, 500), 100_000), rng)
         y = draw_outcomes(risks, rng)
         for code in (0, 1):
-            kept.append((code, X[np.flatnonzero(y == code)[: wanted[code]]]))
-            wanted[code] -= len(kept[-1][1])
+            chosen = np.flatnonzero(y == code)[: wanted[code]]
+            kept.append((X[chosen], y[chosen]))
+            wanted[code] -= len(chosen)
+    X, y = map(np.concatenate, zip(*kept))
     order = rng.permutation(rows)
-    y = np.concatenate([np.full(len(part), float(code)) for code, part in kept])
-    return np.concatenate([part for _, part in kept])[order], y[order]
+    return X[order], y[order]
 
 
 def sampler(settings: BuiltInSettings) -> Callable[[Rng], Dataset]:
@@ -178,10 +181,12 @@ def sampler(settings: BuiltInSettings) -> Callable[[Rng], Dataset]:
             y = draw_outcomes(risks, rng)
         else:
             X, y = _with_event_count(truth, rows, events, rng)
-        data = replace(empty, values=X, y=y, truth=truth)
-        if settings.outlier is None:
-            return data
-        return _with_outlier(data, settings.outlier, settings.outlier_label == "right")
+        if settings.outlier is not None and truth.coefficients is not None:
+            # One more row, at this value of x1 and zero elsewhere.
+            likelier = truth.coefficients[0, :2] @ [1, settings.outlier] >= 0
+            X = np.vstack([X, settings.outlier * np.eye(1, X.shape[1])])
+            y = np.append(y, likelier == (settings.outlier_label == "right"))
+        return replace(empty, values=X, y=y, truth=truth)
 
     return sample
 
@@ -192,14 +197,6 @@ def outline(settings: BuiltInSettings) -> Dataset:
     width = settings.p + settings.observe_omitted
     columns = tuple(Column(f"x{j + 1}") for j in range(width))
     return Dataset(settings.name, columns, np.zeros((len(classes), width)), np.arange(len(classes)), classes)
-
-
-def _with_outlier(data: Dataset, at: float, right: bool) -> Dataset:
-    """One more row, at this value of x1 and zero elsewhere, with the likelier label or the other."""
-    assert data.truth is not None and data.truth.coefficients is not None
-    likelier = data.truth.coefficients[0, :2] @ [1, at] >= 0
-    row = at * np.eye(1, data.values.shape[1])
-    return replace(data, values=np.vstack([data.values, row]), y=np.append(data.y, float(likelier == right)))
 
 
 class Needs(NamedTuple):
@@ -215,28 +212,28 @@ def _breast_cancer() -> Dataset:
     from sklearn.datasets import load_breast_cancer
 
     bunch = load_breast_cancer()
-    columns = tuple(Column(str(name)) for name in bunch.feature_names)
-    malignant = (bunch.target == 0).astype(np.float64)
+    columns = tuple(map(Column, bunch.feature_names.tolist()))
+    malignant = 1.0 - bunch.target
     return Dataset("breast_cancer", columns, bunch.data, malignant, ("benign", "malignant"), "diagnosis")
 
 
-def _with_needs(data: Dataset, needs: Needs, multiclass: bool) -> Dataset:
-    """A built-in set read again as a table, so that formulas find its columns, and still with its truth."""
-    from logitlab.data.loading import load_table
-
-    if any(needs.policies):
-        raise InputError(f"data={data.name} has no missing values, so an entry's `missing` does not apply.")
-    table = {column.name: cells for column, cells in zip(data.columns, data.values.T)}
-    table[data.target] = np.array(data.classes)[data.y.astype(np.intp)]
-    settings = TableSettings(target=data.target, event=None if multiclass else data.classes[1])
-    return replace(load_table(table, settings, multiclass, **needs._asdict()), name=data.name)
-
-
-def load_dataset(settings: DataSettings, rng: np.random.Generator, multiclass: bool, needs: Needs) -> Dataset:
+def load_dataset(settings: DataSettings, rng: Rng, multiclass: bool, needs: Needs) -> Dataset:
+    """A built-in set of which anything is needed is read again as a table."""
     if isinstance(settings, TableSettings):
-        from logitlab.data.loading import load_table
-
-        return load_table(settings.source(), settings, multiclass, **needs._asdict())
-
+        return _from_table(settings, multiclass, needs)
     data = _breast_cancer() if settings.name == "breast_cancer" else sampler(settings)(rng)
-    return _with_needs(data, needs, multiclass) if any(needs) else data
+    if not any(needs):
+        return data
+    if needs.policies:
+        raise InputError(f"data={data.name} has no gaps, so an entry's `missing` does not apply.")
+    table = {column.name: cells for column, cells in zip(data.columns, data.values.T)}
+    table[data.target] = np.take(data.classes, data.y.astype(int))
+    event = None if multiclass else data.classes[1]
+    again = _from_table(TableSettings(path=table, target=data.target, event=event), multiclass, needs)
+    return replace(again, name=data.name)
+
+
+def _from_table(settings: TableSettings, multiclass: bool, needs: Needs) -> Dataset:
+    from logitlab.data.loading import load_table  # which is slow to import
+
+    return load_table(settings.source(), settings, multiclass, *needs)

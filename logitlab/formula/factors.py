@@ -186,7 +186,7 @@ def _as_factor(value: Any, rows: int) -> Factor:
     if isinstance(value, dict):
         reference = 0 if getattr(metadata, "spans_intercept", False) else None
         return Numeric(np.column_stack([*value.values()]), list(value), reference)
-    cells = np.asarray(value, np.float64)
+    cells = np.asarray(value, float)
     if cells.ndim < 2:
         return Numeric(np.broadcast_to(cells, rows)[:, None])
     return Numeric(cells, getattr(metadata, "column_names", None) or range(cells.shape[1]))
@@ -265,7 +265,7 @@ class Evaluator:
             if set(meanings) != {False, True}:
                 raise InputError(f"{value.name} is text or a category, so {taker} cannot take it.")
             value = np.array(meanings)[value.codes]
-        return value if isinstance(value, dict) else np.asarray(value, np.float64)
+        return value if isinstance(value, dict) else np.asarray(value, float)
 
     def _compared(self, comparison: ast.cmpop, left: Any, right: Any) -> Array:
         compare = COMPARISONS[type(comparison)]
@@ -289,18 +289,15 @@ class Evaluator:
             if len(node.args) != ufunc.nin or node.keywords:  # NumPy would write its result into a further one
                 raise InputError(f"{function}() takes {'one value' if ufunc.nin == 1 else 'two values'}.")
             return ufunc(*(self.numbers(argument, f"{function}()") for argument in node.args))
-        if function == "I":
-            (argument,) = node.args
-            return self._value(argument)
-        if function in (*SPLINES, *SCALINGS):
+        if function in SPLINES + SCALINGS:
             return self._learnt(function, node)
-        if function == "numeric":
-            category = self._value(node.args[0])
-            return np.array(category.levels, np.float64)[category.codes]
         if function == GROUP:
             return self._group(node)
         match function, _arguments(node):
-            case "C", [ast.Name() as column]:
+            case "numeric", [column]:
+                category = self._value(column)
+                return np.array(category.levels, float)[category.codes]
+            case ("I", [column]) | ("C", [ast.Name() as column]):
                 return self._value(column)
             case "C", [ast.Name() as column, ast.Call() as contrast] if function_of(contrast) in TREATMENTS:
                 category = self._value(column)
@@ -308,7 +305,7 @@ class Evaluator:
                 if str(level) in category.levels:
                     return category._replace(reference=category.levels.index(str(level)))
                 return category._replace(reference=_level_code(category, level))
-        raise InputError("Write a category as C(site), or as C(site, Treatment('reference level')).")
+        raise InputError(f"{function}() is misused. The forms are I(a + b), C(site) and C(site, Treatment('Oslo')).")
 
     def _group(self, node: ast.Call) -> Category:
         """Of several columns, it has a level for each combination that the training rows hold."""
@@ -355,13 +352,13 @@ class Evaluator:
 
     def _knots(self, node: ast.Call, x: Array, knots: Any = DEFAULT_KNOTS) -> Array:
         """`knots` is their number, or a list of them."""
-        listed = isinstance(knots, list | tuple)
         counts = self.training.counts if self.training else None
-        if (len(set(knots)) if listed else operator.index(knots)) < LEAST_KNOTS:
-            raise InputError(f"{self._shown(node)} needs {LEAST_KNOTS} knots or more.")
         if counts is not None and counts.sum() <= _MOST_REPEATED_ROWS:
-            x = np.repeat(x, counts.astype(np.intp))
-        placed = np.unique(np.array(knots, np.float64)) if listed else default_knots(x, knots)
+            x = np.repeat(x, counts.astype(int))
+        placed = default_knots(x, knots) if isinstance(knots, int) else np.unique(knots) * 1.0
         if len(placed) < LEAST_KNOTS:
-            raise InputError(f"{self._shown(node)} has too few different values for its knots. Use the plain column.")
+            raise InputError(
+                f"{self._shown(node)} needs {LEAST_KNOTS} knots or more. If the column has too few "
+                "different values for them, use it as it is."
+            )
         return placed

@@ -122,9 +122,10 @@ def _check_arithmetic(words: list[str], names: Sequence[str]) -> None:
             meant = f"{left} {operator} {right}"
         else:
             continue
-        meant = re.sub(r"^[()]|(?<= )[()]$", "(...)", meant)
-        message = f"In a formula, {left}{operator}{right} combines terms and is not arithmetic."
-        raise InputError(named(f"{message} Write I({meant}).", names))
+        shown = re.sub(r"^\)|\($", "(...)", left + operator + right)
+        meant = re.sub(r"^\)|\($", "(...)", meant)
+        message = f"In a formula, {shown} combines terms and is not arithmetic. Write I({meant})."
+        raise InputError(named(message, names))
 
 
 def _terms(aliased: str, names: Sequence[str], typed: bool) -> tuple[Term, ...]:

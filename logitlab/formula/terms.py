@@ -1,11 +1,11 @@
 """From a formula's terms to the design's columns, in which a category stays an index vector."""
 
 import ast
-import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache, reduce
+from itertools import chain, filterfalse, groupby, product, starmap
 
 import numpy as np
 
@@ -44,17 +44,15 @@ def _is_multiplier(factor: str) -> bool:
 
 def _merged(codings: Iterable[Coding]) -> list[Coding]:
     """A product with a reduced factor, and the same product without it, are one product with all of its levels."""
-    kept: list[Coding] = []
-    for coding in sorted(codings, key=len):
-        for other in kept:
-            extra = set(coding) - set(other)
-            if len(other) == len(coding) - 1 and len(extra) == 1 and min(extra)[1]:
-                whole = tuple((name, reduced and (name, reduced) not in extra) for name, reduced in coding)
-                kept = _merged([*(earlier for earlier in kept if earlier != other), whole])
-                break
-        else:
-            kept.append(coding)
-    return kept
+    ordered = sorted(codings, key=len)
+    for at, coding in enumerate(ordered):
+        for other in ordered[:at]:
+            extra = set(coding) ^ set(other)
+            if len(extra) == 1 and min(extra)[1]:
+                whole = tuple((name, reduced and name not in dict(extra)) for name, reduced in coding)
+                earlier = _merged([*(one for one in ordered[:at] if one != other), whole])
+                return _merged(earlier + ordered[at + 1 :])
+    return ordered
 
 
 @lru_cache(maxsize=32)
@@ -66,14 +64,14 @@ def _codings(terms: tuple[Term, ...], with_reference: frozenset[str]) -> list[li
         if len(with_reference.intersection(term)) > MAX_CROSSED:
             raise InputError(f"An interaction is past the limit of {MAX_CROSSED} categories.")
         products: list[Coding] = [()]
-        for name in itertools.filterfalse(_is_multiplier, term):
+        for name in filterfalse(_is_multiplier, term):
             endings = [((name, True),), ()] if name in with_reference else [((name, False),)]
             products = [start + end for start in products for end in endings]
-        new = [product for product in products if frozenset(product) not in spanned]
-        for product in new:
+        new = [coding for coding in products if frozenset(coding) not in spanned]
+        for coding in new:
             # s(x) and rcs(x) hold x itself, so x:site beside them leaves out the reference too.
-            lines = [(argument_of(name, ("s", "rcs")), reduced) for name, reduced in product]
-            spanned |= {frozenset(product), frozenset(lines)}
+            lines = [(argument_of(name, ("s", "rcs")), reduced) for name, reduced in coding]
+            spanned |= {frozenset(coding), frozenset(lines)}
         codings.append(_merged(new))
     return codings
 
@@ -113,7 +111,7 @@ def side_by_side(parts: Sequence[Part], rows: int) -> Table:
     """Neighbouring columns of numbers become one array. So does a category of two levels, as an index saves nothing."""
     joined: list[Part] = []
     wanted = (part for part in parts if part.shape[1])
-    for indexed, neighbours in itertools.groupby(wanted, lambda part: isinstance(part, Indexed) and part.width > 1):
+    for indexed, neighbours in groupby(wanted, lambda part: isinstance(part, Indexed) and part.width > 1):
         if indexed:
             joined.extend(neighbours)
         else:
@@ -147,14 +145,14 @@ class Expansion:
         self.names = rows.names
         self.factors = {}
         cells = 0  # in each row, where a category takes one
-        for name in dict.fromkeys(itertools.chain(*terms)):
+        for name in dict.fromkeys(chain(*terms)):
             self.factors[name] = rows.factor(name)
             cells += self._cells([name])
             check_size(len(rows.values), cells, "The design")
         with_reference = frozenset(name for name in self.factors if self.factors[name].reference is not None)
         codings = _codings(terms, with_reference)
         width = cells = 0
-        for coding in itertools.chain(*codings):
+        for coding in chain(*codings):
             own = math.prod(self.axis(*factor)[0] for factor in coding)
             width += own
             cells += own if self._cells(dict(coding)) > 1 else 1
@@ -180,7 +178,7 @@ class Expansion:
         return reduce(_times, parts)
 
     def parts(self) -> list[Part]:
-        return [part for _, part in itertools.chain(*self.products)]
+        return [part for _, part in chain(*self.products)]
 
     def _labels(self, name: str, reduced: bool) -> list[str]:
         factor, shown = self.factors[name], label(name, self.names)
@@ -217,7 +215,7 @@ class Expansion:
             kind = "flag" if all(map(_holds_flags, parts)) else "number"
         subjects = tuple(map(self._subject, term))
         sources = tuple(self.names[j] for j in columns_in(" ".join(term)))
-        axes = tuple(itertools.starmap(self.axis, codings[0])) if len(codings) == 1 else ()
+        axes = tuple(starmap(self.axis, codings[0])) if len(codings) == 1 else ()
         name = ":".join(subjects)
         return Block(name, kind, start, stop, sources, subjects, bend, reference, _powers(term), axes)
 
@@ -232,7 +230,7 @@ class Expansion:
         for term, products in zip(self.terms, self.products):
             start = len(labels)
             for coding, _ in products:
-                slowest_first = itertools.starmap(self._labels, reversed(coding))
-                labels.extend(":".join(reversed(chosen)) for chosen in itertools.product(*slowest_first))
+                slowest_first = starmap(self._labels, reversed(coding))
+                labels.extend(":".join(reversed(chosen)) for chosen in product(*slowest_first))
             if len(labels) > start:
                 blocks.append(self._block(term, products, start, len(labels)))

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from logitlab.arrays.likelihood import logit
 from logitlab.arrays.work import Key, keyed_rng
@@ -56,16 +56,8 @@ def _refuse_conflicts(preset: str, prefix: str, fixed: Changes, given: Changes) 
             raise InputError(f"{preset} fixes {prefix}{key} at {fixed[key]}, so it cannot be {value}.")
 
 
-class _Named(NamedTuple):
-    label: str
-    name: str
-    target: Any
-    options: Changes
-    preset_prior: Changes = {}
-
-
-def _identified(given: Changes) -> _Named:
-    """What an entry names: a column, a class, an object, or a shipped strategy or preset."""
+def _identified(given: Changes) -> tuple[str, str, Any, Changes]:
+    """The label, name, target and options of a column, a class, an object or a shipped strategy."""
     name = given.pop("name", None)
     target = given.pop("_target_", None)
     is_shipped = name in options("conf/strategy")
@@ -74,9 +66,9 @@ def _identified(given: Changes) -> _Named:
         column = str(given.pop("column"))
         if given:
             raise InputError(f"{min(given)} is not a setting of a column entry.")
-        return _Named(label or column, "column", column, {})
+        return label or column, "column", column, {}
     if target is not None and not (is_shipped and str(target).startswith("logitlab.strategies.")):
-        return _Named(label or str(target).rpartition(".")[2], "outside", str(target), given)
+        return label or str(target).rpartition(".")[2], "outside", str(target), given
     if "estimator" in given:
         estimator = given.pop("estimator")
         label = label or getattr(estimator, "__name__", type(estimator).__name__)
@@ -84,13 +76,12 @@ def _identified(given: Changes) -> _Named:
             raise InputError(f"{estimator}: estimator takes an object. To name a class, use _target_.")
         if given and not isinstance(estimator, type):
             raise InputError(f"{min(given)} is not a setting of an entry. Give it to {label} itself.")
-        return _Named(label, "outside", estimator, given)
+        return label, "outside", estimator, given
     if name is None:
         raise InputError("An entry needs one of name, estimator, column and _target_.")
     _refuse_conflicts(name, "strategy.", _fixed_by(name), given)
     settings = StrategySettings.named(name, given).as_dict()
-    preset = option("strategy", name)
-    return _Named(name, settings.pop("name"), preset["_target_"], settings, preset.get("prior", {}))
+    return name, settings.pop("name"), option("strategy", name)["_target_"], settings
 
 
 def _shared_settings(given: Changes) -> SharedSettings:
@@ -128,18 +119,18 @@ class Entry:
         own = EntrySettings.of({key: given.pop(key) for key in _OWN if key in given})
         wrapping = _shared(shared) | {key: given.pop(key) for key in _shared(given)}
         own_prior = checked("prior", given.pop("prior", None) or {}, dict)
-        named = _identified(given)
-        _refuse_conflicts(named.label, "prior.", named.preset_prior, own_prior)
-        prior = (prior or {}) | named.preset_prior | own_prior
-        if named.name in (BASE_RATE, "column"):
+        label, name, target, arguments = _identified(given)
+        preset = {} if name in ("outside", "column") else option("strategy", label).get("prior", {})
+        _refuse_conflicts(label, "prior.", preset, own_prior)
+        if name in (BASE_RATE, "column"):
             wrapping |= {"correction": "none", "multiclass": wrapping.get("multiclass") and "softmax"}
         entry = cls(
-            label=own.label or str(named.label),
-            name=named.name,
-            target=named.target,
-            options=named.options,
-            prior_settings=PriorSettings.of(prior).as_dict(),
-            own_prior=named.preset_prior | own_prior,
+            own.label or str(label),
+            name,
+            target,
+            arguments,
+            PriorSettings.of((prior or {}) | preset | own_prior).as_dict(),
+            preset | own_prior,
             formula=own.formula,
             missing=own.missing,
             frame=own.frame,
@@ -269,8 +260,8 @@ class Entry:
     def settings(self) -> Changes:
         """The command line's settings that give this entry."""
         found = {key: described(value) for key, value in self._choice().items()}
-        found |= {f"strategy.{key}": value for key, value in self.options.items()}
-        found |= {f"strategy.{key}": getattr(self, key) for key in _OWN[1:] if getattr(self, key)}
+        own = {key: getattr(self, key) for key in _OWN[1:] if getattr(self, key)}
+        found |= {f"strategy.{key}": value for key, value in (self.options | own).items()}
         if self.takes_prior:
             found |= {f"prior.{key}": value for key, value in self.prior_settings.items()}
         return found | {key: getattr(self, key) for key in SHARED}
@@ -302,13 +293,12 @@ class Entry:
         joint = classes > 2 and self.multiclass == "softmax"
         size = problem.size if joint else problem.design.terms
         takes_many = self._takes("groups") or self._takes("wide")
-        if size > MAX_TERMS and (joint or not takes_many):
+        limit = MAX_SPARSE_TERMS if takes_many and not joint else MAX_TERMS
+        if size > limit:
             raise InputError(
-                f"{size:,} coefficients is past the limit of {MAX_TERMS:,} for {self.label}. "
-                "Use strategy=map, with (1|name) for a category of many levels."
+                f"{size:,} coefficients is past the limit of {limit:,} for {self.label}. Use fewer "
+                "columns, or strategy=map with (1|name) for a category of many levels."
             )
-        if size > MAX_SPARSE_TERMS:
-            raise InputError(f"{size:,} coefficients is past the limit of {MAX_SPARSE_TERMS:,}.")
         numbers = problem.design.dense_columns
         if numbers > MAX_TERMS and not self._takes("wide"):
             raise InputError(
@@ -414,9 +404,9 @@ def entries_of(spec: Spec) -> list[Entry]:
     return entries
 
 
-def _without(spec: Spec, keys: Iterable[str]) -> Spec:
-    left_out = set(keys)
-    return replace(spec, changes={key: value for key, value in spec.changes.items() if key not in left_out})
+def _without(spec: Spec, left_out: Container[str]) -> Spec:
+    kept = {key: value for key, value in spec.changes.items() if key not in left_out}
+    return replace(spec, changes=kept)
 
 
 def as_used(spec: Spec) -> Spec:

@@ -279,7 +279,7 @@ def mean_risk(log_odds: Array) -> Array:
 def _feature_table(features: Sequence[Feature], values: Array) -> Array:
     """NaN where the column is missing."""
     cells = values[:, [column for column, _ in features]]
-    levels = np.array([level for _, level in features], np.float64)
+    levels = np.array([level for _, level in features], float)
     return np.where(np.isnan(levels) | np.isnan(cells), cells, cells == levels)
 
 
@@ -333,7 +333,7 @@ def _number_steps(x: Array, distinct_rows: Array) -> Array:
     """Each row's step: a slice of the column by rank, with ties kept together."""
     _, codes, counts = np.unique(x, return_inverse=True, return_counts=True)
     ranks = (np.cumsum(counts) - counts / 2) / len(x)
-    steps = (ranks * min(DRAWS, len(distinct_rows) // (2 * _LEAST_STEP))).astype(np.intp)[codes]
+    steps = (ranks * min(DRAWS, len(distinct_rows) // (2 * _LEAST_STEP))).astype(int)[codes]
     full = np.flatnonzero(np.bincount(steps[distinct_rows]) >= _LEAST_STEP)
     return np.searchsorted(full[:-1], steps)
 

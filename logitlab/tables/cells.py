@@ -1,7 +1,6 @@
 """What a column's cells mean as numbers, in the ways that people write them."""
 
 import re
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -23,10 +22,11 @@ _TRIED_FIRST = 16  # cells, since Arrow is slow to fail on a long column of word
 _ROWS_SHOWN = 5
 
 _ACCOUNTANTS_NEGATIVE = re.compile(r"\([\d.,]+\)|[\d.,]+-")
+_END = "[ %]*$"
 _THOUSANDS = {".": ",", ",": "."}  # the mark that goes with each decimal one
 _NUMBER = {
-    ".": r"^[+-]?((\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?|\.\d+)([eE][+-]?\d+)?$",
-    ",": r"^[+-]?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?|,\d+)([eE][+-]?\d+)?$",
+    ".": r"[+-]?((\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?|\.\d+)([eE][+-]?\d+)?",
+    ",": r"[+-]?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?|,\d+)([eE][+-]?\d+)?",
 }
 
 
@@ -45,15 +45,15 @@ def is_text(cells: Any) -> bool:
 
 
 def looks_like_number(text: str) -> bool:
-    return any(re.match(pattern, text.strip(" %")) for pattern in _NUMBER.values())
+    return any(re.match(pattern + _END, text.lstrip()) for pattern in _NUMBER.values())
 
 
-def decimal_mark(texts: Iterable[str]) -> str | None:
+def decimal_mark(rows: list[list[str]]) -> str | None:
     """The mark that these cells show, if some can be read only one way and none only the other."""
-    lines = "\n".join(text.strip(" %") for text in texts)
+    lines = "\n".join(map("\n".join, rows))
     shown = []
     for mark, other in _THOUSANDS.items():
-        if mark in lines and re.search(f"(?m)^(?!{_NUMBER[other]}){_NUMBER[mark]}", lines):
+        if mark in lines and re.search(f"(?m)^ *(?!{_NUMBER[other]}{_END}){_NUMBER[mark]}{_END}", lines):
             shown.append(mark)
     return shown[0] if len(shown) == 1 else None
 
@@ -85,7 +85,7 @@ def _plain_numbers(sheet: Sheet, cells: Any) -> tuple[Array, bool] | None:
 
 def _parsed(text: Any, mark: str) -> Array:
     """NaN where the text is no number with this decimal mark."""
-    fitting = pc.if_else(pc.match_substring_regex(text, _NUMBER[mark]), text, None)
+    fitting = pc.if_else(pc.match_substring_regex(text, f"^{_NUMBER[mark]}$"), text, None)
     plain = pc.replace_substring(fitting, _THOUSANDS[mark], "")
     return np.asarray(pc.replace_substring(plain, ",", ".").cast("double"))
 

@@ -263,7 +263,7 @@ def read_text(source: str, file: Any, wanted: Sequence[str], header: bool | None
     below = _filled(rows[first:])
     could_be_decimals = separator == "," and not lines[starts[first]].startswith('"')
     names = _fitted_names(names, below, could_be_decimals)
-    decimal = decimal_mark(cell for row in below for cell in row[:_SAMPLE_COLUMNS])
+    decimal = decimal_mark([row[:_SAMPLE_COLUMNS] for row in below])
     no_cells = [pa.array([], "string")] * len(names)
     head = Sheet(source, names, no_cells, np.arange(0), decimal, separator == ";")
     try:

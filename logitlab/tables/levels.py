@@ -14,7 +14,7 @@ from logitlab.arrays.compiled import Array
 from logitlab.arrays.work import shared
 from logitlab.tables import cells
 from logitlab.tables.cells import DASHES, MISSING, Numbers
-from logitlab.tables.sheet import TRUTH, Column, Fault, Row, Sheet, Spelling, tidy
+from logitlab.tables.sheet import TRUTH, Column, Fault, Sheet, Spelling, tidy
 
 _GRADE = re.compile(r"\d?\++|\++\d|\+/?[-–]|±")  # beside such levels, a dash is the lowest grade
 _WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}")
@@ -127,9 +127,9 @@ def levels_of(sheet: Sheet, j: int, own_gaps: bool = False, keep_case: bool = Fa
 
 
 def of_numbers(values: Array) -> Levels:
-    """A level for each value, with a label from which it can be read back exactly."""
+    """A level for each number or time, with a label from which it can be read back exactly."""
     known, codes = np.unique(values, return_inverse=True)
-    labels = list(map(label_of, known[~np.isnan(known)].tolist()))
+    labels = [label_of(value).removesuffix(" 00:00:00") for value in known[~np.isnan(known)].tolist()]
     return Levels(np.where(np.isnan(values), -1, codes), labels)
 
 
@@ -221,7 +221,8 @@ def _year_first(text: str, order: str) -> str:
     return ""
 
 
-def _ambiguous_order(sheet: Sheet, j: int, row: Row, orders: Sequence[str]) -> Fault:
+def _ambiguous_order(sheet: Sheet, j: int, written: Levels, orders: Sequence[str]) -> Fault:
+    row = np.argmax(written.codes >= 0)
     return Fault(
         f"{sheet.where(row, j)}: '{sheet.text(row, j)}' does not show which part of the date is "
         "first, and nor do the others. Dates written like 2024-01-31 leave no doubt. Plain numbers "
@@ -237,16 +238,8 @@ def _date_order(sheet: Sheet, j: int, written: Levels) -> str:
     best = min(readings, key=lambda order: readings[order].count(""))
     fitting = [order for order in readings if all(readings[order])]
     if any(readings[order] != readings[best] for order in fitting):
-        row = np.argmax(written.codes == written.labels.index(dates[0]))
-        raise _ambiguous_order(sheet, j, row, fitting)
+        raise _ambiguous_order(sheet, j, written, fitting)
     return best
-
-
-def _ranked(moments: Array) -> Levels:
-    known, codes = np.unique(moments, return_inverse=True)
-    texts = np.datetime_as_string(known[~np.isnat(known)], "auto")
-    labels = [text.replace("T", " ") for text in texts]
-    return Levels(np.where(np.isnat(moments), -1, codes), labels)
 
 
 def _written_dates(sheet: Sheet, j: int, written: Levels) -> Levels:
@@ -268,10 +261,10 @@ def _written_dates(sheet: Sheet, j: int, written: Levels) -> Levels:
             ("if they run from 1900 to 1999", {"century_from": 1900}),
         )
     known = pd.to_datetime([*texts, None], format="mixed", errors="coerce", utc=True)
-    moments = known.tz_localize(None).to_numpy()[written.codes]
+    moments = known.to_numpy("datetime64[us]")[written.codes]
     rule = "a time must be a number or a date, with day and month in one order throughout"
     sheet.require(j, np.isnat(moments) & (written.codes >= 0), rule)
-    return _ranked(moments)
+    return of_numbers(moments)
 
 
 def _numbers_or_packed_dates(sheet: Sheet, j: int) -> Levels:
@@ -286,7 +279,7 @@ def _numbers_or_packed_dates(sheet: Sheet, j: int) -> Levels:
         return _written_dates(sheet, j, Levels(codes, dates))
     start_with_years = all(label.startswith(("19", "20")) for label in labels)
     if orders and sheet.settings.dates != "year_first" and not start_with_years:
-        raise _ambiguous_order(sheet, j, codes.argmax(), [*orders, "year_first"])
+        raise _ambiguous_order(sheet, j, numbers, [*orders, "year_first"])
     return numbers
 
 
@@ -294,7 +287,7 @@ def read_times(sheet: Sheet, j: int) -> Levels:
     """Levels in the order of time."""
     raw = sheet.cells[j]
     if pa.types.is_timestamp(raw.type) or pa.types.is_date(raw.type):
-        return _ranked(np.asarray(raw.cast("timestamp[us]", safe=False)))
+        return of_numbers(np.asarray(raw.cast("timestamp[us]", safe=False)))
     if pa.types.is_duration(raw.type):
         return of_numbers(np.asarray(raw) / np.timedelta64(1, "D"))
     if cells.is_numeric(raw):

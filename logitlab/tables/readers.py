@@ -61,24 +61,24 @@ _DATE_FORMATS = {
 
 def _from_pandas(values: Any) -> Any:
     """A pandas column or index, or any other sequence."""
+    import pandas as pd
+
     kind = str(getattr(values, "dtype", ""))
     if kind.startswith(("category", "interval")):
-        category = values.astype("category").array
+        category = pd.Categorical(values)
         levels = category.categories
         if str(levels.dtype).startswith(("interval", "object")):
             levels = list(map(str, levels))
-        codes = pa.array(category.codes, mask=category.isna() if values.hasnans else None)
+        codes = pa.array(category.codes, mask=category.isna())
         return pa.DictionaryArray.from_arrays(codes, _from_pandas(levels), ordered=True, safe=False)
     if kind.startswith("period"):
-        values = values.array.to_timestamp()
+        values = pd.PeriodIndex(values).to_timestamp()
     elif kind.startswith("Sparse"):
         values = np.asarray(values)
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, TypeError, OverflowError):  # numbers and words together
-        from pandas import Series
-
-        return pa.array(Series(values, dtype=object).map(str, "ignore"), from_pandas=True)
+        return pa.array(pd.Series(values, dtype=object).map(str, "ignore"), from_pandas=True)
 
 
 def _from_arrow(table: Any, source: str = "the data", rows_before: int = 0) -> Sheet:

@@ -27,22 +27,22 @@ _LEADING_COUNTER_NAME = re.compile(r"X(\.\d)?|(?i:obs)")
 _ID_NAME = re.compile(r"(?i:(^|[ _.])id$)|[a-z](Id|ID)$")
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DATE = (
-    r"\d{1,4}[-/.]\d\d?[-/.]\d|\d\d?:\d\d:\d\d"
-    rf"|\d\d?[-/ .]*{_MONTH}[-/ ,]*\d\d|{_MONTH} \d\d?,? \d{{4}}"
+_DATE = re.compile(
+    r"(?i) *(\d{1,4}[-/.]\d\d?[-/.]\d|\d\d?:\d\d:\d\d"
+    rf"|\d\d?[-/ .]*{_MONTH}[-/ ,]*\d\d|{_MONTH} \d\d?,? \d{{4}})"
 )
 # Such as $12, 12 € and 5.7 mg.
-_WITH_UNIT = r"(-?[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]* ?[$€£]|-?\d+[.,]\d+ ?[a-zµ/]{1,6})$"
+_WITH_UNIT = re.compile(r"(?i) *(-?[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]* ?[$€£]|-?\d+[.,]\d+ ?[a-zµ/]{1,6}) *$")
 # Such as 9, 98, 999, 99.9, 888, -1 and -99.
 _CODE = re.compile(r"9{2,}[6-9](\.9+)?|9[7-9]|99\.9+|9|6{3,}|7{2,}|8{2,}|-(9*[1-9](\.9+)?|7+|8+)")
 
 
 def _looks_like(sheet: Sheet, j: int) -> str | None:
     """If a column of text holds dates, or numbers with a unit: that, and what to do."""
-    sample = list(map(str, cells.distinct(sheet, j)[0][:_SAMPLE]))
+    sample = list(map(str, cells.distinct(sheet, j)[0][:_SAMPLE].to_pylist()))
 
-    def mostly(pattern: str) -> bool:
-        return 2 * sum(bool(re.match(pattern, text.strip(), re.I)) for text in sample) > len(sample)
+    def mostly(pattern: re.Pattern[str]) -> bool:
+        return 2 * sum(map(bool, map(pattern.match, sample))) > len(sample)
 
     if pa.types.is_temporal(sheet.cells[j].type) or mostly(_DATE):
         return "holds dates or times. To use them, turn them into a number, such as days since entry."
