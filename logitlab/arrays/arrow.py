@@ -374,7 +374,7 @@ class ArrowFactor:
         table = np.empty((design.terms - dense, border.shape[1] + 1))
         table[:, :-1] = np.vstack([core[dense:, : border.shape[1]], border])
         table[:, -1] = np.append(core.diagonal()[dense:], diagonal)
-        out = design.leverages(linear.lower_root(core[:dense, :dense]), table)[0]
+        out = design.variances(linear.lower_root(core[:dense, :dense]), table)[0]
         return sum((weight * design.times(vector) ** 2 for weight, vector in self._pieces), out)
 
 

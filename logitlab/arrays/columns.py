@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,9 +38,10 @@ def by_rows(X: Table) -> Table:
     return X
 
 
-def unsigned(indices: Array) -> Array:
-    """As kernels take them: see `entries.Entries`."""
-    return frozen(indices.view(np.uint32) if indices.dtype == np.int32 else indices, np.uint32)
+def _entries(starts: Array, columns: Array, values: Array) -> Entries:
+    """As kernels take them."""
+    unsigned = (frozen(indices, np.int32).view(np.uint32) for indices in (starts, columns))
+    return Entries(*unsigned, frozen(values))  # type: ignore[call-arg]
 
 
 def _renumbered(columns: Array, width: int) -> Array:
@@ -54,22 +56,14 @@ def select(X: Table, columns: Array) -> Table:
         return X
     if isinstance(X, Columns | Indexed):
         return X.select(columns)
-    return parted(X, columns[:0], columns)[1] if is_sparse(X) else X[:, columns]
-
-
-def parted(X: Table, dense: Array, others: Array) -> tuple[Array, Table]:
-    """Some columns as an array, and `others` as they are. A sparse matrix is read once for both."""
-    if len(others) == X.shape[1]:
-        return np.empty((X.shape[0], 0)), X
     if not is_sparse(X):
-        return as_array(select(X, dense)), select(X, others)
-    X, cells = by_rows(X), np.zeros((len(dense), X.shape[0]))
-    numbers = _renumbered(others, X.shape[1])
-    numbers[dense] = -2 - np.arange(len(dense))
-    kept = entries.picked(unsigned(X.indptr), unsigned(X.indices), frozen(X.data), numbers, cells)
-    rest = type(X)(kept, shape=(X.shape[0], len(others)))
-    rest.has_canonical_format = True
-    return cells.T, rest
+        return X[:, columns]
+    X = by_rows(X)
+    whole = _entries(X.indptr, X.indices, X.data)
+    kept = entries.picked(whole, _renumbered(columns, X.shape[1]), np.empty((0, 0)))
+    part = type(X)(kept[::-1], (X.shape[0], len(columns)))
+    part.has_canonical_format = True
+    return part
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +123,7 @@ _DENSE_BELOW = 2**15  # cells; sorting out the zeros of a smaller table costs mo
 # A column that is non-zero in a larger share of rows is quicker as an array. It could also be nearly constant, and
 # then centring it after the sums would cancel their digits.
 _DENSE_SHARE = 0.25
-_NO_ENTRIES = Entries(frozen(ABSENT, np.uint32), frozen(ABSENT, np.uint32), ABSENT)
+_NO_ENTRIES = _entries(ABSENT, ABSENT, ABSENT)
 
 
 class Storage(NamedTuple):
@@ -152,62 +146,58 @@ def _as_cells(X: Array) -> tuple[Array, ByRow]:
     return frozen(X, dtype), True
 
 
-def _non_zero_counts(part: Table) -> Array:
-    if isinstance(part, Indexed):
-        return np.bincount(part.codes.astype(np.intp) + 1, minlength=part.width + 1)[1:]
-    return entries.counts(unsigned(part.indices), part.shape[1])
+def _compressed(X: Columns) -> tuple[list[Array], Entries, Array]:
+    """Its arrays, the entries of its other parts, and the order of the columns of both.
 
-
-def _compressed(parts: list[Table]) -> Entries:
-    if not parts:
-        return _NO_ENTRIES
-    if is_sparse(parts[0]):
-        starts, columns, values = parts[0].indptr, parts[0].indices, parts[0].data
-        if (values == 1).all():
-            values = ABSENT
-    else:
-        values = np.empty((0, 0))
-        if any(part.values is not None for part in parts):
-            values = np.array([np.ones(len(part)) if part.values is None else part.values for part in parts], float)
-        firsts = np.cumsum([0, *(part.width for part in parts[:-1])])
-        starts, columns, values = entries.compress(np.array([part.codes for part in parts], np.int32), firsts, values)
-    return Entries(unsigned(starts), unsigned(columns), frozen(values))
-
-
-def _side_by_side(parts: list[Array], rows: int) -> Array:
-    if len(parts) == 1:
-        return parts[0]
-    out = np.empty((rows, sum(part.shape[1] for part in parts)), order="F")
-    return np.concatenate(parts, axis=1, out=out) if parts else out
+    Each row has an entry for each category. Where it has no level, that is past the last column.
+    """
+    is_array = [isinstance(part, np.ndarray) for part in X.parts]
+    widths = np.where(is_array, 0, np.diff(X.edges))
+    order = np.argsort(np.repeat(widths, np.diff(X.edges)), kind="stable")
+    categories = [part for part in X.parts if isinstance(part, Indexed)]
+    categories.sort(key=lambda part: part.width)  # an arrow eliminates the last
+    columns = np.empty((len(X), len(categories)), np.int32)
+    has_values = any(part.values is not None for part in categories)
+    values = np.ones(columns.shape) if has_values else ABSENT
+    first = 0
+    for at, part in enumerate(categories):
+        columns[:, at] = np.append(first + np.arange(part.width), widths.sum())[part.codes]
+        if part.values is not None:
+            values[:, at] = part.values
+        first += part.width
+    starts = np.arange(len(X) + 1) * len(categories)
+    return list(compress(X.parts, is_array)), _entries(starts, columns.ravel(), values.ravel()), order
 
 
 def _split(X: Table) -> Storage:
-    rows, width = X.shape
-    if rows * width <= _DENSE_BELOW:
-        return Storage(*_as_cells(as_array(X)), _NO_ENTRIES, np.arange(width))
-    dense, sparse, first = [], [], 0
-    for part in X.parts if isinstance(X, Columns) else [X]:
-        columns, first = first + np.arange(part.shape[1]), first + part.shape[1]
-        filled = np.ones(len(columns), bool)
-        if not isinstance(part, np.ndarray):
-            filled = _non_zero_counts(part) > _DENSE_SHARE * rows
-        cells, rest = parted(part, np.flatnonzero(filled), np.flatnonzero(~filled))
-        if filled.any():
-            dense.append((cells, columns[filled]))
-        if not filled.all():
-            sparse.append((rest, columns[~filled]))
-    sparse.sort(key=lambda pair: len(pair[1]))  # an arrow eliminates the last
-    return Storage(
-        *_as_cells(_side_by_side([part for part, _ in dense], rows)),
-        _compressed([part for part, _ in sparse]),
-        np.concatenate([columns for _, columns in dense + sparse]),
-    )
+    if isinstance(X, Columns):
+        arrays, sparse, order = _compressed(X)
+    else:
+        arrays, order = [], np.arange(X.shape[1])
+        sparse = _entries(X.indptr, X.indices, ABSENT if (X.data == 1).all() else X.data)
+    rows, given = X.shape[0], sum(part.shape[1] for part in arrays)
+    width = len(order) - given
+    counts = entries.counts(sparse.columns, width + 1)[:-1]
+    is_filled = counts > _DENSE_SHARE * rows
+    filled = np.flatnonzero(is_filled)
+    if len(filled) or counts.sum() < sparse.columns.size:
+        numbers = _renumbered(np.flatnonzero(~is_filled), width)
+        numbers[filled] = -2 - np.arange(len(filled))
+        cells = np.zeros((len(filled), rows))
+        sparse = _entries(*entries.picked(sparse, numbers, cells))
+        arrays.append(cells.T)
+        order[given:] = order[given:][np.argsort(~is_filled, kind="stable")]
+    dense = np.empty((rows, given + len(filled)), order="F")
+    if arrays:
+        np.concatenate(arrays, axis=1, out=dense)
+    return Storage(*_as_cells(dense), sparse, order)
 
 
 def laid_out(X: Table) -> tuple[Table, Storage]:
     """The table, of the kind given, and its storage. A contiguous array of floats is not copied."""
-    if isinstance(X, Columns) or is_sparse(X):
-        X = by_rows(X)
+    X = by_rows(X)
+    has_zeros = isinstance(X, Columns) or is_sparse(X)
+    if has_zeros and X.shape[0] * X.shape[1] > _DENSE_BELOW:
         return X, _split(X)
-    storage = Storage(*_as_cells(np.asarray(X)), _NO_ENTRIES, np.arange(X.shape[1]))
-    return storage.dense, storage
+    storage = Storage(*_as_cells(as_array(X)), _NO_ENTRIES, np.arange(X.shape[1]))
+    return X if has_zeros else storage.dense, storage

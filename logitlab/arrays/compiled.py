@@ -9,7 +9,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 
@@ -71,10 +71,10 @@ jit_inner_sums = compiler(no_cpython_wrapper=True, **_SUMS)
 jit_inline = numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, **_PLAIN)
 
 
-def frozen(values: Array, dtype: Any = np.float64) -> Array:
+def frozen(values: ArrayLike, dtype: Any = np.float64) -> Array:
     """A contiguous read-only view. Numba would compile again for each mix of writable and read-only arguments."""
     view = np.ascontiguousarray(values, dtype).view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 

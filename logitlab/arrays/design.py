@@ -6,10 +6,11 @@ indifferent to the units of a column. `to_user` turns theta into coefficients in
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ _ENTRY_WORK = 6  # reading a sparse cell costs about as much as this many dense 
 _ROW_WORK = 8  # and so do a row's exponential and logarithm
 _BLAS_THREADS_FROM = 2**18  # multiplications in one call
 _READS_PER_SUM = 64  # each range of rows holds sums of its own, so it should read many cells for each of them
+_NO_THETA = np.empty(0)
 
 
 def _not_finite(X: Table, column: int) -> InputError:
@@ -52,29 +54,27 @@ def _centres(dense: Array, mean: Array) -> Array:
 def _measured(X: Table, storage: Storage, weights: Array | None) -> Design:
     """The same pass finds any value that is not finite."""
     rows, width = X.shape
-    dense = storage.dense
-    dense_columns = dense.shape[1]
-    shift = dense[0].astype(np.float64)  # shifting makes a constant column's variance exactly zero
-    parts = over_rows(
-        lambda first, last: passes.moments(storage.cells, storage.by_row, first, last, shift, or_absent(weights)),
-        rows,
-        dense_columns,
-    )
+    cells, by_row, sparse, order = storage
+    total = rows if weights is None else weights.sum()
+    weights = or_absent(weights)
+    origin = storage.dense[0].astype(np.float64)  # from here, a constant has no variance at all
+    dense = origin.size
+    parts = over_rows(lambda first, last: passes.moments(cells, by_row, first, last, origin, weights), rows, dense)
     with np.errstate(over="ignore", invalid="ignore"):
-        sums = sum(parts[1:], parts[0])
-        if dense_columns < width:
-            sums = np.hstack([sums, entries.moments(storage.entries, or_absent(weights), width - dense_columns)])
-        mean, square, fourth = sums / (rows if weights is None else weights.sum())
+        sums = sum(parts)
+        if dense < width:
+            sums = np.hstack([sums, entries.moments(sparse, weights, width - dense)])
+        mean, square, fourth = sums / total
         if not np.isfinite(square.sum()):
-            raise _not_finite(X, int(storage.order[np.argmax(np.where(np.isfinite(square), square, np.inf))]))
+            raise _not_finite(X, order[np.nan_to_num(square, nan=np.inf).argmax()])
     variance = square - mean * mean
-    # It is measured about the first row, so the kurtosis is also high if that row is itself the spike.
+    # The kurtosis is about the first row, so it is also high if that row is itself the spike.
     spiky = bool((np.sqrt(fourth) > min(_SPIKY_ROOT_KURTOSIS, rows**0.5 / 2) * variance).any())
-    mean[:dense_columns] += shift
+    mean[:dense] += origin
     centre = mean.copy()
-    centre[:dense_columns] = _centres(dense, mean[:dense_columns])
+    centre[:dense] = _centres(storage.dense, mean[:dense])
     scale = np.sqrt(np.where(variance > 0, variance, 1.0))
-    as_given = storage.order.argsort()
+    as_given = order.argsort()
     return Design(X, storage, mean[as_given], centre[as_given], scale[as_given], spiky)
 
 
@@ -126,7 +126,7 @@ class Design:
         shift[1 + dense :] = self.centre[order[dense:]]
         centre = self.centre[order[:dense]]
         for array in (centre, place, scale, shift):
-            array.flags.writeable = False
+            array.setflags(write=False)
         return passes.Matrix(cells, by_row, None if self.is_dense else sparse, centre, place, scale, shift)
 
     @cached_property
@@ -134,20 +134,28 @@ class Design:
         """Edges among the sparse columns, between which no row has two non-zero cells."""
         return entries.exclusive_runs(self.storage.entries, self.centre.size - self.dense_columns)
 
-    @cached_property
-    def _work(self) -> tuple[float, float]:
-        dense, sparse = self.dense_columns + 1, self.storage.entries.columns.size / max(self.rows, 1)
-        once = _ROW_WORK + dense + _ENTRY_WORK * sparse
-        return once, once + dense * (1 + dense / 8) + sparse * (dense + _ENTRY_WORK * sparse / 2)
-
     def work(self, pairs: bool = False) -> float:
-        """The cost of a row in a pass, in dense cells read. With `pairs`, in one that also multiplies its cells."""
-        return self._work[pairs]
+        """The cost of a row in a pass, in dense cells read. With `pairs`, in a Hessian's pass."""
+        dense = self.dense_columns + 1
+        sparse = self.storage.entries.columns.size / max(self.rows, 1)
+        work = _ROW_WORK + dense + _ENTRY_WORK * sparse
+        if pairs:
+            work += dense * (1 + dense / 8) + sparse * (dense + _ENTRY_WORK * sparse / 2)
+        return work
 
     @cached_property
-    def is_small(self) -> bool:
+    def _is_small(self) -> bool:
         """Whether even a Hessian's pass is too short to share among threads."""
         return range_count(self.rows, self.work(pairs=True)) == 1
+
+    def _pass(self, kernel: Any, *arguments: Any, pairs: bool = False, most: int = MOST_RANGES) -> Sequence[Any]:
+        """The result of one of `passes` on each range of rows."""
+        return over_rows(
+            lambda first, last: kernel(self.matrix, first, last, *arguments),
+            self.rows,
+            self.work(pairs),
+            most,
+        )
 
     def quiet_blas(self) -> AbstractContextManager[Any]:
         """For work on this design. On a tiny one BLAS starts no threads, and on a wide dense one they pay."""
@@ -172,13 +180,15 @@ class Design:
         return out
 
     def times(self, theta: Array, offset: Array | None = None) -> Array:
-        out, theta, matrix = np.empty(self.rows), np.array(theta, np.float64), self.matrix
-        over_rows(
-            lambda first, last: passes.product(matrix, first, last, theta, or_absent(offset), out),
-            self.rows,
-            self.work(),
-        )
+        out = np.empty(self.rows)
+        self._pass(passes.product, np.array(theta, np.float64), or_absent(offset), out)
         return out
+
+    def levels(self, terms: Array | slice) -> Array:
+        """Where these terms are the 0/1 columns of a category: the one that each row has, or -1."""
+        numbers = np.zeros(self.terms)
+        numbers[terms] = 1 + np.arange(len(numbers[terms]))
+        return (self.times(self.from_user(numbers)) + 0.5).astype(np.intp) - 1
 
     def stored_slopes(self, thetas: Array) -> Array:
         """Several thetas as coefficients of the stored terms, with the terms on the first axis."""
@@ -199,78 +209,69 @@ class Design:
             yield rows, z
 
     def sums(
-        self, theta: Array, y: Array, weights: Array | None, offset: Array | None, width: int = 0
-    ) -> tuple[float, Array, Array, Array]:
+        self,
+        theta: Array,
+        y: Array,
+        weights: Array | None,
+        offset: Array | None,
+        width: int = 0,
+    ) -> tuple[Any, ...]:
         """`passes.sums` over all the rows."""
-        matrix, weights, offset = self.matrix, or_absent(weights), or_absent(offset)
-        if self.is_small:
-            return passes.sums(matrix, 0, self.rows, theta, y, weights, offset, width)
+        arguments = theta, y, or_absent(weights), or_absent(offset), width
+        if self._is_small:
+            return passes.sums(self.matrix, 0, self.rows, *arguments)
         dense = self.dense_columns + 1
         cells = dense**2 + (theta.size - dense) * (width + 1) if width else theta.size
-        parts = over_rows(
-            lambda first, last: passes.sums(matrix, first, last, theta, y, weights, offset, width),
-            self.rows,
-            self.work(pairs=width > 0),
-            most=max(2, min(MOST_RANGES, int(self.rows * self.work() / (_READS_PER_SUM * cells)))),
-        )
-        value, gradient, gram, border = (sum(each[1:], each[0]) for each in zip(*parts))
-        return value, gradient, gram, border
+        most = int(self.rows * self.work() / (_READS_PER_SUM * cells))
+        parts = self._pass(passes.sums, *arguments, pairs=width > 0, most=max(2, min(MOST_RANGES, most)))
+        return tuple(reduce(add, each) for each in zip(*parts))
 
-    def full_hessian(self, gram: Array, border: Array) -> Array:
+    def expansion(
+        self,
+        theta: Array,
+        y: Array,
+        weights: Array | None,
+        offset: Array | None,
+    ) -> tuple[float, Array, Array]:
+        """The same, with the Hessian as a full matrix in standardised coordinates."""
+        value, gradient, gram, border = self.sums(theta, y, weights, offset, theta.size)
         matrix = self.matrix
-        return passes.full_hessian(gram, border, matrix.place, matrix.scale, matrix.shift)
+        return value, gradient, passes.full_hessian(gram, border, matrix.place, matrix.scale, matrix.shift)
 
     def transposed(self, r: Array) -> Array:
         """X'r, for the standardised X with its intercept."""
         return self.sums(np.zeros(self.terms), ABSENT, None, frozen(r))[1]
 
     def gram(self, weights: Array | None = None) -> Array:
-        """X'WX, for the standardised X with its intercept."""
-        if weights is not None and weights.min(initial=0) < 0:
-            return self.gram(np.maximum(weights, 0)) - self.gram(np.maximum(-weights, 0))
-        weights = None if weights is None else frozen(weights)
-        return self.full_hessian(*self.sums(np.zeros(self.terms), ABSENT, weights, None, self.terms)[2:])
+        """X'WX, for the standardised X with its intercept. No weight may be negative."""
+        weights = frozen(or_absent(weights))
+        return self.expansion(np.zeros(self.terms), ABSENT, weights, None)[2]
 
-    def remoteness(self) -> Array:
-        out, matrix = np.ones(self.rows), self.matrix
-        over_rows(
-            lambda first, last: passes.remoteness(matrix, self.storage.entries, first, last, out),
-            self.rows,
-            self.work(),
-        )
-        return out
+    def variances(
+        self,
+        root: Array,
+        border: Array,
+        theta: Array = _NO_THETA,
+        weights: Array | None = None,
+        offset: Array | None = None,
+    ) -> tuple[Array, Array]:
+        """Each row's variance and, given theta, the gradient of Firth's penalty: see `passes`."""
+        out = np.zeros(self.rows)
+        arguments = theta, or_absent(weights), or_absent(offset), np.ascontiguousarray(root), border, out
+        return out, reduce(add, self._pass(passes.variances, *arguments, pairs=True))
 
     def stored_covariance(self, lower: Array) -> tuple[Array, Array]:
-        """lower' lower, a covariance of theta, as the root and border that `passes.variances` takes."""
+        """lower' lower, a covariance of theta, as the root and border that `variances` takes."""
         if self.is_dense:
-            return np.ascontiguousarray(lower / self.matrix.scale, np.float64), np.empty((0, 0))
+            return lower / self.matrix.scale, np.empty((0, 0))
         slopes, dense = self.stored_slopes(lower), self.dense_columns + 1
         covariance = slopes @ slopes.T
         border = np.column_stack([covariance[dense:], covariance.diagonal()[dense:]])
         return linear.lower_root(covariance[:dense, :dense]), border
 
-    def leverages(
-        self,
-        root: Array,
-        border: Array,
-        theta: Array | None = None,
-        weights: Array | None = None,
-        offset: Array | None = None,
-    ) -> tuple[Array, Array]:
-        """Each row's variance and, given theta, the gradient of Firth's penalty: see `passes.variances`."""
-        out, matrix = np.empty(self.rows), self.matrix
-        weights, offset = or_absent(weights), or_absent(offset)
-        at = np.empty(0) if theta is None else theta
-        pulls = over_rows(
-            lambda first, last: passes.variances(matrix, first, last, at, weights, offset, root, border, out),
-            self.rows,
-            self.work(pairs=True),
-        )
-        return out, sum(pulls[1:], pulls[0])
-
     def squared_norms(self, lower: Array) -> Array:
         """|lower x|^2 for each row x: its variance, if lower' lower is the covariance of theta."""
-        return self.leverages(*self.stored_covariance(lower))[0]
+        return self.variances(*self.stored_covariance(lower))[0]
 
     def to_user(self, theta: Array) -> Array:
         """Terms run along the last axis."""

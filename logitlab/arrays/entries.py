@@ -24,21 +24,6 @@ def _value(values: Array, entry: int) -> float:
 
 
 @jit
-def compress(codes: Array, firsts: Array, values: Array) -> tuple[Array, Array, Array]:
-    """The entries of several index vectors, as (vectors, rows), whose columns begin at `firsts`."""
-    starts, columns = np.zeros(codes.shape[1] + 1, np.uint32), np.empty(codes.size, np.uint32)
-    kept, count = np.empty(values.size), 0
-    for i in range(codes.shape[1]):
-        for part in range(firsts.size):
-            columns[count] = firsts[part] + codes[part, i]
-            if values.size:
-                kept[count] = values[part, i]
-            count += codes[part, i] >= 0
-        starts[i + 1] = count
-    return starts, columns[:count], kept[:count]
-
-
-@jit
 def counts(columns: Array, width: int) -> Array:
     out = np.zeros(width, np.intp)
     for column in columns:
@@ -47,22 +32,24 @@ def counts(columns: Array, width: int) -> Array:
 
 
 @jit
-def picked(starts: Array, columns: Array, values: Array, renumbered: Array, dense: Array) -> tuple[Array, Array, Array]:
+def picked(entries: Entries, renumbered: Array, dense: Array) -> tuple[Array, Array, Array]:
     """The entries whose new column is not negative, in a third of SciPy's time.
 
     A column of -1 is dropped. Those from -2 down are written to the rows of `dense`.
     """
+    starts, columns, values = entries
     new_starts, count = np.zeros(starts.size, np.int32), np.uintp(0)
-    new_columns, new_values = np.empty(columns.size, np.int32), np.empty(columns.size)
+    new_columns, new_values = np.empty(columns.size, np.int32), np.empty(values.size)
     for i in range(starts.size - 1):
         for entry in range(starts[i], starts[i + 1]):
-            column = renumbered[columns[entry]]
-            new_columns[count], new_values[count] = column, values[entry]
+            column = new_columns[count] = renumbered[columns[entry]]
+            if values.size:
+                new_values[count] = values[entry]
             count += np.uintp(column >= 0)
             if column < -1:
-                dense[-2 - column, i] = values[entry]
+                dense[-2 - column, i] = _value(values, entry)
         new_starts[i + 1] = count
-    return new_values[:count], new_columns[:count], new_starts
+    return new_starts, new_columns[:count], new_values[:count]
 
 
 @jit_inner

@@ -1,8 +1,7 @@
-"""The one likelihood, in forms that keep their accuracy to log-odds of ±700 and have no branch, so loops vectorise.
+"""The one likelihood.
 
-They have no branches or library calls, so loops over rows vectorise; libm's would cost more than the pass over X.
-
-No form subtracts nearly equal numbers, so each keeps its relative accuracy for log-odds out to ±700.
+No form subtracts nearly equal numbers, so each keeps its accuracy for log-odds out to ±700. None
+has a branch or a library call, so loops over rows vectorise; libm's would cost more than reading X.
 """
 
 import math
@@ -17,8 +16,9 @@ from logitlab.arrays.compiled import Array, frozen, jit, jit_inline
 
 _ROUNDER = 1.5 * 2.0**52  # adding this leaves the nearest integer in the low bits
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
-_EXP = tuple(1 / math.factorial(k) for k in range(14))
-_ATANH = tuple(2 / (2 * k + 1) for k in range(18))
+# Taylor series, from the highest power.
+_EXP = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
+_ATANH = tuple(2 / k for k in range(33, 0, -2))
 
 
 @intrinsic
@@ -31,29 +31,29 @@ def _power_of_two(typing_context: Any, rounded: Any) -> Any:
     return types.float64(types.float64), emit
 
 
+@intrinsic
+def _polynomial(typing_context: Any, coefficients: Any, x: Any) -> Any:
+    """Horner's rule, written out. Left as a loop, it would keep a loop over rows from vectorising."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values, at = arguments
+        total = builder.extract_value(values, 0)
+        for k in range(1, len(coefficients)):
+            total = builder.fadd(builder.fmul(total, at), builder.extract_value(values, k))
+        return total
+
+    return x(coefficients, x), emit
+
+
 @jit_inline
 def exp_minus_abs(z: float) -> float:
     """exp(-|z|), flushed to zero where it would be subnormal."""
-    x = -708.0 if abs(z) > 708.0 else -abs(z)
+    x = -abs(z)
     rounded = x * 1.4426950408889634 + _ROUNDER
-    k = rounded - _ROUNDER
-    r = x - k * _LN2_HIGH - k * _LN2_LOW
-    c, s = _EXP, r * r
-    even = c[2] + s * (c[4] + s * (c[6] + s * (c[8] + s * (c[10] + s * c[12]))))
-    odd = c[3] + s * (c[5] + s * (c[7] + s * (c[9] + s * (c[11] + s * c[13]))))
-    value = (1.0 + (r + s * (even + r * odd))) * _power_of_two(rounded)
-    return 0.0 if abs(z) > 708.0 else value
-
-
-@jit_inline
-def log1p_unit(t: float) -> float:
-    """log(1 + t) for t in [0, 1], as 2 atanh(t / (2 + t))."""
-    u = t / (2.0 + t)
-    c, s = _ATANH, u * u
-    q = s * s
-    even = c[2] + q * (c[4] + q * (c[6] + q * (c[8] + q * (c[10] + q * (c[12] + q * (c[14] + q * c[16]))))))
-    odd = c[1] + q * (c[3] + q * (c[5] + q * (c[7] + q * (c[9] + q * (c[11] + q * (c[13] + q * c[15]))))))
-    return u * (2.0 + s * (odd + s * even))
+    halvings = rounded - _ROUNDER
+    rest = x - halvings * _LN2_HIGH - halvings * _LN2_LOW
+    value = _polynomial(_EXP, rest) * _power_of_two(rounded)
+    return 0.0 if x < -708.0 else value
 
 
 @jit_inline
@@ -64,19 +64,21 @@ def row_risk(z: float) -> float:
 
 @jit_inline
 def row_complement(z: float) -> float:
-    tail = exp_minus_abs(z)
-    return (1.0 if z < 0.0 else tail) * (1.0 / (1.0 + tail))
+    return row_risk(-z)
 
 
 @jit_inline
 def row_miss(z: float, y: float) -> float:
     """How far z lies on the wrong side of zero. The loss is this plus log(1 + exp(-|z|))."""
-    return y * (-z if z < 0.0 else 0.0) + (1.0 - y) * (0.0 if z < 0.0 else z)
+    wrong = y if z < 0.0 else 1.0 - y
+    return wrong * abs(z) if wrong else 0.0  # a certain prediction that is right is not 0 x inf
 
 
 @jit_inline
 def row_loss(z: float, y: float) -> float:
-    return row_miss(z, y) + log1p_unit(exp_minus_abs(z))
+    tail = exp_minus_abs(z)
+    u = tail / (2.0 + tail)  # log(1 + tail) is 2 atanh(u)
+    return row_miss(z, y) + u * _polynomial(_ATANH, u * u)
 
 
 @jit_inline
@@ -94,10 +96,7 @@ def _each_row(z: Array, y: Array, quantity: int) -> Array:
     out = np.empty(z.size)
     if quantity == 0:
         for i in range(z.size):
-            # A certain prediction costs nothing if it is right, where the formula would give 0 x inf.
-            right = (z[i] == np.inf and y[i] == 1.0) | (z[i] == -np.inf and y[i] == 0.0)
-            certain = 0.0 if right else np.inf
-            out[i] = certain if abs(z[i]) == np.inf else row_loss(z[i], y[i])
+            out[i] = row_loss(z[i], y[i])
     elif quantity == 1:
         for i in range(z.size):
             out[i] = row_score(z[i], y[i])
@@ -110,10 +109,11 @@ def _each_row(z: Array, y: Array, quantity: int) -> Array:
     return out
 
 
-def _elementwise(z: Array, y: Array | float | None, quantity: int) -> Array:
-    flat = frozen(z).ravel()
-    outcomes = flat if y is None else frozen(np.broadcast_to(y, np.shape(z))).ravel()
-    return _each_row(flat, outcomes, quantity).reshape(np.shape(z))
+def _elementwise(z: Array, y: Array | float, quantity: int) -> Array:
+    shape = np.shape(z)
+    if np.shape(y) != shape:
+        y = np.broadcast_to(y, shape)
+    return _each_row(frozen(z).ravel(), frozen(y).ravel(), quantity).reshape(shape)
 
 
 def loss(z: Array, y: Array | float) -> Array:
@@ -125,11 +125,11 @@ def score(z: Array, y: Array | float) -> Array:
 
 
 def curvature(z: Array) -> Array:
-    return _elementwise(z, None, 2)
+    return _elementwise(z, z, 2)
 
 
 def risk(z: Array) -> Array:
-    return _elementwise(z, None, 3)
+    return _elementwise(z, z, 3)
 
 
 def logit(p: Any) -> Any:
@@ -139,7 +139,7 @@ def logit(p: Any) -> Any:
 
 @jit
 def class_log_probabilities(scores: Array) -> Array:
-    """From scores as (classes, rows). The top class is left out of the sum, so that log1p keeps a tiny loss."""
+    """From scores as (classes, rows). The sum leaves out the top class, to keep a tiny loss."""
     classes, rows = scores.shape
     logs, top = np.empty(scores.shape), scores[0].copy()
     others, ties = np.zeros(rows), np.full(rows, -1.0)
@@ -185,11 +185,6 @@ def log_softmax(scores: Array) -> Array:
 def class_loss(scores: Array, one_hot: Array) -> Array:
     """Scores and one-hot outcomes have a class on each index of their first axis."""
     return -(one_hot * log_softmax(scores)).sum(axis=0)
-
-
-def class_curvature(log_probabilities: Array, first: int, second: int) -> Array:
-    other = np.expm1(log_probabilities[first]) if first == second else np.exp(log_probabilities[second])
-    return -np.exp(log_probabilities[first]) * other
 
 
 def class_log_odds(log_probabilities: Array) -> Array:

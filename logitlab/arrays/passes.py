@@ -1,10 +1,11 @@
-"""Fused passes over a range of rows. Each reads X from memory once, a block at a time, however it is stored.
+"""Fused passes over a range of rows. Each reads X from memory once, a block at a time.
 
-`cells` is the user's array, never copied: (rows, columns) if `by_row`, else its transpose. Row-major loops take four
-rows at once, and repeat the last row to fill the group. An empty `weights` or `offset` stands for none.
+`cells` is the user's array, never copied: (rows, columns) if `by_row`, else its transpose. An empty
+`weights` or `offset` stands for none.
 
-Theta and gradients are in standardised coordinates: the intercept, then the user's columns as (x - centre) / scale.
-Inside a pass the terms are as stored: the intercept, the dense columns less their centres, then the sparse columns.
+Theta and gradients are standardised: the intercept, then the user's columns as (x - centre) / scale.
+Inside a pass the terms are as stored: the intercept, the dense columns less their centres, then the
+sparse columns.
 """
 
 from typing import Any, NamedTuple
@@ -18,21 +19,14 @@ from numba.extending import intrinsic
 from logitlab.arrays import entries
 from logitlab.arrays.compiled import Array, jit, jit_inline, jit_inner, jit_inner_sums, jit_sums
 from logitlab.arrays.entries import Entries
-from logitlab.arrays.likelihood import (
-    exp_minus_abs,
-    row_complement,
-    row_curvature,
-    row_loss,
-    row_miss,
-    row_risk,
-    row_score,
-)
+from logitlab.arrays.likelihood import exp_minus_abs, row_curvature, row_loss, row_miss, row_score
 
 ByRow = bool | None  # True or None: Numba leaves out the code that an argument of None cannot reach
 
 BLOCK = 512
 _AHEAD = 4096  # bytes
 PADDED = BLOCK + 8  # keeps the rows of a panel from sharing cache sets
+_LEAST_PRODUCT = 2.0  # of 1 + t over a block; nearer to one, its logarithm has lost digits
 _CACHED_CELLS = 2**14  # a block is read twice, so wide rows come in shorter blocks
 
 
@@ -58,6 +52,18 @@ def _fetch_ahead(row: Array, rows: int, ahead: int = _AHEAD) -> None:
         _prefetch(address)
 
 
+@jit_inline
+def _four_rows(cells: Array, first: int, stop: int) -> tuple[Array, Array, Array, Array]:
+    """Row-major loops take four at once. The last row is repeated to fill the group."""
+    last = stop - 1
+    return (
+        cells[first],
+        cells[min(first + 1, last)],
+        cells[min(first + 2, last)],
+        cells[min(first + 3, last)],
+    )
+
+
 @jit_inner_sums
 def _add_products(cells: Array, by_row: ByRow, start: int, size: int, centre: Array, slopes: Array, z: Array) -> None:
     """z += (X - centre) @ slopes"""
@@ -68,17 +74,16 @@ def _add_products(cells: Array, by_row: ByRow, start: int, size: int, centre: Ar
                 for i in range(size):
                     z[i] += (column[i] - middle) * slope
         return
-    last = start + size - 1
     for i in range(0, size, 4):
-        a, b = cells[start + i], cells[min(start + i + 1, last)]
-        c, d = cells[min(start + i + 2, last)], cells[min(start + i + 3, last)]
+        a, b, c, d = _four_rows(cells, start + i, start + size)
         _fetch_ahead(a, 4)
         za = zb = zc = zd = 0.0
         for j in range(centre.size):
-            za += (a[j] - centre[j]) * slopes[j]
-            zb += (b[j] - centre[j]) * slopes[j]
-            zc += (c[j] - centre[j]) * slopes[j]
-            zd += (d[j] - centre[j]) * slopes[j]
+            middle, slope = centre[j], slopes[j]
+            za += (a[j] - middle) * slope
+            zb += (b[j] - middle) * slope
+            zc += (c[j] - middle) * slope
+            zd += (d[j] - middle) * slope
         z[i] += za
         z[i + 1] += zb
         z[i + 2] += zc
@@ -86,32 +91,9 @@ def _add_products(cells: Array, by_row: ByRow, start: int, size: int, centre: Ar
 
 
 @jit_inner_sums
-def _total(values: Array, size: int) -> float:
-    result = 0.0
-    for i in range(size):
-        result += values[i]
-    return result
-
-
-@jit_inner_sums
-def _total_log1p(values: Array, size: int) -> float:
-    """The sum of log(1 + t) for t in [0, 1], as the log of one product. It overwrites the values.
-
-    Halves are folded together as (1 + a)(1 + b) - 1, which keeps the digits of small values.
-    """
-    while size > 1:
-        half = size // 2
-        size -= half
-        low, high = values[:half], values[size : size + half]
-        for i in range(half):
-            low[i] += high[i] + low[i] * high[i]
-    return np.log1p(values[0])
-
-
-@jit_inner_sums
 def _add_transposed(cells: Array, by_row: ByRow, start: int, size: int, centre: Array, r: Array, out: Array) -> None:
     """out += [1, X - centre]' r"""
-    out[0] += _total(r, size)
+    out[0] += r[:size].sum()
     sums = out[1:]
     if by_row is None:
         for j in range(centre.size):
@@ -120,13 +102,11 @@ def _add_transposed(cells: Array, by_row: ByRow, start: int, size: int, centre: 
                 inner += (column[i] - middle) * r[i]
             sums[j] += inner
         return
-    for i in range(size, size + 4):
-        r[i] = 0.0
-    last = start + size - 1
+    r[size : size + 4] = 0.0
     for i in range(0, size, 4):
-        a, b = cells[start + i], cells[min(start + i + 1, last)]
-        c, d = cells[min(start + i + 2, last)], cells[min(start + i + 3, last)]
-        _fetch_ahead(a, 2, (size - i // 2) * a.size * a.itemsize)  # memory is idle, so start on half of the next block
+        a, b, c, d = _four_rows(cells, start + i, start + size)
+        # Memory is idle, so start on half of the next block.
+        _fetch_ahead(a, 2, (size - i // 2) * a.size * a.itemsize)
         ra, rb, rc, rd = r[i], r[i + 1], r[i + 2], r[i + 3]
         for j in range(centre.size):
             m = centre[j]
@@ -161,43 +141,50 @@ def _fill_panel(cells: Array, by_row: ByRow, start: int, size: int, centre: Arra
                 target[i] = (strip[i, j] - middle) * factors[i]
 
 
+Four = tuple[float, float, float, float]
+
+
+@jit_inner_sums
+def _plus_multiple(sums: Four, factor: float, values: Four) -> Four:
+    a, b, c, d = sums
+    u, v, w, x = values
+    return a + factor * u, b + factor * v, c + factor * w, d + factor * x
+
+
 @jit_inner_sums
 def _add_gram(panel: Array, size: int, gram: Array) -> None:
     """The lower triangle of gram += panel panel', by 4 x 4 tiles held in registers.
 
     BLAS is slower at these sizes, and its own threads would fight the ones that share out the rows.
     """
-    for j in range(0, panel.shape[0], 4):
-        a0, a1, a2, a3 = panel[j], panel[j + 1], panel[j + 2], panel[j + 3]
+    for j in range(0, len(panel), 4):
+        left = panel[j:]
         for k in range(0, j + 1, 4):
-            b0, b1, b2, b3 = panel[k], panel[k + 1], panel[k + 2], panel[k + 3]
-            s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = s20 = s21 = s22 = s23 = s30 = s31 = s32 = s33 = 0.0
+            right = panel[k:]
+            a = b = c = d = (0.0, 0.0, 0.0, 0.0)
             for i in range(size):
-                u, v, w, x = b0[i], b1[i], b2[i], b3[i]
-                s00, s01, s02, s03 = s00 + a0[i] * u, s01 + a0[i] * v, s02 + a0[i] * w, s03 + a0[i] * x
-                s10, s11, s12, s13 = s10 + a1[i] * u, s11 + a1[i] * v, s12 + a1[i] * w, s13 + a1[i] * x
-                s20, s21, s22, s23 = s20 + a2[i] * u, s21 + a2[i] * v, s22 + a2[i] * w, s23 + a2[i] * x
-                s30, s31, s32, s33 = s30 + a3[i] * u, s31 + a3[i] * v, s32 + a3[i] * w, s33 + a3[i] * x
-            tile = (s00, s01, s02, s03, s10, s11, s12, s13, s20, s21, s22, s23, s30, s31, s32, s33)
-            for cell in range(16):
-                gram[j + cell // 4, k + cell % 4] += tile[cell]
+                values = right[0, i], right[1, i], right[2, i], right[3, i]
+                a = _plus_multiple(a, left[0, i], values)
+                b = _plus_multiple(b, left[1, i], values)
+                c = _plus_multiple(c, left[2, i], values)
+                d = _plus_multiple(d, left[3, i], values)
+            for cell, total in enumerate(a + b + c + d):
+                gram[j + cell // 4, k + cell % 4] += total
 
 
 @jit_inner_sums
-def _squared_norms(panel: Array, size: int, lower: Array, work: Array, out: Array) -> None:
-    """out = the squared length of `lower` @ each column of the panel. `lower` is triangular, padded like the panel."""
-    for i in range(size):
-        out[i] = 0.0
-    for j in range(lower.shape[0]):
-        for i in range(size):
-            work[i] = 0.0
+def _add_squared_norms(panel: Array, lower: Array, out: Array) -> None:
+    """out += the squared length of `lower` @ each column. `lower` is padded like the panel."""
+    image = np.empty(out.size)
+    for j in range(len(lower)):
+        image[:] = 0.0
         for k in range(0, j + 1, 4):
-            a, b, c, d = panel[k], panel[k + 1], panel[k + 2], panel[k + 3]
-            la, lb, lc, ld = lower[j, k], lower[j, k + 1], lower[j, k + 2], lower[j, k + 3]
-            for i in range(size):
-                work[i] += la * a[i] + lb * b[i] + lc * c[i] + ld * d[i]
-        for i in range(size):
-            out[i] += work[i] * work[i]
+            part = panel[k:]
+            a, b, c, d = lower[j, k : k + 4]
+            for i in range(out.size):
+                image[i] += a * part[0, i] + b * part[1, i] + c * part[2, i] + d * part[3, i]
+        for i in range(out.size):
+            out[i] += image[i] ** 2
 
 
 class Matrix(NamedTuple):
@@ -213,13 +200,9 @@ class Matrix(NamedTuple):
 
 @jit_inner
 def _load(values: Array, start: int, size: int, absent: float, out: Array) -> None:
-    if values.size:
-        part = values[start : start + size]
-        for i in range(size):
-            out[i] = part[i]
-    else:
-        for i in range(size):
-            out[i] = absent
+    part = values[start:]
+    for i in range(size):
+        out[i] = part[i] if values.size else absent
 
 
 @jit_inner
@@ -239,27 +222,26 @@ def _add_all_transposed(matrix: Matrix, start: int, size: int, r: Array, out: Ar
 
 
 @jit_inner
-def _stored_slopes(theta: Array, place: Array, scale: Array, shift: Array) -> Array:
-    slopes, moved = np.empty(place.size), 0.0
-    for j in range(place.size):
-        slopes[j] = theta[place[j]] / scale[j]
-        moved += slopes[j] * shift[j]
-    slopes[0] -= moved
+def _stored_slopes(matrix: Matrix, theta: Array) -> Array:
+    slopes = np.empty(theta.size)
+    for j in range(theta.size):
+        slopes[j] = theta[matrix.place[j]] / matrix.scale[j]
+        slopes[0] -= slopes[j] * matrix.shift[j]
     return slopes
 
 
 @jit_inner
-def _standard_gradient(stored: Array, place: Array, scale: Array, shift: Array) -> Array:
-    gradient = np.empty(place.size)
-    for j in range(place.size):
-        gradient[place[j]] = (stored[j] - shift[j] * stored[0]) / scale[j]
+def _standard_gradient(matrix: Matrix, stored: Array) -> Array:
+    gradient = np.empty(stored.size)
+    for j in range(stored.size):
+        gradient[matrix.place[j]] = (stored[j] - matrix.shift[j] * stored[0]) / matrix.scale[j]
     return gradient
 
 
 @jit
 def full_hessian(gram: Array, border: Array, place: Array, scale: Array, shift: Array) -> Array:
-    """In standardised coordinates, from the `sums` with a border as wide as the terms. Empty if they hold none."""
-    size = place.size if gram.size else 0
+    """In standardised coordinates, from the `sums` with a border as wide as the terms."""
+    size = place.size
     dense = size - len(border)
     out, with_intercept = np.empty((size, size)), np.empty(size)
     for j in range(size):
@@ -305,61 +287,67 @@ def moments(cells: Array, by_row: ByRow, first: int, last: int, shift: Array, we
     return sums
 
 
-@jit_sums
-def remoteness(matrix: Matrix, sparse: Entries, first: int, last: int, out: Array) -> None:
-    """Add to `out` each row's squared distance, in SDs, from dense columns' centres and sparse ones' zeros."""
-    cells, centre, (starts, columns, values) = matrix.cells, matrix.centre, sparse
-    part, inverse = out[first:last], 1.0 / matrix.scale[1:]
-    for i in range(part.size if starts.size else 0):
-        for entry in range(starts[first + i], starts[first + i + 1]):
-            part[i] += ((values[entry] if values.size else 1.0) * inverse[centre.size + columns[entry]]) ** 2
-    if matrix.by_row is None:
-        for j in range(centre.size):
-            column = cells[j, first:last]
-            for i in range(part.size):
-                part[i] += ((column[i] - centre[j]) * inverse[j]) ** 2
-        return
-    for i in range(part.size):
-        row, total = cells[first + i], 0.0
-        _fetch_ahead(row, 1)
-        for j in range(centre.size):
-            total += ((row[j] - centre[j]) * inverse[j]) ** 2
-        part[i] += total
-
-
 @jit
 def product(matrix: Matrix, first: int, last: int, theta: Array, offset: Array, out: Array) -> None:
-    slopes, z = _stored_slopes(theta, matrix.place, matrix.scale, matrix.shift), np.zeros(PADDED)
+    slopes = _stored_slopes(matrix, theta)
+    z = np.zeros(PADDED)
     for start in range(first, last, BLOCK):
         size = min(BLOCK, last - start)
         _log_odds(matrix, start, size, slopes, offset, z)
-        part = out[start : start + size]
+        part = out[start:]
         for i in range(size):
             part[i] = z[i]
 
 
+@jit_inner_sums
+def _block_loss(z: Array, y: Array, w: Array, is_weighted: bool, scores: Array) -> float:
+    """The summed loss of the rows in `y`. Their weighted scores are written out."""
+    if not is_weighted:  # one logarithm serves the block
+        misses, product = 0.0, 1.0
+        for i in range(y.size):
+            at, outcome = z[i], y[i]
+            misses += row_miss(at, outcome)
+            product *= 1.0 + exp_minus_abs(at)
+            scores[i] = row_score(at, outcome)
+        if product > _LEAST_PRODUCT:
+            return misses + np.log(product)
+    loss = 0.0
+    for i in range(y.size):
+        at, outcome = z[i], y[i]
+        loss += w[i] * row_loss(at, outcome)
+        scores[i] = w[i] * row_score(at, outcome)
+    return loss
+
+
 @jit
 def sums(
-    matrix: Matrix, first: int, last: int, theta: Array, y: Array, weights: Array, offset: Array, width: int | None
+    matrix: Matrix,
+    first: int,
+    last: int,
+    theta: Array,
+    y: Array,
+    weights: Array,
+    offset: Array,
+    width: int | None,
 ) -> tuple[float, Array, Array, Array]:
-    """The summed loss, its gradient and, given a `width`, the lower triangle of its Hessian over the stored terms.
+    """The summed loss, its gradient and, given a `width`, the lower triangle of its Hessian.
 
-    That comes as the dense terms' square, and a border: each sparse column against the first `width` terms and itself.
-    With an empty `y` a row's loss is z^2 / 2, so the gradient is X'Wz and the Hessian X'WX. The value is then 0.
+    That is over the stored terms: the dense terms' square, and a border of each sparse column
+    against the first `width` terms and itself. With an empty `y` a row's loss is z^2 / 2, so the
+    gradient is X'Wz and the Hessian X'WX. The value is then 0.
     """
-    slopes = _stored_slopes(theta, matrix.place, matrix.scale, matrix.shift)
-    has_slopes = False
-    for slope in slopes:
-        has_slopes |= slope != 0.0
+    slopes = _stored_slopes(matrix, theta)
+    has_slopes = theta.any()
     value, gradient = 0.0, np.zeros(theta.size)
     dense = matrix.centre.size + 1
-    work = np.empty((5, PADDED))
-    z, w, losses, scores, tails = work[0], work[1], work[2], work[3], work[4]
+    z, w, scores = np.empty(PADDED), np.empty(PADDED), np.empty(PADDED)
     kept = 0 if width is None else width
     panel = _new_panel(dense if kept else 0)
     gram = np.zeros((len(panel), len(panel)))
     border = np.zeros((theta.size - dense if kept else 0, kept + 1))
-    step = BLOCK if kept or matrix.by_row is None else min(BLOCK, 8 * (1 + _CACHED_CELLS // (8 * dense)))
+    step = BLOCK
+    if matrix.by_row is not None and not kept:
+        step = min(BLOCK, 8 * (1 + _CACHED_CELLS // (8 * dense)))
     for start in range(first, last, step):
         size = min(step, last - start)
         if has_slopes:
@@ -367,23 +355,11 @@ def sums(
         else:
             _load(offset, start, size, 0.0, z)
         _load(weights, start, size, 1.0, w)
-        outcomes = y[start : start + size]
-        if not y.size:
+        if y.size:
+            value += _block_loss(z, y[start : start + size], w, weights.size > 0, scores)
+        else:
             for i in range(size):
                 scores[i] = w[i] * z[i]
-        elif weights.size:
-            for i in range(size):
-                at, outcome, weight = z[i], outcomes[i], w[i]
-                losses[i] = weight * row_loss(at, outcome)
-                scores[i] = weight * row_score(at, outcome)
-            value += _total(losses, size)
-        else:  # one logarithm serves the block
-            for i in range(size):
-                at, outcome = z[i], outcomes[i]
-                losses[i] = row_miss(at, outcome)
-                tails[i] = exp_minus_abs(at)
-                scores[i] = row_score(at, outcome)
-            value += _total(losses, size) + _total_log1p(tails, size)
         _add_all_transposed(matrix, start, size, scores, gradient)
         if width is not None and kept:
             for i in range(size):
@@ -391,7 +367,7 @@ def sums(
             _fill_panel(matrix.cells, matrix.by_row, start, size, matrix.centre, w, panel)
             _add_gram(panel, size, gram)
             entries.add_border(matrix.entries, start, size, panel, dense, border)
-    return value, _standard_gradient(gradient, matrix.place, matrix.scale, matrix.shift), gram, border
+    return value, _standard_gradient(matrix, gradient), gram, border
 
 
 @jit
@@ -406,14 +382,14 @@ def variances(
     border: Array,
     out: Array,
 ) -> Array:
-    """Write x' M x for each row to `out` and, unless theta is empty, return the sum of h (p - 1/2) x.
+    """Add x' M x for each row to `out` and, unless theta is empty, sum h (p - 1/2) x over the rows.
 
-    M is over the stored terms: root' root among the dense ones, and then a border as in `sums`. When it inverts X'WX,
-    h is the leverage and that sum is the gradient of Firth's penalty.
+    M is over the stored terms: root' root among the dense ones, and then a border as in `sums`.
+    When it inverts X'WX, h is the leverage and that sum is the gradient of Firth's penalty.
     """
-    slopes = _stored_slopes(theta, matrix.place, matrix.scale, matrix.shift) if theta.size else np.empty(0)
+    slopes = _stored_slopes(matrix, theta) if theta.size else theta
     gradient, dense = np.zeros(matrix.place.size), matrix.centre.size + 1
-    z, w, work = np.zeros(PADDED), np.empty(PADDED), np.empty(PADDED)
+    z, w = np.zeros(PADDED), np.empty(PADDED)
     panel, ones = _new_panel(dense), np.ones(PADDED)
     lower = np.zeros((dense, dense + 3))  # padded like the panel
     for j in range(dense):
@@ -423,13 +399,12 @@ def variances(
         size = min(BLOCK, last - start)
         norms = out[start : start + size]
         _fill_panel(matrix.cells, matrix.by_row, start, size, matrix.centre, ones, panel)
-        _squared_norms(panel, size, lower, work, norms)
+        _add_squared_norms(panel, lower, norms)
         entries.add_quadratic(matrix.entries, start, size, panel, dense, border, norms)
         if theta.size:
             _log_odds(matrix, start, size, slopes, offset, z)
             _load(weights, start, size, 1.0, w)
             for i in range(size):
-                at = z[i]
-                work[i] = w[i] * row_curvature(at) * norms[i] * 0.5 * (row_risk(at) - row_complement(at))
-            _add_all_transposed(matrix, start, size, work, gradient)
-    return _standard_gradient(gradient, matrix.place, matrix.scale, matrix.shift)
+                w[i] *= row_curvature(z[i]) * norms[i] * row_score(z[i], 0.5)
+            _add_all_transposed(matrix, start, size, w, gradient)
+    return _standard_gradient(matrix, gradient)

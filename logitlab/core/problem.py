@@ -199,11 +199,6 @@ class Problem(Observed):
         return self.design.times(theta, self.offset)
 
     @property
-    def objective(self) -> Objective:
-        """The negative log-likelihood, summed over rows. Its Hessian is a full matrix."""
-        return self.point
-
-    @property
     def compact(self) -> Objective:
         """The same, but where sparse columns make a full Hessian dear, that is an `Arrow`."""
         return self._with_arrow if self.has_arrow else self.objective
@@ -215,22 +210,18 @@ class Problem(Observed):
             return False
         return design.terms**3 / 6 > _FULL_HESSIAN_PASSES * self.rows * design.work() or design.terms > MAX_TERMS
 
-    def point(self, theta: Array, with_hessian: bool) -> Point:
-        width = theta.size if with_hessian else 0
-        value, gradient, gram, border = self.design.sums(theta, self.y, self.weights, self.offset, width)
-        return Point(value, gradient, self.design.full_hessian(gram, border) if with_hessian else gram)
+    def objective(self, theta: Array, with_hessian: bool) -> Point:
+        """The negative log-likelihood, summed over rows. Its Hessian is a full matrix."""
+        summed = self.design.expansion if with_hessian else self.design.sums
+        return Point(*summed(theta, self.y, self.weights, self.offset)[:3])
 
     def _with_arrow(self, theta: Array, with_hessian: bool) -> Point:
         if not with_hessian:
-            return self.point(theta, False)
+            return self.objective(theta, False)
         z = frozen(self.log_odds(theta))
         value, gradient, *_ = self.design.sums(np.zeros(self.size), self.y, self.weights, z)
         curvatures = frozen(self.w * likelihood.curvature(z))
         return Point(value, gradient, Arrow(self.design, curvatures, Precision(np.zeros(self.size))))
-
-    def leverages(self, theta: Array, root: Array) -> tuple[Array, Array]:
-        """|root x|^2 for each row and, if root' root inverts the Hessian at theta, the gradient of Firth's penalty."""
-        return self.design.leverages(*self.design.stored_covariance(root), theta, self.weights, self.offset)
 
     def intercept_shift(self, z: Array) -> float:
         """What to add to these rows' log-odds so that their mean risk is the observed rate."""
@@ -266,7 +257,7 @@ class SoftmaxProblem(Problem):
         scores = [self.design.times(block) for block in theta.reshape(self.classes - 1, -1)]
         return likelihood.log_softmax(with_reference(np.array(scores)))
 
-    def point(self, theta: Array, with_hessian: bool) -> Point:
+    def objective(self, theta: Array, with_hessian: bool) -> Point:
         design, others = self.design, self.classes - 1
         logs = self.log_probabilities(theta)
         value, scores = likelihood.class_scores(logs, self.y, or_absent(self.weights))
@@ -274,10 +265,11 @@ class SoftmaxProblem(Problem):
         if not with_hessian:
             return Point(value, gradient, np.empty((0, 0)))
         hessian = np.empty((others, design.terms, others, design.terms))
-        for j in range(others):
-            for k in range(j + 1):
-                block = design.gram(self.w * np.abs(likelihood.class_curvature(logs, j + 1, k + 1)))
-                hessian[j, :, k] = hessian[k, :, j] = block if j == k else -block
+        risks = np.exp(logs[1:])
+        for j, risk in enumerate(self.w * risks):
+            hessian[j, :, j] = design.gram(risk * -np.expm1(logs[j + 1]))
+            for k in range(j):
+                hessian[j, :, k] = hessian[k, :, j] = -design.gram(risk * risks[k])
         return Point(value, gradient, hessian.reshape(theta.size, theta.size))
 
     def against_rest(self, code: int) -> Problem:

@@ -61,12 +61,13 @@ class Jeffreys:
 
     def with_loosest(self, theta: Array, with_hessian: bool) -> tuple[Point, float]:
         """Also the largest variance of a row's log-odds."""
-        value, gradient, information = self.problem.objective(theta, True)
+        problem, design = self.problem, self.problem.design
+        value, gradient, information = problem.objective(theta, True)
         lower = linear.cholesky(information)
         if lower is None:
             return Point(np.inf, gradient, information), np.inf
         root = linear.invert_factor(lower)
-        variances, pull = self.problem.leverages(theta, root)
+        variances, pull = design.variances(*design.stored_covariance(root), theta, problem.weights, problem.offset)
         loosest = variances.max()
         if not loosest < _SATURATED:
             return Point(np.inf, gradient, information), np.inf

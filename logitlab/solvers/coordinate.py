@@ -13,7 +13,6 @@ import numpy as np
 
 from logitlab.arrays import linear
 from logitlab.arrays.arrow import Arrow, Precision, closeness
-from logitlab.arrays.columns import unsigned
 from logitlab.arrays.compiled import Array, jit_inline, jit_sums
 from logitlab.arrays.design import Design
 from logitlab.arrays.work import shared
@@ -210,9 +209,9 @@ def _arrow_step(theta: Array, gradient: Array, hessian: Arrow, l1: Array) -> Arr
     sparse = moving[moving >= len(dense)] - len(dense)
     model = _Model(
         dense[moving[moving < len(dense)]],
-        unsigned(columns.indptr[sparse]),
-        unsigned(columns.indptr[sparse + 1]),
-        unsigned(columns.indices),
+        columns.indptr[sparse].astype(np.uint32),
+        columns.indptr[sparse + 1].astype(np.uint32),
+        columns.indices.view(np.uint32),
         columns.data,
         hessian.curvatures,
         gradient[terms] * scale,

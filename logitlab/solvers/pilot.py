@@ -88,7 +88,11 @@ def _spread(rows: Array, sizes: Array | None, wanted: int) -> tuple[Array, Array
 def _sample(problem: Problem) -> tuple[Array, Array]:
     """Rows and their weights. Sampling by class copes with rare events and sorted rows, and favouring remote rows
     with rare levels and outliers."""
-    sizes, rows, weights = problem.design.remoteness() if problem.design.spiky else None, [], []
+    sizes, rows, weights = None, [], []
+    if problem.design.spiky:
+        # Along random signs, a row that is far out in one column lies as far from the centre.
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], problem.design.terms)
+        sizes = np.maximum(problem.design.times(signs) ** 2, signs.size)
     for code, total in enumerate(problem.class_totals):
         chosen, chances = _spread(np.flatnonzero(problem.y == code), sizes, _sample_size(problem) // problem.classes)
         shares = problem.w[chosen] / chances
