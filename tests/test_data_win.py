@@ -9,7 +9,7 @@ from scipy.special import expit, log_expit, logit, logsumexp
 
 import logitlab
 from benchmarks import real_tables
-from logitlab.arrays.arrow import Precision
+from logitlab.arrays.arrow import Precision, factorise
 from logitlab.arrays.columns import Columns, Indexed
 from logitlab.core.problem import Problem
 
@@ -187,7 +187,7 @@ def test_a_tree_of_levels_is_factored_as_its_full_matrix_would_be():
     problem = Problem.of(X, rng.integers(0, 2, 2000).astype(float))
     prior = Precision(rng.uniform(1, 90, problem.size), rng.normal(size=problem.size), [1.0])
     hessian = problem.compact(rng.normal(size=problem.size) / 30, True).hessian + prior
-    factor, inverse, rows = hessian.factor(), np.linalg.inv(hessian), problem.design.dense()
+    factor, inverse, rows = factorise(hessian), np.linalg.inv(hessian), problem.design.dense()
     assert factor.solve(np.eye(problem.size)) == pytest.approx(inverse, abs=1e-9)
     assert factor.variances == pytest.approx(inverse.diagonal())
     assert factor.row_variances(problem.design) == pytest.approx((rows @ inverse * rows).sum(axis=1))

@@ -66,85 +66,69 @@ def closeness(decrement: float) -> float:
 
 @shared
 def _parents(design: Design) -> Array:
-    """For each of the last columns, which are eliminated: the narrowest of them that holds all its rows, or -1."""
-    edges, (starts, columns, values) = design.runs, design.storage.entries
-    first, parents = edges[-2], np.full(edges[-1], -1)
-    if len(edges) == 2:
-        return parents
-    rows = np.repeat(np.arange(design.rows), np.diff(starts))
-
-    def levels_from(start: int, stop: int) -> Array | None:
-        chosen, levels = (start <= columns) & (columns < stop), np.full(design.rows, -1)
-        levels[rows[chosen]] = columns[chosen]
-        return None if values.size and (values[chosen] != 1).any() else levels
-
-    layers = [levels_from(first, edges[-1])]
-    for start in edges[-3::-1]:
-        outer, found = levels_from(start, first), np.full(edges[-1] + 1, -1)
-        if outer is None or layers[0] is None:
+    """For each of the last columns, which are eliminated: the narrowest that holds its rows, or -1."""
+    edges, place = design.runs, design.matrix.place[design.dense_columns + 1 :]
+    first, parents = edges[-1], np.full(edges[-1] + 1, -1)
+    _, columns, values = design.storage.entries
+    others = columns[: values.size][values != 1]  # that hold more than 0 and 1
+    layers: list[Array] = []  # each row's column in each category so far, or -1
+    for start in edges[-2::-1]:
+        if (others >= start).any():
+            first = min(first, edges[-2])
             break
+        outer = np.append(np.arange(start, first), -1)[design.levels(place[start:first])]
+        found = np.full(parents.size, -1)
         for inner in layers:
             found[inner] = outer
-        if not all(((found[inner] == outer) | (inner == -1)).all() for inner in layers):
+        if not all(((found[inner] == outer) | (inner < 0)).all() for inner in layers):
             break
-        parents = np.where(parents < 0, found[:-1], parents)
+        parents = np.where(parents < 0, found, parents)
         layers.append(outer)
         first = start
-    return np.maximum(parents[first:] - first, -1)
-
-
-def _factor_work(design: Design) -> float:
-    tail = len(_parents(design))
-    core = design.terms - tail
-    return np.inf if tail * core > _MOST_BORDER else core**2 * (tail + core / 3)
+    return np.maximum(parents[first:-1] - first, -1)
 
 
 @jit_sums
-def _eliminate(parents: Array, diagonal: Array, ridge: Array) -> tuple[Array, Array]:
-    """Each level's pivot, and the multiple of its row that is taken from the row of each level that it lies in."""
-    pivots, multiples, taken = np.empty(parents.size), np.empty(parents.size), np.zeros(parents.size)
+def _eliminate(parents: Array, diagonal: Array, ridge: Array) -> Array:
+    """For each level: its pivot; the multiple of its row that is taken from the row of each level
+    that it lies in; and the variance of the sum over those levels, given the core."""
+    found = np.zeros((3, parents.size))
+    pivots, multiples, above = found[0], found[1], found[2]
+    taken = np.zeros(parents.size + 1)  # the last is for a parent of -1
     for j in range(parents.size - 1, -1, -1):
         left = max(diagonal[j] - taken[j], 0.0)
         pivots[j] = left + ridge[j]
         multiples[j] = left / pivots[j]
-        if parents[j] >= 0:
-            taken[parents[j]] += taken[j] + left * multiples[j]
-    return pivots, multiples
+        taken[parents[j]] += taken[j] + left * multiples[j]
+    for j, parent in enumerate(parents):
+        if parent >= 0:
+            above[j] = (1 - multiples[parent]) ** 2 * above[parent] + 1 / pivots[parent]
+    return found
 
 
 @jit_sums
 def _toward_roots(parents: Array, multiples: Array, right: Array) -> Array:
     """That elimination, done to each row of `right`."""
-    out, taken = right.copy(), np.zeros(right.shape)
-    for row in range(len(right)):
-        for j in range(parents.size - 1, -1, -1):
-            out[row, j] -= taken[row, j]
+    out = right.copy()
+    for row in out:
+        taken = np.zeros(row.size + 1)
+        for j in range(row.size - 1, -1, -1):
+            row[j] -= taken[j]
             if parents[j] >= 0:
-                taken[row, parents[j]] += taken[row, j] + multiples[j] * out[row, j]
+                taken[parents[j]] += taken[j] + multiples[j] * row[j]
     return out
 
 
 @jit_sums
 def _toward_leaves(parents: Array, multiples: Array, right: Array) -> tuple[Array, Array]:
     """Its transpose, and for each level the sum of the result over the levels that it lies in."""
-    out, above = right.copy(), np.zeros(right.shape)
-    for row in range(len(right)):
-        for j in range(parents.size):
-            if parents[j] >= 0:
-                above[row, j] = above[row, parents[j]] + out[row, parents[j]]
-                out[row, j] -= multiples[j] * above[row, j]
-    return out, above
-
-
-@jit_sums
-def _variances_above(parents: Array, multiples: Array, pivots: Array) -> Array:
-    """Of that sum, given the core."""
-    above = np.zeros(parents.size)
-    for j in range(parents.size):
-        parent = parents[j]
-        if parent >= 0:
-            above[j] = (1 - multiples[parent]) ** 2 * above[parent] + 1 / pivots[parent]
-    return above
+    out, sums = right.copy(), np.zeros(right.shape)
+    for row, above in zip(out, sums):
+        for j, parent in enumerate(parents):
+            if parent >= 0:
+                above[j] = above[parent] + row[parent]
+                row[j] -= multiples[j] * above[j]
+    return out, sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,21 +150,6 @@ class Arrow:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return self.design.gram(self.curvatures) + self.precision
 
-    def factor(self) -> ArrowFactor:
-        return ArrowFactor(self, _factor_work(self.design) <= _MOST_WORK)
-
-    def quick_factor(self, cheap: float = 0.0) -> ArrowFactor:
-        """Exact only where that is the quicker way to one solve, or takes under `cheap` multiply-adds."""
-        design = self.design
-        by_passes, core = _WORK_PER_CELL * design.rows * design.work(), design.terms - len(_parents(design))
-        if design.terms * (core - design.dense_columns - 1) > _CACHED_BORDER:
-            by_passes = 0
-        return ArrowFactor(self, _factor_work(design) <= np.clip(by_passes, cheap, _MOST_WORK))
-
-    def step(self, gradient: Array) -> Array:
-        """Newton's step, solved only as closely as the distance from the minimum deserves."""
-        return self.quick_factor().solve(-gradient, rough=True)
-
 
 class _Parts(NamedTuple):
     """X'WX over the stored terms: an arrow, less vector vector' for each of `vectors`."""
@@ -194,10 +163,11 @@ class _Parts(NamedTuple):
 
 
 def _sums(hessian: Arrow, width: int) -> tuple[Array, Array]:
+    """As in `passes.sums`. A Cholesky factor reads only the lower triangle, so no more is filled."""
     design, dense = hessian.design, hessian.design.dense_columns + 1
     if width not in hessian.sums:
-        gram, border = design.sums(np.zeros(design.terms), ABSENT, hessian.curvatures, None, width)[2:]
-        hessian.sums[width] = np.tril(gram[:dense, :dense]), border
+        _, _, gram, border = design.sums(np.zeros(design.terms), ABSENT, hessian.curvatures, None, width)
+        hessian.sums[width] = gram[:dense, :dense], border
     return hessian.sums[width]
 
 
@@ -209,7 +179,6 @@ def _exact_parts(hessian: Arrow) -> _Parts:
     within, tail = border[: size - dense], border[size - dense :]
     core[:dense, :dense] = gram
     core[dense:] = within[:, :size]
-    core += np.tril(core, -1).T
     np.fill_diagonal(core[dense:, dense:], within[:, size])
     return _Parts(core, tail[:, :size], tail[:, size], np.zeros((0, terms)), np.zeros(terms), parents)
 
@@ -225,8 +194,8 @@ def _independent_parts(hessian: Arrow) -> _Parts:
     for vector, run in zip(vectors[:, dense:], categories):
         levels = slice(edges[run], edges[run + 1])
         vector[levels], diagonal[levels] = centre[levels] * total**0.5, border[levels, 1]
-    core, centre = gram + np.tril(gram, -1).T, np.append(np.zeros(dense), centre)
-    return _Parts(core, border[:, :0], diagonal, vectors, centre, np.full(len(diagonal), -1))
+    centre = np.append(np.zeros(dense), centre)
+    return _Parts(gram.copy(), border[:, :0], diagonal, vectors, centre, np.full(len(diagonal), -1))
 
 
 class ArrowFactor:
@@ -245,7 +214,8 @@ class ArrowFactor:
         intercept, ridge[0] = ridge[0], 0.0
         least = _LEAST_CURVATURE * core[0, 0] * self._scale[size:] ** 2 + _TINY
         diagonal = np.ascontiguousarray(parts.diagonal)
-        self._pivots, multiples = _eliminate(parts.parents, diagonal, np.maximum(ridge[size:], least - diagonal))
+        added = np.maximum(ridge[size:], least - diagonal)
+        self._pivots, multiples, self._above = _eliminate(parts.parents, diagonal, added)
         self._tree = parts.parents, multiples
         border = _toward_roots(*self._tree, np.ascontiguousarray(parts.border.T))
         self._border = border / self._pivots
@@ -264,39 +234,32 @@ class ArrowFactor:
     def _stored(self, contrasts: Array) -> Array:
         return contrasts[..., self._place] * self._scale + contrasts[..., :1] * self._shift
 
-    def _standard(self, slopes: Array) -> Array:
-        theta = np.empty_like(slopes)
-        theta[..., self._place] = slopes * self._scale
-        theta[..., 0] += slopes @ self._shift
-        return theta
-
-    def _tail(self, values: Array) -> Array:
-        return np.ascontiguousarray(values[..., self._size :].reshape(-1, len(self._pivots)))
-
     def _forward(self, right: Array) -> Array:
-        """L^-1 times each row."""
-        core = right[..., : self._size].reshape(-1, self._size).copy()
-        tail = _toward_roots(*self._tree, self._tail(right))
+        """L^-1 times each row, which is overwritten."""
+        core, tail = right[:, : self._size], right[:, self._size :]
+        tail = _toward_roots(*self._tree, tail.copy())
         core[:, : len(self._border)] -= tail @ self._border.T
-        return np.hstack([core @ self._core_root.T, tail / np.sqrt(self._pivots)]).reshape(right.shape)
+        return np.hstack([core @ self._core_root.T, tail / np.sqrt(self._pivots)])
 
     def _backward(self, white: Array) -> Array:
-        """L'^-1 times each row."""
-        core = white[..., : self._size].reshape(-1, self._size) @ self._core_root
-        tail = self._tail(white) / np.sqrt(self._pivots) - core[:, : len(self._border)] @ self._border
-        return np.hstack([core, _toward_leaves(*self._tree, tail)[0]]).reshape(white.shape)
+        """L'^-1 times each row, as a change of theta."""
+        core = white[:, : self._size] @ self._core_root
+        tail = white[:, self._size :] / np.sqrt(self._pivots) - core[:, : len(self._border)] @ self._border
+        slopes = np.hstack([core, _toward_leaves(*self._tree, np.ascontiguousarray(tail))[0]])
+        theta = np.empty_like(slopes)
+        theta[:, self._place] = slopes * self._scale
+        theta[:, 0] += slopes @ self._shift
+        return theta
 
     def _shrunk(self, white: Array) -> Array:
         """The inverse root of the middle factor, times each row."""
-        if not self._stretch.size:
-            return white
         return white + (white @ self._axes.T * (self._stretch**-0.5 - 1)) @ self._axes
 
     def whiten(self, contrasts: Array) -> Array:
-        return self._shrunk(self._forward(self._stored(contrasts)))
+        return self._shrunk(self._forward(self._stored(np.atleast_2d(contrasts)))).reshape(contrasts.shape)
 
     def draws(self, noise: Array) -> Array:
-        return self._standard(self._backward(self._shrunk(noise)))
+        return self._backward(self._shrunk(np.atleast_2d(noise))).reshape(noise.shape)
 
     def solve(self, right: Array, rough: bool = False) -> Array:
         if self.exact:
@@ -306,22 +269,21 @@ class ArrowFactor:
         return self._conjugate_gradients(right, rough)
 
     def _conjugate_gradients(self, right: Array, rough: bool) -> Array:
-        x, residual = np.zeros(right.size), right.copy()
-        direction = self.draws(self.whiten(residual))
-        left = float(residual @ direction)  # about the Newton decrement
-        enough = left * (closeness(left) if rough else _TIGHT)
+        x = direction = np.zeros(right.size)
+        residual, before, enough = right, np.inf, 0.0
         for _ in range(_MOST_PRODUCTS):
+            guess = self.draws(self.whiten(residual))
+            left = residual @ guess  # about the Newton decrement
+            enough = enough or left * (closeness(left) if rough else _TIGHT)
             if left <= enough:
                 break
+            direction = guess + left / before * direction
             image = self._hessian @ direction
-            bend = float(direction @ image)
+            bend = direction @ image
             if bend <= 0:  # flat, to rounding
                 return x if x.any() else direction
-            x += left / bend * direction
-            residual -= left / bend * image
-            guess = self.draws(self.whiten(residual))
-            before, left = left, float(residual @ guess)
-            direction = guess + left / before * direction
+            x = x + left / bend * direction
+            residual, before = residual - left / bend * image, left
         return x
 
     @cached_property
@@ -330,23 +292,19 @@ class ArrowFactor:
         core, width = self._core_root.T @ self._core_root, len(self._border)
         slopes, slopes_above = _toward_leaves(*self._tree, self._border)
         border = -core[:width, :width] @ slopes
-        multiples, above = self._tree[1], _variances_above(*self._tree, self._pivots)
-        diagonal = 1 / self._pivots + multiples**2 * above - np.einsum("ct,ct->t", border, slopes)
-        with_above = -multiples * above - np.einsum("ct,ct->t", border, slopes_above)
+        multiples, above = self._tree[1], self._above
+        diagonal = 1 / self._pivots + multiples**2 * above - (border * slopes).sum(axis=0)
+        with_above = -multiples * above - (border * slopes_above).sum(axis=0)
         return core, border.T, diagonal, diagonal + 2 * with_above
-
-    @cached_property
-    def _pieces(self) -> list[tuple[float, Array]]:
-        """The covariance of theta is that inverse, plus the sum of weight x vector vector'."""
-        return list(zip(1 / self._stretch - 1, self._standard(self._backward(self._axes))))
 
     @cached_property
     def variances(self) -> Array:
         core, _, diagonal, _ = self._inverse_arrow
         out = np.empty(self._place.size)
         out[self._place] = np.append(core.diagonal(), diagonal) * self._scale**2
-        out[0] = (self._forward(self._stored(np.eye(1, out.size))) ** 2).sum()
-        return sum((weight * vector**2 for weight, vector in self._pieces), out)
+        out += (1 / self._stretch - 1) @ self._backward(self._axes) ** 2
+        out[0] = (self.whiten(np.eye(1, out.size)) ** 2).sum()
+        return out
 
     def share_corrections(self, probes: int) -> Array:
         """For each term, the c by which s + c s (1 - s) mends the sum over its category of s, the share of the prior's
@@ -375,7 +333,9 @@ class ArrowFactor:
         table[:, :-1] = np.vstack([core[dense:, : border.shape[1]], border])
         table[:, -1] = np.append(core.diagonal()[dense:], diagonal)
         out = design.variances(linear.lower_root(core[:dense, :dense]), table)[0]
-        return sum((weight * design.times(vector) ** 2 for weight, vector in self._pieces), out)
+        for stretch, vector in zip(self._stretch, self._backward(self._axes)):
+            out += (1 / stretch - 1) * design.times(vector) ** 2
+        return out
 
 
 class _DenseFactor:
@@ -390,7 +350,8 @@ class _DenseFactor:
     def _root(self) -> Array:
         return linear.invert_factor(self._lower)
 
-    def solve(self, right: Array) -> Array:
+    def solve(self, right: Array, rough: bool = False) -> Array:
+        """With `rough`, only as closely as a Newton step deserves at this distance from the minimum."""
         return linear.solve(self._lower, np.array(right)) if right.ndim == 1 else self.draws(self.whiten(right))
 
     def whiten(self, contrasts: Array) -> Array:
@@ -412,5 +373,13 @@ class _DenseFactor:
 HessianFactor = _DenseFactor | ArrowFactor
 
 
-def factorise(hessian: Array | Arrow) -> HessianFactor:
-    return hessian.factor() if isinstance(hessian, Arrow) else _DenseFactor(hessian)
+def factorise(hessian: Array | Arrow, cheap: float = _MOST_WORK) -> HessianFactor:
+    """An arrow's is exact if that takes under `cheap` multiply-adds, or is the quicker way to one solve."""
+    if not isinstance(hessian, Arrow):
+        return _DenseFactor(hessian)
+    design = hessian.design
+    tail = len(_parents(design))
+    core = design.terms - tail
+    if design.terms * (core - design.dense_columns - 1) <= _CACHED_BORDER:
+        cheap = np.clip(_WORK_PER_CELL * design.rows * design.work(), cheap, _MOST_WORK)
+    return ArrowFactor(hessian, tail * core <= _MOST_BORDER and core**2 * (tail + core / 3) <= cheap)

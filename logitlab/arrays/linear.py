@@ -2,10 +2,26 @@
 
 import numpy as np
 
-from logitlab.arrays.compiled import Array, jit_sums
+from logitlab.arrays.compiled import Array, jit_inner_sums, jit_sums
 
 LAPACK_ABOVE = 400  # below this size, waking BLAS threads costs more than they save
 LEAST_PIVOT = 1e-15  # of its diagonal entry: a smaller one is rounding
+
+
+@jit_inner_sums
+def add_multiple(out: Array, multiple: float, values: Array) -> None:
+    """For kernels, in which an array expression would allocate, and take long to compile."""
+    for k in range(out.size):
+        out[k] += multiple * values[k]
+
+
+@jit_inner_sums
+def dot(left: Array, right: Array, count: int) -> float:
+    """Of the first `count` entries."""
+    total = 0.0
+    for k in range(count):
+        total += left[k] * right[k]
+    return total
 
 
 @jit_sums
@@ -16,9 +32,8 @@ def factor(matrix: Array, tolerance: float) -> Array:
     for j in range(size):
         row = lower[j]
         for k in range(j + 1):
-            other, rest = lower[k], matrix[j, k]
-            for i in range(k):
-                rest -= row[i] * other[i]
+            other = lower[k]
+            rest = matrix[j, k] - dot(row, other, k)
             if k < j:
                 row[k] = rest / other[k] if other[k] > 0.0 else 0.0
             elif rest > tolerance * matrix[j, j] and rest > 0.0:
@@ -30,7 +45,7 @@ def cholesky(matrix: Array, tolerance: float = LEAST_PIVOT) -> Array | None:
     """The factor, or None unless the matrix is positive definite by that margin."""
     if len(matrix) <= LAPACK_ABOVE:
         lower = factor(np.ascontiguousarray(matrix), tolerance)
-        return lower if lower.diagonal().all() else None
+        return lower if np.count_nonzero(lower.diagonal()) == len(lower) else None
     try:
         lower = np.linalg.cholesky(matrix)
     except np.linalg.LinAlgError:
@@ -59,14 +74,10 @@ def solve(lower: Array, right: Array) -> Array:
     """x such that lower lower' x = right."""
     x = right.copy()
     for j in range(x.size):
-        rest = x[j]
-        for k in range(j):
-            rest -= lower[j, k] * x[k]
-        x[j] = rest / lower[j, j]
+        x[j] = (x[j] - dot(lower[j], x, j)) / lower[j, j]
     for j in range(x.size - 1, -1, -1):
-        value = x[j] = x[j] / lower[j, j]
-        for k in range(j):
-            x[k] -= lower[j, k] * value
+        x[j] /= lower[j, j]
+        add_multiple(x[:j], -x[j], lower[j])
     return x
 
 

@@ -13,8 +13,8 @@ from logitlab.arrays.arrow import Arrow, Precision
 from logitlab.arrays.columns import Table, by_rows
 from logitlab.arrays.compiled import Array, frozen, or_absent
 from logitlab.arrays.design import Design
-from logitlab.core.layout import Layout
-from logitlab.core.objective import Objective, Point
+from logitlab.core.layout import Block, Layout
+from logitlab.core.objective import FULL_HESSIAN_TERMS, Objective, Point
 from logitlab.errors import InputError
 
 # counts: a row of weight 3 is three observations. sampling: a row is one observation that stands for others, so its
@@ -108,8 +108,7 @@ class Observed:
 
 MAX_TERMS = 5_000  # for a strategy that factors a terms x terms matrix, and for the dense columns of any
 MAX_SPARSE_TERMS = 2_000_000
-_FULL_HESSIAN_TERMS = 150  # with no more, factoring the full matrix costs less than setting up an arrow
-_FULL_HESSIAN_PASSES = 2  # with more, it may cost as much as this many passes
+_FULL_HESSIAN_PASSES = 2  # what factoring a full Hessian may cost, where an arrow could serve
 _MOST_SHIFTS = 200
 
 
@@ -136,6 +135,11 @@ class Problem(Observed):
     def as_given(self) -> Problem:
         """What a strategy tunes on or learns its prior from, since rebalancing makes a few events look like many."""
         return self.before_rebalancing or self
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        """The formula's terms. A bare array has none."""
+        return self.layout.blocks if self.layout else ()
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -206,7 +210,7 @@ class Problem(Observed):
     @property
     def has_arrow(self) -> bool:
         design = self.design
-        if self.classes > 2 or design.is_dense or design.terms <= _FULL_HESSIAN_TERMS:
+        if self.classes > 2 or design.is_dense or design.terms <= FULL_HESSIAN_TERMS:
             return False
         return design.terms**3 / 6 > _FULL_HESSIAN_PASSES * self.rows * design.work() or design.terms > MAX_TERMS
 

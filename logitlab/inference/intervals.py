@@ -30,6 +30,7 @@ from logitlab.inference.uncertainty import (
     skews,
     symmetric_limits,
 )
+from logitlab.priors.grouping import groupings
 from logitlab.priors.units import roles_of
 from logitlab.store.records import Real, Record, Shared
 from logitlab.words import of_intervals
@@ -45,27 +46,18 @@ _MANY_LEVELS = 300  # a category with more gets normal limits under a prior, whi
 
 @dataclass(frozen=True, eq=False)
 class Wald(Uncertainty):
-    """Normal limits, where others could be had."""
+    """Normal limits, where a profile's could be had. Its tests stay."""
 
-    exact: Uncertainty
+    exact: Profile
+    method = "wald"
 
     def __post_init__(self) -> None:
-        vars(self).update({name: getattr(self.exact, name) for name in ("theta", "tested", "is_mle")})
-
-    @property
-    def method(self) -> str | None:  # type: ignore[override]
-        return "wald" if isinstance(self.exact, Profile) else Uncertainty.method
+        for name in ("theta", "root", "tested", "is_mle"):
+            vars(self)[name] = getattr(self.exact, name)
 
     @property
     def joint_tests(self) -> str:  # type: ignore[override]
         return self.exact.joint_tests
-
-    @property
-    def root(self) -> Array:
-        return self.exact.root
-
-    def whiten(self, contrasts: Array) -> Array:
-        return self.exact.whiten(contrasts)
 
     def test(self, null: Array, assumed: Array) -> JointTest:
         return self.exact.test(null, assumed)
@@ -129,10 +121,12 @@ def _check(fit: Fit, interval: str) -> None:
 
 def _model_based(fit: Fit, request: Request) -> Uncertainty:
     own, problem = fit.uncertainty, fit.problem
-    if request.interval == "wald":
-        return Wald(own)
+    if request.interval == "wald" and isinstance(own, Covariance):
+        return Covariance(own.theta, own.curvature, own.tested)
     if not isinstance(own, Profile):
         return own
+    if request.interval == "wald":
+        return Wald(own)
     own = replace(own, tested=own.tested and request.p_values, track=request.track)
     if request.interval == "profile" or own.separated:
         return own
@@ -159,17 +153,6 @@ def _why_no_sandwich(fit: Fit, clusters: Array | None) -> Finding | None:
     if clusters is not None and (count := len(np.unique(clusters))) < _LEAST_CLUSTERS:
         return of_intervals.too_few_clusters(count, _LEAST_CLUSTERS)
     return None
-
-
-def groupings(problem: Problem) -> list[Array]:
-    """For each (1|g), each row's level, from 0."""
-    design, found = problem.design, []
-    for block in problem.layout.blocks if problem.layout else ():
-        if block.kind == "group":
-            codes = np.zeros(design.terms)
-            codes[block.terms] = np.arange(block.stop - block.start)
-            found.append(design.times(design.from_user(codes)).round().astype(np.intp))
-    return found
 
 
 def _has_unmodelled_clusters(problem: Problem) -> bool:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,8 +10,8 @@ from logitlab.arrays import likelihood, linear
 from logitlab.arrays.compiled import Array
 from logitlab.core.objective import Objective, Point
 from logitlab.core.problem import Problem
-from logitlab.solvers import newton, pilot
-from logitlab.solvers.newton import InnerStep, newton_step
+from logitlab.solvers import pilot
+from logitlab.solvers.newton import InnerStep, Solution, minimise, newton_step
 
 _COUPLING_WORK = 2e6  # rows x terms x the rows whose coupling with all others the Hessian includes
 _TENSOR_WORK = 3e9  # rows x terms^3, up to which it may include every pair
@@ -67,7 +67,8 @@ class Jeffreys:
         if lower is None:
             return Point(np.inf, gradient, information), np.inf
         root = linear.invert_factor(lower)
-        variances, pull = design.variances(*design.stored_covariance(root), theta, problem.weights, problem.offset)
+        covariance = design.stored_covariance(root)
+        variances, pull = design.variances(*covariance, theta, problem.weights, problem.offset)
         loosest = variances.max()
         if not loosest < _SATURATED:
             return Point(np.inf, gradient, information), np.inf
@@ -163,15 +164,14 @@ class Jeffreys:
 
 def best_of(
     objective: Objective,
-    solution: newton.Solution,
+    solution: Solution,
     starts: list[Array],
     inner: InnerStep = newton_step,
-) -> newton.Solution:
+) -> Solution:
     for start in starts:
-        if np.isfinite(objective(start, False).value):
-            rival = newton.minimise(objective, start, inner=inner, value_tolerance=1e-4, max_iterations=_RIVAL_STEPS)
-            if rival.value < solution.value - 1e-7:
-                solution = newton.minimise(objective, rival.theta, inner=inner, max_iterations=_MOST_STEPS)
+        rival = minimise(objective, start, inner=inner, value_tolerance=1e-4, max_iterations=_RIVAL_STEPS)
+        if rival.value < solution.value - 1e-7:
+            solution = minimise(objective, rival.theta, inner=inner, max_iterations=_MOST_STEPS)
     return solution
 
 
@@ -179,12 +179,12 @@ def _near(problem: Problem) -> tuple[Array, Array | None]:
     theta, hessian = pilot.warm_start(problem)
     if hessian is not None and pilot.is_sampled(problem):
         # Passes for the likelihood alone are the cheap way to get near.
-        theta = newton.minimise(problem.objective, theta, hessian, value_tolerance=1.0).theta
+        theta = minimise(problem.objective, theta, hessian, value_tolerance=1.0).theta
         hessian = problem.objective(theta, True).hessian
     return theta, hessian
 
 
-def maximise(problem: Problem, start: Array | None = None) -> newton.Solution:
+def maximise(problem: Problem, start: Array | None = None) -> Solution:
     """The highest maximum found."""
     objective = Jeffreys(problem)
     loosest = []
@@ -196,9 +196,8 @@ def maximise(problem: Problem, start: Array | None = None) -> newton.Solution:
 
     theta, hessian = _near(problem) if start is None else (start, None)
     spiky = problem.design.spiky or start is not None
-    stop: dict[str, Any] = {"confirm": True} if spiky else {"to_user": problem.to_user}
-    solution = newton.minimise(watched, theta, hessian, max_iterations=_MOST_STEPS, **stop)
-    solution = solution._replace(converged=solution.converged and bool(np.isfinite(solution.value)))
+    to_user = None if spiky else problem.to_user
+    solution = minimise(watched, theta, hessian, confirm=spiky, to_user=to_user, max_iterations=_MOST_STEPS)
     if not solution.converged or loosest[-1] < _LOOSE_VARIANCE:
         return solution
     for _ in range(_ROUNDS):
@@ -208,5 +207,5 @@ def maximise(problem: Problem, start: Array | None = None) -> newton.Solution:
         if solution is previous:
             break
     # The solver trusts a fresh Hessian to be exact, and so stops a step early where loose rows were left out of it.
-    polished = newton.minimise(objective, solution.theta, solution.hessian, max_iterations=_MOST_STEPS)
+    polished = minimise(objective, solution.theta, solution.hessian, max_iterations=_MOST_STEPS)
     return polished if polished.converged else solution

@@ -81,7 +81,7 @@ class Pool(Uncertainty):
         return (self._thetas - self.theta) * ((1 + 1 / count) / (count - 1)) ** 0.5
 
     @property
-    def root(self) -> Array:
+    def root(self) -> Array:  # type: ignore[override]
         return np.concatenate([self._within, self._between])
 
     def _each(self, contrasts: Array) -> tuple[Limits, Array]:

@@ -1,129 +1,41 @@
-"""Profile-likelihood limits and likelihood-ratio tests, from constrained fits: the best at a level of c'theta."""
+"""Profile-likelihood limits and likelihood-ratio tests, from fits with some contrasts held fixed.
+
+A limit is where the root of the likelihood-ratio statistic reaches 1.96. Quick, unguarded steps
+usually find it. Where they do not settle, it is bracketed by full constrained fits. Firth's
+objective can have several maxima, so its fits are also tried from other starts.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import cycle
-from typing import NamedTuple
 
 import numpy as np
 
 from logitlab.arrays import linear
 from logitlab.arrays.compiled import Array
-from logitlab.arrays.design import Design
 from logitlab.core.objective import Objective, Point
 from logitlab.core.problem import Problem
 from logitlab.inference.jeffreys import Jeffreys, best_of
 from logitlab.inference.uncertainty import Z95, JointTest, Limits, Uncertainty, joint_test, two_sided_p
 from logitlab.separation.diagnosis import Diagnosis
-from logitlab.separation.overlap import independent_terms
 from logitlab.solvers import newton
-from logitlab.solvers.newton import InnerStep, Solution, newton_step
-
-_GAIN_LEFT = 1e-6  # the error allowed in a Newton decrement, half of which is taken off the value
-ROOT_TOLERANCE = 1e-4  # likewise in the likelihood-ratio statistic's root, before a last Newton step
-_LEAST_ERROR = 0.02  # the share by which a gain that an inexact Hessian predicts is taken to be wrong
-_QUICK_STEPS = 20
-_STALE_AFTER = 7  # steps, from which Hessians are exact
-
-
-class Constrained(NamedTuple):
-    theta: Array
-    rise: float  # in the objective, from its least value
-
-
-def _factor_and_direction(hessian: Array, contrast: Array) -> tuple[Array, Array]:
-    # Curvature added along the contrast changes no constrained step, but helps to make the matrix definite.
-    added = np.abs(hessian.diagonal()).max() / (contrast @ contrast)
-    lower = linear.damped_cholesky(hessian + added * np.outer(contrast, contrast))
-    move = linear.solve(lower, contrast)
-    return lower, move / (contrast @ move)
-
-
-def cheapest_direction(hessian: Array, contrast: Array) -> Array:
-    """The move that raises c'theta by one at the least cost."""
-    return _factor_and_direction(hessian, contrast)[1]
-
-
-def constrained_step(theta: Array, gradient: Array, hessian: Array, contrast: Array) -> Array:
-    """Newton's step among those that leave c'theta alone."""
-    lower, direction = _factor_and_direction(hessian, contrast)
-    step = linear.solve(lower, (gradient @ direction) * contrast - gradient)
-    return step - (contrast @ step) * direction
-
-
-def _updated(inverse: Array, step: Array, change: Array) -> Array:
-    """BFGS's update of an inverse Hessian."""
-    product = step @ change
-    if not product > 0:
-        return inverse
-    pulled = inverse @ change / product
-    half = np.outer(step, step * (1 + change @ pulled) / (2 * product) - pulled)
-    return inverse + half + half.T
-
-
-def quick_solve(
-    objective: Objective, peak: Constrained, contrast: Array, start: Array, covariance: Array | None, root: float | None
-) -> Constrained | None:
-    """From a good start, the constrained fit at the start's own level or, given `root`, where the likelihood-ratio
-    statistic is its square. `peak.rise` is the least value. None if the steps do not settle: nothing is safeguarded.
-
-    The level and the other coefficients move together (Venzon and Moolgavkar 1988), on the peak's `covariance` with
-    BFGS corrections, so that a step costs one gradient. Without a covariance every step computes the Hessian.
-    """
-    theta, inverse, last = start, covariance, None
-    for count in range(_QUICK_STEPS):
-        exact = covariance is None or count >= _STALE_AFTER
-        value, gradient, hessian = objective(theta, exact)
-        if not math.isfinite(value):
-            return None
-        if exact or inverse is None:
-            factor = linear.inverse_root(hessian)
-            inverse = factor.T @ factor
-        elif last is not None:
-            inverse = _updated(inverse, theta - last[0], gradient - last[1])
-
-        # Newton's step at this level, and how high the objective will be after it.
-        direction = inverse @ contrast
-        direction /= contrast @ direction
-        slope = float(gradient @ direction)
-        free = gradient - slope * contrast
-        step = -(inverse @ free)
-        gain = -float(free @ step)
-        step -= (contrast @ step) * direction
-        rise = value - peak.rise - gain / 2
-        below_the_peak = max(rise + 2 * _GAIN_LEFT, gain) < _GAIN_LEFT
-        if below_the_peak or not gain < 100 + 10 * abs(value - peak.rise):
-            return None
-        reached = math.sqrt(2 * max(rise, 0))
-        miss = 0.0 if root is None else root - reached
-
-        if exact or count > 2:
-            error = 1.0
-        elif not count:  # how far the start missed says how wrong the covariance, and so each predicted gain, can be
-            error = min(_LEAST_ERROR + math.sqrt(max(gain, 0)) + abs(miss), 1.0)
-        settled = gain * error < _GAIN_LEFT * max(1.0, rise / 2) and abs(miss) * error < ROOT_TOLERANCE
-
-        # Newton's step in the level, which at most halves or doubles its distance from the peak.
-        distance = float(contrast @ (theta - peak.theta))
-        if slope * distance > 0:
-            step += min(max(miss * reached / slope / distance, -0.5), 1.0) * distance * direction
-        if settled:
-            return Constrained(theta + step, rise if root is None else root**2 / 2)
-        last = theta, gradient
-        theta = theta + step
-    return None
-
+from logitlab.solvers.newton import Solution
 
 Tracker = Callable[[list[int]], Iterable[int]]
 
+_GAIN_LEFT = 1e-6  # the error allowed in a Newton decrement, half of which is taken off the value
+_ROOT_TOLERANCE = 1e-4  # likewise in the statistic's root, before a last step
+_LEAST_ERROR = 0.02  # the share by which a gain that an inexact Hessian predicts may be wrong
+_QUICK_STEPS = 20
+_STALE_AFTER = 7  # quick steps, from which Hessians are exact
 _RIVAL_ROUNDS = 6
 _WIDENINGS = 3  # rounds; following one limit further can turn up fits beyond another
 _OVERTAKEN = 1e-3  # of a limit's distance; less may be the solver's tolerance
-_BEARS_ON = 0.2  # the correlation with a loose row's log-odds from which fixing a contrast may change the maximum
+_BEARS_ON = 0.2  # a contrast's correlation with a loose row's log-odds, from which it has rivals
 _MOST_REOPENINGS = 8
 
 
@@ -132,7 +44,7 @@ class Profile(Uncertainty):
     objective: Objective
     peak: Array  # the maximum, or the last iterate if there is none
     base_rate: Array
-    basis: Array | None = None  # where the objective's parameters are not theta, this matrix takes them to it
+    basis: Array | None = None  # takes the objective's parameters to theta, if they differ
     is_mle: bool = False
     tested: bool = True
     track: Tracker = iter
@@ -166,10 +78,10 @@ class Profile(Uncertainty):
         return self.own_root.T @ self.own_root
 
     @cached_property
-    def root(self) -> Array:
-        """Firth's standard errors are from X'WX, without the penalty's curvature."""
-        is_firth = isinstance(self.objective, Jeffreys)
-        root = self.objective.information_root(self.peak) if is_firth else self.own_root  # type: ignore[attr-defined]
+    def root(self) -> Array:  # type: ignore[override]
+        root = self.own_root
+        if isinstance(self.objective, Jeffreys):  # its errors are from X'WX alone
+            root = self.objective.information_root(self.peak)
         return root if self.basis is None else root @ self.basis.T
 
     @cached_property
@@ -186,31 +98,26 @@ class Profile(Uncertainty):
     def statistic_root(self, value: float) -> float:
         return math.sqrt(max(2 * (value - self.at_peak.value), 0))
 
-    def other_starts(self, theta: Array, scatter: float) -> list[Array]:
-        assert isinstance(self.objective, Jeffreys)
-        searches = 3 * theta.size  # two limits and a test for each term
-        return self.objective.other_starts(theta, searches, (self.peak, scatter * self.own_root))
+    def limits(self, contrasts: Array) -> Limits:
+        found = self.one_sided_limits(contrasts, np.zeros(len(contrasts)))
+        se = np.linalg.norm(self.whiten(contrasts), axis=1)
+        return found._replace(estimate=contrasts @ self.theta, se=se)
 
-    def _searched(self, contrasts: Array, signs: Array) -> Limits:
-        found = Limits.blank(len(contrasts))
-        objective = self.objective
-        if len(self.switches):
-            objective = _Witness(objective, self.at_peak.value + (Z95 + ROOT_TOLERANCE) ** 2 / 2)
+    def one_sided_limits(self, contrasts: Array, signs: Array) -> Limits:
+        """A sign of zero gets both sides."""
+        witness = _Witness(self.objective, self.at_peak.value + (Z95 + _ROOT_TOLERANCE) ** 2 / 2)
+        objective = witness if len(self.switches) else self.objective
         searches = [_Search(self, objective, contrast) for contrast in self.own(contrasts)]
         for at in self.track(list(range(len(searches)))) if len(searches) > 1 else [0]:
             searches[at].run(signs[at])
-        if isinstance(objective, _Witness):
+        if witness.plausible:
             for search in searches * _WIDENINGS:
-                search.widen(objective.plausible)
+                search.widen(witness.plausible)
+        found = Limits.blank(len(contrasts))
         for at, search in enumerate(searches):
             found.lower[at] = search.centre - search.distances[-1]
             found.upper[at] = search.centre + search.distances[1]
-            found.p_value[at] = two_sided_p(search.root_at_zero)
-        return found
-
-    def limits(self, contrasts: Array) -> Limits:
-        se = np.linalg.norm(self.whiten(contrasts), axis=1)
-        return self._searched(contrasts, np.zeros(len(contrasts)))._replace(estimate=contrasts @ self.theta, se=se)
+        return found._replace(p_value=two_sided_p([search.root_at_zero for search in searches]))
 
     def agrees_with_wald(self, contrast: Array) -> bool:
         """Whether the likelihood-ratio root at both Wald limits is within 1% of 1.96, judged by one Newton step."""
@@ -226,41 +133,13 @@ class Profile(Uncertainty):
                 return False
         return True
 
-    def from_either(self, objective: Objective, warm: Array, cold: Array, inner: InnerStep) -> Solution:
-        """The minimum from the lower start, or from both if that fails."""
-        solve = partial(
-            newton.minimise, objective, value_tolerance=1e-8, separated=self.separated, inner=inner, max_iterations=100
-        )
-        values = [objective(start, False).value for start in (warm, cold)]
-        if not np.isfinite(min(values)):
-            return Solution(warm, np.inf, self.at_peak.hessian, False, [])
-        first, second = (warm, cold) if values[0] <= values[1] else (cold, warm)
-        solution = solve(first)
-        if not solution.converged and np.isfinite(max(values)):
-            solution = min(solution, solve(second), key=lambda found: found.value)
-        return solution
-
     def _least_value(self, contrasts: Array) -> float:
-        """With these independent contrasts of the slopes at zero."""
+        """With these independent contrasts at zero."""
         if not len(contrasts):
             return self.at_peak.value
-        free = linear.complement(self.own(contrasts).T)
-
-        def restricted(within: Array, with_hessian: bool) -> Point:
-            value, gradient, hessian = self.objective(free @ within, with_hessian)
-            return Point(value, gradient @ free, free.T @ hessian @ free if with_hessian else hessian)
-
-        working = free.T @ self.at_peak.hessian @ free
-        warm = linear.solve(linear.damped_cholesky(working), self.at_peak.hessian @ self.peak @ free)
-        solution = None
-        if not self.separated and np.isfinite(restricted(warm, False).value):
-            solution = newton.minimise(restricted, warm, working, value_tolerance=1e-8)
-        if solution is None or not solution.converged:
-            solution = self.from_either(restricted, warm, self.base_rate @ free, newton_step)
-        if len(self.switches):
-            starts = [start @ free for start in self.other_starts(free @ solution.theta, 1.5)]
-            solution = best_of(restricted, solution, starts)
-        return solution.value
+        held = _Constraint(self, self.objective, self.own(contrasts))
+        found = held.fit(0.0, held.peak, None if self.separated else held.peak.hessian)
+        return held.best_maximum(found, 1.5).value
 
     def test(self, null: Array, assumed: Array) -> JointTest:
         rise = self._least_value(np.concatenate([assumed, null])) - self._least_value(assumed)
@@ -276,32 +155,10 @@ class SeparatedProfile(Profile):
     separated = True
 
     @cached_property
-    def root(self) -> Array:
+    def root(self) -> Array:  # type: ignore[override]
         """Of what the overlapping rows determine."""
         basis = linear.complement(self.diagnosis.null_space)
         return linear.inverse_root(basis.T @ self.at_peak.hessian @ basis) @ basis.T
-
-    @cached_property
-    def _overlap(self) -> Profile | None:
-        """A finite contrast has the profile of the overlapping rows alone, which is an ordinary one."""
-        if self.problem.classes > 2 or self.diagnosis.kind == "complete":
-            return None
-        rows = self.problem.take(np.flatnonzero(~np.asarray(self.diagnosis.separated)))
-        null = self.diagnosis.null_space
-        kept = independent_terms(Design.of(rows.design.X))
-        dropped = np.setdiff1d(np.arange(self.peak.size), kept)
-        if len(dropped) != null.shape[1]:
-            return None
-        peak = self.peak - null @ np.linalg.solve(null[dropped], self.peak[dropped])
-        rows = rows.take(terms=kept)
-        basis = np.eye(self.peak.size)[:, kept]
-        return Profile(rows.objective, peak[kept], rows.base_rate(), basis, True, self.tested, self.track)
-
-    def limits(self, contrasts: Array) -> Limits:
-        return super().limits(contrasts) if self._overlap is None else self._overlap.limits(contrasts)
-
-    def one_sided_limits(self, contrasts: Array, signs: Array) -> Limits:
-        return self._searched(contrasts, signs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -319,136 +176,217 @@ class _Witness:
         return point
 
 
-class _Search:
-    """For one contrast: how far each limit lies from the estimate, and the likelihood-ratio root at zero."""
+class _Constraint:
+    """Fits in which each row of `contrasts`, times theta, is held at a level."""
+
+    def __init__(self, profile: Profile, objective: Objective, contrasts: Array) -> None:
+        self.profile, self.objective, self.contrasts = profile, objective, contrasts
+        self.peak = Solution(profile.peak, profile.at_peak.value, profile.at_peak.hessian, True, [])
+        self.has_rivals = len(profile.switches) > 0
+
+    @cached_property
+    def _free(self) -> Array:
+        return linear.complement(self.contrasts.T)
+
+    @cached_property
+    def _inverse(self) -> Array:
+        return np.linalg.pinv(self.contrasts)
+
+    def _step(self, theta: Array, gradient: Array, hessian: Array) -> Array:
+        """Newton's, among the steps that leave the contrasts alone."""
+        free = self._free
+        return free @ newton.newton_step(theta, gradient @ free, free.T @ hessian @ free)
+
+    def _moved(self, theta: Array, level: Array | float, hessian: Array) -> Array:
+        """To that level, at the least cost under this Hessian."""
+        shift = self._inverse @ (level - self.contrasts @ theta)
+        return theta + shift + self._step(theta, hessian @ shift, hessian)
+
+    def fit(self, level: float, near: Solution, hessian: Array | None = None) -> Solution:
+        """From a nearby fit or the base rate, whichever is lower, and from both if that fails."""
+        warm = self._moved(near.theta, level, near.hessian)
+        cold = self._moved(self.profile.base_rate, level, self.profile.cold_hessian)
+        best = near._replace(value=np.inf, converged=False)
+        for start in sorted([warm, cold], key=lambda theta: self.objective(theta, False).value):
+            if not best.converged:
+                found = newton.minimise(
+                    self.objective,
+                    start,
+                    hessian,
+                    value_tolerance=1e-8,
+                    always_exact=self.profile.separated,
+                    inner=self._step,
+                    max_iterations=100,
+                )
+                best = found if found.value < best.value else best
+        return best
+
+    def best_maximum(self, solution: Solution, scatter: float) -> Solution:
+        """Stopping at a low one would shorten an interval. `scatter` is of the starts, in SEs."""
+        if not (self.has_rivals and math.isfinite(solution.value)):
+            return solution
+        profile, theta = self.profile, solution.theta
+        assert isinstance(profile.objective, Jeffreys)
+        searches = 3 * theta.size  # two limits and a test for each term
+        starts = profile.objective.other_starts(theta, searches, (profile.peak, scatter * profile.own_root))
+        if not starts:
+            return solution
+        # Starts return to the level under this fit's Hessian and the peak's in turn. Each finds other maxima.
+        hessians = cycle([self.objective(theta, True).hessian, self.peak.hessian])
+        starts = [self._moved(start, self.contrasts @ theta, next(hessians)) for start in starts]
+        return best_of(self.objective, solution, starts, self._step)
+
+
+class _Search(_Constraint):
+    """For one contrast: how far each limit lies from the estimate, and the statistic's root at zero."""
 
     def __init__(self, profile: Profile, objective: Objective, contrast: Array) -> None:
-        self.profile, self.objective, self.contrast = profile, objective, contrast
-        self.peak = Solution(profile.peak, profile.at_peak.value, profile.at_peak.hessian, True, [])
+        super().__init__(profile, objective, contrast[None])
+        self.contrast = contrast
         self.centre = float(contrast @ profile.peak)
         self.se = math.sqrt(contrast @ profile.covariance @ contrast)
         self.distances = {-1: math.inf, 1: math.inf}
         self.root_at_zero = 0.0 if profile.tested else math.nan
-        moves = profile.switches
-        variances = ((moves @ self.peak.hessian) * moves).sum(axis=1) * self.se**2
-        self.has_rivals = bool(((moves @ contrast) ** 2 > _BEARS_ON**2 * variances).any())
+        if self.has_rivals:
+            moves = profile.switches
+            variances = np.vecdot(moves @ self.peak.hessian, moves) * self.se**2
+            self.has_rivals = ((moves @ contrast) ** 2 > _BEARS_ON**2 * variances).any()
 
     def run(self, sign: float) -> None:
-        """`sign` is the side on which the contrast diverges. With NaN, any value of it reaches the supremum."""
+        """`sign` is the side on which the contrast diverges. With NaN, any value reaches the supremum."""
         if math.isnan(sign):
             return
         theta = self.peak.theta
         direction = self.profile.covariance @ self.contrast / self.se**2
-        reach = self._separated_reach(sign) if self.profile.separated else Z95 * self.se
-        bend = np.zeros_like(direction)
+        reach = Z95 * self.se
+        if self.profile.separated:  # the standard error of a diverging term is vast
+            reach = min(reach, max(abs(self.centre), np.linalg.norm(self.contrast)))
+        bend = 0.0
         for side in {-1, 1} - {sign}:
             found = self._quickly(theta + side * reach * direction + reach**2 * bend, Z95)
             if found is None:
-                self.distances[side] = self._safeguarded(side, reach, self.peak)
+                self.distances[side] = self._bracketed(side, reach, self.peak)
                 continue
-            distance = float(self.contrast @ (found.theta - theta))
+            distance = self.contrast @ found.theta - self.centre
             self.distances[side] = side * distance
-            if not self.profile.separated:  # the ridge's bend and skew on one side predict those on the other
+            if not self.profile.separated:  # the ridge's bend and skew here predict the other side's
                 bend = (found.theta - theta - distance * direction) / distance**2
                 reach = reach**2 / abs(distance)
-        if not self.profile.tested:
-            return
-        start = theta - self.centre * direction + min(self.centre**2, 9 * reach**2) * bend
-        if (found := self._quickly(start, None)) is not None:
-            self.root_at_zero = math.sqrt(2 * max(found.rise, 0))
-        else:
-            self.root_at_zero = self.profile.statistic_root(self._best_maximum(self._fit_at(0.0, self.peak)).value)
+        if self.profile.tested:
+            start = theta - self.centre * direction + min(self.centre**2, 9 * reach**2) * bend
+            found = self._quickly(start, None) or self._best(self.fit(0.0, self.peak))
+            self.root_at_zero = self.profile.statistic_root(found.value)
 
     def widen(self, plausible: list[Array]) -> None:
         """Follow a limit further if the search for any other came upon a plausible fit beyond it."""
-        moves = np.array([self.peak.theta, *plausible]) @ self.contrast - self.centre
+        moves = np.array(plausible) @ self.contrast - self.centre
         for side, distance in self.distances.items():
             furthest = (side * moves).argmax()
             reached = side * moves[furthest]
             if reached > (1 + _OVERTAKEN) * distance:
-                near = self.peak._replace(theta=plausible[furthest - 1])
-                self.distances[side] = float(np.fmax(reached, self._safeguarded(side, reached, near)))
+                near = self.peak._replace(theta=plausible[furthest])
+                self.distances[side] = np.fmax(reached, self._bracketed(side, reached, near))
                 if side * self.centre < 0 and self.profile.tested:
-                    root = self.profile.statistic_root(self._fit_at(0.0, near).value)
+                    root = self.profile.statistic_root(self.fit(0.0, near).value)
                     self.root_at_zero = min(self.root_at_zero, root)
 
-    def _separated_reach(self, sign: float) -> float:
-        """Back from infinity the loss grows by a factor of e with each Newton step's length."""
-        wald = Z95 * self.se
-        step = abs(float(self.contrast @ self.profile.covariance @ self.profile.at_peak.gradient))
-        if sign and 0 < step < wald / 10:
-            return 2 * step * math.log(wald / step)
-        return min(wald, max(abs(self.centre), float(np.linalg.norm(self.contrast))))
+    def _best(self, solution: Solution) -> Solution:
+        """Far from the peak the rival maxima lie far apart."""
+        distance = abs(self.contrast @ solution.theta - self.centre)
+        return self.best_maximum(solution, max(distance / self.se, 1.0))
 
-    def _quickly(self, start: Array, root: float | None) -> Constrained | None:
-        peak = Constrained(self.peak.theta, self.peak.value)
-        covariance = None if self.profile.separated else self.profile.covariance
+    def _quickly(self, start: Array, root: float | None) -> Solution | None:
+        """The best fit where the statistic has this root or, with None, at the start's own level."""
+        exact = self.profile.separated
         for _ in range(_RIVAL_ROUNDS):
-            found = quick_solve(self.objective, peak, self.contrast, start, covariance, root)
-            if found is None:
-                return None
-            solution = self.peak._replace(theta=found.theta, value=peak.rise + found.rise - 1e-5)
-            better = self._best_maximum(solution)
-            if better is solution:
+            found = self._quick_steps(start, root, exact)
+            if found is None or not self.has_rivals:
                 return found
-            start, covariance = better.theta, None
+            to_beat = found._replace(value=found.value - 1e-5)
+            better = self._best(to_beat)
+            if better is to_beat:
+                return found
+            start, exact = better.theta, True
         return None
 
-    def _moved(self, theta: Array, level: float, hessian: Array) -> Array:
-        return theta + (level - self.contrast @ theta) * cheapest_direction(hessian, self.contrast)
+    def _quick_steps(self, theta: Array, root: float | None, exact: bool) -> Solution | None:
+        """The level and the other coefficients move together (Venzon and Moolgavkar, 1988).
 
-    def _fit_at(self, level: float, near: Solution) -> Solution:
-        warm = self._moved(near.theta, level, near.hessian)
-        cold = self._moved(self.profile.base_rate, level, self.profile.cold_hessian)
-        return self.profile.from_either(self.objective, warm, cold, partial(constrained_step, contrast=self.contrast))
+        Unless `exact`, they start on the peak's covariance and update it, so that a step costs one
+        gradient. None if they do not settle.
+        """
+        contrast, inverse = self.contrast, self.profile.covariance
+        step = last_gradient = theta
+        for count in range(_QUICK_STEPS):
+            exact |= count >= _STALE_AFTER
+            value, gradient, hessian = self.objective(theta, exact)
+            if not math.isfinite(value):
+                return None
+            if exact:
+                factor = linear.inverse_root(hessian)
+                inverse = factor.T @ factor
+            elif count:  # with its arguments swapped, BFGS updates an inverse (Davidon's formula)
+                inverse = newton.bfgs(inverse, gradient - last_gradient, step)
 
-    def _best_maximum(self, solution: Solution) -> Solution:
-        """Firth's constrained fit can have several maxima too, and stopping at a low one shortens the interval."""
-        if not (self.has_rivals and np.isfinite(solution.value)):
-            return solution
-        level = float(self.contrast @ solution.theta)
-        # Far from the peak the rival maxima lie far apart, so starts are scattered in proportion to the distance.
-        starts = self.profile.other_starts(solution.theta, max(abs(level - self.centre) / self.se, 1.0))
-        if not starts:
-            return solution
-        # Starts return to the level by this fit's cheapest move and the peak's in turn. Each finds other maxima.
-        hessians = cycle([self.objective(solution.theta, True).hessian, self.peak.hessian])
-        starts = [self._moved(start, level, hessian) for start, hessian in zip(starts, hessians)]
-        return best_of(self.objective, solution, starts, partial(constrained_step, contrast=self.contrast))
+            # Newton's step at this level, and how far above its least the objective will then be.
+            direction = inverse @ contrast
+            direction /= contrast @ direction
+            slope = gradient @ direction
+            free = gradient - slope * contrast
+            step = -(inverse @ free)
+            gain = -(free @ step)
+            step -= (contrast @ step) * direction
+            height = value - self.peak.value
+            rise = height - gain / 2
+            is_below_the_peak = rise < -_GAIN_LEFT and gain < _GAIN_LEFT
+            if is_below_the_peak or not gain < 100 + 10 * abs(height):
+                return None
 
-    def _safeguarded(self, side: int, distance: float, near: Solution) -> float:
-        """From a guess, the distance to the limit on one side, by Newton's steps within a bracket."""
+            # Newton's step in the level, which at most halves or doubles its distance from the peak.
+            reached = math.sqrt(2 * max(rise, 0))
+            miss = 0.0 if root is None else root - reached
+            distance = contrast @ theta - self.centre
+            if slope * distance > 0:
+                step += min(max(miss * reached / slope / distance, -0.5), 1.0) * distance * direction
+            theta, last_gradient = theta + step, gradient
+
+            # How far the start missed says how wrong the covariance, and so each prediction, can be.
+            if exact or count > 2:
+                error = 1.0
+            elif not count:
+                error = min(_LEAST_ERROR + math.sqrt(max(gain, 0)) + abs(miss), 1.0)
+            if gain * error < _GAIN_LEFT * max(1.0, rise / 2) and abs(miss) * error < _ROOT_TOLERANCE:
+                return self.peak._replace(theta=theta, value=self.peak.value + (reached + miss) ** 2 / 2)
+        return None
+
+    def _bracketed(self, side: int, distance: float, near: Solution) -> float:
+        """From a guess, the distance to the limit on one side, by secant steps within a bracket."""
         inside, outside = 0.0, math.inf
-        reopenings = _MOST_REOPENINGS if self.has_rivals else 0
+        last_distance = last_root = 0.0
+        reopenings, narrowest = 0, 1e-10
+        if self.has_rivals:  # the root can then jump from one maximum to another
+            reopenings, narrowest = _MOST_REOPENINGS, 1e-6
         for _ in range(100):
-            found = self._fit_at(self.centre + side * distance, near)
+            found = self.fit(self.centre + side * distance, near)
             root = self.profile.statistic_root(found.value)
-            if abs(root - Z95) < ROOT_TOLERANCE or outside - inside < 1e-6 * distance:
-                better = self._best_maximum(found)
-                if better is not found and self.profile.statistic_root(better.value) < Z95:
-                    found, outside = better, math.inf
-                    root = self.profile.statistic_root(found.value)
+            if abs(root - Z95) < _ROOT_TOLERANCE or outside - inside < narrowest * distance:
+                better = self._best(found)
+                if better is found or self.profile.statistic_root(better.value) > Z95:
+                    # With one maximum, a jump in the root is a failed fit.
+                    return distance if self.has_rivals or abs(root - Z95) < 0.01 else math.nan
+                found, outside = better, math.inf
+                root = self.profile.statistic_root(found.value)
             if root < Z95:
-                inside = distance
+                inside, near = distance, found
             else:
                 outside = distance
 
-            proposal = math.nan
-            if found.path:
-                if root < Z95 or not self.has_rivals:  # outside, it may be a poor local maximum
-                    near = found
-                gradient = found.path[-1][2]
-                slope = side * float(gradient @ cheapest_direction(found.hessian, self.contrast))
-                if slope > 0 and root > 1e-3:
-                    proposal = distance + (Z95 - root) * root / slope
-            if abs(root - Z95) < ROOT_TOLERANCE and math.isfinite(proposal):
-                return proposal
-
-            if reopenings and root < Z95 and proposal > outside:  # that bound may have come from a poor local maximum
+            slope = (root - last_root) / (distance - last_distance)
+            proposal = distance + (Z95 - root) / slope if slope > 0 else math.nan
+            if reopenings and root < Z95 and proposal > outside:  # set, perhaps, by a poor maximum
                 outside = math.inf
                 reopenings -= 1
-            if outside - inside < 1e-10 * distance:
-                return distance if self.has_rivals or abs(root - Z95) < 0.01 else math.nan  # a jump is a failed solve
+            last_distance, last_root = distance, root
             ceiling = min(outside, 3 * distance)
             distance = proposal if inside < proposal < ceiling else (inside + ceiling) / 2
         return math.nan

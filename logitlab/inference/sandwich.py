@@ -168,7 +168,7 @@ class Sandwich(Uncertainty):
         return meat, expected
 
     @cached_property
-    def root(self) -> Array:
+    def root(self) -> Array:  # type: ignore[override]
         meat, _ = self._meats
         values, vectors = np.linalg.eigh(meat)
         return (vectors * np.sqrt(np.maximum(values, 0))).T @ self._model.root

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from logitlab.arrays import linear
 from logitlab.arrays.arrow import HessianFactor, factorise
@@ -71,9 +72,7 @@ def quantile(df: Array | float) -> Array:
     return np.where(np.isinf(df), Z95, stdtrit(df, 0.975))
 
 
-def two_sided_p(statistics: Array | float, df: Array | float = math.inf) -> Array:
-    if np.isinf(df).all():
-        return np.vectorize(math.erfc, otypes=[float])(np.abs(statistics) / math.sqrt(2))
+def two_sided_p(statistics: ArrayLike, df: Array | float = math.inf) -> Array:
     from scipy.special import stdtr
 
     return 2 * stdtr(df, -np.abs(statistics))
@@ -124,6 +123,7 @@ class Uncertainty:
     """Each row of `contrasts` weighs theta. Unless a kind knows better, its limits are normal ones."""
 
     theta: Array
+    root: Array  # R such that R'R is the covariance of theta
     method: str | None = "normal approximation"
     reason: Finding | None = None  # why there are no limits
     draws: Array | None = None  # of theta, as (chain, draw, size)
@@ -131,11 +131,6 @@ class Uncertainty:
     is_mle = False  # whether theta solves the plain score equations
     by_quantiles = False  # whether limits are those of the draws
     joint_tests = "Wald tests"
-
-    @property
-    def root(self) -> Array:
-        """R such that R'R is the covariance of theta."""
-        raise NotImplementedError
 
     def whiten(self, contrasts: Array) -> Array:
         """W such that W W' is the covariance of these contrasts."""
@@ -180,7 +175,7 @@ class Draws(Uncertainty):
         return self.draws.mean(axis=(0, 1))
 
     @cached_property
-    def root(self) -> Array:
+    def root(self) -> Array:  # type: ignore[override]
         gaps = np.concatenate(self.draws) - self.theta
         root = gaps / math.sqrt(len(gaps) - 1)
         return linear.as_lower(root) if self.theta.size < min(len(root), _MOST_SQUARED) else root
@@ -200,7 +195,7 @@ class Covariance(Uncertainty):
         return factorise(self.curvature())
 
     @cached_property
-    def root(self) -> Array:
+    def root(self) -> Array:  # type: ignore[override]
         return self.whiten(np.eye(self.theta.size)).T
 
     def whiten(self, contrasts: Array) -> Array:

@@ -6,14 +6,15 @@ It is expanded again whenever the mode has moved far enough to change its curvat
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from logitlab.arrays.arrow import Arrow, HessianFactor, Precision, factorise
-from logitlab.arrays.compiled import Array, jit
+from logitlab.arrays.arrow import ArrowFactor, HessianFactor, Precision, factorise
+from logitlab.arrays.compiled import Array, jit, jit_inner
 from logitlab.arrays.design import Design
 from logitlab.core.objective import Hessian, penalised
 from logitlab.core.problem import Problem
@@ -24,6 +25,7 @@ from logitlab.priors.units import roles_of
 from logitlab.solvers import newton, pilot
 
 _QUICK_COLUMNS = 500
+_NO_SCALES = np.empty(0)
 
 
 def is_wide(problem: Problem) -> bool:
@@ -72,14 +74,13 @@ _LONGEST_LEAP = 5
 _WORTH_A_LEAP = 0.5  # in log posterior
 
 
-@jit
-def _summed(index: Array, values: Array, size: int) -> Array:
-    out = np.zeros(size)
-    for row in index:
-        for j in range(values.size):
-            if row[j] >= 0:
-                out[row[j]] += values[j]
-    return out
+@jit_inner
+def _members(index: Array, size: int) -> Array:
+    """How many terms each scale multiplies. The count for no scale, at -1, is left at zero."""
+    members = np.zeros(size + 1)
+    for scale in index.flat:
+        members[scale] += scale >= 0
+    return members
 
 
 @jit
@@ -90,24 +91,32 @@ def ascend(index: Array, laws: Array, eta: Array, squares: Array, shares: Array)
     for independent terms is that times the share. The first scale, which may be shared, is eliminated; the
     others are taken as independent given it.
     """
-    slope, by_scale = _summed(index, squares - shares, eta.size), np.empty(eta.size)
+    members = _members(index, eta.size)
+    slope, diagonal, coupling = np.empty(eta.size), np.empty(eta.size), np.zeros(eta.size)
     for scale in range(eta.size):
         _, rise, bend = log_density(laws[scale], eta[scale])
-        slope[scale] += rise
-        by_scale[scale] = max(bend + max(-rise, 0.0), _LEAST_BEND)
-    members, by_term = _summed(index, np.ones(shares.size), eta.size), np.abs(squares) + shares
+        slope[scale] = rise
+        diagonal[scale] = max(bend + max(-rise, 0.0), _LEAST_BEND)
     for j in range(shares.size):
-        finest = index[:, j].max()
-        if finest >= 0 and members[finest] >= _MANY:
-            by_term[j] *= min(shares[j], 1.0)
-    diagonal = _summed(index, by_term, eta.size) + by_scale
-    coupling = _summed(index, by_term * (index[0] == 0), eta.size)
-    coupling[0] = 0.0
-    ratios = coupling / diagonal
-    first = (slope[0] - (ratios * slope).sum()) / (diagonal[0] - (ratios * coupling).sum())
-    step = slope / diagonal - ratios * first
-    step[0] = first
-    return slope, np.minimum(np.maximum(step, -_LONGEST), _LONGEST)
+        bend = abs(squares[j]) + shares[j]
+        if members[index[:, j].max()] >= _MANY:
+            bend *= min(shares[j], 1.0)
+        for scale in index[:, j]:
+            if scale >= 0:
+                slope[scale] += squares[j] - shares[j]
+                diagonal[scale] += bend
+            if scale > 0 and index[0, j] == 0:
+                coupling[scale] += bend
+    rise, bend = slope[0], diagonal[0]
+    for scale in range(eta.size):
+        ratio = coupling[scale] / diagonal[scale]
+        rise -= ratio * slope[scale]
+        bend -= ratio * coupling[scale]
+    step = np.empty(eta.size)
+    for scale in range(eta.size):
+        length = (slope[scale] - coupling[scale] * rise / bend) / diagonal[scale] if scale else rise / bend
+        step[scale] = min(max(length, -_LONGEST), _LONGEST)
+    return slope, step
 
 
 @jit
@@ -117,19 +126,20 @@ def leap(index: Array, laws: Array, eta: Array, squares: Array, shares: Array) -
     Under heavy tails, a strong effect among very many null ones has a peak where it is shrunk like the rest, and a
     higher one where it is free. For a scale with one term, the change in evidence is known in closed form.
     """
-    members, step = _summed(index, np.ones(shares.size), eta.size), np.zeros(eta.size)
-    best, best_scale, best_length = _WORTH_A_LEAP, 0, 0.0
+    members, step = _members(index, eta.size), np.zeros(eta.size)
+    best = _WORTH_A_LEAP
     for j in range(shares.size):
         scale = index[:, j].max()
-        if scale < 0 or members[scale] > 1 or shares[j] > 0.5:
+        if members[scale] != 1 or shares[j] > 0.5:
             continue
         for length in range(1, _LONGEST_LEAP + 1):
             added = np.exp(2.0 * length) - 1
             gain = 0.5 * (squares[j] * added / (1 + shares[j] * added) - np.log1p(shares[j] * added))
             gain += log_density(laws[scale], eta[scale] + length)[0] - log_density(laws[scale], eta[scale])[0]
             if gain > best:
-                best, best_scale, best_length = gain, scale, float(length)
-    step[best_scale] = best_length
+                best = gain
+                step[:] = 0.0
+                step[scale] = length
     return step
 
 
@@ -170,27 +180,6 @@ class _Given(NamedTuple):
     shares: Array  # how far the data, and not the prior, determine it
 
 
-def _prior_shares(
-    problem: Problem,
-    hierarchy: Hierarchy,
-    precision: Precision | Array,
-    factor: HessianFactor,
-    corrections: Array | float,
-) -> Array:
-    """Each effect's posterior variance over its prior's. A pooled block's are right only in their sum."""
-    if not isinstance(precision, Precision):
-        return hierarchy.by_effect(problem, factor.solve(np.eye(problem.size)), precision)
-    shares = precision.diagonal * factor.variances
-    if not factor.exact:
-        shares = np.clip(shares + shares * (1 - shares) * corrections, 0, np.maximum(shares, 1))
-    if precision.weights.size:
-        pieces = precision.weights * (factor.whiten(precision.vectors) ** 2).sum(axis=1)
-        for block, piece in zip(hierarchy.pooled, pieces):
-            shares[block] += piece / (block.stop - block.start)
-        shares[hierarchy.mixing.terms] = pieces[len(hierarchy.pooled) :]
-    return shares
-
-
 @dataclass(frozen=True, eq=False)
 class _Quadratic:
     """The likelihood, expanded about the mode under the scales `eta`."""
@@ -205,8 +194,25 @@ class _Quadratic:
 
     @cached_property
     def _corrections(self) -> Array:
-        factor = (self.hessian + self.hierarchy.precision(self.problem, self.eta)).quick_factor()
+        precision = self.hierarchy.precision(self.problem, self.eta)
+        factor = ArrowFactor(self.hessian + precision, exact=False)
         return factor.share_corrections(_PROBES if "group_sd" in self.hierarchy.places else 1)
+
+    def _prior_shares(self, precision: Precision | Array, factor: HessianFactor) -> Array:
+        """Each effect's posterior variance over its prior's. A pooled block's are right in their sum."""
+        problem, hierarchy = self.problem, self.hierarchy
+        if not isinstance(precision, Precision):
+            return hierarchy.by_effect(problem, factor.solve(np.eye(problem.size)), precision)
+        shares = precision.diagonal * factor.variances
+        if not factor.exact:
+            corrected = shares + shares * (1 - shares) * self._corrections
+            shares = np.clip(corrected, 0, np.maximum(shares, 1))
+        if precision.weights.size:
+            pieces = precision.weights * (factor.whiten(precision.vectors) ** 2).sum(axis=1)
+            for block, piece in zip(hierarchy.pooled, pieces):
+                shares[block] += piece / (block.stop - block.start)
+            shares[hierarchy.mixing.terms] = pieces[len(hierarchy.pooled) :]
+        return shares
 
     def under(self, eta: Array) -> _Given:
         problem, hierarchy = self.problem, self.hierarchy
@@ -214,51 +220,37 @@ class _Quadratic:
         precision = of_slopes = hierarchy.precision_at(problem, sds)
         if np.isfinite(sds[0]):
             of_slopes = hierarchy.precision_at(problem, np.append(np.inf, sds[1:]))
-        hessian = self.hessian + precision
+        factor = factorise(self.hessian + precision, _CHEAP_FACTOR)
         gradient = self.gradient + precision @ (self.theta - centre)
-        factor: HessianFactor = (
-            hessian.quick_factor(_CHEAP_FACTOR) if isinstance(hessian, Arrow) else factorise(hessian)
-        )
-        corrections: Array | float
-        if factor.exact:
-            theta, corrections = self.theta + factor.solve(-gradient), 0.0
-        else:
-            theta, corrections = self.theta + hessian.step(gradient), self._corrections
+        theta = self.theta - factor.solve(gradient, rough=True)
         gap = theta - centre
         squares = hierarchy.by_effect(problem, gap, of_slopes @ gap) + self.group_squares
-        shares = problem.classes - 1 - _prior_shares(problem, hierarchy, of_slopes, factor, corrections)
+        shares = problem.classes - 1 - self._prior_shares(of_slopes, factor)
         return _Given(theta, squares, np.maximum(shares, 0))
 
 
-@dataclass(frozen=True, eq=False)
-class _Spanned:
+def _given_in_span(problem: Problem, hierarchy: Hierarchy, eta: Array) -> _Given:
     """For a wide design, whose mode is cheap enough to find afresh."""
-
-    problem: Problem
-    hierarchy: Hierarchy
-
-    def under(self, eta: Array) -> _Given:
-        problem, sds = self.problem, self.hierarchy.sds(eta)
-        span = RowSpan.of(problem, self.hierarchy, sds)
-        precision = span.hierarchy.precision(span.problem, np.empty(0))
-        found = pilot.mode(span.problem, precision).theta
-        left = factorise(span.problem.objective(found, True).hessian + precision).solve(np.asarray(precision))
-        others, width = problem.classes - 1, span.problem.design.terms
-        # Summed over the classes: what the data determine in the span, and from that, of each effect.
-        explained = others * np.eye(width) - np.einsum("kikj->ij", left.reshape(others, width, others, width))
-        shares = (span.basis @ explained[1:, 1:] * span.basis).sum(axis=1)
-        effects = found.reshape(others, -1)[:, 1:] @ span.basis.T
-        squares = (effects**2).sum(axis=0)
-        if others > 1:  # they are differences from the first class
-            squares -= effects.sum(axis=0) ** 2 / problem.classes
-        return _Given(span.widened(found), np.append(0.0, squares), np.append(0.0, np.maximum(shares, 0)))
+    span = RowSpan.of(problem, hierarchy, hierarchy.sds(eta))
+    precision = span.hierarchy.precision(span.problem, _NO_SCALES)
+    found = pilot.mode(span.problem, precision).theta
+    information = span.problem.objective(found, True).hessian
+    # What the data determine in the span, summed over the classes, and from that of each effect.
+    others = problem.classes - 1
+    blocks = factorise(information + precision).solve(information).reshape(2 * (others, len(found) // others))
+    explained = np.einsum("kikj->ij", blocks)[1:, 1:]
+    shares = np.vecdot(span.basis @ explained, span.basis)
+    effects = found.reshape(others, -1)[:, 1:] @ span.basis.T
+    squares = (effects**2).sum(axis=0)
+    if others > 1:  # they are differences from the first class
+        squares -= effects.sum(axis=0) ** 2 / problem.classes
+    return _Given(span.widened(found), np.append(0.0, squares), np.append(0.0, shares))
 
 
 def _rough_mode(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array) -> Array:
-    objective = penalised(problem.compact, hierarchy.precision(problem, eta), hierarchy.centre(problem))
     # Until a far row is pushed out of the way, it hides how much the others have to gain.
     tolerance = _ROUGH * (1 + roles_of(problem).level.sum()) / hierarchy.widening**2
-    return newton.minimise(objective, theta, value_tolerance=tolerance).theta
+    return newton.minimise(hierarchy.posterior(problem, eta), theta, value_tolerance=tolerance).theta
 
 
 def _expanded(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array, rough: float = _ROUGH) -> _Quadratic:
@@ -278,28 +270,27 @@ def _expanded_cheaply(problem: Problem, hierarchy: Hierarchy, eta: Array, theta:
     return _Quadratic(problem, hierarchy, eta, found.theta, gradient, found.hessian - np.asarray(precision))
 
 
-def _by_log_scale(model: _Quadratic | _Spanned, eta: Array, jointly: bool = False) -> tuple[Array, Array, Array]:
-    """The posterior given eta, but that a term near its slab no longer answers to its scales."""
-    hierarchy = model.hierarchy
-    theta, squares, shares = model.under(eta)
-    if jointly:
-        shares = np.where(roles_of(model.problem).slope, model.problem.classes - 1.0, shares)
-    response = hierarchy.responses(eta)
-    return theta, squares * response, shares * response
-
-
 def _climbed(
-    model: _Quadratic | _Spanned, eta: Array, jointly: bool, enough: float, room: Array | float = np.inf
+    problem: Problem,
+    hierarchy: Hierarchy,
+    under: Callable[[Array], _Given],
+    eta: Array,
+    jointly: bool,
+    enough: float,
+    room: Array | float = np.inf,
 ) -> tuple[Array, Array]:
     """The best eta, and the mode there. It stops early where a scale has moved by its `room`."""
-    index, laws = model.hierarchy.index, model.hierarchy.packed_laws
     lowest, highest = eta - room, eta + room
     rate, last = 1.0, np.zeros(eta.size)
     for _ in range(_MOST_STEPS):
-        theta, squares, shares = _by_log_scale(model, eta, jointly)
-        slope, step = ascend(index, laws, eta, squares, shares)
+        theta, squares, shares = under(eta)
+        if jointly:
+            shares = np.where(roles_of(problem).slope, problem.classes - 1.0, shares)
+        response = hierarchy.responses(eta)
+        state = hierarchy.index, hierarchy.packed_laws, eta, squares * response, shares * response
+        slope, step = ascend(*state)
         if slope @ step < enough:
-            jump = leap(index, laws, eta, squares, shares)
+            jump = leap(*state)
             if not jump.any():
                 break
             eta = eta + jump
@@ -317,7 +308,7 @@ def _climbed(
 def best_scales(problem: Problem, hierarchy: Hierarchy, eta: Array, hessian: Hessian, linear: Array) -> Array:
     """From eta, the best under the log-likelihood linear'theta - theta' hessian theta / 2."""
     model = _Quadratic(problem, hierarchy, eta, np.zeros(problem.size), -linear, hessian)
-    return _climbed(model, eta, False, _STATISTICAL.gain)[0] if eta.size else eta
+    return _climbed(problem, hierarchy, model.under, eta, False, _STATISTICAL.gain)[0] if eta.size else eta
 
 
 def _largest_move(problem: Problem, hierarchy: Hierarchy, change: Array) -> float:
@@ -350,7 +341,8 @@ def _learnt(
     """Eta, theta near its mode there, and the likelihood's Hessian if that is a matrix."""
     eta, jointly = hierarchy.start, tolerance is _JOINT
     if has_span(problem, hierarchy):
-        return *_climbed(_Spanned(problem, hierarchy), eta, jointly, tolerance.gain), None
+        under = partial(_given_in_span, problem, hierarchy)
+        return *_climbed(problem, hierarchy, under, eta, jointly, tolerance.gain), None
     theta, working = pilot.warm_start(problem) if _is_large(problem) else (problem.base_rate(), None)
     groups = hierarchy.places.get("group_sd", slice(0))
     if grouping.has_groups(problem) and near:
@@ -367,7 +359,8 @@ def _learnt(
         else:
             model = _expanded_cheaply(problem, hierarchy, eta, theta, working)
             working = model.hessian
-        eta, theta = _climbed(model, eta, jointly, tolerance.gain / np.max(rates, initial=1), room)
+        enough = tolerance.gain / np.max(rates, initial=1)
+        eta, theta = _climbed(problem, hierarchy, model.under, eta, jointly, enough, room)
         step = (eta - model.eta)[groups]
         if step.any():
             rates = _secant_rates(step, last_step, last_move)
@@ -385,11 +378,10 @@ def mode_given(
     """`hessian` is the likelihood's near `start`."""
     if has_span(problem, hierarchy):
         span = RowSpan.of(problem, hierarchy, hierarchy.sds(eta))
-        solution = mode_given(span.problem, span.hierarchy, np.empty(0))
+        solution = mode_given(span.problem, span.hierarchy, _NO_SCALES)
         path = [(span.widened(theta), value, gradient) for theta, value, gradient in solution.path]
         return solution._replace(theta=span.widened(solution.theta), path=path)
-    precision, centre = hierarchy.precision(problem, eta), hierarchy.centre(problem)
-    return pilot.mode(problem, precision, centre, start, hessian)
+    return pilot.mode(problem, hierarchy.precision(problem, eta), hierarchy.centre(problem), start, hessian)
 
 
 def mode(problem: Problem, hierarchy: Hierarchy, *, jointly: bool = False, near: PosteriorMode | None = None) -> Mode:
@@ -399,7 +391,7 @@ def mode(problem: Problem, hierarchy: Hierarchy, *, jointly: bool = False, near:
     intercepts and their SDs start from `near`, a mode of the same problem under another prior.
     """
     if not hierarchy.scales:
-        return Mode(mode_given(problem, hierarchy, np.empty(0)), np.empty(0))
+        return Mode(mode_given(problem, hierarchy, _NO_SCALES), _NO_SCALES)
     if jointly or problem.as_given is problem:
         eta, theta, hessian = _learnt(problem, hierarchy, _JOINT if jointly else _STATISTICAL, near)
         return Mode(mode_given(problem, hierarchy, eta, theta, hessian), eta)
@@ -410,7 +402,7 @@ def mode(problem: Problem, hierarchy: Hierarchy, *, jointly: bool = False, near:
 def rough_mode(problem: Problem, hierarchy: Hierarchy) -> tuple[Array, Array]:
     """Eta and theta, near enough to start a sampler."""
     if not hierarchy.scales:
-        return np.empty(0), mode_given(problem, hierarchy, np.empty(0)).theta
+        return _NO_SCALES, mode_given(problem, hierarchy, _NO_SCALES).theta
     return _learnt(problem, hierarchy, _START)[:2]
 
 
@@ -431,7 +423,7 @@ def group_sds(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array) 
     def slopes(place: int, change: float, rough: float = _ROUGH) -> Array:
         moved = eta + change * (np.arange(eta.size) == place)
         near = start.under(moved).theta if abs(change) < _GROUP_STEP else start.theta
-        _, squares, shares = _by_log_scale(_expanded(problem, hierarchy, moved, near, rough), moved)
+        _, squares, shares = _expanded(problem, hierarchy, moved, near, rough).under(moved)
         return ascend(hierarchy.index, hierarchy.packed_laws, moved, squares, shares)[0]
 
     def followed(place: int, guess: float) -> Array:

@@ -6,7 +6,6 @@ The log-likelihood of effects u is linear'u - u' hessian u / 2, so a sweep costs
 from __future__ import annotations
 
 import math
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ import numpy as np
 from logitlab.arrays import likelihood
 from logitlab.arrays.arrow import Arrow, Precision
 from logitlab.arrays.compiled import Array, frozen, jit, jit_sums
+from logitlab.arrays.linear import add_multiple, dot
 from logitlab.core.problem import Problem
 from logitlab.priors.hierarchy import Hierarchy, log_density
 
@@ -75,12 +75,9 @@ def _scale_with_effects(
 ) -> None:
     """Metropolis steps that stretch the effects too, which mix well where the data say little."""
     effects, rise, bend = chain.effects, 0.0, 0.0
-    for k in range(image.size):
-        image[k] = 0.0
+    image[:] = 0.0
     for j in members:
-        row, effect = hessian[j], effects[j]
-        for k in range(image.size):
-            image[k] += effect * row[k]
+        add_multiple(image, effects[j], hessian[j])
     for j in members:
         rise += slopes[j] * effects[j]
         bend += image[j] * effects[j]
@@ -94,8 +91,7 @@ def _scale_with_effects(
     _move(chain, scale, members, change)
     for j in members:
         effects[j] += growth * effects[j]
-    for k in range(image.size):
-        slopes[k] -= growth * image[k]
+    add_multiple(slopes, -growth, image)
 
 
 @jit_sums
@@ -103,16 +99,14 @@ def _sweep(chain: Chain, hessian: Array, linear: Array, count: int, rng: np.rand
     effects, size = chain.effects, linear.size
     slopes, image = linear.copy(), np.empty(size)  # of the log-likelihood, kept up to date
     for j in range(size):
-        for k in range(size):
-            slopes[j] -= hessian[j, k] * effects[k]
+        slopes[j] -= dot(hessian[j], effects, size)
     for _ in range(count):
         for j in range(size):
             row, prior = hessian[j], 1 / chain.sds[j] ** 2
             precision = row[j] + prior
             step = (slopes[j] - prior * effects[j]) / precision + rng.standard_normal() / np.sqrt(precision)
             effects[j] += step
-            for k in range(size):
-                slopes[k] -= step * row[k]
+            add_multiple(slopes, -step, row)
         for scale in range(chain.eta.size):
             members = chain.members[chain.starts[scale] : chain.starts[scale + 1]]
             _scale_alone(chain, scale, members, rng)
@@ -127,21 +121,16 @@ def _draw_jointly(sds: Array, hessian: Array, linear: Array, out: Array, rng: np
         precision[j, j] += _JITTER * hessian[j, j] + 1 / sds[j] ** 2
     lower, white = np.ascontiguousarray(np.linalg.cholesky(precision)), linear.copy()
     for j in range(size):
-        rest = white[j]
-        for k in range(j):
-            rest -= lower[j, k] * white[k]
-        white[j] = rest / lower[j, j]
+        white[j] = (white[j] - dot(white, lower[j], j)) / lower[j, j]
     for draw in range(0, len(out), 2):
         for j in range(size):
             noise = rng.standard_normal()
             out[draw, j], out[draw + 1, j] = white[j] + noise, white[j] - noise
     for j in range(size - 1, -1, -1):
         row = lower[j]
-        for draw in range(len(out)):
-            x = out[draw]
-            value = x[j] = x[j] / row[j]
-            for k in range(j):
-                x[k] -= row[k] * value
+        for x in out:
+            x[j] /= row[j]
+            add_multiple(x[:j], -x[j], row)
 
 
 @jit
@@ -158,17 +147,6 @@ def advance(
         for scale in range(chain.eta.size):
             etas[state, scale] = chain.eta[scale]
     return etas, draws.reshape((-1, linear.size))
-
-
-@jit_sums
-def carried(sources: Array, targets: Array, values: Array, height: int, matrix: Array) -> Array:
-    """A sparse matrix, given by its entries' columns, rows and values, times a dense one."""
-    out = np.zeros((height, matrix.shape[1]))
-    for entry in range(values.size):
-        source, target, value = matrix[sources[entry]], out[targets[entry]], values[entry]
-        for k in range(source.size):
-            target[k] += value * source[k]
-    return out
 
 
 _ROWS_AT_ONCE = 2048
@@ -217,13 +195,14 @@ class Sampler:
     def __init__(
         self, problem: Problem, hierarchy: Hierarchy, eta: Array | None = None, effects: Effects | None = None
     ) -> None:
+        from scipy.sparse import csr_array
+
         matrix, like, index = effects or Effects.of(hierarchy)
         mixing = hierarchy.mixing
         matrix[mixing.terms] = mixing.matrix @ matrix[mixing.terms]
         matrix[1:] *= problem.design.scale[:, None]
-        terms, sources = np.nonzero(matrix)
-        self._to_effects = partial(carried, terms.copy(), sources.copy(), matrix[terms, sources], len(like))
-        self._to_theta = partial(carried, sources.copy(), terms.copy(), matrix[terms, sources], len(matrix))
+        self._to_theta = csr_array(matrix)
+        self._to_effects = self._to_theta.T
         self._centre = hierarchy.centre(problem)
         only_intercept = np.append(hierarchy.unit[0], np.full(problem.design.terms - 1, np.inf))
         self._intercept = hierarchy.precision_at(problem, only_intercept) if np.isfinite(only_intercept[0]) else None
@@ -249,17 +228,17 @@ class Sampler:
         Each of `states` values of eta comes with `pairs` pairs of theta, mirrored about their mean given eta.
         """
         chain = self._chain
-        linear = self._to_effects((linear - hessian @ self._centre)[:, None]).ravel()
+        linear = self._to_effects @ (linear - hessian @ self._centre)
         if self._intercept is not None:
             hessian = hessian + self._intercept
-        hessian = self._to_effects(self._to_effects(hessian).T.copy())
+        hessian = self._to_effects @ (self._to_effects @ hessian).T
         if chain.slab_precision.size:
             hessian[np.diag_indices_from(hessian)] += chain.slab_precision
         if not self._started:  # scales that met effects of zero would collapse
             advance(chain, hessian, linear, 1, 0, 1, rng)
             self._started = True
         etas, draws = advance(chain, hessian, linear, states, _SWEEPS, pairs, rng)
-        return np.repeat(etas, 2 * pairs, axis=0), self._centre + self._to_theta(draws.T.copy()).T
+        return np.repeat(etas, 2 * pairs, axis=0), self._centre + (self._to_theta @ draws.T).T
 
 
 class Approximation:

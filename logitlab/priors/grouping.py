@@ -13,10 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from logitlab.arrays import likelihood
-from logitlab.arrays.columns import select
 from logitlab.arrays.compiled import Array, jit_sums, or_absent
 from logitlab.arrays.work import shared
-from logitlab.core.layout import Block
 from logitlab.core.objective import Hessian
 from logitlab.core.problem import Problem
 from logitlab.priors.hierarchy import Hierarchy, information
@@ -47,28 +45,30 @@ class _Nest(NamedTuple):
     levels: list[Array]  # each cell's level of each
 
 
-def _levels(problem: Problem, block: Block) -> Array:
-    columns = select(problem.design.X, np.arange(block.start, block.stop) - 1)
-    if isinstance(columns, np.ndarray):
-        return columns.argmax(axis=1)
-    return np.maximum(next(part for part in columns.parts if part.shape[1]).codes, 0).astype(np.intp)
+def _group_terms(problem: Problem) -> list[slice]:
+    return [block.terms for block in problem.blocks if block.kind == "group"]
+
+
+@shared
+def groupings(problem: Problem) -> list[Array]:
+    """For each (1|g), each row's level, from 0."""
+    return [np.maximum(problem.design.levels(terms), 0) for terms in _group_terms(problem)]
 
 
 @shared
 def _nests(problem: Problem) -> list[_Nest]:
-    blocks = problem.layout.blocks if problem.layout and problem.classes == 2 else ()
     nests: list[_Nest] = []
-    for block in sorted((block for block in blocks if block.kind == "group"), key=lambda one: one.start - one.stop):
-        levels = _levels(problem, block)
+    each = zip(_group_terms(problem), groupings(problem))
+    for terms, levels in sorted(each, key=lambda one: one[0].start - one[0].stop):
         for nest in nests:
             inner, outer = nest.levels[-1], np.zeros(len(nest.levels[0]), np.intp)
             outer[inner[nest.cells]] = levels
             if np.mean(outer[inner[nest.cells]] == levels) > _NESTED:
-                nest.terms.append(block.terms)
+                nest.terms.append(terms)
                 nest.levels.append(outer[inner])
                 break
         else:
-            nests.append(_Nest(levels, [block.terms], [np.arange(block.stop - block.start)]))
+            nests.append(_Nest(levels, [terms], [np.arange(terms.stop - terms.start)]))
     return nests
 
 
@@ -166,7 +166,7 @@ def _integrate(nest: _Nest, problem: Problem, risks: Array, theta: Array, sds: A
 
 def has_groups(problem: Problem) -> bool:
     """Whether there are any to integrate out. Under the softmax they stay at their joint mode."""
-    return bool(_nests(problem))
+    return problem.classes == 2 and bool(groupings(problem))
 
 
 def _marginal_at(problem: Problem, theta: Array, sds: Array) -> Marginal:

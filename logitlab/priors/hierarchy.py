@@ -17,6 +17,7 @@ import numpy as np
 
 from logitlab.arrays.arrow import Precision
 from logitlab.arrays.compiled import Array, jit
+from logitlab.core.objective import Objective, penalised
 from logitlab.core.problem import Problem
 
 Z95 = 1.959963984540054
@@ -172,6 +173,10 @@ class Hierarchy:
     def precision(self, problem: Problem, eta: Array) -> Precision | Array:
         """The inverse covariance of theta."""
         return self.precision_at(problem, self.sds(eta))
+
+    def posterior(self, problem: Problem, eta: Array) -> Objective:
+        """Minus the log posterior of theta, given the scales."""
+        return penalised(problem.compact, self.precision(problem, eta), self.centre(problem))
 
     def precision_at(self, problem: Problem, sds: Array) -> Precision | Array:
         return across_classes(self.class_precision(problem, sds), problem.classes)

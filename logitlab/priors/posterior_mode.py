@@ -8,7 +8,7 @@ import numpy as np
 
 from logitlab.arrays.arrow import HessianFactor, factorise
 from logitlab.arrays.compiled import Array
-from logitlab.core.objective import Hessian, Objective, penalised
+from logitlab.core.objective import Hessian, Objective
 from logitlab.core.problem import Problem
 from logitlab.priors.hierarchy import Hierarchy
 
@@ -62,8 +62,7 @@ class PosteriorMode:
 
     @cached_property
     def objective(self) -> Objective:
-        precision = self.hierarchy.precision(self.problem, self.eta)
-        return penalised(self.problem.compact, precision, self.hierarchy.centre(self.problem))
+        return self.hierarchy.posterior(self.problem, self.eta)
 
     def curvature(self) -> Hessian:
         return self.objective(self.theta, True).hessian

@@ -138,7 +138,7 @@ def named_terms(name: str, problem: Problem) -> Array:
     roles = roles_of(problem)
     chosen = np.array([term == name for term in problem.names])
     if not chosen.any():
-        for block in problem.layout.blocks if problem.layout else ():
+        for block in problem.blocks:
             is_category = block.kind in ("levels", "flag", "group") and block.columns == (name,)
             chosen[block.terms] = block.name == name or is_category
     if not chosen.any():

@@ -90,7 +90,7 @@ def _lower_terms(product: Block, blocks: tuple[Block, ...]) -> list[int]:
 @shared
 def products_of(problem: Problem) -> tuple[dict[Block, list[int]], list[str]]:
     """The lower terms of each product or power that is centred, and the names of any that are too wide for that."""
-    blocks = problem.layout.blocks if problem.layout else ()
+    blocks = problem.blocks
     centred, too_wide, room = {}, [], _MOST_PRODUCTS
     for block in blocks:
         if block.powers and block.kind != "curve" and (lower := _lower_terms(block, blocks)):

@@ -14,15 +14,7 @@ from logitlab.arrays.design import Design
 from logitlab.arrays.work import shared
 from logitlab.core.problem import Problem
 from logitlab.separation import overlap
-from logitlab.separation.overlap import (
-    PROGRAMME_LIMITS,
-    TIE,
-    RowPartition,
-    Undecided,
-    chunks,
-    independent_terms,
-    unit_rows,
-)
+from logitlab.separation.overlap import TIE, RowPartition, Undecided, independent_terms, unit_rows
 from logitlab.solvers.conditioning import MAX_DENSE_CELLS
 from logitlab.solvers.pilot import margins, pilot_rows, pilot_trial
 
@@ -134,7 +126,7 @@ def _opposed(signed: Array, target: Array) -> Array | None:
     witness = left_over / np.linalg.norm(left_over)
     if (signed @ witness).min() > -_SQUARE / 10 and target @ witness < -2 * _SQUARE:
         return witness
-    result = optimize.linprog(target, -signed, np.zeros(len(signed)), bounds=(-1, 1), options=PROGRAMME_LIMITS)
+    result = optimize.linprog(target, -signed, np.zeros(len(signed)), bounds=(-1, 1), options=overlap.PROGRAMME_LIMITS)
     if not result.success:
         raise Undecided(result.message)
     length = float(np.linalg.norm(result.x))
@@ -227,7 +219,7 @@ def _multiclass_cone(problem: Problem, kept: Array) -> Cone | None:
     # One always-true outcome for each row and rival class. Two opposite rows of zeros pin the intercept at zero.
     rivals = (y[:, None] + np.arange(1, classes)) % classes
     versus = (np.eye(classes)[y][:, None] - np.eye(classes)[rivals])[..., 1:]
-    cells = np.concatenate(list(chunks(design.take(terms=kept).X)))
+    cells = np.concatenate(list(overlap.chunks(design.take(terms=kept).X)))
     contrasts = np.einsum("nrk,nt->nrkt", versus, cells).reshape(rivals.size, -1)
     outcomes = np.append(np.ones(rivals.size + 1), 0)
     stacked = Problem(Design.of(np.pad(contrasts, ((0, 2), (0, 0)))), frozen(outcomes))
@@ -238,7 +230,7 @@ def _multiclass_cone(problem: Problem, kept: Array) -> Cone | None:
 def _unpenalised_terms(problem: Problem) -> Array:
     """Group intercepts and the bends of a curve exist only under a prior, which keeps them finite."""
     unpenalised = np.ones(problem.design.terms, bool)
-    for block in problem.layout.blocks if problem.layout else ():
+    for block in problem.blocks:
         if block.kind in ("group", "curve"):
             unpenalised[block.start + (block.kind == "curve") : block.stop] = False
     return np.flatnonzero(unpenalised)
@@ -246,23 +238,23 @@ def _unpenalised_terms(problem: Problem) -> Array:
 
 @shared
 def _diagnosis(problem: Problem) -> Diagnosis:
-    everything, terms = np.arange(problem.design.terms), _unpenalised_terms(problem)
+    finite = Diagnosis("none", np.arange(problem.design.terms), problem.design, problem.classes)
+    terms = _unpenalised_terms(problem)
     part = problem.take(terms=terms)
     if problem.classes == 2 and _is_proved(part):
-        return Diagnosis("none", everything, problem.design, problem.classes)
+        return finite
     independent = independent_terms(part.design)
-    kept = np.setdiff1d(everything, np.delete(terms, independent))
+    finite = replace(finite, kept=np.setdiff1d(finite.kept, np.delete(terms, independent)))
+    search = find_cone if problem.classes == 2 else _multiclass_cone
     try:
-        cone = find_cone(part, independent) if problem.classes == 2 else _multiclass_cone(part, independent)
+        cone = search(part, independent)
     except Undecided as reason:
-        return _undecided(problem, kept, str(reason))
+        return _undecided(problem, finite.kept, str(reason))
     if cone is None:
-        return Diagnosis("none", kept, problem.design, problem.classes)
+        return finite
     beaten = cone.separated[: problem.rows * (problem.classes - 1)].reshape(problem.rows, -1)
     kind = "complete" if beaten.all() else "quasi"
-    return Diagnosis(
-        kind, kept, problem.design, problem.classes, cone, beaten.sum(axis=1) > 0, None, terms[independent]
-    )
+    return replace(finite, kind=kind, cone=cone, separated=beaten.any(axis=1), checked=terms[independent])
 
 
 def _undecided(problem: Problem, kept: Array, cause: str) -> Diagnosis:

@@ -52,17 +52,16 @@ def extremes(X: Table) -> tuple[Array, Array]:
 
 
 def _independent(gram: Array, rows: int, tolerance: float) -> Array:
-    kept = np.flatnonzero(linear.factor(gram, tolerance).diagonal())[:rows]
+    gram = gram.copy()
     while True:
-        # Rounding in a pivot grows with the size of the combination that produced it, so allow for that too.
+        kept = np.flatnonzero(linear.factor(gram, tolerance).diagonal())[:rows]
+        # Rounding in a pivot grows with the size of the combination that produced it.
         spread = np.sqrt(gram.diagonal()[kept])
         root = linear.inverse_root(gram[np.ix_(kept, kept)] / np.outer(spread, spread))
-        unsure = np.flatnonzero((root * root).sum(axis=1) > 100 / tolerance)
+        unsure = kept[np.vecdot(root, root) > 100 / tolerance]
         if not len(unsure):
             return kept
-        gram = gram.copy()
-        gram[kept[unsure[0]]] = gram[:, kept[unsure[0]]] = 0
-        kept = np.flatnonzero(linear.factor(gram, tolerance).diagonal())[:rows]
+        gram[unsure[0]] = gram[:, unsure[0]] = 0
 
 
 def _independent_in_batches(design: Design, weights: Array | None = None) -> Array:
@@ -98,9 +97,9 @@ def independent_terms(design: Design) -> Array:
 def _left_over(design: Design, gram: Array, kept: Array, others: Array) -> tuple[Array, Array]:
     """For each of the other terms, the direction that takes the kept terms out of it, and what is left in each row."""
     root = linear.inverse_root(gram[np.ix_(kept, kept)])
-    directions, left = np.zeros((len(others), design.terms)), np.empty((design.rows, len(others)))
-    directions[np.arange(len(others)), others] = 1
+    directions = np.equal.outer(others, np.arange(design.terms)).astype(float)
     directions[:, kept] = -gram[np.ix_(others, kept)] @ root.T @ root
+    left = np.empty((design.rows, len(others)))
     for at, direction in enumerate(directions):
         direction[kept] -= design.transposed(design.times(direction))[kept] @ root.T @ root  # refines the solve
         left[:, at] = design.times(direction)
@@ -199,7 +198,7 @@ def conditioner(signed: Array, rounds: int) -> Array:
     return change
 
 
-def _peel(problem: Problem) -> tuple[Array, Determined | None, list[Array]]:
+def _peel(problem: Problem) -> tuple[Array, Determined, list[Array]]:
     """Rows proved to overlap (perhaps not all that do), their span, and guesses at a separating direction."""
     rows, guesses = np.arange(problem.rows), []
     for _ in range(_ROUNDS):
@@ -209,7 +208,7 @@ def _peel(problem: Problem) -> tuple[Array, Determined | None, list[Array]]:
             break
         spanned = span(problem.design.X[rows])
         part = Problem(spanned.design, y)
-        proved, at = try_newton(part, part.base_rate())
+        proved, at = try_newton(part)
         if proved:
             return rows, spanned, guesses
         guesses += [at.theta @ spanned.to_user, at.step @ spanned.to_user]
@@ -217,7 +216,8 @@ def _peel(problem: Problem) -> tuple[Array, Determined | None, list[Array]]:
         if staying.all() or margins(part, at.theta).min() > 0:
             break
         rows = rows[staying]
-    return rows[:0], None, guesses
+    every, zeros = np.eye(problem.size), np.zeros(problem.size)
+    return rows[:0], Determined(problem.design, every[:0], every, zeros, zeros), guesses
 
 
 def _widest_support(signed: Array) -> tuple[Array, Array]:
@@ -247,8 +247,8 @@ def _separates(signed: Array, within: Array) -> bool:
     return bool((signed @ within > TIE * (np.abs(signed) @ np.abs(within))).all())
 
 
-def _check_ties(problem: Problem, spanned: Determined | None) -> None:
-    if spanned is not None and spanned.tied_range.any():
+def _check_ties(problem: Problem, spanned: Determined) -> None:
+    if spanned.tied_range.any():
         low, high = extremes(problem.design.X)
         if ((high - low > _EXTRAPOLATION * spanned.tied_range) & (spanned.tied_range > 0)).any():
             raise Undecided("a few rows lie so far from the rest that the answer hangs on rounding")
@@ -267,8 +267,7 @@ def split(problem: Problem) -> RowPartition | None:
     X = problem.design.X
     overlapping, spanned, guesses = _peel(problem)
     for _ in range(_ROUNDS):
-        null_space = np.eye(problem.size) if spanned is None else spanned.null_space
-        magnitude = np.zeros(problem.size) if spanned is None else spanned.magnitude
+        null_space, magnitude = spanned.null_space, spanned.magnitude
         if not null_space.shape[1]:
             return None
         rows = np.setdiff1d(np.arange(problem.rows), overlapping)

@@ -7,7 +7,8 @@ The objective is glmnet's, times the total weight: loss + W lambda (alpha |b|_1 
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +16,9 @@ from logitlab.arrays import linear
 from logitlab.arrays.arrow import Arrow, Precision, closeness
 from logitlab.arrays.compiled import Array, jit_inline, jit_sums
 from logitlab.arrays.design import Design
+from logitlab.arrays.linear import add_multiple, dot
 from logitlab.arrays.work import shared
-from logitlab.core.objective import Hessian, penalised
+from logitlab.core.objective import penalised
 from logitlab.core.problem import MAX_TERMS, Problem
 from logitlab.errors import InputError
 from logitlab.solvers import newton
@@ -33,14 +35,6 @@ _SWEEPS_PER_LEAP = 5
 def _coordinate_minimum(at: float, slope: float, curvature: float, l1: float) -> float:
     pull = curvature * at - slope
     return 0.0 if abs(pull) <= l1 or curvature <= 0.0 else (pull - np.sign(pull) * l1) / curvature
-
-
-@jit_sums
-def _shift(beta: Array, slope: Array, hessian: Array, j: int, to: float) -> None:
-    change, row = to - beta[j], hessian[j]
-    beta[j] = to
-    for k in range(beta.size):
-        slope[k] += change * row[k]
 
 
 @jit_sums
@@ -70,7 +64,10 @@ def _solve_support(beta: Array, slope: Array, hessian: Array, l1: Array) -> None
         if l1[j] > 0.0 and beta[j] * (beta[j] + reach * move[a]) < 0.0:
             reach, blocked = -beta[j] / move[a], a
     for a in range(size):
-        _shift(beta, slope, hessian, support[a], 0.0 if a == blocked else beta[support[a]] + reach * move[a])
+        j = support[a]
+        change = -beta[j] if a == blocked else reach * move[a]
+        beta[j] += change
+        add_multiple(slope, change, hessian[j])
 
 
 @jit_sums
@@ -83,154 +80,140 @@ def _full_step(theta: Array, gradient: Array, hessian: Array, l1: Array) -> Arra
             to = _coordinate_minimum(beta[j], slope[j], curvature, l1[j])
             if to != beta[j]:
                 moved += curvature * (to - beta[j]) ** 2
-                _shift(beta, slope, hessian, j, to)
+                add_multiple(slope, to - beta[j], hessian[j])
+                beta[j] = to
         first = max(first, moved)
         if moved <= _SETTLED * first or moved < _NOTHING:
             break
         if (sweep + 1) % _SWEEPS_PER_SOLVE == 0:
             _solve_support(beta, slope, hessian, l1)
-    for j in range(beta.size):
-        beta[j] -= theta[j]
+    add_multiple(beta, -1.0, theta)
     return beta
 
 
-class _Model(NamedTuple):
-    """The quadratic model over some stored columns, with the intercept minimised out."""
+class _Columns(NamedTuple):
+    """The stored columns: the dense ones less their centres, then the others' non-zero cells."""
 
-    dense: Array  # the first of them, centred, as (columns, rows)
-    starts: Array  # of each other column's cells
-    stops: Array
+    dense: Array  # (columns, rows)
+    starts: Array  # of each column's cells, of which a dense one has none
     rows: Array
     values: Array
+
+
+@shared
+def _by_column(design: Design) -> _Columns:
+    from scipy.sparse import csr_array
+
+    starts, columns, values = design.storage.entries
+    values = values if values.size else np.ones(columns.size)
+    cells = values, columns.view(np.int32) + design.dense_columns, starts.view(np.int32)
+    rest = csr_array(cells, design.X.shape).tocsc()
+    dense = np.subtract(design.storage.dense.T, design.matrix.centre[:, None], order="C")
+    return _Columns(dense, rest.indptr.astype(np.uint32), rest.indices.astype(np.uint32), rest.data)
+
+
+class _Model(NamedTuple):
+    """The quadratic model over the stored columns, with the intercept minimised out."""
+
+    moving: Array  # the columns that are swept
     weights: Array  # each row's curvature
-    gradient: Array  # at `origin`
+    total: float  # of those
     origin: Array
+    gradient: Array  # at the origin
     ridge: Array
     l1: Array
 
 
-@shared
-def _by_column(design: Design) -> tuple[Array, Any]:
-    """The dense columns less their centres, and the sparse ones compressed by column."""
-    from scipy import sparse
-
-    matrix, (starts, columns, values) = design.matrix, design.storage.entries
-    cells = values if values.size else np.ones(columns.size), columns.view(np.int32), starts.view(np.int32)
-    rest = sparse.csr_array(cells, (design.rows, design.terms - 1 - design.dense_columns)).tocsc()
-    return np.subtract(design.storage.dense.T, matrix.centre[:, None], order="C"), rest
-
-
 @jit_sums
-def _column_sums(model: _Model, total: float) -> tuple[Array, Array]:
+def _moments(columns: _Columns, model: _Model) -> tuple[Array, Array]:
     """Each column's mean under the rows' weights, and its curvature about that mean."""
-    dense, starts, stops, rows, values, weights, _, _, ridge, _ = model
-    means, curvatures = np.empty(ridge.size), np.empty(ridge.size)
-    for j in range(means.size):
+    dense, starts, rows, values = columns
+    weights = model.weights
+    means, curvatures = np.zeros(starts.size - 1), model.ridge.copy()
+    for j in model.moving:
         first = second = 0.0
-        if j < len(dense):
-            for i in range(weights.size):
-                first += weights[i] * dense[j, i]
-                second += weights[i] * dense[j, i] ** 2
-        else:
-            for cell in range(starts[j - len(dense)], stops[j - len(dense)]):
-                weighted = weights[rows[cell]] * values[cell]
-                first += weighted
-                second += weighted * values[cell]
-        means[j] = first / total
-        curvatures[j] = second - first * first / total + ridge[j]
+        for i in range(weights.size if j < len(dense) else 0):
+            first += weights[i] * dense[j, i]
+            second += weights[i] * dense[j, i] ** 2
+        for cell in range(starts[j], starts[j + 1]):
+            weighted = weights[rows[cell]] * values[cell]
+            first += weighted
+            second += weighted * values[cell]
+        means[j] = first / model.total
+        curvatures[j] += second - first * means[j]
     return means, curvatures
 
 
 @jit_sums
-def _sweep(model: _Model, total: float, means: Array, curvatures: Array, beta: Array, moves: Array) -> float:
-    """Update beta, and `moves`: the uncentred change in each row's log-odds. Return about twice the gain."""
-    dense, starts, stops, rows, values, weights, gradient, origin, ridge, l1 = model
-    gain = mean_move = 0.0
-    for j in range(beta.size):
-        mean_move += means[j] * (beta[j] - origin[j])
-    for j in range(beta.size):
-        slope = gradient[j] + ridge[j] * (beta[j] - origin[j]) - total * means[j] * mean_move
-        k = j - len(dense)  # among the sparse columns
-        if k < 0:
-            for i in range(moves.size):
-                slope += dense[j, i] * weights[i] * moves[i]
-        else:
-            for cell in range(starts[k], stops[k]):
-                slope += values[cell] * weights[rows[cell]] * moves[rows[cell]]
-        to = _coordinate_minimum(beta[j], slope, curvatures[j], l1[j])
-        change, beta[j] = to - beta[j], to
-        if change == 0.0:
-            continue
-        gain += curvatures[j] * change**2
-        mean_move += means[j] * change
-        if k < 0:
-            for i in range(moves.size):
-                moves[i] += dense[j, i] * change
-        else:
-            for cell in range(starts[k], stops[k]):
+def _sweep(columns: _Columns, model: _Model, means: Array, curvatures: Array, step: Array, moves: Array) -> float:
+    """Update the step, and `moves`: its uncentred change in each row. Return twice the gain."""
+    dense, starts, rows, values = columns
+    moving, weights, total, origin, gradient, ridge, l1 = model
+    gain, mean_move = 0.0, dot(means, step, step.size)
+    for j in moving:
+        slope = gradient[j] + ridge[j] * step[j] - total * means[j] * mean_move
+        for i in range(moves.size if j < len(dense) else 0):
+            slope += dense[j, i] * weights[i] * moves[i]
+        for cell in range(starts[j], starts[j + 1]):
+            slope += values[cell] * weights[rows[cell]] * moves[rows[cell]]
+        to = _coordinate_minimum(origin[j] + step[j], slope, curvatures[j], l1[j]) - origin[j]
+        change = to - step[j]
+        if change:
+            step[j] = to
+            gain += curvatures[j] * change**2
+            mean_move += means[j] * change
+            if j < len(dense):
+                add_multiple(moves, change, dense[j])
+            for cell in range(starts[j], starts[j + 1]):
                 moves[rows[cell]] += values[cell] * change
     return gain
 
 
-def _model_value(model: _Model, total: float, beta: Array, moves: Array) -> float:
-    step, weighted = beta - model.origin, model.weights * moves
-    bend = np.einsum("i,i", weighted, moves) - weighted.sum() ** 2 / total
-    return float((step * (model.gradient + model.ridge * step / 2) + model.l1 * np.abs(beta)).sum() + bend / 2)
+def _descend(columns: _Columns, model: _Model, means: Array, curvatures: Array) -> Array:
+    """Sweeps crawl along a category's levels, so every few are extrapolated (Anderson, 1965)."""
+    size = means.size
 
+    def value(state: Array) -> float:
+        step, moves = state[:size], state[size:]
+        bend = model.weights @ moves**2 - model.total * (means @ step) ** 2 + model.ridge @ step**2
+        return model.gradient @ step + bend / 2 + model.l1 @ np.abs(model.origin + step)
 
-def _descend(model: _Model, total: float, means: Array, curvatures: Array) -> Array:
-    """Sweeps, with a leap by Anderson's extrapolation every few. Sweeps alone crawl along a category's levels."""
-    betas = np.tile(model.origin, (_SWEEPS_PER_LEAP + 1, 1))
-    moves = np.zeros((len(betas), model.weights.size))
+    states = np.zeros((_SWEEPS_PER_LEAP + 1, size + model.weights.size))
     enough = 0.0
     for _ in range(_MOST_SWEEPS // _SWEEPS_PER_LEAP):
-        for k in range(1, len(betas)):
-            betas[k], moves[k] = betas[k - 1], moves[k - 1]
-            gain = _sweep(model, total, means, curvatures, betas[k], moves[k])
+        for last, state in pairwise(states):
+            state[:] = last
+            gain = _sweep(columns, model, means, curvatures, state[:size], state[size:])
             enough = enough or max(gain * closeness(gain), _NOTHING)
             if gain <= enough:
-                return betas[k]
-        changes = np.diff(betas, axis=0)
+                return state[:size]
+        changes = np.diff(states[:, :size], axis=0)
         gram = (changes * curvatures) @ changes.T
-        shares = np.linalg.solve(gram + _JITTER * gram.trace() * np.eye(len(gram)), np.ones(len(gram)))
-        shares /= shares.sum()
-        last = betas[-1], moves[-1]
-        leap = shares @ betas[1:], shares @ moves[1:]
-        betas[0], moves[0] = min(last, leap, key=lambda point: _model_value(model, total, *point))
-    return betas[-1]
+        shares = np.linalg.inv(gram + _JITTER * gram.trace() * np.eye(len(gram))).sum(axis=0)
+        states[0] = min(state, shares / shares.sum() @ states[1:], key=value)
+    return state[:size]
 
 
 def _arrow_step(theta: Array, gradient: Array, hessian: Arrow, l1: Array) -> Array:
     """The arrow's precision must be diagonal, and leave the intercept free."""
-    matrix, total = hessian.design.matrix, float(hessian.curvatures.sum())
-    dense, columns = _by_column(hessian.design)
-    moving = np.flatnonzero(((theta != 0) | (np.abs(gradient) > l1))[matrix.place[1:]])
-    terms, scale, shift = matrix.place[moving + 1], matrix.scale[moving + 1], matrix.shift[moving + 1]
-    sparse = moving[moving >= len(dense)] - len(dense)
+    matrix, columns = hessian.design.matrix, _by_column(hessian.design)
+    terms, scale, shift = matrix.place[1:], matrix.scale[1:], matrix.shift[1:]
+    is_moving = (theta != 0) | (np.abs(gradient) > l1)
     model = _Model(
-        dense[moving[moving < len(dense)]],
-        columns.indptr[sparse].astype(np.uint32),
-        columns.indptr[sparse + 1].astype(np.uint32),
-        columns.indices.view(np.uint32),
-        columns.data,
+        np.flatnonzero(is_moving[terms]),
         hessian.curvatures,
-        gradient[terms] * scale,
+        hessian.curvatures.sum(),
         theta[terms] / scale,
+        gradient[terms] * scale,
         hessian.precision.diagonal[terms] * scale**2,
         l1[terms] * scale,
     )
-    means, curvatures = _column_sums(model, total)
+    means, curvatures = _moments(columns, model)
     model.gradient[:] += gradient[0] * (shift - means)
-    beta, step = _descend(model, total, means, curvatures), np.zeros(theta.size)
-    step[terms] = beta * scale - theta[terms]
-    step[0] = (shift - means) @ (beta - model.origin) - gradient[0] / total
+    change, step = _descend(columns, model, means, curvatures), np.empty(theta.size)
+    step[terms] = (model.origin + change) * scale - theta[terms]  # a zero stays exact
+    step[0] = (shift - means) @ change - gradient[0] / model.total
     return step
-
-
-def proximal_step(theta: Array, gradient: Array, hessian: Array | Arrow, l1: Array) -> Array:
-    if isinstance(hessian, Arrow):
-        return _arrow_step(theta, gradient, hessian, l1)
-    return _full_step(theta, gradient, hessian, l1)
 
 
 _LEAST_WORKING = 16
@@ -276,16 +259,6 @@ def _placed(values: Array, terms: Array, size: int) -> Array:
     return out
 
 
-def _with_less_ridge(hessian: Hessian | None, old: Array, new: Array) -> Array | None:
-    """After BFGS updates, taking ridge away can leave the matrix indefinite. It is then computed afresh."""
-    if not isinstance(hessian, np.ndarray):
-        return None
-    if not old.any():
-        return hessian
-    lighter = hessian + np.diag(new - old)
-    return None if linear.cholesky(lighter) is None else lighter
-
-
 def path(
     problem: Problem, penalties: Iterable[float], l1_ratio: float, value_tolerance: float | None = None
 ) -> Iterator[newton.Solution]:
@@ -296,7 +269,6 @@ def path(
     theta, gradient = null_model(problem)
     working = np.zeros(1, np.intp)
     part = hessian = None
-    carried = 0.0  # the ridge that `hessian` holds
     previous = np.abs(gradient[1:]).max(initial=0)
     for penalty in penalties:
         l1, l2 = problem.total * penalty * l1_ratio, problem.total * penalty * (1 - l1_ratio)
@@ -311,14 +283,14 @@ def path(
             solution = newton.minimise(
                 penalised(part.compact, ridge) if l2 else part.compact,
                 theta[working],
-                _with_less_ridge(hessian, carried * slopes, l2 * slopes),
+                hessian,
                 value_tolerance=value_tolerance,
                 confirm=problem.design.spiky,
-                inner=partial(proximal_step, l1=lasso),
+                inner=partial(_arrow_step if part.has_arrow else _full_step, l1=lasso),
                 l1=lasso,
             )
             theta = _placed(solution.theta, working, problem.size)
-            hessian, carried = solution.hessian, l2
+            hessian = solution.hessian
             if part is problem:
                 break
             gradient = problem.objective(theta, False).gradient

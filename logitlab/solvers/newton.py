@@ -1,7 +1,7 @@
-"""Damped Newton's method, with BFGS updates while steps shrink quickly, and the plain descent that it is compared with.
+"""Damped Newton's method, and the plain descent that it is compared with.
 
-While steps shrink quickly it updates the last Hessian by BFGS, which needs only a gradient pass. When progress slows
-or a step has to be damped, it computes the exact Hessian again.
+While steps shrink quickly it updates the last Hessian by BFGS, which needs only a gradient pass.
+When progress slows or a step has to be damped, it computes the exact Hessian again.
 """
 
 import math
@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logitlab.arrays import linear
+from logitlab.arrays.arrow import factorise
 from logitlab.arrays.compiled import Array, jit_sums
-from logitlab.core.objective import Hessian, Objective, Point
+from logitlab.arrays.linear import add_multiple, dot
+from logitlab.core.objective import Hessian, Objective
 from logitlab.core.problem import Problem
 
 # Converged: the next step is under 1e-6 standard errors and 1e-7 of each standardised coefficient. It is then taken.
@@ -32,9 +34,9 @@ _FLAT = 1e-9  # a decrement that changes no conclusion
 _STALLED_FALL = 0.9
 _STALLED_LENGTH = 1e-3  # a longer step is not rounding: an outlying row is being pushed out of the way
 _MOST_STALLS = 8
-_STUCK_RATE, _MOST_STUCK = 1e-6, 2
+# Rounding in the value can also deny a step the fall that it promises, so it is halved to nothing.
+_STUCK_HALVINGS, _MOST_STUCK = 20, 2
 
-_CHEAP_HESSIAN = 3  # terms; with so few, an exact Hessian costs no more than an update
 _LONG_STEP = 0.5  # after a longer step, the old Hessian says little
 _LONGEST_STEP = 8.0  # a longer one, from a saturated start, would only be halved back
 _ENOUGH_GAIN = 1e-4  # Armijo's share of the promised fall
@@ -69,33 +71,24 @@ class Solution(NamedTuple):
 
 def newton_step(theta: Array, gradient: Array, hessian: Hessian) -> Array:
     if not isinstance(hessian, np.ndarray):
-        return hessian.step(gradient)
-    if gradient.size <= linear.LAPACK_ABOVE:  # unchecked, since a lost pivot shows in the step
-        step = linear.solve(linear.factor(hessian, linear.LEAST_PIVOT), -gradient)
-        if math.isfinite(np.vdot(step, step)):
-            return step
+        return factorise(hessian, 0).solve(-gradient, rough=True)
     step = linear.solve(linear.damped_cholesky(hessian), -gradient)
-    return step if np.isfinite(step).all() else -gradient  # every row is so saturated that the curvature underflows
+    # If every row is saturated, the curvature underflows.
+    return step if math.isfinite(np.vdot(step, step)) else -gradient
 
 
 @jit_sums
 def bfgs(hessian: Array, move: Array, change: Array) -> Array:
-    """The Hessian after a `move` that changed the gradient by `change` (Nocedal and Wright, 2006, eq. 6.19)."""
+    """After a `move` that changed the gradient by `change` (Nocedal and Wright, 2006, eq. 6.19)."""
     size = move.size
-    image, modelled, observed = np.zeros(size), 0.0, 0.0
+    image, updated = np.empty(size), hessian.copy()
     for j in range(size):
-        inner = 0.0
-        for k in range(size):
-            inner += hessian[j, k] * move[k]
-        image[j] = inner
-        modelled += inner * move[j]
-        observed += change[j] * move[j]
-    updated = hessian.copy()
-    if modelled > 0.0 and modelled / _TRUSTED_UPDATE < observed < modelled * _TRUSTED_UPDATE:
+        image[j] = dot(hessian[j], move, size)
+    modelled, observed = dot(image, move, size), dot(change, move, size)
+    if 0.0 < modelled / _TRUSTED_UPDATE < observed < modelled * _TRUSTED_UPDATE:
         for j in range(size):
-            gain, loss = change[j] / observed, image[j] / modelled
-            for k in range(size):
-                updated[j, k] += gain * change[k] - loss * image[k]
+            add_multiple(updated[j], change[j] / observed, change)
+            add_multiple(updated[j], -image[j] / modelled, image)
     return updated
 
 
@@ -108,61 +101,54 @@ def _decrement_and_length(theta: Array, gradient: Array, step: Array) -> tuple[f
     return decrement, length
 
 
-@dataclass
-class _Search:
-    objective: Objective
-    exact_below: float  # the decrement under which Hessians are exact
-    inner: InnerStep = newton_step
-    l1: Array | None = None
+def _is_hessian_stale(at: Iterate) -> bool:
+    slow = min(0.25, 0.01 + 0.002 * at.theta.size)  # a dearer Hessian is kept for longer
+    return at.decrement > slow * at.previous or at.length > _LONG_STEP
 
-    def _evaluate(self, theta: Array, with_hessian: bool) -> Point:
-        point = self.objective(theta, with_hessian)
-        return point if self.l1 is None else point._replace(value=point.value + self.l1 @ np.abs(theta))
 
-    def _iterate(self, theta: Array, point: Point, hessian: Hessian | None, previous: float) -> Iterate:
-        """With the point's own Hessian, unless another is given."""
-        exact = hessian is None
+def iterates(
+    objective: Objective,
+    theta: Array,
+    hessian: Hessian | None = None,
+    exact_below: float = np.inf,
+    inner: InnerStep = newton_step,
+    l1: Array | None = None,
+) -> Iterator[Iterate]:
+    """Until no step lowers the value. Hessians are exact under a decrement of `exact_below`."""
+
+    def lasso(theta: Array) -> float:
+        return 0.0 if l1 is None else l1 @ np.abs(theta)
+
+    exact = not isinstance(hessian, np.ndarray)  # an arrow costs nothing until it is used
+    point = objective(theta, exact)
+    previous, stuck = np.inf, 0
+    while stuck <= _MOST_STUCK:
         if exact:
             hessian = point.hessian
-        step = self.inner(theta, point.gradient, hessian)
-        decrement, length = _decrement_and_length(theta, point.gradient, step)
-        if self.l1 is not None:
-            decrement -= float(self.l1 @ (np.abs(theta + step) - np.abs(theta)))
-        return Iterate(theta, float(point.value), point.gradient, hessian, exact, step, decrement, length, previous)
+        value, gradient = float(point.value + lasso(theta)), point.gradient
+        step = inner(theta, gradient, hessian)
+        decrement, length = _decrement_and_length(theta, gradient, step)
+        if l1 is not None:
+            decrement -= l1 @ (np.abs(theta + step) - np.abs(theta))
+        at = Iterate(theta, value, gradient, hessian, exact, step, decrement, length, previous)
+        yield at
 
-    def start(self, theta: Array, hessian: Array | None = None) -> Iterate:
-        return self._iterate(theta, self._evaluate(theta, hessian is None), hessian, np.inf)
-
-    def _needs_exact_hessian(self, at: Iterate) -> bool:
-        slow = min(0.25, 0.01 + 0.002 * at.theta.size)  # the dearer a Hessian, the slower the progress put up with
-        if at.decrement < self.exact_below or at.decrement > slow * at.previous or at.length > _LONG_STEP:
-            return True
-        return at.theta.size <= _CHEAP_HESSIAN or not isinstance(at.hessian, np.ndarray)
-
-    def advance(self, at: Iterate) -> Iterate | None:
-        """By a backtracking line search. None if no step lowers the value."""
-        exact = self._needs_exact_hessian(at)
-        rate = _LONGEST_STEP / max(at.length, _LONGEST_STEP)
-        for attempt in range(_HALVINGS):
-            if not at.exact and attempt == _STALE_HALVINGS:
-                return self.start(at.theta)
-            theta = at.theta + rate * at.step
-            point = self._evaluate(theta, exact)
-            if point.value <= at.value - _ENOUGH_GAIN * rate * at.decrement + _ROUNDING * abs(at.value):
-                updated = None if exact else bfgs(at.hessian, theta - at.theta, point.gradient - at.gradient)
-                return self._iterate(theta, point, updated, at.decrement)
+        exact = decrement < exact_below or _is_hessian_stale(at) or not isinstance(hessian, np.ndarray)
+        rate, previous = _LONGEST_STEP / max(length, _LONGEST_STEP), decrement
+        for halvings in range(_HALVINGS):
+            if halvings == _STALE_HALVINGS and not at.exact:  # stay, and get the true Hessian
+                rate, previous = 0.0, np.inf
+            theta = at.theta + rate * step
+            point = objective(theta, exact)
+            if point.value + lasso(theta) <= value - _ENOUGH_GAIN * rate * decrement + _ROUNDING * abs(value):
+                break
             rate /= 2
             exact = True
-        return None
-
-
-def iterates(objective: Objective, theta: Array) -> Iterator[Iterate]:
-    """With exact Hessians, until no step lowers the value."""
-    search = _Search(objective, np.inf)
-    at: Iterate | None = search.start(theta)
-    while at:
-        yield at
-        at = search.advance(at)
+        else:
+            return
+        stuck = stuck + 1 if halvings > _STUCK_HALVINGS else 0
+        if not exact:
+            hessian = bfgs(hessian, theta - at.theta, point.gradient - gradient)
 
 
 def _is_last(at: Iterate, to_user: Callable[[Array], Array] | None) -> bool:
@@ -178,13 +164,6 @@ def _is_last(at: Iterate, to_user: Callable[[Array], Array] | None) -> bool:
 
 def _has_stalled(at: Iterate) -> bool:
     return at.exact and _STALLED_FALL * at.previous <= at.decrement < _FLAT and at.length < _STALLED_LENGTH
-
-
-def _is_stuck(before: Iterate, at: Iterate) -> bool:
-    """Rounding in the value denies a step the fall that it promises, so it is halved to nothing."""
-    if at.decrement < _FAST_FALL * before.decrement:
-        return False
-    return np.abs(at.theta - before.theta).max() < _STUCK_RATE * min(before.length, 1.0)
 
 
 def minimise(
@@ -211,26 +190,22 @@ def minimise(
 
     `l1` adds sum(l1 |theta|) to the objective, which `inner` must allow for.
     """
-    if not isinstance(hessian, np.ndarray):
-        hessian = None  # an arrow costs nothing until it is used, so an old one saves nothing
     exact_below = _CONFIRM_BELOW if confirm else -np.inf
-    search = _Search(objective, np.inf if separated or always_exact else exact_below, inner, l1)
-    at = search.start(theta, hessian)
-    path = [(at.theta, at.value, at.gradient)]
-    stalls = stuck = 0
-    while math.isfinite(at.decrement):
-        if value_tolerance is not None and at.decrement < value_tolerance and (at.exact or not separated):
+    if separated or always_exact:
+        exact_below = np.inf
+    path: Path = []
+    stalls = 0
+    for at in iterates(objective, theta, hessian, exact_below, inner, l1):
+        path.append((at.theta, at.value, at.gradient))
+        if not math.isfinite(at.value + at.decrement):
+            return Solution(at.theta, at.value, at.hessian, False, path)
+        if value_tolerance is not None and at.decrement < value_tolerance:
             return Solution(at.theta, at.value, at.hessian, True, path)
         stalls += _has_stalled(at)
         if (_is_last(at, to_user) and (at.exact or not confirm)) or stalls > _MOST_STALLS:
             return Solution(at.theta + at.step, at.value - at.decrement / 2, at.hessian, True, path)
-        if len(path) > max_iterations or not (following := search.advance(at)):
+        if len(path) > max_iterations:
             break
-        stuck = stuck + 1 if _is_stuck(at, following) else 0
-        at = following
-        if stuck > _MOST_STUCK:
-            break
-        path.append((at.theta, at.value, at.gradient))
     return Solution(at.theta, at.value, at.hessian, at.exact and abs(at.decrement) < _FLAT, path)
 
 
@@ -243,7 +218,7 @@ class ColdPath(Sequence[tuple[Array, float, Array]]):
     size: int | None = None  # of theta, if the objective has further parameters after it
 
     @cached_property
-    def _steps(self) -> list[tuple[Array, float, Array]]:
+    def _steps(self) -> Path:
         steps = minimise(self.objective, self.start).path
         return [(theta[: self.size], value, gradient) for theta, value, gradient in steps]
 

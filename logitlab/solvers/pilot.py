@@ -20,7 +20,6 @@ _GOLDEN = (5**0.5 - 1) / 2
 _MOST_STEPS = 40  # toward a proof of overlap
 _LEVELLED = 1e-3  # a Newton decrement, in rows
 _PILOT_ABOVE = 1.2e6  # the work of a Hessian; under it, a pilot's own overhead is more than it saves
-_ROUGH_STEPS = 9  # enough where rows overlap; where they do not, more would only walk away
 _CHEAP_HESSIAN = 8  # passes; an exact Hessian that costs fewer is computed at every step
 _SMALL_WORK = 2e5  # of a Hessian; under it, a step's own overhead is most of its cost, so fewer, exact steps win
 _NOISE_ALLOWANCE = 1.3  # rows differ in curvature as well as in weight, which makes a sample count for fewer
@@ -41,14 +40,14 @@ def margins(problem: Problem, direction: Array) -> Array:
     return values
 
 
-def try_newton(problem: Problem, start: Array) -> PilotFit:
+def try_newton(problem: Problem) -> PilotFit:
     """Iterate until overlap is proved, every row is on its own side, or the loss has levelled off without either.
 
     The proof: if the exact Newton step improves no row's margin by 1 or more, positive weights exist that sum the
     signed rows to zero, so no direction can improve them all. One half leaves room for rounding.
     """
     flat = _LEVELLED * problem.total / problem.rows
-    for at in islice(newton.iterates(problem.objective, start), _MOST_STEPS):
+    for at in islice(newton.iterates(problem.objective, problem.base_rate()), _MOST_STEPS):
         lower = linear.cholesky(at.hessian, 1e-9)
         if lower is None:
             break
@@ -67,7 +66,7 @@ def is_sampled(problem: Problem) -> bool:
     return problem.rows >= 4 * _sample_size(problem)
 
 
-def _spread(rows: Array, sizes: Array | None, wanted: int) -> tuple[Array, Array]:
+def sampled_rows(rows: Array, sizes: Array | None, wanted: int) -> tuple[Array, Array]:
     """About `wanted` of these rows, with chances in proportion to their `sizes` (if any), and those chances.
 
     One comes from each equal stretch, at a place set by the golden ratio so as to miss any period in the data.
@@ -93,8 +92,9 @@ def _sample(problem: Problem) -> tuple[Array, Array]:
         # Along random signs, a row that is far out in one column lies as far from the centre.
         signs = np.random.default_rng(0).choice([-1.0, 1.0], problem.design.terms)
         sizes = np.maximum(problem.design.times(signs) ** 2, signs.size)
+    wanted = _sample_size(problem) // problem.classes
     for code, total in enumerate(problem.class_totals):
-        chosen, chances = _spread(np.flatnonzero(problem.y == code), sizes, _sample_size(problem) // problem.classes)
+        chosen, chances = sampled_rows(np.flatnonzero(problem.y == code), sizes, wanted)
         shares = problem.w[chosen] / chances
         rows.append(chosen)
         weights.append(shares / shares.sum() * total)
@@ -115,16 +115,7 @@ def sample_of(problem: Problem) -> Problem:
 
 @shared
 def pilot_trial(problem: Problem) -> PilotFit:
-    """A sample is first fitted to within its own noise, as if its columns were uncorrelated, which needs no Hessian."""
-    if not is_sampled(problem):
-        return try_newton(problem, problem.base_rate())
-    pilot = sample_of(problem)
-    hessian = np.eye(pilot.size) * (pilot.class_totals.prod() / pilot.total)
-    noise = 0.1 * pilot.size * pilot.total / pilot.rows
-    rough = newton.minimise(
-        pilot.objective, pilot.base_rate(), hessian, value_tolerance=noise, max_iterations=_ROUGH_STEPS
-    )
-    return try_newton(pilot, rough.theta)
+    return try_newton(sample_of(problem))
 
 
 def _denoised(problem: Problem, theta: Array, hessian: Array) -> Array:
@@ -169,24 +160,21 @@ def mode(
 
     With a `start` may come the likelihood's `hessian` near it.
     """
-    objective = problem.compact if isinstance(precision, Precision) else problem.objective
     design = problem.design
+    objective = problem.compact if isinstance(precision, Precision) else problem.objective
     hessian_work = design.work(pairs=True) * (problem.classes - 1) ** 2
-    is_small = problem.rows * hessian_work < _SMALL_WORK and design.is_dense
     # A sample says little about rare levels, so it is no start for them.
     worth_a_pilot = design.is_dense and is_sampled(problem) and problem.rows * hessian_work > _PILOT_ABOVE
-    if start is None and (precision is None or worth_a_pilot):
-        start, hessian = warm_start(problem)
-    elif start is None:
-        start, hessian = problem.base_rate(), None
+    if start is None:
+        start, hessian = warm_start(problem) if precision is None or worth_a_pilot else (problem.base_rate(), None)
     if precision is not None:
-        objective = penalised(objective, np.asarray(precision) if is_small else precision, mean)
+        objective = penalised(objective, precision, mean)
         hessian = None if hessian is None else hessian + precision
-    if is_small:
-        return newton.minimise(objective, start, always_exact=True)
     if worth_a_pilot and not design.spiky:
         return newton.minimise(objective, start, hessian, to_user=problem.to_user)
-    # Updates are slow to learn the curvature of many levels, each of which changes in its own way.
-    cheap = not design.is_dense and hessian_work < _CHEAP_HESSIAN * design.work()
+    if design.is_dense:
+        is_cheap = problem.rows * hessian_work < _SMALL_WORK
+    else:  # updates are slow to learn the curvature of many levels, each of which has its own
+        is_cheap = hessian_work < _CHEAP_HESSIAN * design.work()
     confirm = design.spiky or not is_sampled(problem)
-    return newton.minimise(objective, start, hessian, confirm=confirm, always_exact=cheap)
+    return newton.minimise(objective, start, hessian, confirm=confirm, always_exact=is_cheap)
