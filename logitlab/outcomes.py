@@ -20,7 +20,7 @@ from logitlab.arrays.compiled import Array
 from logitlab.config.schema import TableSettings
 from logitlab.errors import InputError
 from logitlab.inference.fit import Fit
-from logitlab.inference.intervals import TermTest
+from logitlab.inference.term_tests import TermTest
 from logitlab.metrics.scores import Performance
 from logitlab.model import in_use, paper
 from logitlab.model.analysis import Analysis, forwarded

@@ -14,7 +14,7 @@ from logitlab.arrays.columns import Columns, Indexed, as_array
 from logitlab.arrays.design import Design
 from logitlab.core.problem import Problem, make_problem
 from logitlab.errors import InputError
-from logitlab.inference.fit import Predictor
+from logitlab.inference.predictor import Predictor
 from logitlab.solvers import pilot
 
 KINDS = {

@@ -26,9 +26,8 @@ def test_each_quantity_keeps_its_relative_accuracy(z, y):
 
 def test_certain_and_undefined_log_odds():
     np.testing.assert_array_equal(likelihood.loss(np.array([np.inf, -np.inf, np.nan]), 1), [0, np.inf, np.nan])
-    assert likelihood.class_loss(np.array([[0.0], [-300], [-400]]), np.array([[1], [0], [0]])) == pytest.approx(
-        np.exp(-300), rel=1e-12, abs=0
-    )
+    top = likelihood.log_softmax(np.array([[0.0], [-300], [-400]]))[0]
+    assert top == pytest.approx(-np.exp(-300), rel=1e-12, abs=0)
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,8 @@ from conftest import simulate
 from scipy.special import expit, log_softmax, logsumexp
 
 from logitlab.arrays.design import Design
-from logitlab.core.objective import Point
-from logitlab.core.problem import Observations, Problem, make_problem
-from logitlab.inference.fit import Predictor
+from logitlab.core.problem import Observations, Point, Problem, make_problem
+from logitlab.inference.predictor import Predictor
 from logitlab.solvers import newton, pilot
 from logitlab.solvers.newton import descend
 

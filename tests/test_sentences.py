@@ -251,7 +251,7 @@ def test_an_undecided_diagnosis_claims_nothing_either_way(t20, monkeypatch):
     def give_up(*arguments):
         raise separation.Undecided("it ran out of time")
 
-    monkeypatch.setattr(separation, "_is_proved", lambda problem: False)
+    monkeypatch.setattr(separation, "is_proved", lambda problem: False)
     monkeypatch.setattr(separation, "find_cone", give_up)
     for strategy in ("map", "mle"):
         model = logitlab.fit(t20, "y", strategy)

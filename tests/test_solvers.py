@@ -6,8 +6,7 @@ from conftest import simulate
 from scipy import optimize, sparse
 from scipy.special import expit
 
-from logitlab.core.objective import Point, penalised
-from logitlab.core.problem import Problem
+from logitlab.core.problem import Point, Problem, penalised
 from logitlab.solvers import coordinate, newton, pilot
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -182,11 +182,6 @@ def log_softmax(scores: Array) -> Array:
     return class_log_probabilities(flat).reshape(scores.shape)
 
 
-def class_loss(scores: Array, one_hot: Array) -> Array:
-    """Scores and one-hot outcomes have a class on each index of their first axis."""
-    return -(one_hot * log_softmax(scores)).sum(axis=0)
-
-
 def class_log_odds(log_probabilities: Array) -> Array:
     """Each class against all the others."""
     rest = [np.logaddexp.reduce(np.delete(log_probabilities, k, 0)) for k in range(len(log_probabilities))]

@@ -81,9 +81,19 @@ def solve(lower: Array, right: Array) -> Array:
     return x
 
 
+@jit_sums
+def _inverse(lower: Array) -> Array:
+    inverse = np.zeros(lower.shape)
+    for j, row in enumerate(inverse):
+        row[j] = 1 / lower[j, j]
+        for k in range(j):
+            add_multiple(row[:j], -lower[j, k] * row[j], inverse[k])
+    return inverse
+
+
 def invert_factor(lower: Array) -> Array:
     if len(lower) <= LAPACK_ABOVE:
-        return np.linalg.inv(lower.T).T  # an upper triangle needs no pivoting, so its zeros stay exact
+        return _inverse(lower)
     from scipy.linalg.lapack import dtrtri
 
     return dtrtri(lower.T)[0].T

@@ -25,6 +25,10 @@ class Block(NamedTuple):
     def terms(self) -> slice:
         return slice(self.start, self.stop)
 
+    @property
+    def width(self) -> int:
+        return self.stop - self.start
+
 
 @dataclass(frozen=True)
 class Layout:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, Literal
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,6 @@ from logitlab.arrays.columns import Table, by_rows
 from logitlab.arrays.compiled import Array, frozen, or_absent
 from logitlab.arrays.design import Design
 from logitlab.core.layout import Block, Layout
-from logitlab.core.objective import FULL_HESSIAN_TERMS, Objective, Point
 from logitlab.errors import InputError
 
 # counts: a row of weight 3 is three observations. sampling: a row is one observation that stands for others, so its
@@ -104,6 +104,42 @@ class Observed:
     def w(self) -> Array:
         """The weights, or a one for each row."""
         return np.ones(len(self.y)) if self.weights is None else self.weights
+
+
+_FULL_HESSIAN_TERMS = 150  # with no more, a full matrix costs less than setting up an arrow
+
+Hessian = Any  # a matrix, or an `arrow.Arrow`
+
+
+class Point(NamedTuple):
+    value: float
+    gradient: Array
+    hessian: Hessian  # empty unless it was asked for
+
+
+Objective = Callable[[Array, bool], Point]  # what a solver minimises; the flag asks for a Hessian
+
+
+def _with_prior(
+    objective: Objective,
+    precision: Array | Precision,
+    mean: Array | None,
+    theta: Array,
+    with_hessian: bool,
+) -> Point:
+    value, gradient, hessian = objective(theta, with_hessian)
+    gap = theta if mean is None else theta - mean
+    pull = precision @ gap
+    if with_hessian:
+        hessian = hessian + precision
+    return Point(value + float(gap @ pull) / 2, gradient + pull, hessian)
+
+
+def penalised(objective: Objective, precision: Array | Precision, mean: Array | None = None) -> Objective:
+    """Add the negative log of a Gaussian, centred at zero unless it has a `mean`."""
+    if isinstance(precision, Precision) and precision.diagonal.size <= _FULL_HESSIAN_TERMS:
+        precision = np.asarray(precision)
+    return partial(_with_prior, objective, precision, mean)
 
 
 MAX_TERMS = 5_000  # for a strategy that factors a terms x terms matrix, and for the dense columns of any
@@ -210,7 +246,7 @@ class Problem(Observed):
     @property
     def has_arrow(self) -> bool:
         design = self.design
-        if self.classes > 2 or design.is_dense or design.terms <= FULL_HESSIAN_TERMS:
+        if self.classes > 2 or design.is_dense or design.terms <= _FULL_HESSIAN_TERMS:
             return False
         return design.terms**3 / 6 > _FULL_HESSIAN_PASSES * self.rows * design.work() or design.terms > MAX_TERMS
 

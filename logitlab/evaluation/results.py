@@ -14,7 +14,7 @@ from logitlab.evaluation.execution import Progress
 from logitlab.evaluation.performance import performances
 from logitlab.evaluation.trial import Attempt, evaluate
 from logitlab.evaluation.validation import fresh_sample, validation_for
-from logitlab.inference.intervals import TermTest
+from logitlab.inference.term_tests import TermTest
 from logitlab.methods.entry import Entry
 from logitlab.metrics.scores import Evaluation, Performance
 from logitlab.model.analysis import Analysis, analyse

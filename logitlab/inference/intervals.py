@@ -1,17 +1,12 @@
-"""The one place that decides which fit gives the odds ratios and with which uncertainty; its limits and tests."""
+"""The one place that decides which fit gives the odds ratios, and with which uncertainty."""
 
-import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from logitlab.arrays.compiled import Array
-from logitlab.arrays.design import Design
 from logitlab.arrays.work import shared
-from logitlab.core.layout import Block
 from logitlab.core.problem import Problem
 from logitlab.errors import InputError
 from logitlab.inference.fit import Fit, Unshrunk
@@ -32,7 +27,6 @@ from logitlab.inference.uncertainty import (
 )
 from logitlab.priors.grouping import groupings
 from logitlab.priors.units import roles_of
-from logitlab.store.records import Real, Record, Shared
 from logitlab.words import of_intervals
 from logitlab.words.findings import Finding
 
@@ -89,8 +83,9 @@ class ProfileWhereSkewed(Wald):
         return "wald" if np.isinf(self._least_skew) else "profile and wald"
 
     def limits(self, contrasts: Array) -> Limits:
-        found = Limits(*np.array(super().limits(contrasts)))
-        if (skewed := self._skews(contrasts) > self._least_skew).any():
+        found = super().limits(contrasts)
+        skewed = self._skews(contrasts) > self._least_skew
+        if skewed.any():
             found.fill(skewed, self.exact.limits(contrasts[skewed]))
         return found
 
@@ -150,7 +145,8 @@ def _hessian_work(problem: Problem) -> float:
 def _why_no_sandwich(fit: Fit, clusters: Array | None) -> Finding | None:
     if fit.problem.size > _MAX_SANDWICH_TERMS:
         return of_intervals.too_wide_for_sandwich(_MAX_SANDWICH_TERMS)
-    if clusters is not None and (count := len(np.unique(clusters))) < _LEAST_CLUSTERS:
+    count = _LEAST_CLUSTERS if clusters is None else len(np.unique(clusters))
+    if count < _LEAST_CLUSTERS:
         return of_intervals.too_few_clusters(count, _LEAST_CLUSTERS)
     return None
 
@@ -161,10 +157,13 @@ def _has_unmodelled_clusters(problem: Problem) -> bool:
     if clusters is None:
         return False
 
-    def count(*columns: Array) -> int:
-        return len(np.unique(np.ravel_multi_index(columns, [column.max() + 1 for column in columns])))
+    def count(codes: Array) -> int:
+        return len(np.unique(codes))
 
-    return not any(count(levels) == count(clusters) == count(levels, clusters) for levels in groupings(problem))
+    for levels in groupings(problem):
+        if count(levels) == count(clusters) == count(levels * (clusters.max() + 1) + clusters):
+            return False
+    return True
 
 
 def _chosen(fit: Fit, request: Request) -> Uncertainty:
@@ -277,126 +276,3 @@ def coefficient_limits(fit: Fit) -> Limits:
         wanted &= ~many
     found.fill(wanted, fit.limits_of_sums(np.flatnonzero(wanted)[:, None] == np.arange(len(wanted))))
     return found._replace(estimate=fit.estimates)
-
-
-_RANK = 1e-6  # a singular value below this is zero, as for aliasing
-_MOST_TERMS = 500  # of a fit whose tests cost more than its own solve
-
-
-class TermTest(Record, kw_only=True):
-    term: Shared[str]
-    chi2: Shared[Real]
-    df: Shared[int]
-    p_value: Shared[Real]
-
-
-class TermTests(NamedTuple):
-    rows: list[TermTest]
-    note: str  # what the tests are, or why there are none
-
-
-def why_no_tests(fit: Fit) -> str | None:
-    own = fit.uncertainty
-    if fit.parts:
-        return of_intervals.NO_TESTS_BY_CLASS
-    if own.reason is not None:
-        return own.reason.text
-    if not own.tested:
-        return (
-            of_intervals.NO_TESTS_WHEN_SEPARATED if fit.status == "no_finite_mle" else of_intervals.NO_TESTS_UNDER_PRIOR
-        )
-    if not own.is_mle and not isinstance(own, Profile) and (~roles_of(fit.whole).level).sum() > _MOST_TERMS:
-        return of_intervals.no_tests_past(_MOST_TERMS)
-    return None
-
-
-@dataclass(frozen=True, eq=False)
-class _Submodels:
-    """A submodel is the span of some directions of theta. It keeps the whole model's penalty, and its groups."""
-
-    fit: Fit
-
-    @cached_property
-    def _size(self) -> int:
-        """The fitted terms before the groups' levels."""
-        return self.fit.problem.design.terms - int(roles_of(self.fit.whole).level.sum())
-
-    @cached_property
-    def _design(self) -> Design:
-        return self.fit.problem.take(terms=np.arange(self._size)).design
-
-    def _direction_of(self, values: Array) -> Array:
-        """The direction of theta whose log-odds are these values."""
-        design = self._design
-        direction = np.linalg.lstsq(design.gram(), design.transposed(values - values.mean()), rcond=None)[0]
-        direction[0] = 0
-        return direction / max(float(np.linalg.norm(direction)), 1.0)
-
-    @cached_property
-    def directions(self) -> Array:
-        """One for each term. An aliased term has one too, and counts once the terms that explain it are dropped."""
-        whole = self.fit.whole.design
-        directions = self.fit.spread_out(np.eye(self._size), 0.0).T
-        for term in self.fit.diagnosis.aliased if self.fit.whole is not self.fit.problem else ():
-            directions[term] = self._direction_of(whole.times(np.arange(whole.terms) == term))
-        return directions
-
-    def straight_line(self, block: Block, lines: Mapping[str, Array]) -> Array | None:
-        """The direction of a spline's straight line, if its basis holds one and something more."""
-        if block.stop - block.start < 2 or not (block.bend or block.name in lines):
-            return None
-        if block.bend:
-            return self.directions[block.start]
-        values = lines[block.name]
-        line = self._direction_of(values / (values.std() or 1))
-        fitted = self._design.times(line)
-        return line if fitted.std() and np.corrcoef(fitted, values)[0, 1] > 1 - _RANK**1.5 else None
-
-    def _on_theta(self, contrasts: Array) -> Array:
-        problem = self.fit.problem
-        padded = np.pad(contrasts, ((0, 0), (0, problem.design.terms - self._size)))
-        return np.kron(np.eye(problem.classes - 1), padded)
-
-    def test(self, name: str, smaller: Array, larger: Array) -> TermTest:
-        """Each submodel is given by its directions."""
-        assumed = _orthogonal_to(larger)
-        null = self._on_theta(_orthogonal_to(np.concatenate([smaller, assumed])))
-        chi2, p_value = self.fit.uncertainty.test(null, self._on_theta(assumed)) if len(null) else (0.0, math.nan)
-        return TermTest(term=name, chi2=chi2, df=len(null), p_value=p_value)
-
-
-def _orthogonal_to(directions: Array) -> Array:
-    if (np.count_nonzero(directions, axis=1) <= 1).all():
-        return np.eye(directions.shape[1])[~directions.any(axis=0)]
-    _, values, axes = np.linalg.svd(directions)
-    return axes[(values > _RANK).sum() :]
-
-
-def test_of_terms(fit: Fit, name: str, terms: Array) -> TermTest | None:
-    """Whether these are all zero. Under a prior that shrinks, the test errs on the safe side."""
-    if fit.uncertainty.reason or fit.predicts_perfectly:
-        return None
-    models = _Submodels(fit)
-    return models.test(name, np.delete(models.directions, terms, axis=0), models.directions)
-
-
-def term_tests(fit: Fit, lines: Mapping[str, Array]) -> TermTests:
-    """`lines` gives, for a spline whose basis has no straight line of its own, its column in the fit's rows."""
-    if reason := why_no_tests(fit):
-        return TermTests([], reason)
-    assert fit.whole.layout is not None
-    # A smooth's bends are shrunk whatever the prior on the slopes, so no test of them holds.
-    blocks = [block for block in fit.whole.layout.blocks if block.kind not in ("group", "curve")]
-    models = _Submodels(fit)
-    rows = []
-    for block in blocks:
-        present = np.ones(len(models.directions), bool)
-        for other in blocks:
-            present[other.terms] = not set(block.factors) < set(other.factors)
-        larger = models.directions[present]
-        present[block.terms] = False
-        smaller = models.directions[present]
-        rows.append(models.test(block.name, smaller, larger))
-        if (line := models.straight_line(block, lines)) is not None:
-            rows.append(models.test(f"{block.name} (nonlinear)", np.vstack([smaller, line]), larger))
-    return TermTests(rows, of_intervals.tests_described(fit.uncertainty.joint_tests))

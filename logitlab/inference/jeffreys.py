@@ -8,8 +8,7 @@ import numpy as np
 
 from logitlab.arrays import likelihood, linear
 from logitlab.arrays.compiled import Array
-from logitlab.core.objective import Objective, Point
-from logitlab.core.problem import Problem
+from logitlab.core.problem import Objective, Point, Problem
 from logitlab.solvers import pilot
 from logitlab.solvers.newton import InnerStep, Solution, minimise, newton_step
 

@@ -17,8 +17,7 @@ import numpy as np
 
 from logitlab.arrays import linear
 from logitlab.arrays.compiled import Array
-from logitlab.core.objective import Objective, Point
-from logitlab.core.problem import Problem
+from logitlab.core.problem import Objective, Point
 from logitlab.inference.jeffreys import Jeffreys, best_of
 from logitlab.inference.uncertainty import Z95, JointTest, Limits, Uncertainty, joint_test, two_sided_p
 from logitlab.separation.diagnosis import Diagnosis
@@ -150,7 +149,6 @@ class Profile(Uncertainty):
 class SeparatedProfile(Profile):
     """Where there is no finite MLE."""
 
-    problem: Problem
     diagnosis: Diagnosis
     separated = True
 

@@ -89,9 +89,10 @@ def joint_test(chi2: float, count: int, df: float = math.inf) -> JointTest:
 def symmetric_limits(estimate: Array, se: Array, df: Array | float = math.inf, tested: bool = False) -> Limits:
     df = df + np.zeros_like(se)
     reach = quantile(df) * se
-    missing = np.full(np.shape(se), np.nan)
-    p_value = two_sided_p(estimate / np.where(se > 0, se, np.nan), df) if tested else missing
-    return Limits(estimate, se, estimate - reach, estimate + reach, p_value, df, missing)
+    p_value, fmi = np.full((2, *np.shape(se)), np.nan)
+    if tested:
+        p_value = two_sided_p(estimate / np.where(se > 0, se, np.nan), df)
+    return Limits(estimate, se, estimate - reach, estimate + reach, p_value, df, fmi)
 
 
 def skewed_limits(

@@ -21,8 +21,7 @@ from logitlab.arrays.columns import as_array, select
 from logitlab.arrays.compiled import Array
 from logitlab.arrays.design import Design
 from logitlab.arrays.work import Key, keyed_rng, serial_blas, shared, thread_count
-from logitlab.core.objective import penalised
-from logitlab.core.problem import with_reference
+from logitlab.core.problem import penalised, with_reference
 from logitlab.data.dataset import Dataset
 from logitlab.data.encoding import prepare
 from logitlab.errors import InputError

@@ -12,8 +12,10 @@ from msgspec import structs
 from logitlab.data.dataset import Dataset
 from logitlab.errors import InputError
 from logitlab.inference import intervals
-from logitlab.inference.fit import Fit, Predictor
+from logitlab.inference.fit import Fit
+from logitlab.inference.predictor import Predictor
 from logitlab.inference.profile import Tracker
+from logitlab.inference.term_tests import term_tests
 from logitlab.methods.entry import BASE_RATE, Entry
 from logitlab.methods.learners import Encoded, Fitted
 from logitlab.metrics.scores import row_losses
@@ -226,7 +228,7 @@ class LogisticAnalysis(Analysis):
         same = (table for table, one in zip(self._tables, fit.completed) if one.problem is fit.problem)
         values = self.encoding.filled(next(same, self.data).values)
         lines = {name: values[:, j] for name, j in self.structure.position.items() if j in self.structure.bent}
-        return intervals.term_tests(fit, lines if len(values) == fit.problem.rows else {})
+        return term_tests(fit, lines if len(values) == fit.problem.rows else {})
 
     @cached_property
     def marginal_effects(self) -> list[effects.MarginalEffect]:

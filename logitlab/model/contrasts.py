@@ -13,7 +13,7 @@ from logitlab.arrays.compiled import Array
 from logitlab.arrays.design import Design
 from logitlab.data.dataset import Dataset
 from logitlab.errors import InputError, listing, suggestion
-from logitlab.inference.fit import Predictor, times_all
+from logitlab.inference.predictor import Predictor, times_all
 from logitlab.inference.uncertainty import Z95, drawn_limits
 from logitlab.model.estimates import Estimates, odds_ratios
 from logitlab.model.scorer import ReadRows, Scorer

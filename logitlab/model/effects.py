@@ -17,6 +17,7 @@ from logitlab.data.encoding import Encoding
 from logitlab.errors import InputError, listing, suggestion
 from logitlab.inference import intervals
 from logitlab.inference.fit import Fit
+from logitlab.inference.term_tests import test_of_terms
 from logitlab.inference.pooling import rubin
 from logitlab.inference.sandwich import Sandwich
 from logitlab.inference.uncertainty import Limits, quantile, skewed_limits, symmetric_limits
@@ -319,7 +320,7 @@ class Standardised:
                 masks += [codes == code for code in range(len(cuts))]
             terms = np.intersect1d(structure.terms_of(self.exposure.column), structure.terms_of(j))
             name = f"{self.exposure.name}:{self._modifier}"
-            self.interaction_test = intervals.test_of_terms(fit, name, terms.astype(int))
+            self.interaction_test = test_of_terms(fit, name, terms.astype(int))
         self.effects: list[ExposureEffect] = []
         if fit.status != "failed":
             with np.errstate(all="ignore"):  # a level may have no rows in a subgroup, or no events

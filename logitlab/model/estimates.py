@@ -11,9 +11,10 @@ from logitlab.arrays import linear
 from logitlab.arrays.arrow import HessianFactor
 from logitlab.arrays.compiled import Array
 from logitlab.data.dataset import Dataset
-from logitlab.inference.fit import Fit, Predictor
+from logitlab.inference.fit import Fit
 from logitlab.inference.intervals import coefficient_limits, level_limits
 from logitlab.inference.pooling import Pool
+from logitlab.inference.predictor import Predictor
 from logitlab.inference.sandwich import Sandwich
 from logitlab.inference.uncertainty import Covariance, Draws
 from logitlab.model.scorer import Scorer

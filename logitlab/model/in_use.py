@@ -22,7 +22,7 @@ from logitlab.arrays.design import Design
 from logitlab.data.dataset import Column, Dataset
 from logitlab.data.encoding import NEW_GROUP
 from logitlab.errors import InputError
-from logitlab.inference.fit import times_all
+from logitlab.inference.predictor import times_all
 from logitlab.model.scorer import ReadRows, Scorer
 from logitlab.model.structure import sources_of, terms_in
 from logitlab.model.typical import commonest, quantiles, some_rows

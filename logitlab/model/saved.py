@@ -19,7 +19,7 @@ from msgspec import structs
 from logitlab import __version__
 from logitlab.data.encoding import Encoding
 from logitlab.errors import InputError
-from logitlab.inference.fit import Predictor
+from logitlab.inference.predictor import Predictor
 from logitlab.model.analysis import Analysis, forwarded
 from logitlab.model.conclusions import Separation, conclusion
 from logitlab.model.estimates import Coefficient, Estimates, GroupIntercepts, odds_ratios

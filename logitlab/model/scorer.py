@@ -14,7 +14,7 @@ from logitlab.arrays.compiled import Array, frozen
 from logitlab.arrays.design import Design
 from logitlab.data.encoding import NEW_GROUP, Encoding
 from logitlab.errors import listing
-from logitlab.inference.fit import Predictor, times_all
+from logitlab.inference.predictor import Predictor, times_all
 from logitlab.inference.uncertainty import Z95
 from logitlab.methods.imputation import Filler, mean_risk
 from logitlab.model.structure import Structure

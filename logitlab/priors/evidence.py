@@ -16,8 +16,7 @@ import numpy as np
 from logitlab.arrays.arrow import ArrowFactor, HessianFactor, Precision, factorise
 from logitlab.arrays.compiled import Array, jit, jit_inner
 from logitlab.arrays.design import Design
-from logitlab.core.objective import Hessian, penalised
-from logitlab.core.problem import Problem
+from logitlab.core.problem import Hessian, Problem, penalised
 from logitlab.priors import grouping
 from logitlab.priors.hierarchy import Z95, Hierarchy, log_density
 from logitlab.priors.posterior_mode import PosteriorMode, central_interval

@@ -15,8 +15,8 @@ import numpy as np
 from logitlab.arrays import likelihood
 from logitlab.arrays.compiled import Array, jit_sums, or_absent
 from logitlab.arrays.work import shared
-from logitlab.core.objective import Hessian
-from logitlab.core.problem import Problem
+from logitlab.core.layout import Block
+from logitlab.core.problem import Hessian, Problem
 from logitlab.priors.hierarchy import Hierarchy, information
 from logitlab.priors.units import roles_of
 from logitlab.solvers import newton
@@ -45,30 +45,30 @@ class _Nest(NamedTuple):
     levels: list[Array]  # each cell's level of each
 
 
-def _group_terms(problem: Problem) -> list[slice]:
-    return [block.terms for block in problem.blocks if block.kind == "group"]
+def _groups(problem: Problem) -> list[Block]:
+    return [block for block in problem.blocks if block.kind == "group"]
 
 
 @shared
 def groupings(problem: Problem) -> list[Array]:
     """For each (1|g), each row's level, from 0."""
-    return [np.maximum(problem.design.levels(terms), 0) for terms in _group_terms(problem)]
+    return [np.maximum(problem.design.levels(block.terms), 0) for block in _groups(problem)]
 
 
 @shared
 def _nests(problem: Problem) -> list[_Nest]:
     nests: list[_Nest] = []
-    each = zip(_group_terms(problem), groupings(problem))
-    for terms, levels in sorted(each, key=lambda one: one[0].start - one[0].stop):
+    for block, levels in sorted(zip(_groups(problem), groupings(problem)), key=lambda one: -one[0].width):
         for nest in nests:
-            inner, outer = nest.levels[-1], np.zeros(len(nest.levels[0]), np.intp)
-            outer[inner[nest.cells]] = levels
-            if np.mean(outer[inner[nest.cells]] == levels) > _NESTED:
-                nest.terms.append(terms)
+            inner = nest.levels[-1]
+            by_row, outer = inner[nest.cells], np.zeros_like(inner)
+            outer[by_row] = levels
+            if np.mean(outer[by_row] == levels) > _NESTED:
+                nest.terms.append(block.terms)
                 nest.levels.append(outer[inner])
                 break
         else:
-            nests.append(_Nest(levels, [terms], [np.arange(terms.stop - terms.start)]))
+            nests.append(_Nest(levels, [block.terms], [np.arange(block.width)]))
     return nests
 
 
@@ -166,7 +166,7 @@ def _integrate(nest: _Nest, problem: Problem, risks: Array, theta: Array, sds: A
 
 def has_groups(problem: Problem) -> bool:
     """Whether there are any to integrate out. Under the softmax they stay at their joint mode."""
-    return problem.classes == 2 and bool(groupings(problem))
+    return problem.classes == 2 and bool(_groups(problem))
 
 
 def _marginal_at(problem: Problem, theta: Array, sds: Array) -> Marginal:

@@ -17,8 +17,7 @@ import numpy as np
 
 from logitlab.arrays.arrow import Precision
 from logitlab.arrays.compiled import Array, jit
-from logitlab.core.objective import Objective, penalised
-from logitlab.core.problem import Problem
+from logitlab.core.problem import Objective, Problem, penalised
 
 Z95 = 1.959963984540054
 _LOG_NORMAL, _HALF_T, _INVERSE_CHI = range(3)

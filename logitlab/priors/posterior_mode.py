@@ -8,8 +8,7 @@ import numpy as np
 
 from logitlab.arrays.arrow import HessianFactor, factorise
 from logitlab.arrays.compiled import Array
-from logitlab.core.objective import Hessian, Objective
-from logitlab.core.problem import Problem
+from logitlab.core.problem import Hessian, Objective, Problem
 from logitlab.priors.hierarchy import Hierarchy
 
 _NEGLIGIBLE = 7.0  # a fall in log density past which there is next to no mass

@@ -17,8 +17,7 @@ from logitlab.arrays.arrow import Precision
 from logitlab.arrays.compiled import Array
 from logitlab.arrays.work import shared
 from logitlab.core.layout import Block
-from logitlab.core.objective import penalised
-from logitlab.core.problem import Problem
+from logitlab.core.problem import Problem, penalised
 from logitlab.priors.hierarchy import Hierarchy, Mixing, across_classes
 from logitlab.solvers import newton, pilot
 
@@ -37,20 +36,20 @@ class TermRoles(NamedTuple):
 
 @shared
 def roles_of(problem: Problem) -> TermRoles:
-    design, layout = problem.design, problem.layout
+    design = problem.design
     mean, spread = np.append(1.0, design.mean), np.append(1.0, design.scale)
     coin = mean * (1 - mean)  # the variance of a column of 0 and 1, and of next to no other
     dummy = np.abs(spread**2 - coin) < 1e-9 * coin
-    owners, owner = problem.names[1:], np.arange(design.terms) - 1
-    bend, level = np.zeros(design.terms, bool), np.zeros(design.terms, bool)
-    if layout is not None:
-        owners = tuple(block.name for block in layout.blocks)
-        for place, block in enumerate(layout.blocks):
-            owner[block.terms] = place
-            if block.kind == "curve":
-                bend[block.start + 1 : block.stop] = True
-            elif block.kind != "number":
-                dummy[block.terms], level[block.terms] = True, block.kind == "group"
+    owners = tuple(block.name for block in problem.blocks) or problem.names[1:]
+    owner = np.arange(design.terms) - 1
+    bend, level = np.zeros((2, design.terms), bool)
+    for place, block in enumerate(problem.blocks):
+        owner[block.terms] = place
+        if block.kind == "curve":
+            bend[block.start + 1 : block.stop] = True
+        elif block.kind != "number":
+            dummy[block.terms] = True
+            level[block.terms] = block.kind == "group"
     spread[dummy] = np.sqrt(np.maximum(coin[dummy], 0))
     return TermRoles(owners, owner, dummy, bend, level, (owner >= 0) & ~bend & ~level, spread)
 
@@ -90,15 +89,16 @@ def _lower_terms(product: Block, blocks: tuple[Block, ...]) -> list[int]:
 @shared
 def products_of(problem: Problem) -> tuple[dict[Block, list[int]], list[str]]:
     """The lower terms of each product or power that is centred, and the names of any that are too wide for that."""
-    blocks = problem.blocks
     centred, too_wide, room = {}, [], _MOST_PRODUCTS
-    for block in blocks:
-        if block.powers and block.kind != "curve" and (lower := _lower_terms(block, blocks)):
-            if block.stop - block.start > room:
-                too_wide.append(block.name)
-            else:
-                centred[block] = lower
-                room -= block.stop - block.start
+    for block in problem.blocks:
+        lower = _lower_terms(block, problem.blocks)
+        if block.kind == "curve" or not lower:
+            continue
+        if block.width > room:
+            too_wide.append(block.name)
+        else:
+            centred[block] = lower
+            room -= block.width
     return centred, too_wide
 
 
@@ -110,7 +110,6 @@ def reference_effects(width: int, are_differences: bool = True) -> Array:
 
 def _centred(problem: Problem, free: Array, pools: bool, units: Units) -> Units:
     """Each product less its regression on its lower terms, which no shift or recoding of a factor changes."""
-    assert problem.layout is not None
     products, mixed = products_of(problem)[0], np.zeros(len(free), bool)
     for block in products:
         mixed[block.terms] = mixed[products[block]] = True
@@ -119,7 +118,7 @@ def _centred(problem: Problem, free: Array, pools: bool, units: Units) -> Units:
     correlations = gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:])
     scale = problem.design.scale[terms - 1]
     matrix, levels = np.eye(len(terms)), np.eye(len(terms))
-    for block in problem.layout.blocks:
+    for block in problem.blocks:
         own = np.flatnonzero((block.start <= terms) & (terms < block.stop))
         if block in products:
             lower = np.flatnonzero(np.isin(terms, products[block]) & free[terms])
@@ -141,12 +140,11 @@ def _centred(problem: Problem, free: Array, pools: bool, units: Units) -> Units:
 def effects_of(problem: Problem, free: Array, *, centred: bool, pools: bool = False) -> Units:
     """Only `free` terms are measured anew. With `pools`, a reference level has an effect like the other levels."""
     variance, pooled = roles_of(problem).spread ** 2, []
-    for block in problem.layout.blocks if pools and problem.layout else ():
-        width = block.stop - block.start
-        if block.kind == "levels" and width > 1 and free[block.terms].all():
+    for block in problem.blocks if pools else ():
+        if block.kind == "levels" and block.width > 1 and free[block.terms].all():
             pooled.append(block.terms)
             others = problem.design.mean[block.start - 1 : block.stop - 1].sum()
-            variance[block.terms] += others * (1 - others) / width
+            variance[block.terms] += others * (1 - others) / block.width
     units = Units(np.append(1.0, problem.design.scale), variance, tuple(pooled), Mixing())
     return _centred(problem, free, pools, units) if centred and products_of(problem)[0] else units
 
@@ -191,9 +189,8 @@ def widened_for_clear_effects(problem: Problem, hierarchy: Hierarchy) -> Hierarc
     if problem.class_totals.min() < _ROWS_PER_TERM * kept.sum() or not free[kept].any():
         return hierarchy
     slab = hierarchy.class_precision(problem, hierarchy.slab)
-    precision = np.asarray(
-        across_classes(Precision(slab.diagonal[kept], slab.vectors[:, kept], slab.weights), others + 1)
-    )
+    slab = Precision(slab.diagonal[kept], slab.vectors[:, kept], slab.weights)
+    precision = np.asarray(across_classes(slab, problem.classes))
 
     def sizes(theta: Array) -> Array:
         """The mean square of each column's effects, in ordinary effects."""

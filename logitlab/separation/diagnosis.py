@@ -16,7 +16,7 @@ from logitlab.core.problem import Problem
 from logitlab.separation import overlap
 from logitlab.separation.overlap import TIE, RowPartition, Undecided, independent_terms, unit_rows
 from logitlab.solvers.conditioning import MAX_DENSE_CELLS
-from logitlab.solvers.pilot import margins, pilot_rows, pilot_trial
+from logitlab.solvers.pilot import is_proved, margins, pilot_rows
 
 _ROUNDS = 30  # of growing a working set; ten suffice for a million rows
 _SQUARE = 1e-8  # a unit row and a unit direction with a product this small are at right angles
@@ -101,7 +101,9 @@ class Cone:
                 witness = _opposed(signed, targets[at])
                 if witness is None:
                     shown[at], unsettled[at] = True, False
-                elif len(further := self.contradicting(change @ witness, rows, strict=False)):
+                    continue
+                further = self.contradicting(change @ witness, rows, strict=False)
+                if len(further):
                     rows = np.concatenate([rows, further])
                     signed = np.concatenate([signed, unit_rows(self._signed(further) @ change)])
                 else:
@@ -200,17 +202,13 @@ class Diagnosis:
         return signs
 
 
-def _is_proved(problem: Problem) -> bool:
-    return problem.rows > problem.design.terms and pilot_trial(problem).proved
-
-
 def _multiclass_cone(problem: Problem, kept: Array) -> Cone | None:
     design, classes, y = problem.design, problem.classes, problem.y.astype(np.intp)
     hub = int(np.argmax(problem.class_totals))
 
     def overlaps_hub(code: int) -> bool:
         rows = np.flatnonzero((y == hub) | (y == code))
-        return _is_proved(Problem(design.take(rows, kept), frozen(y[rows] == code)))
+        return is_proved(Problem(design.take(rows, kept), frozen(y[rows] == code)))
 
     if all(overlaps_hub(code) for code in range(classes) if code != hub):
         return None
@@ -241,7 +239,7 @@ def _diagnosis(problem: Problem) -> Diagnosis:
     finite = Diagnosis("none", np.arange(problem.design.terms), problem.design, problem.classes)
     terms = _unpenalised_terms(problem)
     part = problem.take(terms=terms)
-    if problem.classes == 2 and _is_proved(part):
+    if is_proved(part):
         return finite
     independent = independent_terms(part.design)
     finite = replace(finite, kept=np.setdiff1d(finite.kept, np.delete(terms, independent)))

@@ -1,4 +1,4 @@
-"""Which terms are aliased and which rows are separated. Only its margins on the user's values prove a direction.
+"""Which terms are aliased and which rows are separated.
 
 Newton's method and a linear programme propose, and the rows dispose. A direction is accepted only when its margins,
 computed from the user's own values, are positive on the separated rows and zero on the rest.

@@ -1,8 +1,9 @@
-"""The elastic net on glmnet's objective: Newton steps with coordinate descent inside, along a path of penalties.
+"""The elastic net: Newton steps with coordinate descent inside, along a path of penalties.
 
 A full Hessian is swept as a matrix. An arrow is swept down the non-zero cells of its columns.
 
-The objective is glmnet's, times the total weight: loss + W lambda (alpha |b|_1 + (1 - alpha) |b|^2 / 2).
+The objective is glmnet's, times the total weight W:
+loss + W lambda (alpha |b|_1 + (1 - alpha) |b|^2 / 2).
 """
 
 from collections.abc import Iterable, Iterator
@@ -18,8 +19,7 @@ from logitlab.arrays.compiled import Array, jit_inline, jit_sums
 from logitlab.arrays.design import Design
 from logitlab.arrays.linear import add_multiple, dot
 from logitlab.arrays.work import shared
-from logitlab.core.objective import penalised
-from logitlab.core.problem import MAX_TERMS, Problem
+from logitlab.core.problem import MAX_TERMS, Problem, penalised
 from logitlab.errors import InputError
 from logitlab.solvers import newton
 

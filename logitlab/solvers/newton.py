@@ -16,8 +16,7 @@ from logitlab.arrays import linear
 from logitlab.arrays.arrow import factorise
 from logitlab.arrays.compiled import Array, jit_sums
 from logitlab.arrays.linear import add_multiple, dot
-from logitlab.core.objective import Hessian, Objective
-from logitlab.core.problem import Problem
+from logitlab.core.problem import Hessian, Objective, Problem
 
 # Converged: the next step is under 1e-6 standard errors and 1e-7 of each standardised coefficient. It is then taken.
 DECREMENT_TOLERANCE = 1e-12

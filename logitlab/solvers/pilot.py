@@ -1,6 +1,7 @@
-"""A first fit, on a sample when the data is large. It usually proves that the MLE exists, and it gives every solver a
+"""A first fit, on a sample when the data is large.
 
-start and a Hessian. A sample never supplies an answer: solvers still converge on all the rows.
+It usually proves that the MLE exists, and it gives every solver a start and a Hessian. A sample
+never supplies an answer: solvers still converge on all the rows.
 """
 
 from itertools import islice
@@ -12,8 +13,7 @@ from logitlab.arrays import linear
 from logitlab.arrays.arrow import Precision
 from logitlab.arrays.compiled import Array
 from logitlab.arrays.work import shared
-from logitlab.core.objective import Hessian, penalised
-from logitlab.core.problem import Problem
+from logitlab.core.problem import Hessian, Problem, penalised
 from logitlab.solvers import newton
 
 _GOLDEN = (5**0.5 - 1) / 2
@@ -118,6 +118,11 @@ def pilot_trial(problem: Problem) -> PilotFit:
     return try_newton(sample_of(problem))
 
 
+def is_proved(problem: Problem) -> bool:
+    """Whether the first fit shows that a binary outcome's MLE is finite."""
+    return problem.classes == 2 and problem.rows > problem.size and pilot_trial(problem).proved
+
+
 def _denoised(problem: Problem, theta: Array, hessian: Array) -> Array:
     """What uncorrelated columns would give, if the sample's Hessian differs from that by no more than its own noise.
 
@@ -135,10 +140,12 @@ def _denoised(problem: Problem, theta: Array, hessian: Array) -> Array:
 
 def warm_start(problem: Problem) -> tuple[Array, Array | None]:
     """Theta near the MLE, and an approximate Hessian of the likelihood there if one can be trusted."""
-    if problem.classes == 2 and problem.rows > problem.size and (trial := pilot_trial(problem)).proved:
-        theta = trial.iterate.theta + trial.iterate.step
-        noisy = is_sampled(problem) and not problem.design.spiky and problem.size > _DENOISE_ABOVE
-        return theta, _denoised(problem, theta, trial.iterate.hessian) if noisy else trial.iterate.hessian
+    if is_proved(problem):
+        at = pilot_trial(problem).iterate
+        theta, hessian = at.theta + at.step, at.hessian
+        if is_sampled(problem) and not problem.design.spiky and problem.size > _DENOISE_ABOVE:
+            hessian = _denoised(problem, theta, hessian)
+        return theta, hessian
     if not is_sampled(problem):
         return problem.base_rate(), None
     pilot = sample_of(problem)

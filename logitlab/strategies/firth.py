@@ -10,8 +10,7 @@ import numpy as np
 from logitlab.arrays import likelihood
 from logitlab.arrays.compiled import Array, frozen
 from logitlab.arrays.work import shared
-from logitlab.core.objective import Point
-from logitlab.core.problem import Problem
+from logitlab.core.problem import Point, Problem
 from logitlab.inference import jeffreys
 from logitlab.inference.fit import Details, Fit
 from logitlab.inference.profile import Profile

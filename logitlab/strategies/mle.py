@@ -62,7 +62,6 @@ def maximum_likelihood(source: Problem) -> Fit:
             problem.base_rate(),
             is_mle=True,
             tested=diagnosis.kind != "complete",  # the likelihood ratio is then not chi-squared
-            problem=problem,
             diagnosis=diagnosis,
         )
         return Fit("no_finite_mle", problem, last.theta, last.path, LastIterate(), uncertainty=profile, source=source)

@@ -9,8 +9,7 @@ import numpy as np
 from logitlab.arrays import likelihood
 from logitlab.arrays.arrow import factorise
 from logitlab.arrays.compiled import Array
-from logitlab.core.objective import penalised
-from logitlab.core.problem import Problem
+from logitlab.core.problem import Problem, penalised
 from logitlab.data.dataset import TooFewRows, divide, inner_folds
 from logitlab.priors import evidence
 from logitlab.priors.hierarchy import Hierarchy
