@@ -1,10 +1,12 @@
-"""Hessians and precisions too large to hold as one matrix, and the factor of a Hessian however it is held.
+"""Hessians and precisions too large to hold as one matrix, and the factor of a Hessian however it
+is held.
 
-No row has two levels of one category, so that category's own block of X'WX is diagonal. With the widest category last
-this is a block-arrow matrix: a small core, a diagonal, and the border between them. Eliminating the diagonal leaves a
-system the size of the core. Categories within which the widest is nested are eliminated with it, from the leaves of
-their tree to its roots, which fills in nothing. Where the core would still be large, each category and each other
-sparse column is taken as independent of all else, and conjugate gradients make solves exact again.
+No row has two levels of one category, so that category's own block of X'WX is diagonal. With the
+widest category last this is a block-arrow matrix: a small core, a diagonal, and the border between
+them. Eliminating the diagonal leaves a system the size of the core. Categories within which the
+widest is nested are eliminated with it, from the leaves of their tree to its roots, which fills in
+nothing. Where the core would still be large, each category and each other sparse column is taken as
+independent of all else, and conjugate gradients make solves exact again.
 """
 
 from __future__ import annotations
@@ -22,7 +24,8 @@ from logitlab.arrays.work import shared
 
 
 class Precision:
-    """diag(diagonal) + the sum of weight x vector vector'. A weight may be negative, if the sum stays semidefinite."""
+    """diag(diagonal) + the sum of weight x vector vector'. A weight may be negative, if the sum
+    stays semidefinite."""
 
     def __init__(self, diagonal: Array, vectors: Any = (), weights: Any = ()) -> None:
         self.diagonal = np.asarray(diagonal, np.float64)
@@ -48,10 +51,14 @@ class Precision:
 
 _MOST_WORK = 2e10  # multiply-adds for an exact factor: about half a second
 _MOST_BORDER = 2**23  # cells; a factor holds a few arrays of this size
-_CACHED_BORDER = 2**20  # cells between levels; filling more at random costs more than conjugate gradients
-_WORK_PER_CELL = 50  # past this many multiply-adds for each cell of a pass, a step is quicker by conjugate gradients
-_LEAST_CURVATURE = 1e-14  # of the largest: keeps a level with no rows and no prior from dividing by zero
-_MOST_VECTORS = 0.25  # of the terms: with more rank-one pieces in the prior, a full matrix is quicker
+# Cells between levels; filling more at random costs more than conjugate gradients.
+_CACHED_BORDER = 2**20
+# Past this many multiply-adds for each cell of a pass, a step is quicker by conjugate gradients.
+_WORK_PER_CELL = 50
+# Of the largest: keeps a level with no rows and no prior from dividing by zero.
+_LEAST_CURVATURE = 1e-14
+# Of the terms: with more rank-one pieces in the prior, a full matrix is quicker.
+_MOST_VECTORS = 0.25
 _TINY = 1e-300
 _MOST_CATEGORIES = 32  # that get a piece of their own in a factor that is not exact
 _MOST_PRODUCTS = 2000  # in one solve; preconditioned, it takes tens
@@ -60,13 +67,15 @@ _TIGHT = 1e-20  # the share of its decrement left by a solve that is an answer i
 
 
 def closeness(decrement: float) -> float:
-    """The share of its decrement that a Newton step may leave. Far from the minimum, more care would be wasted."""
+    """The share of its decrement that a Newton step may leave. Far from the minimum, more care
+    would be wasted."""
     return min(max(decrement, 1e-6), 1e-2)
 
 
 @shared
 def _parents(design: Design) -> Array:
-    """For each of the last columns, which are eliminated: the narrowest that holds its rows, or -1."""
+    """For each of the last columns, which are eliminated: the narrowest that holds its rows, or
+    -1."""
     edges, place = design.runs, design.matrix.place[design.dense_columns + 1 :]
     first, parents = edges[-1], np.full(edges[-1] + 1, -1)
     _, columns, values = design.storage.entries
@@ -138,7 +147,8 @@ class Arrow:
     design: Design
     curvatures: Array
     precision: Precision
-    sums: dict[int, tuple[Array, Array]] = field(default_factory=dict)  # by width; another precision shares them
+    # By width; another precision shares them.
+    sums: dict[int, tuple[Array, Array]] = field(default_factory=dict)
 
     def __add__(self, precision: Precision) -> Arrow | Array:
         total = replace(self, precision=self.precision + precision)
@@ -163,7 +173,8 @@ class _Parts(NamedTuple):
 
 
 def _sums(hessian: Arrow, width: int) -> tuple[Array, Array]:
-    """As in `passes.sums`. A Cholesky factor reads only the lower triangle, so no more is filled."""
+    """As in `passes.sums`. A Cholesky factor reads only the lower triangle, so no more is
+    filled."""
     design, dense = hessian.design, hessian.design.dense_columns + 1
     if width not in hessian.sums:
         _, _, gram, border = design.sums(np.zeros(design.terms), ABSENT, hessian.curvatures, None, width)
@@ -184,7 +195,8 @@ def _exact_parts(hessian: Arrow) -> _Parts:
 
 
 def _independent_parts(hessian: Arrow) -> _Parts:
-    """Centring ties a category's levels together, which matters when between them they cover most rows."""
+    """Centring ties a category's levels together, which matters when between them they cover most
+    rows."""
     gram, border = _sums(hessian, 1)
     edges, dense, total = hessian.design.runs, len(gram), max(gram[0, 0], _TINY)
     centre, diagonal = border[:, 0] / total, border[:, 1] - border[:, 0] ** 2 / total
@@ -199,7 +211,8 @@ def _independent_parts(hessian: Arrow) -> _Parts:
 
 
 class ArrowFactor:
-    """Like a dense factor. It works on the stored terms, where the Hessian is L (I + a few rank-one pieces) L'."""
+    """Like a dense factor. It works on the stored terms, where the Hessian is L (I + a few rank-one
+    pieces) L'."""
 
     def __init__(self, hessian: Arrow, exact: bool) -> None:
         matrix, prior = hessian.design.matrix, hessian.precision
@@ -244,7 +257,8 @@ class ArrowFactor:
     def _backward(self, white: Array) -> Array:
         """L'^-1 times each row, as a change of theta."""
         core = white[:, : self._size] @ self._core_root
-        tail = white[:, self._size :] / np.sqrt(self._pivots) - core[:, : len(self._border)] @ self._border
+        tail = white[:, self._size :] / np.sqrt(self._pivots)
+        tail -= core[:, : len(self._border)] @ self._border
         slopes = np.hstack([core, _toward_leaves(*self._tree, np.ascontiguousarray(tail))[0]])
         theta = np.empty_like(slopes)
         theta[:, self._place] = slopes * self._scale
@@ -256,7 +270,8 @@ class ArrowFactor:
         return white + (white @ self._axes.T * (self._stretch**-0.5 - 1)) @ self._axes
 
     def whiten(self, contrasts: Array) -> Array:
-        return self._shrunk(self._forward(self._stored(np.atleast_2d(contrasts)))).reshape(contrasts.shape)
+        white = self._forward(self._stored(np.atleast_2d(contrasts)))
+        return self._shrunk(white).reshape(contrasts.shape)
 
     def draws(self, noise: Array) -> Array:
         return self._backward(self._shrunk(np.atleast_2d(noise))).reshape(noise.shape)
@@ -273,7 +288,7 @@ class ArrowFactor:
         residual, before, enough = right, np.inf, 0.0
         for _ in range(_MOST_PRODUCTS):
             guess = self.draws(self.whiten(residual))
-            left = residual @ guess  # about the Newton decrement
+            left = float(residual @ guess)  # about the Newton decrement
             enough = enough or left * (closeness(left) if rough else _TIGHT)
             if left <= enough:
                 break
@@ -288,7 +303,8 @@ class ArrowFactor:
 
     @cached_property
     def _inverse_arrow(self) -> tuple[Array, Array, Array, Array]:
-        """The inverse of L L' on the arrow's core, border and diagonal, and each level's part in a row's variance."""
+        """The inverse of L L' on the arrow's core, border and diagonal, and each level's part in a
+        row's variance."""
         core, width = self._core_root.T @ self._core_root, len(self._border)
         slopes, slopes_above = _toward_leaves(*self._tree, self._border)
         border = -core[:width, :width] @ slopes
@@ -307,25 +323,30 @@ class ArrowFactor:
         return out
 
     def share_corrections(self, probes: int) -> Array:
-        """For each term, the c by which s + c s (1 - s) mends the sum over its category of s, the share of the prior's
-        variance that is left. It is large if the factor is not exact and one category nearly lies within another.
+        """For each term, the c by which s + c s (1 - s) mends the sum over its category of s, the
+        share of the prior's variance that is left. It is large if the factor is not exact and one
+        category nearly lies within another.
 
         The true sum is a trace, which is estimated from random signs (Hutchinson, 1989).
         """
-        design, precision = self._hessian.design, self._hessian.precision.diagonal
-        right = np.random.default_rng(0).choice([-1.0, 1.0], (probes, precision.size)) * np.sqrt(precision)
-        excess = (right * (self.solve(right, rough=True) - self.draws(self.whiten(right)))).mean(axis=0)
-        shares, sparse, widths = precision * self.variances, self._place[self._size :], np.diff(design.runs)
-        wanted, room = np.add.reduceat(np.array([excess, shares * (1 - shares)])[:, sparse], design.runs[:-1], axis=1)
+        edges, precision = self._hessian.design.runs, self._hessian.precision.diagonal
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (probes, precision.size))
+        right = signs * np.sqrt(precision)
+        missed = self.solve(right, rough=True) - self.draws(self.whiten(right))
+        sparse, widths = self._place[self._size :], np.diff(edges)
+        shares = (precision * self.variances)[sparse]
+        wanted = np.add.reduceat((right * missed).mean(axis=0)[sparse], edges[:-1])
+        room = np.add.reduceat(shares * (1 - shares), edges[:-1]) + _TINY
         corrections = np.zeros(precision.size)
-        corrections[sparse] = np.repeat((widths >= _LEAST_PROBED) * wanted / np.maximum(room, _TINY), widths)
+        corrections[sparse] = np.repeat((widths >= _LEAST_PROBED) * wanted / room, widths)
         return corrections
 
     def row_variances(self, design: Design) -> Array:
         """Of the design that the Hessian came from."""
         core, border, _, diagonal = self._inverse_arrow
         dense = design.dense_columns + 1
-        if not self.exact:  # the pass does not centre the sparse columns, so its intercept takes in their variance
+        # The pass does not centre the sparse columns, so its intercept takes in their variance.
+        if not self.exact:
             centre, core = self._centre[dense:], core.copy()
             core[0, 0] += centre**2 @ diagonal
             border = -(centre * diagonal)[:, None]
@@ -341,7 +362,8 @@ class ArrowFactor:
 class _DenseFactor:
     """Terms run along the last axis of every argument."""
 
-    exact = True  # if not, `solve` is still right, and the rest take the sparse columns as independent
+    # If not, `solve` is still right, and the rest take the sparse columns as independent.
+    exact = True
 
     def __init__(self, hessian: Array) -> None:
         self._lower = linear.damped_cholesky(hessian)
@@ -351,8 +373,11 @@ class _DenseFactor:
         return linear.invert_factor(self._lower)
 
     def solve(self, right: Array, rough: bool = False) -> Array:
-        """With `rough`, only as closely as a Newton step deserves at this distance from the minimum."""
-        return linear.solve(self._lower, np.array(right)) if right.ndim == 1 else self.draws(self.whiten(right))
+        """With `rough`, only as closely as a Newton step deserves at this distance from the
+        minimum."""
+        if right.ndim == 1:
+            return linear.solve(self._lower, np.array(right))
+        return self.draws(self.whiten(right))
 
     def whiten(self, contrasts: Array) -> Array:
         """W such that W W' is the covariance of these contrasts."""
@@ -374,7 +399,8 @@ HessianFactor = _DenseFactor | ArrowFactor
 
 
 def factorise(hessian: Array | Arrow, cheap: float = _MOST_WORK) -> HessianFactor:
-    """An arrow's is exact if that takes under `cheap` multiply-adds, or is the quicker way to one solve."""
+    """An arrow's is exact if that takes under `cheap` multiply-adds, or is the quicker way to one
+    solve."""
     if not isinstance(hessian, Arrow):
         return _DenseFactor(hessian)
     design = hessian.design

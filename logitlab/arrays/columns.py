@@ -1,10 +1,10 @@
-"""Columns side by side, in which a category stays one index for each row, and how they are laid out for the passes."""
+"""Columns side by side, in which a category stays one index for each row, and how they are laid out
+for the passes."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +28,8 @@ def as_array(X: Table) -> Array:
 
 
 def by_rows(X: Table) -> Table:
-    """The same table. A sparse one comes as sorted compressed rows, copied only if it is not that already."""
+    """The same table. A sparse one comes as sorted compressed rows, copied only if it is not that
+    already."""
     if not is_sparse(X):
         return X
     X = X.tocsr()
@@ -40,8 +41,8 @@ def by_rows(X: Table) -> Table:
 
 def _entries(starts: Array, columns: Array, values: Array) -> Entries:
     """As kernels take them."""
-    unsigned = (frozen(indices, np.int32).view(np.uint32) for indices in (starts, columns))
-    return Entries(*unsigned, frozen(values))  # type: ignore[call-arg]
+    starts, columns = frozen(starts, np.int32), frozen(columns, np.int32)
+    return Entries(starts.view(np.uint32), columns.view(np.uint32), frozen(values))
 
 
 def _renumbered(columns: Array, width: int) -> Array:
@@ -68,11 +69,13 @@ def select(X: Table, columns: Array) -> Table:
 
 @dataclass(frozen=True, eq=False)
 class Indexed:
-    """`width` columns that are zero but for column `codes[i]` in row i. A code of -1 leaves the whole row zero."""
+    """`width` columns that are zero but for column `codes[i]` in row i. A code of -1 leaves the
+    whole row zero."""
 
     codes: Array
     width: int
-    values: Array | None = None  # what that one cell holds, as for a level times a number; None means 1
+    # What that one cell holds, as for a level times a number; None means 1.
+    values: Array | None = None
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -118,10 +121,11 @@ class Columns:
         return Columns(select(part, wanted - first) for part, wanted, first in zip(self.parts, chosen, self.edges))
 
 
-_TRANSPOSE_BELOW = 2**18  # cells; a small array is worth copying to column order, where loops are longest
+# Cells; a small array is worth copying to column order, where loops are longest.
+_TRANSPOSE_BELOW = 2**18
 _DENSE_BELOW = 2**15  # cells; sorting out the zeros of a smaller table costs more than it saves
-# A column that is non-zero in a larger share of rows is quicker as an array. It could also be nearly constant, and
-# then centring it after the sums would cancel their digits.
+# A column that is non-zero in a larger share of rows is quicker as an array. It could also be
+# nearly constant, and then centring it after the sums would cancel their digits.
 _DENSE_SHARE = 0.25
 _NO_ENTRIES = _entries(ABSENT, ABSENT, ABSENT)
 
@@ -151,22 +155,23 @@ def _compressed(X: Columns) -> tuple[list[Array], Entries, Array]:
 
     Each row has an entry for each category. Where it has no level, that is past the last column.
     """
-    is_array = [isinstance(part, np.ndarray) for part in X.parts]
-    widths = np.where(is_array, 0, np.diff(X.edges))
-    order = np.argsort(np.repeat(widths, np.diff(X.edges)), kind="stable")
+    arrays = [part for part in X.parts if isinstance(part, np.ndarray)]
     categories = [part for part in X.parts if isinstance(part, Indexed)]
+    widths = [part.width if isinstance(part, Indexed) else 0 for part in X.parts]
+    order = np.argsort(np.repeat(widths, np.diff(X.edges)), kind="stable")
     categories.sort(key=lambda part: part.width)  # an arrow eliminates the last
     columns = np.empty((len(X), len(categories)), np.int32)
     has_values = any(part.values is not None for part in categories)
     values = np.ones(columns.shape) if has_values else ABSENT
     first = 0
     for at, part in enumerate(categories):
-        columns[:, at] = np.append(first + np.arange(part.width), widths.sum())[part.codes]
+        numbers = np.append(first + np.arange(part.width), sum(widths)).astype(np.int32)
+        columns[:, at] = numbers[part.codes]
         if part.values is not None:
             values[:, at] = part.values
         first += part.width
     starts = np.arange(len(X) + 1) * len(categories)
-    return list(compress(X.parts, is_array)), _entries(starts, columns.ravel(), values.ravel()), order
+    return arrays, _entries(starts, columns.ravel(), values.ravel()), order
 
 
 def _split(X: Table) -> Storage:

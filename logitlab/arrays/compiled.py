@@ -33,9 +33,11 @@ def _read(module: str) -> tuple[int, frozenset[str]]:
 
 @cache
 def fingerprint(module: str) -> int:
-    """Changes with the module, and with every module of the package that it imports, however indirectly.
+    """Changes with the module, and with every module of the package that it imports, however
+    indirectly.
 
-    Numba's cache notices a change to a kernel's own file, but not to the functions and constants that it takes in.
+    Numba's cache notices a change to a kernel's own file, but not to the functions and constants
+    that it takes in.
     """
     seen, waiting = set(), {module}
     while waiting:
@@ -60,19 +62,22 @@ def callback(signature: Any) -> Callable[[Callable[..., Any]], Any]:
     return compiler(partial(numba.cfunc, signature))
 
 
-# Blanket fastmath would assume that nothing is infinite or NaN, so each use names only what it needs.
+# Blanket fastmath would assume that nothing is infinite or NaN, so each use names only what it
+# needs.
 _PLAIN: dict[str, Any] = {"fastmath": {"contract"}, "no_cfunc_wrapper": True}
 _SUMS: dict[str, Any] = _PLAIN | {"fastmath": {"contract", "reassoc", "nsz"}}
 jit = compiler(**_PLAIN)
 jit_sums = compiler(**_SUMS)
-# For what only kernels call: Python cannot, as its entry would take longer to compile than the function.
+# For what only kernels call: Python cannot, as its entry would take longer to compile than the
+# function.
 jit_inner = compiler(no_cpython_wrapper=True, **_PLAIN)
 jit_inner_sums = compiler(no_cpython_wrapper=True, **_SUMS)
 jit_inline = numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, **_PLAIN)
 
 
 def frozen(values: ArrayLike, dtype: Any = np.float64) -> Array:
-    """A contiguous read-only view. Numba would compile again for each mix of writable and read-only arguments."""
+    """A contiguous read-only view. Numba would compile again for each mix of writable and read-only
+    arguments."""
     view = np.ascontiguousarray(values, dtype).view()
     view.setflags(write=False)
     return view

@@ -1,7 +1,8 @@
 """A design matrix seen in standardised coordinates, without copying it.
 
-Solvers work on `theta`: the log-odds at the columns' centres, then slopes per population SD. That is what makes them
-indifferent to the units of a column. `to_user` turns theta into coefficients in the user's units.
+Solvers work on `theta`: the log-odds at the columns' centres, then slopes per population SD. That
+is what makes them indifferent to the units of a column. `to_user` turns theta into coefficients in
+the user's units.
 """
 
 from __future__ import annotations
@@ -27,7 +28,8 @@ _FAR = 1e4  # a mean this many of the bulk's spreads away would cost the Hessian
 _ENTRY_WORK = 6  # reading a sparse cell costs about as much as this many dense ones
 _ROW_WORK = 8  # and so do a row's exponential and logarithm
 _BLAS_THREADS_FROM = 2**18  # multiplications in one call
-_READS_PER_SUM = 64  # each range of rows holds sums of its own, so it should read many cells for each of them
+# Each range of rows holds sums of its own, so it should read many cells for each of them.
+_READS_PER_SUM = 64
 _NO_THETA = np.empty(0)
 
 
@@ -41,7 +43,8 @@ def _not_finite(X: Table, column: int) -> InputError:
 
 
 def _centres(dense: Array, mean: Array) -> Array:
-    """One value of 1e10 moves the mean so far that, seen from there, the other rows look like the intercept."""
+    """One value of 1e10 moves the mean so far that, seen from there, the other rows look like the
+    intercept."""
     sample = dense[:: max(1, len(dense) // _BULK_ROWS)]
     gaps = np.abs(sample[1:] - sample[:-1])
     huddled = (gaps > 0) & (gaps < np.abs(sample[1:] - mean) / _FAR)
@@ -158,12 +161,14 @@ class Design:
         )
 
     def quiet_blas(self) -> AbstractContextManager[Any]:
-        """For work on this design. On a tiny one BLAS starts no threads, and on a wide dense one they pay."""
+        """For work on this design. On a tiny one BLAS starts no threads, and on a wide dense one
+        they pay."""
         tiny = self.rows * self.terms**2 < _BLAS_THREADS_FROM
         return nullcontext() if tiny or self.dense_columns > linear.LAPACK_ABOVE else serial_blas()
 
     def take(self, rows: Array | None = None, terms: Array | None = None) -> Design:
-        """Copy some rows or terms (in increasing order, the intercept first), keeping these coordinates."""
+        """Copy some rows or terms (in increasing order, the intercept first), keeping these
+        coordinates."""
         X, columns = self.X, np.arange(self.terms - 1) if terms is None else terms[1:] - 1
         if rows is not None and isinstance(X, np.ndarray):  # twice as fast as indexing
             X = X.T.take(rows, axis=1).T if X.flags.f_contiguous else X.take(rows, axis=0)
@@ -196,8 +201,15 @@ class Design:
         slopes[0] -= self.matrix.shift @ slopes
         return slopes
 
-    def times_each(self, slopes: Array, first: int, last: int, size: int) -> Iterator[tuple[slice, Array]]:
-        """For each `size` rows of a range: those rows, and their (rows, thetas) products with `stored_slopes`."""
+    def times_each(
+        self,
+        slopes: Array,
+        first: int,
+        last: int,
+        size: int,
+    ) -> Iterator[tuple[slice, Array]]:
+        """For each `size` rows of a range: those rows, and their (rows, thetas) products with
+        `stored_slopes`."""
         matrix, dense = self.matrix, self.dense_columns + 1
         cells, panel = self.storage.dense, np.ones((size, dense))
         for start in range(first, max(last, 1), size):

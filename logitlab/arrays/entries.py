@@ -1,6 +1,7 @@
 """Operations on the columns that are stored as their non-zero cells, for one block of rows.
 
-These columns are not centred as they are read. A pass allows for their centres once, through the intercept.
+These columns are not centred as they are read. A pass allows for their centres once, through the
+intercept.
 """
 
 from typing import NamedTuple
@@ -11,9 +12,11 @@ from logitlab.arrays.compiled import Array, jit, jit_inline, jit_inner, jit_sums
 
 
 class Entries(NamedTuple):
-    """Compressed rows. Indices are unsigned, which spares every look-up a test for a negative index."""
+    """Compressed rows. Indices are unsigned, which spares every look-up a test for a negative
+    index."""
 
-    starts: Array  # of each row's entries, and the end of the last; empty if there are no such columns
+    # Of each row's entries, and the end of the last; empty if there are no such columns.
+    starts: Array
     columns: Array  # increasing within a row
     values: Array  # empty if every one is 1
 
@@ -78,10 +81,19 @@ def add_transposed(entries: Entries | None, start: int, size: int, r: Array, out
 
 
 @jit_inner
-def add_border(entries: Entries | None, start: int, size: int, panel: Array, dense: int, border: Array) -> None:
-    """Add to each column's row of `border` its weighted products with earlier terms, and last, with itself.
+def add_border(
+    entries: Entries | None,
+    start: int,
+    size: int,
+    panel: Array,
+    dense: int,
+    border: Array,
+) -> None:
+    """Add to each column's row of `border` its weighted products with earlier terms, and last, with
+    itself.
 
-    The panel holds the `dense` first terms, times the root of each row's weight. Terms past the border are left out.
+    The panel holds the `dense` first terms, times the root of each row's weight. Terms past the
+    border are left out.
     """
     if entries is None:
         return
@@ -107,9 +119,16 @@ def add_border(entries: Entries | None, start: int, size: int, panel: Array, den
 
 @jit_inner
 def add_quadratic(
-    entries: Entries | None, start: int, size: int, panel: Array, dense: int, border: Array, out: Array
+    entries: Entries | None,
+    start: int,
+    size: int,
+    panel: Array,
+    dense: int,
+    border: Array,
+    out: Array,
 ) -> None:
-    """out += these columns' part of x' M x, with M laid out as in `add_border`. The panel is unweighted."""
+    """out += these columns' part of x' M x, with M laid out as in `add_border`. The panel is
+    unweighted."""
     if entries is None:
         return
     starts, columns, values = entries
@@ -157,7 +176,8 @@ def add_many_products(entries: Entries, start: int, slopes: Array, z: Array) -> 
 
 @jit
 def exclusive_runs(entries: Entries, width: int) -> Array:
-    """Edges that cut the columns into runs, such as the levels of a category, in which no row has two entries."""
+    """Edges that cut the columns into runs, such as the levels of a category, in which no row has
+    two entries."""
     starts, columns, _ = entries
     following = np.full(width, width)  # the nearest later column that shares a row
     for i in range(starts.size - 1):

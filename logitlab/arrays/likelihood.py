@@ -33,7 +33,8 @@ def _power_of_two(typing_context: Any, rounded: Any) -> Any:
 
 @intrinsic
 def _polynomial(typing_context: Any, coefficients: Any, x: Any) -> Any:
-    """Horner's rule, written out. Left as a loop, it would keep a loop over rows from vectorising."""
+    """Horner's rule, written out. Left as a loop, it would keep a loop over rows from
+    vectorising."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         values, at = arguments

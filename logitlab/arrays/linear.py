@@ -1,4 +1,5 @@
-"""Small symmetric systems: a Cholesky factor that skips dependent columns, and what is built on it."""
+"""Small symmetric systems: a Cholesky factor that skips dependent columns, and what is built on
+it."""
 
 import numpy as np
 
@@ -26,7 +27,8 @@ def dot(left: Array, right: Array, count: int) -> float:
 
 @jit_sums
 def factor(matrix: Array, tolerance: float) -> Array:
-    """Lower Cholesky factor. A column whose pivot is under `tolerance` of its diagonal is left at zero."""
+    """Lower Cholesky factor. A column whose pivot is under `tolerance` of its diagonal is left at
+    zero."""
     size = matrix.shape[0]
     lower = np.zeros((size, size))
     for j in range(size):
@@ -65,8 +67,10 @@ def damped_cholesky(matrix: Array) -> Array:
         lower = cholesky(matrix + np.diag(damping * (diagonal + 1e-3 * diagonal.max() + 1e-30)))
         if lower is not None:
             return lower
-    values, vectors = np.linalg.eigh(matrix)  # indefinite, as Firth's Hessian can be: go downhill along those axes too
-    return np.linalg.cholesky(vectors * np.maximum(np.abs(values), 1e-10 * np.abs(values).max()) @ vectors.T)
+    # Indefinite, as Firth's Hessian can be: go downhill along those axes too.
+    values, vectors = np.linalg.eigh(matrix)
+    values = np.abs(values)
+    return np.linalg.cholesky(vectors * np.maximum(values, 1e-10 * values.max()) @ vectors.T)
 
 
 @jit_sums

@@ -3,9 +3,9 @@
 `cells` is the user's array, never copied: (rows, columns) if `by_row`, else its transpose. An empty
 `weights` or `offset` stands for none.
 
-Theta and gradients are standardised: the intercept, then the user's columns as (x - centre) / scale.
-Inside a pass the terms are as stored: the intercept, the dense columns less their centres, then the
-sparse columns.
+Theta and gradients are standardised: the intercept, then the user's columns as (x - centre) /
+scale. Inside a pass the terms are as stored: the intercept, the dense columns less their centres,
+then the sparse columns.
 """
 
 from typing import Any, NamedTuple
@@ -32,7 +32,8 @@ _CACHED_CELLS = 2**14  # a block is read twice, so wide rows come in shorter blo
 
 @intrinsic
 def _prefetch(typing_context: Any, address: Any) -> Any:
-    """Start fetching a cache line. It is only a hint, so an address past the array's end is harmless."""
+    """Start fetching a cache line. It is only a hint, so an address past the array's end is
+    harmless."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         word = ir.IntType(32)
@@ -46,7 +47,8 @@ def _prefetch(typing_context: Any, address: Any) -> Any:
 
 @jit_inline
 def _fetch_ahead(row: Array, rows: int, ahead: int = _AHEAD) -> None:
-    """Have memory deliver what follows these rows while they are worked on. The hardware's own guess stops too soon."""
+    """Have memory deliver what follows these rows while they are worked on. The hardware's own
+    guess stops too soon."""
     first = np.intp(row.ctypes.data) + ahead
     for address in range(first, first + rows * row.size * row.itemsize, 64):
         _prefetch(address)
@@ -65,7 +67,15 @@ def _four_rows(cells: Array, first: int, stop: int) -> tuple[Array, Array, Array
 
 
 @jit_inner_sums
-def _add_products(cells: Array, by_row: ByRow, start: int, size: int, centre: Array, slopes: Array, z: Array) -> None:
+def _add_products(
+    cells: Array,
+    by_row: ByRow,
+    start: int,
+    size: int,
+    centre: Array,
+    slopes: Array,
+    z: Array,
+) -> None:
     """z += (X - centre) @ slopes"""
     if by_row is None:
         for j in range(centre.size):
@@ -91,7 +101,15 @@ def _add_products(cells: Array, by_row: ByRow, start: int, size: int, centre: Ar
 
 
 @jit_inner_sums
-def _add_transposed(cells: Array, by_row: ByRow, start: int, size: int, centre: Array, r: Array, out: Array) -> None:
+def _add_transposed(
+    cells: Array,
+    by_row: ByRow,
+    start: int,
+    size: int,
+    centre: Array,
+    r: Array,
+    out: Array,
+) -> None:
     """out += [1, X - centre]' r"""
     out[0] += r[:size].sum()
     sums = out[1:]
@@ -115,7 +133,8 @@ def _add_transposed(cells: Array, by_row: ByRow, start: int, size: int, centre: 
 
 @jit_inner_sums
 def _new_panel(terms: int) -> Array:
-    """Room for a block, one term to a row, in whole tiles of four. Aligned, as split loads halve the speed."""
+    """Room for a block, one term to a row, in whole tiles of four. Aligned, as split loads halve
+    the speed."""
     rows = (terms + 3) // 4 * 4
     room = np.zeros(rows * PADDED + 8)
     skip = (-(np.int64(room.ctypes.data) // 8)) % 8
@@ -123,7 +142,15 @@ def _new_panel(terms: int) -> Array:
 
 
 @jit_inner_sums
-def _fill_panel(cells: Array, by_row: ByRow, start: int, size: int, centre: Array, by: Array, panel: Array) -> None:
+def _fill_panel(
+    cells: Array,
+    by_row: ByRow,
+    start: int,
+    size: int,
+    centre: Array,
+    by: Array,
+    panel: Array,
+) -> None:
     """panel = ([1, X - centre] times `by`, row by row)'"""
     for i in range(size):
         panel[0, i] = by[i]
@@ -206,7 +233,14 @@ def _load(values: Array, start: int, size: int, absent: float, out: Array) -> No
 
 
 @jit_inner
-def _log_odds(matrix: Matrix, start: int, size: int, slopes: Array, offset: Array, z: Array) -> None:
+def _log_odds(
+    matrix: Matrix,
+    start: int,
+    size: int,
+    slopes: Array,
+    offset: Array,
+    z: Array,
+) -> None:
     _load(offset, start, size, 0.0, z)
     intercept = slopes[0]
     for i in range(size):
@@ -256,7 +290,14 @@ def full_hessian(gram: Array, border: Array, place: Array, scale: Array, shift: 
 
 
 @jit_sums
-def moments(cells: Array, by_row: ByRow, first: int, last: int, shift: Array, weights: Array) -> Array:
+def moments(
+    cells: Array,
+    by_row: ByRow,
+    first: int,
+    last: int,
+    shift: Array,
+    weights: Array,
+) -> Array:
     """Weighted sums of (x - shift), and of its second and fourth powers."""
     sums, w = np.zeros((3, shift.size)), np.empty(PADDED)
     linear, square, fourth = sums[0], sums[1], sums[2]

@@ -1,4 +1,5 @@
-"""How work is spread over threads, shared between fits, and seeded so that its order changes nothing."""
+"""How work is spread over threads, shared between fits, and seeded so that its order changes
+nothing."""
 
 import os
 import sys
@@ -52,7 +53,12 @@ def range_count(rows: int, work_per_row: float, most: int = MOST_RANGES) -> int:
     return 1 if wanted < 2 else 1 << (int(wanted).bit_length() - 1)
 
 
-def over_rows(task: Callable[[int, int], T], rows: int, work_per_row: float, most: int = MOST_RANGES) -> Sequence[T]:
+def over_rows(
+    task: Callable[[int, int], T],
+    rows: int,
+    work_per_row: float,
+    most: int = MOST_RANGES,
+) -> Sequence[T]:
     """Run `task(start, stop)` over ranges of rows."""
     ranges = range_count(rows, work_per_row, most)
     if ranges == 1:
@@ -70,7 +76,8 @@ def _blas_libraries(modules_loaded: int) -> ThreadpoolController:
 def serial_blas() -> AbstractContextManager[Any]:
     """After each call, BLAS's threads spin for long enough to halve the speed of the next passes.
 
-    The limit holds for the whole process. One that another thread has set is left to that thread to lift.
+    The limit holds for the whole process. One that another thread has set is left to that thread to
+    lift.
     """
     blas = _blas_libraries(len(sys.modules))
     threaded = any(library["num_threads"] != 1 for library in blas.info())
@@ -81,7 +88,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def shared(function: F) -> F:
-    """Like `cached_property`, for a pure function of an immutable object and further hashable arguments."""
+    """Like `cached_property`, for a pure function of an immutable object and further hashable
+    arguments."""
 
     @wraps(function)
     def once(subject: Any, *arguments: Any) -> Any:
@@ -97,4 +105,5 @@ Key = tuple[Any, ...]
 
 
 def keyed_rng(*key: Any) -> np.random.Generator:
-    return np.random.default_rng([part if isinstance(part, int) else zlib.crc32(str(part).encode()) for part in key])
+    seeds = [part if isinstance(part, int) else zlib.crc32(str(part).encode()) for part in key]
+    return np.random.default_rng(seeds)

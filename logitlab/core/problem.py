@@ -1,4 +1,5 @@
-"""The one description of the rows, and the checked arrays that are all that a strategy sees of the data."""
+"""The one description of the rows, and the checked arrays that are all that a strategy sees of the
+data."""
 
 from __future__ import annotations
 
@@ -17,8 +18,9 @@ from logitlab.arrays.design import Design
 from logitlab.core.layout import Block, Layout
 from logitlab.errors import InputError
 
-# counts: a row of weight 3 is three observations. sampling: a row is one observation that stands for others, so its
-# weight has no scale and intervals are design-based. importance: multipliers of the loss, taken at face value.
+# counts: a row of weight 3 is three observations. sampling: a row is one observation that stands
+# for others, so its weight has no scale and intervals are design-based. importance: multipliers of
+# the loss, taken at face value.
 WeightKind = Literal["counts", "sampling", "importance"]
 
 
@@ -44,7 +46,8 @@ class Observations:
         offset: Array | None = None,
         groups: Array | None = None,
     ) -> Observations:
-        """Unless their kind is given, whole weights are counts, as in scikit-learn, and others are sampling weights."""
+        """Unless their kind is given, whole weights are counts, as in scikit-learn, and others are
+        sampling weights."""
         if offset is not None:
             offset = frozen(offset)
         if weights is None:
@@ -77,7 +80,8 @@ class Observations:
         return Observations.of(weights, self.weights_are, self.offset, self.groups)
 
     def on_own_scale(self) -> Observations:
-        """Sampling weights have no scale, so they are made to sum to their effective sample size (Kish 1965)."""
+        """Sampling weights have no scale, so they are made to sum to their effective sample size
+        (Kish 1965)."""
         if self.weights is None or not self.has_sampling_weights:
             return self
         return self.reweighted(self.weights * (self.weights.sum() / (self.weights @ self.weights)))
@@ -135,14 +139,19 @@ def _with_prior(
     return Point(value + float(gap @ pull) / 2, gradient + pull, hessian)
 
 
-def penalised(objective: Objective, precision: Array | Precision, mean: Array | None = None) -> Objective:
+def penalised(
+    objective: Objective,
+    precision: Array | Precision,
+    mean: Array | None = None,
+) -> Objective:
     """Add the negative log of a Gaussian, centred at zero unless it has a `mean`."""
     if isinstance(precision, Precision) and precision.diagonal.size <= _FULL_HESSIAN_TERMS:
         precision = np.asarray(precision)
     return partial(_with_prior, objective, precision, mean)
 
 
-MAX_TERMS = 5_000  # for a strategy that factors a terms x terms matrix, and for the dense columns of any
+# For a strategy that factors a terms x terms matrix, and for the dense columns of any.
+MAX_TERMS = 5_000
 MAX_SPARSE_TERMS = 2_000_000
 _FULL_HESSIAN_PASSES = 2  # what factoring a full Hessian may cost, where an arrow could serve
 _MOST_SHIFTS = 200
@@ -150,7 +159,8 @@ _MOST_SHIFTS = 200
 
 @dataclass(frozen=True, eq=False)
 class Problem(Observed):
-    """A binary outcome. Every weight is positive. `y` is 0 or 1, though the likelihood also takes a share of events."""
+    """A binary outcome. Every weight is positive. `y` is 0 or 1, though the likelihood also takes a
+    share of events."""
 
     design: Design
     y: Array
@@ -160,7 +170,12 @@ class Problem(Observed):
     before_rebalancing: Problem | None = None
 
     @staticmethod
-    def of(X: Table, y: Array, weights: Array | None = None, offset: Array | None = None) -> Problem:
+    def of(
+        X: Table,
+        y: Array,
+        weights: Array | None = None,
+        offset: Array | None = None,
+    ) -> Problem:
         return make_problem(X, y, 2, Observations.of(weights, offset=offset))
 
     @property
@@ -169,7 +184,8 @@ class Problem(Observed):
 
     @property
     def as_given(self) -> Problem:
-        """What a strategy tunes on or learns its prior from, since rebalancing makes a few events look like many."""
+        """What a strategy tunes on or learns its prior from, since rebalancing makes a few events
+        look like many."""
         return self.before_rebalancing or self
 
     @property
@@ -179,7 +195,9 @@ class Problem(Observed):
 
     @property
     def names(self) -> tuple[str, ...]:
-        return self.layout.terms if self.layout else ("Intercept", *(f"x{j}" for j in range(self.design.terms - 1)))
+        if self.layout:
+            return self.layout.terms
+        return "Intercept", *(f"x{j}" for j in range(self.design.terms - 1))
 
     @property
     def size(self) -> int:
@@ -201,8 +219,14 @@ class Problem(Observed):
             return np.array([self.rows - events, events])
         return np.array([np.einsum("i,i", self.weights, share) for share in (1 - self.y, self.y)])
 
-    def take(self, rows: Array | None = None, terms: Array | None = None, weights: Array | None = None) -> Any:
-        """Some rows or terms, in these coordinates, optionally with new weights for the rows taken."""
+    def take(
+        self,
+        rows: Array | None = None,
+        terms: Array | None = None,
+        weights: Array | None = None,
+    ) -> Any:
+        """Some rows or terms, in these coordinates, optionally with new weights for the rows
+        taken."""
         if rows is None and weights is None and (terms is None or len(terms) == self.design.terms):
             return self
         observations = self.observations.take(rows)
@@ -244,11 +268,17 @@ class Problem(Observed):
         return self._with_arrow if self.has_arrow else self.objective
 
     @property
+    def hessian_work(self) -> float:
+        """The cost of a full Hessian, in dense cells read."""
+        return self.rows * self.design.work(pairs=True) * (self.classes - 1) ** 2
+
+    @property
     def has_arrow(self) -> bool:
         design = self.design
         if self.classes > 2 or design.is_dense or design.terms <= _FULL_HESSIAN_TERMS:
             return False
-        return design.terms**3 / 6 > _FULL_HESSIAN_PASSES * self.rows * design.work() or design.terms > MAX_TERMS
+        is_dear = design.terms**3 / 6 > _FULL_HESSIAN_PASSES * self.rows * design.work()
+        return is_dear or design.terms > MAX_TERMS
 
     def objective(self, theta: Array, with_hessian: bool) -> Point:
         """The negative log-likelihood, summed over rows. Its Hessian is a full matrix."""
@@ -269,7 +299,8 @@ class Problem(Observed):
         target = np.log(totals[1] / totals[0])
         low, high = target - z.max(), target - z.min()
         shift = target - np.average(z, weights=self.weights)
-        for _ in range(_MOST_SHIFTS):  # Newton's method, and bisection where a step would leave the bracket
+        # Newton's method, and bisection where a step would leave the bracket.
+        for _ in range(_MOST_SHIFTS):
             excess = self.w @ likelihood.score(z + shift, self.y)
             step = excess / max(self.w @ likelihood.curvature(z + shift), 1e-200)
             low, high = (low, shift) if excess > 0 else (shift, high)

@@ -36,7 +36,8 @@ class Unshrunk(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Details:
-    """What is particular to one strategy's fit. A subclass adds its figures as fields, and says what they mean."""
+    """What is particular to one strategy's fit. A subclass adds its figures as fields, and says
+    what they mean."""
 
     def figures(self) -> dict[str, Any]:
         """The public fields that are set."""
@@ -48,7 +49,8 @@ class Details:
         return {}
 
     def findings(self, fit: Fit) -> Iterable[Finding]:
-        """What this strategy concludes of its own fit. A fault among them says why a fit did not end well."""
+        """What this strategy concludes of its own fit. A fault among them says why a fit did not
+        end well."""
         return ()
 
     def term_notes(self, fit: Fit) -> dict[str, str]:
@@ -57,7 +59,8 @@ class Details:
 
     @property
     def is_for_risks(self) -> bool:
-        """Whether the fit is shrunk for the sake of its risks, and leaves the odds ratios to `unshrunk`."""
+        """Whether the fit is shrunk for the sake of its risks, and leaves the odds ratios to
+        `unshrunk`."""
         return False
 
     def unshrunk(self, fit: Fit) -> Unshrunk:
@@ -75,14 +78,17 @@ class Fit:
     theta: Array  # always finite: what predictions come from
     path: Sequence[tuple[Array, float, Array]] = ()  # theta, objective and gradient at each step
     details: Details = field(default_factory=Details)
-    curvature: InitVar[Callable[[], Array] | None] = None  # the inverse covariance of theta, for normal intervals
+    # The inverse covariance of theta, for normal intervals.
+    curvature: InitVar[Callable[[], Array] | None] = None
     uncertainty: Uncertainty = _NO_INTERVALS
     source: Problem | None = None  # with every term, where that differs from `problem`
     parts: tuple[Fit, ...] = ()  # one against the rest, for each class
     rebalanced: bool = False  # whether `problem` is a class correction's, and not the rows as given
-    shift: float = 0.0  # what was added to the intercept afterwards, which `uncertainty` does not know of
+    # What was added to the intercept afterwards, which `uncertainty` does not know of.
+    shift: float = 0.0
     shifts: dict[str, float] = field(default_factory=dict)  # the parts of that to report, by reason
-    group_sds: Mapping[str, tuple[float, ...]] = field(default_factory=dict)  # with its limits, by block
+    # With its limits, by block.
+    group_sds: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
     completed: tuple[Fit, ...] = ()  # after multiple imputation, the fits that this one pools
 
     def __post_init__(self, curvature: Callable[[], Array] | None) -> None:
@@ -91,7 +97,8 @@ class Fit:
 
     @classmethod
     def against_the_rest(cls, problem: Problem, parts: Sequence[Fit]) -> Fit:
-        return cls(worst(parts).status, problem, np.concatenate([part.theta for part in parts]), parts=tuple(parts))
+        theta = np.concatenate([part.theta for part in parts])
+        return cls(worst(parts).status, problem, theta, parts=tuple(parts))
 
     @property
     def each(self) -> Sequence[Fit]:
@@ -152,7 +159,8 @@ class Fit:
 
     @cached_property
     def estimates(self) -> Array:
-        """What is reported, as (classes - 1, terms): ±inf where a term diverges, NaN if aliased or undetermined."""
+        """What is reported, as (classes - 1, terms): ±inf where a term diverges, NaN if aliased or
+        undetermined."""
         if self.parts:
             return np.concatenate([part.estimates for part in self.parts])
         values = self.spread_out(self.problem.to_user(self.theta), np.nan)
@@ -174,13 +182,15 @@ class Fit:
         if self.parts:
             parts = tuple(part.predictor for part in self.parts)
             return Predictor(np.concatenate([part.coefficients for part in parts]), parts=parts)
-        draws = None if self.user_draws is None else self.user_draws.reshape(-1, *self.user_draws.shape[2:])
+        draws = None if self.user_draws is None else np.concatenate(self.user_draws)
         return Predictor(self.to_user(self.theta), draws)
 
     def theta_contrasts(self, contrasts: Array) -> Array:
-        """Contrasts of the user's coefficients, class by class and on all terms, as contrasts of theta."""
+        """Contrasts of the user's coefficients, class by class and on all terms, as contrasts of
+        theta."""
         design = self.problem.design
-        values = contrasts.reshape(len(contrasts), self.problem.classes - 1, -1)[..., self.kept].astype(np.float64)
+        by_class = contrasts.reshape(len(contrasts), self.problem.classes - 1, -1)
+        values = by_class[..., self.kept].astype(np.float64)
         values[..., 1:] = (values[..., 1:] - values[..., :1] * design.centre) / design.scale
         return values.reshape(len(contrasts), -1)
 
@@ -194,12 +204,15 @@ class Fit:
         return self.spread_out(values, 0.0).reshape(len(contrasts), -1)
 
     def limits(self, contrasts: Array) -> Limits:
-        """Of contrasts of the user's coefficients, class by class. One that rests on an aliased term has none."""
+        """Of contrasts of the user's coefficients, class by class. One that rests on an aliased
+        term has none."""
         by_class = contrasts.reshape(len(contrasts), self.problem.classes - 1, -1)
         fitted = by_class[..., self.kept].reshape(len(contrasts), -1)
         counts = np.count_nonzero(fitted, axis=1)
         usable = (counts > 0) & (counts == np.count_nonzero(contrasts, axis=1))
-        signs = self.diagnosis.signs_of(fitted) if self.status == "no_finite_mle" else np.zeros(len(contrasts))
+        signs = np.zeros(len(contrasts))
+        if self.status == "no_finite_mle":
+            signs = self.diagnosis.signs_of(fitted)
         on_theta = self.theta_contrasts(contrasts)
         found = Limits.blank(len(contrasts))
         finite, infinite = usable & (signs == 0), usable & (signs != 0)
@@ -222,7 +235,8 @@ class Fit:
         return Limits(*(values.reshape(-1, len(sums)) for values in found))
 
     def leading_slopes(self, thetas: Array) -> dict[str, Array]:
-        """The largest slopes, per SD of their columns, along a sequence of thetas. Of parts, the first's."""
+        """The largest slopes, per SD of their columns, along a sequence of thetas. Of parts, the
+        first's."""
         fit = self.each[0]
         slopes = fit.spread_out(thetas.reshape(len(thetas), fit.problem.classes - 1, -1), 0.0)
         terms = slopes.shape[-1]

@@ -31,11 +31,14 @@ from logitlab.words import of_intervals
 from logitlab.words.findings import Finding
 
 METHODS = ("auto", "profile", "wald", "sandwich")
-_WALD_WORK = 2e7  # rows x terms^2 above which `auto` uses Wald limits, if they agree with the profile
-_PROFILE_WORK = 1.5e8  # cells read in one Hessian for each limit that the default's unshrunk fit profiles
+# Rows x terms^2 above which `auto` uses Wald limits, if they agree with the profile.
+_WALD_WORK = 2e7
+# Cells read in one Hessian for each limit that the default's unshrunk fit profiles.
+_PROFILE_WORK = 1.5e8
 _MAX_SANDWICH_TERMS = 1000
 _LEAST_CLUSTERS = 3
-_MANY_LEVELS = 300  # a category with more gets normal limits under a prior, which cost no pass for each level
+# A category with more gets normal limits under a prior, which cost no pass for each level.
+_MANY_LEVELS = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +96,8 @@ class ProfileWhereSkewed(Wald):
 @dataclass(frozen=True, eq=False)
 class Request:
     interval: str = "auto"
-    units: Array | None = None  # of rows with binomial totals, which sandwich errors take as clusters
+    # Of rows with binomial totals, which sandwich errors take as clusters.
+    units: Array | None = None
     p_values: bool = True  # a profile's cost a third of its time
     track: Tracker = iter
     thrifty: bool = False  # whether the limits must cost little beside a fit
@@ -125,8 +129,9 @@ def _model_based(fit: Fit, request: Request) -> Uncertainty:
     own = replace(own, tested=own.tested and request.p_values, track=request.track)
     if request.interval == "profile" or own.separated:
         return own
-    if request.thrifty and fit.diagnosis.kind != "complete":  # where Wald limits would be far too narrow
-        affordable = int(_PROFILE_WORK / _hessian_work(problem))
+    # Where Wald limits would be far too narrow.
+    if request.thrifty and fit.diagnosis.kind != "complete":
+        affordable = int(_PROFILE_WORK / (problem.hessian_work + problem.size**3 / 8))
         if affordable < problem.size or own.is_mle:
             return ProfileWhereSkewed(own, fit, affordable)
     if problem.rows * problem.size**2 <= _WALD_WORK:
@@ -134,12 +139,9 @@ def _model_based(fit: Fit, request: Request) -> Uncertainty:
     with problem.design.quiet_blas():
         contrasts = fit.theta_contrasts(np.eye(fit.whole.size))
         contrasts = contrasts[contrasts.any(axis=1)]
-        agrees = all(own.agrees_with_wald(contrasts[at]) for at in request.track(list(range(len(contrasts)))))
+        tracked = request.track(list(range(len(contrasts))))
+        agrees = all(own.agrees_with_wald(contrasts[at]) for at in tracked)
     return Wald(own) if agrees else own
-
-
-def _hessian_work(problem: Problem) -> float:
-    return problem.rows * problem.design.work(pairs=True) * (problem.classes - 1) ** 2 + problem.size**3 / 8
 
 
 def _why_no_sandwich(fit: Fit, clusters: Array | None) -> Finding | None:
@@ -205,7 +207,8 @@ def with_intervals(fit: Fit, request: Request) -> Fit:
 
 
 def robust(fit: Fit) -> Fit:
-    """For one table, with sandwich errors unless its groups' intercepts or its size rule those out."""
+    """For one table, with sandwich errors unless its groups' intercepts or its size rule those
+    out."""
     if fit.predicts_perfectly:
         return fit.without_intervals(of_intervals.no_intervals_without_maximum())
     if not isinstance(fit.uncertainty, Sandwich):
@@ -245,7 +248,9 @@ def unshrunk(fit: Fit) -> Unshrunk | None:
 def for_effects(fit: Fit, request: Request) -> Fit:
     """What odds ratios, contrasts, marginal effects and tests come from."""
     found = unshrunk(fit)
-    return with_intervals(fit, request) if found is None else with_intervals(found.fit, replace(request, thrifty=True))
+    if found is None:
+        return with_intervals(fit, request)
+    return with_intervals(found.fit, replace(request, thrifty=True))
 
 
 def level_limits(fit: Fit, terms: Array) -> Limits:
@@ -256,7 +261,8 @@ def level_limits(fit: Fit, terms: Array) -> Limits:
     if isinstance(own, Draws):
         return drawn_limits(np.concatenate(own.draws)[:, places] / scale)
     assert isinstance(own, Covariance)
-    return symmetric_limits(fit.theta[places] / scale, np.sqrt(own.factor.variances[places]) / scale, tested=own.tested)
+    se = np.sqrt(own.factor.variances[places])
+    return symmetric_limits(fit.theta[places] / scale, se / scale, tested=own.tested)
 
 
 @shared

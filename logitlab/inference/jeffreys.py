@@ -1,4 +1,5 @@
-"""Firth's (1993) objective: the loss minus half the log-determinant of X'WX. No term may be aliased."""
+"""Firth's (1993) objective: the loss minus half the log-determinant of X'WX. No term may be
+aliased."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,17 +15,21 @@ from logitlab.solvers.newton import InnerStep, Solution, minimise, newton_step
 
 _COUPLING_WORK = 2e6  # rows x terms x the rows whose coupling with all others the Hessian includes
 _TENSOR_WORK = 3e9  # rows x terms^3, up to which it may include every pair
-_LEFT_OUT = 0.2  # the share of the information by which pairs that are left out may make the Hessian too large
+# The share of the information by which pairs that are left out may make the Hessian too large.
+_LEFT_OUT = 0.2
 _IDLE = 0.01  # rows that have less leverage than this between them add nothing to the Hessian
 _SATURATED = 1e100  # a variance this large means that the rows' weights have all but underflowed
 _LOOSE_VARIANCE = 2.0  # of a row's log-odds; a tighter row cannot move far enough to matter
-_TIGHT_VARIANCE = 1.0  # where every row is tighter, the pairs change the Hessian too little to save a step
+# Where every row is tighter, the pairs change the Hessian too little to save a step.
+_TIGHT_VARIANCE = 1.0
 _MOST_LOOSE, _MOST_SWITCHES = 500, 8
 _SWITCHED_ON = np.arange(-6.0, 6.1, 0.75)[:, None]  # log-odds to try
-_SWITCHED_OFF = np.array([-12.0, -8.0, -5.0, -2.5, 2.5, 5.0, 8.0, 12.0])[:, None]  # changes in them to try
+# Changes in them to try.
+_SWITCHED_OFF = np.array([-12.0, -8.0, -5.0, -2.5, 2.5, 5.0, 8.0, 12.0])[:, None]
 _LEAST_SWITCH = 2.5
 _SCATTER = 1.5  # in standard errors
-# Predicted gains. Below the first, restarts found nothing in simulations; the second can rise to it at a profile limit.
+# Predicted gains. Below the first, restarts found nothing in simulations; the second can rise to it
+# at a profile limit.
 _WORTH_A_TRY, _WITHIN_SIGHT = -0.15, -1.0
 _SEARCH_WORK = 1.5e8  # restarts x rows x terms^2, for the estimate and again for all of its limits
 _CALL_WORK = 3e5  # what an evaluation costs however small the data
@@ -40,8 +45,10 @@ class Switches(NamedTuple):
 
 
 def _all_pairs(X: Array, root: Array, factors: Array) -> Array:
-    """The sum of f_i f_j (x_i' root' root x_j)^2 x_i x_j', by third moments, which take time linear in the rows."""
-    # Single precision is twice as fast, and enough for a solver's steps. No entry of `white` exceeds one.
+    """The sum of f_i f_j (x_i' root' root x_j)^2 x_i x_j', by third moments, which take time linear
+    in the rows."""
+    # Single precision is twice as fast, and enough for a solver's steps. No entry of `white`
+    # exceeds one.
     white = (root @ X.T * np.sqrt(np.abs(factors))).astype(np.float32)
     signed = (X * np.sign(factors)[:, None]).astype(np.float32)
     total = np.zeros((len(root), len(root)))
@@ -71,8 +78,9 @@ class Jeffreys:
         loosest = variances.max()
         if not loosest < _SATURATED:
             return Point(np.inf, gradient, information), np.inf
-        hessian = information + self._penalty_hessian(theta, root, variances) if with_hessian else information
-        return Point(value - float(np.log(lower.diagonal()).sum()), gradient + pull, hessian), loosest
+        if with_hessian:
+            information += self._penalty_hessian(theta, root, variances)
+        return Point(value - float(np.log(lower.diagonal()).sum()), gradient + pull, information), loosest
 
     def information_root(self, theta: Array) -> Array:
         return linear.inverse_root(self.problem.objective(theta, True).hessian)
@@ -82,17 +90,19 @@ class Jeffreys:
         return self.problem.design.dense()
 
     def _penalty_hessian(self, theta: Array, root: Array, variances: Array) -> Array:
-        """With h the hat matrix and a = 1 - 2p, it is the sum of h_ii p (1 - p) x x' over rows, less a quarter of the
-        sum of h_ij^2 (a_i x_i - a_j x_j)(a_i x_i - a_j x_j)' over pairs.
+        """With h the hat matrix and a = 1 - 2p, it is the sum of h_ii p (1 - p) x x' over rows,
+        less a quarter of the sum of h_ij^2 (a_i x_i - a_j x_j)(a_i x_i - a_j x_j)' over pairs.
 
-        The first part is half of a one-row level's curvature. Only the solver uses the second, which on large data
-        is cut to the pairs that hold one of the loosest rows, unless thousands are loose, as under a wide margin.
+        The first part is half of a one-row level's curvature. Only the solver uses the second,
+        which on large data is cut to the pairs that hold one of the loosest rows, unless thousands
+        are loose, as under a wide margin.
         """
         problem, z = self.problem, self.problem.log_odds(theta)
         curvature = likelihood.curvature(z)
         weights = problem.w * curvature
         own = weights * variances * curvature
-        live = np.flatnonzero(weights * variances > _IDLE / problem.rows)  # under separation, few are
+        # Under separation, few are.
+        live = np.flatnonzero(weights * variances > _IDLE / problem.rows)
         count = min(int(_COUPLING_WORK / (len(live) * problem.size)), 20 + 3 * problem.size)
         if not count or variances.max() < _TIGHT_VARIANCE:
             return problem.design.gram(own)
@@ -105,7 +115,8 @@ class Jeffreys:
         rows = np.argsort(-looseness)[:count]
         left_out = (looseness.sum() - looseness[rows].sum()) / (2 * problem.size)
         if left_out > _LEFT_OUT and len(live) * problem.size**3 < _TENSOR_WORK:
-            return (X.T * (own - weights * variances * skew**2 / 2)) @ X + _all_pairs(X, root, weights * skew) / 2
+            own -= weights * variances * skew**2 / 2
+            return (X.T * own) @ X + _all_pairs(X, root, weights * skew) / 2
         pairs = (X[rows] @ root.T @ root @ X.T) ** 2 * weights * weights[rows, None]
         pairs[:, rows] /= 2  # these pairs occur in both orders
         degree = pairs.sum(axis=0)
@@ -116,8 +127,9 @@ class Jeffreys:
     def switches(self, theta: Array) -> Switches:
         """Other maxima appear where a loose row's information switches on or off.
 
-        So each such row's log-odds are moved over a grid, with its own share of the objective taken exactly and the
-        other rows' as a quadratic. The rows of a rare level are loose too, but have nothing to gain.
+        So each such row's log-odds are moved over a grid, with its own share of the objective taken
+        exactly and the other rows' as a quadratic. The rows of a rare level are loose too, but have
+        nothing to gain.
         """
         problem = self.problem
         root = self.information_root(theta)
@@ -130,23 +142,32 @@ class Jeffreys:
         y = problem.y[rows]
         w = problem.w[rows]
         variance = variances[rows]
-        others = np.maximum(1 - w * likelihood.curvature(z) * variance, 1e-9)  # one less the leverage
+        # One less the leverage.
+        others = np.maximum(1 - w * likelihood.curvature(z) * variance, 1e-9)
         moved = np.concatenate([_SWITCHED_ON + 0 * z, z + _SWITCHED_OFF])
         change = moved - z
         loss = w * (likelihood.loss(moved, y) - likelihood.loss(z, y) - likelihood.score(z, y) * change)
         penalty = np.log(others + w * likelihood.curvature(moved) * variance)
         penalty -= (1 - others) * (1 - 2 * likelihood.risk(z)) * change
-        gains = np.where(np.abs(change) >= _LEAST_SWITCH, (penalty - others * change**2 / variance) / 2 - loss, -np.inf)
+        gains = (penalty - others * change**2 / variance) / 2 - loss
+        gains[np.abs(change) < _LEAST_SWITCH] = -np.inf
         gain = gains.max(axis=0)
         change = change[gains.argmax(axis=0), np.arange(len(rows))]
         best = np.argsort(-gain)[: (gain > _WITHIN_SIGHT).sum()]
         moves = problem.design.dense(rows[best]) @ root.T @ root * (change / variance)[best, None]
         return Switches(gain[best], moves, root)
 
-    def other_starts(self, theta: Array, searches: int, around: tuple[Array, Array] | None = None) -> list[Array]:
-        """Starts that may lead to a higher maximum than the one at theta, likeliest first. A well-pinned fit has none.
+    def other_starts(
+        self,
+        theta: Array,
+        searches: int,
+        around: tuple[Array, Array] | None = None,
+    ) -> list[Array]:
+        """Starts that may lead to a higher maximum than the one at theta, likeliest first. A
+        well-pinned fit has none.
 
-        That many `searches` share the work allowed. Random starts lie about theta, and `around` a centre with a root.
+        That many `searches` share the work allowed. Random starts lie about theta, and `around` a
+        centre with a root.
         """
         gains, moves, root = self.switches(theta)
         problem, base = self.problem, self.problem.base_rate()
@@ -205,6 +226,7 @@ def maximise(problem: Problem, start: Array | None = None) -> Solution:
         solution = best_of(objective, solution, starts)
         if solution is previous:
             break
-    # The solver trusts a fresh Hessian to be exact, and so stops a step early where loose rows were left out of it.
+    # The solver trusts a fresh Hessian to be exact, and so stops a step early where loose rows were
+    # left out of it.
     polished = minimise(objective, solution.theta, solution.hessian, max_iterations=_MOST_STEPS)
     return polished if polished.converged else solution

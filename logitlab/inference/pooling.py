@@ -22,7 +22,12 @@ from logitlab.inference.uncertainty import (
 )
 
 
-def rubin(estimates: Array, variances: Array, complete_df: Array | float, tested: bool = True) -> Limits:
+def rubin(
+    estimates: Array,
+    variances: Array,
+    complete_df: Array | float,
+    tested: bool = True,
+) -> Limits:
     """Tables run along the first axis. The degrees of freedom are Barnard and Rubin's (1999)."""
     count = len(estimates)
     added = (1 + 1 / count) * estimates.var(axis=0, ddof=1)
@@ -43,7 +48,8 @@ def _carried(thetas: Array, source: Fit, target: Fit) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Pool(Uncertainty):
-    """Of any kind of uncertainty. A skewed interval counts as the normal one that has the same limits."""
+    """Of any kind of uncertainty. A skewed interval counts as the normal one that has the same
+    limits."""
 
     lender: Fit  # whose coordinates theta is in
     members: tuple[Fit, ...]
@@ -85,7 +91,8 @@ class Pool(Uncertainty):
         return np.concatenate([self._within, self._between])
 
     def _each(self, contrasts: Array) -> tuple[Limits, Array]:
-        """With tables on the first axis; and the degrees of freedom that complete data would have."""
+        """With tables on the first axis; and the degrees of freedom that complete data would
+        have."""
         in_users_units = self.lender.users_contrasts(contrasts)
         each = Limits(*np.stack([one.limits(in_users_units) for one in self.members], axis=1))
         residual_df = max(self.lender.problem.total - self.lender.problem.size, 1)
@@ -94,14 +101,17 @@ class Pool(Uncertainty):
     def limits(self, contrasts: Array) -> Limits:
         each, complete_df = self._each(contrasts)
         if self.draws is not None and self.by_quantiles:
-            return Draws(self.draws).limits(contrasts)._replace(fmi=rubin(each.estimate, each.se**2, np.inf).fmi)
+            fmi = rubin(each.estimate, each.se**2, np.inf).fmi
+            return Draws(self.draws).limits(contrasts)._replace(fmi=fmi)
         variances = ((each.upper - each.lower) / 2 / quantile(each.df)) ** 2
         found = rubin((each.lower + each.upper) / 2, variances, complete_df, self.tested)
         own = contrasts @ self.theta
-        return found._replace(estimate=own, lower=np.minimum(found.lower, own), upper=np.maximum(found.upper, own))
+        lower, upper = np.minimum(found.lower, own), np.maximum(found.upper, own)
+        return found._replace(estimate=own, lower=lower, upper=upper)
 
     def wald_test(self, contrasts: Array) -> JointTest:
-        """D1 (Li, Raghunathan and Rubin 1991), whose denominator's df are held under those of complete data."""
+        """D1 (Li, Raghunathan and Rubin 1991), whose denominator's df are held under those of
+        complete data."""
         count = len(contrasts)
         white = uncorrelated(contrasts, contrasts @ self._within.T)
         increase = max(((self._between @ white.T) ** 2).sum() / count, 1e-12)
@@ -116,7 +126,8 @@ class Pool(Uncertainty):
 
 
 def _mixed_draws(fits: Sequence[Fit], lender: Fit) -> Array | None:
-    """Every table gives each chain the same number of draws, and together as many as one table had."""
+    """Every table gives each chain the same number of draws, and together as many as one table
+    had."""
     each = [_carried(fit.draws, fit, lender) for fit in fits if fit.draws is not None]
     if not each:
         return None
@@ -129,7 +140,8 @@ def pool(fits: Sequence[Fit]) -> Fit:
     """The fit with the worst status lends its table, diagnosis and details."""
     lender = worst(sorted(fits, key=lambda fit: -fit.problem.size))
     if lender.parts:
-        return Fit.against_the_rest(lender.problem, [pool(parts) for parts in zip(*(fit.parts for fit in fits))])
+        by_class = zip(*(fit.parts for fit in fits))
+        return Fit.against_the_rest(lender.problem, [pool(parts) for parts in by_class])
     pooled = Pool(lender, tuple(fits), _mixed_draws(fits, lender))
     reason = next(filter(None, (fit.uncertainty.reason for fit in fits)), None)
     return replace(

@@ -37,7 +37,8 @@ def _averaged_log_odds(z: Array) -> Array:
             events += row_risk(draws[s])
             others += row_complement(draws[s])
         out[i] = np.log(events) - np.log(others)
-        if events == 0.0 or others == 0.0:  # every draw is past ±708, where the least extreme one rules
+        # Every draw is past ±708, where the least extreme one rules.
+        if events == 0.0 or others == 0.0:
             out[i] = draws.max() if events == 0.0 else draws.min()
     return out
 
@@ -57,9 +58,11 @@ class Predictor:
     coefficients: Array  # (classes - 1, terms)
     draws: Array | None = None  # (draws, classes - 1, terms)
     centre: Array | None = None
-    spread: Array | None = None  # spread' spread is the covariance of the coefficients of [1, x - centre]
+    # Spread' spread is the covariance of the coefficients of [1, x - centre].
+    spread: Array | None = None
     parts: tuple[Predictor, ...] = ()  # one against the rest, for each class
-    level_sds: Array | None = None  # of many levels: what `spread` leaves of each one's error, taken as independent
+    # Of many levels: what `spread` leaves of each one's error, taken as independent.
+    level_sds: Array | None = None
     df: float | None = None  # of the t distribution behind the limits, if it is not the normal
 
     def log_odds(self, X: Table, offset: Array | None = None) -> Array:
@@ -87,8 +90,14 @@ class Predictor:
     def _logs(scores: Array) -> Array:
         return likelihood.log_softmax(with_reference(scores))
 
-    def _over_draws(self, summary: Callable[[Array], Array], design: Design, offset: Array | None) -> Array:
-        """Summarise scores of (classes - 1, rows, draws), a few rows at a time. Rows are the summary's last axis."""
+    def _over_draws(
+        self,
+        summary: Callable[[Array], Array],
+        design: Design,
+        offset: Array | None,
+    ) -> Array:
+        """Summarise scores of (classes - 1, rows, draws), a few rows at a time. Rows are the
+        summary's last axis."""
         assert self.draws is not None
         by_class = self.draws.swapaxes(0, 1)
         slopes = design.stored_slopes(np.concatenate(by_class))
@@ -110,7 +119,8 @@ class Predictor:
 
     @property
     def has_quantiles(self) -> bool:
-        """Whether limits come from the draws. A `spread` beside them allows for more than they do."""
+        """Whether limits come from the draws. A `spread` beside them allows for more than they
+        do."""
         return self.draws is not None and self.spread is None
 
     def interval(self, X: Table, offset: Array | None, log_odds: Array) -> Array:

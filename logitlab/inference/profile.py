@@ -119,7 +119,8 @@ class Profile(Uncertainty):
         return found._replace(p_value=two_sided_p([search.root_at_zero for search in searches]))
 
     def agrees_with_wald(self, contrast: Array) -> bool:
-        """Whether the likelihood-ratio root at both Wald limits is within 1% of 1.96, judged by one Newton step."""
+        """Whether the likelihood-ratio root at both Wald limits is within 1% of 1.96, judged by one
+        Newton step."""
         reach = Z95 * np.linalg.norm(self.root @ contrast)
         contrast = self.own(contrast)
         direction = self.covariance @ contrast
@@ -161,7 +162,8 @@ class SeparatedProfile(Profile):
 
 @dataclass(frozen=True, eq=False)
 class _Witness:
-    """An objective that lists each point inside the confidence region that the searches of one request come upon."""
+    """An objective that lists each point inside the confidence region that the searches of one
+    request come upon."""
 
     objective: Objective
     ceiling: float
@@ -212,7 +214,7 @@ class _Constraint:
                     start,
                     hessian,
                     value_tolerance=1e-8,
-                    always_exact=self.profile.separated,
+                    always_exact=hessian is None,
                     inner=self._step,
                     max_iterations=100,
                 )
@@ -226,17 +228,20 @@ class _Constraint:
         profile, theta = self.profile, solution.theta
         assert isinstance(profile.objective, Jeffreys)
         searches = 3 * theta.size  # two limits and a test for each term
-        starts = profile.objective.other_starts(theta, searches, (profile.peak, scatter * profile.own_root))
+        around = profile.peak, scatter * profile.own_root
+        starts = profile.objective.other_starts(theta, searches, around)
         if not starts:
             return solution
-        # Starts return to the level under this fit's Hessian and the peak's in turn. Each finds other maxima.
+        # Starts return to the level under this fit's Hessian and the peak's in turn. Each finds
+        # other maxima.
         hessians = cycle([self.objective(theta, True).hessian, self.peak.hessian])
         starts = [self._moved(start, self.contrasts @ theta, next(hessians)) for start in starts]
         return best_of(self.objective, solution, starts, self._step)
 
 
 class _Search(_Constraint):
-    """For one contrast: how far each limit lies from the estimate, and the statistic's root at zero."""
+    """For one contrast: how far each limit lies from the estimate, and the statistic's root at
+    zero."""
 
     def __init__(self, profile: Profile, objective: Objective, contrast: Array) -> None:
         super().__init__(profile, objective, contrast[None])
@@ -251,14 +256,15 @@ class _Search(_Constraint):
             self.has_rivals = ((moves @ contrast) ** 2 > _BEARS_ON**2 * variances).any()
 
     def run(self, sign: float) -> None:
-        """`sign` is the side on which the contrast diverges. With NaN, any value reaches the supremum."""
+        """`sign` is the side on which the contrast diverges. With NaN, any value reaches the
+        supremum."""
         if math.isnan(sign):
             return
         theta = self.peak.theta
         direction = self.profile.covariance @ self.contrast / self.se**2
         reach = Z95 * self.se
         if self.profile.separated:  # the standard error of a diverging term is vast
-            reach = min(reach, max(abs(self.centre), np.linalg.norm(self.contrast)))
+            reach = min(reach, max(abs(self.centre), math.hypot(*self.contrast)))
         bend = 0.0
         for side in {-1, 1} - {sign}:
             found = self._quickly(theta + side * reach * direction + reach**2 * bend, Z95)
@@ -267,7 +273,8 @@ class _Search(_Constraint):
                 continue
             distance = self.contrast @ found.theta - self.centre
             self.distances[side] = side * distance
-            if not self.profile.separated:  # the ridge's bend and skew here predict the other side's
+            # The ridge's bend and skew here predict the other side's.
+            if not self.profile.separated:
                 bend = (found.theta - theta - distance * direction) / distance**2
                 reach = reach**2 / abs(distance)
         if self.profile.tested:
@@ -276,7 +283,8 @@ class _Search(_Constraint):
             self.root_at_zero = self.profile.statistic_root(found.value)
 
     def widen(self, plausible: list[Array]) -> None:
-        """Follow a limit further if the search for any other came upon a plausible fit beyond it."""
+        """Follow a limit further if the search for any other came upon a plausible fit beyond
+        it."""
         moves = np.array(plausible) @ self.contrast - self.centre
         for side, distance in self.distances.items():
             furthest = (side * moves).argmax()
@@ -294,7 +302,8 @@ class _Search(_Constraint):
         return self.best_maximum(solution, max(distance / self.se, 1.0))
 
     def _quickly(self, start: Array, root: float | None) -> Solution | None:
-        """The best fit where the statistic has this root or, with None, at the start's own level."""
+        """The best fit where the statistic has this root or, with None, at the start's own
+        level."""
         exact = self.profile.separated
         for _ in range(_RIVAL_ROUNDS):
             found = self._quick_steps(start, root, exact)
@@ -340,7 +349,8 @@ class _Search(_Constraint):
             if is_below_the_peak or not gain < 100 + 10 * abs(height):
                 return None
 
-            # Newton's step in the level, which at most halves or doubles its distance from the peak.
+            # Newton's step in the level, which at most halves or doubles its distance from the
+            # peak.
             reached = math.sqrt(2 * max(rise, 0))
             miss = 0.0 if root is None else root - reached
             distance = contrast @ theta - self.centre
@@ -348,7 +358,8 @@ class _Search(_Constraint):
                 step += min(max(miss * reached / slope / distance, -0.5), 1.0) * distance * direction
             theta, last_gradient = theta + step, gradient
 
-            # How far the start missed says how wrong the covariance, and so each prediction, can be.
+            # How far the start missed says how wrong the covariance, and so each prediction, can
+            # be.
             if exact or count > 2:
                 error = 1.0
             elif not count:

@@ -1,6 +1,7 @@
 """Sandwich errors: HC0, and CR2 with Satterthwaite's degrees of freedom (Bell and McCaffrey 2002).
 
-Rows are whitened by the fit's own covariance, so that the hat matrix is U U' and the bread is the identity.
+Rows are whitened by the fit's own covariance, so that the hat matrix is U U' and the bread is the
+identity.
 """
 
 from collections.abc import Iterable, Iterator
@@ -26,10 +27,14 @@ from logitlab.inference.uncertainty import (
 )
 
 _BATCH_CELLS, _KEPT_CELLS = 2**20, 2**24
-_EIGEN_WORK = 1e9  # the sum of cubed cluster sizes; past it, CR2 is taken on Pearson residuals, which is cheaper
-_PAIRED_WORK, _PAIRED_UNITS = 2e9, 1000  # past either, the degrees of freedom treat clusters' residuals as independent
+# The sum of cubed cluster sizes; past it, CR2 is taken on Pearson residuals, which is cheaper.
+_EIGEN_WORK = 1e9
+# Past either, the degrees of freedom treat clusters' residuals as independent.
+_PAIRED_WORK, _PAIRED_UNITS = 2e9, 1000
 _MANY_UNITS = 50  # rows with binomial totals from which HC0 needs no correction
-_LEAST_SEEN = 0.8  # of a contrast's variance, that residuals must be able to show; a lone cluster's own level has none
+# Of a contrast's variance, that residuals must be able to show; a lone cluster's own level has
+# none.
+_LEAST_SEEN = 0.8
 
 
 class _Batch(NamedTuple):
@@ -42,6 +47,13 @@ class _Batch(NamedTuple):
     variance: Array  # of the outcome
     counts: Array  # of the observations in each row
     spread: Array  # of the residuals, if the model is right: the sampling weight, or one
+
+
+def _score_parts(batch: _Batch, loads: Array) -> tuple[Array, Array, Array]:
+    """For each cluster, with S its residuals' spread: U' loads, U'S loads and loads' S loads."""
+    spread = loads * batch.spread
+    plain, weighted = np.einsum("gir,sgi->sgr", batch.white, [loads, spread])
+    return plain, weighted, np.vecdot(loads, spread)
 
 
 def _inverse_roots(matrices: Array) -> Array:
@@ -90,7 +102,8 @@ class Sandwich(Uncertainty):
         return few or self.fit.problem.observations.groups is not None or self._is_sampled
 
     def _whitened(self, rows: Array) -> tuple[Array, Array, Array]:
-        """U, the residuals and the outcome's variance. With several classes, a row has an entry for each."""
+        """U, the residuals and the outcome's variance. With several classes, a row has an entry for
+        each."""
         problem, root = self.fit.problem, self._model.root
         X = problem.design.dense(rows)
         scale = np.sqrt(problem.w[rows])[:, None]
@@ -119,7 +132,8 @@ class Sandwich(Uncertainty):
         if work > _EIGEN_WORK:
             return white @ _inverse_roots(np.eye(white.shape[2]) - across @ white)
         scale = (variance / variance.max(axis=1, keepdims=True))[..., None]
-        return scale * (_inverse_roots(scale * (np.eye(size) - white @ across) * scale.swapaxes(1, 2)) @ white)
+        covariance = scale * (np.eye(size) - white @ across) * scale.swapaxes(1, 2)
+        return scale * (_inverse_roots(covariance) @ white)
 
     @cached_property
     def _kept(self) -> list[_Batch]:
@@ -145,9 +159,8 @@ class Sandwich(Uncertainty):
                     residuals = residuals / np.sqrt(counts)
                 white = white.reshape(count, -1, white.shape[2])
                 adjusted = self._adjusted(white, variance.reshape(count, -1))
-                yield _Batch(
-                    rows, white, adjusted, *(part.reshape(count, -1) for part in (residuals, variance, counts, spread))
-                )
+                by_cluster = np.reshape([residuals, variance, counts, spread], (4, count, -1))
+                yield _Batch(rows, white, adjusted, *by_cluster)
 
     @cached_property
     def _meats(self) -> tuple[Array, Array]:
@@ -161,8 +174,9 @@ class Sandwich(Uncertainty):
             meat += scores.T @ scores
             expected += (white.T * batch.spread.ravel()) @ white
             if not self._model.is_mle:
-                # What a penalty adds to the curvature, I - U'U, stays as uncertainty. A cell with no events has only
-                # small residuals, so each row also gets those of Firth's pseudo-rows.
+                # What a penalty adds to the curvature, I - U'U, stays as uncertainty. A cell with
+                # no events has only small residuals, so each row also gets those of Firth's
+                # pseudo-rows.
                 pseudo = (white**2).sum(axis=1) / (2 * batch.variance * batch.counts).ravel()
                 meat += (white.T * (pseudo - 1)) @ white
         return meat, expected
@@ -182,30 +196,28 @@ class Sandwich(Uncertainty):
         return found
 
     def degrees_of_freedom(self, contrasts: Array) -> Array:
-        """NaN for a contrast that rests on one cluster, whose residuals cannot show how it varies."""
+        """NaN for a contrast that rests on one cluster, whose residuals cannot show how it
+        varies."""
         if not self.is_corrected:
             return np.full(len(contrasts), np.inf)
         _, expected = self._meats
         targets = self._model.root @ contrasts.T
         paired = self.units <= _PAIRED_UNITS and self.units**2 * targets.size <= _PAIRED_WORK
-        trace = np.zeros(len(contrasts))
-        squares = np.zeros(len(contrasts))
+        trace, squares = np.zeros((2, len(contrasts)))
         kept = []
         for batch in self._batches():
             loads = batch.adjusted @ targets
             own = np.einsum("gik,gi->gk", loads**2, batch.spread)
-            trace = trace + own.sum(axis=0)
-            squares = squares + (own**2).sum(axis=0)
+            trace += own.sum(axis=0)
+            squares += (own**2).sum(axis=0)
             if paired:
-                kept.append((batch, loads, own))
+                kept.append((batch, loads))
         for k in range(len(contrasts) if paired else 0):
             # The covariance of the clusters' adjusted scores, if the model is right.
-            plain = np.concatenate([np.einsum("gir,gi->gr", b.white, loads[..., k]) for b, loads, _ in kept])
-            spread = np.concatenate(
-                [np.einsum("gir,gi->gr", b.white, loads[..., k] * b.spread) for b, loads, _ in kept]
-            )
+            scores = [_score_parts(batch, loads[..., k]) for batch, loads in kept]
+            plain, spread, own = map(np.concatenate, zip(*scores))
             half = (plain @ expected / 2 - spread) @ plain.T
-            covariance = np.diag(np.concatenate([own[:, k] for *_, own in kept])) + half + half.T
+            covariance = np.diag(own) + half + half.T
             trace[k] = covariance.trace()
             squares[k] = (covariance**2).sum()
         df = np.maximum(trace**2 / np.maximum(squares, 1e-300), 1.0)
@@ -221,15 +233,19 @@ class Sandwich(Uncertainty):
             return symmetric_limits(estimate, se, df, self.tested)
         from scipy.special import ndtri
 
-        # A penalised fit's limits are skewed for a reason, so they are stretched by the design effect (Rao and Scott).
+        # A penalised fit's limits are skewed for a reason, so they are stretched by the design
+        # effect (Rao and Scott).
         plain = self._model.limits(contrasts)
         effect = se / plain.se
-        lower, upper = estimate + (np.array([plain.lower, plain.upper]) - estimate) * effect * quantile(df) / Z95
+        stretch = effect * quantile(df) / Z95
+        lower = estimate + (plain.lower - estimate) * stretch
+        upper = estimate + (plain.upper - estimate) * stretch
         p_value = two_sided_p(ndtri(plain.p_value / 2) / effect, df)
         return plain._replace(se=se, lower=lower, upper=upper, p_value=p_value, df=df)
 
     def wald_test(self, contrasts: Array) -> JointTest:
-        """Hotelling's T-squared (Tipton and Pustejovsky 2015), with the contrasts' mean degrees of freedom."""
+        """Hotelling's T-squared (Tipton and Pustejovsky 2015), with the contrasts' mean degrees of
+        freedom."""
         count, chi2 = len(contrasts), super().wald_test(contrasts).chi2
         df = float(self.degrees_of_freedom(contrasts).mean())
         if np.isinf(df):

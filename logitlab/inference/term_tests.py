@@ -50,7 +50,8 @@ def _why_no_tests(fit: Fit) -> str | None:
 
 @dataclass(frozen=True, eq=False)
 class _Submodels:
-    """A submodel is the span of some directions of theta. It keeps the whole model's penalty, and its groups."""
+    """A submodel is the span of some directions of theta. It keeps the whole model's penalty, and
+    its groups."""
 
     fit: Fit
 
@@ -72,7 +73,8 @@ class _Submodels:
 
     @cached_property
     def directions(self) -> Array:
-        """One for each term. An aliased term has one too, and counts once the terms that explain it are dropped."""
+        """One for each term. An aliased term has one too, and counts once the terms that explain it
+        are dropped."""
         whole = self.fit.whole.design
         directions = self.fit.spread_out(np.eye(self._size), 0.0).T
         for term in self.fit.diagnosis.aliased if self.fit.whole is not self.fit.problem else ():
@@ -99,7 +101,9 @@ class _Submodels:
         """Each submodel is given by its directions."""
         assumed = _orthogonal_to(larger)
         null = self._on_theta(_orthogonal_to(np.concatenate([smaller, assumed])))
-        chi2, p_value = self.fit.uncertainty.test(null, self._on_theta(assumed)) if len(null) else (0.0, math.nan)
+        chi2, p_value = 0.0, math.nan
+        if len(null):
+            chi2, p_value = self.fit.uncertainty.test(null, self._on_theta(assumed))
         return TermTest(term=name, chi2=chi2, df=len(null), p_value=p_value)
 
 
@@ -119,7 +123,8 @@ def test_of_terms(fit: Fit, name: str, terms: Array) -> TermTest | None:
 
 
 def term_tests(fit: Fit, lines: Mapping[str, Array]) -> TermTests:
-    """`lines` gives, for a spline whose basis has no straight line of its own, its column in the fit's rows."""
+    """`lines` gives, for a spline whose basis has no straight line of its own, its column in the
+    fit's rows."""
     if reason := _why_no_tests(fit):
         return TermTests([], reason)
     # A smooth's bends are shrunk whatever the prior on the slopes, so no test of them holds.

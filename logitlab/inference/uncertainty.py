@@ -1,4 +1,5 @@
-"""How sure a fit is of any linear contrast of its theta. Profiles, sandwiches and pools are further kinds of this."""
+"""How sure a fit is of any linear contrast of its theta. Profiles, sandwiches and pools are further
+kinds of this."""
 
 from __future__ import annotations
 
@@ -21,9 +22,11 @@ from logitlab.priors.units import roles_of
 from logitlab.words.findings import Finding
 
 TAILS = (0.025, 0.975)
-LEAST_SKEW = 0.1  # in log-odds: if a standard error moves no row this far, skew moves a limit by under 3%
+# In log-odds: if a standard error moves no row this far, skew moves a limit by under 3%.
+LEAST_SKEW = 0.1
 _FAR_ROW = 4.0  # in SDs of a number
-_QUADRATURE_WORK = 3e7  # cells in one pass for each contrast; past it, only the most skewed are integrated
+# Cells in one pass for each contrast; past it, only the most skewed are integrated.
+_QUADRATURE_WORK = 3e7
 _LEAST_INTEGRATED = 20
 _MOST_SQUARED = 1000  # terms, up to which draws are reduced to a square root of their covariance
 _LEAST_REACH = 0.25  # standard errors that a posterior's interval always extends past its mode
@@ -86,7 +89,12 @@ def joint_test(chi2: float, count: int, df: float = math.inf) -> JointTest:
     return JointTest(chi2, float(p_value))
 
 
-def symmetric_limits(estimate: Array, se: Array, df: Array | float = math.inf, tested: bool = False) -> Limits:
+def symmetric_limits(
+    estimate: Array,
+    se: Array,
+    df: Array | float = math.inf,
+    tested: bool = False,
+) -> Limits:
     df = df + np.zeros_like(se)
     reach = quantile(df) * se
     p_value, fmi = np.full((2, *np.shape(se)), np.nan)
@@ -98,7 +106,8 @@ def symmetric_limits(estimate: Array, se: Array, df: Array | float = math.inf, t
 def skewed_limits(
     estimate: Array, below: Array, above: Array, df: Array | float = math.inf, tested: bool = True
 ) -> Limits:
-    """With a standard error for each side. The test takes the one on zero's side, and so agrees with the interval."""
+    """With a standard error for each side. The test takes the one on zero's side, and so agrees
+    with the interval."""
     found = symmetric_limits(estimate, np.where(estimate > 0, below, above), df, tested)
     return found._replace(lower=estimate - quantile(df) * below, upper=estimate + quantile(df) * above)
 
@@ -110,18 +119,21 @@ def drawn_limits(draws: Array) -> Limits:
 
 
 def uncorrelated(contrasts: Array, white: Array) -> Array:
-    """Each contrast given the earlier ones, with unit variance. Their covariance is white white'."""
+    """Each contrast given the earlier ones, with unit variance. Their covariance is white
+    white'."""
     return np.linalg.solve(np.transpose(np.linalg.qr(white.T, mode="r")), contrasts)
 
 
 def skews(problem: Problem, covariances: Array, se: Array) -> Array:
-    """For each contrast, roughly how far a change of one standard error in it can move a row's log-odds."""
+    """For each contrast, roughly how far a change of one standard error in it can move a row's
+    log-odds."""
     per_unit = np.append(1.0, np.where(roles_of(problem).dummy[1:], 1 / problem.design.scale, _FAR_ROW))
     return np.abs(covariances * np.tile(per_unit, problem.classes - 1)).max(axis=1) / se
 
 
 class Uncertainty:
-    """Each row of `contrasts` weighs theta. Unless a kind knows better, its limits are normal ones."""
+    """Each row of `contrasts` weighs theta. Unless a kind knows better, its limits are normal
+    ones."""
 
     theta: Array
     root: Array  # R such that R'R is the covariance of theta
@@ -205,8 +217,8 @@ class Covariance(Uncertainty):
 
 @dataclass(frozen=True, eq=False)
 class PosteriorQuantiles(Covariance):
-    """Around a mode. The density is integrated along the line on which the other coefficients are at their best to
-    first order, so that the limits follow its skew."""
+    """Around a mode. The density is integrated along the line on which the other coefficients are
+    at their best to first order, so that the limits follow its skew."""
 
     posterior: PosteriorMode = field(kw_only=True)
     method = "posterior quantiles"
@@ -217,7 +229,8 @@ class PosteriorQuantiles(Covariance):
 
     def _distances(self, direction: Array, se: float) -> Array:
         def slope(at: float) -> float:
-            return -float(self.posterior.objective(self.posterior.theta + at * direction, False).gradient @ direction)
+            theta = self.posterior.theta + at * direction
+            return -float(self.posterior.objective(theta, False).gradient @ direction)
 
         return central_interval(slope, se)
 

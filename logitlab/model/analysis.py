@@ -15,7 +15,7 @@ from logitlab.inference import intervals
 from logitlab.inference.fit import Fit
 from logitlab.inference.predictor import Predictor
 from logitlab.inference.profile import Tracker
-from logitlab.inference.term_tests import term_tests
+from logitlab.inference.term_tests import TermTests, term_tests
 from logitlab.methods.entry import BASE_RATE, Entry
 from logitlab.methods.learners import Encoded, Fitted
 from logitlab.metrics.scores import row_losses
@@ -222,7 +222,7 @@ class LogisticAnalysis(Analysis):
         return [row for row in table(self.sums) if row.kind == "intercept" or not self.is_base_rate]
 
     @cached_property
-    def _tests(self) -> intervals.TermTests:
+    def _tests(self) -> TermTests:
         """A spline's straight line is its column, in the rows or the completed table that gave the fit its design."""
         fit = self.for_effects
         same = (table for table, one in zip(self._tables, fit.completed) if one.problem is fit.problem)

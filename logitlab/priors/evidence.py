@@ -1,7 +1,8 @@
 """The scales at their best evidence, by Laplace's approximation, and the mode of theta under them.
 
-The likelihood is replaced by its quadratic about the latest mode, so that steps of the scales need not read the rows.
-It is expanded again whenever the mode has moved far enough to change its curvature.
+The likelihood is replaced by its quadratic about the latest mode, so that steps of the scales need
+not read the rows. It is expanded again whenever the mode has moved far enough to change its
+curvature.
 """
 
 from __future__ import annotations
@@ -28,7 +29,8 @@ _NO_SCALES = np.empty(0)
 
 
 def is_wide(problem: Problem) -> bool:
-    """Where either way is quick, a counted row is as many rows, so that it takes the same steps as its copies would."""
+    """Where either way is quick, a counted row is as many rows, so that it takes the same steps as
+    its copies would."""
     columns, counts = problem.design.dense_columns, problem.observations.counts
     rows = problem.rows if counts is None or columns > _QUICK_COLUMNS else counts.sum()
     return columns > 2 * rows and not roles_of(problem).level.any()
@@ -43,7 +45,8 @@ def has_span(problem: Problem, hierarchy: Hierarchy) -> bool:
 @dataclass(frozen=True, eq=False)
 class RowSpan:
     problem: Problem  # with a column for each row
-    hierarchy: Hierarchy  # standard normal slopes, which on that problem is the prior that the span was made for
+    # Standard normal slopes, which on that problem is the prior that the span was made for.
+    hierarchy: Hierarchy
     basis: Array  # from its slopes to the effects, each over its prior SD
     to_slopes: Array  # and to theta's slopes
 
@@ -67,7 +70,8 @@ class RowSpan:
 
 
 _LONGEST = 1.0  # in log SD
-_MANY = 10  # terms under one scale, from which they are taken to be nearly independent, as levels are
+# Terms under one scale, from which they are taken to be nearly independent, as levels are.
+_MANY = 10
 _LEAST_BEND = 0.25  # taken as a law's curvature in its tail, where it has none
 _LONGEST_LEAP = 5
 _WORTH_A_LEAP = 0.5  # in log posterior
@@ -83,12 +87,18 @@ def _members(index: Array, size: int) -> Array:
 
 
 @jit
-def ascend(index: Array, laws: Array, eta: Array, squares: Array, shares: Array) -> tuple[Array, Array]:
+def ascend(
+    index: Array,
+    laws: Array,
+    eta: Array,
+    squares: Array,
+    shares: Array,
+) -> tuple[Array, Array]:
     """The slope of the log posterior of eta, and a step up it.
 
-    By a term's log SD, the log evidence rises at `squares` less `shares`. Its curvature is at most about their sum, and
-    for independent terms is that times the share. The first scale, which may be shared, is eliminated; the
-    others are taken as independent given it.
+    By a term's log SD, the log evidence rises at `squares` less `shares`. Its curvature is at most
+    about their sum, and for independent terms is that times the share. The first scale, which may
+    be shared, is eliminated; the others are taken as independent given it.
     """
     members = _members(index, eta.size)
     slope, diagonal, coupling = np.empty(eta.size), np.empty(eta.size), np.zeros(eta.size)
@@ -111,9 +121,9 @@ def ascend(index: Array, laws: Array, eta: Array, squares: Array, shares: Array)
         ratio = coupling[scale] / diagonal[scale]
         rise -= ratio * slope[scale]
         bend -= ratio * coupling[scale]
-    step = np.empty(eta.size)
+    first, step = rise / bend, np.empty(eta.size)
     for scale in range(eta.size):
-        length = (slope[scale] - coupling[scale] * rise / bend) / diagonal[scale] if scale else rise / bend
+        length = (slope[scale] - coupling[scale] * first) / diagonal[scale] if scale else first
         step[scale] = min(max(length, -_LONGEST), _LONGEST)
     return slope, step
 
@@ -122,8 +132,9 @@ def ascend(index: Array, laws: Array, eta: Array, squares: Array, shares: Array)
 def leap(index: Array, laws: Array, eta: Array, squares: Array, shares: Array) -> Array:
     """A long step of one scale to a higher peak, or no step.
 
-    Under heavy tails, a strong effect among very many null ones has a peak where it is shrunk like the rest, and a
-    higher one where it is free. For a scale with one term, the change in evidence is known in closed form.
+    Under heavy tails, a strong effect among very many null ones has a peak where it is shrunk like
+    the rest, and a higher one where it is free. For a scale with one term, the change in evidence
+    is known in closed form.
     """
     members, step = _members(index, eta.size), np.zeros(eta.size)
     best = _WORTH_A_LEAP
@@ -150,7 +161,8 @@ _GROUP_STEP = 0.5  # in log SD: how far a group's is trusted to move on one expa
 _SECANT_RATES = 0.3, 8.0
 _ROUGH_ROUNDS = 6  # after which the data say so little of a group's SD that a rough mode hides it
 _CHEAP_FACTOR = 5e8  # multiply-adds
-_WIDEST_GROUP_SD = 8.0  # past it, quadrature fails on one-row groups, so the posterior's tail is continued straight
+# Past it, quadrature fails on one-row groups, so the posterior's tail is continued straight.
+_WIDEST_GROUP_SD = 8.0
 _PROBES = 3
 _NORMAL_BELOW = 0.1  # a standard error of a log SD, under which its posterior is taken as normal
 _MANY_ROWS = 50_000  # from which the solver's working Hessian is close enough to learn scales from
@@ -172,7 +184,8 @@ class Mode(NamedTuple):
 
 
 class _Given(NamedTuple):
-    """The posterior given the scales. The last two have an entry for each term, summed over classes."""
+    """The posterior given the scales. The last two have an entry for each term, summed over
+    classes."""
 
     theta: Array
     squares: Array  # the estimate's square over its prior variance
@@ -198,7 +211,8 @@ class _Quadratic:
         return factor.share_corrections(_PROBES if "group_sd" in self.hierarchy.places else 1)
 
     def _prior_shares(self, precision: Precision | Array, factor: HessianFactor) -> Array:
-        """Each effect's posterior variance over its prior's. A pooled block's are right in their sum."""
+        """Each effect's posterior variance over its prior's. A pooled block's are right in their
+        sum."""
         problem, hierarchy = self.problem, self.hierarchy
         if not isinstance(precision, Precision):
             return hierarchy.by_effect(problem, factor.solve(np.eye(problem.size)), precision)
@@ -236,7 +250,8 @@ def _given_in_span(problem: Problem, hierarchy: Hierarchy, eta: Array) -> _Given
     information = span.problem.objective(found, True).hessian
     # What the data determine in the span, summed over the classes, and from that of each effect.
     others = problem.classes - 1
-    blocks = factorise(information + precision).solve(information).reshape(2 * (others, len(found) // others))
+    determined = factorise(information + precision).solve(information)
+    blocks = determined.reshape(2 * (others, span.problem.design.terms))
     explained = np.einsum("kikj->ij", blocks)[1:, 1:]
     shares = np.vecdot(span.basis @ explained, span.basis)
     effects = found.reshape(others, -1)[:, 1:] @ span.basis.T
@@ -252,7 +267,13 @@ def _rough_mode(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array
     return newton.minimise(hierarchy.posterior(problem, eta), theta, value_tolerance=tolerance).theta
 
 
-def _expanded(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array, rough: float = _ROUGH) -> _Quadratic:
+def _expanded(
+    problem: Problem,
+    hierarchy: Hierarchy,
+    eta: Array,
+    theta: Array,
+    rough: float = _ROUGH,
+) -> _Quadratic:
     """About the mode under these scales, roughly found from theta."""
     if grouping.has_groups(problem):
         return _Quadratic(problem, hierarchy, eta, *grouping.marginal(problem, hierarchy, eta, theta, rough))
@@ -260,7 +281,13 @@ def _expanded(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array, 
     return _Quadratic(problem, hierarchy, eta, theta, *problem.compact(theta, True)[1:])
 
 
-def _expanded_cheaply(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array, working: Array) -> _Quadratic:
+def _expanded_cheaply(
+    problem: Problem,
+    hierarchy: Hierarchy,
+    eta: Array,
+    theta: Array,
+    working: Array,
+) -> _Quadratic:
     """The solver's working Hessian of the likelihood spares an exact one."""
     precision, centre = hierarchy.precision(problem, eta), hierarchy.centre(problem)
     objective = penalised(problem.compact, precision, centre)
@@ -304,7 +331,13 @@ def _climbed(
     return eta, theta
 
 
-def best_scales(problem: Problem, hierarchy: Hierarchy, eta: Array, hessian: Hessian, linear: Array) -> Array:
+def best_scales(
+    problem: Problem,
+    hierarchy: Hierarchy,
+    eta: Array,
+    hessian: Hessian,
+    linear: Array,
+) -> Array:
     """From eta, the best under the log-likelihood linear'theta - theta' hessian theta / 2."""
     model = _Quadratic(problem, hierarchy, eta, np.zeros(problem.size), -linear, hessian)
     return _climbed(problem, hierarchy, model.under, eta, False, _STATISTICAL.gain)[0] if eta.size else eta
@@ -328,7 +361,8 @@ def _is_large(problem: Problem) -> bool:
 
 
 def _secant_rates(step: Array, last_step: Array, last_move: Array) -> Array:
-    """What to multiply the step of each group's SD by. It falls short, as the quadrature is not redone along it."""
+    """What to multiply the step of each group's SD by. It falls short, as the quadrature is not
+    redone along it."""
     fall = last_step - step
     rates = np.divide(last_move, fall, out=np.full(step.size, np.inf), where=last_move * fall > 0)
     return np.where(last_move == 0, 1.0, np.clip(rates, *_SECANT_RATES))
@@ -372,7 +406,11 @@ def _learnt(
 
 
 def mode_given(
-    problem: Problem, hierarchy: Hierarchy, eta: Array, start: Array | None = None, hessian: Array | None = None
+    problem: Problem,
+    hierarchy: Hierarchy,
+    eta: Array,
+    start: Array | None = None,
+    hessian: Array | None = None,
 ) -> newton.Solution:
     """`hessian` is the likelihood's near `start`."""
     if has_span(problem, hierarchy):
@@ -384,10 +422,12 @@ def mode_given(
 
 
 def mode(problem: Problem, hierarchy: Hierarchy, *, jointly: bool = False, near: PosteriorMode | None = None) -> Mode:
-    """Scales are learnt from the rows as given, since rebalancing makes a few events look like many.
+    """Scales are learnt from the rows as given, since rebalancing makes a few events look like
+    many.
 
-    `jointly` maximises over the slopes and their scales together, which gives the mode under a Student t prior. Group
-    intercepts and their SDs start from `near`, a mode of the same problem under another prior.
+    `jointly` maximises over the slopes and their scales together, which gives the mode under a
+    Student t prior. Group intercepts and their SDs start from `near`, a mode of the same problem
+    under another prior.
     """
     if not hierarchy.scales:
         return Mode(mode_given(problem, hierarchy, _NO_SCALES), _NO_SCALES)
@@ -406,14 +446,21 @@ def rough_mode(problem: Problem, hierarchy: Hierarchy) -> tuple[Array, Array]:
 
 
 def marginal_mode(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array) -> Array:
-    """From the joint mode, that of the coefficients with the group intercepts integrated out, and theirs given it."""
+    """From the joint mode, that of the coefficients with the group intercepts integrated out, and
+    theirs given it."""
     if not grouping.has_groups(problem):
         return theta
     return grouping.marginal(problem, hierarchy, eta, theta, _SETTLED).theta
 
 
-def group_sds(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array) -> dict[str, tuple[float, ...]]:
-    """Each grouping's SD with its 95% limits, which allow for the other groupings' SDs. Theta is the marginal mode."""
+def group_sds(
+    problem: Problem,
+    hierarchy: Hierarchy,
+    eta: Array,
+    theta: Array,
+) -> dict[str, tuple[float, ...]]:
+    """Each grouping's SD with its 95% limits, which allow for the other groupings' SDs. Theta is
+    the marginal mode."""
     groups = hierarchy.scales_named("group_sd")
     if not groups:
         return {}
@@ -431,14 +478,19 @@ def group_sds(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array) 
 
     shares = start.under(eta).shares
     guesses = [(1 + 2 * (shares**2 * (hierarchy.index == place)).sum()) ** -0.5 for place in places]
-    rises = [(slopes(place, -step) - slopes(place, step)) / (2 * step) for place, step in zip(places, guesses)]
-    curvature = np.array(rises)[:, places]
+    curvature = np.empty((len(places), len(places)))
+    for row, place, step in zip(curvature, places, guesses):
+        row[:] = (slopes(place, -step) - slopes(place, step))[places] / (2 * step)
     curvature = (curvature + curvature.T) / 2
-    widenings = np.ones(len(places))  # each standard error, over what it would be with the other SDs known
+    # Each standard error, over what it would be with the other SDs known.
+    widenings = np.ones(len(places))
     if np.linalg.eigvalsh(curvature)[0] > 0:
         widenings = np.sqrt(np.linalg.inv(curvature).diagonal() * curvature.diagonal())
     found = {}
-    for name, place, guess, own, widening in zip(groups, places, guesses, curvature.diagonal(), widenings):
-        limits = np.array([-Z95, Z95]) / np.sqrt(own) if own > _NORMAL_BELOW**-2 else followed(place, guess)
-        found[name] = tuple(np.exp(eta[place] + widening * np.append(0.0, limits)).tolist())
+    for at, (name, place) in enumerate(groups.items()):
+        if curvature[at, at] > _NORMAL_BELOW**-2:
+            limits = np.array([-Z95, Z95]) / np.sqrt(curvature[at, at])
+        else:
+            limits = followed(place, guesses[at])
+        found[name] = tuple(np.exp(eta[place] + widenings[at] * np.append(0.0, limits)).tolist())
     return found

@@ -1,6 +1,8 @@
-"""Draws of theta and the scales together, under the exact prior and a Gaussian approximation to the likelihood.
+"""Draws of theta and the scales together, under the exact prior and a Gaussian approximation to the
+likelihood.
 
-The log-likelihood of effects u is linear'u - u' hessian u / 2, so a sweep costs the same for any number of rows.
+The log-likelihood of effects u is linear'u - u' hessian u / 2, so a sweep costs the same for any
+number of rows.
 """
 
 from __future__ import annotations
@@ -17,7 +19,8 @@ from logitlab.arrays.linear import add_multiple, dot
 from logitlab.core.problem import Problem
 from logitlab.priors.hierarchy import Hierarchy, log_density
 
-_JITTER = 1e-11  # of the diagonal: keeps collinear effects under a wide prior from failing the factorisation
+# Of the diagonal: keeps collinear effects under a wide prior from failing the factorisation.
+_JITTER = 1e-11
 
 
 class Chain(NamedTuple):
@@ -34,7 +37,8 @@ class Chain(NamedTuple):
 
 @jit
 def _log_prior(chain: Chain, scale: int, members: Array, change: float) -> float:
-    """Of a scale whose logarithm has moved. A slab acts as one more observation, and this holds its normaliser."""
+    """Of a scale whose logarithm has moved. A slab acts as one more observation, and this holds its
+    normaliser."""
     value = log_density(chain.laws[scale], chain.eta[scale] + change)[0]
     if chain.slab_precision.size:
         growth, product = np.exp(2 * change), 1.0
@@ -56,14 +60,16 @@ def _move(chain: Chain, scale: int, members: Array, change: float) -> None:
 
 @jit
 def _scale_alone(chain: Chain, scale: int, members: Array, rng: np.random.Generator) -> None:
-    """Metropolis steps with the effects held, which mix well where the data pin the effects down."""
+    """Metropolis steps with the effects held, which mix well where the data pin the effects
+    down."""
     squares = 0.0
     for j in members:
         squares += (chain.effects[j] / chain.sds[j]) ** 2
     change, current = 0.0, _log_prior(chain, scale, members, 0.0) - squares / 2
     for _ in range(2):
         trial = change + rng.standard_normal() * 1.6 / np.sqrt(members.size)
-        value = _log_prior(chain, scale, members, trial) - members.size * trial - squares / 2 * np.exp(-2 * trial)
+        value = _log_prior(chain, scale, members, trial) - members.size * trial
+        value -= squares / 2 * np.exp(-2 * trial)
         if current - value < rng.standard_exponential():
             change, current = trial, value
     _move(chain, scale, members, change)
@@ -71,7 +77,13 @@ def _scale_alone(chain: Chain, scale: int, members: Array, rng: np.random.Genera
 
 @jit_sums
 def _scale_with_effects(
-    chain: Chain, scale: int, members: Array, hessian: Array, slopes: Array, image: Array, rng: np.random.Generator
+    chain: Chain,
+    scale: int,
+    members: Array,
+    hessian: Array,
+    slopes: Array,
+    image: Array,
+    rng: np.random.Generator,
 ) -> None:
     """Metropolis steps that stretch the effects too, which mix well where the data say little."""
     effects, rise, bend = chain.effects, 0.0, 0.0
@@ -95,7 +107,13 @@ def _scale_with_effects(
 
 
 @jit_sums
-def _sweep(chain: Chain, hessian: Array, linear: Array, count: int, rng: np.random.Generator) -> None:
+def _sweep(
+    chain: Chain,
+    hessian: Array,
+    linear: Array,
+    count: int,
+    rng: np.random.Generator,
+) -> None:
     effects, size = chain.effects, linear.size
     slopes, image = linear.copy(), np.empty(size)  # of the log-likelihood, kept up to date
     for j in range(size):
@@ -104,7 +122,8 @@ def _sweep(chain: Chain, hessian: Array, linear: Array, count: int, rng: np.rand
         for j in range(size):
             row, prior = hessian[j], 1 / chain.sds[j] ** 2
             precision = row[j] + prior
-            step = (slopes[j] - prior * effects[j]) / precision + rng.standard_normal() / np.sqrt(precision)
+            step = (slopes[j] - prior * effects[j]) / precision
+            step += rng.standard_normal() / np.sqrt(precision)
             effects[j] += step
             add_multiple(slopes, -step, row)
         for scale in range(chain.eta.size):
@@ -114,7 +133,13 @@ def _sweep(chain: Chain, hessian: Array, linear: Array, count: int, rng: np.rand
 
 
 @jit_sums
-def _draw_jointly(sds: Array, hessian: Array, linear: Array, out: Array, rng: np.random.Generator) -> None:
+def _draw_jointly(
+    sds: Array,
+    hessian: Array,
+    linear: Array,
+    out: Array,
+    rng: np.random.Generator,
+) -> None:
     """Fill the rows of `out` with draws given the scales, in pairs mirrored about the mean."""
     size, precision = linear.size, hessian.copy()
     for j in range(size):
@@ -135,7 +160,13 @@ def _draw_jointly(sds: Array, hessian: Array, linear: Array, out: Array, rng: np
 
 @jit
 def advance(
-    chain: Chain, hessian: Array, linear: Array, states: int, sweeps: int, pairs: int, rng: np.random.Generator
+    chain: Chain,
+    hessian: Array,
+    linear: Array,
+    states: int,
+    sweeps: int,
+    pairs: int,
+    rng: np.random.Generator,
 ) -> tuple[Array, Array]:
     """Eta at each of `states` states, `sweeps` apart, and `pairs` pairs of effects at each."""
     etas, draws = np.empty((states, chain.eta.size)), np.empty((states, 2 * pairs, linear.size))
@@ -155,22 +186,26 @@ _SWEEPS = 5  # between states: about as costly as the factorisation that each st
 
 
 def averaged_quadratics(problem: Problem, thetas: Array) -> Array:
-    """Each row's log-likelihood as a quadratic in x'theta that is right on average over the draws: its curvature, and
-    its slope at zero. Unlike the expansion at the mode, it leaves the averaged risks calibrated."""
+    """Each row's log-likelihood as a quadratic in x'theta that is right on average over the draws:
+    its curvature, and its slope at zero. Unlike the expansion at the mode, it leaves the averaged
+    risks calibrated."""
     design, quadratics = problem.design, np.empty((2, problem.rows))
     for rows, z in design.times_each(design.stored_slopes(thetas), 0, problem.rows, _ROWS_AT_ONCE):
         risks = likelihood.risk(z if problem.offset is None else z + problem.offset[rows, None])
         curvatures = (risks * (1 - risks)).mean(axis=1)
-        # Draws can all miss the narrow stretch where a far row's risk changes. Stein's lemma then gives the same mean.
+        # Draws can all miss the narrow stretch where a far row's risk changes. Stein's lemma then
+        # gives the same mean.
         far = np.flatnonzero(np.abs(z[:, :_GLANCE] - z[:, -1:]).max(axis=1) > _FAR)
         gaps = z[far] - z[far].mean(axis=1, keepdims=True)
         curvatures[far] = np.maximum(np.vecdot(gaps, risks[far]) / np.vecdot(gaps, gaps), curvatures[far])
-        quadratics[:, rows] = curvatures, problem.y[rows] - risks.mean(axis=1) + curvatures * z.mean(axis=1)
+        slopes = problem.y[rows] - risks.mean(axis=1) + curvatures * z.mean(axis=1)
+        quadratics[:, rows] = curvatures, slopes
     return quadratics * problem.w
 
 
 class Effects(NamedTuple):
-    """The coefficients less their prior means, before any `Mixing`, as a matrix times independent effects.
+    """The coefficients less their prior means, before any `Mixing`, as a matrix times independent
+    effects.
 
     The first effects are the terms' own. Those after them are shared, as a reference level's is.
     """
@@ -193,7 +228,11 @@ class Sampler:
     """One chain for two classes, which keeps its state when the likelihood is changed."""
 
     def __init__(
-        self, problem: Problem, hierarchy: Hierarchy, eta: Array | None = None, effects: Effects | None = None
+        self,
+        problem: Problem,
+        hierarchy: Hierarchy,
+        eta: Array | None = None,
+        effects: Effects | None = None,
     ) -> None:
         from scipy.sparse import csr_array
 
@@ -205,7 +244,7 @@ class Sampler:
         self._to_effects = self._to_theta.T
         self._centre = hierarchy.centre(problem)
         only_intercept = np.append(hierarchy.unit[0], np.full(problem.design.terms - 1, np.inf))
-        self._intercept = hierarchy.precision_at(problem, only_intercept) if np.isfinite(only_intercept[0]) else None
+        self._intercept = hierarchy.precision_at(problem, only_intercept)
         eta = hierarchy.start if eta is None else np.array(eta)
         sds = np.where(like > 0, hierarchy.unit[like], np.inf) * np.exp(np.append(eta, 0.0)[index].sum(axis=0))
         scales, members = index[index >= 0], np.nonzero(index >= 0)[1]
@@ -223,15 +262,15 @@ class Sampler:
     def draw(
         self, hessian: Array, linear: Array, states: int, pairs: int, rng: np.random.Generator
     ) -> tuple[Array, Array]:
-        """Eta and theta in rows, where the log-likelihood is linear'theta - theta' hessian theta / 2.
+        """Eta and theta in rows, where the log-likelihood is linear'theta - theta' hessian theta /
+        2.
 
-        Each of `states` values of eta comes with `pairs` pairs of theta, mirrored about their mean given eta.
+        Each of `states` values of eta comes with `pairs` pairs of theta, mirrored about their mean
+        given eta.
         """
         chain = self._chain
         linear = self._to_effects @ (linear - hessian @ self._centre)
-        if self._intercept is not None:
-            hessian = hessian + self._intercept
-        hessian = self._to_effects @ (self._to_effects @ hessian).T
+        hessian = self._to_effects @ (self._to_effects @ (hessian + self._intercept)).T
         if chain.slab_precision.size:
             hessian[np.diag_indices_from(hessian)] += chain.slab_precision
         if not self._started:  # scales that met effects of zero would collapse
@@ -244,8 +283,8 @@ class Sampler:
 class Approximation:
     """The likelihood as a quadratic for each row, which is refitted to the draws that it gives.
 
-    That is Gaussian variational inference by its fixed-point equations (Opper and Archambeau, 2009). `sampler` has the
-    `draw` of a `Sampler`; any other kind gets the Hessian as an `Arrow`.
+    That is Gaussian variational inference by its fixed-point equations (Opper and Archambeau,
+    2009). `sampler` has the `draw` of a `Sampler`; any other kind gets the Hessian as an `Arrow`.
     """
 
     def __init__(self, problem: Problem, sampler: Any, theta: Array) -> None:
@@ -261,7 +300,9 @@ class Approximation:
         hessian: Any = Arrow(design, frozen(curvatures), Precision(np.zeros(design.terms)))
         if isinstance(self._sampler, Sampler):
             hessian = design.gram(curvatures)
-        return self._sampler.draw(hessian, design.transposed(slopes), states, math.ceil(count / (2 * states)), rng)
+        pairs = math.ceil(count / (2 * states))
+        return self._sampler.draw(hessian, design.transposed(slopes), states, pairs, rng)
 
     def refit(self, thetas: Array, damping: float) -> None:
-        self.quadratics = damping * self.quadratics + (1 - damping) * averaged_quadratics(self._problem, thetas)
+        refitted = averaged_quadratics(self._problem, thetas)
+        self.quadratics = damping * self.quadratics + (1 - damping) * refitted

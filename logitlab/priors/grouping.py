@@ -1,10 +1,12 @@
 """Integrating out the group intercepts.
 
-With few rows in a group, its intercept's posterior is skewed, and the joint mode has slopes and a group SD that are too
-small. Each intercept is therefore integrated by adaptive Gauss-Hermite quadrature (Liu and Pierce, 1994), while those
-nested in it follow their modes and the others stay fixed.
+With few rows in a group, its intercept's posterior is skewed, and the joint mode has slopes and a
+group SD that are too small. Each intercept is therefore integrated by adaptive Gauss-Hermite
+quadrature (Liu and Pierce, 1994), while those nested in it follow their modes and the others stay
+fixed.
 
-Laplace's approximation is not enough: on one-row groups with rare events it sends the SD to infinity.
+Laplace's approximation is not enough: on one-row groups with rare events it sends the SD to
+infinity.
 """
 
 from functools import cache, partial
@@ -24,7 +26,8 @@ from logitlab.solvers import newton
 _NESTED = 0.75  # of the rows must agree with one outer level for each inner one
 _FEW_NODES, _MANY_NODES, _MOST_NODES = 3, 7, 60
 _NODES_PER_VARIANCE = 4
-_SPARSE = 0.1  # the share of levels that may hold under one unit of information, for a few nodes to serve
+# The share of levels that may hold under one unit of information, for a few nodes to serve.
+_SPARSE = 0.1
 _MOST_STEPS = 40
 _LONGEST_STEP = 2.0  # of an intercept, in log-odds
 _LARGE = 1e100  # a running product is moved into its logarithm before it can overflow
@@ -34,7 +37,8 @@ class Marginal(NamedTuple):
     theta: Array
     gradient: Array  # of the likelihood, with what integrating adds to it
     hessian: Hessian  # of the likelihood
-    squares: Array  # what integrating adds to each intercept's expected square over its prior variance
+    # What integrating adds to each intercept's expected square over its prior variance.
+    squares: Array
 
 
 class _Nest(NamedTuple):
@@ -88,9 +92,17 @@ def _rule(nodes: int) -> tuple[Array, Array]:
 
 
 @jit_sums
-def _partitions(cells: Array, levels: Array, risks: Array, weights: Array, odds: Array, log_chances: Array) -> Array:
-    """For each level and node, the factor by which its rows' product of 1 + e^z rises when a cell's odds are multiplied
-    by `odds`. That spares a logarithm for each row. What a float cannot hold is taken off `log_chances` instead."""
+def _partitions(
+    cells: Array,
+    levels: Array,
+    risks: Array,
+    weights: Array,
+    odds: Array,
+    log_chances: Array,
+) -> Array:
+    """For each level and node, the factor by which its rows' product of 1 + e^z rises when a cell's
+    odds are multiplied by `odds`. That spares a logarithm for each row. What a float cannot hold is
+    taken off `log_chances` instead."""
     nodes = odds.shape[1]
     products = np.ones(log_chances.shape)
     for i in range(cells.size):
@@ -110,7 +122,14 @@ def _partitions(cells: Array, levels: Array, risks: Array, weights: Array, odds:
 
 
 @jit_sums
-def _add_changes_in_risk(cells: Array, levels: Array, risks: Array, odds: Array, chances: Array, out: Array) -> None:
+def _add_changes_in_risk(
+    cells: Array,
+    levels: Array,
+    risks: Array,
+    odds: Array,
+    chances: Array,
+    out: Array,
+) -> None:
     for i in range(cells.size):
         cell, risk, mean = cells[i], risks[i], 0.0
         level = levels[cell]
@@ -127,12 +146,21 @@ class _Added(NamedTuple):
     squares: Array
 
 
-def _integrate(nest: _Nest, problem: Problem, risks: Array, theta: Array, sds: Array, added: _Added) -> None:
-    """Each grouping in turn, from the innermost. Arrays run over cells or levels, and then over nodes."""
+def _integrate(
+    nest: _Nest,
+    problem: Problem,
+    risks: Array,
+    theta: Array,
+    sds: Array,
+    added: _Added,
+) -> None:
+    """Each grouping in turn, from the innermost. Arrays run over cells or levels, and then over
+    nodes."""
     size, scale = len(nest.levels[0]), np.append(1.0, problem.design.scale)
     events = np.bincount(nest.cells, problem.w * risks, size)
     curvatures = np.bincount(nest.cells, problem.w * risks * (1 - risks), size)
-    moves: list[Array] = []  # of each grouping's intercept in each cell, when the one being integrated moves by 1
+    # Of each grouping's intercept in each cell, when the one being integrated moves by 1.
+    moves: list[Array] = []
     for terms, levels in zip(nest.terms, nest.levels):
         moves.append(np.ones(size))
         log_odds_move = sum(moves)
@@ -145,7 +173,7 @@ def _integrate(nest: _Nest, problem: Problem, risks: Array, theta: Array, sds: A
         # The log posterior at each node is a quadratic, less the rise in the rows' log(1 + e^z).
         slopes = errors * by_level(events * log_odds_move)
         prior_bends = 1 - variances * by_level(curvatures * log_odds_move**2)
-        log_chances = np.column_stack([slopes, prior_bends]) @ np.array([nodes, -(nodes**2) / 2]) + log_weights
+        log_chances = np.outer(slopes, nodes) - np.outer(prior_bends, nodes**2 / 2) + log_weights
         odds = np.exp(np.outer(errors[levels] * log_odds_move, nodes))
         products = _partitions(nest.cells, levels, risks, or_absent(problem.weights), odds, log_chances)
         chances = np.exp(log_chances - np.log(products))
@@ -160,7 +188,8 @@ def _integrate(nest: _Nest, problem: Problem, risks: Array, theta: Array, sds: A
             added.prior_gradient[places] += pull
             added.squares[places] += 2 * theta[places] * pull + precision * move**2 * excess_square
 
-        taken_back = (data_precision * variances)[levels]  # of an outer move, by this grouping's mode
+        # Of an outer move, by this grouping's mode.
+        taken_back = (data_precision * variances)[levels]
         moves = [*(move * (1 - taken_back) for move in moves[:-1]), -taken_back]
 
 
@@ -179,11 +208,18 @@ def _marginal_at(problem: Problem, theta: Array, sds: Array) -> Marginal:
     return Marginal(theta, gradient, hessian, added.squares)
 
 
-def marginal(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array, tolerance: float) -> Marginal:
-    """From near it, the mode of the coefficients with the intercepts integrated out, and of the intercepts given that.
+def marginal(
+    problem: Problem,
+    hierarchy: Hierarchy,
+    eta: Array,
+    theta: Array,
+    tolerance: float,
+) -> Marginal:
+    """From near it, the mode of the coefficients with the intercepts integrated out, and of the
+    intercepts given that.
 
-    Newton's steps use the joint posterior's Hessian. With rare events that is too flat, so a step that has gone well
-    past the lowest point is cut back by the secant method.
+    Newton's steps use the joint posterior's Hessian. With rare events that is too flat, so a step
+    that has gone well past the lowest point is cut back by the secant method.
     """
     sds, centre, level = hierarchy.sds(eta), hierarchy.centre(problem), roles_of(problem).level
     precision, scale = hierarchy.precision_at(problem, sds), problem.design.scale[level[1:]]

@@ -1,9 +1,10 @@
-"""A prior on one design, as plain data: a normal for each effect, whose SD may hold scales that are learnt.
+"""A prior on one design, as plain data: a normal for each effect, whose SD may hold scales that are
+learnt.
 
-Heavy tails, the horseshoe, group intercepts and shrunk curves are all this, with other scales. An effect is a
-coefficient less its prior mean, unless `pooled` or `mixing` says otherwise. Everything is in the user's units, and
-`eta` stands for the logarithms of all the scales in order. For kernels, a law is packed as its kind, the mode of
-eta, and its shape.
+Heavy tails, the horseshoe, group intercepts and shrunk curves are all this, with other scales. An
+effect is a coefficient less its prior mean, unless `pooled` or `mixing` says otherwise. Everything
+is in the user's units, and `eta` stands for the logarithms of all the scales in order. For kernels,
+a law is packed as its kind, the mode of eta, and its shape.
 """
 
 from __future__ import annotations
@@ -45,7 +46,8 @@ class HalfT:
 
 @dataclass(frozen=True)
 class InverseChi:
-    """Its square is inverse gamma (df / 2, df / 2), so a normal variable times it has Student's t distribution."""
+    """Its square is inverse gamma (df / 2, df / 2), so a normal variable times it has Student's t
+    distribution."""
 
     df: float
 
@@ -66,7 +68,9 @@ def log_density(law: Array, eta: float) -> tuple[float, float, float]:
     if kind == _HALF_T:
         ratio = np.exp(2 * gap) / shape
         share = ratio / (1 + ratio)
-        return gap - (shape + 1) / 2 * np.log1p(ratio), 1 - (shape + 1) * share, 2 * (shape + 1) * share * (1 - share)
+        value = gap - (shape + 1) / 2 * np.log1p(ratio)
+        pull = (shape + 1) * share
+        return value, 1 - pull, 2 * pull * (1 - share)
     precision = np.exp(-2 * gap)
     return -shape * (gap + precision / 2), shape * (precision - 1), 2 * shape * precision
 
@@ -93,7 +97,8 @@ class Mixing(NamedTuple):
 
 
 def across_classes(precision: Precision, classes: int) -> Precision | Array:
-    """Independent priors on all the classes, seen as differences from the first: the same for any reference."""
+    """Independent priors on all the classes, seen as differences from the first: the same for any
+    reference."""
     if classes == 2:
         return precision
     return np.kron(np.eye(classes - 1) - 1 / classes, np.asarray(precision))
@@ -108,10 +113,12 @@ class Hierarchy:
     slab: Array  # an SD that no scale can take a term past; infinite if there is none
     intercept_at: Array  # the row whose log-odds the intercept's prior is about
     scales: tuple[Scales, ...] = ()
-    # Categories whose reference level has an effect like the others, so that the choice of reference changes nothing.
-    # A coefficient is then the difference of two independent effects, and all in the block have one SD.
+    # Categories whose reference level has an effect like the others, so that the choice of
+    # reference changes nothing. A coefficient is then the difference of two independent effects,
+    # and all in the block have one SD.
     pooled: tuple[slice, ...] = ()
-    mixing: Mixing = field(default_factory=Mixing)  # of products and their lower terms, which are not in `pooled`
+    # Of products and their lower terms, which are not in `pooled`.
+    mixing: Mixing = field(default_factory=Mixing)
     widening: float = 1.0  # the most by which a clear effect has widened a unit
 
     @cached_property
@@ -150,7 +157,8 @@ class Hierarchy:
         return sds
 
     def responses(self, eta: Array) -> Array:
-        """The slope of each term's log SD by the log of any of its scales: 1, until it nears its slab."""
+        """The slope of each term's log SD by the log of any of its scales: 1, until it nears its
+        slab."""
         return np.append(0.0, 1 / (1 + (self.unbounded_sds(eta)[1:] / self.slab[1:]) ** 2))
 
     def coefficient_sds(self, eta: Array) -> Array:
@@ -181,7 +189,8 @@ class Hierarchy:
         return across_classes(self.class_precision(problem, sds), problem.classes)
 
     def class_precision(self, problem: Problem, sds: Array) -> Precision:
-        """Of one class. Its vectors are one for each pooled block, one for each mixed term, and the intercept's."""
+        """Of one class. Its vectors are one for each pooled block, one for each mixed term, and the
+        intercept's."""
         design, (terms, _, inverse) = problem.design, self.mixing
         roots = np.append(0.0, 1 / (sds[1:] * design.scale))
         vectors = np.zeros((len(self.pooled) + len(terms), design.terms))
@@ -198,17 +207,20 @@ class Hierarchy:
         return Precision(roots**2, vectors, weights)
 
     def by_effect(self, problem: Problem, change: Array, gradient: Array) -> Array:
-        """The inner product of a change of theta and a gradient, shared out among the effects of all classes."""
+        """The inner product of a change of theta and a gradient, shared out among the effects of
+        all classes."""
         shape, (terms, matrix, inverse) = (-1, problem.design.terms), self.mixing
         change, gradient = change.reshape(shape), gradient.reshape(shape)
         products = change * gradient
         if terms.size:
             scale = problem.design.scale[terms - 1]
-            products[:, terms] = (change[:, terms] / scale @ inverse.T) * (gradient[:, terms] * scale @ matrix)
+            of_effects = change[:, terms] / scale @ inverse.T
+            products[:, terms] = of_effects * (gradient[:, terms] * scale @ matrix)
         return products.sum(axis=0)
 
     def for_copies(self, problem: Problem, eta: Array) -> Array:
-        """Scales from the rows as given, made to shrink as hard against the weight that rebalancing adds."""
+        """Scales from the rows as given, made to shrink as hard against the weight that rebalancing
+        adds."""
         if problem.before_rebalancing is None or "shared_sd" not in self.places:
             return eta
         narrowed = eta.copy()

@@ -12,12 +12,17 @@ from logitlab.core.problem import Hessian, Objective, Problem
 from logitlab.priors.hierarchy import Hierarchy
 
 _NEGLIGIBLE = 7.0  # a fall in log density past which there is next to no mass
-_MOST_BEND = 0.6  # change of slope times stride; a normal's is 0.5 at the first stride, and is integrated exactly
+# Change of slope times stride; a normal's is 0.5 at the first stride, and is integrated exactly.
+_MOST_BEND = 0.6
 _MOST_STEPS = 80
 _FINE = 600
 
 
-def _walk(slope: Callable[[float], float], first: float, stride: float) -> list[tuple[float, float]]:
+def _walk(
+    slope: Callable[[float], float],
+    first: float,
+    stride: float,
+) -> list[tuple[float, float]]:
     """Points and their slopes, out from zero until the density has died away."""
     points, height, top = [(0.0, first)], 0.0, 0.0
     for _ in range(_MOST_STEPS):
@@ -38,7 +43,8 @@ def _walk(slope: Callable[[float], float], first: float, stride: float) -> list[
 
 
 def central_interval(slope: Callable[[float], float], sd: float) -> Array:
-    """The 2.5% and 97.5% points. The density's bulk is near zero, and `sd` is a guess at its width."""
+    """The 2.5% and 97.5% points. The density's bulk is near zero, and `sd` is a guess at its
+    width."""
     first = slope(0.0)
     points, slopes = np.array(_walk(slope, first, -0.7 * sd)[:0:-1] + _walk(slope, first, 0.7 * sd)).T
     grid = np.interp(np.linspace(0, len(points) - 1, _FINE), np.arange(len(points)), points)

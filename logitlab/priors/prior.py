@@ -16,16 +16,26 @@ from logitlab.words import of_priors
 
 # The weak priors on learnt scales. docs/mathematics.md says how they were chosen.
 PREDICTOR_SD = LogNormal(0.7, 0.5)  # of the log-odds across rows, if every column had the shared SD
-COLUMN_SD = InverseChi(2)  # as a multiple of the shared SD: rarely far below it, and at times far above
+# As a multiple of the shared SD: rarely far below it, and at times far above.
+COLUMN_SD = InverseChi(2)
 GROUP_SD = HalfT(3, 1.5)
 BEND_SD = LogNormal(0.3, 1.5)
-DUMMY_WIDTH = 1.7  # a step from 0 to 1 counts as this many SDs of a number; in a balanced column it is two
-WEAK_SD = 2.5  # for each SD of a number, or for a step from 0 to 1: wider than nearly any real effect
+# A step from 0 to 1 counts as this many SDs of a number; in a balanced column it is two.
+DUMMY_WIDTH = 1.7
+# For each SD of a number, or for a step from 0 to 1: wider than nearly any real effect.
+WEAK_SD = 2.5
 _STUDENT_DF = 3.0
-_EXPECTED_EFFECTS = 5  # how many slopes the horseshoe expects to be far from zero, up to half of them
+# How many slopes the horseshoe expects to be far from zero, up to half of them.
+_EXPECTED_EFFECTS = 5
 
 
-def scales_of(name: ScaleName, law: Law, chosen: Array, keys: Array, labels: tuple[str, ...]) -> list[Scales]:
+def scales_of(
+    name: ScaleName,
+    law: Law,
+    chosen: Array,
+    keys: Array,
+    labels: tuple[str, ...],
+) -> list[Scales]:
     """One scale for each key among the chosen terms; nothing if none is chosen."""
     if not chosen.any():
         return []
@@ -39,7 +49,8 @@ def one_scale(name: ScaleName, law: Law, chosen: Array) -> list[Scales]:
 
 
 def weak_hierarchy(problem: Problem, prior: "Prior | None" = None) -> Hierarchy:
-    """A fixed prior on the learnt one's effects that barely shrinks any. SDs of groups and bends are still learnt.
+    """A fixed prior on the learnt one's effects that barely shrinks any. SDs of groups and bends
+    are still learnt.
 
     Whatever `prior` sets for the intercept or for named terms stays.
     """
@@ -84,14 +95,16 @@ class Prior:
         if mean.any() and problem.classes > 2:
             raise InputError("A prior mean in prior.terms needs an outcome with two classes.")
         free = roles.slope & (given_sds == 0)
-        pools = self.sd == "learn" and self.family == "normal" and self.standardize is not True and not is_wide(problem)
+        pools = self.sd == "learn" and self.family == "normal"
+        pools = pools and self.standardize is not True and not is_wide(problem)
         effects = effects_of(problem, free, centred=isinstance(self.sd, str), pools=pools)
         mean[effects.mixing.terms] = effects.mixing.matrix @ mean[effects.mixing.terms]
         unit = np.where(given_sds > 0, given_sds, self._units(roles, effects.spread))
         if not isinstance(self.sd, str):
             unit[free] *= self.sd
         slab = np.full(design.terms, np.inf)
-        if self.family == "horseshoe" or self.sd == "learn":  # on separated data, nothing else stops a scale growing
+        # On separated data, nothing else stops a scale growing.
+        if self.family == "horseshoe" or self.sd == "learn":
             slab[free] = WEAK_SD / np.where(roles.dummy, 1.0, effects.spread)[free]
         scales = (
             *self._slope_scales(problem, free, float(unit[free] ** 2 @ effects.variance[free]) or 1.0),
@@ -99,7 +112,7 @@ class Prior:
             *scales_of("group_sd", GROUP_SD, roles.level, roles.owner, roles.owners),
         )
         at_zero = not self.standardize or "Intercept" in (self.terms or {})
-        intercept_at = np.zeros(design.terms - 1) if at_zero else np.where(roles.level[1:], 0.0, design.mean)
+        intercept_at = np.where(roles.level[1:] | at_zero, 0.0, design.mean)
         hierarchy = Hierarchy(mean, unit, slab, intercept_at, scales, effects.pooled, effects.mixing)
         return widened_for_clear_effects(problem, hierarchy) if self.sd == "learn" else hierarchy
 
@@ -128,9 +141,11 @@ class Prior:
     def _shared_law(self, problem: Problem, slopes: int, variance: float) -> Law:
         if self.family != "horseshoe":
             return LogNormal(PREDICTOR_SD.median / variance**0.5, PREDICTOR_SD.spread)
-        # The odds of a slope being far from zero, times a slope's standard error (Piironen and Vehtari, 2017).
+        # The odds of a slope being far from zero, times a slope's standard error (Piironen and
+        # Vehtari, 2017).
         expected = min(_EXPECTED_EFFECTS, slopes / 2)
-        return HalfT(3, expected / (slopes - expected) / (information(problem) * variance / slopes) ** 0.5)
+        se = (information(problem) * variance / slopes) ** -0.5
+        return HalfT(3, expected / (slopes - expected) * se)
 
 
 def named_terms(name: str, problem: Problem) -> Array:

@@ -1,8 +1,9 @@
 """What each term is to a prior, and the scale on which it acts.
 
-It is usually the column's SD. But a product of numbers that are far from zero is nearly a copy of its factors, so it
-is measured by what it adds to them. And a far value, a long tail or a near twin makes a real slope look enormous for
-its SD, so a prior is widened wherever the unshrunk fit shows such a slope clearly.
+It is usually the column's SD. But a product of numbers that are far from zero is nearly a copy of
+its factors, so it is measured by what it adds to them. And a far value, a long tail or a near twin
+makes a real slope look enormous for its SD, so a prior is widened wherever the unshrunk fit shows
+such a slope clearly.
 """
 
 from collections import Counter
@@ -61,7 +62,8 @@ _CLEAR = 2.5, 3.5  # standard errors, between which an estimate comes to count i
 _ORDINARY = 0.5  # of the slab: up to here, the heavy tails follow an effect unaided
 _MOST_LEVELS = 30  # of a category in the unshrunk fit
 _ROWS_PER_TERM = 2  # of the rarest class; with fewer, the unshrunk fit shows nothing
-_FLAT = 1e-24  # of the slab's precision: keeps aliased columns apart, and leaves room for a value 1e10 SDs out
+# Of the slab's precision: keeps aliased columns apart, and leaves room for a value 1e10 SDs out.
+_FLAT = 1e-24
 _NEAR_ENOUGH, _MOST_STEPS = 1e-3, 60
 _POLISHING_STEPS = 5
 
@@ -76,7 +78,8 @@ class Units(NamedTuple):
 
 
 def _lower_terms(product: Block, blocks: tuple[Block, ...]) -> list[int]:
-    """Those into which the product spills when a factor's zero is moved. Of a curve, that is its line."""
+    """Those into which the product spills when a factor's zero is moved. Of a curve, that is its
+    line."""
     powers = Counter(dict(product.powers))
     terms: list[int] = []
     if powers.total() > 1:
@@ -88,7 +91,8 @@ def _lower_terms(product: Block, blocks: tuple[Block, ...]) -> list[int]:
 
 @shared
 def products_of(problem: Problem) -> tuple[dict[Block, list[int]], list[str]]:
-    """The lower terms of each product or power that is centred, and the names of any that are too wide for that."""
+    """The lower terms of each product or power that is centred, and the names of any that are too
+    wide for that."""
     centred, too_wide, room = {}, [], _MOST_PRODUCTS
     for block in problem.blocks:
         lower = _lower_terms(block, problem.blocks)
@@ -103,13 +107,15 @@ def products_of(problem: Problem) -> tuple[dict[Block, list[int]], list[str]]:
 
 
 def reference_effects(width: int, are_differences: bool = True) -> Array:
-    """The root of I + 11', which is the covariance of differences from a reference that has an effect of its own."""
+    """The root of I + 11', which is the covariance of differences from a reference that has an
+    effect of its own."""
     common = ((width + 1) ** 0.5 - 1) / width if are_differences and width > 1 else 0.0
     return np.eye(width) + common
 
 
 def _centred(problem: Problem, free: Array, pools: bool, units: Units) -> Units:
-    """Each product less its regression on its lower terms, which no shift or recoding of a factor changes."""
+    """Each product less its regression on its lower terms, which no shift or recoding of a factor
+    changes."""
     products, mixed = products_of(problem)[0], np.zeros(len(free), bool)
     for block in products:
         mixed[block.terms] = mixed[products[block]] = True
@@ -138,7 +144,8 @@ def _centred(problem: Problem, free: Array, pools: bool, units: Units) -> Units:
 
 
 def effects_of(problem: Problem, free: Array, *, centred: bool, pools: bool = False) -> Units:
-    """Only `free` terms are measured anew. With `pools`, a reference level has an effect like the other levels."""
+    """Only `free` terms are measured anew. With `pools`, a reference level has an effect like the
+    other levels."""
     variance, pooled = roles_of(problem).spread ** 2, []
     for block in problem.blocks if pools else ():
         if block.kind == "levels" and block.width > 1 and free[block.terms].all():
@@ -150,9 +157,12 @@ def effects_of(problem: Problem, free: Array, *, centred: bool, pools: bool = Fa
 
 
 def _unshrunk(problem: Problem, ridge: Array) -> tuple[Array, Problem]:
-    """The fit, and the rows that it is of. Each Newton step moves a far row by only one unit of log-odds."""
+    """The fit, and the rows that it is of. Each Newton step moves a far row by only one unit of
+    log-odds."""
     sample, spiky = pilot.sample_of(problem), problem.design.spiky
-    start, hessian = (problem.base_rate(), None) if sample is problem or spiky else pilot.warm_start(problem)
+    start, hessian = problem.base_rate(), None
+    if sample is not problem and not spiky:
+        start, hessian = pilot.warm_start(problem)
     found = newton.minimise(
         penalised(sample.objective, ridge),
         start,
@@ -167,7 +177,8 @@ def _unshrunk(problem: Problem, ridge: Array) -> tuple[Array, Problem]:
 def _clear_part(theta: Array, root: Array, precision: Array) -> Array:
     """The slopes along those axes of their covariance on which they are clearly not zero.
 
-    Near twins have an axis of their own. Where the rows are separated, the standard error is vast and nothing is left.
+    Near twins have an axis of their own. Where the rows are separated, the standard error is vast
+    and nothing is left.
     """
     slopes = precision.diagonal() > 0
     lower = linear.damped_cholesky(precision[np.ix_(slopes, slopes)])

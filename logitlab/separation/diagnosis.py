@@ -1,6 +1,8 @@
-"""Whether the MLE exists and, if not, which terms diverge: found on a working set of rows, and checked on every row.
+"""Whether the MLE exists and, if not, which terms diverge: found on a working set of rows, and
+checked on every row.
 
-If the working set overlaps with full rank, so does the whole. Otherwise rows that contradict its direction join it.
+If the working set overlaps with full rank, so does the whole. Otherwise rows that contradict its
+direction join it.
 """
 
 from contextlib import suppress
@@ -33,7 +35,8 @@ class Cone:
 
     @cached_property
     def _raw(self) -> Problem:
-        """Centring on a mean that an outlier has dragged away would round the margins of all other rows."""
+        """Centring on a mean that an outlier has dragged away would round the margins of all other
+        rows."""
         return Problem(Design.unscaled(self.problem.design.X), self.problem.y)
 
     def _margins(self, within: Array) -> Array:
@@ -41,12 +44,14 @@ class Cone:
         direction = np.zeros(self.problem.size)
         direction[self.kept] = self.split.null_space @ within
         values = margins(self._raw, direction)
-        values[np.abs(values) <= TIE * (self.split.magnitude @ np.abs(self.split.null_space) @ np.abs(within))] = 0
+        size = self.split.magnitude @ np.abs(self.split.null_space) @ np.abs(within)
+        values[np.abs(values) <= TIE * size] = 0
         return values
 
     @cached_property
     def separated(self) -> Array:
-        """A mask of the rows that some open direction moves. Two arbitrary directions stand in for all of them."""
+        """A mask of the rows that some open direction moves. Two arbitrary directions stand in for
+        all of them."""
         moved = np.zeros(self.problem.rows, bool)
         if len(self.working) < self.problem.rows:
             scales = np.append(1, self.problem.design.scale)[self.kept]
@@ -75,7 +80,8 @@ class Cone:
         return signed[signed.any(axis=1)]
 
     def signs(self, contrasts: Array, most_work: float) -> Array:
-        """For each row c of `contrasts`: 0 if c'd is always 0, its sign if that is shown never to change, else NaN."""
+        """For each row c of `contrasts`: 0 if c'd is always 0, its sign if that is shown never to
+        change, else NaN."""
         along = contrasts @ self.split.null_space
         along[np.abs(along) <= TIE * (np.abs(contrasts) @ np.abs(self.split.null_space))] = 0
         signs, moving = np.zeros(len(along)), along.any(axis=1)
@@ -114,8 +120,9 @@ class Cone:
 def _opposed(signed: Array, target: Array) -> Array | None:
     """A unit direction with no negative margin on these unit rows, and a negative one on `target`.
 
-    By Farkas' lemma there is none exactly when the target is a non-negative sum of the rows, and otherwise what least
-    squares leaves over is one. SciPy's nnls is quick but now and then wrong, so its answer is checked.
+    By Farkas' lemma there is none exactly when the target is a non-negative sum of the rows, and
+    otherwise what least squares leaves over is one. SciPy's nnls is quick but now and then wrong,
+    so its answer is checked.
     """
     from scipy import optimize
 
@@ -140,7 +147,8 @@ def find_cone(problem: Problem, kept: Array) -> Cone | None:
     rows = pilot_rows(problem)
     for _ in range(_ROUNDS):
         part = problem.take(rows, kept)
-        split = overlap.split(Problem(part.design, part.y))  # weights and offsets do not bear on separation
+        # Weights and offsets do not bear on separation.
+        split = overlap.split(Problem(part.design, part.y))
         if split is None:
             return None
         cone = Cone(problem, kept, split, rows)
@@ -152,9 +160,11 @@ def find_cone(problem: Problem, kept: Array) -> Cone | None:
 
 
 KINDS = ("none", "undecided", "quasi", "complete")  # from the mildest
-# rank^2 x terms, past which the diagnosis would cost more than a fit that does not need it. Levels are cheap to fit.
+# rank^2 x terms, past which the diagnosis would cost more than a fit that does not need it. Levels
+# are cheap to fit.
 _DENSE_WORK, _SPARSE_WORK = 5000**3, 500**3
-_SIGN_WORK = 3e8  # a tenth of a second, for a fit that needs only to know which terms are not finite
+# A tenth of a second, for a fit that needs only to know which terms are not finite.
+_SIGN_WORK = 3e8
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,8 +176,10 @@ class Diagnosis:
     cone: Cone | None = None
     separated: Array | None = None  # a mask of the rows that a direction fits perfectly
     reason: str | None = None  # why it is undecided
-    checked: Array | None = None  # the terms that the cone is about: those kept, less any that only a prior defines
-    sign_work: float = np.inf  # multiplications that may be spent on showing which way terms diverge
+    # The terms that the cone is about: those kept, less any that only a prior defines.
+    checked: Array | None = None
+    # Multiplications that may be spent on showing which way terms diverge.
+    sign_work: float = np.inf
 
     @property
     def is_separated(self) -> bool:
@@ -179,7 +191,8 @@ class Diagnosis:
 
     @property
     def null_space(self) -> Array:
-        """Orthonormal directions of the kept terms' theta that the overlapping rows do not determine."""
+        """Orthonormal directions of the kept terms' theta that the overlapping rows do not
+        determine."""
         assert self.cone is not None
         directions = self.cone.split.null_space[int(self.classes > 2) :].T
         by_class = directions.reshape(len(directions), self.classes - 1, -1)
@@ -187,7 +200,8 @@ class Diagnosis:
         return np.linalg.qr(thetas.reshape(len(directions), -1).T)[0]
 
     def signs_of(self, contrasts: Array) -> Array:
-        """For contrasts of the checked terms' coefficients: 0 finite, ±1 diverging, NaN undetermined."""
+        """For contrasts of the checked terms' coefficients: 0 finite, ±1 diverging, NaN
+        undetermined."""
         if self.cone is None:
             return np.zeros(len(contrasts))
         return self.cone.signs(np.pad(contrasts, ((0, 0), (int(self.classes > 2), 0))), self.sign_work)
@@ -214,7 +228,8 @@ def _multiclass_cone(problem: Problem, kept: Array) -> Cone | None:
         return None
     if problem.rows * len(kept) * (classes - 1) ** 2 > MAX_DENSE_CELLS:
         raise Undecided("there are too many rows, terms and classes to check")
-    # One always-true outcome for each row and rival class. Two opposite rows of zeros pin the intercept at zero.
+    # One always-true outcome for each row and rival class. Two opposite rows of zeros pin the
+    # intercept at zero.
     rivals = (y[:, None] + np.arange(1, classes)) % classes
     versus = (np.eye(classes)[y][:, None] - np.eye(classes)[rivals])[..., 1:]
     cells = np.concatenate(list(overlap.chunks(design.take(terms=kept).X)))
@@ -226,7 +241,8 @@ def _multiclass_cone(problem: Problem, kept: Array) -> Cone | None:
 
 @shared
 def _unpenalised_terms(problem: Problem) -> Array:
-    """Group intercepts and the bends of a curve exist only under a prior, which keeps them finite."""
+    """Group intercepts and the bends of a curve exist only under a prior, which keeps them
+    finite."""
     unpenalised = np.ones(problem.design.terms, bool)
     for block in problem.blocks:
         if block.kind in ("group", "curve"):
@@ -252,7 +268,7 @@ def _diagnosis(problem: Problem) -> Diagnosis:
         return finite
     beaten = cone.separated[: problem.rows * (problem.classes - 1)].reshape(problem.rows, -1)
     kind = "complete" if beaten.all() else "quasi"
-    return replace(finite, kind=kind, cone=cone, separated=beaten.any(axis=1), checked=terms[independent])
+    return replace(finite, kind=kind, cone=cone, separated=beaten.sum(axis=1) > 0, checked=terms[independent])
 
 
 def _undecided(problem: Problem, kept: Array, cause: str) -> Diagnosis:

@@ -1,7 +1,8 @@
 """Which terms are aliased and which rows are separated.
 
-Newton's method and a linear programme propose, and the rows dispose. A direction is accepted only when its margins,
-computed from the user's own values, are positive on the separated rows and zero on the rest.
+Newton's method and a linear programme propose, and the rows dispose. A direction is accepted only
+when its margins, computed from the user's own values, are positive on the separated rows and zero
+on the rest.
 """
 
 from collections.abc import Iterator
@@ -17,28 +18,33 @@ from logitlab.core.problem import Problem
 from logitlab.solvers.conditioning import MAX_DENSE_CELLS
 from logitlab.solvers.pilot import margins, try_newton
 
-# A column is aliased when earlier columns explain all but this share of its variance (1e-6 of its SD).
+# A column is aliased when earlier columns explain all but this share of its variance (1e-6 of its
+# SD).
 TOLERANCE = 1e-12
 # A sum this small beside its own terms is zero but for rounding.
 TIE = 1e-11
-# Columns that keep this share of their variance are far enough apart for a Gram matrix to be accurate.
+# Columns that keep this share of their variance are far enough apart for a Gram matrix to be
+# accurate.
 _WELL_APART = 1e-4
 _FAR_OUT = 1e3  # in median deviations: one such row can make two columns look like copies
 _CHUNK_CELLS = 2**18
 
 
 class Determined(NamedTuple):
-    """What some rows determine, and what they leave open. Directions are in the user's units, intercept first."""
+    """What some rows determine, and what they leave open. Directions are in the user's units,
+    intercept first."""
 
     design: Design  # columns that are well apart, and span the same log-odds
     to_user: Array  # theta @ to_user turns that design's theta into coefficients
     null_space: Array  # (terms, directions) that change no row's log-odds
     magnitude: Array  # of each term's values, for judging rounding
-    tied_range: Array  # each term's range, if it cancels against others only to within rounding; else 0
+    # Each term's range, if it cancels against others only to within rounding; else 0.
+    tied_range: Array
 
 
 def chunks(X: Table) -> Iterator[Array]:
-    """The rows with the intercept's column, a few at a time, so that a sparse table is never whole in memory."""
+    """The rows with the intercept's column, a few at a time, so that a sparse table is never whole
+    in memory."""
     step = max(1, _CHUNK_CELLS // (X.shape[1] + 1))
     for first in range(0, X.shape[0], step):
         cells = as_array(X[first : first + step])
@@ -77,7 +83,8 @@ def _independent_in_batches(design: Design, weights: Array | None = None) -> Arr
 
 
 def _taming_weights(X: Table) -> Array | None:
-    """Weights under which a far outlier counts as one ordinary row. None if there is no such outlier."""
+    """Weights under which a far outlier counts as one ordinary row. None if there is no such
+    outlier."""
     sample = as_array(X[:: X.shape[0] // 100 + 1])
     middle = np.median(sample, axis=0)
     deviation = np.median(np.abs(sample - middle), axis=0)
@@ -95,19 +102,22 @@ def independent_terms(design: Design) -> Array:
 
 
 def _left_over(design: Design, gram: Array, kept: Array, others: Array) -> tuple[Array, Array]:
-    """For each of the other terms, the direction that takes the kept terms out of it, and what is left in each row."""
+    """For each of the other terms, the direction that takes the kept terms out of it, and what is
+    left in each row."""
     root = linear.inverse_root(gram[np.ix_(kept, kept)])
     directions = np.equal.outer(others, np.arange(design.terms)).astype(float)
     directions[:, kept] = -gram[np.ix_(others, kept)] @ root.T @ root
     left = np.empty((design.rows, len(others)))
     for at, direction in enumerate(directions):
-        direction[kept] -= design.transposed(design.times(direction))[kept] @ root.T @ root  # refines the solve
+        # Refines the solve.
+        direction[kept] -= design.transposed(design.times(direction))[kept] @ root.T @ root
         left[:, at] = design.times(direction)
     return directions, left
 
 
 def _faint_and_null(directions: Array, left: Array) -> tuple[Array, Array, Array]:
-    """Of directions that nearly vanish: those that do not, scaled up, with their columns, and those that do."""
+    """Of directions that nearly vanish: those that do not, scaled up, with their columns, and those
+    that do."""
     sizes = np.abs(directions).sum(axis=1)
     directions, left = directions / sizes[:, None], left / sizes
     if not left.size or np.abs(left).max() <= TIE:
@@ -122,7 +132,8 @@ def _faint_and_null(directions: Array, left: Array) -> tuple[Array, Array, Array
 
 
 def span(X: Table) -> Determined:
-    """The rows are measured afresh, since they may vary little on the scale of the design that they came from."""
+    """The rows are measured afresh, since they may vary little on the scale of the design that they
+    came from."""
     rows, terms = X.shape[0], X.shape[1] + 1
     low, high = extremes(X)
     constant = np.flatnonzero(low[1:] == high[1:]) + 1
@@ -146,7 +157,8 @@ def span(X: Table) -> Determined:
     null_space[constant, len(null) + np.arange(len(constant))] = 1
     magnitude = np.maximum(-low, high)
     null_space[0, np.abs(null_space[0]) <= TIE * (magnitude @ np.abs(null_space))] = 0
-    # No more distinct rows than the rank leave a null space whatever their values, so nothing hangs on rounding.
+    # No more distinct rows than the rank leave a null space whatever their values, so nothing hangs
+    # on rounding.
     distinct = len(np.unique(design.times(np.sqrt(np.arange(2.0, design.terms + 2))))) if len(null) else 0
     rounded = null_space[:, : len(null)].any(axis=1) & (distinct > design.terms)
     return Determined(design, to_user, null_space, magnitude, np.where(rounded, high - low, 0.0))
@@ -154,8 +166,10 @@ def span(X: Table) -> Determined:
 
 PROGRAMME_LIMITS = {"time_limit": 5.0}  # seconds; HiGHS can cycle on badly scaled rows
 _ROUNDS = 12
-_RUNAWAY = 0.05  # a row whose margin the Newton step still raises by this much may be on its way to infinity
-# A polynomial of high degree can be flat to rounding across the bulk, and yet not at a row this many ranges away.
+# A row whose margin the Newton step still raises by this much may be on its way to infinity.
+_RUNAWAY = 0.05
+# A polynomial of high degree can be flat to rounding across the bulk, and yet not at a row this
+# many ranges away.
 _EXTRAPOLATION = 8.0
 
 
@@ -164,7 +178,8 @@ class Undecided(Exception):
 
 
 class RowPartition(NamedTuple):
-    null_space: Array  # directions, in the user's units, that leave every overlapping row's log-odds alone
+    # Directions, in the user's units, that leave every overlapping row's log-odds alone.
+    null_space: Array
     magnitude: Array  # of each term in those rows
     within: Array  # null_space @ within has a positive margin on every other row
     separated: Array  # those other rows
@@ -188,18 +203,20 @@ def unit_rows(rows: Array) -> Array:
 def conditioner(signed: Array, rounds: int) -> Array:
     """A change of coordinates that spreads the rows' directions evenly (Forster's transform).
 
-    Neither it nor a row's length bears on separation, and a solver needs both tamed when values span many orders.
+    Neither it nor a row's length bears on separation, and a solver needs both tamed when values
+    span many orders.
     """
     largest = np.abs(signed).max(axis=0)
     change = np.diag(1 / np.where(largest > 0, largest, 1.0))
     for _ in range(rounds):
-        upper = np.linalg.qr(np.concatenate([unit_rows(signed @ change), TIE * np.eye(len(change))]), mode="r")
-        change = change @ np.linalg.inv(upper)
+        padded = np.concatenate([unit_rows(signed @ change), TIE * np.eye(len(change))])
+        change = change @ np.linalg.inv(np.linalg.qr(padded, mode="r"))
     return change
 
 
 def _peel(problem: Problem) -> tuple[Array, Determined, list[Array]]:
-    """Rows proved to overlap (perhaps not all that do), their span, and guesses at a separating direction."""
+    """Rows proved to overlap (perhaps not all that do), their span, and guesses at a separating
+    direction."""
     rows, guesses = np.arange(problem.rows), []
     for _ in range(_ROUNDS):
         y = frozen(problem.y[rows])
@@ -221,7 +238,8 @@ def _peel(problem: Problem) -> tuple[Array, Determined, list[Array]]:
 
 
 def _widest_support(signed: Array) -> tuple[Array, Array]:
-    """The linear programme: a direction with no negative margin, and as many positive ones as possible."""
+    """The linear programme: a direction with no negative margin, and as many positive ones as
+    possible."""
     from scipy import optimize, sparse
 
     for rounds in (10, 2):

@@ -1,7 +1,8 @@
-"""Ill-conditioned problems: those whose Hessian loses the bulk of the rows beside a few extreme ones.
+"""Ill-conditioned problems: those whose Hessian loses the bulk of the rows beside a few extreme
+ones.
 
-A QR factorisation needs half the digits that the Hessian does. It gives the MLE's steps, and whitened columns on which
-the ordinary solver and profiles work again.
+A QR factorisation needs half the digits that the Hessian does. It gives the MLE's steps, and
+whitened columns on which the ordinary solver and profiles work again.
 """
 
 from dataclasses import replace
@@ -16,16 +17,20 @@ from logitlab.arrays.design import Design
 from logitlab.core.problem import Problem
 
 MAX_DENSE_CELLS = 2**26  # of any dense copy of the rows
-_MAX_STEPS = 400  # an extreme row's log-odds creep out by one a step, until its weight no longer hides the others
-_ROUNDING = 1e-14  # of a column's size: a direction that the rows resolve less well than this is left as it is
+# An extreme row's log-odds creep out by one a step, until its weight no longer hides the others.
+_MAX_STEPS = 400
+# Of a column's size: a direction that the rows resolve less well than this is left as it is.
+_ROUNDING = 1e-14
 _SETTLED = 1e-8  # the leverage-weighted sum of squared changes in log-odds
 _SOUND_PIVOT = 1e-9  # of the Hessian's diagonal; a smaller one leaves the solver under seven digits
 
 
 class Whitened(NamedTuple):
-    """A problem in coordinates where its Hessian, at one point, is the identity but for the intercept."""
+    """A problem in coordinates where its Hessian, at one point, is the identity but for the
+    intercept."""
 
-    centred: Problem  # the user's columns, centred and scaled on the rows that carry information there
+    # The user's columns, centred and scaled on the rows that carry information there.
+    centred: Problem
     white: Problem
     basis: Array  # takes theta of `white` to theta of `centred`
     start: Array  # that point, as theta of `white`
@@ -40,7 +45,8 @@ def is_ill_conditioned(hessian: Array, least_pivot: float = _SOUND_PIVOT) -> boo
 
 
 def is_settled(problem: Problem, theta: Array) -> bool:
-    """Whether a Newton step from here is accurate and moves no row. A small gain alone does not show that."""
+    """Whether a Newton step from here is accurate and moves no row. A small gain alone does not
+    show that."""
     _, gradient, hessian = problem.objective(theta, True)
     lower = linear.cholesky(hessian, _SOUND_PIVOT)
     return lower is not None and np.abs(problem.design.times(linear.solve(lower, gradient))).max() < 1e-3
@@ -63,7 +69,8 @@ def _factored(problem: Problem, beta: Array) -> _Factored:
     floor = _ROUNDING * np.sqrt(weights @ cells**2) + np.finfo(float).tiny ** 0.25
     cells -= centre
     columns, upper = np.linalg.qr(np.concatenate([cells * np.sqrt(weights)[:, None], np.diag(floor)]))
-    return _Factored(z, weights, centre, cells, np.linalg.inv(upper).T, (columns[: len(cells)] ** 2).sum(axis=1))
+    leverage = (columns[: len(cells)] ** 2).sum(axis=1)
+    return _Factored(z, weights, centre, cells, np.linalg.inv(upper).T, leverage)
 
 
 def whitened(problem: Problem, beta: Array) -> Whitened:

@@ -145,7 +145,14 @@ def _moments(columns: _Columns, model: _Model) -> tuple[Array, Array]:
 
 
 @jit_sums
-def _sweep(columns: _Columns, model: _Model, means: Array, curvatures: Array, step: Array, moves: Array) -> float:
+def _sweep(
+    columns: _Columns,
+    model: _Model,
+    means: Array,
+    curvatures: Array,
+    step: Array,
+    moves: Array,
+) -> float:
     """Update the step, and `moves`: its uncentred change in each row. Return twice the gain."""
     dense, starts, rows, values = columns
     moving, weights, total, origin, gradient, ridge, l1 = model
@@ -217,7 +224,8 @@ def _arrow_step(theta: Array, gradient: Array, hessian: Arrow, l1: Array) -> Arr
 
 
 _LEAST_WORKING = 16
-_COPY_WORTH_ABOVE = 512  # terms; with no more, a working set of a quarter of them is not worth a copy of the columns
+# Terms; with no more, a working set of a quarter of them is not worth a copy of the columns.
+_COPY_WORTH_ABOVE = 512
 _ROUNDING = 1e-9  # a gradient this near the penalty has not passed it
 _APPROACH_STEPS = 12
 
@@ -230,7 +238,8 @@ def null_model(problem: Problem) -> tuple[Array, Array]:
 
 
 def largest_penalty(problem: Problem, l1_ratio: float) -> float:
-    """The least lambda that leaves every slope at zero. For a pure ridge, that of a mix of 0.001, as in glmnet."""
+    """The least lambda that leaves every slope at zero. For a pure ridge, that of a mix of 0.001,
+    as in glmnet."""
     steepest = np.abs(null_model(problem)[1][1:]).max(initial=0) / problem.total
     return max(float(steepest), 1e-10) / max(l1_ratio, 1e-3) * (1 + 1e-10)
 
@@ -241,7 +250,8 @@ def penalty_grid(problem: Problem, l1_ratio: float, count: int) -> Array:
 
 
 def _widened(working: Array, needed: Array, gradient: Array, most: int) -> Array:
-    """The working terms, those needed, and the next likeliest, so that the set is rebuilt only a few times."""
+    """The working terms, those needed, and the next likeliest, so that the set is rebuilt only a
+    few times."""
     priority = np.where(needed, np.finfo(float).max, np.abs(gradient))
     priority[working] = np.inf
     least = int((priority >= np.finfo(float).max).sum())
@@ -260,11 +270,15 @@ def _placed(values: Array, terms: Array, size: int) -> Array:
 
 
 def path(
-    problem: Problem, penalties: Iterable[float], l1_ratio: float, value_tolerance: float | None = None
+    problem: Problem,
+    penalties: Iterable[float],
+    l1_ratio: float,
+    value_tolerance: float | None = None,
 ) -> Iterator[newton.Solution]:
     """Solve at each penalty in turn, largest first, from the last solution.
 
-    The strong rule guesses which terms matter; the optimality conditions are then checked on all of them.
+    The strong rule guesses which terms matter; the optimality conditions are then checked on all of
+    them.
     """
     theta, gradient = null_model(problem)
     working = np.zeros(1, np.intp)
@@ -304,7 +318,8 @@ def path(
 
 
 def solve(problem: Problem, penalty: float, l1_ratio: float) -> newton.Solution:
-    """At one penalty. A wide dense problem approaches it along the path, whose screening keeps its Hessians small."""
+    """At one penalty. A wide dense problem approaches it along the path, whose screening keeps its
+    Hessians small."""
     approach = np.empty(0)
     if problem.design.is_dense and problem.size * 10 > problem.rows:
         approach = penalty_grid(problem, l1_ratio, _APPROACH_STEPS)

@@ -18,20 +18,25 @@ from logitlab.arrays.compiled import Array, jit_sums
 from logitlab.arrays.linear import add_multiple, dot
 from logitlab.core.problem import Hessian, Objective, Problem
 
-# Converged: the next step is under 1e-6 standard errors and 1e-7 of each standardised coefficient. It is then taken.
+# Converged: the next step is under 1e-6 standard errors and 1e-7 of each standardised coefficient.
+# It is then taken.
 DECREMENT_TOLERANCE = 1e-12
 STEP_TOLERANCE = 1e-7
-USER_TOLERANCE = 2e-7  # for what should be left after the last step, judged by how fast steps are shrinking
+# For what should be left after the last step, judged by how fast steps are shrinking.
+USER_TOLERANCE = 2e-7
 MAX_ITERATIONS = 300
-_EXACT_SLACK = 100.0  # an exact step roughly squares the error, so the last one may be this much longer
-_CONFIRM_BELOW = 1e-7  # the decrement under which `confirm` asks for exact Hessians: one is then usually enough
+# An exact step roughly squares the error, so the last one may be this much longer.
+_EXACT_SLACK = 100.0
+# The decrement under which `confirm` asks for exact Hessians: one is then usually enough.
+_CONFIRM_BELOW = 1e-7
 _FAST_FALL = 0.06  # of the decrement in one step: steps are shrinking at least fourfold
 _LEAST_SHRINKAGE = 0.02  # never count on the next step being a smaller share of this one
 
 # In a nearly singular design, rounding stops the steps from shrinking before they are short.
 _FLAT = 1e-9  # a decrement that changes no conclusion
 _STALLED_FALL = 0.9
-_STALLED_LENGTH = 1e-3  # a longer step is not rounding: an outlying row is being pushed out of the way
+# A longer step is not rounding: an outlying row is being pushed out of the way.
+_STALLED_LENGTH = 1e-3
 _MOST_STALLS = 8
 # Rounding in the value can also deny a step the fall that it promises, so it is halved to nothing.
 _STUCK_HALVINGS, _MOST_STUCK = 20, 2
@@ -42,7 +47,8 @@ _ENOUGH_GAIN = 1e-4  # Armijo's share of the promised fall
 _ROUNDING = 1e-13  # of the summed loss: a step whose gain is smaller than this is let through
 _HALVINGS = 60  # down to rounding
 _STALE_HALVINGS = 2  # after which an updated Hessian is blamed
-_TRUSTED_UPDATE = 1e3  # BFGS is skipped when the curvature met differs from the modelled one by more than this factor
+# BFGS is skipped when the curvature met differs from the modelled one by more than this factor.
+_TRUSTED_UPDATE = 1e3
 
 InnerStep = Callable[[Array, Array, Hessian], Array]
 Path = list[tuple[Array, float, Array]]  # theta, value and gradient at each iterate
@@ -115,7 +121,7 @@ def iterates(
 ) -> Iterator[Iterate]:
     """Until no step lowers the value. Hessians are exact under a decrement of `exact_below`."""
 
-    def lasso(theta: Array) -> float:
+    def lasso(theta: Array) -> Array | float:
         return 0.0 if l1 is None else l1 @ np.abs(theta)
 
     exact = not isinstance(hessian, np.ndarray)  # an arrow costs nothing until it is used
@@ -139,7 +145,8 @@ def iterates(
                 rate, previous = 0.0, np.inf
             theta = at.theta + rate * step
             point = objective(theta, exact)
-            if point.value + lasso(theta) <= value - _ENOUGH_GAIN * rate * decrement + _ROUNDING * abs(value):
+            wanted = value - _ENOUGH_GAIN * rate * decrement
+            if point.value + lasso(theta) <= wanted + _ROUNDING * abs(value):
                 break
             rate /= 2
             exact = True
@@ -179,13 +186,15 @@ def minimise(
     inner: InnerStep = newton_step,
     l1: Array | None = None,
 ) -> Solution:
-    """Find the minimum or, with `value_tolerance`, come that near its value. If `separated`, it may lie at infinity.
+    """Find the minimum or, with `value_tolerance`, come that near its value. If `separated`, it may
+    lie at infinity.
 
-    `confirm` stops only on an exact Hessian. Where a few rows carry a column, one small step can saturate them, and
-    an old Hessian would then make the steps look finished. `always_exact` is for Hessians that cost little.
+    `confirm` stops only on an exact Hessian. Where a few rows carry a column, one small step can
+    saturate them, and an old Hessian would then make the steps look finished. `always_exact` is for
+    Hessians that cost little.
 
-    With `to_user`, it may also stop on the size of the step in the user's units. On large data that saves passes,
-    since a millionth of a standard error is then far more than any coefficient needs.
+    With `to_user`, it may also stop on the size of the step in the user's units. On large data that
+    saves passes, since a millionth of a standard error is then far more than any coefficient needs.
 
     `l1` adds sum(l1 |theta|) to the objective, which `inner` must allow for.
     """
@@ -210,7 +219,8 @@ def minimise(
 
 @dataclass(frozen=True, eq=False)
 class ColdPath(Sequence[tuple[Array, float, Array]]):
-    """A fit borrows its start from earlier work, so its own few steps cannot be compared with another strategy's."""
+    """A fit borrows its start from earlier work, so its own few steps cannot be compared with
+    another strategy's."""
 
     objective: Objective
     start: Array
@@ -241,8 +251,9 @@ def _top_curvature(problem: Problem, theta: Array, gradient: Array) -> float:
 def descend(problem: Problem, learning_rate: float) -> Iterator[tuple[Array, float, Array]]:
     """Yield theta, the loss and its gradient, from the base rate on.
 
-    The step is `learning_rate` over the largest curvature at the start. The global bound of 1/4 on a row's curvature
-    would be safe too, but far too cautious for rare events; halving takes care of safety instead.
+    The step is `learning_rate` over the largest curvature at the start. The global bound of 1/4 on
+    a row's curvature would be safe too, but far too cautious for rare events; halving takes care of
+    safety instead.
     """
     theta = problem.base_rate()
     value, gradient, _ = problem.objective(theta, False)

@@ -19,11 +19,15 @@ from logitlab.solvers import newton
 _GOLDEN = (5**0.5 - 1) / 2
 _MOST_STEPS = 40  # toward a proof of overlap
 _LEVELLED = 1e-3  # a Newton decrement, in rows
-_PILOT_ABOVE = 1.2e6  # the work of a Hessian; under it, a pilot's own overhead is more than it saves
+# The work of a Hessian; under it, a pilot's own overhead is more than it saves.
+_PILOT_ABOVE = 1.2e6
 _CHEAP_HESSIAN = 8  # passes; an exact Hessian that costs fewer is computed at every step
-_SMALL_WORK = 2e5  # of a Hessian; under it, a step's own overhead is most of its cost, so fewer, exact steps win
-_NOISE_ALLOWANCE = 1.3  # rows differ in curvature as well as in weight, which makes a sample count for fewer
-_DENOISE_ABOVE = 24  # terms; with fewer, the sample's Hessian is close enough or an exact one cheap enough
+# Of a Hessian; under it, a step's own overhead is most of its cost, so fewer, exact steps win.
+_SMALL_WORK = 2e5
+# Rows differ in curvature as well as in weight, which makes a sample count for fewer.
+_NOISE_ALLOWANCE = 1.3
+# Terms; with fewer, the sample's Hessian is close enough or an exact one cheap enough.
+_DENOISE_ABOVE = 24
 
 
 class PilotFit(NamedTuple):
@@ -41,10 +45,12 @@ def margins(problem: Problem, direction: Array) -> Array:
 
 
 def try_newton(problem: Problem) -> PilotFit:
-    """Iterate until overlap is proved, every row is on its own side, or the loss has levelled off without either.
+    """Iterate until overlap is proved, every row is on its own side, or the loss has levelled off
+    without either.
 
-    The proof: if the exact Newton step improves no row's margin by 1 or more, positive weights exist that sum the
-    signed rows to zero, so no direction can improve them all. One half leaves room for rounding.
+    The proof: if the exact Newton step improves no row's margin by 1 or more, positive weights
+    exist that sum the signed rows to zero, so no direction can improve them all. One half leaves
+    room for rounding.
     """
     flat = _LEVELLED * problem.total / problem.rows
     for at in islice(newton.iterates(problem.objective, problem.base_rate()), _MOST_STEPS):
@@ -67,9 +73,11 @@ def is_sampled(problem: Problem) -> bool:
 
 
 def sampled_rows(rows: Array, sizes: Array | None, wanted: int) -> tuple[Array, Array]:
-    """About `wanted` of these rows, with chances in proportion to their `sizes` (if any), and those chances.
+    """About `wanted` of these rows, with chances in proportion to their `sizes` (if any), and those
+    chances.
 
-    One comes from each equal stretch, at a place set by the golden ratio so as to miss any period in the data.
+    One comes from each equal stretch, at a place set by the golden ratio so as to miss any period
+    in the data.
     """
     if wanted >= len(rows):
         return rows, np.ones(len(rows))
@@ -79,14 +87,15 @@ def sampled_rows(rows: Array, sizes: Array | None, wanted: int) -> tuple[Array, 
         return rows[chosen[np.diff(chosen, prepend=-1) > 0]], np.array(wanted / len(rows))
     chances = np.minimum(sizes[rows] * (wanted / sizes[rows].sum()), 1.0)
     reached = np.cumsum(np.where(chances < 1, chances, 0.0))
-    chosen = np.union1d(np.searchsorted(reached, places[places < reached[-1]]), np.flatnonzero(chances == 1))
+    drawn = np.searchsorted(reached, places[places < reached[-1]])
+    chosen = np.union1d(drawn, np.flatnonzero(chances == 1))
     return rows[chosen], chances[chosen]
 
 
 @shared
 def _sample(problem: Problem) -> tuple[Array, Array]:
-    """Rows and their weights. Sampling by class copes with rare events and sorted rows, and favouring remote rows
-    with rare levels and outliers."""
+    """Rows and their weights. Sampling by class copes with rare events and sorted rows, and
+    favouring remote rows with rare levels and outliers."""
     sizes, rows, weights = None, [], []
     if problem.design.spiky:
         # Along random signs, a row that is far out in one column lies as far from the centre.
@@ -124,12 +133,15 @@ def is_proved(problem: Problem) -> bool:
 
 
 def _denoised(problem: Problem, theta: Array, hessian: Array) -> Array:
-    """What uncorrelated columns would give, if the sample's Hessian differs from that by no more than its own noise.
+    """What uncorrelated columns would give, if the sample's Hessian differs from that by no more
+    than its own noise.
 
-    It is then the nearer to the Hessian of all the rows: the same in every direction but theta's and the intercept's.
+    It is then the nearer to the Hessian of all the rows: the same in every direction but theta's
+    and the intercept's.
     """
     weights = _sample(problem)[1]
-    noise = _NOISE_ALLOWANCE * np.sqrt(problem.size * (weights @ weights)) / problem.total  # Marchenko and Pastur
+    # Marchenko and Pastur.
+    noise = _NOISE_ALLOWANCE * np.sqrt(problem.size * (weights @ weights)) / problem.total
     special = np.linalg.qr(np.column_stack([np.eye(problem.size, 1), theta]))[0]
     within = special.T @ hessian @ special
     level = (hessian.trace() - within.trace()) / (problem.size - 2)
@@ -139,7 +151,8 @@ def _denoised(problem: Problem, theta: Array, hessian: Array) -> Array:
 
 
 def warm_start(problem: Problem) -> tuple[Array, Array | None]:
-    """Theta near the MLE, and an approximate Hessian of the likelihood there if one can be trusted."""
+    """Theta near the MLE, and an approximate Hessian of the likelihood there if one can be
+    trusted."""
     if is_proved(problem):
         at = pilot_trial(problem).iterate
         theta, hessian = at.theta + at.step, at.hessian
@@ -149,7 +162,8 @@ def warm_start(problem: Problem) -> tuple[Array, Array | None]:
     if not is_sampled(problem):
         return problem.base_rate(), None
     pilot = sample_of(problem)
-    # The sample may be separated or miss a rare level, so it gets a prior worth a few of its own rows.
+    # The sample may be separated or miss a rare level, so it gets a prior worth a few of its own
+    # rows.
     ridge = np.eye(problem.size) * (4 * problem.class_totals.min() / pilot.rows)
     ridge[:: problem.design.terms] = 0
     solution = newton.minimise(penalised(pilot.objective, ridge), problem.base_rate(), value_tolerance=1.0)
@@ -169,19 +183,20 @@ def mode(
     """
     design = problem.design
     objective = problem.compact if isinstance(precision, Precision) else problem.objective
-    hessian_work = design.work(pairs=True) * (problem.classes - 1) ** 2
     # A sample says little about rare levels, so it is no start for them.
-    worth_a_pilot = design.is_dense and is_sampled(problem) and problem.rows * hessian_work > _PILOT_ABOVE
-    if start is None:
-        start, hessian = warm_start(problem) if precision is None or worth_a_pilot else (problem.base_rate(), None)
+    worth_a_pilot = design.is_dense and is_sampled(problem) and problem.hessian_work > _PILOT_ABOVE
+    if start is None and (precision is None or worth_a_pilot):
+        start, hessian = warm_start(problem)
+    elif start is None:
+        start = problem.base_rate()
     if precision is not None:
         objective = penalised(objective, precision, mean)
         hessian = None if hessian is None else hessian + precision
     if worth_a_pilot and not design.spiky:
         return newton.minimise(objective, start, hessian, to_user=problem.to_user)
     if design.is_dense:
-        is_cheap = problem.rows * hessian_work < _SMALL_WORK
+        is_cheap = problem.hessian_work < _SMALL_WORK
     else:  # updates are slow to learn the curvature of many levels, each of which has its own
-        is_cheap = hessian_work < _CHEAP_HESSIAN * design.work()
+        is_cheap = problem.hessian_work < _CHEAP_HESSIAN * problem.rows * design.work()
     confirm = design.spiky or not is_sampled(problem)
     return newton.minimise(objective, start, hessian, confirm=confirm, always_exact=is_cheap)
