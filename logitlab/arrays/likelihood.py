@@ -76,10 +76,15 @@ def row_miss(z: float, y: float) -> float:
 
 
 @jit_inline
+def log1p_unit(t: float) -> float:
+    """log(1 + t) for t in [0, 1], as 2 atanh(t / (2 + t))."""
+    u = t / (2.0 + t)
+    return u * _polynomial(_ATANH, u * u)
+
+
+@jit_inline
 def row_loss(z: float, y: float) -> float:
-    tail = exp_minus_abs(z)
-    u = tail / (2.0 + tail)  # log(1 + tail) is 2 atanh(u)
-    return row_miss(z, y) + u * _polynomial(_ATANH, u * u)
+    return row_miss(z, y) + log1p_unit(exp_minus_abs(z))
 
 
 @jit_inline

@@ -17,9 +17,9 @@ from logitlab.data.encoding import Encoding
 from logitlab.errors import InputError, listing, suggestion
 from logitlab.inference import intervals
 from logitlab.inference.fit import Fit
-from logitlab.inference.term_tests import test_of_terms
 from logitlab.inference.pooling import rubin
 from logitlab.inference.sandwich import Sandwich
+from logitlab.inference.term_tests import test_of_terms
 from logitlab.inference.uncertainty import Limits, quantile, skewed_limits, symmetric_limits
 from logitlab.model import typical
 from logitlab.model.contrasts import MOST_DRAWS, Counterfactual, risk_change
