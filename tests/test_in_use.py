@@ -210,3 +210,11 @@ def test_a_model_with_no_predictor_has_only_a_baseline(births):
     model = logitlab.fit(births, "low ~ 1", "mle")
     assert model.contributions(births).baseline.to_numpy() == pytest.approx(logit(births.low.mean()))
     assert model.importance.empty and model.drift(births).empty and model.rows_table.empty
+
+
+def test_a_note_that_begins_with_a_column_s_name_is_no_spreadsheet_formula(births, cli):
+    rows = births.rename(columns={"lwt": "=lwt"})
+    logitlab.fit(rows, "low ~ s(`=lwt`)").save("model.json")
+    rows.assign(**{"=lwt": 260}).to_csv("heavy.csv", index=False)
+    cli("task=predict", "model=model.json", "data.path=heavy.csv")
+    assert pd.read_csv("out/predictions.csv").note[0].startswith("'=lwt is beyond")

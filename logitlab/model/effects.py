@@ -88,7 +88,7 @@ def _effects_of(estimates: Estimates, data: Dataset, j: int) -> Iterator[Margina
         return Counterfactual(scorer.predictor, X, data.offset)
 
     start = set_to(first)
-    count = len(np.unique(data.source_rows))
+    count = int(np.count_nonzero(np.bincount(data.source_rows)))
     for label, value in others.items():
         terms = structure.terms_of(j)
         estimate, se, lower, upper = risk_change(estimates, start, set_to(value), weights, terms)

@@ -71,7 +71,7 @@ def _strip(title: str, axis: Axis, origin: float | None, intervals: Sequence[Int
             lower, upper = sorted([estimate, edge ** (1 - 2 * _TAIL)])
         y = -position - 0.5
         stroke = one.look._replace(dashes=(4, 2) if is_infinite else ())
-        panel.line(np.clip([lower, upper], axis.low, axis.high), y, stroke)
+        panel.line(numbers([lower, upper]).clip(axis.low, axis.high), y, stroke)
         beyond = [limit for limit in (lower, upper) if limit < axis.low or limit > axis.high]
         panel.dots([estimate, *beyond], y, one.look, one.hover)
     return panel

@@ -8,7 +8,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -53,8 +52,8 @@ class Axis:
         """One that holds every value that its scale can show."""
         joined = np.concatenate([numbers(part).ravel() for part in values])
         shown = joined[np.isfinite(joined) & ((joined > _TINY) | (scale == "linear"))]
-        low = min(shown, default=1)
-        high = max(shown, default=1)
+        low = min(shown.tolist(), default=1)
+        high = max(shown.tolist(), default=1)
         if math.isclose(low, high, rel_tol=1e-7, abs_tol=_TINY):
             room = abs(low) / 10 or 0.1
             low -= room
@@ -119,12 +118,21 @@ class Mark(NamedTuple):
 
     def points(self, width: int = 100, height: int = 100) -> list[tuple[float, float]]:
         """From the top left of a box of this size."""
-        return [(round(width * x, 2), round(height - height * y, 2)) for x, y in zip(self.x.tolist(), self.y.tolist())]
+        across = (width * self.x).round(2)
+        down = (height - height * self.y).round(2)
+        return list(zip(across.tolist(), down.tolist()))
 
     def path(self, width: int = 1000, height: int = 1000) -> str:
         """For SVG. NaN lifts the pen."""
-        runs = groupby(self.points(width, height), lambda point: math.isnan(sum(point)))
-        return "".join("M" + "L".join(f"{x:.4g} {y:.4g}" for x, y in run) for is_gap, run in runs if not is_gap)
+        steps = []
+        pen = "M"
+        for x, y in self.points(width, height):
+            if math.isnan(x + y):
+                pen = "M"
+            else:
+                steps.append(f"{pen}{x:.4g} {y:.4g}")
+                pen = "L"
+        return "".join(steps)
 
 
 @dataclass(eq=False)
