@@ -86,12 +86,13 @@ def test_a_locked_file_leaves_the_earlier_run_whole(cli, monkeypatch, locked):
     assert cli(*FIT, "strategy=elastic_net").result["strategy"] == "elastic_net"
 
 
-def test_a_full_disk_leaves_the_earlier_run_whole(cli, tmp_path):
+def test_a_full_disk_leaves_the_earlier_run_whole(cli, tmp_path, monkeypatch):
     resource = pytest.importorskip("resource")
     cli(*FIT, "strategy=mle")
     before = contents()
     most = len(before["report.html"]) // 2
     limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (most, most))
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # Python would keep a cache file that the limit cut short
     run = start(tmp_path, *FIT, "strategy=mle", "interval=wald", "tracking=none", "out=out", preexec_fn=limit)
     assert "too large" in run.communicate()[1] and contents() == before
 

@@ -145,7 +145,7 @@ def test_missing_values(cli, tmp_path):
     frame.to_csv("t.csv", index=False)
     run = cli("data.path=t.csv", "data.target=died", "strategy=mle")
     assert (run.result["n_rows"], run.result["missing"]) == (114, {"dose": 5, "site": 2})
-    assert "dose 5, site 2" in run.text and "dose 5, site 2" in (tmp_path / "out/report.html").read_text()
+    assert "dose 5 and site 2" in run.text and "dose 5 and site 2" in (tmp_path / "out/report.html").read_text()
     np.testing.assert_allclose([row["estimate"] for row in run.result["coefficients"]], estimates(CLEAN[6:]))
     assert (
         "row 2, column 'dose' is missing"

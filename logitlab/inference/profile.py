@@ -378,13 +378,12 @@ class _Search(_Constraint):
         for _ in range(100):
             found = self.fit(self.centre + side * distance, near)
             root = self.profile.statistic_root(found.value)
-            if abs(root - Z95) < _ROOT_TOLERANCE or outside - inside < narrowest * distance:
+            is_last = abs(root - Z95) < _ROOT_TOLERANCE or outside - inside < narrowest * distance
+            if is_last:
                 better = self._best(found)
-                if better is found or self.profile.statistic_root(better.value) > Z95:
-                    # With one maximum, a jump in the root is a failed fit.
-                    return distance if self.has_rivals or abs(root - Z95) < 0.01 else math.nan
-                found, outside = better, math.inf
-                root = self.profile.statistic_root(found.value)
+                if better is not found and self.profile.statistic_root(better.value) <= Z95:
+                    found, outside, is_last = better, math.inf, False
+                    root = self.profile.statistic_root(found.value)
             if root < Z95:
                 inside, near = distance, found
             else:
@@ -392,6 +391,10 @@ class _Search(_Constraint):
 
             slope = (root - last_root) / (distance - last_distance)
             proposal = distance + (Z95 - root) / slope if slope > 0 else math.nan
+            if is_last and not (self.has_rivals or abs(root - Z95) < 0.01):
+                break  # with one maximum, a jump in the root is a failed fit
+            if is_last:
+                return proposal if inside <= proposal <= outside else distance
             if reopenings and root < Z95 and proposal > outside:  # set, perhaps, by a poor maximum
                 outside = math.inf
                 reopenings -= 1

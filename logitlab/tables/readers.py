@@ -16,8 +16,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineWorkbook
-
 from logitlab.config.schema import TableSettings
 from logitlab.errors import InputError, listing, suggestion
 from logitlab.tables import delimited
@@ -39,7 +37,7 @@ _STATISTICAL = {  # the maker, and pyreadstat's name for the format
 _TYPED = (*_PARQUET, *_STATISTICAL)
 _TABLES = (".csv", ".tsv", ".tab", ".dat", ".data", *_WORKBOOKS, *_TYPED)
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_DAMAGE = (EOFError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, pa.ArrowException, CalamineError)
+_DAMAGE = (EOFError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, pa.ArrowException)
 
 # Each maker's formats of dates and times, by the length of the unit that they count.
 _DATE_FORMATS = {
@@ -137,13 +135,19 @@ def _as_typed(cell: Any) -> str:
 
 
 def _read_workbook(source: str, file: Any, wanted: Sequence[str], settings: TableSettings) -> Sheet:
-    book = CalamineWorkbook.from_filelike(file)
-    if settings.sheet not in (None, *book.sheet_names):
+    from python_calamine import CalamineError, CalamineWorkbook  # which a served model lacks
+
+    try:
+        book = CalamineWorkbook.from_filelike(file)
+        titles = [title for title in book.sheet_names if settings.sheet in (None, title)]
+        pages = [book.get_sheet_by_name(title, load_merged_cells=False) for title in titles]
+    except CalamineError:
+        raise OSError from None
+    if not titles:
         choices = suggestion(settings.sheet, book.sheet_names)
         raise InputError(f"data.sheet={settings.sheet} is not known. {choices}")
     grids, heads, merits = {}, {}, {}
-    for title in [settings.sheet] if settings.sheet else book.sheet_names:
-        page = book.get_sheet_by_name(title, load_merged_cells=False)
+    for title, page in zip(titles, pages):
         grids[title] = page.to_python(skip_empty_area=False)
         heads[title] = [list(map(_as_typed, row)) for row in grids[title][: delimited.SAMPLE_ROWS]]
         merits[title] = delimited.likeliest_header(heads[title], wanted)[0]
