@@ -355,6 +355,21 @@ def test_a_subgroup_is_judged_alike_whichever_outcome_is_the_event():
         assert [part.faults for part in found.evaluation.subgroups] == [[], [], [fault]]
 
 
+def test_a_part_whose_risks_are_sure_and_wrong_is_named():
+    rng = np.random.default_rng(0)
+    risks = np.repeat([0.3, 1 - 1e-7, 0], 200)
+    outcomes = np.concatenate([rng.binomial(1, 0.3, 200), np.zeros(200), np.ones(200)])
+    table = pd.DataFrame({"site": np.repeat(["a", "b", "c"], 200), "p": risks, "y": outcomes})
+    found = logitlab.calibrate(table, target="y", prediction="p", subgroups=["site"]).content
+    assert [part.faults for part in found.evaluation.subgroups] == [[], ["too_high"], ["too_low"]]
+
+
+@pytest.mark.parametrize("centres", [2, 3])
+def test_a_new_centre_is_foretold_only_from_three(centres):
+    table = by_site(np.random.default_rng(0), [200] * centres)
+    assert ("In a new centre" in logitlab.fit(table, "y ~ x", "mle", centres="site").finding) == (centres > 2)
+
+
 def test_risks_that_vary_only_between_folds_have_no_slope_to_fault():
     rng = np.random.default_rng(0)
     for _ in range(5):

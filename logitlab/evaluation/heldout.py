@@ -177,8 +177,7 @@ _LEAST_SPREAD = 0.25
 _LEVEL = 0.05  # for all the parts together
 _NEWTON_STEPS = 25
 _SOLVED = 1e-8
-
-
+_SURE = 1e-12  # in place of a mean risk of zero, which has no odds
 def _random_effects(name: str, estimates: Array, variances: Array, named: Array) -> Heterogeneity | None:
     """DerSimonian and Laird (1986), with the prediction interval of Higgins, Thompson and
     Spiegelhalter (2009).
@@ -297,15 +296,16 @@ class Strata:
             return self.parts
         total = self._totals(1.0)
         rates = self._observed / total
-        risks = self._expected / total
-        expected = self._rows * np.minimum(risks, 1 - risks)
+        risks = np.clip(self._expected / total, _SURE, 1 - _SURE)
+        # Events of the rarer kind that were expected, or that were missed if that is more.
+        expected = self._rows * np.maximum(np.minimum(risks, 1 - risks), np.abs(rates - risks))
         enough_events = np.maximum(self._rarer, expected) >= _FEWEST_EVENTS
         judged = np.flatnonzero(enough_events & (self._rows >= _FEWEST_ROWS))
         alpha = _LEVEL / np.float64(2 * columns * len(judged))
         # A likelihood-ratio test holds with one outcome, where residuals understate the variance.
         deviance = 2 * total * (rel_entr(rates, risks) + rel_entr(1 - rates, 1 - risks))
         variance = inflation * np.maximum(self._variance, self._least_variance)
-        level_p = two_sided_p(np.sqrt(np.abs(deviance * self._expected * (1 - risks) / variance)))
+        level_p = two_sided_p(np.sqrt(np.abs(deviance * total * risks * (1 - risks) / variance)))
         odds = rates * (1 - risks) / (risks * (1 - rates))
         slopes, _, uppers = np.transpose([part.figure("calibration_slope") for part in self.parts])
         slope_p = two_sided_p(Z95 * (slopes - 1) / (uppers - slopes) / np.sqrt(inflation))

@@ -385,7 +385,9 @@ def _on_parts(about: Evaluation) -> Iterator[Finding]:
             p_value = min(spread.p_value * len(about.spread), 1)
             name_at = {part.metrics[metric]: name for name, part in parts.items()}
             names = [name_at.get(end, "") for end in ends]
-            yield words.spread_over_parts(noun, metric, pooled, spread.new_interval, ends, p_value, names=names)
+            # Two parts say next to nothing of a third.
+            new = spread.new_interval if len(parts) > 2 and np.isfinite(spread.new_interval).all() else []
+            yield words.spread_over_parts(noun, metric, pooled, new, ends, p_value, names=names)
     if names := [name for name, part in parts.items() if part.one_class]:
         yield words.parts_with_one_outcome(noun, len(names), names=names)
 

@@ -161,8 +161,9 @@ _GROUP_STEP = 0.5  # in log SD: how far a group's is trusted to move on one expa
 _SECANT_RATES = 0.3, 8.0
 _ROUGH_ROUNDS = 6  # after which the data say so little of a group's SD that a rough mode hides it
 _CHEAP_FACTOR = 5e8  # multiply-adds
-# Past it, quadrature fails on one-row groups, so the posterior's tail is continued straight.
-_WIDEST_GROUP_SD = 8.0
+# Past it, quadrature fails on groups that have one outcome. An estimate is held there, and the
+# tail of a posterior is continued straight.
+WIDEST_GROUP_SD = 8.0
 _PROBES = 3
 _NORMAL_BELOW = 0.1  # a standard error of a log SD, under which its posterior is taken as normal
 _MANY_ROWS = 50_000  # from which the solver's working Hessian is close enough to learn scales from
@@ -385,6 +386,7 @@ def _learnt(
         theta = _rough_mode(problem, hierarchy, eta, theta)
     room = np.full(eta.size, np.inf)
     room[groups] = _GROUP_STEP
+    widest = np.log(WIDEST_GROUP_SD)
     rates, last_step, last_move = np.zeros((3, eta[groups].size))
     for done in range(_MOST_ROUNDS):
         if working is None:
@@ -394,12 +396,13 @@ def _learnt(
             working = model.hessian
         enough = tolerance.gain / np.max(rates, initial=1)
         eta, theta = _climbed(problem, hierarchy, model.under, eta, jointly, enough, room)
+        eta[groups] = eta[groups].clip(max=widest)
         step = (eta - model.eta)[groups]
         if step.any():
             rates = _secant_rates(step, last_step, last_move)
             last_step = step
             last_move = np.clip(rates * step, -_GROUP_STEP, _GROUP_STEP)
-            eta[groups] = model.eta[groups] + last_move
+            eta[groups] = (model.eta[groups] + last_move).clip(max=widest)
         elif _largest_move(problem, hierarchy, theta - model.theta) < tolerance.move:
             break
     return eta, theta, model.hessian if isinstance(model.hessian, np.ndarray) else None
@@ -453,6 +456,7 @@ def marginal_mode(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Arr
     return grouping.marginal(problem, hierarchy, eta, theta, _SETTLED).theta
 
 
+@np.errstate(over="ignore")  # an upper limit may be infinite
 def group_sds(
     problem: Problem,
     hierarchy: Hierarchy,
@@ -473,7 +477,7 @@ def group_sds(
         return ascend(hierarchy.index, hierarchy.packed_laws, moved, squares, shares)[0]
 
     def followed(place: int, guess: float) -> Array:
-        most = max(np.log(_WIDEST_GROUP_SD) - eta[place], 1)
+        most = max(np.log(WIDEST_GROUP_SD) - eta[place], 1)
         return central_interval(lambda change: slopes(place, min(change, most), _SETTLED)[place], guess)
 
     shares = start.under(eta).shares
@@ -488,7 +492,9 @@ def group_sds(
         widenings = np.sqrt(np.linalg.inv(curvature).diagonal() * curvature.diagonal())
     found = {}
     for at, (name, place) in enumerate(groups.items()):
-        if curvature[at, at] > _NORMAL_BELOW**-2:
+        if eta[place] >= np.log(WIDEST_GROUP_SD):
+            limits = np.full(2, np.nan)
+        elif curvature[at, at] > _NORMAL_BELOW**-2:
             limits = np.array([-Z95, Z95]) / np.sqrt(curvature[at, at])
         else:
             limits = followed(place, guesses[at])

@@ -10,6 +10,7 @@ import numpy as np
 
 from logitlab.arrays.compiled import Array
 from logitlab.inference.fit import Details, Fit
+from logitlab.priors.evidence import WIDEST_GROUP_SD
 from logitlab.priors.hierarchy import Hierarchy
 from logitlab.priors.posterior_mode import PosteriorMode
 from logitlab.priors.prior import BEND_SD, Prior, named_terms
@@ -91,6 +92,9 @@ class PriorDetails(Details):
                 yield of_priors.prior_of_group_sds(*astuple(scales.law))
             elif scales.law == BEND_SD:  # adaptive has another, tied to each column's effect
                 yield of_priors.prior_of_bends(*astuple(scales.law))
+        for name, place in self._mode.hierarchy.scales_named("group_sd").items():
+            if self._mode.eta[place] >= np.log(WIDEST_GROUP_SD):
+                yield of_priors.groups_fix_the_outcome(name, WIDEST_GROUP_SD)
         free = roles_of(fit.problem).slope.copy()
         for name, own in (self._prior.terms or {}).items():
             free &= ~named_terms(name, fit.problem)

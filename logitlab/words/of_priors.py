@@ -74,6 +74,14 @@ def product_not_centred(*, names: Sequence[str] = ("An interaction",)) -> str:
     )
 
 
+@caution
+def groups_fix_the_outcome(name: str, least_sd: float) -> str:
+    return (
+        f"The outcome hardly varies within {name}: the SD of its intercepts is {least_sd:g} or more, and the odds "
+        f"ratios grow with that SD, so do not quote them. Declare the groups in data.groups, in place of (1|{name})."
+    )
+
+
 @detail
 def named_prior(mean: float, sd: float, *, name: str = "one term") -> str:
     return f"The prior for {name} is normal with mean {mean:g} and SD {sd:g}: {_odds_range(mean, sd)}."
