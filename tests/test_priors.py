@@ -107,7 +107,7 @@ def test_learnt_scales_maximise_the_evidence():
         return solution.value + np.linalg.slogdet(hessian)[1] / 2 + np.log(sds).sum() - shared - own.sum()
 
     best = optimize.minimize(badness, hierarchy.start, method="Powell")
-    assert badness(evidence.mode(problem, hierarchy).eta) < best.fun + 0.02
+    assert badness(evidence.mode(problem, hierarchy).posterior.eta) < best.fun + 0.02
     assert badness(hierarchy.start) > best.fun + 1
 
 

@@ -48,21 +48,27 @@ def _compile() -> None:
     """Not in the run's own order, which begins with the likelihood's pass and ends with the
     samplers."""
     import logitlab
+    from logitlab.arrays.likelihood import log_softmax
     from logitlab.core.problem import Problem
     from logitlab.metrics.ranked import pool
     from logitlab.priors.evidence import ascend, leap
+    from logitlab.priors.prior import Prior
+    from logitlab.strategies.bayesian.density import Target, log_posterior
 
     ones = np.ones(2)
-    problem = Problem.of(np.eye(2, 1), np.arange(2))
     for step in (ascend, leap):
         step(np.zeros((1, 2), np.intp), np.ones((2, 3)), ones, ones, ones)
-    _ = pool(ones, problem.y).statistics
+    _ = pool(ones, np.arange(2.0)).statistics
+    problem = Problem.of(np.eye(2, 1), np.arange(2))
     problem.design.squared_norms(np.eye(2))
     if os.name == "posix":
         os.nice(19)  # this run may never need the rest
     table = {"a": [1, 2, 3, 4], "b": [4, 1, 3, 2], "y": [0, 1, 0, 1]}
-    for sampler in ("compiled", "pymc"):  # PyTensor keeps each of its operations, for any model
-        logitlab.fit(table, "y ~ a + b", "posterior", sampler=sampler, draws=4)
+    target = Target.of(Prior("learn", "numbers", None), problem, 1, np.random.default_rng(0))
+    log_posterior(*target.density(), np.zeros(target.eta.size + problem.size))
+    log_softmax(np.eye(2))
+    for strategy in ("adaptive", "posterior"):  # PyTensor keeps each of its operations, for any model
+        logitlab.fit(table, "y ~ a + b", strategy).predict(table)
 
 
 if __name__ == "__main__":

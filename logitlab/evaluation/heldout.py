@@ -178,6 +178,8 @@ _LEVEL = 0.05  # for all the parts together
 _NEWTON_STEPS = 25
 _SOLVED = 1e-8
 _SURE = 1e-12  # in place of a mean risk of zero, which has no odds
+
+
 def _random_effects(name: str, estimates: Array, variances: Array, named: Array) -> Heterogeneity | None:
     """DerSimonian and Laird (1986), with the prediction interval of Higgins, Thompson and
     Spiegelhalter (2009).

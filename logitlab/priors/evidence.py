@@ -180,8 +180,8 @@ _START = _Tolerance(1.0, 1.0)
 
 
 class Mode(NamedTuple):
-    solution: newton.Solution
-    eta: Array
+    posterior: PosteriorMode
+    solution: newton.Solution  # of the joint mode
 
 
 class _Given(NamedTuple):
@@ -408,20 +408,30 @@ def _learnt(
     return eta, theta, model.hessian if isinstance(model.hessian, np.ndarray) else None
 
 
-def mode_given(
+def _joint_mode(
     problem: Problem,
     hierarchy: Hierarchy,
     eta: Array,
     start: Array | None = None,
     hessian: Array | None = None,
 ) -> newton.Solution:
-    """`hessian` is the likelihood's near `start`."""
     if has_span(problem, hierarchy):
         span = RowSpan.of(problem, hierarchy, hierarchy.sds(eta))
-        solution = mode_given(span.problem, span.hierarchy, _NO_SCALES)
+        solution = _joint_mode(span.problem, span.hierarchy, _NO_SCALES)
         path = [(span.widened(theta), value, gradient) for theta, value, gradient in solution.path]
         return solution._replace(theta=span.widened(solution.theta), path=path)
     return pilot.mode(problem, hierarchy.precision(problem, eta), hierarchy.centre(problem), start, hessian)
+
+
+def mode_given(
+    problem: Problem, hierarchy: Hierarchy, eta: Array, start: Array | None = None, hessian: Array | None = None
+) -> Mode:
+    """Its estimate has any group intercepts integrated out. `hessian` is the likelihood's near `start`."""
+    solution = _joint_mode(problem, hierarchy, eta, start, hessian)
+    estimate = solution.theta
+    if grouping.has_groups(problem):
+        estimate = grouping.marginal(problem, hierarchy, eta, estimate if start is None else start, _SETTLED).theta
+    return Mode(PosteriorMode(problem, hierarchy, eta, solution.theta, estimate), solution)
 
 
 def mode(problem: Problem, hierarchy: Hierarchy, *, jointly: bool = False, near: PosteriorMode | None = None) -> Mode:
@@ -433,27 +443,19 @@ def mode(problem: Problem, hierarchy: Hierarchy, *, jointly: bool = False, near:
     under another prior.
     """
     if not hierarchy.scales:
-        return Mode(mode_given(problem, hierarchy, _NO_SCALES), _NO_SCALES)
+        return mode_given(problem, hierarchy, _NO_SCALES)
     if jointly or problem.as_given is problem:
-        eta, theta, hessian = _learnt(problem, hierarchy, _JOINT if jointly else _STATISTICAL, near)
-        return Mode(mode_given(problem, hierarchy, eta, theta, hessian), eta)
+        learnt = _learnt(problem, hierarchy, _JOINT if jointly else _STATISTICAL, near)
+        return mode_given(problem, hierarchy, *learnt)
     eta = hierarchy.for_copies(problem, _learnt(problem.as_given, hierarchy, _STATISTICAL)[0])
-    return Mode(mode_given(problem, hierarchy, eta), eta)
+    return mode_given(problem, hierarchy, eta)
 
 
 def rough_mode(problem: Problem, hierarchy: Hierarchy) -> tuple[Array, Array]:
     """Eta and theta, near enough to start a sampler."""
     if not hierarchy.scales:
-        return _NO_SCALES, mode_given(problem, hierarchy, _NO_SCALES).theta
+        return _NO_SCALES, _joint_mode(problem, hierarchy, _NO_SCALES).theta
     return _learnt(problem, hierarchy, _START)[:2]
-
-
-def marginal_mode(problem: Problem, hierarchy: Hierarchy, eta: Array, theta: Array) -> Array:
-    """From the joint mode, that of the coefficients with the group intercepts integrated out, and
-    theirs given it."""
-    if not grouping.has_groups(problem):
-        return theta
-    return grouping.marginal(problem, hierarchy, eta, theta, _SETTLED).theta
 
 
 @np.errstate(over="ignore")  # an upper limit may be infinite

@@ -40,6 +40,8 @@ def _fields(kind: type[Record]) -> list[tuple[str, str, tuple[Any, ...]]]:
 
 def as_dict(value: Any) -> Any:
     """With each record as a dict, as Python's users get it. Numbers and arrays stay as they are."""
+    if isinstance(value, str | float):  # most are, and a check for a mapping is slow
+        return value
     if isinstance(value, Record):
         omits_none = value.__struct_config__.omit_defaults
         found = {}

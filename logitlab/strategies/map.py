@@ -25,7 +25,7 @@ from logitlab.strategies import Shipped
 from logitlab.strategies.firth import built_on_firth
 from logitlab.strategies.mle import maximum_likelihood
 from logitlab.strategies.prior_report import PriorDetails
-from logitlab.strategies.tuning import mode_under, posterior_mode
+from logitlab.strategies.tuning import mode_under
 from logitlab.words import of_intervals
 from logitlab.words.findings import Finding
 
@@ -155,9 +155,7 @@ def _unshrunk(shrunk: PosteriorMode, prior: Prior) -> Unshrunk:
             fit = built_on_firth(problem)
             if fit.status == "converged":
                 return Unshrunk("firth", fit)
-    hierarchy = weak_hierarchy(problem, prior)
-    solution, eta = evidence.mode(problem, hierarchy, near=shrunk)
-    mode = posterior_mode(problem, hierarchy, solution, eta)
+    mode, solution = evidence.mode(problem, weak_hierarchy(problem, prior), near=shrunk)
     return Unshrunk("weak_prior", _at_mode(mode, solution, Details(), tested=True))
 
 

@@ -72,7 +72,7 @@ class _Ridge:
     def __init__(self, hierarchy: Hierarchy, problem: Problem) -> None:
         self.eta = np.zeros(1)
         if len(hierarchy.scales) > 1:
-            self.eta = np.append(0.0, evidence.mode(problem, hierarchy).eta[1:])
+            self.eta = np.append(0.0, evidence.mode(problem, hierarchy).posterior.eta[1:])
         self._tuned = hierarchy.index[0] == 0
         self._widths = hierarchy.sds(self.eta)
         variance = effects_of(problem, self._tuned, centred=True).variance
@@ -162,16 +162,6 @@ class _Ridge:
         return Tuning(method, self.sds[: len(losses)], losses, float(sd))
 
 
-def posterior_mode(
-    problem: Problem,
-    hierarchy: Hierarchy,
-    solution: Solution,
-    eta: Array,
-) -> PosteriorMode:
-    estimate = evidence.marginal_mode(problem, hierarchy, eta, solution.theta)
-    return PosteriorMode(problem, hierarchy, eta, solution.theta, estimate)
-
-
 def mode_under(
     prior: Prior, problem: Problem, rng: np.random.Generator, jointly: bool = False
 ) -> tuple[PosteriorMode, Tuning | None, Solution]:
@@ -183,10 +173,10 @@ def mode_under(
         ridge = _Ridge(prior.on(problem.as_given), problem.as_given)
         tuning = ridge.tuned(rng)
         eta = hierarchy.for_copies(problem, np.append(np.log(tuning.chosen), ridge.eta[1:]))
-        solution = evidence.mode_given(problem, hierarchy, eta)
+        mode, solution = evidence.mode_given(problem, hierarchy, eta)
     else:
-        solution, eta = evidence.mode(problem, hierarchy, jointly=jointly)
-    return posterior_mode(problem, hierarchy, solution, eta), tuning, solution
+        mode, solution = evidence.mode(problem, hierarchy, jointly=jointly)
+    return mode, tuning, solution
 
 
 def prior_path(

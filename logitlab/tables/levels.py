@@ -44,6 +44,8 @@ def gaps_of(read: Array | Levels) -> Array:
 
 def label_of(value: Any) -> str:
     """1, 1.0 and "1,0" are one level."""
+    if type(value) is int:  # as the codes of thousands of groups are
+        return str(value)
     text = tidy(value)
     whole = _WHOLE.fullmatch(text)
     return whole[1] if whole else text
@@ -51,6 +53,8 @@ def label_of(value: Any) -> str:
 
 def level_key(value: Any) -> str:
     """Values with one key are one level."""
+    if isinstance(value, str) and value.isascii() and value.isalnum():
+        return value.lower()
     label = label_of(value)
     return unicodedata.normalize("NFKC", label).casefold().removesuffix(".") or label
 

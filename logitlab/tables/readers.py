@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+
 from logitlab.config.schema import TableSettings
 from logitlab.errors import InputError, listing, suggestion
 from logitlab.tables import delimited
