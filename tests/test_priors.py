@@ -100,7 +100,7 @@ def test_learnt_scales_maximise_the_evidence():
 
     def badness(eta):
         sds = hierarchy.sds(eta)[1:] * problem.design.scale
-        solution = evidence.mode_given(problem, hierarchy, eta)
+        solution = evidence.mode_given(problem, hierarchy, eta).solution
         hessian = problem.objective(solution.theta, True).hessian + np.diag([0, *sds**-2])
         shared = stats.norm(np.log(0.7 / 2), 0.5).logpdf(eta[0])
         own = stats.invgamma(1, scale=1).logpdf(np.exp(2 * eta[1:])) + 2 * eta[1:]
