@@ -140,3 +140,20 @@ def test_imputation_allows_for_clusters():
     rows = [pooled(frame, "y ~ x", imputations=40, groups=name).coefficients.loc["x"] for name in ("g", None)]
     clustered, independent = (row.fmi * row.se**2 for row in rows)  # the variance between tables
     assert clustered > 2 * independent
+
+
+@pytest.mark.parametrize("groups", ["(1|g)", "(1|school/g)"])
+def test_rows_with_no_group_do_not_flatten_the_slopes(groups):
+    rng = np.random.default_rng(2)
+    g, x = rng.integers(400, size=4000), rng.normal(size=4000)
+    y = rng.random(4000) < expit(x + rng.normal(0, 2, 400)[g] - 1)
+    frame = pd.DataFrame({"y": y, "x": x, "school": g // 10, "g": np.where(rng.random(4000) < 0.4, np.nan, g)})
+    frame.loc[::20, "x"] = np.nan
+    model = pooled(frame, f"y ~ x + {groups}", "map", imputations=3)
+    slope = model.coefficients.set_index("term").loc["x"]
+    assert slope.lower < 1 < slope.upper
+    assert model.score(frame).probability.notna().all()
+
+    frame.loc[:2000, "g"] = np.nan
+    with pytest.raises(logitlab.InputError, match="Over half of the rows have no 'g'"):
+        pooled(frame, f"y ~ x + {groups}", "map")

@@ -11,7 +11,7 @@ from logitlab.arrays.compiled import Array
 from logitlab.config.schema import TableSettings
 from logitlab.data.dataset import FILLING, Aside, Dataset, Predictors
 from logitlab.data.encoding import NEW_GROUP, grouping_columns
-from logitlab.data.predictors import Reader
+from logitlab.data.predictors import Reader, Use
 from logitlab.data.roles import Roles, counted_parts, quoted, sides
 from logitlab.errors import InputError, listing
 from logitlab.tables import cells, levels
@@ -91,6 +91,15 @@ class Selection:
             read = self.reader.category(j)
         self._required[j] = gaps_of(read)
         return read
+
+    def require_groups(self, uses: Sequence[Use], formula: str | None) -> None:
+        """No group can be imputed, and an intercept of zero in its place would flatten the slopes."""
+        columns = tuple(Column(self.sheet.names[j], None) for j, _ in uses)
+        for place in grouping_columns(columns, formula):
+            absent = self._required[uses[place][0]] = gaps_of(self.reader.read[uses[place]])
+            if 2 * absent.sum() > len(absent):
+                cause = f"Over half of the rows have no '{columns[place].name}', and a group cannot be imputed."
+                self.faults[cause] = [("to use the complete rows alone", {"missing": "drop"})]
 
     def _too_few(self, cause: str, gaps: Mapping[int, Array], *last_ways: Way) -> Fault:
         """Too few rows are left. The advice leaves out the columns whose gaps cost the most."""
@@ -226,6 +235,8 @@ def load_table(
         with table.faults.collecting():
             side = right if formula is None else _own_side(formula, left)
             choices[formula] = reader.choose(side, interact)
+            if settings.missing == "multiple" and not table.faults:
+                table.require_groups(*choices[formula])
     policies = {settings.missing, *policies}
     data, rows = table.finish({j: gaps_of(read) for (j, _), read in reader.read.items()}, policies)
 
