@@ -88,12 +88,12 @@ import logitlab
 from logitlab.arrays import passes
 from logitlab.cli import ahead
 from logitlab.metrics import ranked
-from logitlab.priors import evidence
+from logitlab.priors import ascent
 from logitlab.strategies.bayesian import density
 ahead._compile()
 logitlab.fit({'x': [1, 2, 3, 4, 5, 6, 7, 8], 'y': [0, 0, 1, 0, 1, 0, 1, 1]}, 'y', folds=2).coefficients
 logitlab.fit({'x': [1, 2, 3], 'y': [0, 1, 0]}, 'y', 'posterior', sampler='compiled', draws=4)
-kernels = passes.variances, ranked._stacked_statistics, evidence.ascend, evidence.leap, density.log_posterior
+kernels = passes.variances, ranked._stacked_statistics, ascent.ascend, ascent.leap, density.log_posterior
 print(*(len(kernel.signatures) for kernel in kernels))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["1"] * 5

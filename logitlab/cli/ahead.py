@@ -51,7 +51,7 @@ def _compile() -> None:
     from logitlab.arrays.likelihood import log_softmax
     from logitlab.core.problem import Problem
     from logitlab.metrics.ranked import pool
-    from logitlab.priors.evidence import ascend, leap
+    from logitlab.priors.ascent import ascend, leap
     from logitlab.priors.prior import Prior
     from logitlab.strategies.bayesian.density import Target, log_posterior
 

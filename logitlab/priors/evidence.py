@@ -8,151 +8,24 @@ curvature.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from logitlab.arrays.arrow import ArrowFactor, HessianFactor, Precision, factorise
-from logitlab.arrays.compiled import Array, jit, jit_inner
-from logitlab.arrays.design import Design
+from logitlab.arrays.compiled import Array
 from logitlab.core.problem import Hessian, Problem, penalised
 from logitlab.priors import grouping
-from logitlab.priors.hierarchy import Z95, Hierarchy, log_density
+from logitlab.priors.ascent import ascend, leap
+from logitlab.priors.hierarchy import Z95, Hierarchy
 from logitlab.priors.posterior_mode import PosteriorMode, central_interval
+from logitlab.priors.row_span import RowSpan, has_span
 from logitlab.priors.units import roles_of
 from logitlab.solvers import newton, pilot
 
-_QUICK_COLUMNS = 500
 _NO_SCALES = np.empty(0)
-
-
-def is_wide(problem: Problem) -> bool:
-    """Where either way is quick, a counted row is as many rows, so that it takes the same steps as
-    its copies would."""
-    columns, counts = problem.design.dense_columns, problem.observations.counts
-    rows = problem.rows if counts is None or columns > _QUICK_COLUMNS else counts.sum()
-    return columns > 2 * rows and not roles_of(problem).level.any()
-
-
-def has_span(problem: Problem, hierarchy: Hierarchy) -> bool:
-    if not is_wide(problem) or hierarchy.pooled or hierarchy.mean.any():
-        return False
-    return np.isinf(hierarchy.unit[0]) or np.array_equal(hierarchy.intercept_at, problem.design.centre)
-
-
-@dataclass(frozen=True, eq=False)
-class RowSpan:
-    problem: Problem  # with a column for each row
-    # Standard normal slopes, which on that problem is the prior that the span was made for.
-    hierarchy: Hierarchy
-    basis: Array  # from its slopes to the effects, each over its prior SD
-    to_slopes: Array  # and to theta's slopes
-
-    @classmethod
-    def of(cls, problem: Problem, hierarchy: Hierarchy, sds: Array) -> RowSpan:
-        design, (terms, matrix, _) = problem.design, hierarchy.mixing
-        columns = design.dense()[:, 1:] * design.scale
-        columns[:, terms - 1] = columns[:, terms - 1] @ matrix
-        basis, coordinates = np.linalg.qr((columns * sds[1:]).T)
-        slopes = basis * sds[1:, None]
-        slopes[terms - 1] = matrix @ slopes[terms - 1]
-        narrow = replace(problem, design=Design.unscaled(coordinates.T), layout=None, before_rebalancing=None)
-        size = narrow.design.terms
-        unit = np.append(sds[0], np.ones(size - 1))
-        standard = Hierarchy(np.zeros(size), unit, np.full(size, np.inf), np.zeros(size - 1))
-        return cls(narrow, standard, basis, slopes * design.scale[:, None])
-
-    def widened(self, theta: Array) -> Array:
-        blocks = theta.reshape(self.problem.classes - 1, -1)
-        return np.column_stack([blocks[:, 0], blocks[:, 1:] @ self.to_slopes.T]).ravel()
-
-
-_LONGEST = 1.0  # in log SD
-# Terms under one scale, from which they are taken to be nearly independent, as levels are.
-_MANY = 10
-_LEAST_BEND = 0.25  # taken as a law's curvature in its tail, where it has none
-_LONGEST_LEAP = 5
-_WORTH_A_LEAP = 0.5  # in log posterior
-
-
-@jit_inner
-def _members(index: Array, size: int) -> Array:
-    """How many terms each scale multiplies. The count for no scale, at -1, is left at zero."""
-    members = np.zeros(size + 1)
-    for scale in index.flat:
-        members[scale] += scale >= 0
-    return members
-
-
-@jit
-def ascend(
-    index: Array,
-    laws: Array,
-    eta: Array,
-    squares: Array,
-    shares: Array,
-) -> tuple[Array, Array]:
-    """The slope of the log posterior of eta, and a step up it.
-
-    By a term's log SD, the log evidence rises at `squares` less `shares`. Its curvature is at most
-    about their sum, and for independent terms is that times the share. The first scale, which may
-    be shared, is eliminated; the others are taken as independent given it.
-    """
-    members = _members(index, eta.size)
-    slope, diagonal, coupling = np.empty(eta.size), np.empty(eta.size), np.zeros(eta.size)
-    for scale in range(eta.size):
-        _, rise, bend = log_density(laws[scale], eta[scale])
-        slope[scale] = rise
-        diagonal[scale] = max(bend + max(-rise, 0.0), _LEAST_BEND)
-    for j in range(shares.size):
-        bend = abs(squares[j]) + shares[j]
-        if members[index[:, j].max()] >= _MANY:
-            bend *= min(shares[j], 1.0)
-        for scale in index[:, j]:
-            if scale >= 0:
-                slope[scale] += squares[j] - shares[j]
-                diagonal[scale] += bend
-            if scale > 0 and index[0, j] == 0:
-                coupling[scale] += bend
-    rise, bend = slope[0], diagonal[0]
-    for scale in range(eta.size):
-        ratio = coupling[scale] / diagonal[scale]
-        rise -= ratio * slope[scale]
-        bend -= ratio * coupling[scale]
-    first, step = rise / bend, np.empty(eta.size)
-    for scale in range(eta.size):
-        length = (slope[scale] - coupling[scale] * first) / diagonal[scale] if scale else first
-        step[scale] = min(max(length, -_LONGEST), _LONGEST)
-    return slope, step
-
-
-@jit
-def leap(index: Array, laws: Array, eta: Array, squares: Array, shares: Array) -> Array:
-    """A long step of one scale to a higher peak, or no step.
-
-    Under heavy tails, a strong effect among very many null ones has a peak where it is shrunk like
-    the rest, and a higher one where it is free. For a scale with one term, the change in evidence
-    is known in closed form.
-    """
-    members, step = _members(index, eta.size), np.zeros(eta.size)
-    best = _WORTH_A_LEAP
-    for j in range(shares.size):
-        scale = index[:, j].max()
-        if members[scale] != 1 or shares[j] > 0.5:
-            continue
-        for length in range(1, _LONGEST_LEAP + 1):
-            added = np.exp(2.0 * length) - 1
-            gain = 0.5 * (squares[j] * added / (1 + shares[j] * added) - np.log1p(shares[j] * added))
-            gain += log_density(laws[scale], eta[scale] + length)[0] - log_density(laws[scale], eta[scale])[0]
-            if gain > best:
-                best = gain
-                step[:] = 0.0
-                step[scale] = length
-    return step
-
-
 _MOST_ROUNDS, _MOST_STEPS = 40, 60
 _ROUGH = 0.05  # a Newton decrement from which the quadratic's own step finishes the job
 _SETTLED = 1e-4  # and one that leaves a hundredth of a standard error

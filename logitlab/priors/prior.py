@@ -9,8 +9,8 @@ import numpy as np
 from logitlab.arrays.compiled import Array
 from logitlab.core.problem import Problem
 from logitlab.errors import InputError, suggestion
-from logitlab.priors.evidence import is_wide
 from logitlab.priors.hierarchy import HalfT, Hierarchy, InverseChi, Law, LogNormal, ScaleName, Scales, information
+from logitlab.priors.row_span import is_wide
 from logitlab.priors.units import TermRoles, effects_of, roles_of, widened_for_clear_effects
 from logitlab.words import of_priors
 

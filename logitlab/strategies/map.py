@@ -18,6 +18,7 @@ from logitlab.priors import evidence
 from logitlab.priors.hierarchy import Hierarchy
 from logitlab.priors.posterior_mode import PosteriorMode
 from logitlab.priors.prior import Prior, weak_hierarchy
+from logitlab.priors.row_span import has_span
 from logitlab.priors.units import roles_of
 from logitlab.separation.diagnosis import diagnose
 from logitlab.solvers.newton import ColdPath, Solution
@@ -82,7 +83,7 @@ def _at_mode(
     tested: bool = False,
 ) -> Fit:
     problem = mode.problem
-    is_wide = evidence.has_span(problem, mode.hierarchy)
+    is_wide = has_span(problem, mode.hierarchy)
     return Fit(
         "converged" if solution.converged else "failed",
         problem,

@@ -15,6 +15,7 @@ from logitlab.priors import evidence
 from logitlab.priors.hierarchy import Hierarchy
 from logitlab.priors.posterior_mode import PosteriorMode
 from logitlab.priors.prior import Prior
+from logitlab.priors.row_span import RowSpan, has_span
 from logitlab.priors.units import effects_of
 from logitlab.solvers.newton import Solution, minimise
 from logitlab.store.records import Record, Shared
@@ -83,8 +84,8 @@ class _Ridge:
         self.sds = 10 ** np.arange(*ends)
         # From a theta of `self.problem` to one of the problem that was given.
         self.widened = np.asarray
-        if self._tuned[1:].all() and evidence.has_span(problem, hierarchy):
-            span = evidence.RowSpan.of(problem, hierarchy, self._widths)
+        if self._tuned[1:].all() and has_span(problem, hierarchy):
+            span = RowSpan.of(problem, hierarchy, self._widths)
             problem = span.problem
             hierarchy = span.hierarchy
             self.widened = span.widened  # type: ignore[assignment]
