@@ -153,6 +153,9 @@ def test_rows_with_no_group_do_not_flatten_the_slopes(groups):
     slope = model.coefficients.set_index("term").loc["x"]
     assert slope.lower < 1 < slope.upper
     assert model.score(frame).probability.notna().all()
+    entry = {"name": "map", "missing": "multiple"}
+    compared = logitlab.compare(frame, f"y ~ x + {groups}", [entry], imputations=3, folds=2, repeats=1)
+    assert compared.held_out.row.nunique() == frame.g.notna().sum()
 
     frame.loc[:2000, "g"] = np.nan
     with pytest.raises(logitlab.InputError, match="Over half of the rows have no 'g'"):

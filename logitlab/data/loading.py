@@ -230,14 +230,14 @@ def load_table(
     table = Selection(sheet, aside, None, multiclass)
     reader = table.reader
     left, right = sides(settings)
+    policies = {settings.missing, *policies}
     choices = {}
     for formula in dict.fromkeys([None, *formulas]):
         with table.faults.collecting():
             side = right if formula is None else _own_side(formula, left)
             choices[formula] = reader.choose(side, interact)
-            if settings.missing == "multiple" and not table.faults:
+            if "multiple" in policies and not table.faults:
                 table.require_groups(*choices[formula])
-    policies = {settings.missing, *policies}
     data, rows = table.finish({j: gaps_of(read) for (j, _), read in reader.read.items()}, policies)
 
     notes = reader.notes()
