@@ -16,7 +16,7 @@ from conftest import frame_of, simulate, start
 
 import logitlab
 from logitlab.cli import tracked
-from logitlab.tracking.client import TrackingError, store_uri
+from logitlab.tracking.client import StagedRun, TrackingError, store_uri
 from logitlab.tracking.runs import TrackingSession, connect
 
 
@@ -88,6 +88,26 @@ def test_first_runs_at_once_then_a_move_a_report_and_a_deletion(tmp_path, monkey
     assert "Tracked in" in start(moved, "task=compare", "data=separable", "strategies=[mle,firth]").communicate()[0]
     parent, *children = sorted(runs_in(moved), key=lambda run: "mlflow.parentRunId" in run.data.tags)
     assert [child.data.tags["mlflow.parentRunId"] for child in children] == [parent.info.run_id] * 3
+
+
+def test_a_run_is_tracked_when_another_registers_its_data_set_first(tmp_path):
+    session = TrackingSession(store_uri(tmp_path), "mine")
+    (tmp_path / "run").mkdir()
+    session.prepare(StagedRun("late", str(tmp_path / "run"), {}, [], {}, data=("t.csv", "abc")))
+    raced = []
+
+    def get_there_first(connection, cursor, statement, parameters, *_):
+        if statement.startswith("INSERT INTO datasets"):
+            with closing(sqlite3.connect(tmp_path / "mlflow.db")) as other, other:
+                raced.append(other.execute(statement, ("theirs", *parameters[1:])).rowcount)
+
+    sqlalchemy.event.listen(sqlalchemy.Engine, "before_cursor_execute", get_there_first)
+    try:
+        session.log(0)
+    finally:
+        sqlalchemy.event.remove(sqlalchemy.Engine, "before_cursor_execute", get_there_first)
+    (run,) = runs_in(tmp_path)
+    assert (raced, run.info.status, run.inputs.dataset_inputs[0].dataset.name) == ([1], "FINISHED", "t.csv")
 
 
 def test_a_store_that_is_opened_from_elsewhere_keeps_its_artifacts(tmp_path):

@@ -58,6 +58,12 @@ _LOCATIONS = (
 )
 
 
+def _is_passing(error: MlflowException) -> bool:
+    # MLflow looks for a data set and then inserts it, so of two runs at once the later is refused.
+    lost_a_race = error.error_code == "BAD_REQUEST" and "INSERT INTO datasets" in error.message
+    return lost_a_race or error.get_http_status_code() in _PASSING_FAULTS
+
+
 def retried(call: Callable[..., Any], *arguments: Any, written: Callable[[], Any] = list, **keywords: Any) -> Any:
     """A request can fail after the server has carried it out, so a further try first looks for what
     was `written`."""
@@ -67,7 +73,7 @@ def retried(call: Callable[..., Any], *arguments: Any, written: Callable[[], Any
             found = pause and written()
             return found[0] if found else call(*arguments, **keywords)
         except MlflowException as error:
-            if pause == _PAUSES[-1] or error.get_http_status_code() not in _PASSING_FAULTS:
+            if pause == _PAUSES[-1] or not _is_passing(error):
                 raise
 
 
