@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 EXPERIMENTS := $(basename $(notdir $(wildcard experiments/*.yaml)))
+REPORT_FILES := command.txt figure.png findings.txt report.html summary.csv
 
 .PHONY: run test lint bench reports constraints
 
@@ -20,9 +21,12 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks
 
-# Resumes where rows are already on disk; delete reports/*/replicates to refit.
+# The studies run in outputs/, as logitlab overwrites no file that git put there. They resume; delete them to refit.
 reports: $(VENV)/.base
-	for name in $(EXPERIMENTS); do $(BIN)/python -m logitlab experiment=$$name out=reports/$$name tracking=none || exit 1; done
+	for name in $(EXPERIMENTS); do \
+		$(BIN)/python -m logitlab experiment=$$name out=outputs/reports/$$name tracking=none && mkdir -p reports/$$name && \
+		cp $(addprefix outputs/reports/$$name/,$(REPORT_FILES)) reports/$$name || exit 1; \
+	done
 	$(BIN)/python reports/index.py
 
 constraints:
