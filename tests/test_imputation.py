@@ -156,6 +156,10 @@ def test_rows_with_no_group_do_not_flatten_the_slopes(groups):
     entry = {"name": "map", "missing": "multiple"}
     compared = logitlab.compare(frame, f"y ~ x + {groups}", [entry], imputations=3, folds=2, repeats=1)
     assert compared.held_out.row.nunique() == frame.g.notna().sum()
+    assert "not filled in" not in model.summary()
+    filled = logitlab.fit(frame, f"y ~ x + {groups}", missing="impute")
+    assert "rows with no g get the average intercept, which flattens" in filled.summary()
+    assert filled.coefficients.set_index("term").estimate["x"] < slope.estimate
 
     frame.loc[:2000, "g"] = np.nan
     with pytest.raises(logitlab.InputError, match="Over half of the rows have no 'g'"):

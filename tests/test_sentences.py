@@ -172,7 +172,7 @@ CLAIMS = {
     ),
     rf"We analysed {NUMBER} rows(?: that count {NUMBER} observations)?, of which {NUMBER} \({NUMBER}%\) had the event \(y = 1\)\.": Case.analysed,  # noqa: E501
     r"No value was missing\.": lambda c: not c.has_gaps,
-    r"Missing predictors were filled in .*?(, and each column with gaps got a term.*)?": lambda c, indicator: (
+    r"Missing predictors were filled in .*?(, and each predictor with gaps got a term.*)?": lambda c, indicator: (
         c.has_gaps and not c.drops and bool(indicator) == ("x[missing]" in c.rows.index)
     ),
     r"Missing predictors were imputed (\d+) times .*": lambda c, times: int(times) == 3 and c.has_gaps,

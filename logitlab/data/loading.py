@@ -249,6 +249,9 @@ def load_table(
         if isinstance(read, Levels) and len(labels or ()) == 1:
             notes.append(of_rows.one_level(column.name, len(read.labels) > 1))
     chosen = {key: Predictors(tuple(columns[use] for use in uses), formula) for key, (uses, formula) in choices.items()}
+    if not policies.isdisjoint(FILLING):
+        groups = (one.columns[place] for one in chosen.values() for place in grouping_columns(*one))
+        notes += [of_rows.no_group(one.name) for one in dict.fromkeys(groups) if np.isnan(cells_of[one]).any()]
     data = data.with_predictors(chosen[None], cells_of)
     data = replace(data, formulas=chosen, notes=tuple(notes), spelling=reader.spelling)
     data = table.roles.given_to(data, rows)

@@ -33,7 +33,7 @@ _MOST_NAMED = 13  # columns with gaps
 _FILLED = {
     "impute": "Missing predictors were filled in with the training rows' median or commonest level.",
     "indicator": "Missing predictors were filled in with the training rows' median or commonest level, and each "
-    "column with gaps got a term for being missing.",
+    "predictor with gaps got a term for being missing.",
     "multiple": "Missing predictors were imputed {imputations} times by chained equations that use the outcome, and "
     "the fits were pooled.",
 }

@@ -40,6 +40,11 @@ def one_level(column: str, has_others: bool) -> str:
 
 
 @note
+def no_group(column: str) -> str:
+    return f"A group is not filled in: rows with no {column} get the average intercept, which flattens the slopes."
+
+
+@note
 def labels_unread(catalogue: str) -> str:
     return f"{catalogue} cannot be read, so the codes that it may label stay as they are."
 
