@@ -1,7 +1,7 @@
 """Whether the intervals and tests of a validation hold their level. It prints the figures in docs/validation.md.
 
 `python -m benchmarks.interval_check [STRATEGY]` sets cross-validated intervals beside the fitted model's scores on
-fresh rows of real tables. With `centres`, `bootstrap` or `curve` in place of a strategy, it simulates those.
+fresh rows of real tables. With `centres`, `pooling`, `bootstrap` or `curve` in its place, it simulates those.
 """
 
 import sys
@@ -70,6 +70,25 @@ def centres(data_sets: int = 400) -> pd.DataFrame:
     return pd.DataFrame(rows).groupby("centres", sort=False).mean()
 
 
+def pooling(data_sets: int = 200) -> pd.DataFrame:
+    """Each centre's true observed/expected is log-normal about 1. How often the limits hold 1, and a new centre's."""
+    rows, rng = [], np.random.default_rng(0)
+    for count, size in ((8, 500), (20, 50), (60, 5)):
+        site = np.repeat(np.arange(count), size)
+        for sd in (0, 0.3, 1):
+            for _ in range(data_sets):
+                new, *ratios = rng.lognormal(0, sd, count + 1)
+                risks = rng.uniform(0.01, 0.15, len(site))
+                y = 1 * (rng.random(len(site)) < risks * np.take(ratios, site))
+                table = pd.DataFrame({"y": y, "p": risks, "site": site})
+                about = logitlab.fit(table, "y", {"column": "p"}, centres="site").record.evaluation
+                found = about.spread["observed_expected"]
+                held = {"pooled": found.interval[0] <= 1 <= found.interval[1]}
+                held["new"] = found.new_interval[0] <= new <= found.new_interval[1]
+                rows.append({"centres": count, "rows": size, "sd": sd} | held)
+    return pd.DataFrame(rows).groupby(["centres", "rows", "sd"]).mean()
+
+
 def bootstrap(data_sets: int = 200) -> pd.DataFrame:
     rows, rng = [], np.random.default_rng(0)
     for size, slope in ((400, 0), (200, 1)):
@@ -99,5 +118,5 @@ def curve(data_sets: int = 400) -> pd.DataFrame:
 
 if __name__ == "__main__":
     asked = sys.argv[1] if len(sys.argv) > 1 else "map"
-    simulations = {"centres": centres, "bootstrap": bootstrap, "curve": curve}
+    simulations = {"centres": centres, "pooling": pooling, "bootstrap": bootstrap, "curve": curve}
     print((simulations[asked]() if asked in simulations else real_tables(asked)).round(3).to_string())

@@ -18,6 +18,7 @@ from statsmodels.stats.proportion import proportion_confint
 import logitlab
 from logitlab.errors import InputError
 from logitlab.store.records import as_dict, shareable
+from logitlab.words.of_validation import auc_text
 
 KEY_NAMES = {"intercept": "calibration_intercept", "slope": "calibration_slope"}
 
@@ -376,6 +377,30 @@ def test_risks_that_vary_only_between_folds_have_no_slope_to_fault():
         table = by_site(rng, [150] * 4, levels=[-1, 0, 1, 0], slopes=0)
         about = logitlab.fit(table, "y ~ site", "mle", subgroups=["site"], folds=30, repeats=1).record.evaluation
         assert not any(part.faults for part in about.subgroups)
+
+
+def test_one_wild_centre_does_not_swamp_the_pooled_ratio_of_observed_to_expected():
+    table = by_site(np.random.default_rng(0), [500] * 8)
+    table.loc[table.site == "s0", "p"] /= 200
+    about = logitlab.fit(table, "y", {"column": "p"}, centres="site").record.evaluation
+    ratios = [part.metrics["observed_expected"] for part in about.parts]
+    spread = about.spread["observed_expected"]
+    assert spread.pooled == pytest.approx(np.exp(np.log(ratios).mean()), rel=0.02)
+    assert spread.interval[0] < 1 < spread.interval[1]
+    assert spread.new_interval[0] < min(ratios)
+
+
+def test_tiny_centres_that_are_alike_pool_to_the_ratio_of_their_totals():
+    table = by_site(np.random.default_rng(1), [2] * 100, levels=-2).assign(p=0.15)
+    spread = logitlab.fit(table, "y", {"column": "p"}, centres="site").record.evaluation.spread
+    assert spread["observed_expected"].pooled == pytest.approx(table.y.sum() / table.p.sum(), rel=0.1)
+    lower, upper = spread["observed_expected"].new_interval
+    assert upper / lower > 4  # two rows each cannot show that a new centre would be like them
+
+
+def test_an_auc_next_to_one_is_not_spelt_out():
+    assert auc_text([1 - 1e-9, 1 - 6e-9, 1 - 1e-10]) == "over 0.9999"
+    assert auc_text([0.995, 0.99, 0.998]) == "0.995 (0.990 to 0.998)"
 
 
 def test_a_new_centre_has_a_positive_ratio_of_observed_to_expected():

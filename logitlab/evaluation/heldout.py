@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import structs
@@ -180,31 +180,58 @@ _SOLVED = 1e-8
 _SURE = 1e-12  # in place of a mean risk of zero, which has no odds
 
 
+class _Pooled(NamedTuple):
+    mean: float
+    variance: float  # of the mean
+    between: float  # the variance of the parts' true figures
+    unseen: float  # one standard error of `between`, were the parts alike
+    q: float  # Cochran's
+
+
+def _pooled(estimates: Array, variances: Array) -> _Pooled:
+    """DerSimonian and Laird (1986)."""
+    weights = 1 / variances
+    q = weights @ (estimates - np.average(estimates, weights=weights)) ** 2
+    df = len(estimates) - 1
+    between = (q - df) / (weights.sum() - weights @ weights / weights.sum()) if q > df > 0 else 0.0
+    unseen = math.sqrt(2 / (weights @ weights))
+    weights = 1 / (variances + between)
+    return _Pooled(float(np.average(estimates, weights=weights)), 1 / weights.sum(), between, unseen, q)
+
+
+def _pooled_logs(ratios: Array, variances: Array) -> _Pooled:
+    """So that one huge ratio does not swamp the rest. Zero has no logarithm, so each part's is
+    linearised about its shrunk ratio, as in a Poisson mixed model."""
+    one_event = variances / np.average(ratios, weights=1 / variances)
+    shrunk = ratios + one_event / 2
+    for _ in range(_NEWTON_STEPS):
+        logs = np.log(shrunk) + ratios / shrunk - 1
+        variances = one_event / shrunk
+        pooled = _pooled(logs, variances)
+        own_share = pooled.between / (pooled.between + variances)
+        # Half a step, as whole ones can cycle where most parts have no events.
+        shrunk = np.sqrt(shrunk * np.exp(pooled.mean + own_share * (logs - pooled.mean)))
+    return pooled
+
+
 def _random_effects(name: str, estimates: Array, variances: Array, named: Array) -> Heterogeneity | None:
-    """DerSimonian and Laird (1986), with the prediction interval of Higgins, Thompson and
-    Spiegelhalter (2009).
+    """With the prediction interval of Higgins, Thompson and Spiegelhalter (2009).
 
     `named` are the figures of the parts that are large enough to name.
     """
     usable = np.isfinite(estimates + variances) & (variances > 0)
     if not usable.any():
         return None
-    estimates = estimates[usable]
-    weights = 1 / variances[usable]
-    df: Any = len(estimates) - 1 or math.nan
-    q = weights @ (estimates - np.average(estimates, weights=weights)) ** 2
-    between = (q - df) / (weights.sum() - weights @ weights / weights.sum()) if q > df else 0.0
-    weights = 1 / (variances[usable] + between)
-    mean = float(np.average(estimates, weights=weights))
-    variance = 1 / weights.sum()
+    df: Any = int(usable.sum()) - 1 or math.nan
+    mean, variance, between, unseen, q = _pooled(estimates[usable], variances[usable])
+    if name == "observed_expected":
+        mean, variance, between, unseen, _ = _pooled_logs(estimates[usable], variances[usable])
 
     def limits(half: Array | float) -> list[float]:
         steps = np.array([-half, half])
         if name == "auc":
             return likelihood.risk(likelihood.logit(mean) + steps / (mean * (1 - mean))).tolist()
-        if name == "observed_expected":
-            return (mean * np.exp(steps / mean)).tolist()
-        return (mean + steps).tolist()
+        return (np.exp(mean + steps) if name == "observed_expected" else mean + steps).tolist()
 
     ends = named[np.isfinite(named)].tolist() or [math.nan]
     return Heterogeneity(
@@ -212,9 +239,10 @@ def _random_effects(name: str, estimates: Array, variances: Array, named: Array)
         highest=max(ends),
         i_squared=float(1 - df / max(q, df)),
         p_value=joint_test(q, df).p_value,
-        pooled=mean,
+        pooled=float(np.exp(mean)) if name == "observed_expected" else mean,
         interval=limits(Z95 * math.sqrt(variance)),
-        new_interval=limits(quantile(df) * math.sqrt(variance + between)),
+        # Small parts often look alike when they are not.
+        new_interval=limits(quantile(df) * math.sqrt(variance + max(between, unseen))),
     )
 
 

@@ -28,7 +28,8 @@ def limited_text(figure: Limited, null: float = 1.0) -> str:
 
 
 def auc_text(auc: Limited) -> str:
-    return limited_text(auc, 0.5)
+    _, lower, _ = auc
+    return "over 0.9999" if 0.9999 < lower < 1 else limited_text(auc, 0.5)
 
 
 def level_text(ratio: float) -> str:
