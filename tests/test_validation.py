@@ -390,6 +390,16 @@ def test_one_wild_centre_does_not_swamp_the_pooled_ratio_of_observed_to_expected
     assert spread.new_interval[0] < min(ratios)
 
 
+def test_the_range_of_slopes_has_the_centre_that_makes_them_differ():
+    table = by_site(np.random.default_rng(0), [500] * 4)
+    table["p"] = expit(table.x / np.where(table.site == "s0", 18, 1))
+    about = logitlab.fit(table, "y", {"column": "p"}, centres="site").record.evaluation
+    spread = about.spread["calibration_slope"]
+    assert spread.p_value < 0.001
+    assert spread.highest == pytest.approx(18, rel=0.3)
+    assert spread.lowest < spread.pooled < spread.highest
+
+
 def test_tiny_centres_that_are_alike_pool_to_the_ratio_of_their_totals():
     table = by_site(np.random.default_rng(1), [2] * 100, levels=-2).assign(p=0.15)
     spread = logitlab.fit(table, "y", {"column": "p"}, centres="site").record.evaluation.spread

@@ -403,7 +403,7 @@ class Strata:
         for name, estimates, variances, is_named in (
             ("auc", own["auc"], self._auc_variances(own["auc"]), self._can_rank),
             ("observed_expected", own["observed_expected"], ratio_variances, is_judged),
-            ("calibration_slope", slopes, inflation * slope_variances, self._has_slope),
+            ("calibration_slope", slopes, inflation * slope_variances, self._can_rank),
         ):
             if spread := _random_effects(name, estimates, variances, own[name][is_named]):
                 spreads[name] = spread
