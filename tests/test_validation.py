@@ -271,6 +271,7 @@ def test_a_centre_with_no_events_is_named_and_one_too_small_to_judge_is_not():
         and spread.lowest == 0
         and "site s4" not in result.finding.partition("only one outcome")[0]
     )
+    assert "among those large enough to judge runs from 0 in site s3" in result.finding
     assert "s3" not in str(as_dict(shareable(result)))
     verdict = logitlab.compare(table, "y ~ x", ["map"], centres="site").content.verdict
     assert verdict.certainty == "caution" and "too high where site is s3" in verdict.sentences[1]

@@ -385,9 +385,10 @@ def _on_parts(about: Evaluation) -> Iterator[Finding]:
             p_value = min(spread.p_value * len(about.spread), 1)
             name_at = {part.metrics[metric]: name for name, part in parts.items()}
             names = [name_at.get(end, "") for end in ends]
+            some_lie_outside = any(value < spread.lowest or value > spread.highest for value in name_at)
             # Two parts say next to nothing of a third.
             new = spread.new_interval if len(parts) > 2 and np.isfinite(spread.new_interval).all() else []
-            yield words.spread_over_parts(noun, metric, pooled, new, ends, p_value, names=names)
+            yield words.spread_over_parts(noun, metric, pooled, new, ends, some_lie_outside, p_value, names=names)
     if names := [name for name, part in parts.items() if part.one_class]:
         yield words.parts_with_one_outcome(noun, len(names), names=names)
 

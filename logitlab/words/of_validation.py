@@ -246,6 +246,7 @@ def spread_over_parts(
     pooled: Limited,
     new: Sequence[float],
     ends: Sequence[float],
+    some_lie_outside: bool,
     p_value: float,
     *,
     names: Sequence[str] = ("", ""),
@@ -255,7 +256,7 @@ def spread_over_parts(
         text += f" is {limited_text(pooled)}, and"
     if ends[0] < ends[1]:
         lowest, highest = (number_text(end) + (name and f" in {name}") for end, name in zip(ends, names))
-        text += f" runs from {lowest} to {highest}. It"
+        text += f"{' among those large enough to judge' * some_lie_outside} runs from {lowest} to {highest}. It"
     text += " differs by more than chance" if p_value < 0.05 else " is not shown to differ"
     text += f" (p-value {p_text(p_value)}, allowing for the number of figures tested)."
     return f"{text} In a new {noun} it may be {' to '.join(map(number_text, new))}." if new else text
