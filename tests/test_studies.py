@@ -194,6 +194,27 @@ def test_the_worst_value_in_a_finding_is_the_tables():
     assert f"slopes {largest:#.3g} times their true size" in study.answer
 
 
+def test_a_slope_is_given_beside_its_truth_and_no_equally_bad_entry_is_called_best(cli):
+    cli("experiment=influence", "replicates=20", "parallel.workers=1")
+    answer = Path("out/findings.txt").read_text()
+    assert "for a true 2" in answer
+    assert "none of the others shown does much better there" in answer
+    losses = pd.read_csv("out/summary.csv").query("metric == 'log_loss'")
+    losses = losses.pivot(index=["outlier", "outlier_label"], columns="strategy", values="mean")
+    lag = 100 * (losses.adaptive / losses.min(axis=1) - 1).max()
+    assert f"use adaptive: it has the lowest log loss on average, and is within {np.ceil(10 * lag) / 10:g}%" in answer
+
+
+def test_the_worst_calibration_slope_is_the_one_furthest_off_as_a_ratio():
+    figure = {"metric": "calibration_slope", "statistic": "median", "ideal": 1}
+    data = {"name": "equal_slopes", "p": 20, "coefficient": 0.2}
+    strategies = ["mle", {"name": "map", "prior": {"sd": 0.1}}]
+    study = small(data=data, factors={"n": [70, 80]}, strategies=strategies, figures=[figure])
+    slopes = study.summary.query("metric == 'calibration_slope'")["median"]
+    assert 2 < slopes.max() < 1 / slopes.min()
+    assert f"mle gives risks that are too extreme (calibration slope {slopes.min():#.3g})" in study.answer
+
+
 def test_advice_comes_with_the_figure_that_it_rests_on():
     study = small(factors={"n": [30, 60]}, figures=[{"metric": "auc"}], strategies=["firth", "map"])
     losses = study.summary.query("metric == 'log_loss'").set_index(["n", "strategy"])["mean"]

@@ -29,6 +29,9 @@ from logitlab.words import of_studies as words
 from logitlab.words.findings import Finding
 from logitlab.words.of_validation import nothing_scored
 
+_RATIOS = "calibration_slope", "observed_expected", "inflation"
+_LEAST_RATIO = 1e-9  # in place of one that has no logarithm
+_MUCH_BETTER = 0.8  # of the worst distance from the ideal
 _NEAR = 0.1  # to a published median
 _ROUNDING_VARIANCE = 0.01**2 / 12  # of a figure that was published with two decimals
 _NEGLIGIBLE = 0.001  # of the log loss
@@ -87,12 +90,22 @@ def _against_ideal(figure: StudyFigure, points: list[FigurePoint], ideal: float)
     def distance(point: FigurePoint) -> float:
         return abs(point.value - ideal)
 
+    def harm(point: FigurePoint) -> float:
+        """A ratio of a tenth is further off than one of two."""
+        is_ratio = figure.spec.metric in _RATIOS and ideal == 1
+        return abs(math.log(max(point.value, _LEAST_RATIO))) if is_ratio else distance(point)
+
     tolerance = figure.spec.tolerance
+    if tolerance is not None and max(map(distance, points)) <= tolerance:
+        yield words.stays_near_ideal(figure.label, tolerance, ideal)
+        return
     finite = [point for point in points if math.isfinite(point.value)] or points
-    worst = max(finite, key=distance)
-    best = min((point for point in points if point.place == worst.place), key=distance)
+    worst = max(finite, key=harm)
+    there = [point for point in points if point.place == worst.place]
+    best = min(there, key=harm)
+    all_alike = len(there) > 1 and harm(best) > _MUCH_BETTER * harm(worst)
     yield words.furthest_from_ideal(
-        figure.spec.metric, worst.place, (worst.series, worst.value), (best.series, best.value)
+        figure.spec.metric, ideal, worst.place, (worst.series, worst.value), (best.series, best.value), all_alike
     )
     if len(finite) < len(points):
         infinite = Counter(point.series for point in points if point not in finite)
@@ -233,16 +246,19 @@ def _leaders(scored: Scored) -> list[str]:
     ]
 
 
-def _to_use(scenarios: list[Scored]) -> Iterator[Finding]:
+@np.errstate(all="ignore")  # a loss may be zero, or endless
+def _to_use(scenarios: list[Scored]) -> list[Finding]:
     everywhere = [name for name in scenarios[0] if all(name in scored for scored in scenarios)]
     if not everywhere or max(map(len, scenarios)) < 2:
-        return
+        return []
     leaders = list(map(_leaders, scenarios))
     sound = [name for name in everywhere if all(scored[name].is_sound for scored in scenarios)] or everywhere
     name = min(sound, key=lambda name: sum(scored[name].loss for scored in scenarios))
-    leads = sum(name in names for names in leaders)
+    lag = 0.0
+    if any(name not in names for names in leaders):
+        lag = float(max(scored[name].loss / scored[names[0]].loss - 1 for scored, names in zip(scenarios, leaders)))
     rivals = [other for other in sound if other != name and all(other in names for names in leaders)]
-    yield words.best_entry(name, sound != everywhere, leads, len(scenarios), rivals)
+    return [words.best_entry(name, sound != everywhere, lag, len(scenarios), rivals)]
 
 
 def _more_rows(name: str, before: Outcomes, after: Outcomes) -> Finding:
@@ -313,7 +329,7 @@ def answer(
         return found
     # A figure with nothing to judge it by gets a list of numbers, which is detail if there is
     # advice to give.
-    advice = list(_to_use(scored)) if plan.experiment.recommend else []
+    advice = _to_use(scored) if plan.experiment.recommend else []
     shown = [figure.findings[0] for figure in figures[:2]]
     if advice and len(figures) > 1 and figures[1].spec.ideal is None and not figures[1].spec.theory:
         shown.pop()

@@ -140,10 +140,28 @@ def _with(place: str, sentence: str) -> str:
 
 
 @note
-def furthest_from_ideal(metric: str, place: str, worst: tuple[str, float], best: tuple[str, float]) -> str:
+def stays_near_ideal(label: str, tolerance: float, ideal: float) -> str:
+    return f"The {label} is within {tolerance:g} of its ideal, {ideal:g}, in every scenario."
+
+
+@note
+def furthest_from_ideal(
+    metric: str,
+    ideal: float,
+    place: str,
+    worst: tuple[str, float],
+    best: tuple[str, float],
+    all_alike: bool,
+) -> str:
     bad = _gives(metric, worst[1])
     good = _gives(metric, best[1])
-    sentence = f"At worst, {worst[0]} gives {bad}, with {place}" if place else f"{worst[0]} gives {bad}"
+    sentence = f"{worst[0]} gives {bad}"
+    if metric == "first_slope":
+        sentence += f" for a true {ideal:g}"
+    if place:
+        sentence = f"At worst, {sentence}, with {place}"
+    if all_alike:
+        return f"{sentence}; none of the others shown does much better there."
     return f"{sentence}." if good == bad else f"{sentence}; the best there is {best[0]}, with {good}."
 
 
@@ -193,6 +211,13 @@ def log_growth(
     return _with(panel, f"{series} gives {growth}, by then adding {number_text(gain, 2)} with each tenfold rise")
 
 
+def _move(last: float, first: float, series: str) -> str:
+    start, end = map(number_text, (first, last))
+    if start == end:
+        return f"stays at {start} for {series}"
+    return f"{'rises' if last > first else 'falls'} from {start} to {end} for {series}"
+
+
 @note
 def trend(label: str, places: list[str], ends: Sequence[str], moves: list[tuple[float, float, str]]) -> str:
     """Each move has a series' last value, its first, and its name."""
@@ -205,8 +230,7 @@ def trend(label: str, places: list[str], ends: Sequence[str], moves: list[tuple[
         values = listing(f"{number_text(last)} for {name}" for last, _, name in shown)
         sentence = f"the {label} is {values}"
     else:
-        values = listing(f"from {number_text(first)} to {number_text(last)} for {name}" for last, first, name in shown)
-        sentence = f"between {ends[0]} and {ends[1]}, the {label} goes {values}"
+        sentence = f"between {ends[0]} and {ends[1]}, the {label} {listing(_move(*move) for move in shown)}"
     return _with(", ".join(filter(None, places)), sentence + others)
 
 
@@ -249,13 +273,17 @@ def rebalancing(
 
 
 @answer
-def best_entry(name: str, some_unsound: bool, leads: int, scenarios: int, rivals: list[str]) -> str:
-    """The `rivals` are those that cannot be told from it in any scenario."""
+def best_entry(name: str, some_unsound: bool, lag: float, scenarios: int, rivals: list[str]) -> str:
+    """`lag` is the largest share by which its log loss is above the best, or 0 if it is always best
+    or tied. The `rivals` are those that cannot be told from it in any scenario."""
     text = f"For the best risks use {name}: it has the lowest log loss"
     if some_unsound:
         text += " of those that fit reliably"
     if scenarios > 1:
-        text += f" on average, and is best or tied in {leads} of the {scenarios} scenarios"
+        text += " on average"
+        if lag < 1:
+            standing = f"within {percent(math.ceil(1000 * lag) / 1000)} of the best" if lag else "best or tied"
+            text += f", and is {standing} in all {scenarios} scenarios"
     return f"{text}, though {listing(rivals)} cannot be told from it." if rivals else f"{text}."
 
 
