@@ -2,6 +2,7 @@ title: What shrinkage does to an adjusted odds ratio
 question: >-
   An exposure, x1, has no effect, but is likelier where 14 other columns raise the risk. Every fit adjusts for them all.
   As that confounding grows, what do the fits that shrink their slopes say about the exposure?
+  The slope shown for map is the shrunk one that its risks use; its odds ratio and interval come from an unshrunk fit.
 replicates: 250
 test_rows: 1000
 recommend: false

@@ -8,7 +8,6 @@ INTRODUCTION = """# Reports
 
 Each folder is the output of the experiment of that name in [experiments/](../experiments). `make reports` regenerates
 them all, and this page. Each section is that study's answer, computed from its results.
-Where a command names fewer replicates than its experiment has, `make reports` gives closer figures.
 """
 
 
